@@ -1,0 +1,1 @@
+"""The machine agent and the unit agents inside it."""

@@ -1,0 +1,1 @@
+"""The calls that a controller answers, apart from how they reach it."""

@@ -1,0 +1,116 @@
+"""One call in progress: who makes it, about which model, and its only way to the records."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from charmwire import names
+from charmwire.errors import PermissionDenied, Unauthenticated
+from charmwire.state.snapshot import Snapshot, State
+from charmwire.state.tables import SHARED
+from charmwire.v1.common_pb2 import Cause
+from charmwire.v1.records_pb2 import Identity, Unit
+from charmwire_controller.database import journal
+from charmwire_controller.database.database import Database
+from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.database.txn import Change, Txn
+from charmwire_controller.model import lookup
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
+
+M = TypeVar("M", bound=Message)
+
+
+@dataclasses.dataclass
+class Call:
+    core: "Core"
+    identity: Identity
+    request_id: str
+    action: str
+    # The model as the request spells it, and after the first read or change its UUID. None if it is about no model.
+    model: str | None
+    # The unit that the request acts as, if any.
+    unit: str = ""
+
+    @property
+    def database(self) -> Database:
+        return self.core.database
+
+    @property
+    def is_machine(self) -> bool:
+        return self.identity.kind == Identity.MACHINE
+
+    async def read(self) -> Snapshot:
+        """The model's live records (else the shared ones), no older than any acknowledged write."""
+        await self.database.sync()
+        return self.current()
+
+    def current(self) -> Snapshot:
+        """Likewise, without asking the store. Raises if the caller's identity, unit or model has gone."""
+        self.model = self._authorize(self.database.partition)
+        return self.database.partition(self.model or SHARED)
+
+    async def change(self, work: Callable[[Txn], M], *, once: bool = True) -> M:
+        """Commit what `work` writes, with its journal entry. With `once`, a retried request gets the first reply."""
+
+        def attempt(change: Change) -> tuple[str | None, M]:
+            model = self._authorize(change.partition)
+            txn = change.partition(model or SHARED)
+            entry = self.request_id if once else change.new_token()
+            if once and (reply := journal.earlier_reply(txn, entry)) is not None:
+                return model, cast(M, reply)
+            actor = f"machine-{self.identity.name}" if self.is_machine else self.identity.name
+            change.cause = Cause(actor=actor, action=self.action, entry=entry)
+            result = work(txn)
+            journal.record(txn, entry, result if once else None)
+            return model, result
+
+        self.model, result = await self.database.change(attempt)
+        return result
+
+    @contextlib.contextmanager
+    def watch(self, tables: Collection[type[Message]] | None = None) -> Iterator[asyncio.Event]:
+        """An event that is set whenever the model's records of those tables change. Read the model first."""
+        changed = asyncio.Event()
+
+        def notice(changes: Sequence[RecordChange]) -> None:
+            partition = self.model or SHARED
+            if any(each.partition == partition and (tables is None or each.table in tables) for each in changes):
+                changed.set()
+
+        with self.database.subscribed(notice):
+            yield changed
+
+    async def follow(self, tables: Collection[type[Message]] | None = None) -> AsyncIterator[Snapshot]:
+        """The model now and after changes to those tables. Changes that come while the reader is busy coalesce."""
+        await self.read()
+        with self.watch(tables) as changed:
+            while True:
+                changed.clear()
+                yield self.current()
+                await changed.wait()
+
+    def _authorize(self, partition: Callable[[str], State]) -> str | None:
+        """Check the caller against the records that the call will use, and return the model's UUID."""
+        if partition(SHARED).get(Identity, self.identity.id) is None:
+            raise revoked()
+        if not self.is_machine:
+            return None if self.model is None else lookup.model_uuid(partition, self.model)
+        if self.model and lookup.model_uuid(partition, self.model) != self.identity.model:
+            raise PermissionDenied(f"permission denied: machine {self.identity.name} belongs to another model")
+        if self.unit:
+            unit = partition(self.identity.model).get(Unit, self.unit)
+            if not names.is_valid("unit", self.unit) or (unit and unit.machine != self.identity.name):
+                raise PermissionDenied(
+                    f"permission denied: unit {names.quote(self.unit)} is not on machine {self.identity.name}"
+                )
+        return self.identity.model
+
+
+def revoked() -> Unauthenticated:
+    return Unauthenticated("the controller does not know this certificate, or no longer does")

@@ -1,0 +1,102 @@
+"""A change in the making: it reads a snapshot, remembers what it read, and collects writes and events."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Iterable, Iterator
+
+from google.protobuf.message import Message
+
+from charmwire.state.snapshot import Overlay, State, copy
+from charmwire.state.tables import SHARED, Index, R, key_of
+from charmwire.v1.common_pb2 import Cause
+from charmwire.v1.events_pb2 import Event
+
+
+@dataclasses.dataclass
+class Change:
+    """All that one attempt at a change touched, in every partition. It is thrown away if its reads prove stale."""
+
+    # The records of a partition: a model's UUID, or SHARED. An unknown one is empty.
+    base: Callable[[str], State]
+    now: float
+    random: random.Random
+    cause: Cause = dataclasses.field(default_factory=lambda: Cause(actor="controller"))
+    partitions: dict[str, "Txn"] = dataclasses.field(default_factory=dict)
+
+    def partition(self, name: str) -> "Txn":
+        if name not in self.partitions:
+            self.partitions[name] = Txn(self, name)
+        return self.partitions[name]
+
+    @property
+    def shared(self) -> "Txn":
+        return self.partition(SHARED)
+
+    @property
+    def has_writes(self) -> bool:
+        return any(txn.changes for txn in self.partitions.values())
+
+    def new_token(self) -> str:
+        return f"{self.random.getrandbits(128):032x}"
+
+
+class Txn(Overlay):
+    """One partition's share of a change."""
+
+    def __init__(self, change: Change, name: str) -> None:
+        super().__init__(change.base(name))
+        self.change = change
+        self.name = name
+        self.now = change.now
+        # Every written key is among the reads, so that no write is blind.
+        self.reads: set[tuple[type[Message], str]] = set()
+        # Key prefixes within a table; "" for all of it.
+        self.scans: set[tuple[type[Message], str]] = set()
+        self.events: list[Event] = []
+
+    @property
+    def shared(self) -> "Txn":
+        return self.change.shared
+
+    @property
+    def cause(self) -> Cause:
+        return self.change.cause
+
+    def get(self, table: type[R], key: str | int) -> R | None:
+        self.reads.add((table, str(key)))
+        return super().get(table, key)
+
+    def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
+        self.scans.add((table, ""))
+        return super().rows(table)
+
+    def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
+        self.scans.add((index.table, f"{bucket}/" if index.is_prefix else ""))
+        return super().bucket(index, bucket)
+
+    def put(self, record: R) -> R:
+        """Store the record, unless it is there already. Nobody may change it afterwards."""
+        key = key_of(record)
+        if self.get(type(record), key) != record:
+            self.set(type(record), key, record)
+        return record
+
+    @contextlib.contextmanager
+    def edit(self, record: R) -> Iterator[R]:
+        """Yield a copy of the record's latest form, or of the record itself if it is not stored, and then put it."""
+        draft = copy(self.get(type(record), key_of(record)) or record)
+        yield draft
+        self.put(draft)
+
+    def delete(self, table: type[Message], key: str | int) -> None:
+        """Deleting what is not there is no change."""
+        if self.get(table, key) is not None:
+            self.set(table, str(key), None)
+
+    def delete_all(self, records: Iterable[Message]) -> None:
+        for record in records:
+            self.delete(type(record), key_of(record))
+
+    def emit(self, event: Event) -> None:
+        self.events.append(event)

@@ -1,0 +1,1 @@
+"""What the controller, the agents and ctl share, and the public Python client."""

@@ -1,0 +1,90 @@
+"""The rules for names, and the help that we give with a wrong one."""
+
+import re
+from collections.abc import Iterable
+
+from charmwire.errors import InvalidInput, NotFound
+
+# Names end up in file names, with a prefix and a suffix.
+MAX_LENGTH = 100
+
+_NUMBER = r"(?:0|[1-9][0-9]*)"
+_APPLICATION = r"[a-z][a-z0-9]*(?:-[0-9]*[a-z][a-z0-9]*)*"
+_APPLICATION_RULE = "start with a letter, use only a-z, 0-9 and hyphens, and have a letter between any two hyphens"
+_RULES = {
+    "application": (_APPLICATION, _APPLICATION_RULE + " and after the last"),
+    "storage": (_APPLICATION, _APPLICATION_RULE + " and after the last"),
+    "unit": (f"{_APPLICATION}/{_NUMBER}", "look like database/0"),
+    "endpoint": (r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*", "start with a letter and use only a-z, 0-9, - and _"),
+    "model": (r"[a-z0-9][a-z0-9-]*", "use only a-z, 0-9 and hyphens, and not start with a hyphen"),
+    "machine": (_NUMBER, "be a number"),
+    "action": (r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?", "use only a-z and 0-9, with hyphens between them"),
+}
+
+
+def is_valid(kind: str, name: str) -> bool:
+    return len(name) <= MAX_LENGTH and re.fullmatch(_RULES[kind][0], name) is not None
+
+
+def check(kind: str, name: str) -> str:
+    """Return the name if it is a valid one of its kind."""
+    if len(name) > MAX_LENGTH:
+        raise InvalidInput(f"invalid {kind} name {quote(name)}: it must have at most {MAX_LENGTH} characters")
+    if not is_valid(kind, name):
+        raise InvalidInput(f"invalid {kind} name {quote(name)}: it must {_RULES[kind][1]}")
+    return name
+
+
+def application_of(name: str) -> str:
+    """The application that a unit's or an application's name refers to."""
+    return name.partition("/")[0]
+
+
+def is_unit(name: str) -> bool:
+    return "/" in name
+
+
+def unit_number(unit: str) -> int:
+    return int(unit.rpartition("/")[2])
+
+
+def unit_tag(unit: str) -> str:
+    return "unit-" + unit.replace("/", "-")
+
+
+def natural(name: str) -> list[tuple[str, int]]:
+    """A sort key that puts a/2 before a/10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", name)]
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it cannot drive a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quote(text: str, limit: int = 120) -> str:
+    """A user's text, fit for one line of a message."""
+    return f'"{printable(text[:limit])}{"..." * (len(text) > limit)}"'
+
+
+def listing(names: Iterable[str], limit: int = 8) -> str:
+    """Some of the names, in order, for a message."""
+    ordered = sorted(names, key=natural)
+    rest = f" and {len(ordered) - limit} more" if len(ordered) > limit else ""
+    return ", ".join(map(printable, ordered[:limit])) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the near one, else those that exist."""
+    import difflib
+
+    known = set(known)
+    if near := difflib.get_close_matches(name[:MAX_LENGTH], known, n=1):
+        return f"; did you mean {quote(near[0])}?"
+    return f"; choose from {listing(known)}" if known else "; there are none"
+
+
+def not_found(kind: str, name: str, known: Iterable[str]) -> NotFound:
+    return NotFound(f"{kind} {quote(name)} not found{suggestion(name, known)}")

@@ -1,0 +1,76 @@
+"""The settings of a model, as `ctl model-config` shows them."""
+
+import dataclasses
+from collections.abc import Callable
+
+from charmwire import durations, names, values
+from charmwire.errors import InvalidInput
+from charmwire.v1.common_pb2 import Value
+from charmwire.v1.records_pb2 import Model
+
+LOG_LEVELS = ("TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    default: str | bool
+    description: str
+    check: Callable[[str], object] = str
+
+
+def _check_interval(text: str) -> None:
+    if durations.parse(text) < 1:
+        raise InvalidInput(f"{text} is too short; use at least 1s")
+
+
+def log_levels(config: str) -> dict[str, str]:
+    """Module to level, from "<root>=INFO;unit=DEBUG". A bare level is the root's."""
+    levels = {}
+    for part in filter(str.strip, config.replace(",", ";").split(";")):
+        module, _, level = part.rpartition("=")
+        level = {"WARN": "WARNING"}.get(level.strip().upper(), level.strip().upper())
+        if level not in LOG_LEVELS:
+            raise InvalidInput(f"{names.quote(part)} has no level; write it like <root>=INFO;unit=DEBUG")
+        levels[module.strip() or "<root>"] = level
+    return levels
+
+
+SETTINGS = {
+    "automatically-retry-hooks": Setting(True, "Run a failed hook again without `ctl resolved`."),
+    "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
+    "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),
+    "logging-config": Setting("<root>=DEBUG", "The lowest level that the log keeps, by module.", log_levels),
+    "juju-http-proxy": Setting("", "Given to hooks as JUJU_CHARM_HTTP_PROXY."),
+    "juju-https-proxy": Setting("", "Given to hooks as JUJU_CHARM_HTTPS_PROXY."),
+    "juju-ftp-proxy": Setting("", "Given to hooks as JUJU_CHARM_FTP_PROXY."),
+    "juju-no-proxy": Setting("127.0.0.1,localhost,::1", "Given to hooks as JUJU_CHARM_NO_PROXY."),
+}
+
+
+def convert(name: str, value: Value) -> Value:
+    """The value to store for a setting that the operator gave."""
+    if name not in SETTINGS:
+        raise names.not_found("model setting", name, SETTINGS)
+    given = values.decode(value)
+    spelled = "" if given is None else str(given)
+    try:
+        if not isinstance(SETTINGS[name].default, bool):
+            SETTINGS[name].check(spelled)
+            return Value(text=spelled)
+        if spelled.lower() not in ("true", "false"):
+            raise InvalidInput(f"{names.quote(spelled)} is neither true nor false")
+        return Value(boolean=spelled.lower() == "true")
+    except InvalidInput as error:
+        raise InvalidInput(f"cannot set {name}: {error}") from None
+
+
+def text(model: Model, name: str) -> str:
+    return model.settings[name].text if name in model.settings else str(SETTINGS[name].default)
+
+
+def enabled(model: Model, name: str) -> bool:
+    return model.settings[name].boolean if name in model.settings else bool(SETTINGS[name].default)
+
+
+def seconds(model: Model, name: str) -> float:
+    return durations.parse(text(model, name))

@@ -1,0 +1,155 @@
+"""Questions about a model that the controller and the agents both ask."""
+
+import dataclasses
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from charmwire import names
+from charmwire.state import tables
+from charmwire.state.snapshot import State
+from charmwire.v1.charm_pb2 import Charm, CharmRef, Endpoint
+from charmwire.v1.records_pb2 import (
+    AgentFacts,
+    Application,
+    Archive,
+    Bag,
+    Leadership,
+    Machine,
+    Model,
+    Presence,
+    Relation,
+    Storage,
+    Unit,
+)
+from charmwire.v1.steps_pb2 import Progress, Told
+
+R = TypeVar("R", bound=Message)
+Mortal = Model | Application | Unit | Relation | Machine | Storage
+
+# Every application provides it, and runs no hooks for it.
+JUJU_INFO = Endpoint(name="juju-info", role=Endpoint.PROVIDER, interface="juju-info")
+
+
+def need(state: State, table: type[R], key: str | int) -> R:
+    """A record that another one refers to, and that therefore exists."""
+    record = state.get(table, key)
+    if record is None:
+        raise LookupError(f"{table.__name__} {key} is referred to but missing")
+    return record
+
+
+def is_dying(thing: Mortal) -> bool:
+    return thing.HasField("removal")
+
+
+def model(state: State) -> Model:
+    return need(state, Model, "model")
+
+
+def newest_application(state: State, name: str) -> Application | None:
+    """A name means its newest holder."""
+    return max(state.find(tables.APPLICATIONS_NAMED, name), key=lambda holder: holder.id, default=None)
+
+
+def application_of(state: State, unit: Unit) -> Application:
+    return need(state, Application, f"{names.application_of(unit.name)}/{unit.application_id}")
+
+
+def charm(state: State, reference: CharmRef) -> Charm:
+    return need(state, Archive, reference.digest).charm
+
+
+def progress(state: State, unit: Unit) -> Progress:
+    return state.get(Progress, unit.name) or Progress(unit=unit.name)
+
+
+def leadership(state: State, application_id: int) -> Leadership:
+    return state.get(Leadership, application_id) or Leadership(application_id=application_id)
+
+
+def is_leader(state: State, unit: Unit) -> bool:
+    return leadership(state, unit.application_id).unit == unit.name
+
+
+def facts(state: State, machine: str) -> AgentFacts:
+    """What the machine's agent last said about itself; empty before it first connects."""
+    presence = state.get(Presence, machine)
+    return presence.facts if presence else AgentFacts()
+
+
+def bag(state: State, relation: int, owner: str) -> Bag:
+    return state.get(Bag, f"{relation}/{owner}") or Bag(relation=relation, owner=owner)
+
+
+def relation_name(relation: Relation) -> str:
+    """Such as "compute:auth identity:auth", requirer first. Two relations of one name never run at once."""
+    return " ".join(f"{end.application}:{end.endpoint.name}" for end in reversed(relation.ends))
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """A relation as one of its applications sees it."""
+
+    relation: Relation
+    local: Relation.End
+    remote: Relation.End
+
+    @property
+    def id(self) -> int:
+        return self.relation.id
+
+    @property
+    def endpoint(self) -> str:
+        return self.local.endpoint.name
+
+    @property
+    def is_peer(self) -> bool:
+        return len(self.relation.ends) == 1
+
+    @property
+    def is_implicit(self) -> bool:
+        return self.endpoint == JUJU_INFO.name and self.local.endpoint.role == Endpoint.PROVIDER
+
+
+def side(relation: Relation, application_id: int) -> Side:
+    first, last = relation.ends[0], relation.ends[-1]
+    return Side(relation, first, last) if first.application_id == application_id else Side(relation, last, first)
+
+
+def sides(state: State, unit: Unit) -> list[Side]:
+    """The started relations that the unit belongs in, dying ones included, oldest first."""
+    relations = sorted(state.find(tables.RELATIONS_OF_APPLICATION, unit.application_id), key=lambda r: r.id)
+    found = [side(relation, unit.application_id) for relation in relations if not relation.waiting]
+    return [each for each in found if not _is_for_other_principals(state, unit, each)]
+
+
+def _is_for_other_principals(state: State, unit: Unit, each: Side) -> bool:
+    if not (unit.principal and each.relation.container_scope):
+        return False
+    if each.remote.application == names.application_of(unit.principal):
+        return False
+    remote = state.get(Application, f"{each.remote.application}/{each.remote.application_id}")
+    return not (remote and remote.subordinate)
+
+
+def partners(state: State, unit: Unit, each: Side) -> list[str]:
+    """The only remote units that the unit sees in a container-scoped relation."""
+    principal = unit.principal or unit.name
+    family = [principal, *(other.name for other in state.find(tables.SUBORDINATES_OF, principal))]
+    return [name for name in family if name != unit.name and names.application_of(name) == each.remote.application]
+
+
+def may_read(state: State, unit: Unit, each: Side, owner: str) -> bool:
+    """Whether the unit may read that unit's or application's bag in the relation."""
+    if owner in (unit.name, each.remote.application):
+        return True
+    if owner == each.local.application:
+        return is_leader(state, unit)
+    return names.application_of(owner) == each.remote.application and (
+        not each.relation.container_scope or _is_or_was_partner(state, unit, each, owner)
+    )
+
+
+def _is_or_was_partner(state: State, unit: Unit, each: Side, owner: str) -> bool:
+    return owner in partners(state, unit, each) or state.get(Told, f"{unit.name}/{each.id}/{owner}") is not None

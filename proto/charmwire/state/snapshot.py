@@ -1,0 +1,188 @@
+"""Indexed sets of one model's records. The records are shared, so nobody changes one in place."""
+
+import abc
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from google.protobuf.message import Message
+
+from charmwire import names
+from charmwire.state.backlog import Backlog
+from charmwire.state.tables import TOLD_IN_SCOPE, UNIT_BAGS_OF_SIDE, Index, R, key_of
+from charmwire.v1.records_pb2 import Bag
+from charmwire.v1.steps_pb2 import Scope, Told
+
+
+class State(abc.ABC):
+    """Records to read. Lists come in no set order, and differ in it between processes."""
+
+    @abc.abstractmethod
+    def get(self, table: type[R], key: str | int) -> R | None: ...
+
+    @abc.abstractmethod
+    def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
+        """Every key and record of a table, for use before the next write."""
+
+    @abc.abstractmethod
+    def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
+        """Likewise for one bucket of an index."""
+
+    def all(self, table: type[R]) -> list[R]:
+        return [record for _, record in self.rows(table)]
+
+    def find(self, index: Index[R], bucket: object) -> list[R]:
+        return [record for _, record in self.bucket(index, bucket)]
+
+    def has(self, index: Index[R], bucket: object) -> bool:
+        return any(True for _ in self.bucket(index, bucket))
+
+    def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
+        """What the unit has yet to hear about the remote application's units."""
+        members = [bag.owner for bag in self.find(UNIT_BAGS_OF_SIDE, f"{relation}/{remote_application}")]
+        return self.backlog_among(unit, relation, members)
+
+    def backlog_among(self, unit: str, relation: int, members: Iterable[str]) -> Backlog:
+        backlog = Backlog()
+        for member in {*members, *(told.remote_unit for told in self.find(TOLD_IN_SCOPE, f"{unit}/{relation}"))}:
+            self._note(backlog, unit, relation, member)
+        return backlog
+
+    def _note(self, backlog: Backlog, unit: str, relation: int, member: str) -> None:
+        if member != unit:
+            backlog.note(member, self.get(Bag, f"{relation}/{member}"), self.get(Told, f"{unit}/{relation}/{member}"))
+
+
+class Snapshot(State):
+    """The current records. It is consistent between two awaits; `pinned` keeps one moment for longer."""
+
+    def __init__(self) -> None:
+        self._tables: dict[type[Message], dict[str, Any]] = {}
+        self._indexes: dict[type[Message], dict[Index[Any], dict[object, dict[str, Any]]]] = {}
+        # By relation, then remote application, then unit.
+        self._backlogs: dict[int, dict[str, dict[str, Backlog]]] = {}
+        self._pins: list[Overlay] = []
+
+    def get(self, table: type[R], key: str | int) -> R | None:
+        rows = self._tables.get(table)
+        return rows.get(str(key)) if rows else None
+
+    def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
+        return self._tables.get(table, {}).items()
+
+    def count(self, table: type[Message]) -> int:
+        return len(self._tables.get(table, ()))
+
+    def is_empty(self) -> bool:
+        return not any(self._tables.values())
+
+    def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
+        indexes = self._indexes.setdefault(index.table, {})
+        if index not in indexes:
+            indexes[index] = {}
+            for key, record in self.rows(index.table):
+                _file(index, indexes[index], key, None, record)
+        return indexes[index].get(bucket, {}).items()
+
+    def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
+        backlog = self._backlogs.get(relation, {}).get(remote_application, {}).get(unit)
+        if backlog is None:
+            backlog = super().backlog(unit, relation, remote_application)
+            if self.get(Scope, f"{unit}/{relation}"):  # Its deletion is what drops the backlog again.
+                self._backlogs.setdefault(relation, {}).setdefault(remote_application, {})[unit] = backlog
+        return backlog
+
+    def put(self, *records: Message) -> None:
+        for record in records:
+            self.set(type(record), key_of(record), record)
+
+    def set(self, table: type[R], key: str, record: R | None) -> R | None:
+        """Replace or, with None, delete a record. Returns the one before."""
+        rows = self._tables.setdefault(table, {})
+        old: R | None = rows.get(key)
+        if record is None:
+            rows.pop(key, None)
+        else:
+            rows[key] = record
+        for pin in self._pins:
+            if not pin.covers(table, key):
+                pin.set(table, key, old)
+        for index, buckets in self._indexes.get(table, {}).items():
+            _file(index, buckets, key, old, record)
+        if self._backlogs:
+            self._update_backlogs(record or old, deleted=record is None)
+        return old
+
+    @contextlib.contextmanager
+    def pinned(self) -> Iterator[State]:
+        """The records as they are now, whatever changes later. It costs a reference for each change, not a copy."""
+        pin = Overlay(self)
+        self._pins.append(pin)
+        try:
+            yield pin
+        finally:
+            self._pins.remove(pin)
+
+    def _update_backlogs(self, record: Message | None, deleted: bool) -> None:
+        if not isinstance(record, Bag | Told | Scope) or not (sides := self._backlogs.get(record.relation)):
+            return
+        if isinstance(record, Bag) and names.is_unit(record.owner):
+            for unit, backlog in sides.get(names.application_of(record.owner), {}).items():
+                self._note(backlog, unit, record.relation, record.owner)
+        elif isinstance(record, Told):
+            if own := sides.get(names.application_of(record.remote_unit), {}).get(record.unit):
+                self._note(own, record.unit, record.relation, record.remote_unit)
+        elif isinstance(record, Scope) and deleted:
+            for backlogs in sides.values():
+                backlogs.pop(record.unit, None)
+            if not any(sides.values()):
+                del self._backlogs[record.relation]
+
+
+def _file(index: Index[R], buckets: dict[object, dict[str, R]], key: str, old: R | None, new: R | None) -> None:
+    wanted = set(index.buckets(new)) if new is not None else set()
+    for name in set(index.buckets(old)) - wanted if old is not None else ():
+        del buckets[name][key]
+        if not buckets[name]:
+            del buckets[name]
+    if new is not None:
+        for name in wanted:
+            buckets.setdefault(name, {})[key] = new
+
+
+class Overlay(State):
+    """Another state with some of its records replaced or hidden."""
+
+    def __init__(self, base: State) -> None:
+        self.base = base
+        # None stands for a deletion.
+        self.changes: dict[tuple[type[Message], str], Message | None] = {}
+        self._own = Snapshot()
+
+    def covers(self, table: type[Message], key: str) -> bool:
+        return (table, key) in self.changes
+
+    def set(self, table: type[R], key: str, record: R | None) -> None:
+        self.changes[table, key] = record
+        self._own.set(table, key, record)
+
+    def get(self, table: type[R], key: str | int) -> R | None:
+        return (self._own if (table, str(key)) in self.changes else self.base).get(table, key)
+
+    def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
+        return self._merge(table, self.base.rows(table), self._own.rows(table))
+
+    def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
+        return self._merge(index.table, self.base.bucket(index, bucket), self._own.bucket(index, bucket))
+
+    def _merge(
+        self, table: type[R], below: Iterable[tuple[str, R]], above: Iterable[tuple[str, R]]
+    ) -> Iterator[tuple[str, R]]:
+        yield from (row for row in below if (table, row[0]) not in self.changes)
+        yield from above
+
+
+def copy(record: R) -> R:
+    duplicate = type(record)()
+    duplicate.CopyFrom(record)
+    return duplicate

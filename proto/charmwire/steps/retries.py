@@ -1,0 +1,82 @@
+"""What becomes of a hook that began and did not succeed."""
+
+import hashlib
+
+from charmwire import settings
+from charmwire.state import queries
+from charmwire.state.snapshot import State, copy
+from charmwire.steps import secrets
+from charmwire.steps.subject import TEARDOWN, Subject
+from charmwire.v1.records_pb2 import LeaderSettings, Relation, Storage, Unit
+from charmwire.v1.steps_pb2 import Step
+
+FIRST_DELAY = 5.0
+LONGEST_DELAY = 300.0
+
+
+def inputs_digest(state: State, unit: Unit) -> str:
+    """Sums up the config and relation data that a hook of the unit can see."""
+    subject = Subject(state, unit)
+    leads = queries.is_leader(state, unit)
+    # A leader's own leader-set is immediate, and must not make its failing hook spin.
+    told = None if leads else state.get(LeaderSettings, unit.application_id)
+    inputs: list[object] = [subject.config_digest, leads, told.version if told else 0]
+    for side, _ in subject.entered:
+        owners = [unit.name, side.remote.application, *([side.local.application] * leads)]
+        versions = [queries.bag(state, side.id, owner).version for owner in owners]
+        inputs.append((side.id, versions, subject.backlog(side).activity))
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+
+
+def retry_time(state: State, unit: Unit) -> float | None:
+    """When the unit's failed hook runs again if nothing changes; None if it waits for the operator."""
+    subject = Subject(state, unit)
+    if not subject.progress.HasField("failure") or not _retries(state):
+        return None
+    failure = subject.progress.failure
+    delay = FIRST_DELAY * 2.0 ** min(failure.count - 1, 10) * subject.jitter(failure.count)
+    return failure.time + min(delay, LONGEST_DELAY)
+
+
+def retry(subject: Subject, now: float) -> Step | None:
+    """The unfinished hook, if it is time to run it again or to drop it."""
+    progress = subject.progress
+    step = copy(progress.unfinished)
+    if step.secret and not subject.dying:
+        renewed = secrets.renewed(subject, step)
+        matters, step = renewed is not None, renewed or step
+    else:
+        matters = _still_matters(subject, step)
+    if not matters:
+        step.retry, step.silent = Step.ABANDONED, True
+    elif not progress.HasField("failure") or subject.wanted_charm != progress.charm:
+        step.retry = Step.RESUMED
+    elif (due := retry_time(subject.state, subject.unit)) is None:
+        return None
+    elif inputs_digest(subject.state, subject.unit) != progress.failure.inputs:
+        step.retry = Step.INPUTS_CHANGED
+    elif due <= now:
+        step.retry = Step.BACK_OFF
+    else:
+        return None
+    return step
+
+
+def _retries(state: State) -> bool:
+    return settings.enabled(queries.model(state), "automatically-retry-hooks")
+
+
+def _still_matters(subject: Subject, step: Step) -> bool:
+    relation = subject.state.get(Relation, step.relation) if step.HasField("relation") else None
+    if step.kind in TEARDOWN:
+        return not (relation and relation.removal.forced and subject.progress.HasField("failure"))
+    if subject.dying:
+        return False
+    if step.HasField("relation"):
+        return relation is not None and not queries.is_dying(relation)
+    if step.kind == Step.STORAGE_ATTACHED:
+        storage = subject.state.get(Storage, step.storage)
+        return storage is not None and storage.unit == subject.unit.name and not storage.detaching
+    if step.kind in (Step.LEADER_ELECTED, Step.LEADER_SETTINGS_CHANGED):
+        return queries.is_leader(subject.state, subject.unit) == (step.kind == Step.LEADER_ELECTED)
+    return True

@@ -1,0 +1,74 @@
+"""One unit at one moment, and the steps that can be made for it."""
+
+import dataclasses
+import functools
+import zlib
+
+from charmwire.state import queries, tables
+from charmwire.state.backlog import Backlog
+from charmwire.state.snapshot import State
+from charmwire.v1.charm_pb2 import CharmRef
+from charmwire.v1.records_pb2 import Application, Gate, Unit
+from charmwire.v1.steps_pb2 import Progress, Scope, Step
+
+TEARDOWN = (Step.STORAGE_DETACHING, Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP, Step.REMOVE)
+
+
+def hook_name(kind: Step.Kind.ValueType, prefix: str = "") -> str:
+    """Such as "db-relation-joined", for RELATION_JOINED and "db"."""
+    name = Step.Kind.Name(kind).lower().replace("_", "-")
+    return f"{prefix}-{name}" if prefix else name
+
+
+def rollout_holding(state: State, unit: Unit) -> Gate | None:
+    """The gate of a rolling refresh that has not reached this unit yet."""
+    for gate in state.all(Gate):
+        rollout = gate.rollout
+        if rollout.application_id == unit.application_id and unit.id < rollout.first_new_unit_id:
+            return None if unit.name in rollout.admitted else gate
+    return None
+
+
+@dataclasses.dataclass
+class Subject:
+    state: State
+    unit: Unit
+
+    def __post_init__(self) -> None:
+        self.application: Application = queries.application_of(self.state, self.unit)
+        self.progress: Progress = queries.progress(self.state, self.unit)
+        self.dying = queries.is_dying(self.unit)
+
+    @functools.cached_property
+    def sides(self) -> list[queries.Side]:
+        return queries.sides(self.state, self.unit)
+
+    @functools.cached_property
+    def entered(self) -> list[tuple[queries.Side, Scope]]:
+        scopes = {scope.relation: scope for scope in self.state.find(tables.SCOPES_OF_UNIT, self.unit.name)}
+        return [(side, scopes[side.id]) for side in self.sides if side.id in scopes]
+
+    @property
+    def wanted_charm(self) -> CharmRef:
+        if self.progress.installed and rollout_holding(self.state, self.unit):
+            return self.progress.charm
+        return self.application.charm
+
+    @property
+    def config_digest(self) -> str:
+        return f"{self.application.config_digest}@{queries.facts(self.state, self.unit.machine).address}"
+
+    def backlog(self, side: queries.Side) -> Backlog:
+        if side.is_implicit:
+            return Backlog()
+        if side.relation.container_scope:
+            return self.state.backlog_among(self.unit.name, side.id, queries.partners(self.state, self.unit, side))
+        return self.state.backlog(self.unit.name, side.id, side.remote.application)
+
+    def jitter(self, salt: float) -> float:
+        """Between 0.8 and 1.2, and the same in every process."""
+        return 0.8 + 0.4 * zlib.crc32(f"{self.unit.id} {salt}".encode()) / 2**32
+
+
+def plain(kind: Step.Kind.ValueType) -> Step:
+    return Step(kind=kind, hook=hook_name(kind))
