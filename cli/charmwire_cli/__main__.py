@@ -1,0 +1,5 @@
+"""`python -m charmwire_cli` is ctl."""
+
+from charmwire_cli.main import main
+
+main()

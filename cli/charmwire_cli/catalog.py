@@ -1,0 +1,150 @@
+"""Every command's name, summary and home, so that help and completion need not import any of them."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    module: str  # In charmwire_cli.commands. The command is its attribute of the same name, with underscores.
+    summary: str
+    aliases: tuple[str, ...] = ()
+    attribute: str = ""  # For a name that Python reserves.
+
+
+GROUPS: dict[str, dict[str, Entry]] = {
+    "Controller": {
+        "bootstrap": Entry("controller", "Start a new controller in the background."),
+        "start": Entry("controller", "Start whatever of this home is not running."),
+        "stop": Entry("controller", "Stop the controller and its agents, losing nothing."),
+        "show-controller": Entry("controller", "Show the controller and its store."),
+        "destroy-controller": Entry("controller", "Destroy every model, then the controller.", ("kill-controller",)),
+        "demo": Entry("demo", "Tell charmwire's story on a throwaway controller."),
+    },
+    "Models": {
+        "add-model": Entry("models", "Add a model and switch to it."),
+        "models": Entry("models", "List the models.", ("list-models",)),
+        "switch": Entry("models", "Choose or show the current model."),
+        "show-model": Entry("models", "Show a model's details."),
+        "model-config": Entry("config", "Show or change a model's settings."),
+        "destroy-model": Entry("destroy_model", "Remove a model and all that is in it.", ("destroy-environment",)),
+    },
+    "Applications": {
+        "deploy": Entry("deploy", "Deploy a charm or a bundle."),
+        "config": Entry("config", "Show or change an application's options."),
+        "refresh": Entry("refresh", "Move an application to new charm code.", ("upgrade-charm",)),
+        "remove-application": Entry("applications", "Remove applications.", ("destroy-service", "remove-service")),
+        "expose": Entry("applications", "Mark an application as exposed."),
+        "unexpose": Entry("applications", "Mark an application as not exposed."),
+        "trust": Entry("applications", "Let an application call credential-get."),
+        "resources": Entry("resources", "List an application's resources.", ("list-resources",)),
+        "attach-resource": Entry("resources", "Give an application a new file for a resource."),
+        "pack": Entry("pack", "Build a .charm file from a source tree."),
+    },
+    "Units and machines": {
+        "add-unit": Entry("units", "Add units to an application."),
+        "remove-unit": Entry("units", "Remove units.", ("destroy-unit",)),
+        "resolved": Entry("units", "Retry or skip a failed hook.", ("resolve",)),
+        "cancel-hook": Entry("units", "End a unit's running hook and drop its writes."),
+        "elect": Entry("units", "Make a unit its application's leader."),
+        "add-machine": Entry("machines", "Add machines with no units."),
+        "remove-machine": Entry("machines", "Remove machines.", ("destroy-machine", "terminate-machine")),
+        "constraints": Entry("constraints", "Show an application's constraints.", ("get-constraints",)),
+        "set-constraints": Entry("constraints", "Replace an application's constraints."),
+        "model-constraints": Entry("constraints", "Show a model's constraints.", ("get-model-constraints",)),
+        "set-model-constraints": Entry("constraints", "Replace a model's constraints."),
+    },
+    "Relations": {
+        "add-relation": Entry("relations", "Relate two applications.", ("integrate", "relate")),
+        "remove-relation": Entry("relations", "Remove a relation.", ("destroy-relation",)),
+        "show-relation": Entry("status", "Show both sides' data."),
+        "relation-get": Entry("relation_data", "Read relation data as a unit."),
+        "relation-set": Entry("relation_data", "Write relation data as a unit."),
+        "relation-ids": Entry("relation_data", "List a unit's relations."),
+        "relation-list": Entry("relation_data", "List the units on a relation's other side."),
+        "wake": Entry("relation_data", "Run a unit's update-status hook."),
+    },
+    "Bundles": {
+        "apply": Entry("bundles", "Make the model match a bundle."),
+        "rollback": Entry("bundles", "Go back to the state before an apply."),
+        "changes": Entry("bundles", "List applies and rollbacks."),
+        "export-bundle": Entry("bundles", "Print the model as a bundle."),
+    },
+    "Looking": {
+        "status": Entry("status", "Show the model's applications, units and machines.", ("show-status",)),
+        "show-unit": Entry("status", "Show a unit and its relation data."),
+        "show-status-log": Entry("status", "Show past statuses.", ("status-history",)),
+        "wait": Entry("wait", "Wait until the model has settled."),
+        "wait-for": Entry("wait", "Wait until a query holds, as in Juju."),
+        "debug-log": Entry("logs", "Show the model's log."),
+        "events": Entry("events", "Show or follow the model's events."),
+        "why": Entry("explain", "Say what something is doing or waiting for."),
+        "history": Entry("explain", "List a unit's hooks and their causes."),
+        "graph": Entry("graph", "Draw the applications and their relations."),
+    },
+    "Breakpoints": {
+        "break": Entry("breakpoints", "Pause units before or after a hook.", attribute="break_"),
+        "breakpoints": Entry("breakpoints", "List breakpoints, paused units and held writes."),
+        "unbreak": Entry("breakpoints", "Remove breakpoints and release their units."),
+        "continue": Entry("breakpoints", "Let paused units go on.", attribute="continue_"),
+        "step": Entry("breakpoints", "Let a paused unit go on to its next hook."),
+    },
+    "Actions and commands": {
+        "actions": Entry("run", "List an application's actions.", ("list-actions",)),
+        "run": Entry("run", "Run an action."),
+        "exec": Entry("run", "Run a shell command on units or machines.", attribute="exec_"),
+        "operations": Entry("tasks", "List recent actions and commands.", ("list-operations",)),
+        "show-operation": Entry("tasks", "Show an operation and its tasks."),
+        "show-task": Entry("tasks", "Show a task's results."),
+        "cancel-task": Entry("tasks", "Cancel pending or running tasks."),
+    },
+    "Secrets": {
+        "add-secret": Entry("secrets", "Add a secret."),
+        "update-secret": Entry("secrets", "Change a secret."),
+        "grant-secret": Entry("secrets", "Let applications read a secret."),
+        "revoke-secret": Entry("secrets", "Stop applications from reading a secret."),
+        "remove-secret": Entry("secrets", "Remove a secret or one of its revisions."),
+        "secrets": Entry("secrets", "List the secrets.", ("list-secrets",)),
+        "show-secret": Entry("secrets", "Show a secret."),
+    },
+    "Storage": {
+        "storage": Entry("storage", "List the storage.", ("list-storage",)),
+        "add-storage": Entry("storage", "Add storage to a unit."),
+        "attach-storage": Entry("storage", "Attach detached storage to a unit."),
+        "detach-storage": Entry("storage", "Detach storage and keep its files."),
+        "remove-storage": Entry("storage", "Remove storage and its files."),
+    },
+    "This program": {
+        "help": Entry("about", "Show the help for a command.", attribute="help_"),
+        "version": Entry("about", "Show the version."),
+        "completion": Entry("about", "Print the completion script for a shell."),
+        "shim": Entry("about", "Write `juju` and `charmcraft` commands that run ctl."),
+    },
+}
+
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
+ALIASES = {alias: name for name, entry in COMMANDS.items() for alias in entry.aliases}
+
+_UNSUPPORTED = {
+    "charmwire has no clouds; its machines run on this host": (
+        "add-cloud update-cloud remove-cloud clouds list-clouds show-cloud regions update-public-clouds default-region"
+    ),
+    "charmwire has no clouds, so it needs no credentials": (
+        "add-credential update-credential remove-credential credentials list-credentials show-credential "
+        "autoload-credentials default-credential set-credential"
+    ),
+    "relations cannot cross models; deploy both applications in one model": (
+        "offer offers list-offers consume find-offers show-offer remove-offer remove-saas suspend-relation "
+        "resume-relation"
+    ),
+    "charmwire runs machine charms, not Kubernetes; use add-unit and remove-unit to scale": (
+        "add-k8s update-k8s remove-k8s scale-application"
+    ),
+    "machines run on this host, with no SSH server; use exec to run a command on one": (
+        "ssh scp add-ssh-key remove-ssh-key import-ssh-key ssh-keys list-ssh-keys"
+    ),
+    "a machine has one address and there are no spaces": "bind spaces add-space remove-space subnets reload-spaces",
+    "storage is backed by directories and there are no pools": "storage-pools create-storage-pool remove-storage-pool",
+    "charmwire does not talk to Charmhub; put charms in a folder of $CHARMWIRE_CHARM_PATH": "download find info",
+    "use `apply --dry-run --prune BUNDLE` to see the difference": "diff-bundle",
+}
+# Juju's commands that have no counterpart here, and why.
+UNSUPPORTED = {name: reason for reason, names in _UNSUPPORTED.items() for name in names.split()}

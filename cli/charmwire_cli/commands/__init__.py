@@ -1,0 +1,1 @@
+"""The commands of ctl, by subject. catalog.py lists them."""

@@ -1,0 +1,151 @@
+"""The entry point of ctl: find the command, run it, and turn whatever goes wrong into one line and an exit code."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from charmwire import names
+from charmwire.errors import CharmwireError
+from charmwire.version import __version__
+from charmwire_cli import catalog, terminal
+from charmwire_cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMPLETE_VARIABLE = "_CTL_COMPLETE"
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class Commands(click.Group):
+    """Imports only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(catalog.COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = catalog.ALIASES.get(cmd_name, cmd_name)
+        if entry := catalog.COMMANDS.get(name):
+            module = importlib.import_module(f"charmwire_cli.commands.{entry.module}")
+            command: click.Command = getattr(module, entry.attribute or name.replace("-", "_"))
+            return command
+        return None
+
+    def find(self, ctx: click.Context, name: str) -> click.Command:
+        if command := self.get_command(ctx, name):
+            return command
+        if name in catalog.UNSUPPORTED:
+            raise CharmwireError(f"{name} is not supported: {catalog.UNSUPPORTED[name]}")
+        import difflib
+
+        near = difflib.get_close_matches(name[: names.MAX_LENGTH], [*catalog.COMMANDS, *catalog.ALIASES], n=1)
+        advice = f"did you mean {names.quote(near[0])}?" if near else f"`{ctx.find_root().info_name} help` lists them"
+        raise click.UsageError(f"unknown command {names.quote(name)}; {advice}")
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        command = self.get_command(ctx, args[0]) if ctx.resilient_parsing else self.find(ctx, args[0])
+        return args[0], command, args[1:]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, catalog.COMMANDS))
+        for title, group in catalog.GROUPS.items():
+            with formatter.section(title):
+                for name, entry in group.items():
+                    formatter.write(f"  {name:{width}}  {entry.summary}\n")
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        known = {name: name for name in catalog.COMMANDS} | (catalog.ALIASES if incomplete else {})
+        commands = [
+            CompletionItem(spelling, help=catalog.COMMANDS[name].summary)
+            for spelling, name in sorted(known.items())
+            if spelling.startswith(incomplete)
+        ]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+
+@click.group(
+    cls=Commands,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with `ctl demo` or `ctl bootstrap`. `ctl help COMMAND` has details and examples.",
+)
+@click.version_option(__version__, message="charmwire %(version)s")
+@click.pass_context
+def ctl(ctx: click.Context) -> None:
+    """Deploy charms and wire them together."""
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def run(arguments: Sequence[str], *, as_juju: bool = False) -> int:
+    """Run one command line and return its exit code."""
+    invocation = Invocation(as_juju=as_juju)
+    try:
+        with ctl.make_context("juju" if as_juju else "ctl", list(arguments), obj=invocation) as ctx:
+            ctl.invoke(ctx)
+        return 0
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except (KeyboardInterrupt, click.Abort):
+        terminal.error("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if os.environ.get("CHARMWIRE_TRACEBACK"):
+            raise
+        if invocation.owes_document:
+            click.echo("{}")
+        terminal.error(_describe(error))
+        return error.exit_code if isinstance(error, click.ClickException) else 1
+
+
+def _describe(error: Exception) -> str:
+    match error:
+        case click.UsageError(ctx=click.Context() as ctx) if not error.format_message().endswith(("?", "?)")):
+            text = error.format_message().rstrip(".")
+            return f"{' '.join((text[:1].lower() + text[1:]).split())}; see `{ctx.command_path} --help`"
+        case click.ClickException():
+            return error.format_message()
+        case CharmwireError():
+            return str(error)
+        case OSError(strerror=str(reason), filename=filename):
+            return f"{filename}: {reason}" if filename else reason
+        case UnicodeError():
+            return "an argument or file is not UTF-8 text; encode binary data, with base64 for instance"
+    return f"unexpected {type(error).__name__}: {error}; this is a bug, and CHARMWIRE_TRACEBACK=1 shows where"
+
+
+def main(*, as_juju: bool = False) -> NoReturn:
+    # Some commands spawn processes beside a live channel, and gRPC's own log lines are not for users.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    if instruction := os.environ.get(COMPLETE_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        sys.exit(shell_complete(ctl, {"obj": Invocation()}, "ctl", COMPLETE_VARIABLE, instruction))
+    try:
+        code = run(sys.argv[1:], as_juju=as_juju)
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on its way out, and would report the same thing.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = _BROKEN_PIPE
+    sys.exit(code)

@@ -1,0 +1,69 @@
+"""Kinds of arguments and flags that several commands take."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from charmwire import durations, names
+from charmwire.errors import InvalidInput
+from charmwire_cli import terminal
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def examples(*lines: str) -> str:
+    """A command's epilog."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return durations.parse(str(value))
+        except InvalidInput as error:
+            raise click.UsageError(str(error), ctx) from None
+
+
+DURATION = Duration()
+COUNT = click.IntRange(0, 2**32 - 1)
+ID = click.IntRange(0, 2**64 - 1)
+
+no_prompt_option = click.option("--no-prompt", "-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+
+
+def split_commas(values: Iterable[str]) -> list[str]:
+    """The items of a flag that may repeat and may hold a list."""
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
+def pair(argument: str) -> tuple[str, str]:
+    key, equals, value = argument.partition("=")
+    if not key or not equals:
+        raise click.UsageError(f"expected KEY=VALUE, got {names.quote(argument)}")
+    return key, value
+
+
+def _juju_flag(spellings: tuple[str, ...], takes_value: bool, react: Callable[[], None]) -> Callable[[F], F]:
+    def callback(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        if value and not ctx.resilient_parsing:
+            react()
+
+    kind: dict[str, Any] = {"multiple": True} if takes_value else {"is_flag": True}
+    return click.option(*spellings, hidden=True, expose_value=False, callback=callback, **kind)
+
+
+def ineffective(*spellings: str, why: str, takes_value: bool = False) -> Callable[[F], F]:
+    """A flag of Juju's that changes nothing here: the command warns and goes on."""
+    return _juju_flag(spellings, takes_value, lambda: terminal.warn(f"{spellings[0]} has no effect: {why}"))
+
+
+def unsupported(*spellings: str, why: str, takes_value: bool = False) -> Callable[[F], F]:
+    """A flag of Juju's that we cannot honour: the command refuses."""
+
+    def refuse() -> None:
+        raise InvalidInput(f"{spellings[0]} is not supported: {why}")
+
+    return _juju_flag(spellings, takes_value, refuse)
