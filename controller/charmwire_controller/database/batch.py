@@ -1,0 +1,68 @@
+"""Changes that have run one after another, each seeing the writes of those before, to be stored as one."""
+
+from charmwire.state.snapshot import Overlay, State
+from charmwire_controller.database.guards import Reads
+from charmwire_controller.database.layout import Layout
+from charmwire_controller.database.mirror import Mirror
+from charmwire_controller.database.txn import Change
+from charmwire_controller.store.base import Delete, Limits, Put, weigh
+
+
+class Batch:
+    """The mirror must not move between a batch's first change and the making of its guards."""
+
+    def __init__(self, layout: Layout, mirror: Mirror, limits: Limits) -> None:
+        self._layout = layout
+        self._mirror = mirror
+        self._limits = limits
+        self._overlays: dict[str, Overlay] = {}
+        self._writes: dict[str, Put | Delete] = {}
+        self._weight = 0
+        self._is_empty = True
+        self.reads = Reads()
+
+    def base(self, partition: str) -> State:
+        return self._overlays.get(partition) or self._mirror.partition(partition)
+
+    def add(self, change: Change, *, failed: bool) -> bool:
+        """Take the change, or only its reads if it failed. False if there is no room; there is for any first one."""
+        keys = {(name, *key) for name, txn in change.partitions.items() for key in (*txn.reads, *txn.changes)}
+        scans = {(name, *scan) for name, txn in change.partitions.items() for scan in txn.scans}
+        writes = {} if failed else self._writes_of(change)
+        weight = self._weight + weigh(writes.values())
+        guard_count = len(self.reads.keys) + len(keys - self.reads.keys) + 2 * len(self.reads.scans | scans)
+        write_count = len(self._writes) + sum(key not in self._writes for key in writes)
+        if not self._is_empty and (
+            max(guard_count, write_count) > self._limits.operations or weight > self._limits.size
+        ):
+            return False
+        self._is_empty = False
+        self.reads.keys |= keys
+        self.reads.scans |= scans
+        self._writes |= writes
+        self._weight = weight
+        if not failed:
+            self._overlay(change)
+        return True
+
+    def writes(self) -> list[Put | Delete]:
+        # A record that came and went within the batch was never stored.
+        return [write for key, write in self._writes.items() if isinstance(write, Put) or self._mirror.revision_of(key)]
+
+    def _writes_of(self, change: Change) -> dict[str, Put | Delete]:
+        writes: list[Put | Delete] = []
+        for partition, txn in change.partitions.items():
+            for (table, name), record in txn.changes.items():
+                key = self._layout.record(partition, table, name)
+                if record is None:
+                    writes += [Delete(key), Put(self._layout.deletion(table))]
+                else:
+                    writes.append(Put(key, record.SerializeToString(deterministic=True)))
+        return {write.key: write for write in writes}
+
+    def _overlay(self, change: Change) -> None:
+        for partition, txn in change.partitions.items():
+            if txn.changes and partition not in self._overlays:
+                self._overlays[partition] = Overlay(self._mirror.partition(partition))
+            for (table, name), record in txn.changes.items():
+                self._overlays[partition].set(table, name, record)

@@ -1,0 +1,1 @@
+"""Revisioned keys and values: one interface, on etcd, SQLite or memory."""

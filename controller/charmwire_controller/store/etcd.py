@@ -1,0 +1,229 @@
+"""The store on etcd, through its v3 gRPC API."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+import grpc
+from aetcd import rpc
+
+from charmwire.errors import CharmwireError, NotFound, Refused, TooLarge, Unavailable
+from charmwire_controller.store.base import (
+    MIB,
+    STOCK_LIMITS,
+    Commit,
+    Compacted,
+    Delete,
+    Entry,
+    Guard,
+    Limits,
+    Page,
+    Put,
+    Size,
+    Store,
+    StoreFull,
+    Unchanged,
+    Write,
+    end_of,
+)
+from charmwire_controller.store.etcd_members import EtcdTls, Member, Members
+
+__all__ = ["EtcdStore", "EtcdTls"]
+
+_CALL_TIMEOUT = 3.5
+# A large request gets a second more for each of these.
+_BYTES_A_SECOND = 2 * MIB
+_PAGE_TIMEOUT = 15.0
+_MAINTENANCE_TIMEOUT = 120.0
+# A member that is cut off from its cluster then fails calls and ends watches, rather than falling silent.
+_REQUIRE_LEADER = (("hasleader", "true"),)
+# How long a member may be without a leader before a call to it fails. It has just started, or is in an election.
+_ELECTION_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+
+
+class EtcdStore(Store):
+    """`limits` are what the cluster is known to take. A larger transaction is still sent, and etcd decides."""
+
+    def __init__(self, endpoints: Sequence[str], tls: EtcdTls | None = None, *, limits: Limits = STOCK_LIMITS) -> None:
+        self.limits = limits
+        self._members = Members(endpoints, tls)
+
+    async def get(self, key: str) -> tuple[Entry | None, int]:
+        reply = await self._call(lambda member: member.kv.Range, rpc.RangeRequest(key=key.encode()))
+        return _entry(reply.kvs[0]) if reply.kvs else None, reply.header.revision
+
+    async def page(self, start: str, end: str, limit: int, revision: int = 0) -> Page:
+        request = rpc.RangeRequest(key=start.encode(), range_end=end.encode(), limit=limit, revision=revision)
+        reply = await self._call(lambda member: member.kv.Range, request, timeout=_PAGE_TIMEOUT)
+        return Page([_entry(pair) for pair in reply.kvs], revision or reply.header.revision)
+
+    async def transact(self, guards: Sequence[Guard], writes: Sequence[Write]) -> int | None:
+        request = rpc.TxnRequest(compare=map(_compare, guards), success=map(_operation, writes))
+        if not writes:
+            # etcd answers a transaction with no operations from the member's own copy, which may be stale.
+            request.success.add(request_range=rpc.RangeRequest(key=b"\0", count_only=True))
+        timeout = _CALL_TIMEOUT + request.ByteSize() / _BYTES_A_SECOND
+        reply = await self._call(lambda member: member.kv.Txn, request, timeout=timeout, repeatable=not writes)
+        return reply.header.revision if reply.succeeded else None
+
+    async def watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
+        member = await self._members.choose()
+        create = rpc.WatchCreateRequest(
+            key=prefix.encode(), range_end=end_of(prefix).encode(), start_revision=after + 1
+        )
+        stream = member.watch.Watch(iter([rpc.WatchRequest(create_request=create)]), metadata=_REQUIRE_LEADER)
+        try:
+            with self._translated(member):
+                async for reply in stream:
+                    if reply.compact_revision:
+                        raise Compacted(f"etcd no longer keeps revision {after}")
+                    if reply.canceled:
+                        raise Unavailable(f"etcd at {member.endpoint} ended a watch: {reply.cancel_reason}")
+                    if reply.created and reply.header.revision > after > 0:
+                        # A watch may start at the very revision that was compacted to, but older etcds then leave
+                        # out that revision's deletions. This read fails in that case.
+                        await self.page("\0", "\1", 1, after)
+                    for revision, events in itertools.groupby(reply.events, lambda event: event.kv.mod_revision):
+                        yield Commit(revision, {event.kv.key.decode(): _value(event) for event in events})
+            raise Unavailable(f"etcd at {member.endpoint} ended a watch")
+        finally:
+            stream.cancel()
+
+    async def grant_lease(self, seconds: int) -> int:
+        reply = await self._call(lambda member: member.lease.LeaseGrant, rpc.LeaseGrantRequest(TTL=seconds))
+        return int(reply.ID)
+
+    async def renew_lease(self, lease: int) -> bool:
+        member = await self._members.choose()
+        requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
+        with self._translated(member):
+            stream = member.lease.LeaseKeepAlive(requests, timeout=_CALL_TIMEOUT, metadata=_REQUIRE_LEADER)
+            return any([reply.TTL > 0 async for reply in stream])
+
+    async def revoke_lease(self, lease: int) -> None:
+        with contextlib.suppress(NotFound):
+            await self._call(lambda member: member.lease.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease))
+
+    async def compact(self, revision: int) -> None:
+        request = rpc.CompactionRequest(revision=revision, physical=True)
+        with contextlib.suppress(Compacted):
+            await self._call(lambda member: member.kv.Compact, request, timeout=_MAINTENANCE_TIMEOUT)
+
+    async def size(self) -> Size:
+        reply = await self._call(lambda member: member.maintenance.Status, rpc.StatusRequest())
+        return Size(total=reply.dbSize, in_use=reply.dbSizeInUse)
+
+    async def defragment(self) -> None:
+        # One at a time, since a member serves nothing meanwhile. One that is down must not keep the rest full.
+        for member in self._members.all:
+            with contextlib.suppress(Unavailable), self._translated(member):
+                await member.maintenance.Defragment(rpc.DefragmentRequest(), timeout=_MAINTENANCE_TIMEOUT)
+        raised = await self._call(lambda member: member.maintenance.Alarm, rpc.AlarmRequest(action="GET"))
+        for alarm in raised.alarms:
+            if alarm.alarm == rpc.NOSPACE:  # etcd raises it again at the next write if there is still no room.
+                request = rpc.AlarmRequest(action="DEACTIVATE", memberID=alarm.memberID, alarm=alarm.alarm)
+                await self._call(lambda member: member.maintenance.Alarm, request)
+
+    async def close(self) -> None:
+        await self._members.close()
+
+    async def _call(
+        self,
+        method: Callable[[Member], Callable[..., Awaitable[Any]]],
+        request: object,
+        *,
+        timeout: float = _CALL_TIMEOUT,
+        repeatable: bool = True,
+    ) -> Any:
+        """Send the request. It goes to another member only if that cannot make it take effect twice."""
+        pauses = iter(_ELECTION_PAUSES)
+        others = len(self._members.all) - 1 if repeatable else 0
+        while True:
+            member = await self._members.choose()
+            was_connected = member.is_connected()
+            try:
+                with self._translated(member):
+                    return await method(member)(request, timeout=timeout, metadata=_REQUIRE_LEADER)
+            except _NoLeader:
+                if (pause := next(pauses, None)) is None:
+                    raise
+                await asyncio.sleep(pause)
+            except Compacted:
+                raise
+            except Unavailable:
+                if not others or not was_connected:
+                    raise
+                others -= 1
+
+    @contextlib.contextmanager
+    def _translated(self, member: Member) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as failure:
+            error = _explain(failure.code(), failure.details() or "", member.endpoint)
+            if isinstance(error, Unavailable) and not isinstance(error, Compacted):
+                self._members.demote(member)
+            raise error from None
+        except asyncio.CancelledError:
+            # This is also how gRPC ends the calls of a channel that is closed.
+            if (task := asyncio.current_task()) and not task.cancelling():
+                self._members.require_open()
+            raise
+
+
+class _NoLeader(Unavailable):
+    """The member refused the request before acting on it."""
+
+
+def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireError:
+    if "has been compacted" in details or "is a future revision" in details:
+        return Compacted("etcd does not have the revision asked for")
+    if "database space exceeded" in details:
+        return StoreFull(
+            "cannot write to etcd: it is full; try again once its history has been dropped, "
+            "and if it stays full raise etcd's --quota-backend-bytes"
+        )
+    if "too many operations" in details:
+        return TooLarge("cannot store this many records at once: etcd refuses them; raise etcd's --max-txn-ops")
+    if "request is too large" in details or "larger than max" in details:
+        return TooLarge(
+            "cannot store a value this large: etcd refuses it (at 1.5 MiB by default); "
+            "use a smaller value or raise etcd's --max-request-bytes"
+        )
+    if "lease not found" in details:
+        return NotFound("cannot write to the store: the key's lease has ended")
+    if details == "etcdserver: no leader":
+        return _NoLeader(f"etcd at {endpoint} has no leader; check that most of its members are running")
+    if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED) or "user name is empty" in details:
+        return Refused(f"cannot use etcd at {endpoint}: {details}; use the certificate of a user who may write there")
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return Unavailable(f"etcd at {endpoint} did not answer in time")
+    return Unavailable(f"cannot reach etcd at {endpoint}: {details.rpartition('last error: ')[2] or code.name}")
+
+
+def _entry(pair: Any) -> Entry:
+    return Entry(pair.key.decode(), pair.value, pair.mod_revision)
+
+
+def _value(event: Any) -> bytes | None:
+    return None if event.type == rpc.Event.DELETE else bytes(event.kv.value)
+
+
+def _compare(guard: Guard) -> Any:
+    compare = rpc.Compare(key=guard.key.encode(), target=rpc.Compare.MOD)
+    if isinstance(guard, Unchanged):
+        compare.result, compare.mod_revision = rpc.Compare.EQUAL, guard.revision
+    else:
+        compare.result, compare.mod_revision = rpc.Compare.LESS, guard.revision + 1
+        compare.range_end = end_of(guard.key).encode()
+    return compare
+
+
+def _operation(write: Write) -> Any:
+    key = write.key.encode()
+    if isinstance(write, Put):
+        return rpc.RequestOp(request_put=rpc.PutRequest(key=key, value=write.value, lease=write.lease))
+    end = b"" if isinstance(write, Delete) else end_of(write.key).encode()
+    return rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=key, range_end=end))

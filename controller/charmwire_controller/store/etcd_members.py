@@ -1,0 +1,121 @@
+"""Channels to the members of an etcd cluster, and which of them to use."""
+
+import asyncio
+import dataclasses
+import urllib.parse
+from collections.abc import Sequence
+
+import grpc
+from aetcd import rpc
+
+from charmwire import names
+from charmwire.errors import InvalidInput, Unavailable
+
+_CONNECT_TIMEOUT = 2.0
+_OPTIONS = [
+    # One catch-up response holds 1,000 revisions, whatever their size.
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    # In spite of its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 3000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Notices a silent member under an idle watch. etcd hangs up on a client that pings more often than every 5 s.
+    ("grpc.keepalive_time_ms", 6000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.http2.ping_timeout_ms", 4000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class EtcdTls:
+    """PEM data. Without a CA, the usual public ones are trusted."""
+
+    ca: bytes | None = None
+    certificate: bytes | None = None
+    key: bytes | None = dataclasses.field(default=None, repr=False)
+
+
+def parse_endpoint(endpoint: str, tls: EtcdTls | None) -> tuple[str, bool]:
+    """The host and port, and whether to use TLS."""
+    has_tls = tls is not None and tls != EtcdTls()
+    problem = f"cannot use the etcd endpoint {names.quote(endpoint)}"
+    try:
+        url = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
+        host, port = url.hostname, url.port or 2379
+        if not host or url.scheme not in ("", "http", "https") or url.path.strip("/") or url.query or url.username:
+            raise ValueError(endpoint)
+    except ValueError:
+        raise InvalidInput(f"{problem}: write it like https://HOST:2379") from None
+    if url.scheme == "http" and has_tls:
+        raise InvalidInput(f"{problem} with TLS options: it is plain http; write https://")
+    if tls and bool(tls.certificate) != bool(tls.key):
+        raise InvalidInput(f"{problem}: a client certificate and its key go together; give both")
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}", has_tls or url.scheme == "https"
+
+
+class Member:
+    def __init__(self, endpoint: str, tls: EtcdTls | None) -> None:
+        self.endpoint = endpoint
+        address, secure = parse_endpoint(endpoint, tls)
+        if secure:
+            tls = tls or EtcdTls()
+            credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.certificate)
+            self.channel = grpc.aio.secure_channel(f"dns:///{address}", credentials, _OPTIONS)
+        else:
+            self.channel = grpc.aio.insecure_channel(f"dns:///{address}", _OPTIONS)
+        self.kv = rpc.KVStub(self.channel)
+        self.watch = rpc.WatchStub(self.channel)
+        self.lease = rpc.LeaseStub(self.channel)
+        self.maintenance = rpc.MaintenanceStub(self.channel)
+
+    def is_connected(self) -> bool:
+        return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY
+
+
+class Members:
+    """Stays with one member for as long as it answers."""
+
+    def __init__(self, endpoints: Sequence[str], tls: EtcdTls | None) -> None:
+        if not endpoints:
+            raise InvalidInput("cannot use etcd: no endpoint is given; name one like https://HOST:2379")
+        # The one to try first comes first.
+        self.all = [Member(endpoint, tls) for endpoint in endpoints]
+        self._closed = False
+
+    async def choose(self) -> Member:
+        """A connected member, so that a write, which is sent only once, is not spent on a dead one.
+
+        If none connects in time, the call goes to the first, and gRPC's error says what is wrong.
+        """
+        if not self._connected():
+            waits = [asyncio.create_task(member.channel.channel_ready()) for member in self.all]
+            try:
+                await asyncio.wait(waits, timeout=_CONNECT_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+                await asyncio.gather(*waits, return_exceptions=True)
+        chosen = self._connected() or self.all[0]
+        while self.all[0] is not chosen:
+            self.demote(self.all[0])
+        return chosen
+
+    def demote(self, member: Member) -> None:
+        self.all = [*(other for other in self.all if other is not member), member]
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise Unavailable("the store is closed")
+
+    async def close(self) -> None:
+        self._closed = True
+        for member in self.all:
+            await member.channel.close()
+
+    def _connected(self) -> Member | None:
+        self.require_open()
+        return next((member for member in self.all if member.is_connected()), None)
