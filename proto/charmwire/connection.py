@@ -1,0 +1,223 @@
+"""A blocking connection to the controllers, for the generated stubs: `ApplicationsStub(connection).Deploy(request)`."""
+
+import functools
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from charmwire import wire
+from charmwire.access import AccessDir
+from charmwire.errors import Refused, Unavailable
+from charmwire.home import Home
+from charmwire.tls import Credentials
+
+T = TypeVar("T")
+
+DEFAULT_PATIENCE = 10.0
+
+
+class Connection(grpc.Channel):
+    """Gives each call a request id, retries it with that id on every address in turn, and raises `charmwire.errors`.
+
+    An unavailable controller is tried for `patience` seconds (`math.inf` for ever). A call's own `timeout=` replaces
+    that, and bounds the whole call as well. A stream of replies is retried only until its first message; after that
+    it raises Unavailable, because only its reader knows how to resume. A stream of requests is sent again if it is a
+    collection or another iterable that starts afresh, and not if it is an iterator. Threads may share a connection.
+    """
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        addresses: Callable[[], Sequence[str]],
+        *,
+        patience: float = DEFAULT_PATIENCE,
+        on_outage: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`addresses` is asked again and `on_outage` called before each retry. It may raise, to give up early."""
+        self.patience = patience
+        self._credentials = wire.channel_credentials(credentials)
+        self._addresses = addresses
+        self._on_outage = on_outage
+        self._address = ""
+        self._channels: dict[str, grpc.Channel] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @classmethod
+    def to(cls, access: AccessDir, *, patience: float = DEFAULT_PATIENCE) -> Self:
+        return cls(access.credentials(), access.addresses, patience=patience)
+
+    @classmethod
+    def open(cls, home: Home | None = None, *, patience: float = DEFAULT_PATIENCE, wait: bool = False) -> Self:
+        """Connect as a home's operator. If its controller is not running, calls fail at once, unless we `wait`."""
+        home = home or Home()
+        home.require_controller()
+
+        def on_outage() -> None:
+            home.require_controller()
+            if not wait and home.is_stopped():
+                raise Unavailable(f"the controller of {home.path} is not running; run `ctl start`")
+
+        return cls(home.client.credentials(), home.client.addresses, patience=patience, on_outage=on_outage)
+
+    def unary_unary(self, method: str, *coders: Any, **options: Any) -> Any:
+        return functools.partial(self._call, lambda channel: channel.unary_unary(method, *coders, **options))
+
+    def unary_stream(self, method: str, *coders: Any, **options: Any) -> Any:
+        return functools.partial(Replies, self, lambda channel: channel.unary_stream(method, *coders, **options))
+
+    def stream_unary(self, method: str, *coders: Any, **options: Any) -> Any:
+        def call(requests: Iterable[Any], **settings: Any) -> Any:
+            return self._call(lambda c: c.stream_unary(method, *coders, **options), _Requests(requests), **settings)
+
+        return call
+
+    def stream_stream(self, method: str, *coders: Any, **options: Any) -> Any:
+        def call(requests: Iterable[Any], **settings: Any) -> Replies:
+            return Replies(self, lambda c: c.stream_stream(method, *coders, **options), _Requests(requests), **settings)
+
+        return call
+
+    def subscribe(self, callback: Any, try_to_connect: bool = False) -> None:
+        raise TypeError("a Connection spans several channels, so it has no one state to follow")
+
+    def unsubscribe(self, callback: Any) -> None:
+        """Nothing can be subscribed."""
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._channels:
+                self._channels.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _call(self, bind: Callable[[grpc.Channel], Any], request: Any, **settings: Any) -> Any:
+        return self._retry(lambda channel, sent, **options: bind(channel)(sent, **options), request, **settings)
+
+    def _retry(
+        self,
+        attempt: Callable[..., T],
+        request: Any,
+        timeout: float | None = None,
+        metadata: Sequence[tuple[str, str]] | None = None,
+    ) -> T:
+        headers = tuple({wire.REQUEST_ID: wire.new_request_id(), **dict(metadata or ())}.items())
+        patience = self.patience if timeout is None else timeout
+        deadline = time.monotonic() + patience
+        streamed = request if isinstance(request, _Requests) else None
+        if streamed and not streamed.can_repeat:
+            # There is one chance to send it, so first find a controller that answers.
+            self._call(lambda channel: channel.unary_unary("/grpc.health.v1.Health/Check"), b"", timeout=patience)
+        for failures in itertools.count():
+            address, channel = self._channel()
+            is_bounded = timeout is not None and timeout != math.inf
+            left = max(deadline - time.monotonic(), 0.05) if is_bounded else None
+            try:
+                return attempt(channel, iter(streamed) if streamed else request, timeout=left, metadata=headers)
+            except grpc.RpcError as failure:
+                error = streamed.error if streamed and streamed.error else wire.error_of(failure, address)
+            if not isinstance(error, Unavailable) or (streamed and not streamed.can_repeat):
+                raise error
+            self._on_outage()
+            pause = min(0.02 * (failures + 1), 0.25)
+            if time.monotonic() + pause >= deadline:
+                raise Unavailable(f"{error}; gave up after {patience:g}s; `ctl start` starts whatever is not running")
+            self._move_on(address)
+            time.sleep(pause)
+        raise AssertionError
+
+    def _channel(self) -> tuple[str, grpc.Channel]:
+        with self._lock:
+            if self._closed:
+                raise Refused("cannot call the controller: the connection is closed")
+            address = self._address = self._address or self._known_addresses()[0]
+            if address not in self._channels:
+                self._channels[address] = grpc.secure_channel(address, self._credentials, wire.CHANNEL_OPTIONS)
+            return address, self._channels[address]
+
+    def _move_on(self, failed: str) -> None:
+        with self._lock:
+            if self._address == failed:
+                known = self._known_addresses()
+                self._address = known[(known.index(failed) + 1) % len(known) if failed in known else 0]
+
+    def _known_addresses(self) -> list[str]:
+        if known := list(self._addresses()):
+            return known
+        raise Refused("cannot call the controller: it has no address, so it may have been destroyed")
+
+
+class Replies(Iterator[Any]):
+    """A server's stream. The call is made when the first reply is asked for. Any thread may cancel it."""
+
+    def __init__(
+        self, connection: Connection, bind: Callable[[grpc.Channel], Any], request: Any, **settings: Any
+    ) -> None:
+        self._connection = connection
+        self._bind = bind
+        self._request = request
+        self._settings = settings
+        self._call: Any = None
+        self._address = ""
+        self._cancelled = False
+
+    def __next__(self) -> Any:
+        if self._call is None:
+            reply = self._connection._retry(self._open, self._request, **self._settings)
+            self._address = self._connection._address
+        else:
+            try:
+                reply = self._read()
+            except grpc.RpcError as failure:
+                raise wire.error_of(failure, self._address) from None
+        if reply is None:
+            raise StopIteration
+        return reply
+
+    def cancel(self) -> None:
+        """End the stream: its reader sees no more replies, and no error."""
+        self._cancelled = True
+        if self._call is not None:
+            self._call.cancel()
+
+    close = cancel
+
+    def _open(self, channel: grpc.Channel, request: Any, **options: Any) -> Any:
+        self._call = self._bind(channel)(request, **options)
+        if self._cancelled:
+            self._call.cancel()
+        return self._read()
+
+    def _read(self) -> Any:
+        try:
+            return next(self._call, None)
+        except grpc.RpcError:
+            if self._cancelled:
+                return None
+            raise
+
+
+class _Requests(Iterable[Any]):
+    """A client's stream. gRPC would log an error from its source and report only that the call was cancelled."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        self._source = source
+        self.can_repeat = not isinstance(source, Iterator)
+        self.error: Exception | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self._source
+        except Exception as error:
+            self.error = error
+            raise

@@ -1,0 +1,74 @@
+"""Private state files that are whole after a crash, and folders that go whatever a charm did to them."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import stat
+from pathlib import Path
+from typing import Any, TypeVar
+
+from charmwire.errors import Refused
+
+T = TypeVar("T")
+
+
+def make_private_directory(path: Path) -> Path:
+    """Make the directory and any missing parents, each for its owner alone."""
+    if not path.is_dir():
+        make_private_directory(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, content: bytes | str) -> None:
+    """Replace the file at once and durably."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def save_settings(path: Path, settings: Any) -> None:
+    """Write a flat dataclass as JSON."""
+    write_private(path, json.dumps(dataclasses.asdict(settings), indent=2) + "\n")
+
+
+def load_settings(path: Path, kind: type[T]) -> T:
+    try:
+        return kind(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise Refused(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a file or a folder, read-only parts included, following no link. What is not there is success."""
+    import shutil
+
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        path.chmod(stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+def remove_if_empty(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.rmdir()

@@ -1,0 +1,149 @@
+"""The layout of $CHARMWIRE_HOME. Every directory in it is private to its owner.
+
+charmwire.json           marks the entries below as ours
+client/                  the operator's credentials, the controllers' addresses and the current model
+controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
+machines/<model>/<n>/    a local machine, by its model's UUID
+storage/<model>/         the storage of that model's local machines
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from charmwire import files
+from charmwire.access import AccessDir
+from charmwire.errors import Refused
+from charmwire.machine_dir import MachineDir
+
+DEFAULT_MODEL = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class ControllerConfig:
+    # Of the control plane as a whole, however many controller processes it has.
+    uuid: str
+    name: str
+    # The id of the first operator's Identity.
+    operator: str
+    host: str
+    port: int
+    # The first of the loopback addresses that are set aside for its local machines.
+    machine_network: str
+    # "etcd" or "embedded".
+    store: str
+    prefix: str
+    etcd_endpoints: list[str] = dataclasses.field(default_factory=list)
+    # These two only for a private etcd.
+    etcd_program: str = ""
+    etcd_peer_url: str = ""
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def has_private_etcd(self) -> bool:
+        return bool(self.etcd_program)
+
+
+class ControllerDir:
+    """What one controller process runs from: `python -m charmwire_controller run DIR`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.name
+        self.lock = path / "controller.lock"
+        self.log = path / "controller.log"
+        self.output = path / "controller.out"
+        self.secrets_key = path / "secrets.key"
+        # Three directories of tls.Credentials. For another's etcd, `store_tls` holds whichever files were given.
+        self.authority = path / "authority"
+        self.server_tls = path / "server-tls"
+        self.store_tls = path / "store-tls"
+        self.embedded_store = path / "store.sqlite"
+        self.etcd = path / "etcd"
+        self.etcd_lock = self.etcd / "etcd.lock"
+        # Present from bootstrap until the store has been given its first records.
+        self.fresh = path / "fresh"
+        self._config = path / "controller.json"
+
+    @property
+    def home(self) -> "Home":
+        return Home(self.path.parent.parent)
+
+    def exists(self) -> bool:
+        return self._config.exists()
+
+    def config(self) -> ControllerConfig:
+        return files.load_settings(self._config, ControllerConfig)
+
+    def save_config(self, config: ControllerConfig) -> None:
+        files.save_settings(self._config, config)
+
+
+class Home:
+    def __init__(self, path: Path | str | None = None) -> None:
+        """The given home, else $CHARMWIRE_HOME, else charmwire in the XDG data folder."""
+        self.path = Path(os.path.realpath(os.path.expanduser(path or _default_path())))
+        self.marker = self.path / "charmwire.json"
+        self.client = AccessDir(self.path / "client")
+        self.controllers_root = self.path / "controllers"
+        self.machines_root = self.path / "machines"
+        self.storage_root = self.path / "storage"
+        self._current_model = self.client.path / "current-model"
+        self._controller_name = self.client.path / "controller-name"
+
+    def require_controller(self) -> None:
+        try:
+            found = self.client.exists()
+        except OSError as error:
+            raise Refused(f"cannot read {self.path}: {error.strerror}; check CHARMWIRE_HOME") from None
+        if not found:
+            raise Refused(f"there is no controller in {self.path}; run `ctl bootstrap`, or set CHARMWIRE_HOME")
+
+    def controller_name(self) -> str:
+        self.require_controller()
+        return self._controller_name.read_text().strip()
+
+    def set_controller_name(self, name: str) -> None:
+        files.write_private(self._controller_name, name + "\n")
+
+    def current_model(self) -> str | None:
+        """The model that `ctl switch` chose."""
+        try:
+            return self._current_model.read_text().strip() or None
+        except FileNotFoundError:
+            return None
+
+    def set_current_model(self, name: str | None) -> None:
+        files.write_private(self._current_model, f"{name or ''}\n")
+
+    def controller(self, name: str = "0") -> ControllerDir:
+        return ControllerDir(self.controllers_root / name)
+
+    def controllers(self) -> list[ControllerDir]:
+        """Those that run on this host."""
+        return [ControllerDir(path) for path in sorted(self.controllers_root.glob("*/"))]
+
+    def machine(self, model_uuid: str, name: str) -> MachineDir:
+        return MachineDir(self.machines_root / model_uuid / name)
+
+    def machines(self) -> list[MachineDir]:
+        """The local machines of every model, half-made ones included."""
+        return [MachineDir(path) for path in sorted(self.machines_root.glob("*/*/"))]
+
+    def storage(self, model_uuid: str) -> Path:
+        return self.storage_root / model_uuid
+
+    def is_stopped(self) -> bool:
+        """Whether its controllers are all on this host, and none is running."""
+        from charmwire import processes
+
+        local = self.controllers()
+        return len(local) >= len(self.client.addresses()) and not any(processes.holder(each.lock) for each in local)
+
+
+def _default_path() -> str:
+    data = os.environ.get("XDG_DATA_HOME", "")
+    return os.environ.get("CHARMWIRE_HOME") or f"{data if os.path.isabs(data) else '~/.local/share'}/charmwire"

@@ -1,0 +1,143 @@
+"""The controller's certificate authority, and the credentials that it issues."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from charmwire import files
+from charmwire.errors import Refused
+
+if TYPE_CHECKING:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+# Clients check this name in place of the address, so a controller may move. Only controllers' certificates hold it.
+SERVER_NAME = "controller.charmwire.internal"
+# Likewise for the private etcd, which in turn lets in only certificates that hold it, and so no machine's or user's.
+STORE_NAME = "store.charmwire.internal"
+
+_VALID_DAYS = 3650
+
+
+@dataclasses.dataclass(frozen=True)
+class Credentials:
+    """One side of a mutual TLS connection, in PEM."""
+
+    ca: bytes
+    certificate: bytes
+    key: bytes = dataclasses.field(repr=False)
+
+    @staticmethod
+    def paths(directory: Path) -> tuple[Path, Path, Path]:
+        """The files of the CA's certificate, the holder's certificate and the key."""
+        return directory / "ca.pem", directory / "certificate.pem", directory / "key.pem"
+
+    @classmethod
+    def load(cls, directory: Path) -> "Credentials":
+        try:
+            return cls(*(path.read_bytes() for path in cls.paths(directory)))
+        except OSError as error:
+            raise Refused(f"cannot read the credentials in {error.filename}: {error.strerror}") from None
+
+    def save(self, directory: Path) -> None:
+        files.make_private_directory(directory)
+        for path, content in zip(self.paths(directory), (self.ca, self.certificate, self.key), strict=True):
+            files.write_private(path, content)
+
+
+def new_authority(name: str) -> Credentials:
+    """A CA: credentials that sign themselves."""
+    from cryptography import x509
+
+    key = _new_key()
+    draft = _draft(name, key, is_authority=True).issuer_name(_subject(name))
+    certificate = _sign(draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False), key)
+    return Credentials(certificate, certificate, _pem(key))
+
+
+def issue(authority: Credentials, identity: str, hosts: Sequence[str] = ()) -> Credentials:
+    """A client's credentials, with the identity as common name. With host names or addresses, a server's too."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    signer = serialization.load_pem_private_key(authority.key, None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    key = _new_key()
+    uses = [x509.ExtendedKeyUsageOID.CLIENT_AUTH, *([x509.ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
+    draft = (
+        _draft(identity, key, is_authority=False)
+        .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+    )
+    if hosts:
+        draft = draft.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
+    return Credentials(authority.certificate, _sign(draft, signer), _pem(key))
+
+
+def _new_key() -> "ec.EllipticCurvePrivateKey":
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def _subject(name: str) -> "x509.Name":
+    from cryptography import x509
+
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+
+
+def _host(host: str) -> "x509.GeneralName":
+    import ipaddress
+
+    from cryptography import x509
+
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _draft(name: str, key: "ec.EllipticCurvePrivateKey", *, is_authority: bool) -> "x509.CertificateBuilder":
+    import datetime
+
+    from cryptography import x509
+
+    now = datetime.datetime.now(datetime.UTC)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_subject(name))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))  # Clocks differ.
+        .not_valid_after(now + datetime.timedelta(days=_VALID_DAYS))
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+    )
+
+
+def _sign(draft: "x509.CertificateBuilder", signer: "ec.EllipticCurvePrivateKey") -> bytes:
+    from cryptography.hazmat.primitives import hashes, serialization
+
+    return draft.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def _pem(key: "ec.EllipticCurvePrivateKey") -> bytes:
+    from cryptography.hazmat.primitives import serialization
+
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

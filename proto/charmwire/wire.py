@@ -1,0 +1,78 @@
+"""What both ends of a connection to a controller agree on, whether they block or use asyncio."""
+
+import os
+from typing import Any
+
+import grpc
+
+from charmwire import errors, tls
+
+# The same on every retry of a request, so that it applies once.
+REQUEST_ID = "charmwire-request-id"
+# In the trailing metadata of an error that the controller raised, as opposed to one from the transport.
+CONTROLLER_ERROR = "charmwire-error"
+
+MAX_MESSAGE_BYTES = 128 << 20
+
+COMMON_OPTIONS: tuple[tuple[str, int | str], ...] = (
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # An error's message travels as metadata.
+    ("grpc.max_metadata_size", 4 << 20),
+    # Pings notice a peer that is frozen or cut off.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+CHANNEL_OPTIONS = (
+    *COMMON_OPTIONS,
+    ("grpc.ssl_target_name_override", tls.SERVER_NAME),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    # Despite its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 5_000),
+)
+
+_BROKEN_CONNECTION = ("UNAVAILABLE", "CANCELLED", "UNKNOWN")
+
+
+def channel_credentials(credentials: tls.Credentials) -> grpc.ChannelCredentials:
+    return grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
+
+
+def new_request_id() -> str:
+    return os.urandom(16).hex()
+
+
+def error_of(failure: Any, address: str) -> errors.CharmwireError:
+    """Our error for a grpc.RpcError, from a blocking or an asyncio call to that address."""
+    code, details = failure.code().name, failure.details() or ""
+    if any(key == CONTROLLER_ERROR for key, _ in failure.trailing_metadata() or ()):
+        return errors.from_status(code, details)
+    if code in _BROKEN_CONNECTION or (code == "INTERNAL" and "RST_STREAM" in details):
+        return errors.Unavailable(f"cannot reach the controller at {address}: {_reason(details)}")
+    if code == "DEADLINE_EXCEEDED":
+        return errors.TimedOut(f"the controller at {address} did not answer in time")
+    if code == "RESOURCE_EXHAUSTED":
+        return errors.TooLarge(f"cannot send or receive a message of more than {MAX_MESSAGE_BYTES >> 20} MiB")
+    if code == "UNIMPLEMENTED":
+        return errors.Refused(
+            f"the controller at {address} does not know this call; use the same version on both sides"
+        )
+    return errors.from_status(code, details)
+
+
+def _reason(details: str) -> str:
+    """gRPC's account of a failed connection, in a few words."""
+    lowered = details.lower()
+    if "refused" in lowered:
+        return "nothing listens there"
+    if "timed out" in lowered or "timeout" in lowered:
+        return "it does not answer"
+    if "certificate" in lowered or "ssl" in lowered or "tls" in lowered:
+        return "the TLS handshake failed, so it may be another controller"
+    return "the connection was lost"
