@@ -1,19 +1,78 @@
 """When the four secret hooks are due."""
 
-from charmwire.steps.subject import Subject
+from collections.abc import Iterator
+
+from charmwire import secrets
+from charmwire.state import queries, secret_queries
+from charmwire.steps.subject import Subject, hook_name
+from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
+
+# secret-rotate and secret-expired repeat this far apart until the charm acts.
+REMINDER_INTERVAL = 300.0
 
 
 def due(subject: Subject, now: float) -> Step | None:
     """The secret hook that the unit should run now."""
-    return None
+    ripe = [(kind, secret, revision) for time, kind, secret, revision in _owner_duties(subject) if time <= now]
+    # Rotation and expiry add and remove revisions, so they come before the hooks that tell of revisions.
+    urgent = [duty for duty in ripe if duty[0] != Step.SECRET_REMOVE]
+    untold = subject.state.find(secret_queries.UNTOLD_READS_OF_UNIT, subject.unit.name)
+    if untold and not urgent:
+        return _changed(subject, min(untold, key=lambda reader: reader.secret))
+    return _for_owner(subject, *min(urgent or ripe)) if ripe else None
 
 
 def next_time(subject: Subject) -> float | None:
     """The earliest time at which a rotation or an expiry is due, which may have passed."""
-    return None
+    return min((time for time, kind, _, _ in _owner_duties(subject) if kind != Step.SECRET_REMOVE), default=None)
 
 
 def renewed(subject: Subject, step: Step) -> Step | None:
     """An unfinished secret hook with its details brought up to date, or None if it no longer applies."""
-    return step
+    _, secret = secrets.parse_uri(step.secret)
+    if step.kind == Step.SECRET_CHANGED:
+        reader = subject.state.get(SecretReader, f"{subject.unit.name}/{secret}")
+        return _changed(subject, reader) if reader and reader.tracked else None
+    duties = {duty[1:] for duty in _owner_duties(subject)}
+    duty = (step.kind, secret, step.version)
+    return _for_owner(subject, *duty) if duty in duties else None
+
+
+def _owner_duties(subject: Subject) -> Iterator[tuple[float, Step.Kind.ValueType, str, int]]:
+    """The time, the hook, the secret and the revision (0 for a rotation) of all that awaits the unit as an owner."""
+    state = subject.state
+    for owner in secret_queries.managed_owners(state, subject.unit):
+        for secret in state.find(secret_queries.ROTATING_OF_OWNER, owner):
+            yield _not_too_soon(secret.rotates, secret), Step.SECRET_ROTATE, secret.id, 0
+        for revision in state.find(secret_queries.ENDING_REVISIONS_OF_OWNER, owner):
+            if revision.expires:
+                yield _not_too_soon(revision.expires, revision), Step.SECRET_EXPIRED, revision.secret, revision.number
+            if revision.obsolete and not revision.removal_told:
+                yield 0, Step.SECRET_REMOVE, revision.secret, revision.number
+
+
+def _not_too_soon(time: float, record: Secret | SecretRevision) -> float:
+    return max(time, record.reminded + REMINDER_INTERVAL) if record.reminded else time
+
+
+def _for_owner(subject: Subject, kind: Step.Kind.ValueType, secret: str, revision: int) -> Step:
+    return Step(
+        kind=kind,
+        hook=hook_name(kind),
+        secret=secrets.uri(secret, queries.model(subject.state).uuid),
+        secret_label=queries.need(subject.state, Secret, secret).label,
+        version=revision,
+    )
+
+
+def _changed(subject: Subject, reader: SecretReader) -> Step:
+    secret = subject.state.get(Secret, reader.secret)
+    owner_label = secret.label if secret and secret_queries.is_own(subject.unit, secret) else ""
+    return Step(
+        kind=Step.SECRET_CHANGED,
+        hook=hook_name(Step.SECRET_CHANGED),
+        secret=reader.uri,
+        secret_label=reader.label or owner_label,
+        version=reader.latest,
+    )

@@ -22,15 +22,46 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/secrets.proto\x12\x0c\x63harmwire.v1\"\x0e\n\x0cSecretWritesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/secrets.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"\'\n\x0bSecretOwner\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\"\xee\x01\n\x06Secret\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x05owner\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.SecretOwner\x12\r\n\x05label\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06latest\x18\x05 \x01(\x04\x12\x0f\n\x07highest\x18\x06 \x01(\x04\x12\x0f\n\x07\x63reated\x18\x07 \x01(\x01\x12\x0f\n\x07updated\x18\x08 \x01(\x01\x12\x10\n\x08rotation\x18\t \x01(\t\x12\x0f\n\x07rotates\x18\n \x01(\x01\x12\x10\n\x08reminded\x18\x0b \x01(\x01\x12\x12\n\nauto_prune\x18\x0c \x01(\x08\"\xc7\x01\n\x0eSecretRevision\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12(\n\x05owner\x18\x03 \x01(\x0b\x32\x19.charmwire.v1.SecretOwner\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x01\x12\x0f\n\x07updated\x18\x05 \x01(\x01\x12\x0f\n\x07\x65xpires\x18\x06 \x01(\x01\x12\x10\n\x08reminded\x18\x07 \x01(\x01\x12\x10\n\x08obsolete\x18\x08 \x01(\x08\x12\x14\n\x0cremoval_told\x18\t \x01(\x08\"u\n\x0cSecretValues\x12\x36\n\x06values\x18\x01 \x03(\x0b\x32&.charmwire.v1.SecretValues.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\".\n\x06Sealed\x12\x12\n\nciphertext\x18\x01 \x01(\x0c\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\t\"W\n\rSecretContent\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12$\n\x06sealed\x18\x03 \x01(\x0b\x32\x14.charmwire.v1.Sealed\"i\n\x0bSecretGrant\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\x04\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\x15\n\x08relation\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\x0b\n\t_relation\"\x9b\x01\n\x0cSecretReader\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0b\n\x03uri\x18\x03 \x01(\t\x12\r\n\x05label\x18\x04 \x01(\t\x12\x0f\n\x07tracked\x18\x05 \x01(\x04\x12\x0e\n\x06latest\x18\x06 \x01(\x04\x12\x0c\n\x04told\x18\x07 \x01(\x04\x12\"\n\x05\x63\x61use\x18\x08 \x01(\x0b\x32\x13.charmwire.v1.Cause\"\xfe\x03\n\nSecretEdit\x12\x33\n\x08\x63reation\x18\x01 \x01(\x0e\x32!.charmwire.v1.SecretEdit.Creation\x12%\n\x07\x63ontent\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Sealed\x12\x12\n\x05label\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x15\n\x08rotation\x18\x05 \x01(\tH\x02\x88\x01\x01\x12\x14\n\x07\x65xpires\x18\x06 \x01(\x01H\x03\x88\x01\x01\x12\r\n\x05track\x18\x07 \x01(\x08\x12/\n\x06\x61\x63\x63\x65ss\x18\x08 \x03(\x0b\x32\x1f.charmwire.v1.SecretEdit.Access\x12\x18\n\x10remove_revisions\x18\t \x03(\x04\x12\x0e\n\x06remove\x18\n \x01(\x08\x1a_\n\x06\x41\x63\x63\x65ss\x12\x0e\n\x06revoke\x18\x01 \x01(\x08\x12\x15\n\x08relation\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x61pplication\x18\x03 \x01(\t\x12\x0c\n\x04unit\x18\x04 \x01(\tB\x0b\n\t_relation\";\n\x08\x43reation\x12\x0c\n\x08\x45XISTING\x10\x00\x12\x13\n\x0f\x46OR_APPLICATION\x10\x01\x12\x0c\n\x08\x46OR_UNIT\x10\x02\x42\x08\n\x06_labelB\x0e\n\x0c_descriptionB\x0b\n\t_rotationB\n\n\x08_expires\"\x8c\x01\n\x0cSecretWrites\x12\x34\n\x05\x65\x64its\x18\x01 \x03(\x0b\x32%.charmwire.v1.SecretWrites.EditsEntry\x1a\x46\n\nEditsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.charmwire.v1.SecretEdit:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.secrets_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SECRETWRITES']._serialized_start=44
-  _globals['_SECRETWRITES']._serialized_end=58
+  _globals['_SECRETVALUES_VALUESENTRY']._loaded_options = None
+  _globals['_SECRETVALUES_VALUESENTRY']._serialized_options = b'8\001'
+  _globals['_SECRETWRITES_EDITSENTRY']._loaded_options = None
+  _globals['_SECRETWRITES_EDITSENTRY']._serialized_options = b'8\001'
+  _globals['_SECRETOWNER']._serialized_start=71
+  _globals['_SECRETOWNER']._serialized_end=110
+  _globals['_SECRET']._serialized_start=113
+  _globals['_SECRET']._serialized_end=351
+  _globals['_SECRETREVISION']._serialized_start=354
+  _globals['_SECRETREVISION']._serialized_end=553
+  _globals['_SECRETVALUES']._serialized_start=555
+  _globals['_SECRETVALUES']._serialized_end=672
+  _globals['_SECRETVALUES_VALUESENTRY']._serialized_start=627
+  _globals['_SECRETVALUES_VALUESENTRY']._serialized_end=672
+  _globals['_SEALED']._serialized_start=674
+  _globals['_SEALED']._serialized_end=720
+  _globals['_SECRETCONTENT']._serialized_start=722
+  _globals['_SECRETCONTENT']._serialized_end=809
+  _globals['_SECRETGRANT']._serialized_start=811
+  _globals['_SECRETGRANT']._serialized_end=916
+  _globals['_SECRETREADER']._serialized_start=919
+  _globals['_SECRETREADER']._serialized_end=1074
+  _globals['_SECRETEDIT']._serialized_start=1077
+  _globals['_SECRETEDIT']._serialized_end=1587
+  _globals['_SECRETEDIT_ACCESS']._serialized_start=1380
+  _globals['_SECRETEDIT_ACCESS']._serialized_end=1475
+  _globals['_SECRETEDIT_CREATION']._serialized_start=1477
+  _globals['_SECRETEDIT_CREATION']._serialized_end=1536
+  _globals['_SECRETWRITES']._serialized_start=1590
+  _globals['_SECRETWRITES']._serialized_end=1730
+  _globals['_SECRETWRITES_EDITSENTRY']._serialized_start=1660
+  _globals['_SECRETWRITES_EDITSENTRY']._serialized_end=1730
 # @@protoc_insertion_point(module_scope)
