@@ -1,0 +1,1 @@
+"""The files and directives that Juju's users write: charms, bundles, constraints and options."""

@@ -1,0 +1,139 @@
+"""Actions: their declarations, and the parameters of one run."""
+
+import re
+from typing import Any
+
+from charmwire import names, values
+from charmwire.errors import InvalidInput
+from charmwire.formats.yaml_nodes import Node
+from charmwire.v1.charm_pb2 import Action
+from charmwire.v1.common_pb2 import Value
+
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+_NOT_SCHEMA = ("params", "parallel", "execution-group", "description")
+
+_Path = tuple[str, ...]
+
+
+def declared(name: str, node: Node) -> Action:
+    """The action that an entry of actions.yaml declares."""
+    _refuse_references(node["params"])
+    description = node["description"].text("No description").strip()
+    schema = {
+        "type": "object",
+        "title": name,
+        "description": description,
+        "properties": _properties(node["params"]),
+        **{key: entry.data() for key, entry in node.entries().items() if key not in _NOT_SCHEMA and not entry.is_null},
+    }
+    if "required" in schema:
+        schema["required"] = node["required"].texts()
+    try:
+        encoded = values.encode(schema)
+    except InvalidInput as error:
+        raise node.error(error) from None
+    return Action(
+        description=description,
+        schema=encoded,
+        parallel=node["parallel"].boolean(),
+        execution_group=node["execution-group"].text(),
+    )
+
+
+def parameters(action: Action, given: Value) -> Value:
+    """The parameters as the charm will see them: checked against the schema, with defaults filled in."""
+    import jsonschema
+    import referencing
+
+    schema = values.decode(action.schema) or {}
+    data = values.decode(given)
+    if not isinstance(data := {} if data is None else data, dict):
+        raise InvalidInput("validation failed: the parameters must be a map of names to values")
+    filled = _fill_defaults(schema, data, ())
+    # An empty registry, because the default one fetches the URLs that a schema refers to.
+    validator = jsonschema.Draft4Validator(schema, registry=referencing.Registry())
+    try:
+        errors = list(validator.iter_errors(data))
+    except Exception as error:  # jsonschema raises whatever a malformed schema happens to cause.
+        reason = names.printable(str(error).partition("\n")[0][:200])
+        raise InvalidInput(f"the action's schema cannot be used: {reason}; fix the charm's actions.yaml") from None
+    # Juju checks only what was given, and real charms have defaults that break their own schemas.
+    problems = sorted(
+        _describe(error)
+        for error in errors
+        if not any(tuple(error.absolute_path)[: len(path)] == path for path in filled)
+    )
+    if problems:
+        raise InvalidInput(f"validation failed: {'; '.join(list(dict.fromkeys(problems))[:5])}")
+    return values.encode(data)
+
+
+def _properties(params: Node) -> dict[str, Any]:
+    properties = {}
+    for name, node in params.entries().items():
+        schema = {key: entry.data() for key, entry in node.entries().items()}
+        for kind in node["type"].elements():
+            if kind.text("null") not in _TYPES:
+                raise kind.error(f"unknown type {names.quote(kind.text())}{names.suggestion(kind.text(), _TYPES)}")
+        if node["type"].is_null:
+            schema.pop("type", None)
+        elif schema["type"] == "string":
+            # For a string, 1.10 and yes mean what they spell.
+            if node["default"].spelling and not node["default"].is_null:
+                schema["default"] = node["default"].text()
+            if node["enum"].is_list:
+                schema["enum"] = node["enum"].texts()
+        if "properties" in node:
+            schema["properties"] = _properties(node["properties"])
+        if not node["required"].is_list:  # Draft 3's `required: true`, which draft 4 gives no meaning.
+            schema.pop("required", None)
+        properties[name] = schema
+    return properties
+
+
+def _refuse_references(node: Node) -> None:
+    for child in node.entries().values() if node.is_map else node.elements() if node.is_list else ():
+        if child.key in ("$ref", "$schema"):
+            raise child.error(f"an action's parameters cannot use {child.key}; write the schema out")
+        _refuse_references(child)
+
+
+def _fill_defaults(schema: dict[str, Any], data: dict[str, Any], path: _Path) -> list[_Path]:
+    """Add the defaults that `data` lacks, and say where."""
+    filled = []
+    properties = schema.get("properties")
+    for name, inner in properties.items() if isinstance(properties, dict) else ():
+        if not isinstance(inner, dict):
+            continue
+        if name in data:
+            if isinstance(data[name], dict):
+                filled += _fill_defaults(inner, data[name], (*path, name))
+            continue
+        nested: dict[str, Any] = {}
+        if "default" in inner or _fill_defaults(inner, nested, ()):
+            data[name] = inner.get("default", nested)
+            filled.append((*path, name))
+    return filled
+
+
+def _describe(error: Any) -> str:
+    """One problem in Juju's form, without the value, which may be a password."""
+    place = ".".join(["(root)", *map(str, error.absolute_path)])
+    rule = error.validator_value
+    match error.validator:
+        case "required":
+            missing = [names.quote(str(name)) for name in rule if name not in error.instance]
+            problem = f"{', '.join(missing)} property is missing and required"
+        case "additionalProperties":
+            known, patterns = error.schema.get("properties", {}), error.schema.get("patternProperties", {})
+            extra = min(
+                key for key in error.instance if key not in known and not any(re.search(p, key) for p in patterns)
+            )
+            problem = f"additional property {names.quote(extra)} is not allowed{names.suggestion(extra, known)}"
+        case "type":
+            problem = f"must be of type {rule if isinstance(rule, str) else ' or '.join(map(str, rule))}"
+        case "enum":
+            problem = f"must be one of {names.listing(map(str, rule), limit=20)}"
+        case keyword:
+            problem = f"must satisfy {keyword}: {str(rule)[:100]}"
+    return names.printable(f"{place} : {problem}")

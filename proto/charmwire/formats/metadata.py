@@ -1,0 +1,195 @@
+"""From a charm's YAML files to the Charm message. Like Juju, it passes over keys that it has no use for."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from charmwire import names
+from charmwire.errors import InvalidInput
+from charmwire.formats import actions, directives, options, requirements, yaml_files
+from charmwire.formats.yaml_nodes import Node
+from charmwire.v1.charm_pb2 import Charm, Endpoint, Option, ResourceSpec, StorageSpec
+
+FILES = ("metadata.yaml", "config.yaml", "actions.yaml", "manifest.yaml", "charmcraft.yaml")
+ROLES = {"provides": Endpoint.PROVIDER, "requires": Endpoint.REQUIRER, "peers": Endpoint.PEER}
+
+_UNIT_HOOKS = (
+    "install start stop remove config-changed upgrade-charm update-status leader-elected leader-settings-changed "
+    "secret-changed secret-expired secret-remove secret-rotate"
+)
+_RELATION_HOOKS = "created joined changed departed broken"
+
+
+def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Charm:
+    """The charm that the files declare. charmcraft.yaml stands in for each of the others that is missing."""
+    warnings = [] if warnings is None else warnings
+    documents = {name: yaml_files.parse(files[name], name, warnings) for name in FILES if name in files}
+    recipe = documents.get("charmcraft.yaml", Node())
+    if recipe["type"].text() == "bundle":
+        raise recipe["type"].error("this is a bundle, not a charm; deploy its bundle.yaml")
+    if "metadata.yaml" not in documents and "name" not in recipe:
+        raise InvalidInput("it has no metadata.yaml, nor a charmcraft.yaml with a name; name the top of a charm")
+    metadata = documents.get("metadata.yaml", recipe)
+    for key in ("name", "summary", "description"):
+        if key not in metadata:
+            raise metadata.error(f'"{key}" is missing; a charm needs a name, a summary and a description')
+    requirements.check(metadata, warnings)
+
+    name = _name("application", metadata["name"].text(), metadata["name"], "charm")
+    endpoints = _endpoints(name, metadata)
+    return Charm(
+        name=name,
+        summary=metadata["summary"].text().strip(),
+        subordinate=metadata["subordinate"].boolean(),
+        endpoints=endpoints,
+        extra_bindings=_extra_bindings(metadata["extra-bindings"], endpoints),
+        options=_options(documents.get("config.yaml", recipe["config"])),
+        actions={
+            _name("action", action, node): actions.declared(action, node)
+            for action, node in documents.get("actions.yaml", recipe["actions"]).entries().items()
+        },
+        storage={_name("storage", key, node): _storage(node) for key, node in metadata["storage"].entries().items()},
+        resources=dict(_resources(metadata["resources"], warnings)),
+        bases=requirements.bases(documents.get("manifest.yaml", Node()), recipe, metadata),
+    )
+
+
+def hook_names(charm: Charm) -> list[str]:
+    """Every hook that the charm can be asked to run."""
+    return [
+        *_UNIT_HOOKS.split(),
+        *(f"{endpoint.name}-relation-{kind}" for endpoint in charm.endpoints for kind in _RELATION_HOOKS.split()),
+        *(f"{name}-storage-{kind}" for name in sorted(charm.storage) for kind in ("attached", "detaching")),
+    ]
+
+
+def _name(kind: str, name: str, node: Node, noun: str = "") -> str:
+    try:
+        return names.check(kind, name)
+    except InvalidInput as error:
+        raise node.error(str(error).replace(kind, noun or kind, 1)) from None
+
+
+def _is_reserved(charm: str, name: str) -> bool:
+    return (name == "juju" or name.startswith("juju-")) and not charm.startswith("juju-")
+
+
+def _endpoints(charm: str, metadata: Node) -> list[Endpoint]:
+    subordinate = metadata["subordinate"].boolean()
+    endpoints: dict[str, Endpoint] = {}
+    attaches = False
+    for section, role in ROLES.items():
+        for name, node in metadata[section].entries().items():
+            endpoint = _endpoint(_name("endpoint", name, node), role, node)
+            to_principal = subordinate and role == Endpoint.REQUIRER and endpoint.container_scope
+            attaches |= to_principal
+            if name in endpoints:
+                raise node.error(f"the endpoint {names.quote(name)} is declared in two roles; rename one")
+            if _is_reserved(charm, name) and not to_principal:
+                raise node.error(f"the endpoint name {names.quote(name)} is reserved; rename it")
+            if _is_reserved(charm, endpoint.interface) and role != Endpoint.REQUIRER:
+                raise node.error(
+                    f'the interface {names.quote(endpoint.interface)} is reserved; it can only be in "requires"'
+                )
+            endpoints[name] = endpoint
+    if subordinate and not attaches:
+        raise metadata["subordinate"].error(
+            'a subordinate needs a "requires" endpoint with "scope: container"; add one'
+        )
+    return [endpoints[name] for name in sorted(endpoints)]
+
+
+def _endpoint(name: str, role: Endpoint.Role.ValueType, node: Node) -> Endpoint:
+    interface = (node["interface"] if node.is_map else node).text()
+    if not interface:
+        raise node.error(f'the endpoint {names.quote(name)} has no interface; add "interface: NAME"')
+    if not node.is_map:
+        return Endpoint(name=name, role=role, interface=interface)
+    scope = node["scope"].text("global")
+    if scope not in ("global", "container"):
+        raise node["scope"].error(f"unknown scope {names.quote(scope)}; use global or container")
+    return Endpoint(
+        name=name,
+        role=role,
+        interface=interface,
+        limit=node["limit"].count(),
+        container_scope=scope == "container",
+        optional=node["optional"].boolean(),
+    )
+
+
+def _extra_bindings(section: Node, endpoints: list[Endpoint]) -> list[str]:
+    for endpoint in endpoints:
+        if endpoint.name in section:
+            raise section[endpoint.name].error(f"{names.quote(endpoint.name)} is already an endpoint; remove it here")
+    return sorted(section.entries())
+
+
+def _options(config: Node) -> dict[str, Option]:
+    if config.entries() and "options" not in config:
+        raise config.error('"options" is missing; put the options under an "options:" line')
+    return {name: _option(name, node) for name, node in config["options"].entries().items()}
+
+
+def _option(name: str, node: Node) -> Option:
+    spelled = node["type"].text("string")
+    if spelled not in options.TYPES:
+        raise node["type"].error(
+            f"option {names.quote(name)} has unknown type {names.quote(spelled)}"
+            + names.suggestion(spelled, options.TYPES)
+        )
+    kind, default = options.TYPES[spelled], node["default"]
+    given = default.data(lossless=kind != Option.INT)
+    try:
+        value = options.coerce(kind, None if given == "" and kind not in (Option.STRING, Option.SECRET) else given)
+    except InvalidInput as error:
+        raise default.error(f"the default of option {names.quote(name)} {error}") from None
+    return Option(type=kind, default=value, description=node["description"].text())
+
+
+def _storage(node: Node) -> StorageSpec:
+    kind = node["type"].text()
+    if kind not in ("filesystem", "block"):
+        raise node["type"].error(f"storage {names.quote(node.key)} needs a type; use filesystem or block")
+    if kind == "block" and node["location"].text():
+        raise node["location"].error("block storage cannot have a location; remove it")
+    spec = StorageSpec(
+        block=kind == "block",
+        location=node["location"].text(),
+        minimum=1,
+        maximum=1,
+        read_only=node["read-only"].boolean(),
+    )
+    size = node["minimum-size"].text("0")
+    try:
+        spec.minimum_size_mib = directives.parse_size(size)
+    except InvalidInput as error:
+        raise node["minimum-size"].error(error) from None
+    if not (counts := node["multiple"]["range"]).is_null:
+        match = re.fullmatch(r"([0-9]{1,9})(?:(\+|-)|-([0-9]{1,9}))?", counts.text().replace(" ", ""))
+        if not match or not (match[2] or int(match[3] or match[1]) >= max(int(match[1]), 1)):
+            raise counts.error(f"invalid range {names.quote(counts.text())}; write it like 2, 0-5 or 1+")
+        spec.minimum, spec.maximum = int(match[1]), int(match[3] or match[1])
+        if spec.minimum > directives.MAX_STORAGE_COUNT:
+            raise counts.error(f"a unit can have at most {directives.MAX_STORAGE_COUNT} instances; lower the range")
+        if match[2]:
+            spec.ClearField("maximum")
+    return spec
+
+
+def _resources(section: Node, warnings: list[str]) -> Iterator[tuple[str, ResourceSpec]]:
+    for name, node in section.entries().items():
+        kind, filename = node["type"].text("file"), node["filename"].text()
+        if kind == "oci-image":
+            warnings.append(f"{node.place}: resource {names.quote(name)} is ignored: only files are supported")
+            continue
+        if kind != "file":
+            raise node["type"].error(f"resource {names.quote(name)} has unknown type {names.quote(kind)}; use file")
+        if not _is_file_name(name):
+            raise node.error(f"invalid resource name {names.quote(name)}: it must be usable as a file name")
+        if not _is_file_name(filename):
+            raise node["filename"].error(f'resource {names.quote(name)} needs a "filename" with no folder in it')
+        yield name, ResourceSpec(filename=filename, description=node["description"].text())
+
+
+def _is_file_name(text: str) -> bool:
+    return text not in ("", ".", "..") and "/" not in text and text.isprintable() and len(text.encode()) <= 255

@@ -1,0 +1,95 @@
+"""A folder's files as the entries of an archive, and those entries as a zip that depends on nothing else."""
+
+import dataclasses
+import os
+import shutil
+import stat
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO
+
+from charmwire import names
+from charmwire.errors import InvalidInput
+from charmwire.formats import yaml_files, zips
+
+# Juju's own list, then what changes without the charm changing. A .jujuignore can take any of it back with "!".
+IGNORED = (
+    *(".git", ".svn", ".hg", ".bzr", ".tox", "/build/", "/.jujuignore"),
+    *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", "/.venv", "/*.charm", "/.unit-state.db"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    mode: int
+    # A file's bytes or the path to read them from; a link's target; nothing for a folder.
+    content: bytes | Path = b""
+
+    @classmethod
+    def file(cls, content: bytes | str, permissions: int = 0o644) -> "Entry":
+        return cls(stat.S_IFREG | permissions, content.encode() if isinstance(content, str) else content)
+
+    @classmethod
+    def link(cls, target: str) -> "Entry":
+        return cls(stat.S_IFLNK | 0o777, os.fsencode(target))
+
+    def read(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
+
+
+def ignore_rules(root: Path, more: Iterable[str] = ()) -> Callable[[str], bool]:
+    """Says whether a path is left out of the charm at `root`. A folder's path ends with a slash."""
+    import pathspec
+
+    lines = [*IGNORED, *more]
+    if (file := root / ".jujuignore").is_file():
+        lines += yaml_files.decode(yaml_files.read_bytes(file), file.name).splitlines()
+    try:
+        return pathspec.GitIgnoreSpec.from_lines(lines).match_file
+    except ValueError as error:
+        raise InvalidInput(f"cannot use .jujuignore: {names.printable(str(error))}; write it like .gitignore") from None
+
+
+def scan(root: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> dict[str, Entry]:
+    """Everything under `root`, by its path from there. Links are kept as links."""
+    entries: dict[str, Entry] = {}
+    size = 0
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        for name in sorted(os.listdir(root / folder)):
+            path = folder + name
+            status = (root / path).lstat()
+            mode = stat.S_IFMT(status.st_mode) | status.st_mode & 0o777
+            if is_ignored(path + "/" * stat.S_ISDIR(mode)):
+                continue
+            if os.fsencode(name).decode(errors="replace") != name:
+                raise InvalidInput(f"the name {names.quote(path)} is not UTF-8; rename it")
+            if stat.S_ISDIR(mode):
+                entries[path] = Entry(mode)
+                folders.append(path + "/")
+            elif stat.S_ISLNK(mode):
+                entries[path] = Entry.link(os.readlink(root / path))
+            elif stat.S_ISREG(mode):
+                entries[path] = Entry(mode, root / path)
+                size += status.st_size
+            else:
+                raise InvalidInput(f"{names.quote(path)} is not a file, folder or link; name it in .jujuignore")
+            zips.check_limits(len(entries), size)
+    return entries
+
+
+def write(entries: Mapping[str, Entry], stream: IO[bytes]) -> None:
+    """Write the entries as a zip, or add them to the zip that the stream holds."""
+    with zipfile.ZipFile(stream, "a") as archive:
+        for path, entry in sorted(entries.items()):
+            info = zipfile.ZipInfo(path + "/" * stat.S_ISDIR(entry.mode))  # Dated 1980, whenever it is packed.
+            info.create_system = 3  # Unix, so that unzip believes the mode.
+            info.external_attr = entry.mode << 16
+            info.compress_type = zipfile.ZIP_DEFLATED if stat.S_ISREG(entry.mode) else zipfile.ZIP_STORED
+            if isinstance(entry.content, bytes):
+                archive.writestr(info, entry.content)
+                continue
+            with entry.content.open("rb") as source, archive.open(info, "w") as target:
+                shutil.copyfileobj(source, target)

@@ -1,0 +1,61 @@
+"""Putting an archive's members on disk, over whatever is there, without ever following a link."""
+
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from charmwire.formats.zips import CharmZip
+
+
+def remove(root: Path, paths: Iterable[str]) -> None:
+    """Delete the paths, folders with all that they hold."""
+    for path in sorted(paths):
+        # Where the charm has swapped a folder for a link, what lies beyond it is not ours.
+        if not any((root / parent).is_symlink() for parent in Path(path).parents[:-1]):
+            _delete(root / path)
+
+
+def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None:
+    # Folders come first, so by the time we reach a path, all its parents are real folders.
+    for path, member in archive.members.items():
+        target = root / path
+        permissions = stat.S_IMODE(member.mode)
+        if member.is_folder:
+            if target.is_symlink() or not target.is_dir():
+                _delete(target)
+                target.mkdir()
+            target.chmod(permissions | stat.S_IRWXU)
+            continue
+        # A new file, not new content: a process may still be running the old one.
+        if _delete(target) and path.endswith(".py"):
+            _forget_bytecode(archive, root, target)
+        if member.link:
+            target.symlink_to(member.link)
+            continue
+        with target.open("xb") as file:
+            file.writelines(archive.chunks(member))
+            os.fchmod(file.fileno(), permissions | stat.S_IXUSR * (path in executables))
+
+
+def _forget_bytecode(archive: CharmZip, root: Path, source: Path) -> None:
+    """Python trusts its cache while a source keeps its size and its time in seconds, which a quick upgrade can."""
+    cache = source.with_name("__pycache__")
+    for compiled in () if cache.is_symlink() else cache.glob(f"{glob.escape(source.stem)}.*.pyc"):
+        if compiled.relative_to(root).as_posix() not in archive.members:
+            _delete(compiled)
+
+
+def _delete(path: Path) -> bool:
+    """Delete what is there, and say whether there was anything."""
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if stat.S_ISDIR(mode):
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+    return True
