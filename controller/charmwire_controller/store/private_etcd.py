@@ -1,0 +1,131 @@
+"""A single etcd member of the controller's own, as a daemon. Every call blocks, and nothing here imports gRPC."""
+
+import dataclasses
+import json
+import platform
+import shutil
+import socket
+import ssl
+import time
+from pathlib import Path
+
+from charmwire import processes
+from charmwire.errors import Refused, Unavailable
+from charmwire.tls import STORE_NAME
+from charmwire_controller.store.base import LARGE_LIMITS, MIB
+
+_HOST = "127.0.0.1"
+_QUOTA = 8 * 1024 * MIB
+# Long enough to replay a large log on a slow disk.
+_START_TIMEOUT = 60.0
+
+
+@dataclasses.dataclass(frozen=True)
+class PrivateEtcd:
+    """One certificate serves the member and its client. It must name 127.0.0.1 and STORE_NAME."""
+
+    data_dir: Path
+    log_file: Path
+    # The member's lock file, as `charmwire.processes` knows it.
+    pid_file: Path
+    client_port: int
+    peer_port: int
+    ca_file: Path
+    certificate_file: Path
+    key_file: Path
+    binary: str = "etcd"
+    quota: int = _QUOTA
+
+    @property
+    def endpoint(self) -> str:
+        return f"https://{_HOST}:{self.client_port}"
+
+    def pid(self) -> int | None:
+        return processes.holder(self.pid_file)
+
+    def start(self) -> int:
+        """Start the member unless it is running, and return its pid once it serves."""
+        pid = self.pid() or self._launch()
+        context = ssl.create_default_context(cafile=self.ca_file)
+        context.load_cert_chain(self.certificate_file, self.key_file)
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not self._serves(context):
+            if self.pid() is None:
+                raise Unavailable(f"cannot start etcd: {self._last_words()}; see {self.log_file}")
+            if time.monotonic() > deadline:
+                raise Unavailable(f"cannot start etcd: process {pid} does not answer; see {self.log_file}")
+            time.sleep(0.01)
+        return pid
+
+    def stop(self) -> None:
+        processes.stop([self.pid_file])
+
+    def _launch(self) -> int:
+        binary = shutil.which(self.binary)
+        if binary is None:
+            raise Refused(
+                f"cannot start etcd: {self.binary} is not found; install etcd 3.4 or later and put it on PATH"
+            )
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for file in (self.log_file, self.pid_file):
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # etcd takes any ETCD_* variable for a flag, and refuses to start if one is given both ways.
+        environment = {name: value for name, value in processes.daemon_environment().items() if name[:5] != "ETCD_"}
+        if platform.machine() in ("aarch64", "arm64"):
+            environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # etcd 3.4 asks for it.
+        command = [str(Path(binary).absolute()), *(f"--{flag}={value}" for flag, value in self._flags().items())]
+        return processes.start(command, self.pid_file, self.log_file, environment)
+
+    def _flags(self) -> dict[str, object]:
+        """Only those that etcd 3.4, 3.5 and 3.6 all have."""
+        peer = f"https://{_HOST}:{self.peer_port}"
+        tls = {
+            "trusted-ca-file": self.ca_file.absolute(),
+            "cert-file": self.certificate_file.absolute(),
+            "key-file": self.key_file.absolute(),
+            "client-cert-auth": "true",
+        }
+        return {
+            "name": "charmwire",
+            "data-dir": self.data_dir.absolute(),
+            "listen-client-urls": self.endpoint,
+            "advertise-client-urls": self.endpoint,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"charmwire={peer}",
+            **tls,
+            **{f"peer-{flag}": value for flag, value in tls.items()},
+            # Machines' and users' certificates come from the same CA, and must not open the store.
+            "client-cert-allowed-hostname": STORE_NAME,
+            "peer-cert-allowed-hostname": STORE_NAME,
+            "enable-grpc-gateway": "false",
+            # A lone member has nobody to wait for, and with the defaults takes 1.7 s to elect itself.
+            "heartbeat-interval": 10,
+            "election-timeout": 100,
+            "max-txn-ops": LARGE_LIMITS.operations,
+            "max-request-bytes": LARGE_LIMITS.size + MIB,
+            "quota-backend-bytes": self.quota,
+            # etcd holds this many requests in memory, which by default is 100,000.
+            "snapshot-count": 5000,
+            "logger": "zap",
+            "log-level": "error",
+        }
+
+    def _serves(self, context: ssl.SSLContext) -> bool:
+        """A handshake, because an open port may be another program's, and etcd opens its own before it is ready."""
+        try:
+            with (
+                socket.create_connection((_HOST, self.client_port), timeout=1) as connection,
+                context.wrap_socket(connection, server_hostname=_HOST),
+            ):
+                return True
+        except OSError:
+            return False
+
+    def _last_words(self) -> str:
+        line = processes.last_words(self.log_file)
+        try:
+            entry = json.loads(line)
+            return str(entry.get("error") or entry["msg"])
+        except (ValueError, KeyError, AttributeError):
+            return line or "it ended without a word"
