@@ -50,10 +50,11 @@ async def stage(
             if revision := await store.transact([*guards, still_open], point):
                 return Entry(layout.pointer, token.encode(), revision)
     except TooLarge:
+        # A store that says it is full may have created the pointer all the same.
         with contextlib.suppress(Unavailable, StoreFull):
-            await _discard(store, layout, area)
+            await store.transact([Unchanged(layout.pointer, 0)], [DeletePrefix(area)])
         raise
-    await _discard(store, layout, area)
+    await store.transact([still_open], [DeletePrefix(area)])
     return None
 
 
@@ -76,7 +77,8 @@ async def roll_forward(store: Store, layout: Layout, pointer: Entry) -> None:
 async def sweep(store: Store, layout: Layout) -> None:
     """Delete what was staged and never committed. A controller that is still staging just starts again."""
     if (await store.page(layout.staging, end_of(layout.staging), 1)).entries:
-        await _discard(store, layout, layout.staging)
+        # While there is a pointer, some of it is committed. The rest is then left for the next sweep.
+        await store.transact([Unchanged(layout.pointer, 0)], [DeletePrefix(layout.staging)])
 
 
 async def write_in_pieces(
@@ -110,8 +112,3 @@ def _pieces(writes: Sequence[Write], room: Limits) -> Iterator[list[Write]]:
         size += weight
     if piece:
         yield piece
-
-
-async def _discard(store: Store, layout: Layout, prefix: str) -> None:
-    # While there is a pointer it may name this very data, which is then left for the next sweep.
-    await store.transact([Unchanged(layout.pointer, 0)], [DeletePrefix(prefix)])

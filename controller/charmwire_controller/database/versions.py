@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from charmwire.errors import Refused
 from charmwire_controller.database import staging
 from charmwire_controller.database.layout import FORMAT, Layout
-from charmwire_controller.store.base import DeletePrefix, Entry, Put, Store, Unchanged
+from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, Unchanged
 
 # Turns one key, relative to its format's root, and its value into those of the next format.
 Migration = Callable[[str, bytes], Iterable[tuple[str, bytes]]]
@@ -58,16 +58,17 @@ async def _migrate(store: Store, prefix: str, marker: Entry, migration: Migratio
     if pointer:
         await staging.roll_forward(store, old, pointer)
         return
-    # Rewriting the marker shuts out running controllers of the old format, and any other that is migrating.
-    claim = await store.transact(
-        [Unchanged(marker.key, marker.revision), Unchanged(old.head, head.revision if head else 0)],
-        [Put(marker.key, marker.value), DeletePrefix(new.root)],
-    )
-    if claim is None:
+    guards = [Unchanged(marker.key, marker.revision), Unchanged(old.head, head.revision if head else 0)]
+    # Names the state being copied. Controllers that migrate the same state write the same keys, side by side.
+    source = Put(f"{new.root}migrating", str(guards[1].revision).encode())
+    begun, _ = await store.get(source.key)
+    if begun is None or begun.value != source.value:
+        # Rewriting the marker shuts out running controllers of the old format.
+        if cleared := await store.transact(guards, [Put(marker.key, marker.value), DeletePrefix(new.root)]):
+            await store.transact([Unchanged(marker.key, cleared), guards[1]], [source])
         return
-    guards = [Unchanged(marker.key, claim), Unchanged(old.head, head.revision if head else 0)]
     async for page in store.range(old.root, _PAGE_SIZE):
         converted = (pair for key, value, _ in page.entries for pair in migration(key.removeprefix(old.root), value))
         if not await staging.write_in_pieces(store, guards, [Put(new.root + key, value) for key, value in converted]):
             return
-    await store.transact(guards, [*_announce(new, version + 1), DeletePrefix(old.root)])
+    await store.transact(guards, [*_announce(new, version + 1), Delete(source.key), DeletePrefix(old.root)])

@@ -57,20 +57,15 @@ class Writer:
 
     async def write(self, batch: Batch) -> bool:
         """True once the mirror shows the batch. False if nothing was written, and its changes must run again."""
-        reads = batch.reads.guards(self._layout, self._mirror, self._room(size=self._limits.size // 8))
-        guards, writes = [*self._follower.fences, *reads], batch.writes()
-        direct = [*writes, Put(self._layout.head)] if writes else []
-        if not self._limits.allow(guards, direct):
-            return await self._write_staged(guards, writes)
+        revision = self._mirror.revision
         try:
-            revision = await self.transact(guards, direct)
-        except TooLarge as error:
-            if isinstance(error, StoreFull) or not self._expect_less():
-                raise
-            return False
-        if revision and writes:
-            await self._follower.reach(revision)
-        return revision is not None
+            return await self._write(batch)
+        except StoreFull as error:
+            # It is a refusal only if nothing was written.
+            head, _ = await self._store.get(self._layout.head)
+            if head and head.revision > revision:
+                raise Unavailable(str(error)) from error
+            raise
 
     async def transact(self, guards: Sequence[Guard], writes: Sequence[Put | Delete]) -> int | None:
         with self.noting_trouble():
@@ -100,6 +95,22 @@ class Writer:
             if not isinstance(error, Compacted):
                 self._follower.report(error)
             raise
+
+    async def _write(self, batch: Batch) -> bool:
+        reads = batch.reads.guards(self._layout, self._mirror, self._room(size=self._limits.size // 8))
+        guards, writes = [*self._follower.fences, *reads], batch.writes()
+        direct = [*writes, Put(self._layout.head)] if writes else []
+        if not self._limits.allow(guards, direct):
+            return await self._write_staged(guards, writes)
+        try:
+            revision = await self.transact(guards, direct)
+        except TooLarge as error:
+            if isinstance(error, StoreFull) or not self._expect_less():
+                raise
+            return False
+        if revision and writes:
+            await self._follower.reach(revision)
+        return revision is not None
 
     async def _write_staged(self, guards: Sequence[Guard], writes: Sequence[Put | Delete]) -> bool:
         with self.noting_trouble():

@@ -18,7 +18,7 @@ class Compacted(Unavailable):
 
 
 class StoreFull(TooLarge):
-    """The store takes no more writes until there is room."""
+    """The store takes no more writes until there is room. etcd may have made the very write that filled it."""
 
 
 class Entry(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Seque
 from typing import Any
 
 import grpc
-from aetcd import rpc
+from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire.errors import CharmwireError, NotFound, Refused, TooLarge, Unavailable
 from charmwire_controller.store.base import (

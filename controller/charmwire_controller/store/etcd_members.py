@@ -6,7 +6,7 @@ import urllib.parse
 from collections.abc import Sequence
 
 import grpc
-from aetcd import rpc
+from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Unavailable

@@ -47,7 +47,7 @@ class SqliteStore(LocalStore):
             raise Unavailable(f"cannot use the store {self._path}: {reason}") from error
 
     async def _release(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(lambda: self._history and self._history.close()))
+        await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown(wait=False)
 
     def _connect(self) -> History:
@@ -62,3 +62,7 @@ class SqliteStore(LocalStore):
                 connection.close()
                 raise
         return self._history
+
+    def _disconnect(self) -> None:
+        if self._history:
+            self._history.close()

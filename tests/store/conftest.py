@@ -1,0 +1,64 @@
+import asyncio
+import contextlib
+import uuid
+
+import pytest
+from tests.store.servers import Private, Stock, eventually, running
+
+from charmwire_controller.database.database import Database
+
+
+@pytest.fixture(scope="package")
+def private(tmp_path_factory):
+    with running(Private(tmp_path_factory.mktemp("private"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def stock(tmp_path_factory):
+    with running(Stock(tmp_path_factory.mktemp("stock"))) as server:
+        yield server
+
+
+@pytest.fixture
+def prefix():
+    return f"/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+async def stack():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def connect(stack):
+    """Waits until a store answers, and closes it after the test."""
+
+    async def connect(store):
+        stack.push_async_callback(store.close)
+        await eventually(lambda: store.get("/"))
+        return store
+
+    return connect
+
+
+@pytest.fixture
+def start(stack, prefix):
+    """Runs a Database until the test ends or its `crash` is awaited."""
+
+    async def start(store):
+        database = Database(store, prefix)
+        task = asyncio.create_task(database.run())
+
+        async def crash():
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+        database.crash = crash
+        stack.push_async_callback(crash)
+        await eventually(database.sync)
+        return database
+
+    return start
