@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 
+import pytest
 from tests.store.faults import Link
 from tests.store.servers import Stock, eventually, keys_under, running
 
