@@ -20,6 +20,12 @@ DEFAULT_MODEL = "default"
 
 
 @dataclasses.dataclass(frozen=True)
+class Marker:
+    # Bootstrap made the home's directory, so that goes with the controller.
+    made_directory: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
 class ControllerConfig:
     # Of the control plane as a whole, however many controller processes it has.
     uuid: str
@@ -28,7 +34,7 @@ class ControllerConfig:
     operator: str
     host: str
     port: int
-    # The first of the loopback addresses that are set aside for its local machines.
+    # The loopback addresses that are set aside for its local machines, such as 127.9.4.0/22.
     machine_network: str
     # "etcd" or "embedded".
     store: str
@@ -36,7 +42,7 @@ class ControllerConfig:
     etcd_endpoints: list[str] = dataclasses.field(default_factory=list)
     # These two only for a private etcd.
     etcd_program: str = ""
-    etcd_peer_url: str = ""
+    etcd_peer_port: int = 0
 
     @property
     def address(self) -> str:
@@ -45,6 +51,10 @@ class ControllerConfig:
     @property
     def has_private_etcd(self) -> bool:
         return bool(self.etcd_program)
+
+    @property
+    def has_external_etcd(self) -> bool:
+        return self.store == "etcd" and not self.has_private_etcd
 
 
 class ControllerDir:
@@ -75,6 +85,10 @@ class ControllerDir:
     def exists(self) -> bool:
         return self._config.exists()
 
+    def remove(self) -> None:
+        self._config.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a controller.
+        files.remove_tree(self.path)
+
     def config(self) -> ControllerConfig:
         return files.load_settings(self._config, ControllerConfig)
 
@@ -93,6 +107,10 @@ class Home:
         self.storage_root = self.path / "storage"
         self._current_model = self.client.path / "current-model"
         self._controller_name = self.client.path / "controller-name"
+
+    def entries(self) -> list[Path]:
+        """All that we ever put in the home, but for the marker. Anything else there is somebody else's."""
+        return [self.client.path, self.controllers_root, self.machines_root, self.storage_root]
 
     def require_controller(self) -> None:
         try:

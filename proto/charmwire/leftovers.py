@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from charmwire import processes
+from charmwire.machine_dir import MachineDir
 
 _MARK = b"CHARMWIRE_TOOLS="
 
@@ -30,37 +31,56 @@ class Leftovers:
     ancestors never do. Making this object takes a first look, which remembers processes that are orphaned later.
     """
 
-    def __init__(self, directory: Path, ancestors: Iterable[int] = ()) -> None:
+    def __init__(self, *directories: Path, ancestors: Iterable[int] = ()) -> None:
         """Whatever now descends from `ancestors` counts too."""
-        self._directory = directory
+        self._directories = directories
         self._known: set[tuple[int, str]] = set()
         self.find(ancestors)
 
     def find(self, ancestors: Iterable[int] = ()) -> list[int]:
-        found = select(list(_table()), self._directory, self._known, ancestors, os.getpid())
+        found = select(list(_table()), self._directories, self._known, ancestors, os.getpid())
         self._known = {(each.pid, each.started) for each in found}
         return [each.pid for each in found]
 
     def end(self, grace: float = 3.0) -> int:
         """Block until they have all ended, by force after `grace` seconds. Returns how many there were."""
-        count = len(self._known)
+        count = len(self.find())
         processes.terminate(self.find, grace)
         return count
 
 
+def power_off(machines: Sequence[MachineDir]) -> int:
+    """End the machines' agents and then their workloads. Returns how many of the latter there were."""
+    if not machines:
+        return 0
+    agents = [pid for machine in machines if (pid := processes.holder(machine.lock))]
+    workloads = Leftovers(*(machine.path for machine in machines), ancestors=agents)
+    processes.stop(machine.lock for machine in machines)
+    # Before the workloads go: if we are interrupted, a needless `start` hook is better than a missing one.
+    for machine in machines:
+        if machine.exists():
+            machine.power_cycle()
+    return workloads.end()
+
+
 def select(
-    table: list[Process], directory: Path, known: set[tuple[int, str]], ancestors: Iterable[int], caller: int
+    table: list[Process],
+    directories: Iterable[Path],
+    known: set[tuple[int, str]],
+    ancestors: Iterable[int],
+    caller: int,
 ) -> list[Process]:
     parents = {each.pid: each.parent for each in table}
     spared = set()
     while caller and caller not in spared:
         spared.add(caller)
         caller = parents.get(caller, 0)
+    prefixes = tuple(f"{directory}/" for directory in directories)
     children: dict[int, list[Process]] = {}
     pending = []
     for each in table:
         children.setdefault(each.parent, []).append(each)
-        is_marked = not each.has_terminal and f"{each.tools}/".startswith(f"{directory}/")
+        is_marked = not each.has_terminal and f"{each.tools}/".startswith(prefixes)
         if is_marked or (each.pid, each.started) in known:
             pending.append(each)
     pending += [child for pid in ancestors for child in children.get(pid, [])]

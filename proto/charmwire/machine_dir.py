@@ -53,6 +53,10 @@ class MachineDir:
     def exists(self) -> bool:
         return self._config.exists()
 
+    def remove(self) -> None:
+        self._config.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a machine.
+        files.remove_tree(self.path)
+
     def config(self) -> MachineConfig:
         return files.load_settings(self._config, MachineConfig)
 

@@ -1,0 +1,181 @@
+"""The life of a controller: bootstrap, start, stop, show-controller and destroy-controller."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from charmwire import model_choice, names
+from charmwire.errors import InvalidInput
+from charmwire.home import DEFAULT_MODEL, Home
+from charmwire_cli import options, terminal
+from charmwire_cli.lifecycle import locking, running, store_choice, teardown
+from charmwire_cli.output import Output, pass_output, timestamp, without_empty
+from charmwire_cli.session import open_session
+
+if TYPE_CHECKING:
+    from charmwire.v1.controller_pb2 import ControllerDetails
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_NO_CLOUD = "the controller is a process on this host"
+
+
+@click.command(
+    epilog=options.examples(
+        "ctl bootstrap",
+        "ctl bootstrap --store embedded",
+        "ctl bootstrap --etcd https://10.0.0.5:2379 --etcd-ca ca.pem --etcd-cert me.pem --etcd-key me.key",
+    )
+)
+@click.argument("cloud", default="localhost")
+@click.argument("name", default="charmwire")
+@click.option("--store", type=click.Choice(["etcd", "embedded"]), help="Default: etcd if there is one, else embedded.")
+@click.option("--etcd", "endpoints", multiple=True, metavar="URL[,URL]", help="Use this existing etcd cluster.")
+@click.option("--etcd-ca", "--etcd-cacert", "ca", type=_FILE, help="The CA that signed that cluster's certificates.")
+@click.option("--etcd-cert", "certificate", type=_FILE, help="A client certificate for that cluster.")
+@click.option("--etcd-key", "key", type=_FILE, help="The client certificate's key.")
+@options.ineffective("--no-switch", why="a home has one controller; CHARMWIRE_HOME chooses the home")
+@options.ineffective("--force", why="there is no check to skip")
+@options.ineffective("--bootstrap-base", why=_NO_CLOUD, takes_value=True)
+@options.ineffective("--bootstrap-constraints", why=_NO_CLOUD, takes_value=True)
+@options.unsupported("--config", "--model-default", why="use `ctl model-config` afterwards", takes_value=True)
+@options.unsupported("--constraints", why="use `ctl set-model-constraints` afterwards", takes_value=True)
+@options.unsupported("--credential", why=_NO_CLOUD, takes_value=True)
+@options.unsupported("--to", why=_NO_CLOUD, takes_value=True)
+def bootstrap(
+    cloud: str,
+    name: str,
+    store: str | None,
+    endpoints: tuple[str, ...],
+    ca: Path | None,
+    certificate: Path | None,
+    key: Path | None,
+) -> None:
+    """Start a new controller in the background, with a model "default", and return when it answers.
+
+    All its state is under $CHARMWIRE_HOME, by default ~/.local/share/charmwire. The only CLOUD is localhost.
+    """
+    from charmwire_cli.lifecycle.bootstrap import bootstrap
+
+    if cloud not in ("localhost", "local"):
+        raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
+    if not names.is_valid("model", name):
+        raise InvalidInput(f"invalid controller name {names.quote(name)}: use only a-z, 0-9 and hyphens")
+    if endpoints and not options.split_commas(endpoints):
+        raise InvalidInput("--etcd names no endpoint; write it like https://HOST:2379")
+    choice = store_choice.choose(store, options.split_commas(endpoints), ca, certificate, key)
+    home = Home()
+    details = bootstrap(home, name, choice)
+    if store is None and choice.kind == "embedded":
+        terminal.note("No etcd is on PATH, so the controller uses the embedded store.")
+    if os.geteuid() == 0:
+        terminal.warn("running as root: charms on local machines run as root too, and can change this host")
+    address = details.controllers[0].address
+    terminal.note(f'Controller "{name}" is ready at {address}, with model "{DEFAULT_MODEL}"; its home is {home.path}')
+
+
+@click.command(epilog=options.examples("ctl start"))
+@click.option("--timeout", type=options.DURATION, default="60s", show_default=True, help="0 for no limit.")
+def start(timeout: float) -> None:
+    """Start whatever of this home is not running, also after a crash or a reboot.
+
+    It returns once the controller answers and every local machine's agent is connected.
+    """
+    home = Home()
+    with locking.exclusive(home):
+        details = running.start_controllers(home, timeout or math.inf)
+    machines = running.wait_for_agents(home, timeout or math.inf)
+    terminal.note(f'Controller "{details.name}" is running, with {terminal.count(machines, "machine")} connected')
+
+
+@click.command(epilog=options.examples("ctl stop", "ctl stop --workloads"))
+@click.option("--workloads", is_flag=True, help="Power the local machines off: end what their hooks started too.")
+def stop(workloads: bool) -> None:
+    """Stop the controller, its local agents and its private etcd. Nothing is lost, and `ctl start` carries on.
+
+    Workloads keep running. With --workloads they end, and each unit's start hook runs again at the next start.
+    """
+    home = Home()
+    with locking.exclusive(home):
+        home.require_controller()
+        stopped = running.stop(home, workloads=workloads)
+    terminal.note("Stopped; `ctl start` carries on from here" if stopped else "The controller was not running")
+    if not workloads and home.machines():
+        terminal.note("Workloads keep running; `ctl stop --workloads` ends them too")
+
+
+@click.command(epilog=options.examples("ctl show-controller", "ctl show-controller --format json"))
+@click.argument("name", default="")
+@pass_output("yaml")
+def show_controller(name: str, output: Output) -> None:
+    """Show the controller's processes, its store and its models."""
+    session = open_session()
+    model_choice.check_controller(session.home, name)
+    output.show(_document(running.show(session.connection), session.home))
+
+
+def _document(details: "ControllerDetails", home: Home) -> dict[str, Any]:
+    store = details.store
+    return {
+        "name": details.name,
+        "uuid": details.uuid,
+        "home": str(home.path),
+        "store": {"kind": store.kind, "endpoints": list(store.endpoints)}
+        | without_empty({"prefix": store.prefix, "pid": store.pid or None}),
+        "controllers": [
+            {"address": run.address, "pid": run.pid, "version": run.version, "started": timestamp(run.started)}
+            for run in details.controllers
+        ],
+        "models": {
+            model.name: {
+                "model-uuid": model.uuid,
+                "machine-count": sum(agent.model_uuid == model.uuid for agent in details.agents),
+            }
+            # Where a dying model's name has been taken again, the newest holder comes last and stays.
+            for model in sorted(details.models, key=lambda each: (each.name, each.created))
+        },
+    }
+
+
+@click.command(epilog=options.examples("ctl destroy-controller", "ctl destroy-controller --no-prompt --force"))
+@click.argument("name", default="")
+@options.no_prompt_option
+@click.option("--force", is_flag=True, help="Skip the teardown hooks. Nothing needs to be running.")
+@click.option("--destroy-all-models", is_flag=True, expose_value=False, help="As in Juju; it always does.")
+@click.option("--destroy-storage", is_flag=True, help="Delete all storage, which is the default.")
+@click.option("--release-storage", is_flag=True, help="Leave the storage directories in the home.")
+@click.option("-t", "--timeout", type=options.DURATION, help="Stop waiting for the hooks after this long.")
+@options.ineffective("--no-wait", why="only --force skips the wait for hooks, and it needs no other flag")
+def destroy_controller(
+    name: str, no_prompt: bool, force: bool, destroy_storage: bool, release_storage: bool, timeout: float | None
+) -> None:
+    """Destroy every model, then the controller, leaving no process or file.
+
+    It lists what will be lost and asks first. On an etcd that is not its own, it deletes only its own keys.
+    """
+    from charmwire_cli.lifecycle import destruction
+
+    if destroy_storage and release_storage:
+        raise click.UsageError("give --destroy-storage or --release-storage, not both")
+    force = force or click.get_current_context().info_name == "kill-controller"
+    session = open_session()
+    home = session.home
+    if not home.marker.exists():
+        home.require_controller()
+        raise InvalidInput(f"cannot destroy {home.path}: it has no {home.marker.name}, so it may not be charmwire's")
+    model_choice.check_controller(home, name)
+    if not no_prompt:
+        terminal.confirm("destroy the controller", destruction.losses(home, keep_storage=release_storage))
+    # Without a machine there is no hook to run.
+    if not force and home.client.exists() and (home.machines() or not home.is_stopped()):
+        with locking.exclusive(home):
+            running.start_controllers(home)
+        # Not under the lock, so that a --force from another terminal can cut the wait short.
+        destruction.destroy_models(session, keep_storage=release_storage, timeout=timeout or None)
+    with locking.exclusive(home):
+        teardown.destroy(home, force=force, keep_storage=release_storage)
+    terminal.note("Destroyed the controller")
+    if home.storage_root.exists():
+        terminal.note(f"Its storage stays in {home.storage_root}")

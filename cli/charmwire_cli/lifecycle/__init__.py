@@ -1,0 +1,1 @@
+"""Creating, starting, stopping and destroying what runs from a home."""

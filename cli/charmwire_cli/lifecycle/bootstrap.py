@@ -1,0 +1,98 @@
+"""Making a new controller in a home. It either ends up answering, or leaves nothing."""
+
+import os
+import uuid
+
+from charmwire import files, ports, tls
+from charmwire.errors import AlreadyExists, Refused
+from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
+from charmwire.v1.controller_pb2 import ControllerDetails
+from charmwire_cli.lifecycle import locking, running, teardown
+from charmwire_cli.lifecycle.store_choice import StoreChoice
+
+_HOST = "127.0.0.1"
+
+
+def bootstrap(home: Home, name: str, store: StoreChoice) -> ControllerDetails:
+    with locking.exclusive(home, create=True) as created:
+        _claim(home, created)
+        try:
+            _write(home, _new_config(name, store), store)
+            return running.start_controllers(home)
+        except BaseException:
+            teardown.undo_bootstrap(home)
+            raise
+
+
+def _claim(home: Home, created: bool) -> None:
+    """Mark the home as ours, if nothing that we would later delete is somebody else's."""
+    if home.marker.exists():
+        if any(each.exists() for each in home.controllers()):
+            raise AlreadyExists(
+                f"cannot bootstrap: {home.path} already has a controller; `ctl start` starts it, "
+                "`ctl destroy-controller` removes it, and CHARMWIRE_HOME chooses another home"
+            )
+        teardown.remove_controller_files(home)  # All that an interrupted bootstrap or destruction left.
+        return
+    if taken := [path.name for path in home.entries() if os.path.lexists(path)]:
+        raise Refused(
+            f"cannot bootstrap in {home.path}: its {taken[0]} is not charmwire's; set CHARMWIRE_HOME to another folder"
+        )
+    if not os.access(home.path, os.W_OK):
+        raise Refused(
+            f"cannot bootstrap in {home.path}: it is not writable; set CHARMWIRE_HOME to a folder of your own"
+        )
+    if not any(home.path.iterdir()) and home.path.stat().st_uid == os.geteuid():
+        home.path.chmod(0o700)
+    files.save_settings(home.marker, Marker(made_directory=created))
+
+
+def _new_config(name: str, store: StoreChoice) -> ControllerConfig:
+    identifier = str(uuid.uuid4())
+    port = ports.pick(_HOST)
+    endpoints, peer_port = list(store.endpoints), 0
+    if store.program:
+        client_port = ports.pick(_HOST, avoid=[port])
+        endpoints, peer_port = [f"https://{_HOST}:{client_port}"], ports.pick(_HOST, avoid=[port, client_port])
+    return ControllerConfig(
+        uuid=identifier,
+        name=name,
+        operator=f"user-{os.urandom(16).hex()}",
+        host=_HOST,
+        port=port,
+        machine_network=machine_network(port),
+        store=store.kind,
+        prefix=f"/charmwire/{identifier}",
+        etcd_endpoints=endpoints,
+        etcd_program=store.program,
+        etcd_peer_port=peer_port,
+    )
+
+
+def machine_network(port: int) -> str:
+    """A part of 127.0.0.0/8, clear of 127.0.x.x. Homes that run side by side differ in their ports, and so in this."""
+    block = 64 + port % 16_000
+    return f"127.{block // 64}.{block % 64 * 4}.0/22"
+
+
+def _write(home: Home, config: ControllerConfig, store: StoreChoice) -> None:
+    directory = home.controller()
+    authority = tls.new_authority(f"charmwire {config.uuid}")
+    authority.save(directory.authority)
+    tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
+    _write_store_credentials(directory, authority, store)
+    files.write_private(directory.secrets_key, os.urandom(32))
+    files.write_private(directory.fresh, "")
+    home.client.create(tls.issue(authority, config.operator), [config.address])
+    home.set_controller_name(config.name)
+    home.set_current_model(DEFAULT_MODEL)
+    directory.save_config(config)  # Last: with this, the controller exists.
+
+
+def _write_store_credentials(directory: ControllerDir, authority: tls.Credentials, store: StoreChoice) -> None:
+    if store.program:
+        tls.issue(authority, "store", [tls.STORE_NAME, _HOST]).save(directory.store_tls)
+    for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):
+        if content:
+            files.make_private_directory(path.parent)
+            files.write_private(path, content)

@@ -1,0 +1,90 @@
+"""Starting and stopping a home's processes. A controller starts its own etcd and agents."""
+
+import time
+from typing import TYPE_CHECKING
+
+from charmwire import names, ports, processes
+from charmwire.errors import Refused, TimedOut, Unavailable
+from charmwire.home import ControllerDir, Home
+from charmwire.leftovers import power_off
+from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+
+if TYPE_CHECKING:
+    from charmwire.connection import Connection
+
+DEFAULT_TIMEOUT = 60.0
+
+
+def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> ControllerDetails:
+    """Start those that are not running, and return once one answers."""
+    home.require_controller()
+    local = [each for each in home.controllers() if each.exists()]
+    if not local:
+        raise Refused(f"cannot start: {home.path} has no controller of its own; run `ctl bootstrap`")
+    for each in local:
+        processes.start(processes.python_module("charmwire_controller", "run", each.path), each.lock, each.output)
+
+    from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
+
+    def require_alive() -> None:
+        for each in local:
+            if not processes.holder(each.lock):
+                reason = processes.last_words(each.output) or f"it was killed; see {each.log}"
+                raise Refused(f"cannot start the controller: {reason}")
+        if time.monotonic() > deadline:
+            raise TimedOut(f"the controller has not answered after {timeout:g}s; is its store up? See {local[0].log}")
+
+    deadline = time.monotonic() + timeout
+    while not _listens(local[0]):  # gRPC would wait out a back-off after each refused connection.
+        require_alive()
+        time.sleep(0.01)
+    credentials = home.client.credentials()
+    with Connection(credentials, home.client.addresses, patience=timeout + 1, on_outage=require_alive) as connection:
+        return show(connection)
+
+
+def wait_for_agents(home: Home, timeout: float) -> int:
+    """Return the number of machines once each one's present agent is connected."""
+    from charmwire.connection import Connection
+
+    deadline = time.monotonic() + timeout
+    with Connection.open(home) as connection:
+        while True:
+            agents = show(connection).agents
+            missing = [agent for agent in agents if not _is_connected(home, agent)]
+            if not missing:
+                return len(agents)
+            # A problem may date from before the stop, so it ends the wait no sooner than the time-out does.
+            if time.monotonic() > deadline:
+                machines = names.listing(f"{agent.model}:{agent.machine}" for agent in missing)
+                why = next((agent.problem for agent in missing if agent.problem), "see `ctl status`")
+                raise Unavailable(f"the controller runs, but these machines have not connected: {machines}; {why}")
+            time.sleep(0.05)
+
+
+def stop(home: Home, *, workloads: bool) -> int:
+    """Returns how many processes there were to end."""
+    # The controllers first, or they would start the others again.
+    count = processes.stop(each.lock for each in home.controllers())
+    machines = home.machines()
+    if workloads:
+        count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
+    else:
+        count += processes.stop(each.lock for each in machines)
+    return count + processes.stop(each.etcd_lock for each in home.controllers())
+
+
+def show(connection: "Connection") -> ControllerDetails:
+    from charmwire.v1.controller_pb2_grpc import ControllersStub
+
+    return ControllersStub(connection).Show(ShowControllerRequest())
+
+
+def _listens(directory: ControllerDir) -> bool:
+    config = directory.config()
+    return ports.is_open(config.host, config.port)
+
+
+def _is_connected(home: Home, agent: ControllerDetails.Agent) -> bool:
+    local = home.machine(agent.model_uuid, agent.machine)
+    return bool(agent.pid) and (not local.exists() or processes.holder(local.lock) == agent.pid)

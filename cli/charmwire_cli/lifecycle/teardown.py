@@ -1,0 +1,65 @@
+"""Taking a home's controller away: its processes, its keys in another's etcd, and its files."""
+
+import contextlib
+import subprocess
+
+from charmwire import files, processes
+from charmwire.errors import CharmwireError, Unavailable
+from charmwire.home import ControllerDir, Home, Marker
+from charmwire_cli import terminal
+from charmwire_cli.lifecycle import running
+
+
+def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
+    """Run no hook. If it is interrupted, doing it again finishes the job."""
+    running.stop(home, workloads=True)
+    for directory in home.controllers():
+        try:
+            _erase_external_keys(directory)
+        except CharmwireError as error:
+            if not force:
+                raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
+            terminal.warn(f"{error}; they stay there")
+    remove_controller_files(home)
+    if not keep_storage:
+        files.remove_tree(home.storage_root)
+    _release(home)
+
+
+def undo_bootstrap(home: Home) -> None:
+    """Storage that an earlier controller released stays."""
+    running.stop(home, workloads=False)
+    with contextlib.suppress(CharmwireError):  # A store that is out of reach is the usual reason why we are here.
+        _erase_external_keys(home.controller())
+    remove_controller_files(home)
+    _release(home)
+
+
+def remove_controller_files(home: Home) -> None:
+    for directory in home.controllers():
+        directory.remove()
+    for path in (home.client.path, home.machines_root, home.controllers_root):
+        files.remove_tree(path)
+
+
+def _release(home: Home) -> None:
+    """Give up the home, unless it holds storage."""
+    for path in (*home.storage_root.glob("*/*/"), *home.storage_root.glob("*/"), home.storage_root):
+        files.remove_if_empty(path)
+    if not home.storage_root.exists():
+        marker = Marker()
+        with contextlib.suppress(CharmwireError):
+            marker = files.load_settings(home.marker, Marker)
+        home.marker.unlink(missing_ok=True)
+        if marker.made_directory:
+            files.remove_if_empty(home.path)
+
+
+def _erase_external_keys(directory: ControllerDir) -> None:
+    if not directory.exists() or not (config := directory.config()).has_external_etcd:
+        return
+    command = processes.python_module("charmwire_controller", "erase", directory.path)
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        reason = result.stderr.strip().rpartition("\n")[2]
+        raise Unavailable(f"cannot delete the keys under {config.prefix} from etcd: {reason}")

@@ -1,0 +1,59 @@
+"""`python -m charmwire_controller run|erase DIR`, which `ctl` starts. A failure's last line on stderr says why."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+from charmwire import daemon_log, processes
+from charmwire.errors import CharmwireError
+from charmwire.home import ControllerDir
+from charmwire_controller.daemon import private_store
+
+logger = logging.getLogger(__name__)
+
+
+def run(directory: ControllerDir) -> None:
+    processes.hold(directory.lock)
+    daemon_log.log_to(directory.log)
+    # etcd starts while we import everything else, which takes about as long.
+    starting = private_store.start_in_background(directory)
+    import asyncio
+
+    from charmwire_controller.daemon import serving
+
+    starting.result()
+    asyncio.run(serving.serve(directory))
+
+
+def erase(directory: ControllerDir) -> None:
+    import asyncio
+
+    from charmwire_controller.daemon import stores
+
+    asyncio.run(stores.erase_keys(directory))
+
+
+def main() -> int:
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger's failed handshake would grow our output.
+    commands = {"run": run, "erase": erase}
+    if len(sys.argv) != 3 or sys.argv[1] not in commands:
+        print(f"usage: python -m charmwire_controller {'|'.join(commands)} DIR", file=sys.stderr)
+        return 2
+    directory = ControllerDir(Path(sys.argv[2]).absolute())
+    try:
+        commands[sys.argv[1]](directory)
+    except Exception as failure:
+        logger.critical("the controller failed", exc_info=True)
+        error: BaseException = failure
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        is_expected = isinstance(error, CharmwireError | OSError)
+        print(error if is_expected else f"unexpected {error!r}; see {directory.log}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

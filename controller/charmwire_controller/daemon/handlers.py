@@ -1,0 +1,98 @@
+"""The core's routes as gRPC handlers: who calls, with which request id, and which status an error becomes."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pool, message_factory
+
+from charmwire import wire
+from charmwire.errors import CharmwireError, InvalidInput, Unavailable
+from charmwire_controller.core import Core
+
+logger = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+# Even at 12 bytes a character once it is percent-encoded, this fits the metadata that our clients accept.
+_MESSAGE_LIMIT = 256 << 10
+_STARTUP_WAIT = 3.0
+_HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
+    (False, False): grpc.unary_unary_rpc_method_handler,
+    (False, True): grpc.unary_stream_rpc_method_handler,
+    (True, False): grpc.stream_unary_rpc_method_handler,
+    (True, True): grpc.stream_stream_rpc_method_handler,
+}
+
+
+def by_service(core: Core, started: asyncio.Event) -> dict[str, dict[str, Any]]:
+    """The handlers by full service name and method. A call that comes before `started` is set waits for it briefly."""
+    services: dict[str, dict[str, Any]] = {}
+    for route in core.routes:
+        method = descriptor_pool.Default().FindMethodByName(f"charmwire.v1.{route}")
+        services.setdefault(method.containing_service.full_name, {})[method.name] = _HANDLER_KINDS[
+            method.client_streaming, method.server_streaming
+        ](
+            _handler(core, started, route, method.server_streaming),
+            request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
+            response_serializer=message_factory.GetMessageClass(method.output_type).SerializeToString,
+        )
+    return services
+
+
+def _handler(core: Core, started: asyncio.Event, route: str, streams: bool) -> Callable[[Any, Context], Awaitable[Any]]:
+    async def handle(request: Any, context: Context) -> Any:
+        try:
+            if not started.is_set():
+                await _wait_for_start(started)
+            call = route, _identity(context), _request_id(context), request
+            if not streams:
+                return await core.unary(*call)
+            async with contextlib.aclosing(core.stream(*call)) as replies:
+                async for reply in replies:
+                    try:
+                        await context.write(reply)
+                    except grpc.aio.BaseError:  # The caller has gone.
+                        break
+            return None
+        except Exception as error:
+            code, message = status_of(error, route)
+        await context.abort(code, message, ((wire.CONTROLLER_ERROR, "1"),))
+
+    return handle
+
+
+def status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str]:
+    while isinstance(error, BaseExceptionGroup) and all(isinstance(each, CharmwireError) for each in error.exceptions):
+        error = error.exceptions[0]
+    if isinstance(error, CharmwireError):
+        message = str(error).encode(errors="backslashreplace").decode()
+        return grpc.StatusCode[error.code], message[:_MESSAGE_LIMIT] + "..." * (len(message) > _MESSAGE_LIMIT)
+    logger.error("%s failed", route, exc_info=error)
+    # The exception's own text could hold anything, a secret included.
+    return grpc.StatusCode.INTERNAL, f"the controller failed in {route}; this is a bug, and controller.log has details"
+
+
+async def _wait_for_start(started: asyncio.Event) -> None:
+    try:
+        await asyncio.wait_for(started.wait(), _STARTUP_WAIT)
+    except TimeoutError:
+        raise Unavailable("the controller is starting, and its store has not answered yet") from None
+
+
+def _identity(context: Context) -> str:
+    """TLS has already checked that our CA signed the certificate."""
+    return next(iter(context.auth_context().get("x509_common_name", ())), b"").decode(errors="replace")
+
+
+def _request_id(context: Context) -> str:
+    for key, value in context.invocation_metadata() or ():
+        if key == wire.REQUEST_ID:
+            if not isinstance(value, str) or not re.fullmatch("[0-9a-f]{32}", value):
+                raise InvalidInput(f"invalid {wire.REQUEST_ID}: it must be 32 lower-case hexadecimal digits")
+            return value
+    return wire.new_request_id()

@@ -1,0 +1,147 @@
+"""One run of a controller, from binding its port to SIGTERM. A failure in any part ends them all."""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import logging
+import os
+import signal
+import time
+from typing import NoReturn
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from charmwire import ports, processes, wire
+from charmwire.home import ControllerConfig, ControllerDir
+from charmwire.tls import Credentials
+from charmwire.v1.controller_pb2 import ControllerDetails
+from charmwire.v1.records_pb2 import ControllerRun, Identity
+from charmwire.version import __version__
+from charmwire_controller.api import controller
+from charmwire_controller.core import Core
+from charmwire_controller.daemon import handlers, private_store, stores
+from charmwire_controller.database.database import Database
+from charmwire_controller.providers.keeper import Keeper
+from charmwire_controller.providers.local import LocalProvider
+
+logger = logging.getLogger(__name__)
+
+_SERVER_OPTIONS = (
+    *wire.COMMON_OPTIONS,
+    # Or two homes that chose one port would share its callers.
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Every agent comes back at once after a restart.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+)
+# Ending a machine's processes blocks a thread for seconds, and must not hold up starting others.
+_THREADS = 64
+
+
+async def serve(directory: ControllerDir) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(_THREADS))
+    running = asyncio.create_task(_run(directory), name="controller")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, running.cancel)
+    await asyncio.wait([running])
+    if not running.cancelled():
+        running.result()
+    logger.info("stopped")
+
+
+async def _run(directory: ControllerDir) -> None:
+    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    config = _bind(server, directory)
+    async with stores.opened(directory, config) as store:
+        if directory.fresh.exists():
+            await store.size()  # Later we wait out any outage, but a wrong --etcd should fail the bootstrap.
+        core = Core(Database(store, config.prefix), _this_run(directory, config), directory.secrets_key.read_bytes())
+        core.routes.update(controller.routes(lambda: _describe(directory, config)))
+        started = asyncio.Event()
+        probes = health.aio.HealthServicer()
+        services = _add_services(server, core, started, probes)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(core.run(), name="core")
+            if config.has_private_etcd:
+                tasks.create_task(private_store.keep_alive(directory, config), name="private etcd")
+            await _set_health(probes, services, serving=False)
+            await server.start()
+            try:
+                await core.ready.wait()
+                if directory.fresh.exists():
+                    await core.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
+                    directory.fresh.unlink()
+                started.set()
+                logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
+                tasks.create_task(_report_health(core.database, probes, services), name="health")
+                provider = LocalProvider(directory.home, config.machine_network)
+                await Keeper(core, provider, Credentials.load(directory.authority)).run()
+            finally:
+                await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
+
+
+def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig:
+    """Take our port, or a new one if something else has it, and tell this home's clients and agents."""
+    config = kept = directory.config()
+    tls = Credentials.load(directory.server_tls)
+    credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)], tls.ca, require_client_auth=True)
+    if not ports.is_free(config.host, config.port):
+        config = dataclasses.replace(config, port=ports.pick(config.host))
+        logger.warning("%s is taken, so the controller moves to %s", kept.address, config.address)
+        directory.save_config(config)
+    server.add_secure_port(config.address, credentials)
+    home = directory.home
+    addresses = [each.config().address for each in home.controllers()]
+    for access in (home.client, *(machine.access for machine in home.machines() if machine.exists())):
+        access.set_addresses(addresses)
+    return config
+
+
+def _add_services(
+    server: grpc.aio.Server, core: Core, started: asyncio.Event, probes: health.aio.HealthServicer
+) -> list[str]:
+    services = handlers.by_service(core, started)
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in services.items()])
+    health_pb2_grpc.add_HealthServicer_to_server(probes, server)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    return list(services)
+
+
+async def _report_health(database: Database, probes: health.aio.HealthServicer, services: list[str]) -> NoReturn:
+    reported = None
+    while True:
+        if (serving := database.available_since is not None) != reported:
+            await _set_health(probes, services, serving=(reported := serving))
+        await asyncio.sleep(0.5)
+
+
+async def _set_health(probes: health.aio.HealthServicer, services: list[str], *, serving: bool) -> None:
+    answers = health_pb2.HealthCheckResponse
+    for service in (health.OVERALL_HEALTH, *services):
+        await probes.set(service, answers.SERVING if serving else answers.NOT_SERVING)
+
+
+def _this_run(directory: ControllerDir, config: ControllerConfig) -> ControllerRun:
+    return ControllerRun(
+        controller=directory.name,
+        run=os.urandom(8).hex(),
+        address=config.address,
+        pid=os.getpid(),
+        version=__version__,
+        started=time.time(),
+    )
+
+
+def _describe(directory: ControllerDir, config: ControllerConfig) -> ControllerDetails:
+    store = ControllerDetails.Store(
+        kind=config.store,
+        endpoints=config.etcd_endpoints,
+        prefix=config.prefix,
+        pid=processes.holder(directory.etcd_lock) or 0,
+    )
+    return ControllerDetails(name=config.name, uuid=config.uuid, store=store)

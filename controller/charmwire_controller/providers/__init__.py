@@ -1,0 +1,1 @@
+"""Turning Machine records into machines that run an agent, and taking them away again."""

@@ -1,0 +1,200 @@
+"""Keeps a provider's machines and storage in line with the records of every model."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, NoReturn
+
+from charmwire import names, tls
+from charmwire.errors import CharmwireError, Unavailable
+from charmwire.state.tables import SHARED
+from charmwire.supervision import wait_for_event
+from charmwire.v1.records_pb2 import Identity, Machine, Model, Storage, Unit
+from charmwire_controller.core import Core
+from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import machines, storage
+from charmwire_controller.providers.base import Order, Provider
+
+logger = logging.getLogger(__name__)
+
+# What decides whether a machine or a storage instance is vacated.
+_TABLES = (Model, Machine, Unit, Storage)
+# An agent that has run for this long is not in a crash loop.
+_STEADY = 5.0
+# This many failures in a row are retried at once, and not reported.
+_FREE_FAILURES = 2
+_MAX_PAUSE = 10.0
+
+
+def pause_after(failures: int) -> float:
+    return 0.0 if failures <= _FREE_FAILURES else min(0.25 * 2.0 ** min(failures - _FREE_FAILURES, 10), _MAX_PAUSE)
+
+
+class Keeper:
+    """One task tends each machine for its whole life, so its start and its removal never overlap."""
+
+    def __init__(self, core: Core, provider: Provider, authority: tls.Credentials) -> None:
+        self._core = core
+        self._provider = provider
+        self._authority = authority
+        self._changed = asyncio.Event()
+        self._stale: set[str] = set()
+        self._tasks = asyncio.TaskGroup()
+        # By model and name: set when the machine is to go.
+        self._vacated: dict[tuple[str, str], asyncio.Event] = {}
+        self._erasing: set[tuple[str, str]] = set()
+
+    async def run(self) -> NoReturn:
+        with self._core.database.subscribed(self._notice):
+            self._stale.update(self._core.database.models())
+            async with self._tasks:
+                while True:
+                    stale, self._stale = self._stale, set()
+                    for model in sorted(stale):
+                        await self._survey(model)
+                    await wait_for_event(self._changed, None)
+        raise AssertionError("the keeper runs until it is cancelled")
+
+    def _notice(self, changes: Sequence[RecordChange]) -> None:
+        for change in changes:
+            if change.table in _TABLES and change.partition != SHARED:
+                self._stale.add(change.partition)
+                self._changed.set()
+
+    async def _survey(self, model: str) -> None:
+        state = self._core.database.partition(model)
+        for machine in state.all(Machine):
+            key = model, machine.name
+            if key not in self._vacated:
+                self._vacated[key] = asyncio.Event()
+                self._tasks.create_task(self._tend(*key), name=f"machine {machine.name} of {model}")
+            if machines.is_vacated(state, machine):
+                self._vacated[key].set()
+        for instance in state.all(Storage):
+            if (key := (model, instance.name)) not in self._erasing and storage.is_vacated(state, instance):
+                self._erasing.add(key)
+                self._tasks.create_task(self._erase(*key), name=f"storage {instance.name} of {model}")
+        if state.get(Model, "model") is None:
+            await self._provider.tidy(model)
+
+    async def _tend(self, model: str, name: str) -> None:
+        await _until(self._vacated[model, name], self._keep_running(model, name))
+
+        def forget(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                machines.forget(txn, machine)
+
+        async def remove() -> None:
+            await self._provider.destroy(model, name)
+            await self._core.change(model, forget)
+
+        await _persist(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
+        del self._vacated[model, name]
+
+    async def _keep_running(self, model: str, name: str) -> NoReturn:
+        failures = 0
+        while True:
+            try:
+                await self._start(model, name)
+                try:
+                    reason = await asyncio.wait_for(self._provider.stopped(model, name), _STEADY)
+                except TimeoutError:
+                    failures = 0
+                    clear = functools.partial(self._set_problem, model, name, "")
+                    await _persist(f"clear the problem of machine {name} of {model}", clear)
+                    reason = await self._provider.stopped(model, name)
+                logger.warning("the agent of machine %s of %s stopped: %s", name, model, reason)
+                problem = f"its agent keeps stopping: {reason}"
+            except Unavailable:
+                await asyncio.sleep(0.2)
+                continue
+            except (CharmwireError, OSError) as error:
+                logger.warning("cannot start machine %s of %s: %s", name, model, error)
+                problem = f"cannot start it: {error}"
+            failures += 1
+            if failures > _FREE_FAILURES:
+                await self._report(model, name, problem)
+            await asyncio.sleep(pause_after(failures))
+
+    async def _start(self, model: str, name: str) -> None:
+        machine = self._core.database.partition(model).get(Machine, name)
+        identity = (machine and machine.identity) or await self._core.change(model, lambda txn: _enrol(txn, name))
+        if identity:
+            order = Order(model, name, identity, lambda: tls.issue(self._authority, identity))
+            await _uninterrupted(self._provider.start(order))
+        else:
+            self._vacated[model, name].set()
+
+    async def _erase(self, model: str, name: str) -> None:
+        def forget(txn: Txn) -> None:
+            if instance := txn.get(Storage, name):
+                storage.forget(txn, instance)
+
+        async def remove() -> None:
+            await self._provider.destroy_storage(model, name)
+            await self._core.change(model, forget)
+
+        await _persist(f"remove storage {name} of {model}", remove)
+        self._erasing.remove((model, name))
+
+    async def _report(self, model: str, name: str, problem: str) -> None:
+        with contextlib.suppress(CharmwireError):  # The next failure reports it again.
+            await self._set_problem(model, name, names.printable(problem)[:500])
+
+    async def _set_problem(self, model: str, name: str, problem: str) -> None:
+        def record(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                with txn.edit(machine) as draft:
+                    draft.problem = problem
+
+        machine = self._core.database.partition(model).get(Machine, name)
+        if machine and machine.problem != problem:
+            await self._core.change(model, record)
+
+
+def _enrol(txn: Txn, name: str) -> str:
+    """The id of the machine's Identity, made if it has none. Empty if the machine has gone."""
+    if (machine := txn.get(Machine, name)) is None:
+        return ""
+    with txn.edit(machine) as draft:
+        if not draft.identity:
+            draft.identity = f"machine-{txn.change.new_token()}"
+            txn.shared.put(Identity(id=draft.identity, kind=Identity.MACHINE, name=name, model=txn.name))
+    return draft.identity
+
+
+async def _persist(
+    what: str, work: Callable[[], Awaitable[None]], report: Callable[[str], Awaitable[None]] | None = None
+) -> None:
+    """Repeat the work until it succeeds."""
+    failures = _FREE_FAILURES
+    while True:
+        try:
+            return await work()
+        except (CharmwireError, OSError) as error:
+            logger.warning("cannot %s yet: %s", what, error)
+            if report and not isinstance(error, Unavailable):
+                await report(f"cannot remove it: {error}")
+        failures += 1
+        await asyncio.sleep(min(pause_after(failures), 2.0))
+
+
+async def _until(event: asyncio.Event, work: Coroutine[Any, Any, NoReturn]) -> None:
+    """Do the work until the event is set, and not at all if it is set already."""
+    async with asyncio.TaskGroup() as tasks:
+        working = tasks.create_task(work)
+        await event.wait()
+        working.cancel()
+
+
+async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Finish the work even if we are cancelled: a provider's thread would go on anyway, behind the removal."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

@@ -1,0 +1,58 @@
+"""Machines that are a directory, a loopback address and an agent process on the controller's own host."""
+
+import asyncio
+import threading
+
+from charmwire import files, ports, processes
+from charmwire.home import Home
+from charmwire.leftovers import power_off
+from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire_controller.providers import loopback
+from charmwire_controller.providers.base import Order, Provider
+
+
+class LocalProvider(Provider):
+    def __init__(self, home: Home, network: str) -> None:
+        self._home = home
+        self._network = network
+        self._lock = threading.Lock()
+        self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
+
+    async def start(self, order: Order) -> None:
+        await asyncio.to_thread(self._start, order)
+
+    async def stopped(self, model: str, name: str) -> str:
+        directory = self._home.machine(model, name)
+        await processes.exited(directory.lock)
+        return processes.last_words(directory.output) or f"see {directory.log}"
+
+    async def destroy(self, model: str, name: str) -> None:
+        await asyncio.to_thread(self._destroy, self._home.machine(model, name))
+
+    async def destroy_storage(self, model: str, name: str) -> None:
+        await asyncio.to_thread(files.remove_tree, self._home.storage(model) / name)
+
+    async def tidy(self, model: str) -> None:
+        storage = self._home.storage(model)
+        for path in (self._home.machines_root / model, *storage.glob("*/"), storage):
+            files.remove_if_empty(path)
+
+    def _start(self, order: Order) -> None:
+        directory = self._home.machine(order.model, order.name)
+        if not directory.exists():
+            storage = files.make_private_directory(self._home.storage(order.model))
+            config = MachineConfig(order.model, order.name, order.identity, self._new_address(order), str(storage))
+            directory.create(config, order.issue(), self._home.client.addresses())
+        processes.start(processes.python_module("charmwire_agent", directory.path), directory.lock, directory.output)
+
+    def _new_address(self, order: Order) -> str:
+        with self._lock:
+            address = loopback.choose(self._network, order.model, order.name, set(self._addresses.values()))
+            self._addresses[self._home.machine(order.model, order.name).path] = address
+        return address if ports.is_free(address, 0) else "127.0.0.1"
+
+    def _destroy(self, directory: MachineDir) -> None:
+        power_off([directory])
+        directory.remove()
+        with self._lock:
+            self._addresses.pop(directory.path, None)

@@ -1,0 +1,92 @@
+"""The fixtures of the end-to-end tests. tests/support has the classes behind them, and `eventually`.
+
+def test_start_runs(model, make_charm):
+    charm = make_charm("web", {"start": "status-set active"})
+    model.ctl("deploy", charm)
+    model.wait(status="active")
+    assert charm.history("web/0")[-1] == "start"
+"""
+
+import functools
+import itertools
+import os
+
+import pytest
+
+# Tests spawn processes beside live channels. Both are read when grpc is first imported.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+pytest.register_assert_rewrite("tests.support")
+
+_LOG_SOURCES = pytest.StashKey[list]()
+_model_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def shared_controller(tmp_path_factory):
+    """A Controller on real etcd, one for each test process. Do not stop it or switch its current model."""
+    from tests.support.controller import Controller
+
+    controller = Controller(tmp_path_factory.mktemp("shared") / "home")
+    try:
+        yield controller.bootstrap()
+    finally:
+        controller.destroy()
+
+
+@pytest.fixture
+def make_model(request, shared_controller):
+    """Makes a fresh Model on the shared controller. Each is destroyed by force after the test."""
+
+    def make():
+        model = shared_controller.add_model(f"test-{next(_model_numbers)}")
+        request.addfinalizer(model.destroy)
+        request.node.stash.setdefault(_LOG_SOURCES, []).append(model)
+        return model
+
+    return make
+
+
+@pytest.fixture
+def model(make_model):
+    """A fresh Model on the shared controller: the cheapest way to a real one. Its agents may be killed."""
+    return make_model()
+
+
+@pytest.fixture
+def make_home(request, tmp_path):
+    """Makes a Controller that is not yet bootstrapped, in a folder of that name. None leaves a process behind."""
+    from tests.support.controller import Controller
+
+    def make(name="home"):
+        controller = Controller(tmp_path / name)
+        request.addfinalizer(controller.destroy)
+        request.node.stash.setdefault(_LOG_SOURCES, []).append(controller)
+        return controller
+
+    return make
+
+
+@pytest.fixture
+def controller(make_home):
+    """A Controller on real etcd for this test alone, to stop or kill. `controller.model()` is its default model."""
+    return make_home().bootstrap()
+
+
+@pytest.fixture
+def make_charm(tmp_path):
+    """Makes a shell Charm: `make_charm(name, hooks, provides=..., config=...)`."""
+    from tests.support.charms import Charm
+
+    return functools.partial(Charm, tmp_path / "charms")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Show the daemons' logs with a failure, before the fixtures remove them."""
+    report = yield
+    if report.failed and report.when != "teardown":
+        for source in item.stash.get(_LOG_SOURCES, []):
+            report.sections.extend(source.logs().items())
+    return report

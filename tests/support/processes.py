@@ -1,0 +1,36 @@
+"""Looking at processes from outside, by other means than the code under test uses."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from tests.support.waiting import eventually
+
+
+def is_alive(pid):
+    """A zombie is not."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def kill(*pids):
+    """kill -9, and return once they are dead."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, pids)))
+
+
+def started_from(home):
+    """The command lines, by pid, of the live processes that inherited this CHARMWIRE_HOME or one of its units' tools."""
+    marks = (os.fsencode(f"\0CHARMWIRE_HOME={home}\0"), os.fsencode(f"\0CHARMWIRE_TOOLS={home}/"))
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            environment = b"\0" + (entry / "environ").read_bytes()
+            if any(mark in environment for mark in marks) and is_alive(entry.name):
+                found[int(entry.name)] = (entry / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+    return found
