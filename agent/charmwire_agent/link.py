@@ -103,9 +103,11 @@ class Link:
         finally:
             self._pausing.remove(event)
 
-    async def call(self, method: Method, request: Message, *, timeout: float | None = None) -> Any:
+    async def call(
+        self, method: Method, request: Message, *, timeout: float | None = None, request_id: str | None = None
+    ) -> Any:
         """Raises Unavailable only when the timeout has passed. The request may then have been applied, or not."""
-        request_id, failures, why = self.new_id(), 0, "no reply"
+        request_id, failures, why = request_id or self.new_id(), 0, "no reply"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while True:

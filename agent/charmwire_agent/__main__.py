@@ -1,0 +1,34 @@
+"""`python -m charmwire_agent DIR` runs the agent of the machine directory DIR."""
+
+import os
+import sys
+
+from charmwire import daemon_log, processes
+from charmwire.errors import CharmwireError
+from charmwire.machine_dir import MachineDir
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1 or arguments[0].startswith("-"):
+        print("usage: python -m charmwire_agent MACHINE_DIRECTORY", file=sys.stderr)
+        return 2
+    machine = MachineDir(arguments[0])
+    try:
+        machine.config()
+        processes.hold(machine.lock)
+        daemon_log.log_to(machine.log)
+        # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+        import asyncio
+
+        from charmwire_agent import daemon
+
+        asyncio.run(daemon.run(machine))
+    except (CharmwireError, OSError) as error:
+        print(f"ERROR {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

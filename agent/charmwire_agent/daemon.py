@@ -1,0 +1,114 @@
+"""The agent's process: puts the parts together, and takes them down in order."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from charmwire.errors import Refused, Unauthenticated
+from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire_agent.host import facts
+from charmwire_agent.host.archives import ArchiveCache
+from charmwire_agent.host.facilities import Facilities
+from charmwire_agent.host.machine import MachineHost
+from charmwire_agent.host.search_path import SearchPath
+from charmwire_agent.host.spawning import Spawner
+from charmwire_agent.link import Link
+from charmwire_agent.logs import Logs
+from charmwire_agent.tools import ToolServer
+from charmwire_agent.transport import GrpcTransport
+from charmwire_agent.units.services import Services
+from charmwire_agent.units.supervisor import Supervisor
+from charmwire_agent.view import View
+
+logger = logging.getLogger(__name__)
+
+# Together well under the 5 s after which a provider kills the agent.
+TIME_TO_REPORT = 3.5
+TIME_TO_FLUSH = 0.5
+
+
+async def run(machine: MachineDir) -> None:
+    """Returns after SIGTERM, for a reboot, or when the controller no longer knows the machine."""
+    config = machine.config()
+    if not (addresses := machine.access.addresses()):
+        raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
+    transport = GrpcTransport(machine.access.credentials())
+    link = Link(transport, addresses)
+    view = View(link, config.name, facts.gather(machine.boot_id(), config.address), machine.access)
+    logs = Logs(link, view)
+    facilities = _facilities(machine, config, link, view, logs)
+    services = Services(link, view, logs, MachineHost(facilities))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, services.stop)
+    async with contextlib.aclosing(transport):
+        with _forwarded_to(logs):
+            await facilities.spawner.end_interrupted()
+            async with facilities.tools.serving():
+                await _serve(services)
+
+
+def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: View, logs: Logs) -> Facilities:
+    return Facilities(
+        machine=machine,
+        boot_id=view.facts.boot_id,
+        storage_root=Path(config.storage_root),
+        link=link,
+        logs=logs,
+        tools=ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log),
+        archives=ArchiveCache(machine.path / "archives", link, config.model_uuid),
+        spawner=Spawner(machine.path / "running", view.facts.boot_id),
+        search_path=SearchPath(os.environ.get("PATH", ""), machine.path / "python"),
+    )
+
+
+async def _serve(services: Services) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        units = tasks.create_task(_run_units(services), name="units")
+        following = tasks.create_task(_follow(services), name="view")
+        sending = tasks.create_task(services.logs.run(), name="logs")
+        await services.stopping.wait()
+        logger.info("stopping")
+        if services.view.ready.is_set():
+            await asyncio.wait([units], timeout=TIME_TO_REPORT)
+        units.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(TIME_TO_FLUSH):
+                await services.logs.flush()
+        following.cancel()
+        sending.cancel()
+
+
+async def _run_units(services: Services) -> None:
+    await services.view.ready.wait()
+    logger.info("agent %s of machine %s is connected", services.view.facts.version, services.view.machine)
+    await Supervisor(services).run()
+
+
+async def _follow(services: Services) -> None:
+    try:
+        await services.view.run()
+    except Unauthenticated as error:
+        logger.info("the controller no longer knows this machine: %s", error)
+        services.stop()
+
+
+@contextlib.contextmanager
+def _forwarded_to(logs: Logs) -> Iterator[None]:
+    """Put the agent's own warnings in the model's log too, except those about sending that log."""
+    loop = asyncio.get_running_loop()
+
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.name != Logs.__module__:
+                loop.call_soon_threadsafe(logs.machine, record.levelname, record.getMessage())
+
+    handler = Forwarder(logging.WARNING)
+    logging.getLogger(__package__).addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger(__package__).removeHandler(handler)

@@ -1,0 +1,1 @@
+"""The real machine behind the unit agents: its processes and its files."""

@@ -1,0 +1,25 @@
+"""What the units of a real machine share."""
+
+import dataclasses
+from pathlib import Path
+
+from charmwire.machine_dir import MachineDir
+from charmwire_agent.host.archives import ArchiveCache
+from charmwire_agent.host.search_path import SearchPath
+from charmwire_agent.host.spawning import Spawner
+from charmwire_agent.link import Link
+from charmwire_agent.logs import Logs
+from charmwire_agent.tools import ToolServer
+
+
+@dataclasses.dataclass(frozen=True)
+class Facilities:
+    machine: MachineDir
+    boot_id: str
+    storage_root: Path
+    link: Link
+    logs: Logs
+    tools: ToolServer
+    archives: ArchiveCache
+    spawner: Spawner
+    search_path: SearchPath

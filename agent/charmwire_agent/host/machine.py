@@ -1,0 +1,80 @@
+"""The real machine: units/ has a directory for each unit, and commands/ is where a bare command runs."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from charmwire import files, names
+from charmwire.errors import Refused
+from charmwire.state.snapshot import State
+from charmwire.v1.records_pb2 import Task, TaskResult, Unit
+from charmwire_agent.host import environment
+from charmwire_agent.host.execution import Execution, Program
+from charmwire_agent.host.facilities import Facilities
+from charmwire_agent.host.workspace import UnitWorkspace, end_leftovers
+from charmwire_agent.units.interface import Stop
+
+logger = logging.getLogger(__name__)
+
+
+class MachineHost:
+    def __init__(self, facilities: Facilities) -> None:
+        self._facilities = facilities
+        self._units = files.make_private_directory(facilities.machine.path / "units")
+        self._commands = files.make_private_directory(facilities.machine.path / "commands")
+
+    def units(self) -> list[str]:
+        found = ("/".join(tag.removeprefix("unit-").rsplit("-", 1)) for tag in sorted(os.listdir(self._units)))
+        return [name for name in found if names.is_valid("unit", name)]
+
+    async def open(self, unit: Unit) -> UnitWorkspace:
+        directory = self._directory(unit.name)
+        owner = directory / "id"
+        workspace = UnitWorkspace(self._facilities, directory)
+        try:
+            if owner.exists() and owner.read_text() not in ("", str(unit.id)):
+                await self._delete(directory)  # It was an earlier holder's of the name.
+            files.make_private_directory(directory)
+            owner.write_text(str(unit.id))
+            await workspace.load()
+            self._facilities.tools.install(unit, directory / "tools")
+        except OSError as error:
+            raise Refused(f"cannot set up {directory}: {error.strerror}") from None
+        return workspace
+
+    async def remove(self, unit: str) -> None:
+        try:
+            await self._delete(self._directory(unit))
+        except OSError as error:
+            logger.warning("cannot delete the files of %s: %s", unit, error)
+
+    async def fetch(self, digest: str) -> None:
+        await self._facilities.archives.fetch(digest)
+
+    def collect(self, state: State) -> None:
+        self._facilities.archives.collect(state)
+
+    async def run_command(self, task: Task, stop: Stop) -> TaskResult:
+        search_path = self._facilities.search_path.default
+        variables = {
+            **environment.SYSTEM,
+            "PATH": search_path,
+            "HOME": str(self._commands),
+            "JUJU_MACHINE_ID": task.machine,
+            # It has no context and no tools. These two are how its processes are recognised.
+            "JUJU_CONTEXT_ID": f"task-{task.id}-{os.urandom(8).hex()}",
+            "CHARMWIRE_TOOLS": str(self._commands),
+        }
+        execution = Execution(capture=True)
+        program = Program.of_shell(task.command, self._commands, search_path)
+        await execution.run(self._facilities.spawner, program, variables, stop)
+        return execution.task_result(is_action=False)
+
+    def _directory(self, unit: str) -> Path:
+        return self._units / names.unit_tag(unit)
+
+    async def _delete(self, directory: Path) -> None:
+        await end_leftovers(directory)
+        self._facilities.tools.remove(directory / "tools")
+        await asyncio.to_thread(files.remove_tree, directory)

@@ -1,0 +1,67 @@
+"""The link's transport in production: gRPC under mutual TLS."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from charmwire import wire
+from charmwire.errors import Unavailable
+from charmwire.tls import Credentials
+from charmwire_agent.link import Method
+
+
+class GrpcTransport:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = wire.channel_credentials(credentials)
+        self._channels: dict[str, grpc.aio.Channel] = {}
+
+    async def unary(self, address: str, method: Method, request_id: str, request: Message) -> Any:
+        send = self._channel(address).unary_unary(method.path, method.serialize, method.parse)
+        with _translated(address):
+            return await send(request, metadata=((wire.REQUEST_ID, request_id),))
+
+    async def stream(
+        self, address: str, method: Method, request_id: str, request: Message | AsyncIterator[Message]
+    ) -> AsyncGenerator[Any, None]:
+        channel = self._channel(address)
+        bind: Any = channel.unary_stream if isinstance(request, Message) else channel.stream_stream
+        call = bind(method.path, method.serialize, method.parse)(request, metadata=((wire.REQUEST_ID, request_id),))
+        try:
+            while True:
+                with _translated(address):
+                    reply = await call.read()
+                if reply is grpc.aio.EOF:
+                    return
+                yield reply
+        finally:
+            call.cancel()
+
+    async def disconnect(self, address: str) -> None:
+        if channel := self._channels.pop(address, None):
+            await channel.close(None)
+
+    async def aclose(self) -> None:
+        for address in list(self._channels):
+            await self.disconnect(address)
+
+    def _channel(self, address: str) -> grpc.aio.Channel:
+        if address not in self._channels:
+            self._channels[address] = grpc.aio.secure_channel(address, self._credentials, wire.CHANNEL_OPTIONS)
+        return self._channels[address]
+
+
+@contextlib.contextmanager
+def _translated(address: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise wire.error_of(failure, address) from None
+    except asyncio.CancelledError:
+        # This is also how gRPC tells of a call whose channel was closed under it.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise Unavailable(f"cannot reach the controller at {address}: the connection was dropped") from None

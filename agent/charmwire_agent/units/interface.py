@@ -1,0 +1,86 @@
+"""What the unit agents need from the machine that they run on."""
+
+import asyncio
+import dataclasses
+from typing import Protocol
+
+from charmwire.state.snapshot import State
+from charmwire.v1.agent_pb2 import FinishStepRequest
+from charmwire.v1.records_pb2 import Task, TaskResult, Unit
+from charmwire.v1.steps_pb2 import Outcome, Step
+
+
+@dataclasses.dataclass
+class Stop:
+    """A request to end a process early. The first reason stands."""
+
+    requested: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    reason: str = ""
+    # Through no fault of the hook, which runs again.
+    interrupted: bool = False
+
+    def request(self, reason: str, *, interrupted: bool = False) -> None:
+        if not self.requested.is_set():
+            self.reason, self.interrupted = reason, interrupted
+            self.requested.set()
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One attempt at a step."""
+
+    unit: Unit
+    step: Step
+    attempt: int
+    # The one snapshot that the hook reads.
+    state: State
+    stop: Stop
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    # The charm called juju-reboot, and the machine's boot id has changed.
+    reboot: bool = False
+
+
+class Workspace(Protocol):
+    """One unit's part of the machine."""
+
+    def can_inspect(self, step: Step) -> bool:
+        """Whether the step's charm is on the machine. If not, fetch it before `has_code`."""
+
+    def has_code(self, step: Step) -> bool:
+        """Whether the charm may have anything to run for the step."""
+
+    def is_ready_for(self, step: Step) -> bool:
+        """Whether the unit's files are already as the step leaves them, so that only the charm could act."""
+
+    async def run(self, job: Job) -> Result:
+        """Bring the files to the step and run it. Whatever is wrong with the charm comes back as a failed outcome."""
+
+    async def save(self, finish: FinishStepRequest) -> None:
+        """Keep an outcome through a crash."""
+
+    def saved(self) -> FinishStepRequest | None: ...
+
+    def forget_saved(self) -> None: ...
+
+
+class Host(Protocol):
+    def units(self) -> list[str]:
+        """The units that have anything on the machine."""
+
+    async def open(self, unit: Unit) -> Workspace: ...
+
+    async def remove(self, unit: str) -> None:
+        """End what the unit left running, and delete its files."""
+
+    async def fetch(self, digest: str) -> None:
+        """Have an archive on the machine, or raise one of `charmwire.errors`."""
+
+    def collect(self, state: State) -> None:
+        """Delete the cached archives that the records no longer name."""
+
+    async def run_command(self, task: Task, stop: Stop) -> TaskResult:
+        """Run a command on the bare machine."""
