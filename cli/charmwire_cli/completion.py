@@ -7,6 +7,7 @@ import click
 
 from charmwire import names
 from charmwire.errors import CharmwireError
+from charmwire_cli import catalog
 
 if TYPE_CHECKING:
     from charmwire.v1.reports_pb2 import ModelStatus
@@ -94,3 +95,13 @@ def endpoints(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
 
 def units_then_actions(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
     return (_actions if ctx.params.get("arguments") else units)(ctx, param, incomplete)
+
+
+def model_settings(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from charmwire.settings import SETTINGS
+
+    return [name for name in SETTINGS if name.startswith(incomplete)]
+
+
+def commands(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return sorted(name for name in catalog.COMMANDS if name.startswith(incomplete))

@@ -13,7 +13,7 @@ import click
 from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
-from charmwire_cli import catalog, terminal
+from charmwire_cli import catalog, terminal, versions
 from charmwire_cli.invocation import Invocation
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         command = self.get_command(ctx, args[0]) if ctx.resilient_parsing else self.find(ctx, args[0])
-        return args[0], command, args[1:]
+        return args[0], command, _spell_out_booleans(command, args[1:]) if command else args[1:]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, catalog.COMMANDS))
@@ -74,6 +74,31 @@ class Commands(click.Group):
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
 
+def _spell_out_booleans(command: click.Command, arguments: list[str]) -> list[str]:
+    """Juju's switches also take a value, as in `--trust=true`, and click's do not."""
+    switches = {
+        spelling
+        for parameter in command.params
+        if isinstance(parameter, click.Option) and parameter.is_flag
+        for spelling in parameter.opts
+    }
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    spelled = []
+    for argument in arguments[:end]:
+        flag, _, value = argument.partition("=")
+        if flag not in switches or value not in ("true", "false"):
+            spelled.append(argument)
+        elif value == "true":
+            spelled.append(flag)
+    return spelled + arguments[end:]
+
+
+def _show_version(ctx: click.Context, parameter: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        click.echo(versions.juju() if ctx.obj.as_juju else f"charmwire {__version__}")
+        ctx.exit()
+
+
 @click.group(
     cls=Commands,
     invoke_without_command=True,
@@ -81,7 +106,7 @@ class Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Start with `ctl demo` or `ctl bootstrap`. `ctl help COMMAND` has details and examples.",
 )
-@click.version_option(__version__, message="charmwire %(version)s")
+@click.option("--version", is_flag=True, expose_value=False, callback=_show_version, help="Show the version.")
 @click.pass_context
 def ctl(ctx: click.Context) -> None:
     """Deploy charms and wire them together."""

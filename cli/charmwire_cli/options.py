@@ -1,6 +1,6 @@
 """Kinds of arguments and flags that several commands take."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -29,9 +29,14 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 DURATION = Duration()
 COUNT = click.IntRange(0, 2**32 - 1)
+POSITIVE = click.IntRange(1, 2**32 - 1)
 ID = click.IntRange(0, 2**64 - 1)
 
 no_prompt_option = click.option("--no-prompt", "-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+base_option = click.option("--base", default="", metavar="BASE", help="A label such as ubuntu@24.04.")
+constraints_option = click.option(
+    "--constraints", multiple=True, metavar="'KEY=VALUE ...'", help="Recorded for the new machines."
+)
 
 
 def split_commas(values: Iterable[str]) -> list[str]:
@@ -67,3 +72,22 @@ def unsupported(*spellings: str, why: str, takes_value: bool = False) -> Callabl
         raise InvalidInput(f"{spellings[0]} is not supported: {why}")
 
     return _juju_flag(spellings, takes_value, refuse)
+
+
+def removal_options(function: F) -> F:
+    """The flags of every remove-* command. Only `force` reaches it."""
+    flags = (
+        click.option("--force", is_flag=True, help="Skip the teardown hooks, and need no healthy agent."),
+        # These commands neither ask nor wait, so Juju's flags against both hold already.
+        click.option("--no-prompt", "-y", is_flag=True, hidden=True, expose_value=False),
+        click.option("--no-wait", is_flag=True, hidden=True, expose_value=False),
+        unsupported("--dry-run", why="`status` shows what would go"),
+    )
+    for flag in flags:
+        function = flag(function)
+    return function
+
+
+def require_names_or_all(given: Collection[object], everything: bool, noun: str) -> None:
+    if bool(given) == everything:
+        raise click.UsageError(f"name some {noun} or give --all{', not both' * everything}")

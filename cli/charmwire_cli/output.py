@@ -55,18 +55,9 @@ def to_json(data: object) -> str:
 
 
 def to_yaml(data: object) -> str:
-    import yaml
+    from charmwire.formats import yaml_files
 
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: object) -> bool:
-            return True
-
-    def text(dumper: Dumper, value: str) -> yaml.Node:
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, style="|" if "\n" in value else None)
-
-    Dumper.add_representer(str, text)
-    dumped = yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-    return dumped.removesuffix("...\n") if dumped.endswith("\n...\n") else dumped
+    return yaml_files.dump(data)
 
 
 def pass_output(default: str, *others: str) -> Callable[[F], F]:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from charmwire_cli import completion
+from charmwire import names
+from charmwire_cli import completion, invocation, terminal
 
 if TYPE_CHECKING:
     from charmwire.connection import Connection
@@ -26,24 +27,39 @@ class Session:
     def home(self) -> "Home":
         from charmwire.home import Home
 
-        return Home.from_environment()
+        return Home()
 
     @functools.cached_property
     def connection(self) -> "Connection":
         from charmwire.connection import Connection
 
-        return Connection(self.home)
+        return Connection.open(self.home)
 
     @functools.cached_property
     def model(self) -> str:
         """A name or a UUID, for a request's `model`."""
-        from charmwire.model_choice import choose_model
+        return self.resolve(self._model)
 
-        return choose_model(self.home, self._model)
+    def resolve(self, given: str | None) -> str:
+        """The model that `[CONTROLLER:][USER/]NAME` stands for."""
+        from charmwire import model_choice
+
+        wanted = model_choice.reference(given)
+        self.check_controller(wanted.controller)
+        return model_choice.resolve(self.home, wanted._replace(controller=""))
+
+    def check_controller(self, name: str) -> None:
+        from charmwire import model_choice
+
+        if not invocation.as_juju():
+            model_choice.check_controller(self.home, name)
+        elif name and name != self.home.controller_name():
+            # Test suites name the controller that their own CI bootstraps.
+            terminal.warn(f"there is no controller {names.quote(name)}; using {self.home.controller_name()}")
 
     def stub(self, service: Callable[[Any], Stub]) -> Stub:
         """A generated stub whose calls raise `charmwire.errors`. Unary calls are retried until their `timeout`."""
-        return self.connection.stub(service)
+        return service(self.connection)
 
     def close(self) -> None:
         if "connection" in self.__dict__:

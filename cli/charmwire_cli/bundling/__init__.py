@@ -1,0 +1,1 @@
+"""Between bundle files and the model."""

@@ -1,0 +1,121 @@
+"""Adding, listing and choosing models."""
+
+from typing import Any
+
+import click
+
+from charmwire import model_choice, names
+from charmwire.errors import Refused
+from charmwire.v1.operator_pb2 import AddModelRequest, ListModelsRequest, ModelRequest, ModelSummary
+from charmwire.v1.operator_pb2_grpc import ModelsStub
+from charmwire.version import JUJU_VERSION
+from charmwire_cli import completion, inputs, invocation, juju_settings, options, terminal
+from charmwire_cli.output import Output, pass_output, timestamp
+from charmwire_cli.session import Session, open_session
+
+_CLOUD = "localhost"
+_NO_CLOUDS = "charmwire has no clouds, and machines run on this host"
+
+controller_option = click.option("-c", "--controller", default="", hidden=True)
+
+
+@click.command(epilog=options.examples("ctl add-model staging", "ctl add-model ci --config hook-timeout=5m"))
+@click.argument("name")
+@click.argument("cloud", required=False, metavar="")
+@click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Model settings, as in model-config.")
+@click.option("--no-switch", is_flag=True, help="Leave the current model as it is.")
+@controller_option
+@options.ineffective("--credential", why=_NO_CLOUDS, takes_value=True)
+def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: bool, controller: str) -> None:
+    """Add a model, and make it the current one."""
+    session = open_session()
+    session.check_controller(controller)
+    if cloud not in (None, _CLOUD, f"{_CLOUD}/{_CLOUD}"):
+        terminal.warn(f"the cloud {names.quote(cloud or '')} has no effect: {_NO_CLOUDS}")
+    settings = juju_settings.effective(inputs.model_settings(config))
+    request = AddModelRequest(name=names.check("model", name), settings=inputs.encode_given(settings))
+    session.stub(ModelsStub).Add(request)
+    terminal.note(f"Added model {names.quote(name)}")
+    if not no_switch:
+        session.home.set_current_model(name)
+        if variable := model_choice.overriding_variable():
+            terminal.warn(f"${variable} still chooses the model for commands in this shell")
+
+
+@click.command(epilog=options.examples("ctl models", "ctl models --format json"))
+@click.option("--uuid", is_flag=True, help="Show each model's UUID.")
+@click.option("--all", is_flag=True, hidden=True, expose_value=False)  # Every model is listed anyway.
+@controller_option
+@pass_output("tabular")
+def models(uuid: bool, controller: str, output: Output) -> None:
+    """List the models. A star marks the current one."""
+    session = open_session()
+    session.check_controller(controller)
+    listed = session.stub(ModelsStub).List(ListModelsRequest()).models
+    summaries = sorted(listed, key=lambda summary: names.natural(summary.model.name))
+    current = next((each.model.name for each in summaries if session.model in (each.model.name, each.model.uuid)), "")
+
+    def row(summary: ModelSummary) -> list[object]:
+        model = summary.model
+        counts = [len(summary.applications), len(summary.machines), summary.units]
+        return [model.name + "*" * (model.name == current), *[model.uuid] * uuid, _status(summary), *counts]
+
+    header = ["Model", *["UUID"] * uuid, "Status", "Apps", "Machines", "Units"]
+    output.show(
+        {"models": [_describe(session, each) for each in summaries]} | ({"current-model": current} if current else {}),
+        lambda: f"Controller: {session.home.controller_name()}\n\n{terminal.table(header, map(row, summaries))}",
+    )
+
+
+@click.command(epilog=options.examples("ctl switch staging", "ctl switch"))
+@click.argument("model", required=False, shell_complete=completion.models)
+def switch(model: str | None) -> None:
+    """Make MODEL the one that commands use when they are not given -m. Without MODEL, show which that is."""
+    session = open_session()
+    if model is None:
+        prefix = f"{session.home.controller_name()}:{model_choice.OWNER}/" if invocation.as_juju() else ""
+        click.echo(prefix + session.model)
+        return
+    if variable := model_choice.overriding_variable():
+        raise Refused(f"cannot switch models: ${variable} overrides the choice; unset it first")
+    before = session.model
+    name = session.stub(ModelsStub).Get(ModelRequest(model=session.resolve(model))).model.name
+    session.home.set_current_model(name)
+    terminal.note(f"{name} (no change)" if name == before else f"{before} -> {name}")
+
+
+@click.command(epilog=options.examples("ctl show-model", "ctl show-model staging --format json"))
+@click.argument("name", required=False, metavar="[MODEL]", shell_complete=completion.models)
+@click.option("-m", "--model", hidden=True)
+@pass_output("yaml")
+def show_model(name: str | None, model: str | None, output: Output) -> None:
+    """Show the details of a model, by default the current one."""
+    session = open_session(name or model)
+    summary = session.stub(ModelsStub).Get(ModelRequest(model=session.model))
+    output.show({summary.model.name: _describe(session, summary)})
+
+
+def _status(summary: ModelSummary) -> str:
+    return "destroying" if summary.model.HasField("removal") else "available"
+
+
+def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
+    model, local = summary.model, session.home.controller()
+    owner = model.owner or model_choice.OWNER
+    described = {
+        "name": f"{owner}/{model.name}",
+        "short-name": model.name,
+        "model-uuid": model.uuid,
+        "model-type": "iaas",
+        "controller-uuid": local.config().uuid if local.exists() else "",
+        "controller-name": session.home.controller_name(),
+        "is-controller": False,
+        "owner": owner,
+        "cloud": _CLOUD,
+        "region": _CLOUD,
+        "type": "local",
+        "life": "dying" if model.HasField("removal") else "alive",
+        "status": {"current": _status(summary), "since": timestamp(model.removal.since or model.created)},
+        "agent-version": JUJU_VERSION,
+    }
+    return described | ({"machines": {name: {"cores": 0} for name in summary.machines}} if summary.machines else {})

@@ -1,0 +1,88 @@
+"""Moving an application to new charm code."""
+
+from pathlib import Path
+
+import click
+
+from charmwire.errors import NotFound
+from charmwire.v1.operator_pb2 import ApplicationRequest, RefreshRequest
+from charmwire.v1.operator_pb2_grpc import ApplicationsStub
+from charmwire_cli import charms, completion, inputs, options, packing, terminal
+from charmwire_cli.session import Session, pass_session
+from charmwire_cli.uploads import Uploads
+
+
+@click.command(
+    epilog=options.examples(
+        "ctl refresh database --path ./charms/database",
+        "ctl refresh compute --path ./compute.charm --batch 2 --pause 10s",
+    )
+)
+@click.argument("application", shell_complete=completion.applications)
+@click.option("--path", "--switch", "source", metavar="CHARM", type=click.Path(readable=False), help="The new charm.")
+@charms.config_option
+@charms.resource_option
+@charms.storage_option
+@options.base_option
+@charms.series_option
+@charms.channel_option
+@charms.revision_option
+@click.option("--trust", is_flag=True, help="Let it call credential-get.")
+@click.option("--force", "--force-base", is_flag=True, help="Do not warn that the charm is made for another base.")
+@click.option("--force-units", is_flag=True, hidden=True, expose_value=False)  # Units in error are always refreshed.
+@click.option("--batch", type=options.POSITIVE, metavar="N", help="Upgrade N units at a time, the leader last.")
+@click.option("--pause", type=options.DURATION, help="Wait this long between batches.")
+@charms.bind_option
+@pass_session
+def refresh(
+    session: Session,
+    application: str,
+    source: str | None,
+    config: tuple[str, ...],
+    resource: tuple[str, ...],
+    storage: tuple[str, ...],
+    base: str,
+    series: str,
+    channel: str,
+    revision: int | None,
+    trust: bool,
+    force: bool,
+    batch: int | None,
+    pause: float | None,
+) -> None:
+    """Move an application to new charm code. Units keep the files that the charm made, and may be in error.
+
+    Without --path, the charm's name is looked for in $CHARMWIRE_CHARM_PATH, unless only resources, options, storage
+    or trust are to change. With --batch, each batch must be settled and active before the next, and an error halts it.
+    """
+    if pause is not None and batch is None:
+        raise click.UsageError("--pause needs --batch")
+    applications, uploads = session.stub(ApplicationsStub), Uploads(session)
+    before = applications.Get(ApplicationRequest(model=session.model, application=application)).application
+    request = RefreshRequest(
+        model=session.model,
+        application=application,
+        config=inputs.encode_given(inputs.charm_options(config, application, before.charm.name)),
+        resources=uploads.add_resources(resource),
+        storage=charms.storage_wishes(storage),
+        trusted=trust or None,
+        channel=channel,
+        revision=revision,
+        base=charms.base_label(base, series),
+        batch=batch,
+        pause=pause,
+    )
+    if source is not None or channel or revision is not None or not (config or resource or storage or trust):
+        path = _by_name(application, before.charm.name) if source is None else packing.locate(source)
+        request.charm, _ = charms.stage(path, uploads, check_base=not force)
+    reply = uploads.send(lambda: applications.Refresh(request))
+    if (charm := reply.application.charm) != before.charm:
+        terminal.note(f'Refreshing "{application}" to charm "{charm.name}", revision {charm.revision}')
+    terminal.note(*reply.notes)
+
+
+def _by_name(application: str, charm: str) -> Path:
+    try:
+        return packing.locate(charm)
+    except NotFound as error:
+        raise NotFound(f"cannot refresh {application} without --path: {error}") from None

@@ -1,0 +1,125 @@
+"""Options, settings and parameters, from arguments and from the files that they name."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from charmwire import names, values
+from charmwire.errors import InvalidInput
+from charmwire.v1.common_pb2 import Value
+from charmwire_cli import options
+
+if TYPE_CHECKING:
+    from charmwire.formats.yaml_nodes import Node
+
+
+def path(text: str) -> Path:
+    """A shell leaves the tilde of `key=~/file` alone."""
+    return Path(os.path.expanduser(text))
+
+
+def pairs(arguments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE arguments, where @FILE stands for the file's text."""
+    return {key: _text_of(key, value) for key, value in map(options.pair, arguments)}
+
+
+def encode_given(given: Mapping[str, object]) -> dict[str, Value]:
+    """The values that are not null."""
+    return values.encode_map({key: value for key, value in given.items() if value is not None})
+
+
+def options_file(file: str, *applications: str) -> dict[str, Any]:
+    """Options under one of the names, as `config` prints them, or at the top of the file."""
+    root = _document(file)
+    entries = root.entries()
+    if "settings" in root and root["settings"].is_map and "application" in root:
+        described = root["settings"].entries()
+        # A default that is set would outlive the charm's own.
+        return {
+            key: None if node["source"].text() == "default" else node["value"].data(lossless=True)
+            for key, node in described.items()
+        }
+    for name in applications:
+        if name in root and (root[name].is_map or root[name].is_null):
+            return {key: node.data(lossless=True) for key, node in root[name].entries().items()}
+    if entries and all(node.is_map for node in entries.values()):
+        raise root.error(f"there are no options for {names.quote(applications[0])}, only for {names.listing(entries)}")
+    return {key: node.data(lossless=True) for key, node in entries.items()}
+
+
+def settings_file(file: str) -> dict[str, Any]:
+    """Model settings, bare or as `model-config` prints them."""
+
+    def value(node: "Node") -> Any:
+        field = next((name for name in ("value", "Value") if node.is_map and name in node), None)
+        return (node[field] if field else node).data()
+
+    return {key: value(node) for key, node in _document(file).entries().items()}
+
+
+def charm_options(flags: Iterable[str], *applications: str) -> dict[str, Any]:
+    """Repeated `--config KEY=VALUE|FILE`. As in Juju, a pair wins over any file."""
+    files, given = _files_and_pairs(flags)
+    return {key: value for file in files for key, value in options_file(file, *applications).items()} | given
+
+
+def model_settings(flags: Iterable[str]) -> dict[str, Any]:
+    files, given = _files_and_pairs(flags)
+    return {key: value for file in files for key, value in settings_file(file).items()} | given
+
+
+def action_parameters(arguments: Iterable[str], file: str | None, *, as_strings: bool) -> dict[str, Any]:
+    """A file's parameters, overridden by `key.sub=value` arguments."""
+    parameters = {key: node.data() for key, node in _document(file).entries().items()} if file else {}
+    for key, text in map(options.pair, arguments):
+        *parents, last = parts = key.split(".")
+        if not all(parts):
+            raise click.UsageError(f"invalid parameter name {names.quote(key)}: a dot must stand between two names")
+        place = parameters
+        for parent in parents:
+            if not isinstance(place.get(parent), dict):
+                place[parent] = {}
+            place = place[parent]
+        place[last] = text if as_strings or not text else _yaml_value(key, text)
+    return parameters
+
+
+def _files_and_pairs(flags: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
+    flags = list(flags)
+    return [flag for flag in flags if "=" not in flag], pairs(flag for flag in flags if "=" in flag)
+
+
+def _document(file: str) -> "Node":
+    from charmwire.formats import yaml_files
+
+    if file == "-":
+        return yaml_files.parse(sys.stdin.buffer.read(yaml_files.MAX_BYTES + 1), "stdin")
+    return yaml_files.read(path(file))
+
+
+def _text_of(key: str, value: str) -> str:
+    if not value.startswith("@"):
+        return value
+    from charmwire.formats import yaml_files
+
+    try:
+        return yaml_files.decode(yaml_files.read_bytes(path(value[1:])), value[1:])
+    except InvalidInput as error:
+        raise InvalidInput(f"cannot set {names.quote(key)} from a file, as its @ asks: {error}") from None
+
+
+def _yaml_value(key: str, text: str) -> Any:
+    from charmwire.formats import yaml_files
+
+    try:
+        value = yaml_files.load(text, key)
+    except InvalidInput:
+        raise InvalidInput(
+            f"the value of {names.quote(key)} is not YAML; pass --string-args to send it as text"
+        ) from None
+    # YAML would take "#fff" for a comment.
+    return text if value is None and text.strip().lower() not in ("null", "~") else value
