@@ -1,0 +1,53 @@
+"""A unit's two directories of tools. Each holds one small script under every tool's name."""
+
+import functools
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+# On a hook's PATH: these share the hook's fate while it runs.
+IN_HOOK = "hook"
+# $CHARMWIRE_TOOLS.
+OUT_OF_BAND = "out-of-band"
+
+COMPILED_CLIENT = Path(__file__).with_name("tool-client")
+PYTHON_CLIENT = (sys.executable, "-SI", str(Path(__file__).with_name("client.py")))
+
+_SCRIPT = ".launcher"
+_USAGE_EXIT_CODE = 64
+
+
+@functools.cache
+def best_client(compiled: Path = COMPILED_CLIENT) -> Sequence[str]:
+    """The command that runs the compiled client, unless that is missing or was built for another system."""
+    try:
+        runs = subprocess.run([compiled], env={}, capture_output=True, timeout=5).returncode == _USAGE_EXIT_CODE
+    except (OSError, subprocess.TimeoutExpired):
+        runs = False
+    return (str(compiled),) if runs else PYTHON_CLIENT
+
+
+def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> None:
+    """Make each tool run the command, with the tool's name and arguments after it. No tool is missing meanwhile."""
+    # A "#!" line could not name the client: it allows no spaces, and only a short path.
+    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "${{0##*/}}" "$@"\n')
+    script, fresh = directory / _SCRIPT, directory / f"{_SCRIPT}.new"
+    directory.mkdir(parents=True, exist_ok=True)
+    present = set(os.listdir(directory))
+    if present == {_SCRIPT, *tools} and script.read_bytes() == text:
+        return
+    for name in present - set(tools):
+        (directory / name).unlink()
+    fresh.write_bytes(text)
+    fresh.chmod(0o755)
+    for name in tools:
+        if name in present:
+            os.link(fresh, spare := directory / ".spare")
+            spare.replace(directory / name)
+        else:
+            # Hard links take no room, and keep their names when a caller resolves its path.
+            os.link(fresh, os.path.join(directory, name))
+    fresh.replace(script)

@@ -1,0 +1,121 @@
+"""How a workload reaches its own charm: unit-wake, and juju-exec with its older name juju-run."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+
+from charmwire import names, values
+from charmwire.errors import InvalidInput, NotFound, Refused, Unavailable
+from charmwire.toolargs import relations
+from charmwire.toolargs.flags import Arguments, Flag, Spec
+from charmwire.v1.operator_pb2 import EnqueueRequest, TasksRequest
+from charmwire.v1.operator_pb2_grpc import TasksStub
+from charmwire.v1.records_pb2 import Task
+from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
+from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
+from charmwire_agent.link import Link
+from charmwire_agent.tools.context import HookContext
+from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+
+toolbox = Toolbox()
+
+WAKE = Spec(
+    "unit-wake",
+    "",
+    "Have the unit's update-status hook run. Repeated requests become one.",
+    (Flag("after", "Wait this long first, such as 30s.", ""), relations.TIMEOUT),
+)
+EXEC = Spec(
+    "juju-exec",
+    "[UNIT] COMMANDS",
+    "Run shell commands as a hook of the unit, and pass on their output and exit code.",
+    (
+        Flag("u unit", "Another unit of this machine to run them as.", ""),
+        dataclasses.replace(relations.RELATION, help="Run them as a hook of this relation."),
+        Flag("remote-unit", "With -r, the hook's remote unit.", ""),
+        Flag("timeout", "Cancel them if they have not ended after this long. By default, never.", ""),
+    ),
+    "They wait their turn among the machine's hooks, so a running hook cannot call this.",
+)
+RUN = dataclasses.replace(EXEC, name="juju-run")
+
+
+@toolbox.in_hook(WAKE)
+async def unit_wake(hook: HookContext, call: Call) -> None:
+    request = _wake_request(Actor(unit=hook.unit.name, unit_id=hook.unit.id), call.args)
+    await hook.link.stub(RelationDataStub).Wake(request, timeout=call.hook_timeout)
+
+
+@toolbox.out_of_band(WAKE)
+async def unit_wake_now(outside: OutOfBand, call: Call) -> None:
+    await call.ask(outside.link.stub(RelationDataStub).Wake, _wake_request(outside.actor, call.args), writes=True)
+
+
+def _wake_request(actor: Actor, args: Arguments) -> WakeRequest:
+    args.operands()
+    return WakeRequest(actor=actor, after=args.seconds("after"))
+
+
+def _not_in_a_hook(call: Call) -> Refused:
+    return Refused(
+        f"cannot use {call.args.spec.name} inside a running hook, which it would wait for; "
+        f"run the commands directly, or run $CHARMWIRE_TOOLS/{call.args.spec.name} in the background"
+    )
+
+
+@toolbox.in_hook(EXEC)
+@toolbox.in_hook(RUN)
+async def juju_exec(hook: HookContext, call: Call) -> None:
+    raise _not_in_a_hook(call)
+
+
+@toolbox.out_of_band(EXEC)
+@toolbox.out_of_band(RUN)
+async def juju_exec_now(outside: OutOfBand, call: Call) -> None:
+    request = _exec_request(outside.actor.unit, call.args)
+    call.caller.refuse_if_awaited(_not_in_a_hook(call))
+    reply = await call.ask(outside.link.stub(TasksStub).Enqueue, request, writes=True)
+    if not reply.tasks:
+        raise NotFound("; ".join(reply.refusals))
+    task = await _ended(outside.link, reply.tasks[0].id)
+    await call.caller.print(task.result.stdout)
+    await call.caller.print_error(task.result.stderr)
+    code = task.result.return_code
+    if task.state != Task.COMPLETED and (code == 0 or task.state != Task.FAILED):
+        raise Refused(f"the commands did not finish: {task.result.message or Task.State.Name(task.state).lower()}")
+    call.exit_code = code if code >= 0 else 128 - code
+
+
+def _exec_request(own_unit: str, args: Arguments) -> EnqueueRequest:
+    first, second = args.operands("commands", optional=0 if args.text("unit") else 1)[0], args.words[1:]
+    unit, command = (first, second[0]) if second else (args.text("unit") or own_unit, first)
+    unit = re.sub(r"^unit-(.+)-([0-9]+)$", r"\1/\2", unit)
+    if not names.is_valid("unit", unit):
+        raise InvalidInput(f"invalid unit name {names.quote(unit)}; quote the commands as one argument")
+    if not command.strip():
+        raise InvalidInput("no commands specified")
+    relation, remote_unit = relations.reference(args), args.text("remote-unit")
+    if remote_unit and not relation:
+        raise InvalidInput("--remote-unit needs a relation; name one with -r")
+    return EnqueueRequest(
+        units=[unit],
+        command=values.text(command),
+        relation=relation,
+        remote_unit=remote_unit and names.check("unit", remote_unit),
+        timeout=args.seconds("timeout"),
+    )
+
+
+async def _ended(link: Link, task_id: int) -> Task:
+    """Watch the task to its end. If the caller is killed the stream closes, which cancels the task."""
+    request = TasksRequest(ids=[task_id], cancel_on_disconnect=True)
+    failures = itertools.count(1)
+    while True:
+        with contextlib.suppress(Unavailable):
+            async with contextlib.aclosing(link.stub(TasksStub).Watch(request)) as changes:
+                task: Task
+                async for task in changes:
+                    if task.state not in (Task.PENDING, Task.RUNNING):
+                        return task
+        await link.pause(next(failures))

@@ -1,0 +1,54 @@
+"""What `relation-get --wait` and `--follow` make of a stream of bags, which starts again after every outage."""
+
+import hashlib
+
+from charmwire import durations, names
+from charmwire.errors import TimedOut
+from charmwire.toolargs import output
+from charmwire.toolargs.relations import Read
+from charmwire.v1.relation_data_pb2 import BagValues
+
+_DIGEST = 8
+
+
+class Follower:
+    def __init__(self, read: Read, form: str, bookmark: bytes = b"") -> None:
+        self.read, self._form = read, form
+        # --wait has its value.
+        self.done = False
+        # Why the controller cannot be heard at present, if it cannot.
+        self.outage = ""
+        digests = [bookmark[start : start + _DIGEST] for start in range(0, len(bookmark), _DIGEST)]
+        self._printed = dict(zip(digests[::2], digests[1::2], strict=False))
+
+    @property
+    def bookmark(self) -> bytes:
+        """What has been printed, for a follower that takes over from this one."""
+        return b"".join(bag + content for bag, content in self._printed.items())
+
+    def take(self, bag: BagValues) -> str:
+        """The text to print: none unless the value is news. A value that was never set is not."""
+        self.outage = ""
+        value = self.read.pick(bag.values)
+        name, content = _digest(f"{bag.relation}/{bag.owner}"), _digest(output.render(value, "json"))
+        if content == self._printed.get(name) or (not value and name not in self._printed):
+            return ""
+        self._printed[name] = content
+        text = output.render(value, self._form)
+        if self.read.wait:
+            self.done = True
+            return text
+        if self._form == "json":
+            return text
+        # A deleted key is an empty line, so that a shell's `while read` loop sees it go.
+        return text or "\n" if self.read.key and self._form == "smart" else f"---\n{text}"
+
+    def time_is_up(self, timeout: float) -> None:
+        """Raise, unless following for that long is all that was asked."""
+        if self.read.wait or self.outage:
+            waiting = f"waiting for {names.quote(self.read.key)}" if self.read.wait else "following the relation"
+            raise TimedOut(f"timed out after {durations.describe(timeout)} {waiting}: {self.outage or 'it is not set'}")
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=_DIGEST).digest()
