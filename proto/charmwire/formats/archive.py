@@ -29,7 +29,8 @@ def inspect(source: Path | IO[bytes], warnings: list[str] | None = None, *, fold
     """As `read_charm`, with bare errors. `folder` is where the archive was just packed from, if it was."""
     with zips.opened(source) as archive:
         charm = _declared(archive, warnings)
-        archive.verify()
+        if folder is None:
+            archive.verify()
         for path in _entry_points(archive, charm):
             _check_entry_point(archive, path, folder)
         return charm
@@ -45,9 +46,12 @@ def pack_directory(path: Path) -> bytes:
     return stream.getvalue()
 
 
-def declared_in(folder: Path, warnings: list[str] | None = None) -> Charm:
-    """What a charm's folder or source tree declares."""
-    files = {name: yaml_files.read_bytes(folder / name) for name in metadata.FILES if (folder / name).is_file()}
+def declared_in(path: Path, warnings: list[str] | None = None) -> Charm:
+    """What an archive, a charm's folder or a source tree declares, without checking anything else."""
+    if not path.is_dir():
+        with zips.opened(path) as archive:
+            return _declared(archive, warnings)
+    files = {name: yaml_files.read_bytes(path / name) for name in metadata.FILES if (path / name).is_file()}
     return metadata.parse(files, warnings)
 
 

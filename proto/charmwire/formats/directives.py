@@ -46,8 +46,8 @@ SERIES = {
 }
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) ?(?:([MGTPE])(?:i?B)?)?", re.IGNORECASE)
-_ARCHITECTURES = ("amd64", "arm64", "armhf", "i386", "ppc64el", "riscv64", "s390x")
-_MACHINE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
+ARCHITECTURES = ("amd64", "arm64", "armhf", "i386", "ppc64el", "riscv64", "s390x")
+MACHINE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 
 
 def parse_size(text: str) -> int:
@@ -133,9 +133,9 @@ def _flag(text: str) -> str:
 
 
 def _architecture(text: str) -> str:
-    text = _MACHINE_ARCHITECTURES.get(text, text)
-    if text not in _ARCHITECTURES:
-        raise InvalidInput(f"{names.quote(text)} is not an architecture{names.suggestion(text, _ARCHITECTURES)}")
+    text = MACHINE_ARCHITECTURES.get(text, text)
+    if text not in ARCHITECTURES:
+        raise InvalidInput(f"{names.quote(text)} is not an architecture{names.suggestion(text, ARCHITECTURES)}")
     return text
 
 

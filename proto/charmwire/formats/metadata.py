@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire.formats import actions, directives, options, requirements, yaml_files
+from charmwire.formats import actions, directives, options, platforms, yaml_files
 from charmwire.formats.yaml_nodes import Node
 from charmwire.v1.charm_pb2 import Charm, Endpoint, Option, ResourceSpec, StorageSpec
 
@@ -32,7 +32,7 @@ def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Char
     for key in ("name", "summary", "description"):
         if key not in metadata:
             raise metadata.error(f'"{key}" is missing; a charm needs a name, a summary and a description')
-    requirements.check(metadata, warnings)
+    platforms.check(metadata, warnings)
 
     name = _name("application", metadata["name"].text(), metadata["name"], "charm")
     endpoints = _endpoints(name, metadata)
@@ -49,7 +49,7 @@ def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Char
         },
         storage={_name("storage", key, node): _storage(node) for key, node in metadata["storage"].entries().items()},
         resources=dict(_resources(metadata["resources"], warnings)),
-        bases=requirements.bases(documents.get("manifest.yaml", Node()), recipe, metadata),
+        bases=platforms.bases(documents.get("manifest.yaml", Node()), recipe, metadata),
     )
 
 

@@ -14,6 +14,7 @@ def check(metadata: Node, warnings: list[str]) -> None:
     reasons = {
         "containers": ("it declares containers", bool(metadata["containers"].entries())),
         "deployment": ('it has a "deployment" section', bool(metadata["deployment"].content)),
+        "extensions": ("it uses a framework extension", bool(metadata["extensions"].content)),
         "series": ("its series is kubernetes", metadata["series"].texts() == ["kubernetes"]),
     }
     unmet = [feature for node in metadata["assumes"].elements() for feature in _unmet(node)]
@@ -32,14 +33,14 @@ def check(metadata: Node, warnings: list[str]) -> None:
 def bases(manifest: Node, recipe: Node, metadata: Node) -> list[str]:
     """The bases in the first of the files that names any. One that we cannot read only goes unmentioned."""
     runs_on = [base for entry in recipe["bases"].elements() for base in _run_on(entry)]
-    platforms = [
+    targets = [
         target
         for name, platform in recipe["platforms"].entries().items()
         for target in platform["build-for"].texts() or [name]
     ]
     for spellings in (
         [_spell(base) for base in manifest["bases"].elements()],
-        [recipe["base"].text(), *map(_spell, runs_on), *(name.rpartition(":")[0] for name in platforms)],
+        [recipe["base"].text(), *map(_spell, runs_on), *(name.rpartition(":")[0] for name in targets)],
         [directives.SERIES.get(series, "") for series in metadata["series"].texts()],
     ):
         found = []

@@ -1,0 +1,60 @@
+"""ctl pack."""
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from charmwire import names
+from charmwire.errors import InvalidInput
+from charmwire_cli import options, terminal
+
+
+@click.command(epilog=options.examples("ctl pack .", "ctl pack charms/web -o web.charm"))
+@click.argument("directory", metavar="DIR", default=".", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The archive to write, or a folder for it. [default: ./NAME_ARCH.charm]",
+)
+def pack(directory: Path, output: Path | None) -> None:
+    """Pack a charm's folder or source tree into a .charm archive, and print its path.
+
+    Installs the dependencies of requirements.txt, pyproject.toml or uv.lock, and needs neither charmcraft nor a
+    controller. deploy, refresh and apply do the same by themselves.
+    """
+    click.echo(names.printable(str(pack_to(directory, output))))
+
+
+def pack_to(directory: Path, output: Path | None) -> Path:
+    """Pack the charm into the file or folder `output`, and return the archive's path."""
+    from charmwire_cli import packing
+    from charmwire_cli.packing import host
+
+    if not os.path.isdir(directory):
+        raise InvalidInput(f"cannot pack {names.printable(str(directory))}: it is not a folder; name a charm's folder")
+    packed = packing.prepare(directory, terminal.note)
+    for warning in packed.warnings:
+        terminal.warn(warning)
+    if output is None or os.path.isdir(output):
+        output = (output or Path()) / f"{packed.charm.name}_{host.architecture()}.charm"
+    partial = output.with_name(f".{output.name}.{os.getpid()}.charm")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if output.exists() and not output.is_file():  # A pipe or a device, which must not be replaced.
+            output.write_bytes(packed.path.read_bytes())
+            return output
+        try:
+            shutil.copyfile(packed.path, partial)
+            partial.replace(output)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        reason = str(error.strerror).lower()
+        raise InvalidInput(
+            f"cannot write {names.printable(str(output))}: {reason}; choose another place with -o"
+        ) from None
+    return output

@@ -1,0 +1,63 @@
+"""The folder of installed dependencies and packed charms. Any number of processes may use it at once."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from charmwire import names
+from charmwire.errors import Refused
+
+VARIABLE = "CHARMWIRE_CACHE"
+_DAY = 24 * 3600
+# How long an unused file stays. Every edit of a charm leaves an archive behind, so those go soon.
+_LIFETIMES = {"dependencies": 30 * _DAY, "archives": _DAY, "scratch": _DAY}
+
+
+def root() -> Path:
+    if chosen := os.environ.get(VARIABLE):
+        return Path(os.path.expanduser(chosen)).absolute()
+    standard = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(standard if os.path.isabs(standard) else os.path.expanduser("~/.cache")) / "charmwire"
+
+
+def folder(kind: str) -> Path:
+    path = root() / kind
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.joinpath(".charmwire").touch()
+    except OSError as error:
+        reason = f"{names.printable(str(root()))}: {str(error.strerror).lower()}"
+        raise Refused(f"cannot use the cache {reason}; set {VARIABLE} to a folder that you can write") from None
+    return path
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder, from which a file can be moved into the cache in one step."""
+    with tempfile.TemporaryDirectory(prefix="charmwire-", dir=folder("scratch")) as path:
+        yield Path(path)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for any other process that is making this file."""
+    with path.with_suffix(".lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def keep(made: Path, path: Path) -> None:
+    """Move a finished file into place, and drop its neighbours that have long gone unused."""
+    with made.open("rb") as file:
+        os.fsync(file.fileno())
+    made.replace(path)
+    for kind, lifetime in _LIFETIMES.items():
+        for old in folder(kind).glob("charmwire-*" if kind == "scratch" else "[0-9a-f]" * 64 + ".*"):
+            with contextlib.suppress(FileNotFoundError):
+                if old.stat().st_mtime < time.time() - lifetime:
+                    shutil.rmtree(old) if old.is_dir() else old.unlink()
