@@ -842,7 +842,7 @@ class StatusLog(_message.Message):
         TYPE_FIELD_NUMBER: _builtins.int
         STATUS_FIELD_NUMBER: _builtins.int
         type: _builtins.str
-        """"workload", "juju-unit", "application" or "juju-machine"."""
+        """"workload", "juju-unit", "application", "machine" or "juju-machine"."""
         @_builtins.property
         def status(self) -> Global___StatusValue: ...
         def __init__(
@@ -1025,11 +1025,14 @@ class FeedbackLoop(_message.Message):
     UNITS_FIELD_NUMBER: _builtins.int
     KEYS_FIELD_NUMBER: _builtins.int
     LENGTH_FIELD_NUMBER: _builtins.int
+    AGE_FIELD_NUMBER: _builtins.int
     relation: _builtins.int
     relation_name: _builtins.str
     """Such as "compute:auth identity:auth"."""
     length: _builtins.int
     """How many writes in a row each came from a hook that the one before had woken."""
+    age: _builtins.float
+    """The time since the last of them."""
     @_builtins.property
     def units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1042,10 +1045,11 @@ class FeedbackLoop(_message.Message):
         units: _abc.Iterable[_builtins.str] | None = ...,
         keys: _abc.Iterable[_builtins.str] | None = ...,
         length: _builtins.int = ...,
+        age: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "length", b"length", "relation", b"relation", "relation_name", b"relation_name", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "keys", b"keys", "length", b"length", "relation", b"relation", "relation_name", b"relation_name", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

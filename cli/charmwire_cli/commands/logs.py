@@ -1,0 +1,129 @@
+"""The model's log."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+
+import click
+
+from charmwire import names
+from charmwire.errors import CursorExpired, Unavailable
+from charmwire.v1.records_pb2 import LogLine
+from charmwire.v1.reports_pb2 import LogsRequest
+from charmwire_cli import completion, options, terminal
+from charmwire_cli.output import to_json
+from charmwire_cli.reports import times
+from charmwire_cli.reports.following import reports, resumed
+from charmwire_cli.session import Session, pass_session
+
+_BACKLOG = 10
+_COLORS = {"INFO": "blue", "WARNING": "yellow", "ERROR": "red", "CRITICAL": "bright_red"}
+
+
+@click.command(
+    epilog=options.examples(
+        "ctl debug-log --include database/0 --level WARNING",
+        "ctl debug-log --replay --no-tail",
+        "ctl debug-log --limit 50",
+    )
+)
+@click.option("--tail/--no-tail", default=None, help="Wait for new lines. Default: only on a terminal.")
+@click.option("-n", "--lines", type=options.COUNT, help="Start with the newest so many lines.")
+@click.option("--limit", type=options.COUNT, help="Print the newest so many lines and exit; 0 for all.")
+@click.option("--replay", is_flag=True, help="Start with the oldest line that is kept.")
+@click.option(
+    "-l", "--level", default="", metavar="LEVEL", help="The lowest level: TRACE, DEBUG, INFO, WARNING, ERROR."
+)
+@click.option(
+    "-i",
+    "--include",
+    multiple=True,
+    metavar="ENTITY",
+    help="Only this unit, application, machine or tag; a glob.",
+    shell_complete=completion.applications_or_units,
+)
+@click.option("-x", "--exclude", multiple=True, metavar="ENTITY", help="Leave this one out.")
+@click.option("--include-module", multiple=True, metavar="MODULE", help="Only this module and those below it.")
+@click.option("--exclude-module", multiple=True, metavar="MODULE", help="Leave this one out.")
+@click.option("--date", is_flag=True, help="Show dates too.")
+@click.option("--ms", is_flag=True, help="Show milliseconds.")
+@times.utc_option
+@click.option("--color/--no-color", default=None, help="Color the levels. Default: only on a terminal.")
+@click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@options.ineffective("--location", why="the log holds no source locations")
+@click.option("--retry", is_flag=True, hidden=True, expose_value=False)  # It always reconnects.
+@pass_session
+def debug_log(
+    session: Session,
+    tail: bool | None,
+    lines: int | None,
+    limit: int | None,
+    replay: bool,
+    level: str,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    include_module: tuple[str, ...],
+    exclude_module: tuple[str, ...],
+    date: bool,
+    ms: bool,
+    utc: bool,
+    color: bool | None,
+    format_: str,
+) -> None:
+    """Show what hooks and agents have logged.
+
+    On a terminal it shows the last 10 lines and waits for more. Otherwise it prints all that is kept and exits.
+    """
+    if tail and limit is not None:
+        raise click.UsageError("--limit exits after so many lines and --tail never does; use -n with --tail")
+    if lines is not None and (replay or limit):
+        raise click.UsageError(f"--lines and {'--replay' if replay else '--limit'} both say where to start; give one")
+    follow = limit is None and sys.stdout.isatty() if tail is None else tail
+    request = LogsRequest(
+        model=session.model,
+        follow=follow,
+        last=None if replay else lines if lines is not None else limit or (_BACKLOG if follow else None),
+        level=level,
+        include=options.split_commas(include),
+        exclude=options.split_commas(exclude),
+        include_modules=options.split_commas(include_module),
+        exclude_modules=options.split_commas(exclude_module),
+    )
+    left = limit or None
+    for page in _pages(session, request):
+        shown = list(itertools.islice(page, left))
+        texts = map(_json, shown) if format_ == "json" else (_text(line, date, ms, utc) for line in shown)
+        click.echo("".join(f"{text}\n" for text in texts), nl=False, color=color)
+        if left is not None and not (left := left - len(shown)):
+            return
+
+
+def _pages(session: Session, request: LogsRequest) -> Iterator[Sequence[LogLine]]:
+    stub = reports(session)
+    while True:
+        try:
+            for page in resumed(lambda: stub.Logs(request)) if request.follow else stub.Logs(request):
+                if isinstance(page, Unavailable):
+                    terminal.warn(f"{page}; reconnecting")
+                    continue
+                request.cursor = page.cursor
+                request.ClearField("last")
+                yield page.lines
+            return
+        except CursorExpired:
+            terminal.warn("some lines were dropped from the log before they could be shown")
+            request.cursor, request.last = "", 0
+
+
+def _text(line: LogLine, date: bool, ms: bool, utc: bool) -> str:
+    stamp = times.moment(line.time, utc).replace(tzinfo=None).isoformat(" ", "milliseconds" if ms else "seconds")
+    level = click.style(names.printable(line.level), fg=_COLORS.get(line.level))
+    # Indented, a message's later lines cannot pass for entries of their own.
+    message = "\n  ".join(names.printable(part.expandtabs()) for part in line.message.splitlines())
+    entity, module = names.printable(line.entity), names.printable(line.module)
+    return f"{entity}: {stamp if date else stamp.partition(' ')[2]} {level} {module} {message}"
+
+
+def _json(line: LogLine) -> str:
+    fields = {"tag": line.entity, "level": line.level, "module": line.module, "message": line.message}
+    return to_json({"timestamp": times.iso(line.time), **fields})

@@ -1,0 +1,41 @@
+"""Times as Juju prints them."""
+
+import datetime
+
+import click
+
+utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+def moment(seconds: float, utc: bool = False) -> datetime.datetime:
+    found = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+    return found if utc else found.astimezone()
+
+
+def clock(seconds: float, utc: bool = False) -> str:
+    """Such as "12:11:53+12:00"."""
+    return _with_zone(moment(seconds, utc))
+
+
+def since(seconds: float, utc: bool = False) -> str:
+    """Such as "09 Jun 2025 11:15:00+12:00". Empty for no time."""
+    if not seconds:
+        return ""
+    found = moment(seconds, utc)
+    return f"{found.day:02} {_MONTHS[found.month - 1]} {found.year} {_with_zone(found)}"
+
+
+def precise_clock(seconds: float, utc: bool = False) -> str:
+    """Such as "12:11:53.042"."""
+    return moment(seconds, utc).time().isoformat("milliseconds")
+
+
+def iso(seconds: float) -> str:
+    """Such as "2025-06-03T11:39:23.042Z"."""
+    return moment(seconds, utc=True).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _with_zone(found: datetime.datetime) -> str:
+    return found.timetz().isoformat("seconds").replace("+00:00", "Z")

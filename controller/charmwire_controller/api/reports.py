@@ -1,0 +1,162 @@
+"""The Reports service: calls that only look at a model."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from charmwire import names
+from charmwire.errors import InvalidInput, NotFound
+from charmwire.state import tables
+from charmwire.state.snapshot import State
+from charmwire.v1 import reports_pb2 as pb
+from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.operator_pb2 import UnitRequest
+from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.model import lookup
+from charmwire_controller.reports import bags, events, history, logs, loops, status, status_log, streams
+from charmwire_controller.reports.pacing import Pace
+from charmwire_controller.reports.waits import Wait
+from charmwire_controller.reports.why import Why
+
+router = Router()
+
+# Nobody reads faster than this.
+_REDRAW = 0.2
+_MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch}
+
+
+@router.unary("Reports.GetStatus", access=Access.USERS)
+async def get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
+    return status.of_model(await call.read(), call.database.now(), request.patterns)
+
+
+@router.stream("Reports.WatchStatus")
+async def watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
+    pace, sent = Pace(_REDRAW / 2), pb.ModelStatus()
+    async for state in call.follow(_MODEL_TABLES):
+        with pace.look():
+            current = status.of_model(state, call.database.now(), request.patterns)
+        sent.now = current.now
+        if current != sent:
+            sent.CopyFrom(current)
+            yield current
+        await pace.rest()
+
+
+@router.stream("Reports.Wait")
+async def wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
+    try:
+        await call.read()
+        with call.watch(_MODEL_TABLES) as changed:
+            async for progress in _progress(call, request, changed):
+                yield progress
+    except NotFound:
+        if not request.gone or request.applications or request.data:
+            raise
+        yield pb.WaitProgress(outcome=pb.WaitProgress.DONE, now=call.database.now())
+
+
+async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
+    """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
+    quick, detailed = Pace(), Pace(_REDRAW)
+    sent = None
+    while True:
+        changed.clear()
+        with quick.look():
+            standing = Wait(call.current(), call.database.partition(tables.SHARED), call.database.now(), request)
+            standing.check()
+            is_over = standing.outcome() != pb.WaitProgress.PENDING
+        if is_over:
+            yield standing.progress()
+            return
+        owes_details = detailed.remaining > 0
+        if not owes_details:
+            with detailed.look():
+                progress = standing.progress()
+            gist = (progress.total, *map(list, (progress.activities, progress.tallies, progress.paused)))
+            if gist != sent:
+                sent = gist
+                yield progress
+        await quick.rest()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(detailed.remaining if owes_details else None):
+                await changed.wait()
+
+
+@router.stream("Reports.Events")
+async def read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
+    await call.read()
+    async for page in events.read(call.database, _uuid(call), request):
+        yield page
+
+
+@router.stream("Reports.Logs")
+async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
+    await call.read()
+    async for page in logs.read(call.database, _uuid(call), request):
+        yield page
+
+
+@router.unary("Reports.GetStatusLog", access=Access.USERS)
+async def get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
+    state = await call.read()
+    return status_log.read(state, _journal(call), _target(state, request.entity), request, call.database.now())
+
+
+@router.unary("Reports.GetHistory", access=Access.USERS)
+async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
+    state = await call.read()
+    entries = _journal(call)
+    # What has gone still has a history, for as long as the journal holds it.
+    is_wanted = _named(request.target)
+    runs = history.runs(entries, is_wanted)
+    if not runs:
+        target = _target(state, request.target)
+        if isinstance(target, Machine):
+            raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
+        is_wanted = _named(target.name)
+        runs = history.runs(entries, is_wanted)
+    shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED]
+    return pb.HookHistory(runs=shown[-request.last :], loops=loops.find(state, entries, is_wanted, call.database.now()))
+
+
+@router.unary("Reports.Why", access=Access.USERS)
+async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
+    state, now = await call.read(), call.database.now()
+    target = _target(state, request.target)
+    parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
+    subjects = {part.subject for part in parts}
+    return pb.Explanation(parts=parts, loops=loops.find(state, _journal(call), subjects.__contains__, now))
+
+
+@router.unary("Reports.ShowUnit", access=Access.USERS)
+async def show_unit(call: Call, request: UnitRequest) -> pb.UnitDetails:
+    state = await call.read()
+    return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now())
+
+
+@router.read("Reports.ShowRelation")
+def show_relation(state: State, request: pb.ShowRelationRequest) -> pb.RelationDetails:
+    return bags.of_relation(state, bags.find(state, request.endpoints))
+
+
+def _uuid(call: Call) -> str:
+    assert call.model, "reading a model resolves its name"
+    return call.model
+
+
+def _journal(call: Call) -> list[JournalEntry]:
+    return streams.kept(call.database, _uuid(call), JournalEntry)
+
+
+def _target(state: State, name: str) -> Unit | Application | Machine:
+    if names.is_unit(name):
+        return lookup.unit(state, name)
+    return lookup.machine(state, name) if name[:1].isdigit() else lookup.application(state, name)
+
+
+def _named(target: str) -> Callable[[str], bool]:
+    """Whether a unit is the target, or one of the target's."""
+    return lambda unit: target in (unit, names.application_of(unit))

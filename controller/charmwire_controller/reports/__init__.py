@@ -1,0 +1,1 @@
+"""Everything that only looks at a model: status, waits, the journal, the log and explanations."""
