@@ -8,8 +8,8 @@ from charmwire import names
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
+from charmwire.v1 import secrets_pb2 as secrets
 from charmwire.v1 import steps_pb2 as steps
-from charmwire.v1.secrets_pb2 import SecretReader
 
 # Whatever looks after the machine as a whole: which units it has, its archives and its own tasks.
 MACHINE = "machine"
@@ -35,10 +35,16 @@ def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | N
 def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | None:
     """Subjects by name, and the ids of applications whose units are all concerned. None for everyone."""
     match record:
-        case steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | records.Storage() | SecretReader():
+        case (
+            steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | records.Storage() | secrets.SecretReader()
+        ):
             return [record.unit], []
         case records.UnitState() | records.Ports() | records.WorkloadStatus() | records.StandingValues():
             return [], []  # Hooks read them, but they cause none.
+        case secrets.SecretGrant() | secrets.SecretContent():
+            return [], []
+        case secrets.Secret() | secrets.SecretRevision():
+            return [record.owner.name], [record.owner.id]  # A reader hears of it through its SecretReader.
         case records.Task():
             return [record.unit or MACHINE], []
         case records.Archive():

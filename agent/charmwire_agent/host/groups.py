@@ -23,18 +23,18 @@ def send(group: int, number: int) -> bool:
     return True
 
 
-async def end(group: int, grace: float = GRACE) -> None:
-    """Ask, and after `grace` seconds insist."""
-    if grace and send(group, signal.SIGTERM):
+async def end(group: int, *, gently: bool) -> None:
+    """A gentle end asks first, and insists after GRACE seconds."""
+    if gently and send(group, signal.SIGTERM):
         send(group, signal.SIGCONT)
-        await _emptied(group, grace)
+        await _emptied(group)
     if send(group, signal.SIGKILL):
-        await _emptied(group, GRACE)
+        await _emptied(group)
 
 
-async def _emptied(group: int, timeout: float) -> None:
+async def _emptied(group: int) -> None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
+        async with asyncio.timeout(GRACE):
             while _is_alive(group):
                 await asyncio.sleep(_POLL)
 

@@ -16,6 +16,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from charmwire import files
 from charmwire_agent.host import groups
@@ -38,7 +39,7 @@ class Spawner:
         for record in sorted(self._directory.glob("*.run")):
             for group in groups.recorded(record.read_bytes(), self._boot_id, self._directory.parent):
                 logger.warning("killing process group %d, which was running when the last agent died", group)
-                await groups.end(group, grace=0)
+                await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
             if path.is_fifo():
                 _let_go(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
@@ -85,13 +86,13 @@ class Process:
 
     async def wait(self, stop: asyncio.Event) -> int:
         """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
-        asked = asyncio.ensure_future(stop.wait())
+        asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         with self._ending:
             try:
                 await asyncio.wait([self._exited, asked], return_when=asyncio.FIRST_COMPLETED)
                 if not self._exited.done():
                     self.stopped = True
-                    await groups.end(self.pid)
+                    await groups.end(self.pid, gently=True)
                 return await asyncio.shield(self._exited)
             except asyncio.CancelledError:
                 if self.stopped or not self._exited.done():
