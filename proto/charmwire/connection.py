@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +18,8 @@ from charmwire.tls import Credentials
 T = TypeVar("T")
 
 DEFAULT_PATIENCE = 10.0
+# gRPC takes a deadline that overflows its clock for one that has passed.
+_FOR_EVER = 1e8
 
 
 class Connection(grpc.Channel):
@@ -120,7 +121,7 @@ class Connection(grpc.Channel):
             self._call(lambda channel: channel.unary_unary("/grpc.health.v1.Health/Check"), b"", timeout=patience)
         for failures in itertools.count():
             address, channel = self._channel()
-            is_bounded = timeout is not None and timeout != math.inf
+            is_bounded = timeout is not None and timeout < _FOR_EVER
             left = max(deadline - time.monotonic(), 0.05) if is_bounded else None
             try:
                 return attempt(channel, iter(streamed) if streamed else request, timeout=left, metadata=headers)

@@ -95,6 +95,15 @@ class ControllerDir:
     def save_config(self, config: ControllerConfig) -> None:
         files.save_settings(self._config, config)
 
+    def move_if_port_taken(self) -> ControllerConfig:
+        """The settings, with a new port if another program has ours. Only for a controller that is not listening."""
+        from charmwire import ports
+
+        config = self.config()
+        if not ports.is_free(config.host, config.port):
+            self.save_config(config := dataclasses.replace(config, port=ports.pick(config.host)))
+        return config
+
 
 class Home:
     def __init__(self, path: Path | str | None = None) -> None:

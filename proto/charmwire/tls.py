@@ -61,11 +61,12 @@ def issue(authority: Credentials, identity: str, hosts: Sequence[str] = ()) -> C
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.x509.oid import ExtendedKeyUsageOID
 
     signer = serialization.load_pem_private_key(authority.key, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = _new_key()
-    uses = [x509.ExtendedKeyUsageOID.CLIENT_AUTH, *([x509.ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
+    uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
     draft = (
         _draft(identity, key, is_authority=False)
         .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)

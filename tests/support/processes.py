@@ -25,7 +25,7 @@ def kill(*pids):
 
 
 def started_from(home):
-    """The command lines, by pid, of the live processes that inherited this CHARMWIRE_HOME or one of its units' tools."""
+    """The command lines, by pid, of the live processes that inherited this home or one of its units' tools."""
     marks = (os.fsencode(f"\0CHARMWIRE_HOME={home}\0"), os.fsencode(f"\0CHARMWIRE_TOOLS={home}/"))
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):

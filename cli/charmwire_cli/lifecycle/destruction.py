@@ -18,7 +18,8 @@ def losses(home: Home, *, keep_storage: bool) -> Iterator[str]:
     try:
         yield from _models(home)
     except (Unavailable, TimedOut, Unauthenticated):
-        yield f"every model, and {terminal.count(len(home.machines()), 'local machine')} (the controller does not answer)"
+        machines = terminal.count(len(home.machines()), "local machine")
+        yield f"every model, with {machines} (the controller does not answer, so it cannot list them)"
     yield "every process that a hook started on a local machine"
     if not keep_storage and (instances := list(home.storage_root.glob("*/*/*/"))):
         yield f"{terminal.count(len(instances), 'storage instance')} in {home.storage_root}, released ones included"

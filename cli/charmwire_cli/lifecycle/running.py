@@ -1,5 +1,6 @@
 """Starting and stopping a home's processes. A controller starts its own etcd and agents."""
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,8 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
     if not local:
         raise Refused(f"cannot start: {home.path} has no controller of its own; run `ctl bootstrap`")
     for each in local:
+        if not processes.holder(each.lock):
+            each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
         processes.start(processes.python_module("charmwire_controller", "run", each.path), each.lock, each.output)
 
     from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
@@ -38,8 +41,12 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
     while not _listens(local[0]):  # gRPC would wait out a back-off after each refused connection.
         require_alive()
         time.sleep(0.01)
-    credentials = home.client.credentials()
-    with Connection(credentials, home.client.addresses, patience=timeout + 1, on_outage=require_alive) as connection:
+    with Connection(
+        home.client.credentials(),
+        lambda: [each.config().address for each in local],
+        patience=math.inf,
+        on_outage=require_alive,
+    ) as connection:
         return show(connection)
 
 

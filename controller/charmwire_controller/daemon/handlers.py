@@ -5,14 +5,16 @@ import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf import descriptor_pool, message_factory
 
 from charmwire import wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
-from charmwire_controller.core import Core
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ _HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
 }
 
 
-def by_service(core: Core, started: asyncio.Event) -> dict[str, dict[str, Any]]:
+def by_service(core: "Core", started: asyncio.Event) -> dict[str, dict[str, Any]]:
     """The handlers by full service name and method. A call that comes before `started` is set waits for it briefly."""
     services: dict[str, dict[str, Any]] = {}
     for route in core.routes:
@@ -44,7 +46,9 @@ def by_service(core: Core, started: asyncio.Event) -> dict[str, dict[str, Any]]:
     return services
 
 
-def _handler(core: Core, started: asyncio.Event, route: str, streams: bool) -> Callable[[Any, Context], Awaitable[Any]]:
+def _handler(
+    core: "Core", started: asyncio.Event, route: str, streams: bool
+) -> Callable[[Any, Context], Awaitable[Any]]:
     async def handle(request: Any, context: Context) -> Any:
         try:
             if not started.is_set():
@@ -61,7 +65,7 @@ def _handler(core: Core, started: asyncio.Event, route: str, streams: bool) -> C
             return None
         except Exception as error:
             code, message = status_of(error, route)
-        await context.abort(code, message, ((wire.CONTROLLER_ERROR, "1"),))
+        return await context.abort(code, message, ((wire.CONTROLLER_ERROR, "1"),))
 
     return handle
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import dataclasses
 import logging
 import os
 import signal
@@ -10,10 +9,10 @@ import time
 from typing import NoReturn
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire import ports, processes, wire
+from charmwire import processes, wire
 from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.tls import Credentials
 from charmwire.v1.controller_pb2 import ControllerDetails
@@ -86,14 +85,10 @@ async def _run(directory: ControllerDir) -> None:
 
 
 def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig:
-    """Take our port, or a new one if something else has it, and tell this home's clients and agents."""
-    config = kept = directory.config()
+    """Take our port, and tell this home's clients and agents if it has moved."""
+    config = directory.move_if_port_taken()
     tls = Credentials.load(directory.server_tls)
     credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)], tls.ca, require_client_auth=True)
-    if not ports.is_free(config.host, config.port):
-        config = dataclasses.replace(config, port=ports.pick(config.host))
-        logger.warning("%s is taken, so the controller moves to %s", kept.address, config.address)
-        directory.save_config(config)
     server.add_secure_port(config.address, credentials)
     home = directory.home
     addresses = [each.config().address for each in home.controllers()]

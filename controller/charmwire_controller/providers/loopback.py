@@ -3,7 +3,7 @@
 import ipaddress
 import itertools
 import zlib
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 _LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
 
@@ -15,11 +15,13 @@ def choose(network: str, model: str, machine: str, taken: Container[str]) -> str
     more machines than its network holds spills into the addresses above it.
     """
     own = ipaddress.IPv4Network(network)
-    first, size = int(own.network_address), own.num_addresses
-    start = zlib.crc32(model.encode()) + int(machine)
-    inside = (first + (start + step) % size for step in range(size))
-    for number in itertools.chain(inside, range(first + size, int(_LOOPBACK.broadcast_address))):
-        # Some programs refuse an address that ends like a network's or a broadcast's.
-        if number % 256 not in (0, 255) and (address := str(ipaddress.IPv4Address(number))) not in taken:
-            return address
-    return "127.0.0.1"
+    inside = list(_usable(int(own.network_address), int(own.broadcast_address)))
+    start = (zlib.crc32(model.encode()) + int(machine)) % len(inside)
+    above = _usable(int(own.broadcast_address), int(_LOOPBACK.broadcast_address))
+    candidates = (str(ipaddress.IPv4Address(each)) for each in itertools.chain(inside[start:], inside[:start], above))
+    return next((address for address in candidates if address not in taken), "127.0.0.1")
+
+
+def _usable(first: int, last: int) -> Iterator[int]:
+    """Some programs refuse an address that ends like a network's or a broadcast's."""
+    return (number for number in range(first, last) if number % 256 not in (0, 255))
