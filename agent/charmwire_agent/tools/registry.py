@@ -1,7 +1,7 @@
 """Every tool, by name."""
 
-from charmwire_agent.tools import actions, leadership, network, relations, state, status, storage, unit, workload
+from charmwire_agent.tools import actions, leadership, network, relations, secrets, state, status, storage, unit, workload
 
-_MODULES = (actions, leadership, network, relations, state, status, storage, unit, workload)
+_MODULES = (actions, leadership, network, relations, secrets, state, status, storage, unit, workload)
 
 TOOLS = {name: tool for module in _MODULES for name, tool in module.toolbox.tools.items()}

@@ -1,0 +1,1 @@
+"""`ctl demo`: the example charms, and the story that they tell."""
