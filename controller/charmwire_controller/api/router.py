@@ -44,13 +44,13 @@ class Router:
         self.routes: dict[str, Route] = {}
 
     def change(
-        self, method: str, action: str = "", access: Access = Access.OPERATOR
+        self, method: str, action: str = "", access: Access = Access.OPERATOR, *, once: bool = True
     ) -> Callable[[ChangeHandler], ChangeHandler]:
         """A pure function that makes one transaction in the request's model. It may be run more than once."""
 
         def register(handler: ChangeHandler) -> ChangeHandler:
             async def handle(call: Call, request: Message) -> Message:
-                return await call.change(lambda txn: handler(txn, request))
+                return await call.change(lambda txn: handler(txn, request), once=once)
 
             self.routes[method] = Route(handle, access, action)
             return handler

@@ -98,5 +98,17 @@ class Txn(Overlay):
         for record in records:
             self.delete(type(record), key_of(record))
 
+    def savepoint(self) -> Callable[[], None]:
+        """A function that takes back this partition's writes and events from here on. The reads stay guarded."""
+        changes, events = dict(self.changes), len(self.events)
+
+        def restore() -> None:
+            Overlay.__init__(self, self.base)
+            for (table, key), record in changes.items():
+                self.set(table, key, record)
+            del self.events[events:]
+
+        return restore
+
     def emit(self, event: Event) -> None:
         self.events.append(event)

@@ -117,20 +117,17 @@ def side(relation: Relation, application_id: int) -> Side:
     return Side(relation, first, last) if first.application_id == application_id else Side(relation, last, first)
 
 
-def sides(state: State, unit: Unit) -> list[Side]:
-    """The started relations that the unit belongs in, dying ones included, oldest first."""
+def sides(state: State, unit: Unit, *, waiting: bool = False) -> list[Side]:
+    """The relations that the unit belongs in, oldest first: dying ones too, and on request those yet to start."""
     relations = sorted(state.find(tables.RELATIONS_OF_APPLICATION, unit.application_id), key=lambda r: r.id)
-    found = [side(relation, unit.application_id) for relation in relations if not relation.waiting]
-    return [each for each in found if not _is_for_other_principals(state, unit, each)]
+    found = [side(relation, unit.application_id) for relation in relations if waiting or not relation.waiting]
+    return [each for each in found if not _is_for_other_principals(unit, each)]
 
 
-def _is_for_other_principals(state: State, unit: Unit, each: Side) -> bool:
-    if not (unit.principal and each.relation.container_scope):
+def _is_for_other_principals(unit: Unit, each: Side) -> bool:
+    if not (unit.principal and each.relation.container_scope) or each.remote.subordinate:
         return False
-    if each.remote.application == names.application_of(unit.principal):
-        return False
-    remote = state.get(Application, f"{each.remote.application}/{each.remote.application_id}")
-    return not (remote and remote.subordinate)
+    return each.remote.application != names.application_of(unit.principal)
 
 
 def partners(state: State, unit: Unit, each: Side) -> list[str]:

@@ -7,13 +7,18 @@ from charmwire.steps.subject import Subject, hook_name
 from charmwire.v1.steps_pb2 import Scope, Step
 
 
+def to_enter(subject: Subject) -> list[Side]:
+    entered = {side.id for side, _ in subject.entered}
+    new = [side for side in subject.sides if side.id not in entered and not queries.is_dying(side.relation)]
+    return [side for side in new if _charm_knows(subject, side) and not _is_still_in_predecessor(subject, side)]
+
+
 def created(subject: Subject) -> Step | None:
-    """relation-created for the oldest relation that the unit has yet to hear of."""
-    done = {side.id for side, scope in subject.entered if scope.created}
-    for side in subject.sides:
-        if side.id in done or queries.is_dying(side.relation) or not _charm_knows(subject, side):
-            continue
-        if not _is_still_in_predecessor(subject, side):
+    """Enter new relations, then relation-created for the oldest one that the charm has yet to hear of."""
+    if to_enter(subject):
+        return Step(kind=Step.ENTER_RELATIONS, hook=hook_name(Step.ENTER_RELATIONS), silent=True)
+    for side, scope in subject.entered:
+        if not scope.created and not queries.is_dying(side.relation):
             return _step(subject, side, Step.RELATION_CREATED)
     return None
 

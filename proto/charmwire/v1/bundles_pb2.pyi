@@ -318,13 +318,16 @@ class ApplyRequest(_message.Message):
     MACHINES_FIELD_NUMBER: _builtins.int
     USE_EXISTING_MACHINES_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
+    KEEP_UNITS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     prune: _builtins.bool
-    """Also remove the applications, units, relations and options that the bundle leaves out."""
+    """Also remove the applications, relations and options that the bundle leaves out."""
     dry_run: _builtins.bool
     source: _builtins.str
     """The file's name, for the list of changes."""
     use_existing_machines: _builtins.bool
+    keep_units: _builtins.bool
+    """As `deploy` does: keep the units beyond the bundle's count."""
     @_builtins.property
     def bundle(self) -> Global___Bundle: ...
     @_builtins.property
@@ -346,10 +349,11 @@ class ApplyRequest(_message.Message):
         machines: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         use_existing_machines: _builtins.bool = ...,
         confirmed: Global___Confirmed | None = ...,
+        keep_units: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed", "dry_run", b"dry_run", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -707,8 +707,10 @@ class Relation(_message.Message):
         APPLICATION_ID_FIELD_NUMBER: _builtins.int
         APPLICATION_FIELD_NUMBER: _builtins.int
         ENDPOINT_FIELD_NUMBER: _builtins.int
+        SUBORDINATE_FIELD_NUMBER: _builtins.int
         application_id: _builtins.int
         application: _builtins.str
+        subordinate: _builtins.bool
         @_builtins.property
         def endpoint(self) -> _charm_pb2.Endpoint: ...
         def __init__(
@@ -717,10 +719,11 @@ class Relation(_message.Message):
             application_id: _builtins.int = ...,
             application: _builtins.str = ...,
             endpoint: _charm_pb2.Endpoint | None = ...,
+            subordinate: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "endpoint", b"endpoint"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "endpoint", b"endpoint", "subordinate", b"subordinate"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,6 +55,8 @@ class Step(_message.Message):
         SECRET_ROTATE: Step._Kind.ValueType  # 19
         SECRET_EXPIRED: Step._Kind.ValueType  # 20
         TASK: Step._Kind.ValueType  # 21
+        ENTER_RELATIONS: Step._Kind.ValueType  # 22
+        """Always silent: become visible in every new relation, ahead of their relation-created hooks."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Step.Kind.ValueType  # 0
@@ -79,6 +81,8 @@ class Step(_message.Message):
     SECRET_ROTATE: Step.Kind.ValueType  # 19
     SECRET_EXPIRED: Step.Kind.ValueType  # 20
     TASK: Step.Kind.ValueType  # 21
+    ENTER_RELATIONS: Step.Kind.ValueType  # 22
+    """Always silent: become visible in every new relation, ahead of their relation-created hooks."""
 
     class _Retry:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -202,6 +206,7 @@ class Progress(_message.Message):
     ATTACHED_STORAGE_FIELD_NUMBER: _builtins.int
     STATUS_CHECKED_FIELD_NUMBER: _builtins.int
     STEPPING_FIELD_NUMBER: _builtins.int
+    STEPPING_FROM_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     version: _builtins.int
@@ -220,8 +225,10 @@ class Progress(_message.Message):
     status_checked: _builtins.float
     stepping: _builtins.bool
     """The operator said `step`: pause before the next hook, whatever the gates say."""
-    released: _builtins.bool
-    """The unfinished hook has been let through its gate."""
+    stepping_from: _builtins.int
+    """The gate that the stepping began at. Removing it ends the stepping."""
+    released: _builtins.str
+    """The name of the hook that has been let through its gate and has yet to begin."""
     @_builtins.property
     def running(self) -> Global___Run: ...
     @_builtins.property
@@ -258,11 +265,12 @@ class Progress(_message.Message):
         attached_storage: _abc.Iterable[_builtins.str] | None = ...,
         status_checked: _builtins.float = ...,
         stepping: _builtins.bool = ...,
-        released: _builtins.bool = ...,
+        stepping_from: _builtins.int = ...,
+        released: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "charm", b"charm", "failure", b"failure", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "running", b"running", "unfinished", b"unfinished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "failure", b"failure", "installed", b"installed", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "failure", b"failure", "installed", b"installed", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__leader_settings_version: _TypeAlias = _typing.Literal["leader_settings_version"]  # noqa: Y015
     _WhichOneofArgType__leader_settings_version: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version"]  # noqa: Y015
@@ -279,11 +287,14 @@ class Run(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    SKIP_ON_FAILURE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The Progress.version that beginning it wrote."""
     started: _builtins.float
     cancel: _builtins.bool
     """The operator wants it ended."""
+    skip_on_failure: _builtins.bool
+    """`resolved --no-retry` came during this retry: count the hook as done however it ends."""
     @_builtins.property
     def step(self) -> Global___Step: ...
     @_builtins.property
@@ -296,10 +307,11 @@ class Run(_message.Message):
         started: _builtins.float = ...,
         cancel: _builtins.bool = ...,
         cause: _common_pb2.Cause | None = ...,
+        skip_on_failure: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "started", b"started", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "skip_on_failure", b"skip_on_failure", "started", b"started", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -314,7 +326,6 @@ class Failure(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
-    SKIP_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Such as "exit status 1" or "timed out after 30s"."""
     stderr: _builtins.str
@@ -322,8 +333,6 @@ class Failure(_message.Message):
     time: _builtins.float
     inputs: _builtins.str
     """A digest of the data that the hook saw. It runs again as soon as that differs."""
-    skip: _builtins.bool
-    """`resolved --no-retry` came during a retry: if that fails too, count the hook as done."""
     def __init__(
         self,
         *,
@@ -332,11 +341,10 @@ class Failure(_message.Message):
         count: _builtins.int = ...,
         time: _builtins.float = ...,
         inputs: _builtins.str = ...,
-        skip: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "inputs", b"inputs", "reason", b"reason", "skip", b"skip", "stderr", b"stderr", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "inputs", b"inputs", "reason", b"reason", "stderr", b"stderr", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -353,7 +361,7 @@ class Pause(_message.Message):
     WRITES_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     gate: _builtins.int
-    """0 after the operator's `step`."""
+    """After the operator's `step`, the gate that the stepping began at."""
     when: _records_pb2.Gate.When.ValueType
     since: _builtins.float
     @_builtins.property

@@ -1,0 +1,102 @@
+"""The calls of agents."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from charmwire.errors import InvalidInput, PermissionDenied, Unavailable
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import Snapshot
+from charmwire.supervision import wait_for_event
+from charmwire.v1.agent_pb2 import Attempt, Delta, GetStatusReply, Heartbeat, UpdateMachineTaskRequest
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.feed.hub import Session
+from charmwire_controller.model import presence, tasks
+from charmwire_controller.model.hooks import attempts, begin, finish, immediate
+from charmwire_controller.reports import workload
+
+router = Router()
+
+router.change("Agent.BeginStep", access=Access.MACHINE)(begin.begin)
+router.change("Agent.FinishStep", access=Access.MACHINE)(finish.finish)
+router.read("Agent.OrderWrite", Access.MACHINE)(immediate.order_write)
+router.change("Agent.SetLeaderSettings", access=Access.MACHINE)(immediate.set_leader_settings)
+router.change("Agent.HoldLeadership", access=Access.MACHINE, once=False)(immediate.hold_leadership)
+router.change("Agent.SetStatus", access=Access.MACHINE)(immediate.set_status)
+router.change("Agent.SetWorkloadVersion", access=Access.MACHINE)(immediate.set_workload_version)
+router.read("Agent.GetGoalState", Access.MACHINE)(immediate.goal_state)
+router.change("Agent.LogTask", access=Access.MACHINE)(immediate.log_task)
+
+
+@router.stream("Agent.Connect", "connect", Access.MACHINE)
+async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIterator[Delta]:
+    core, database = call.core, call.database
+    heartbeats = aiter(heartbeats)
+    hello = await anext(heartbeats, None)
+    if hello is None or not hello.HasField("facts"):
+        raise InvalidInput("an agent's first message must carry its facts")
+    token = f"{database.random.getrandbits(128):032x}"
+    session = Session(token, call.identity.model, call.identity.name, last_heard=database.now())
+    core.feed.open(session)
+    listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
+    try:
+        await call.change(lambda txn: presence.connect(txn, session.machine, token, core.this, hello.facts), once=False)
+        complete = True
+        while not session.ended:
+            messages = core.feed.drain(session)
+            messages[0].complete = complete
+            if complete or session.owes_answer:
+                controllers = database.partition(tables.SHARED).all(ControllerRun)
+                messages[-1].controllers.extend(sorted(each.address for each in controllers))
+            complete = session.owes_answer = False
+            for message in messages:
+                if message.ByteSize():
+                    message.now = database.now()
+                    yield message
+            await wait_for_event(session.wake, None)
+        raise Unavailable("the controller has not heard from this agent in time")
+    finally:
+        listener.cancel()
+        core.feed.close(session)
+        core.stream_ended.set()
+
+
+async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartbeat]) -> None:
+    try:
+        async for _ in heartbeats:
+            session.last_heard, session.owes_answer = call.database.now(), True
+            session.wake.set()
+    finally:
+        session.end()
+
+
+@router.read("Agent.GetStatus", Access.MACHINE)
+def get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
+    unit, _ = attempts.current(state, attempt)
+    reply = GetStatusReply(unit=immediate.unit_status(state, unit))
+    if queries.is_leader(state, unit):
+        reply.application.CopyFrom(workload.application_status(state, queries.application_of(state, unit)))
+        for each in state.find(tables.UNITS_OF_APPLICATION, unit.application_id):
+            reply.units[each.name].CopyFrom(immediate.unit_status(state, each))
+    return reply
+
+
+@router.unary("Agent.UpdateMachineTask", "exec", Access.MACHINE)
+async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> Task:
+    def work(txn: Txn) -> Task:
+        task = tasks.find(txn, request.task)
+        if task.unit or task.machine != call.identity.name:
+            raise PermissionDenied(f"permission denied: task {task.id} is not for machine {call.identity.name}")
+        return tasks.finish(txn, task, request.result) if request.HasField("result") else tasks.start(txn, task)
+
+    return await call.change(work)
+
+
+@router.change("Agent.Log", access=Access.MACHINE)
+def log(txn: Txn, batch: LogBatch) -> Notes:
+    if batch.lines:
+        txn.put(batch)
+    return Notes()

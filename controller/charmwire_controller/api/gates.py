@@ -1,0 +1,39 @@
+"""The calls about breakpoints."""
+
+from collections.abc import AsyncIterator
+
+from charmwire.errors import Unavailable
+from charmwire.state.snapshot import Snapshot
+from charmwire.v1.gates_pb2 import GateList
+from charmwire.v1.operator_pb2 import ModelRequest
+from charmwire.v1.records_pb2 import Attachment
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.model.hooks import breakpoints
+
+router = Router()
+
+router.change("Gates.Break", "break")(breakpoints.add)
+router.change("Gates.Unbreak", "unbreak")(breakpoints.remove)
+router.change("Gates.Continue", "continue")(breakpoints.resume_requested)
+
+
+@router.read("Gates.List")
+def list_gates(state: Snapshot, _: ModelRequest) -> GateList:
+    return breakpoints.listing(state)
+
+
+@router.stream("Gates.Attach", "debug", Access.OPERATOR)
+async def attach(call: Call, _: ModelRequest) -> AsyncIterator[Attachment]:
+    core = call.core
+    token = f"{call.database.random.getrandbits(128):032x}"
+    attachment = Attachment(id=token, controller=core.this.controller, run=core.this.run)
+    core.attachments.add(token)
+    try:
+        yield await call.change(lambda txn: txn.put(attachment), once=False)
+        async for state in call.follow([Attachment]):
+            if not state.get(Attachment, token):
+                raise Unavailable("the attachment has ended, and its breakpoints have been removed")
+    finally:
+        core.attachments.discard(token)
+        core.stream_ended.set()

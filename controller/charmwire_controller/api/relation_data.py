@@ -1,0 +1,46 @@
+"""The out-of-band calls."""
+
+from collections.abc import AsyncIterator
+
+from charmwire.errors import NotFound
+from charmwire.state import queries
+from charmwire.v1.records_pb2 import Bag, Leadership, Relation, StandingValues, Unit
+from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.model.relations import out_of_band
+
+router = Router()
+
+_READERS = Access.USERS | Access.MACHINE
+_WRITERS = Access.OPERATOR | Access.MACHINE
+
+router.read("RelationData.Get", _READERS)(out_of_band.get)
+router.read("RelationData.ListRelations", _READERS)(out_of_band.list_relations)
+router.change("RelationData.Set", "relation-set", _WRITERS)(out_of_band.write)
+router.change("RelationData.Wake", "wake", _WRITERS)(out_of_band.wake)
+
+
+@router.stream("RelationData.Watch", access=_READERS)
+async def watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
+    relation = request.relation
+    sent: dict[str, int] = {}
+    async for state in call.follow([Bag, Relation, Unit, Leadership, StandingValues]):
+        unit = out_of_band.acting_unit(state, request.actor)
+        try:
+            side = out_of_band.find_side(state, unit, relation)
+        except NotFound:
+            if out_of_band.has_endpoint(state, unit, relation):
+                continue
+            raise
+        relation = f"{side.endpoint}:{side.id}"
+        owners = out_of_band.owners_meant(state, unit, side, request)
+        # Read them all before the first yield, while the state is still one moment's.
+        changed = [
+            out_of_band.read(state, unit, side, owner)
+            for owner in owners
+            if sent.get(owner) != queries.bag(state, side.id, owner).version
+        ]
+        for bag in changed:
+            sent[bag.owner] = bag.version
+            yield bag

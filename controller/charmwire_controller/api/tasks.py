@@ -1,0 +1,74 @@
+"""The calls about actions and exec commands."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from charmwire.errors import CharmwireError, PermissionDenied
+from charmwire.state.snapshot import Snapshot, State
+from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, TasksRequest
+from charmwire.v1.records_pb2 import Task
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import tasks
+
+router = Router()
+
+_RUNNERS = Access.OPERATOR | Access.MACHINE
+
+
+@router.unary("Tasks.Enqueue", "run", _RUNNERS)
+async def enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
+    def work(txn: Txn) -> EnqueueReply:
+        txn.cause.action = "run" if request.action else "exec"
+        reply = tasks.enqueue(txn, request)
+        for task in reply.tasks:
+            _check_owner(call, task)
+        return reply
+
+    return await call.change(work)
+
+
+@router.read("Tasks.List")
+def list_tasks(state: Snapshot, request: TasksRequest) -> TaskList:
+    if request.ids:
+        return TaskList(tasks=[tasks.find(state, number) for number in request.ids])
+    return TaskList(tasks=sorted(state.all(Task), key=lambda task: task.id))
+
+
+@router.unary("Tasks.Cancel", "cancel-task", _RUNNERS)
+async def cancel(call: Call, request: TasksRequest) -> TaskList:
+    return await call.change(
+        lambda txn: TaskList(tasks=[tasks.cancel(txn, task) for task in _find(call, txn, request)])
+    )
+
+
+@router.stream("Tasks.Watch", "cancel-task", _RUNNERS)
+async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
+    sent: dict[int, Task] = {}
+    try:
+        async for state in call.follow([Task]):
+            found = _find(call, state, request)
+            for task in found:
+                if sent.get(task.id) != task:
+                    sent[task.id] = task
+                    yield task
+            if not any(map(tasks.is_open, found)):
+                return
+    except (asyncio.CancelledError, GeneratorExit):
+        # When it is the controller that goes away, the caller comes back for the result.
+        if request.cancel_on_disconnect and not call.core.stopping:
+            with contextlib.suppress(CharmwireError):
+                await asyncio.shield(cancel(call, request))
+        raise
+
+
+def _find(call: Call, state: State, request: TasksRequest) -> list[Task]:
+    return [_check_owner(call, tasks.find(state, number)) for number in request.ids]
+
+
+def _check_owner(call: Call, task: Task) -> Task:
+    if call.is_machine and (task.action or task.machine != call.identity.name):
+        raise PermissionDenied(f"permission denied: machine {call.identity.name} may only run commands on itself")
+    return task

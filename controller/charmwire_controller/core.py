@@ -1,0 +1,164 @@
+"""A controller apart from its process and its sockets: the records, the calls that it answers and its duties."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from google.protobuf.message import Message
+
+from charmwire import names
+from charmwire.errors import InvalidInput, PermissionDenied, Unavailable
+from charmwire.state.tables import SHARED
+from charmwire.supervision import supervise
+from charmwire.v1.records_pb2 import ControllerRun, Identity
+from charmwire_controller.api import (
+    agent,
+    archives,
+    bundles,
+    gates,
+    operator,
+    relation_data,
+    reports,
+    tasks,
+)
+from charmwire_controller.api.call import Call, revoked
+from charmwire_controller.api.router import Access
+from charmwire_controller.database import journal
+from charmwire_controller.database.database import Database
+from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.database.txn import Change, Txn
+from charmwire_controller.duties import changes, chunks, presence, reconciler, trimming
+from charmwire_controller.feed.hub import Feed
+from charmwire_controller.model import models
+
+T = TypeVar("T")
+
+_APIS = (agent, archives, bundles, gates, operator, relation_data, reports, tasks)
+_DUTIES = (changes, chunks, presence, reconciler, trimming)
+_ACCESS = {Identity.OPERATOR: Access.OPERATOR, Identity.READER: Access.READER, Identity.MACHINE: Access.MACHINE}
+
+
+class Core:
+    def __init__(self, database: Database, this: ControllerRun, secrets_key: bytes) -> None:
+        self.database = database
+        self.this = this
+        self.secrets_key = secrets_key
+        self.routes = {method: route for api in _APIS for method, route in api.router.routes.items()}
+        self.feed = Feed(database)
+        # The Attachments whose streams are open here.
+        self.attachments: set[str] = set()
+        # Set when a stream that the store knows of has ended.
+        self.stream_ended = asyncio.Event()
+        self.ready = asyncio.Event()
+        # Set before the server closes, so that handlers can tell our leaving from their callers'.
+        self.stopping = False
+        # When this process last started or woke from a stall.
+        self.awake_since = database.now()
+        self._open_streams: dict[asyncio.Timeout, str] = {}
+
+    @property
+    def listening_since(self) -> float:
+        """Since when an agent could have been heard. Its silence before that is not held against it."""
+        available = self.database.available_since
+        return self.database.now() if available is None else max(available, self.awake_since)
+
+    async def run(self) -> NoReturn:
+        with self.database.subscribed(self.feed.notice), self.database.subscribed(self._end_revoked_streams):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.database.run(), name="database")
+                await self._register()
+                self.ready.set()
+                for duty in _DUTIES:
+                    group.create_task(supervise(duty.__name__, functools.partial(duty.run, self)), name=duty.__name__)
+        raise RuntimeError("the controller's tasks ended, but they should run until cancelled")
+
+    async def initialize(self, operator: Identity) -> None:
+        """Store the first operator and the model `default`, unless this store has been set up before."""
+
+        def work(txn: Txn) -> None:
+            if not txn.all(Identity):
+                txn.put(operator)
+                models.create(txn, "default", operator.name, {})
+
+        await self.change(SHARED, work)
+
+    async def change(self, partition: str, work: Callable[[Txn], T]) -> T:
+        """Commit a change of the controller's own."""
+
+        def attempt(change: Change) -> T:
+            txn = change.partition(partition)
+            change.cause.entry = change.new_token()
+            result = work(txn)
+            journal.record(txn, change.cause.entry)
+            return result
+
+        return await self.database.change(attempt)
+
+    async def unary(self, method: str, identity_id: str, request_id: str, request: Any) -> Message:
+        call = await self._admit(method, identity_id, request_id, request)
+        reply: Message = await self.routes[method].handler(call, request)
+        return reply
+
+    async def stream(
+        self, method: str, identity_id: str, request_id: str, request: Any
+    ) -> AsyncGenerator[Message, None]:
+        call = await self._admit(method, identity_id, request_id, request)
+        async with contextlib.aclosing(self.routes[method].handler(call, request)) as replies:
+            while self.database.partition(SHARED).get(Identity, identity_id):
+                # A time-out with no deadline is asyncio's way to interrupt one await from outside.
+                interrupt = asyncio.timeout(None)
+                try:
+                    async with interrupt:
+                        self._open_streams[interrupt] = identity_id
+                        reply = await anext(replies)
+                except StopAsyncIteration:
+                    return
+                except TimeoutError:
+                    if interrupt.expired():
+                        break
+                    raise
+                finally:
+                    self._open_streams.pop(interrupt, None)
+                yield reply
+        raise revoked()
+
+    async def _admit(self, method: str, identity_id: str, request_id: str, request: object) -> Call:
+        identity = self.database.partition(SHARED).get(Identity, identity_id)
+        if identity is None:
+            await self.database.sync()  # Another controller may have stored it a moment ago.
+            identity = self.database.partition(SHARED).get(Identity, identity_id)
+        if identity is None:
+            raise revoked()
+        route = self.routes[method]
+        if _ACCESS[identity.kind] not in route.access:
+            who = {Identity.MACHINE: "a machine", Identity.READER: "a read-only user"}.get(identity.kind, "a user")
+            raise PermissionDenied(f"permission denied: {who} may not call {method}")
+        if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
+            raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")
+        request_id = request_id or f"{self.database.random.getrandbits(128):032x}"
+        return Call(self, identity, request_id, route.action, *_subject_of(request))
+
+    async def _register(self) -> None:
+        while True:
+            try:
+                await self.database.change(lambda change: change.shared.put(self.this))
+            except Unavailable:
+                await asyncio.sleep(0.05)
+            else:
+                return
+
+    def _end_revoked_streams(self, changes: Sequence[RecordChange]) -> None:
+        if gone := {change.key for change in changes if change.table is Identity and change.new is None}:
+            for interrupt, identity in self._open_streams.items():
+                if identity in gone and not interrupt.expired():
+                    interrupt.reschedule(0)
+
+
+def _subject_of(request: object) -> tuple[str | None, str]:
+    """The model that a request names, if it has that field, and the unit that it acts as."""
+    for field in ("actor", "attempt"):
+        if isinstance(inner := getattr(request, field, None), Message):
+            request = inner
+    return getattr(request, "model", None), getattr(request, "unit", "")

@@ -1,0 +1,1 @@
+"""What a controller does by itself, for as long as it runs."""

@@ -1,0 +1,32 @@
+"""Marking an apply or a rollback as done, the first time that its model is settled."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from charmwire.state.tables import SHARED
+from charmwire_controller.duties.watching import watch_models
+from charmwire_controller.model.bundles import history
+from charmwire_controller.reports import activity
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
+
+
+async def run(core: "Core") -> NoReturn:
+    database = core.database
+    await watch_models(
+        core,
+        lambda change: history.running(database.partition(change.partition)) is not None,
+        lambda look: completion(core, look.model),
+    )
+
+
+def completion(core: "Core", model: str) -> Callable[[], Awaitable[None]] | None:
+    """The work that records the model's running change as done, if it is."""
+    database = core.database
+    state = database.partition(model)
+    running = history.running(state)
+    if running is None or any(True for _ in activity.unsettled(state, database.partition(SHARED), database.now())):
+        return None
+    return functools.partial(core.change, model, functools.partial(history.mark_done, number=running.number))

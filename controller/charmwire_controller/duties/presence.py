@@ -1,0 +1,55 @@
+"""Recording the end of streams: agents that are lost, and debuggers that have detached."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NoReturn
+
+from charmwire.supervision import wait_for_event
+from charmwire.v1.records_pb2 import Attachment, Presence
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import presence
+from charmwire_controller.model.hooks import breakpoints
+from charmwire_controller.model.leadership import SILENCE
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
+
+TICK = 1.0
+# A tick this late means that we were frozen or starved, and that the silence was ours.
+STALL = 3.0
+
+
+async def run(core: "Core") -> NoReturn:
+    while True:
+        before = core.database.now()
+        await wait_for_event(core.stream_ended, TICK)
+        if core.database.now() - before > TICK + STALL:
+            core.awake_since = core.database.now()
+        for session in core.feed.sessions.values():
+            if core.database.now() - max(session.last_heard, core.listening_since) >= SILENCE:
+                session.end()
+        ended = [session.id for session in core.feed.sessions.values() if session.ended]
+        await asyncio.gather(*(core.change(model, work) for model, work in list(_losses(core))))
+        for session_id in ended:
+            del core.feed.sessions[session_id]
+
+
+def _losses(core: "Core") -> Iterator[tuple[str, Callable[[Txn], None]]]:
+    now, this = core.database.now(), core.this
+    for model in core.database.models():
+        state = core.database.partition(model)
+        for each in state.all(Presence):
+            if not each.connected or each.controller != this.controller:
+                continue
+            session = core.feed.sessions.get(each.session)
+            # With no session it was connected to our last run, and has until the usual silence to come back.
+            if session.ended if session else now - core.listening_since >= SILENCE:
+                heard = session.last_heard if session else core.listening_since
+                yield (
+                    model,
+                    functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
+                )
+        for attachment in state.all(Attachment):
+            if attachment.controller == this.controller and attachment.id not in core.attachments:
+                yield model, functools.partial(breakpoints.detach, attachment=attachment.id)

@@ -1,0 +1,35 @@
+"""Running the reconciler whenever a model may have something for it to do."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from charmwire.state.tables import SHARED
+from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.records_pb2 import Bag, LogBatch, Ports, StandingValues, UnitState
+from charmwire.v1.steps_pb2 import Overtakes, Told, Wake
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.duties.watching import Look, watch_models
+from charmwire_controller.model import reconcile
+from charmwire_controller.model.timing import Timing
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
+
+# A change of these alone can give a unit work, but never the reconciler.
+IRRELEVANT = frozenset({Bag, JournalEntry, LogBatch, Overtakes, Ports, StandingValues, Told, UnitState, Wake})
+
+
+async def run(core: "Core") -> NoReturn:
+    database = core.database
+
+    def work(txn: Txn) -> None:
+        reconcile.reconcile(txn, Timing(txn.now, core.listening_since))
+
+    def look(this: Look) -> Callable[[], Awaitable[None]] | None:
+        timing = Timing(database.now(), core.listening_since)
+        found = reconcile.has_work(database.partition(this.model), database.partition(SHARED), timing.now, timing)
+        this.again_at = timing.now if found else timing.next_look
+        return functools.partial(core.change, this.model, work) if found else None
+
+    await watch_models(core, lambda change: change.table not in IRRELEVANT, look)

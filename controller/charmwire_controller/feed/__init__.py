@@ -1,0 +1,1 @@
+"""The streams that carry records to agents."""

@@ -1,0 +1,137 @@
+"""Deploying and configuring applications."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from charmwire import names
+from charmwire.errors import AlreadyExists, InvalidInput
+from charmwire.formats import options
+from charmwire.state import queries, tables
+from charmwire.v1.charm_pb2 import Charm, CharmRef
+from charmwire.v1.common_pb2 import Notes, Value
+from charmwire.v1.events_pb2 import ConfigChanged, Event
+from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
+from charmwire.v1.records_pb2 import Application, Gone, LeaderSettings, Leadership, WorkloadStatus
+from charmwire_controller import secrets
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
+from charmwire_controller.model.relations import links
+
+MAX_CONFIG_BYTES = 16 * 2**20
+
+
+def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
+    charm = archives.uploaded_charm(txn, request.charm)
+    name = names.check("application", request.application or charm.name)
+    lookup.require_live_model(txn, f"deploy {name}")
+    holders = txn.find(tables.APPLICATIONS_NAMED, name)
+    if not all(map(queries.is_dying, holders)):
+        raise AlreadyExists(
+            f"cannot add application {names.quote(name)}: application already exists; "
+            "give the new one another name, or use `ctl refresh` or `ctl add-unit`"
+        )
+    predecessors: list[Application | Gone.Name] = [
+        *holders,
+        bookkeeping.gone(txn, "application").get(name, Gone.Name()),
+    ]
+    revision = request.revision if request.HasField("revision") else next_revision(txn, charm)
+    application = Application(
+        id=bookkeeping.next_id(txn),
+        name=name,
+        charm=CharmRef(digest=request.charm, name=charm.name, revision=revision),
+        subordinate=charm.subordinate,
+        trusted=request.trust,
+        constraints=request.constraints,
+        storage=storage.counts(charm, request.storage, {}),
+        channel=request.channel,
+        base=request.base,
+        next_unit=max(each.next_unit for each in predecessors),
+        waiting=bool(holders),
+        charm_cause=txn.cause,
+    )
+    set_resources(application.charm, charm, request.resources)
+    archives.refer_to(txn, application.charm)
+    change_config(txn, application, charm, request.config)
+    txn.put(application)
+    bookkeeping.emit_life(txn, "application", name, "alive")
+    links.match_peers(txn, application, charm)
+    count = request.units if request.HasField("units") else int(not charm.subordinate)
+    added = []
+    if count or request.placements or request.attach_storage:
+        added = units.add(txn, application, count, request.placements, request.attach_storage)
+    notes = [f"the previous {name} is still being removed; this one starts when it has gone"] if holders else []
+    return DeployReply(application=lookup.application(txn, name), units=added, notes=notes)
+
+
+def configure(txn: Txn, request: ConfigureRequest) -> Notes:
+    """A dying application may still be configured, since that can be what cures its failing teardown."""
+    with txn.edit(lookup.application(txn, request.application)) as application:
+        if request.HasField("trusted"):
+            application.trusted = request.trusted
+        if request.HasField("exposed"):
+            application.exposed = request.exposed
+        if request.HasField("constraints"):
+            application.constraints.clear()
+            application.constraints.update(request.constraints.values)
+        change_config(txn, application, queries.charm(txn, application.charm), request.set, request.reset)
+    return Notes()
+
+
+def change_config(
+    txn: Txn, draft: Application, charm: Charm, given: Mapping[str, Value], reset: Iterable[str] = ()
+) -> None:
+    """Set and reset options on a draft. Its units run config-changed if what they would see differs."""
+    before = options.effective(charm, draft.config)
+    for name in reset:
+        if name not in charm.options:
+            raise names.not_found("option", name, charm.options)
+        if name in given:
+            raise InvalidInput(f"cannot both set and reset {names.quote(name)}; do one of them")
+        draft.config.pop(name, None)
+    for name in sorted(given):
+        value = options.convert(charm, name, given[name])
+        if value.WhichOneof("kind"):
+            draft.config[name].CopyFrom(value)
+        else:
+            draft.config.pop(name, None)
+    if draft.ByteSize() > MAX_CONFIG_BYTES:
+        raise InvalidInput(f"the options of {draft.name} would pass the limit of 16 MiB; use a resource for big files")
+    after = options.effective(charm, draft.config)
+    digest = hashlib.sha256(repr((sorted(after.items()), draft.trusted)).encode()).hexdigest()[:24]
+    if digest != draft.config_digest:
+        if draft.config_digest:
+            keys = sorted(name for name in after if before[name] != after[name])
+            txn.emit(Event(application=draft.name, config_changed=ConfigChanged(keys=keys)))
+        draft.config_digest = digest
+        draft.config_cause.CopyFrom(txn.cause)
+
+
+def set_resources(reference: CharmRef, charm: Charm, given: Mapping[str, str]) -> None:
+    for name, digest in given.items():
+        if name not in charm.resources:
+            raise names.not_found("resource", name, charm.resources)
+        reference.resources[name] = digest
+
+
+def next_revision(txn: Txn, charm: Charm) -> int:
+    return bookkeeping.next_number(txn, f"revision-{charm.name}")
+
+
+def reconcile(txn: Txn, application: Application) -> None:
+    """Let a dying application go once it is empty, and start one whose predecessors have gone."""
+    if queries.is_dying(application):
+        if not txn.has(tables.UNITS_OF_APPLICATION, application.id) and all(
+            relation.removal.forced for relation in txn.find(tables.RELATIONS_OF_APPLICATION, application.id)
+        ):
+            _forget(txn, application)
+    elif application.waiting and len(txn.find(tables.APPLICATIONS_NAMED, application.name)) == 1:
+        with txn.edit(application) as draft:
+            draft.waiting = False
+
+
+def _forget(txn: Txn, application: Application) -> None:
+    secrets.forget_application(txn, application)
+    for table in (Leadership, LeaderSettings, WorkloadStatus):
+        txn.delete(table, application.id)
+    txn.delete_all([application, *txn.find(tables.STANDING_VALUES_OF, application.id)])
+    bookkeeping.note_gone(txn, "application", application.name, next_unit=application.next_unit)

@@ -1,0 +1,1 @@
+"""Bundles: the model as one declaration, to apply, export and roll back."""

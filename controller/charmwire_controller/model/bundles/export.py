@@ -1,0 +1,53 @@
+"""What is wanted now, as a bundle."""
+
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.bundles_pb2 import Bundle
+from charmwire.v1.operator_pb2 import StorageWish
+from charmwire.v1.records_pb2 import Application, Machine, Relation, Unit
+
+
+def export(state: State) -> Bundle:
+    """Charms and resources are digests, and the machines' own numbers are their labels."""
+    bundle = Bundle()
+    for application in living_applications(state).values():
+        machines = [] if application.subordinate else [unit.machine for unit in living_units(state, application)]
+        specs = queries.charm(state, application.charm).storage
+        bundle.applications.add(
+            name=application.name,
+            charm=application.charm.digest,
+            revision=application.charm.revision,
+            resources=application.charm.resources,
+            units=len(machines),
+            placements=machines,
+            options=application.config,
+            storage={name: StorageWish(count=n) for name, n in application.storage.items() if n != specs[name].minimum},
+            constraints=application.constraints,
+            expose=application.exposed,
+            trust=application.trusted,
+            channel=application.channel,
+            base=application.base,
+            annotations=application.annotations,
+        )
+    for name in sorted({machine for each in bundle.applications for machine in each.placements}, key=int):
+        machine = queries.need(state, Machine, name)
+        bundle.machines.add(label=name, constraints=machine.constraints, base=machine.base)
+    for name in living_relations(state):
+        bundle.relations.add(endpoints=name.split())
+    return bundle
+
+
+def living_applications(state: State) -> dict[str, Application]:
+    ordered = sorted(state.all(Application), key=lambda each: each.name)
+    return {each.name: each for each in ordered if not queries.is_dying(each)}
+
+
+def living_units(state: State, application: Application) -> list[Unit]:
+    units = state.find(tables.UNITS_OF_APPLICATION, application.id)
+    return sorted((unit for unit in units if not queries.is_dying(unit)), key=lambda unit: unit.id)
+
+
+def living_relations(state: State) -> dict[str, Relation]:
+    """By name, and without the peer relations, which come with their charms."""
+    ordered = sorted(state.all(Relation), key=queries.relation_name)
+    return {queries.relation_name(each): each for each in ordered if len(each.ends) == 2 and not queries.is_dying(each)}

@@ -1,0 +1,133 @@
+"""The operator's side of gates: setting breakpoints, and letting paused units go on."""
+
+import re
+
+from charmwire import names
+from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.state import queries
+from charmwire.state.snapshot import State, copy
+from charmwire.state.tables import Index
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.events_pb2 import Resumed
+from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
+from charmwire.v1.records_pb2 import Attachment, Gate, Unit
+from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model.hooks import attempts, finish, writes
+
+MAX_BREAKPOINTS = 100
+
+_PAUSED = Index(Progress, lambda progress: [True] if progress.HasField("pause") else [])
+_HELD_BY = Index(
+    Progress, lambda progress: [number for number in (progress.pause.gate, progress.stepping_from) if number]
+)
+
+
+def add(txn: Txn, request: BreakRequest) -> Gate:
+    for what, pattern in (("target", request.target), ("hook", request.hook)):
+        if not re.fullmatch(r"[a-z0-9_/*?\[\]!-]{1,200}", pattern):
+            raise InvalidInput(
+                f"invalid {what} {names.quote(pattern)}: give a name, or a glob such as db* or *-changed"
+            )
+    if request.attachment and not txn.get(Attachment, request.attachment):
+        raise NotFound("cannot set the breakpoint: its debugger is no longer attached; attach again")
+    if len(txn.all(Gate)) >= MAX_BREAKPOINTS:
+        raise Refused(f"cannot set more than {MAX_BREAKPOINTS} breakpoints; remove some, or use globs")
+    gate = Gate(
+        id=bookkeeping.next_number(txn, "gate", first=1),
+        target=request.target,
+        hook=request.hook,
+        when=request.when,
+        once=request.once,
+        attachment=request.attachment,
+        cause=txn.cause,
+    )
+    return txn.put(gate)
+
+
+def remove(txn: Txn, request: UnbreakRequest) -> Notes:
+    breakpoints = {gate.id: gate for gate in txn.all(Gate) if not gate.HasField("rollout")}
+    notes = []
+    for number in sorted(breakpoints) if request.all else dict.fromkeys(request.ids):
+        if number in breakpoints:
+            notes += _remove(txn, number)
+        elif txn.get(Gate, number):
+            raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
+        elif 0 < number < bookkeeping.peek_number(txn, "gate"):
+            notes.append(f"breakpoint {number} has already been removed")
+        else:
+            raise NotFound(f"breakpoint {number} not found; `ctl breakpoints` lists them")
+    return Notes(notes=notes)
+
+
+def detach(txn: Txn, attachment: str) -> None:
+    txn.delete(Attachment, attachment)
+    for gate in sorted(txn.all(Gate), key=lambda each: each.id):
+        if gate.attachment == attachment:
+            _remove(txn, gate.id)
+
+
+def listing(state: State) -> GateList:
+    found = GateList(gates=sorted(state.all(Gate), key=lambda gate: gate.id))
+    for unit in _paused_units(state):
+        pause = queries.progress(state, unit).pause
+        paused = found.paused.add(unit=unit.name, gate=pause.gate, when=pause.when, step=pause.step, since=pause.since)
+        writes.describe(state, unit, pause.writes, paused)
+    return found
+
+
+def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
+    units = _paused_units(txn) if request.all else [lookup.unit(txn, name) for name in dict.fromkeys(request.units)]
+    for unit in units:
+        progress = queries.progress(txn, unit)
+        if not progress.HasField("pause") and not (progress.stepping and not request.step):
+            raise Refused(f"{unit.name} is not paused; `ctl why {unit.name}` says what it is doing")
+        if request.rerun and progress.pause.when == Gate.BEFORE and not request.all:
+            raise Refused(f"cannot rerun a hook of {unit.name}: it is paused before the hook; continue without --rerun")
+        resume(txn, unit, rerun=request.rerun, step=request.step)
+    return Notes(notes=[] if units else ["no unit is paused"])
+
+
+def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> None:
+    with attempts.advancing(txn, unit) as progress:
+        pause = copy(progress.pause)
+        was_paused = progress.HasField("pause")
+        progress.ClearField("pause")
+        progress.stepping, progress.stepping_from = step, pause.gate if step else 0
+        if was_paused:
+            event = attempts.event(unit, pause.step)
+            event.resumed.CopyFrom(Resumed(rerun=rerun))
+            txn.emit(event)
+        if pause.HasField("writes") and not rerun:
+            operator = copy(txn.cause)
+            attempts.act_as(txn, unit, pause.step)  # The writes are the hook's, whoever lets them out.
+            finish.succeed(txn, unit, progress, pause.run, pause.writes, pause.since)
+            txn.cause.CopyFrom(operator)
+        elif was_paused:
+            progress.ClearField("failure")
+            progress.released = pause.step.hook
+            # An upgrade comes first anyway, and must not happen at all if the refresh has been taken back.
+            if pause.step.kind != Step.UPGRADE_CHARM:
+                progress.unfinished.CopyFrom(pause.step)
+    if not progress.HasField("running"):
+        txn.delete(Overtakes, unit.name)
+    drop_if_spent(txn, txn.get(Gate, pause.gate))
+
+
+def drop_if_spent(txn: Txn, gate: Gate | None) -> None:
+    if gate and gate.spent and not txn.has(_HELD_BY, gate.id):
+        txn.delete(Gate, gate.id)
+
+
+def _remove(txn: Txn, number: int) -> list[str]:
+    txn.delete(Gate, number)
+    held = sorted((progress.unit for progress in txn.find(_HELD_BY, number)), key=names.natural)
+    for name in held:
+        resume(txn, queries.need(txn, Unit, name))
+    return [f"released {names.listing(held)}"] if held else []
+
+
+def _paused_units(state: State) -> list[Unit]:
+    paused = sorted((progress.unit for progress in state.find(_PAUSED, True)), key=names.natural)
+    return [queries.need(state, Unit, name) for name in paused]

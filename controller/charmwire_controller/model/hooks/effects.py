@@ -1,0 +1,85 @@
+"""What a finished step changes in the record of what its unit has been told."""
+
+from charmwire.state import queries
+from charmwire.steps import relations
+from charmwire.steps.subject import Subject
+from charmwire.v1.records_pb2 import Unit
+from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
+from charmwire_controller import secrets
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model.hooks import workload
+from charmwire_controller.model.relations import bags
+
+
+def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
+    progress.ClearField("unfinished")
+    progress.ClearField("failure")
+    match step.kind:
+        case Step.INSTALL:
+            progress.installed = True
+        case Step.START:
+            progress.started, progress.boot_id, progress.status_checked = True, step.digest, txn.now
+        case Step.STOP:
+            progress.stopped = True
+        case Step.REMOVE:
+            progress.removed = True
+        case Step.UPDATE_STATUS:
+            progress.status_checked = txn.now
+        case Step.UPGRADE_CHARM:
+            # No config has this digest, so config-changed follows.
+            progress.config_digest = "@" + _address_in(progress.config_digest)
+        case Step.CONFIG_CHANGED:
+            if _address_in(progress.config_digest) not in ("", _address_in(step.digest)):
+                for side, _ in Subject(txn, unit).entered:
+                    bags.write_addresses(txn, side, unit)
+            progress.config_digest = step.digest
+        case Step.LEADER_ELECTED:
+            progress.leader_epoch = step.version
+        case Step.LEADER_SETTINGS_CHANGED:
+            progress.leader_settings_version = step.version
+        case Step.STORAGE_ATTACHED:
+            progress.attached_storage.append(step.storage)
+        case Step.STORAGE_DETACHING:
+            progress.attached_storage[:] = [name for name in progress.attached_storage if name != step.storage]
+        case Step.ENTER_RELATIONS:
+            _enter(txn, unit)
+    if step.secret:
+        secrets.hook_done(txn, unit, step)
+    if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
+        _record_told(txn, scope, step)
+    workload.after(txn, unit, step)
+
+
+def _enter(txn: Txn, unit: Unit) -> None:
+    for side in relations.to_enter(Subject(txn, unit)):
+        txn.put(Scope(relation=side.id, unit=unit.name, created=side.is_implicit))
+        bags.write_addresses(txn, side, unit, keep_own=True)
+        with txn.edit(queries.bag(txn, side.id, unit.name)) as bag:
+            bag.present = True
+
+
+def _record_told(txn: Txn, scope: Scope, step: Step) -> None:
+    told = Told(unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version)
+    if step.kind == Step.RELATION_BROKEN:
+        txn.delete_all([scope])
+        with txn.edit(queries.bag(txn, scope.relation, scope.unit)) as bag:
+            bag.present = False
+        return
+    with txn.edit(scope) as draft:
+        match step.kind:
+            case Step.RELATION_CREATED:
+                draft.created = True
+            case Step.RELATION_JOINED:
+                txn.put(told)
+                draft.owed = step.remote_unit
+            case Step.RELATION_CHANGED if step.remote_unit:
+                txn.put(told)
+                draft.owed = ""
+            case Step.RELATION_CHANGED:
+                draft.application_version = step.version
+            case Step.RELATION_DEPARTED:
+                txn.delete_all([told])
+
+
+def _address_in(config_digest: str) -> str:
+    return config_digest.partition("@")[2]

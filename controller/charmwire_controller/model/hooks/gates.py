@@ -1,0 +1,54 @@
+"""Stopping a unit at a gate. A pause is only ever before a hook or after it."""
+
+from fnmatch import fnmatchcase
+
+from charmwire import names
+from charmwire.v1.events_pb2 import Paused
+from charmwire.v1.records_pb2 import Gate, Unit
+from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Writes
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model.hooks import attempts
+
+
+def stop_before(txn: Txn, unit: Unit, progress: Progress, step: Step) -> bool:
+    released, progress.released = progress.released, ""
+    if released == step.hook:
+        return False
+    number = progress.stepping_from if progress.stepping else _hit(txn, unit, step, Gate.BEFORE)
+    if number is not None:
+        _pause(txn, unit, progress, Pause(gate=number, when=Gate.BEFORE, step=step))
+    return number is not None
+
+
+def stop_after(
+    txn: Txn, unit: Unit, progress: Progress, run: Run, writes: Writes | None, when: Gate.When.ValueType
+) -> bool:
+    number = _hit(txn, unit, run.step, when)
+    if number is not None:
+        pause = Pause(gate=number, when=when, step=run.step, run=run)
+        if writes is not None:
+            pause.writes.SetInParent()
+            pause.writes.MergeFrom(writes)
+            progress.ClearField("failure")
+        _pause(txn, unit, progress, pause)
+    return number is not None
+
+
+def _hit(txn: Txn, unit: Unit, step: Step, when: Gate.When.ValueType) -> int | None:
+    for gate in sorted(txn.all(Gate), key=lambda each: each.id):
+        if gate.when != when or gate.spent or gate.HasField("rollout") or not fnmatchcase(step.hook, gate.hook):
+            continue
+        if fnmatchcase(unit.name, gate.target) or fnmatchcase(names.application_of(unit.name), gate.target):
+            with txn.edit(gate) as draft:
+                draft.spent = gate.once
+            return gate.id
+    return None
+
+
+def _pause(txn: Txn, unit: Unit, progress: Progress, pause: Pause) -> None:
+    pause.since = txn.now
+    progress.pause.CopyFrom(pause)
+    progress.stepping, progress.stepping_from = False, 0
+    event = attempts.event(unit, pause.step)
+    event.paused.CopyFrom(Paused(gate=pause.gate, when=pause.when))
+    txn.emit(event)

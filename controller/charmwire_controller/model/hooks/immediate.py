@@ -1,0 +1,104 @@
+"""The calls of a running hook that take effect at once, or that need more than its agent may see."""
+
+from charmwire import names
+from charmwire.errors import InvalidInput, Refused
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1 import agent_pb2 as agent
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
+from charmwire.v1.steps_pb2 import Overtakes, Step
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import leadership, tasks
+from charmwire_controller.model.hooks import attempts, workload
+from charmwire_controller.model.relations import bags
+
+CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
+
+
+def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWriteReply:
+    unit, _ = attempts.current(state, request.attempt)
+    overtakes = state.get(Overtakes, unit.name)
+    if request.expect:
+        earlier = bags.net_effect(state, unit, request.earlier, overtakes)
+        if request.write.application:
+            leadership.require(state, unit, "write relation settings")
+        bags.check_expected(state, unit, request.write, request.expect, earlier)
+    return agent.OrderWriteReply(order=overtakes.count if overtakes else 0)
+
+
+def hold_leadership(txn: Txn, attempt: agent.Attempt) -> agent.HoldLeadershipReply:
+    unit, _ = attempts.act_in(txn, attempt)
+    current = queries.leadership(txn, unit.application_id)
+    if current.unit == unit.name:
+        leadership.hold(txn, unit)
+    return agent.HoldLeadershipReply(leader=current.unit == unit.name, epoch=current.epoch)
+
+
+def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> LeaderSettings:
+    unit, _ = attempts.act_in(txn, request.attempt)
+    leadership.require(txn, unit, "write leadership settings")
+    with txn.edit(LeaderSettings(application_id=unit.application_id)) as settings:
+        if bags.merge(settings.values, request.values):
+            settings.version += 1
+            settings.cause.CopyFrom(txn.cause)
+        if settings.ByteSize() > bags.MAX_BYTES:
+            raise InvalidInput("the leader settings would pass the limit of 16 MiB; share big files another way")
+    return settings
+
+
+def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
+    unit, _ = attempts.act_in(txn, request.attempt)
+    if request.state not in CHARM_STATES:
+        raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
+    if request.application:
+        leadership.require(txn, unit, "set the application's status")
+    owner = bags.owner_for(unit, request.application)
+    workload.set_status(txn, owner.name, owner.id, request.state, request.message, by_charm=True)
+    return Notes()
+
+
+def set_workload_version(txn: Txn, request: agent.SetWorkloadVersionRequest) -> Notes:
+    unit, _ = attempts.act_in(txn, request.attempt)
+    with txn.edit(WorkloadStatus(owner_id=unit.id, state="unknown", since=txn.now)) as status:
+        status.workload_version = request.version[: workload.MESSAGE_LENGTH]
+    return Notes()
+
+
+def log_task(txn: Txn, request: agent.LogTaskRequest) -> Notes:
+    _, run = attempts.act_in(txn, request.attempt)
+    if run.step.kind != Step.TASK:
+        raise Refused("not running an action")
+    tasks.log(txn, tasks.find(txn, run.step.task), request.text)
+    return Notes()
+
+
+def unit_status(state: State, unit: Unit) -> WorkloadStatus:
+    return state.get(WorkloadStatus, unit.id) or WorkloadStatus(owner_id=unit.id, state="waiting", since=unit.created)
+
+
+def goal_state(state: State, attempt: agent.Attempt) -> agent.GoalState:
+    caller, _ = attempts.current(state, attempt)
+
+    def units_of(application_id: int) -> dict[str, agent.GoalState.Entry]:
+        units = state.find(tables.UNITS_OF_APPLICATION, application_id)
+        return {unit.name: _goal(state, unit) for unit in units if unit.principal in ("", caller.name)}
+
+    goal = agent.GoalState(units=units_of(caller.application_id))
+    for side in queries.sides(state, caller):
+        if not side.is_peer:
+            dying = queries.is_dying(side.relation)
+            since = side.relation.removal.since or caller.created
+            members = {
+                side.remote.application: agent.GoalState.Entry(status="dying" if dying else "joined", since=since)
+            }
+            members |= units_of(side.remote.application_id)
+            goal.relations[side.endpoint].MergeFrom(agent.GoalState.Members(members=members))
+    return goal
+
+
+def _goal(state: State, unit: Unit) -> agent.GoalState.Entry:
+    if queries.is_dying(unit):
+        return agent.GoalState.Entry(status="dying", since=unit.removal.since)
+    status = unit_status(state, unit)
+    return agent.GoalState.Entry(status=status.state, since=status.since)

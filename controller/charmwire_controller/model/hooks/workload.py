@@ -1,0 +1,41 @@
+"""A workload's status: the charm sets it, and at a few points in a unit's life we do."""
+
+from charmwire import names
+from charmwire.v1.events_pb2 import Event, StatusChanged
+from charmwire.v1.records_pb2 import Unit, WorkloadStatus
+from charmwire.v1.steps_pb2 import Step
+from charmwire_controller.database.txn import Txn
+
+MESSAGE_LENGTH = 4000
+
+
+def set_status(txn: Txn, name: str, owner_id: int, state: str, message: str = "", *, by_charm: bool = False) -> None:
+    message = message[:MESSAGE_LENGTH]
+    with txn.edit(WorkloadStatus(owner_id=owner_id)) as status:
+        status.set_by_charm |= by_charm
+        if (status.state, status.message) == (state, message):
+            return
+        status.state, status.message, status.since = state, message, txn.now
+    change = StatusChanged(state=state, message=message)
+    txn.emit(Event(application=names.application_of(name), unit=name * names.is_unit(name), status_changed=change))
+
+
+def before(txn: Txn, unit: Unit, step: Step) -> None:
+    if step.kind == Step.INSTALL and not _is_set_by_charm(txn, unit):
+        set_status(txn, unit.name, unit.id, "maintenance", "installing charm software")
+    elif step.kind == Step.STOP:
+        set_status(txn, unit.name, unit.id, "maintenance", "stopping charm software")
+    elif step.kind == Step.REMOVE:
+        set_status(txn, unit.name, unit.id, "maintenance", "cleaning up prior to charm deletion")
+
+
+def after(txn: Txn, unit: Unit, step: Step) -> None:
+    if step.kind == Step.START and not _is_set_by_charm(txn, unit):
+        set_status(txn, unit.name, unit.id, "unknown")
+    elif step.kind == Step.REMOVE:
+        set_status(txn, unit.name, unit.id, "terminated")
+
+
+def _is_set_by_charm(txn: Txn, unit: Unit) -> bool:
+    status = txn.get(WorkloadStatus, unit.id)
+    return status is not None and status.set_by_charm

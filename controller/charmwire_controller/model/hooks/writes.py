@@ -1,0 +1,87 @@
+"""Publishing what a hook buffered."""
+
+from charmwire import names
+from charmwire.errors import InvalidInput, Refused
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.gates_pb2 import PausedUnit
+from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
+from charmwire.v1.steps_pb2 import Overtakes, Writes
+from charmwire_controller import secrets
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import leadership, storage
+from charmwire_controller.model.relations import bags
+
+MAX_STATE_BYTES = 16 * 2**20
+
+
+def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
+    if any(call.application for call in writes.bags):
+        leadership.require(txn, unit, "write relation settings", writes.leader_epoch)
+    if writes.bags:
+        bags.publish(txn, bags.net_effect(txn, unit, writes.bags, txn.get(Overtakes, unit.name)))
+    if writes.state or writes.state_deleted:
+        _publish_state(txn, unit, writes)
+    if writes.HasField("ports"):
+        _publish_ports(txn, unit, writes.ports)
+    if writes.add_storage and not queries.is_dying(unit):
+        storage.add(txn, unit, writes.add_storage)
+    if writes.HasField("secrets"):
+        secrets.commit(txn, unit, writes.secrets)
+
+
+def describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
+    """Fill in what publishing the writes now would change."""
+    pending = bags.net_effect(state, unit, writes.bags, state.get(Overtakes, unit.name))
+    places = [
+        (side.id, side.endpoint, owner, bags.own(state, side, owner).values, values)
+        for (_, owner), (side, values) in pending.bags.items()
+    ]
+    future = [
+        (None, endpoint, owner, bags.standing(state, owner, endpoint).values, values)
+        for (endpoint, owner), values in pending.standing.items()
+    ]
+    for relation, endpoint, owner, before, values in (*places, *future):
+        for key in sorted(values):
+            if (old := before.get(key, "")) != values[key]:
+                paused.changes.add(
+                    relation=relation, endpoint=endpoint, owner=owner.name, key=key, old=old, new=values[key]
+                )
+    paused.other_changes.extend(f"sets state {names.quote(key)}" for key in sorted(writes.state))
+    paused.other_changes.extend(f"deletes state {names.quote(key)}" for key in writes.state_deleted)
+    if writes.HasField("ports"):
+        paused.other_changes.append(f"leaves open: {', '.join(map(_spelled, writes.ports.ranges)) or 'no ports'}")
+    paused.other_changes.extend(f"adds {count} of storage {name}" for name, count in sorted(writes.add_storage.items()))
+    paused.other_changes.extend(secrets.describe(writes.secrets))
+
+
+def _publish_state(txn: Txn, unit: Unit, writes: Writes) -> None:
+    with txn.edit(UnitState(unit=unit.name)) as kept:
+        for key in writes.state_deleted:
+            kept.values.pop(key, None)
+        kept.values.update(writes.state)
+        if kept.ByteSize() > MAX_STATE_BYTES:
+            raise InvalidInput(f"the state of {unit.name} would pass the limit of 16 MiB; keep big data in files")
+
+
+def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:
+    # The tool has checked too, but a parallel action or a held hook may have opened the same port since.
+    for other in txn.base.find(tables.UNITS_ON_MACHINE, unit.machine):
+        theirs = txn.get(Ports, other.name) if other.name != unit.name else None
+        for own in ports.ranges:
+            if theirs and any(_overlap(own, each) for each in theirs.ranges):
+                raise Refused(f"cannot open {_spelled(own)}: {other.name} has it open on the same machine")
+    if ports.ranges:
+        txn.put(Ports(unit=unit.name, ranges=ports.ranges))
+    else:
+        txn.delete(Ports, unit.name)
+
+
+def _overlap(one: PortRange, other: PortRange) -> bool:
+    return one.protocol == other.protocol != "icmp" and one.first <= other.last and other.first <= one.last
+
+
+def _spelled(ports: PortRange) -> str:
+    if ports.protocol == "icmp":
+        return "icmp"
+    return f"{ports.first}{f'-{ports.last}' * (ports.last != ports.first)}/{ports.protocol}"

@@ -1,0 +1,107 @@
+"""From the names that people type to records, with help when there is no such thing."""
+
+from collections.abc import Callable, Sequence
+
+from charmwire import names
+from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.state import queries
+from charmwire.state.snapshot import State
+from charmwire.state.tables import SHARED
+from charmwire.v1.records_pb2 import Application, Machine, Model, ModelName, Relation, Storage, Unit
+
+# An application and, perhaps, one of its endpoints.
+Spec = tuple[str, str]
+
+
+def model_uuid(partition: Callable[[str], State], model: str) -> str:
+    """The UUID of the model with that name or UUID."""
+    if names.is_valid("model", model):
+        if len(model) == 36 and partition(model).get(Model, "model"):
+            return model
+        if named := partition(SHARED).get(ModelName, model):
+            return named.uuid
+    raise names.not_found("model", model, (each.name for each in partition(SHARED).all(ModelName)))
+
+
+def application(state: State, name: str) -> Application:
+    found = queries.newest_application(state, name) if names.is_valid("application", name) else None
+    if found is None:
+        raise names.not_found("application", name, (each.name for each in state.all(Application)))
+    return found
+
+
+def unit(state: State, name: str) -> Unit:
+    """Also takes "application/leader"."""
+    if name.endswith("/leader"):
+        owner = application(state, name.removesuffix("/leader"))
+        name = queries.leadership(state, owner.id).unit
+        if not name:
+            raise NotFound(f"leader of {names.quote(owner.name)} not found: it has no units")
+    found = state.get(Unit, name) if names.is_valid("unit", name) else None
+    if found is None:
+        raise names.not_found("unit", name, (each.name for each in state.all(Unit)))
+    return found
+
+
+def machine(state: State, name: str) -> Machine:
+    found = state.get(Machine, name) if names.is_valid("machine", name) else None
+    if found is None:
+        raise names.not_found("machine", name, (each.name for each in state.all(Machine)))
+    return found
+
+
+def storage(state: State, name: str) -> Storage:
+    found = state.get(Storage, name) if names.is_valid("unit", name) else None
+    if found is None:
+        raise names.not_found("storage", name, (each.name for each in state.all(Storage)))
+    return found
+
+
+def relation(state: State, endpoints: Sequence[str]) -> Relation:
+    """The newest relation with that id, or between those endpoints. One endpoint alone means its peer relation."""
+    found = relations(state, endpoints)
+    if not found:
+        known = [f'"{queries.relation_name(each)}"' for each in state.all(Relation) if not each.removal.forced]
+        hint = f"the model has {names.listing(known)}" if known else "the model has none"
+        raise NotFound(f"relation {names.quote(' '.join(endpoints))} not found; {hint}")
+    return found[-1]
+
+
+def relations(state: State, endpoints: Sequence[str]) -> list[Relation]:
+    """Every holder of the one relation name that the endpoints mean, oldest first."""
+    if len(endpoints) == 1 and names.is_valid("machine", endpoints[0]):
+        return [found] if (found := state.get(Relation, endpoints[0])) else []
+    ordered = sorted(state.all(Relation), key=lambda each: each.id)
+    matching = [each for each in ordered if means(endpoints, queries.relation_name(each))]
+    living = {queries.relation_name(each) for each in matching if not queries.is_dying(each)}
+    if len(living) > 1:
+        choices = names.listing(f'"{name}"' for name in living)
+        raise InvalidInput(f"ambiguous relation {names.quote(' '.join(endpoints))}; name the endpoints: {choices}")
+    return [each for each in matching if not living or queries.relation_name(each) in living]
+
+
+def means(endpoints: Sequence[str], relation_name: str) -> bool:
+    """Whether what the operator typed fits a relation's name, in either order."""
+    specs, ends = list(map(parse_spec, endpoints)), list(map(parse_spec, relation_name.split()))
+    if len(ends) == 1:
+        ends *= len(specs)
+    return len(specs) == len(ends) and any(
+        all(spec[0] == end[0] and spec[1] in ("", end[1]) for spec, end in zip(specs, order, strict=True))
+        for order in (ends, ends[::-1])
+    )
+
+
+def parse_spec(text: str) -> Spec:
+    name, colon, endpoint = text.partition(":")
+    return names.check("application", name), names.check("endpoint", endpoint) if colon else ""
+
+
+def require_alive(thing: queries.Mortal, description: str, attempt: str) -> None:
+    if queries.is_dying(thing):
+        raise Refused(f"cannot {attempt}: {description} is being removed")
+
+
+def require_live_model(state: State, attempt: str) -> None:
+    model = queries.model(state)
+    if queries.is_dying(model):
+        raise Refused(f"cannot {attempt}: model {names.quote(model.name)} is being destroyed; use another model")

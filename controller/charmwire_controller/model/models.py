@@ -1,0 +1,92 @@
+"""A model's beginning, settings and end."""
+
+import uuid
+from collections.abc import Mapping
+
+from charmwire import names, settings
+from charmwire.errors import AlreadyExists, InvalidInput, Refused
+from charmwire.state import queries
+from charmwire.state.snapshot import State
+from charmwire.state.tables import TABLES
+from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.common_pb2 import Notes, Value
+from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
+from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
+from charmwire_controller import secrets
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping, removal
+
+
+def create(shared: Txn, name: str, owner: str, given: Mapping[str, Value]) -> Model:
+    """A dying holder of the name shares nothing with the new model, so the new one starts at once."""
+    holder = shared.get(ModelName, names.check("model", name))
+    if holder and not queries.is_dying(queries.model(shared.change.partition(holder.uuid))):
+        raise AlreadyExists(f"model {names.quote(name)} already exists; choose another name")
+    model = Model(
+        uuid=str(uuid.UUID(shared.change.new_token(), version=4)),
+        name=name,
+        owner=owner,
+        created=shared.now,
+        settings={key: settings.convert(key, value) for key, value in given.items()},
+    )
+    shared.put(ModelName(name=name, uuid=model.uuid))
+    txn = shared.change.partition(model.uuid)
+    bookkeeping.emit_life(txn, "model", name, "alive")
+    return txn.put(model)
+
+
+def summary(state: State) -> ModelSummary:
+    return ModelSummary(
+        model=queries.model(state),
+        applications=sorted({each.name for each in state.all(Application)}, key=names.natural),
+        machines=sorted((each.name for each in state.all(Machine)), key=names.natural),
+        units=len(state.all(Unit)),
+        storage=sorted((each.name for each in state.all(Storage)), key=names.natural),
+    )
+
+
+def configure(txn: Txn, request: ConfigureModelRequest) -> Notes:
+    with txn.edit(queries.model(txn)) as model:
+        for name in request.reset:
+            if name not in settings.SETTINGS:
+                raise names.not_found("model setting", name, settings.SETTINGS)
+            if name in request.set:
+                raise InvalidInput(f"cannot both set and reset {name}; do one of them")
+            model.settings.pop(name, None)
+        for name, value in request.set.items():
+            model.settings[name].CopyFrom(settings.convert(name, value))
+        if request.HasField("constraints"):
+            model.constraints.clear()
+            model.constraints.update(request.constraints.values)
+    return Notes()
+
+
+def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:
+    model = queries.model(txn)
+    if request.destroy_storage and request.release_storage:
+        raise InvalidInput("cannot both destroy and release storage; choose one")
+    kept = [each for each in txn.all(Storage) if not queries.is_dying(each)]
+    if kept and not (request.destroy_storage or request.release_storage or queries.is_dying(model)):
+        raise Refused(
+            f"cannot destroy model {names.quote(model.name)}: it has storage ({names.listing(s.name for s in kept)}); "
+            "pass --destroy-storage to delete it, or --release-storage to leave it on disk"
+        )
+    wish = removal.wish(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
+    removal.mark_model(txn, wish)
+    txn.delete_all(txn.all(Change))
+    return [f"model {model.name} is already being destroyed"] if queries.is_dying(model) else []
+
+
+def forget_if_empty(txn: Txn) -> None:
+    """Leave nothing of a dying model but its name on the list of those gone."""
+    if any(next(iter(txn.rows(table)), None) for table in (Application, Relation, Machine, Storage, Archive)):
+        return
+    model = queries.model(txn)
+    secrets.forget_model(txn)
+    for table in TABLES.values():
+        # A scan guards these deletions: tracking each key as well would only swell the transaction.
+        for key in [key for key, _ in txn.rows(table)]:
+            txn.set(table, key, None)
+    if (named := txn.shared.get(ModelName, model.name)) and named.uuid == model.uuid:
+        txn.shared.delete(ModelName, model.name)
+    bookkeeping.remember_gone(txn.shared, "model", model.name)

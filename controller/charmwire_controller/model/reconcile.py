@@ -1,0 +1,57 @@
+"""One pass that moves a model toward what is wanted. Any controller may run it at any time, any number of times."""
+
+import random
+
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.records_pb2 import Application, Gate, Model, Relation
+from charmwire_controller.database.txn import Change, Txn
+from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
+from charmwire_controller.model.hooks import breakpoints
+from charmwire_controller.model.relations import links
+from charmwire_controller.model.timing import Timing
+
+# Keeps a transaction small. What is left over is the next pass's.
+UNITS_A_PASS = 100
+
+_UNUSED_RANDOM = random.Random(0)
+
+
+def reconcile(txn: Txn, timing: Timing) -> None:
+    model = txn.get(Model, "model")
+    if model is None:
+        return
+    # Subordinates first: their principals wait for them.
+    dying = sorted(txn.find(tables.DYING_UNITS, True), key=lambda unit: (not unit.principal, unit.id))
+    # Looking at the base keeps the progress of every unit that is still busy out of this transaction's guards.
+    ready = [unit for unit in dying if units.is_torn_down(txn.base, unit) or unit.removal.forced]
+    for unit in ready[:UNITS_A_PASS]:
+        if units.is_torn_down(txn, unit):
+            units.forget(txn, unit)
+    for relation in sorted(txn.all(Relation), key=lambda each: each.id):
+        links.forget_if_left(txn, relation)
+    for application in sorted(txn.all(Application), key=lambda each: each.id):
+        leadership.reconcile(txn, application, timing)
+        applications.reconcile(txn, application)
+    for relation in sorted(txn.all(Relation), key=lambda each: each.id):
+        if relation.waiting:
+            links.start_if_free(txn, relation)
+        elif relation.container_scope and not queries.is_dying(relation):
+            units.add_subordinates(txn, relation)
+    for gate in txn.all(Gate):
+        if gate.HasField("rollout"):
+            rollouts.advance(txn, gate, timing)
+        else:
+            breakpoints.drop_if_spent(txn, gate)
+    storage.reconcile(txn)
+    tasks.expire(txn, timing)
+    archives.collect(txn, timing)
+    if queries.is_dying(model):
+        models.forget_if_empty(txn)
+
+
+def has_work(state: State, shared: State, now: float, timing: Timing | None = None) -> bool:
+    """Whether a pass would change anything."""
+    change = Change(lambda partition: shared if partition == tables.SHARED else state, now, _UNUSED_RANDOM)
+    reconcile(change.partition("model"), timing or Timing(now, listening_since=now))
+    return change.has_writes

@@ -1,0 +1,1 @@
+"""Relations and their databags."""

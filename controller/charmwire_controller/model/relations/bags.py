@@ -1,0 +1,187 @@
+"""Writing databags. Writes merge key by key, and for one key the later call wins, whenever it commits."""
+
+import dataclasses
+import ipaddress
+from collections.abc import Iterable, Mapping, MutableMapping
+
+from charmwire import names
+from charmwire.errors import ExpectationFailed, InvalidInput
+from charmwire.state import queries
+from charmwire.state.queries import Side
+from charmwire.state.snapshot import State, copy
+from charmwire.v1.events_pb2 import BagChanged, Event
+from charmwire.v1.records_pb2 import Bag, Relation, StandingValues, Unit
+from charmwire.v1.steps_pb2 import BagWrite, Overtakes
+from charmwire_controller.database.txn import Txn
+
+MAX_BYTES = 16 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Owner:
+    """The unit or application that a bag belongs to."""
+
+    name: str
+    id: int
+
+
+def owner_for(unit: Unit, application: bool) -> Owner:
+    return Owner(names.application_of(unit.name), unit.application_id) if application else Owner(unit.name, unit.id)
+
+
+def merge(target: MutableMapping[str, str], values: Mapping[str, str]) -> list[str]:
+    """An empty value deletes its key. Returns the keys that changed."""
+    changed = sorted(key for key, value in values.items() if target.get(key, "") != value)
+    for key in changed:
+        if values[key]:
+            target[key] = values[key]
+        else:
+            del target[key]
+    return changed
+
+
+def standing(state: State, owner: Owner, endpoint: str) -> StandingValues:
+    return state.get(StandingValues, f"{owner.id}/{endpoint}") or StandingValues(owner_id=owner.id, endpoint=endpoint)
+
+
+def own(state: State, side: Side, owner: Owner) -> Bag:
+    """One that has not been stored yet holds the values that its owner left for future relations."""
+    stored = state.get(Bag, f"{side.id}/{owner.name}")
+    return stored or Bag(relation=side.id, owner=owner.name, values=standing(state, owner, side.endpoint).values)
+
+
+def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool:
+    """Merge the values into a bag. A write that alters nothing wakes nobody."""
+    stored = queries.bag(txn, side.id, owner.name)
+    bag = copy(own(txn, side, owner))
+    changed = merge(bag.values, values)
+    keys = changed if stored.version else sorted(bag.values)
+    if not (keys or changed):
+        return False
+    _check_size(bag, f"the data of {owner.name} in relation {side.endpoint}:{side.id}")
+    bag.version += 1
+    bag.cause.CopyFrom(txn.cause)
+    txn.put(bag)
+    change = BagChanged(
+        owner=owner.name,
+        endpoint=side.endpoint,
+        keys=[key[:200] for key in keys[:200]],
+        out_of_band=txn.cause.out_of_band,
+        writer=txn.cause.actor,
+        version=bag.version,
+    )
+    unit = owner.name if names.is_unit(owner.name) else ""
+    txn.emit(Event(application=side.local.application, unit=unit, relation=side.id, bag_changed=change))
+    return bool(changed)
+
+
+def write_addresses(txn: Txn, side: Side, unit: Unit, *, keep_own: bool = False) -> None:
+    """With `keep_own`, an address that the unit has published by itself stays."""
+    address = queries.facts(txn, unit.machine).address
+    try:
+        subnet = str(ipaddress.ip_network(address))
+    except ValueError:
+        subnet = ""
+    values = {"ingress-address": address, "private-address": address, "egress-subnets": subnet}
+    owner = owner_for(unit, application=False)
+    kept = own(txn, side, owner).values if keep_own else ()
+    write(txn, side, owner, {key: value for key, value in values.items() if key not in kept})
+
+
+def targets(state: State, unit: Unit, call: BagWrite) -> list[Side]:
+    """The relations that a relation-set reaches. A hook's relation may have gone since it was forced."""
+    if call.endpoint:
+        sides = queries.sides(state, unit, waiting=True)
+        return [side for side in sides if side.endpoint == call.endpoint and not queries.is_dying(side.relation)]
+    relation = state.get(Relation, call.relation)
+    if relation is None or all(end.application_id != unit.application_id for end in relation.ends):
+        return []
+    return [queries.side(relation, unit.application_id)]
+
+
+@dataclasses.dataclass
+class Pending:
+    """The net effect of some relation-set calls: for each bag and endpoint, the values that win."""
+
+    bags: dict[tuple[int, Owner], tuple[Side, dict[str, str]]] = dataclasses.field(default_factory=dict)
+    standing: dict[tuple[str, Owner], dict[str, str]] = dataclasses.field(default_factory=dict)
+
+
+def net_effect(state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: Overtakes | None = None) -> Pending:
+    """Fold the calls together, leaving out each key that a later out-of-band call has written."""
+    orders = {_slot(key): key.order for key in (overtakes.keys if overtakes else ())}
+
+    def surviving(call: BagWrite, *places: int | str) -> dict[str, str]:
+        return {
+            key: value
+            for key, value in call.values.items()
+            if all(orders.get((place, call.application, key), 0) <= call.order for place in places)
+        }
+
+    pending = Pending()
+    for call in calls:
+        owner = owner_for(unit, call.application)
+        if "" in call.values:
+            raise InvalidInput("a relation key cannot be empty")
+        if call.endpoint:
+            pending.standing.setdefault((call.endpoint, owner), {}).update(surviving(call, call.endpoint))
+        for side in targets(state, unit, call):
+            pending.bags.setdefault((side.id, owner), (side, {}))[1].update(surviving(call, side.id, side.endpoint))
+    return pending
+
+
+def publish(txn: Txn, pending: Pending) -> bool:
+    # Bags before standing values: a bag that is not stored yet must start from the old ones to see what changed.
+    changed = [write(txn, side, owner, values) for (_, owner), (side, values) in pending.bags.items()]
+    for (endpoint, owner), values in pending.standing.items():
+        kept = copy(standing(txn, owner, endpoint))
+        changed.append(bool(merge(kept.values, values)))
+        _check_size(kept, f"the values that {owner.name} keeps for {endpoint}")
+        if kept.values:
+            txn.put(kept)
+        else:
+            txn.delete_all([kept])
+    return any(changed)
+
+
+def check_expected(state: State, unit: Unit, call: BagWrite, expect: Mapping[str, str], earlier: Pending) -> None:
+    """The expectation must hold in every bag that the call reaches, or in the standing values if it reaches none."""
+    owner = owner_for(unit, call.application)
+    holders = [
+        {**own(state, side, owner).values, **earlier.bags.get((side.id, owner), (side, {}))[1]}
+        for side in targets(state, unit, call)
+    ] or [{**standing(state, owner, call.endpoint).values, **earlier.standing.get((call.endpoint, owner), {})}]
+    for values in holders:
+        for key in sorted(expect):
+            if (found := values.get(key, "")) != expect[key]:
+                now, wanted = (names.quote(value, 60) if value else "unset" for value in (found, expect[key]))
+                raise ExpectationFailed(
+                    f"nothing was written: expected {names.quote(key)} to be {wanted}, but it is {now}"
+                )
+
+
+def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
+    """Note calls that came after whatever a hook of the unit has buffered so far, even if they changed nothing."""
+    with txn.edit(Overtakes(unit=unit.name)) as overtakes:
+        overtakes.count += 1
+        known = {_slot(key): key for key in overtakes.keys}
+        for call in calls:
+            for name in sorted(call.values):
+                key = Overtakes.Key(application=call.application, key=name, order=overtakes.count)
+                if call.endpoint:
+                    key.endpoint = call.endpoint
+                else:
+                    key.relation = call.relation
+                if _slot(key) in known:
+                    known[_slot(key)].order = key.order
+                else:
+                    overtakes.keys.append(key)
+
+
+def _slot(key: Overtakes.Key) -> tuple[int | str, bool, str]:
+    return key.endpoint or key.relation, key.application, key.key
+
+
+def _check_size(record: Bag | StandingValues, what: str) -> None:
+    if record.ByteSize() > MAX_BYTES:
+        raise InvalidInput(f"{what} would pass the limit of 16 MiB; share big files another way")

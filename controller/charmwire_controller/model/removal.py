@@ -1,0 +1,162 @@
+"""Wanting things gone. One transaction marks a thing and all that must go with it; the reconciler does the rest."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from charmwire import names
+from charmwire.errors import InvalidInput, Refused
+from charmwire.state import queries, tables
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.operator_pb2 import RelationRequest, RemoveRequest
+from charmwire.v1.records_pb2 import Application, Machine, Model, Relation, Removal, Storage, Unit
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping, lookup
+
+M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
+
+
+def wish(txn: Txn, reason: Removal.Reason.ValueType, forced: bool = False, destroy_storage: bool = False) -> Removal:
+    return Removal(reason=reason, forced=forced, destroy_storage=destroy_storage, since=txn.now, cause=txn.cause)
+
+
+def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
+    removal = wish(txn, Removal.APPLICATION_REMOVED, request.force, request.destroy_storage)
+    notes = []
+    for name in dict.fromkeys(request.names):
+        holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
+        if not holders and name not in bookkeeping.gone(txn, "application"):
+            lookup.application(txn, name)
+        notes += _notes("application", name, holders)
+        for holder in holders:
+            mark_application(txn, holder, removal)
+    return Notes(notes=notes)
+
+
+def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
+    removal = wish(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
+    notes = []
+    for name in dict.fromkeys(request.names):
+        if name in bookkeeping.gone(txn, "unit") and not txn.get(Unit, name):
+            notes += _notes("unit", name, [])
+            continue
+        unit = lookup.unit(txn, name)
+        if unit.principal and not queries.is_dying(unit):
+            raise Refused(
+                f"cannot remove unit {unit.name}: it is a subordinate of {unit.principal}; "
+                "remove their relation, or that unit"
+            )
+        notes += _notes("unit", unit.name, [unit])
+        mark_unit(txn, unit, removal)
+    return Notes(notes=notes)
+
+
+def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
+    endpoints = list(request.endpoints)
+    holders = lookup.relations(txn, endpoints)
+    if not holders and not _relation_has_gone(txn, endpoints):
+        lookup.relation(txn, endpoints)
+    for relation in holders:
+        if len(relation.ends) == 1:
+            name = queries.relation_name(relation)
+            raise InvalidInput(f"cannot remove peer relation {name}: it lasts as long as its application")
+        mark_relation(txn, relation, wish(txn, Removal.RELATION_REMOVED, request.force))
+    return Notes(notes=_notes("relation", " ".join(endpoints), holders))
+
+
+def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
+    removal = wish(txn, Removal.UNIT_REMOVED, request.force)
+    notes = []
+    for name in dict.fromkeys(request.names):
+        if name in bookkeeping.gone(txn, "machine"):
+            notes += _notes("machine", name, [])
+            continue
+        machine = lookup.machine(txn, name)
+        units = txn.find(tables.UNITS_ON_MACHINE, name)
+        if not request.force and (staying := [unit.name for unit in units if not queries.is_dying(unit)]):
+            raise Refused(
+                f"cannot remove machine {name}: it hosts {names.listing(staying)}; "
+                "remove those units first, or pass --force"
+            )
+        notes += _notes("machine", name, [machine])
+        for unit in _by_id(units):
+            mark_unit(txn, unit, removal)
+        mark(txn, machine, removal)
+    return Notes(notes=notes)
+
+
+def mark_model(txn: Txn, removal: Removal) -> None:
+    mark(txn, queries.model(txn), removal)
+    for application in sorted(txn.all(Application), key=lambda each: each.id):
+        mark_application(txn, application, removal)
+    for machine in sorted(txn.all(Machine), key=lambda each: int(each.name)):
+        mark(txn, machine, removal)
+    for storage in sorted(txn.all(Storage), key=lambda each: each.name) if removal.destroy_storage else ():
+        mark(txn, storage, removal)
+
+
+def mark_application(txn: Txn, application: Application, removal: Removal) -> None:
+    mark(txn, application, removal)
+    for unit in _by_id(txn.find(tables.UNITS_OF_APPLICATION, application.id)):
+        mark_unit(txn, unit, removal)
+    for relation in sorted(txn.find(tables.RELATIONS_OF_APPLICATION, application.id), key=lambda each: each.id):
+        mark_relation(txn, relation, removal)
+
+
+def mark_unit(txn: Txn, unit: Unit, removal: Removal) -> None:
+    mark(txn, unit, removal)
+    # The other side hears at once, so a slow or failing teardown cannot keep it sending work here.
+    for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
+        with txn.edit(queries.bag(txn, scope.relation, unit.name)) as bag:
+            bag.present = False
+    for subordinate in _by_id(txn.find(tables.SUBORDINATES_OF, unit.name)):
+        mark_unit(txn, subordinate, removal)
+
+
+def mark_relation(txn: Txn, relation: Relation, removal: Removal) -> None:
+    mark(txn, relation, removal)
+    for end in relation.ends if relation.container_scope else ():
+        if end.subordinate:
+            _mark_unlinked_subordinates(txn, end.application_id, wish(txn, removal.reason))
+
+
+def mark(txn: Txn, thing: M, removal: Removal) -> None:
+    """A second removal joins the first. It can add force or widen the reason, and can take nothing back."""
+    with txn.edit(thing) as draft:
+        if queries.is_dying(draft):
+            draft.removal.forced |= removal.forced
+            draft.removal.destroy_storage |= removal.destroy_storage
+            draft.removal.reason = max(draft.removal.reason, removal.reason)
+            return
+        draft.removal.CopyFrom(removal)
+    if isinstance(thing, Relation):
+        bookkeeping.emit_life(txn, "relation", queries.relation_name(thing), "dying", thing.id)
+    else:
+        bookkeeping.emit_life(txn, type(thing).__name__.lower(), thing.name, "dying")
+
+
+def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal) -> None:
+    linked = {
+        end.application
+        for relation in txn.find(tables.RELATIONS_OF_APPLICATION, application_id)
+        if relation.container_scope and not queries.is_dying(relation)
+        for end in relation.ends
+    }
+    for unit in _by_id(txn.find(tables.UNITS_OF_APPLICATION, application_id)):
+        if names.application_of(unit.principal) not in linked:
+            mark_unit(txn, unit, removal)
+
+
+def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
+    if len(endpoints) == 1 and names.is_valid("machine", endpoints[0]):
+        return int(endpoints[0]) < bookkeeping.peek_number(txn, "relation")
+    return any(lookup.means(endpoints, name) for name in bookkeeping.gone(txn, "relation"))
+
+
+def _notes(kind: str, name: str, holders: list[M]) -> list[str]:
+    if not holders:
+        return [f"{kind} {name} has already been removed"]
+    return [f"{kind} {name} is already being removed"] if all(map(queries.is_dying, holders)) else []
+
+
+def _by_id(units: Iterable[Unit]) -> list[Unit]:
+    return sorted(units, key=lambda unit: unit.id)

@@ -1,0 +1,169 @@
+"""Actions and exec commands: queued, run once, and kept for a while with their results."""
+
+import math
+from collections.abc import Iterator
+
+from charmwire import names
+from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.formats import actions
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.events_pb2 import Event, TaskChanged
+from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest
+from charmwire.v1.records_pb2 import Machine, Task, TaskResult, Unit
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model.relations import out_of_band
+from charmwire_controller.model.timing import Timing
+
+ENDED_KEPT = 500
+ENDED_BYTES_KEPT = 32 * 2**20
+LOG_LINES_KEPT = 500
+LOG_LINE_LENGTH = 2000
+
+_EXPIRING = tables.Index(Task, lambda task: [True] if task.state == Task.PENDING and task.deadline else [])
+
+
+def is_open(task: Task) -> bool:
+    return task.state in (Task.PENDING, Task.RUNNING)
+
+
+def find(state: State, number: int) -> Task:
+    task = state.get(Task, number)
+    if task is None:
+        raise NotFound(f"task {number} not found; `ctl operations` lists those that are kept")
+    return task
+
+
+def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
+    if bool(request.action) == bool(request.command):
+        raise InvalidInput("a task needs either an action or a command")
+    if not (math.isfinite(request.timeout) and request.timeout >= 0):
+        raise InvalidInput("a task's time-out must be 0s or more")
+    reply = EnqueueReply()
+    drafts = []
+    for target in {type(each).__name__ + each.name: each for each in _targets(txn, request, reply)}.values():
+        try:
+            drafts.append(_for_target(txn, request, target))
+        except NotFound as error:
+            reply.refusals.append(str(error))
+    if drafts:
+        _trim(txn)
+        reply.operation = bookkeeping.next_number(txn, "task", first=1)
+    for task in drafts:
+        task.id, task.operation = bookkeeping.next_number(txn, "task"), reply.operation
+        task.enqueued, task.deadline = txn.now, request.timeout and txn.now + request.timeout
+        task.cause.CopyFrom(txn.cause)
+        _emit(txn, txn.put(task))
+        reply.tasks.append(task)
+    return reply
+
+
+def start(txn: Txn, task: Task) -> Task:
+    if task.state != Task.PENDING:
+        raise Refused(f"task {task.id} is no longer pending")
+    with txn.edit(task) as draft:
+        draft.state, draft.started = Task.RUNNING, txn.now
+    _emit(txn, draft)
+    return draft
+
+
+def finish(txn: Txn, task: Task, result: TaskResult) -> Task:
+    """A command that ran to its end has completed whatever its exit code; an action must also succeed."""
+    if not is_open(task):
+        return task
+    ran = result.HasField("return_code") and not result.failed
+    if ran and not (result.return_code and (task.action or task.aborting)):
+        return _end(txn, task, Task.COMPLETED, result)
+    return _end(txn, task, Task.ABORTED if task.aborting else Task.FAILED, result)
+
+
+def log(txn: Txn, task: Task, text: str) -> None:
+    with txn.edit(task) as draft:
+        draft.log.add(time=txn.now, text=text[:LOG_LINE_LENGTH])
+        del draft.log[:-LOG_LINES_KEPT]
+
+
+def cancel(txn: Txn, task: Task) -> Task:
+    if task.state == Task.PENDING:
+        return _end(txn, task, Task.CANCELLED, TaskResult(message="cancelled before it started"))
+    with txn.edit(task) as draft:
+        draft.aborting |= task.state == Task.RUNNING
+    return draft
+
+
+def end_all(txn: Txn, target: str, why: str) -> None:
+    for task in txn.find(tables.OPEN_TASKS_OF, target):
+        _end(txn, task, Task.CANCELLED if task.state == Task.PENDING else Task.FAILED, TaskResult(message=why))
+
+
+def expire(txn: Txn, timing: Timing) -> None:
+    """The agent ends a running task at its deadline. One that never started may have no agent."""
+    for task in txn.find(_EXPIRING, True):
+        if timing.has_passed(task.deadline):
+            _end(txn, task, Task.CANCELLED, TaskResult(message="timed out before it started"))
+
+
+def _targets(state: State, request: EnqueueRequest, reply: EnqueueReply) -> Iterator[Unit | Machine]:
+    def units_of(name: str) -> list[Unit]:
+        found = state.find(tables.UNITS_OF_APPLICATION, lookup.application(state, name).id)
+        if not found:
+            raise NotFound(f"application {names.quote(name)} has no units")
+        return sorted(found, key=lambda unit: unit.id)
+
+    for kind, wanted in (("unit", request.units), ("application", request.applications), ("machine", request.machines)):
+        for name in wanted:
+            try:
+                if kind == "application":
+                    yield from units_of(name)
+                else:
+                    yield lookup.unit(state, name) if kind == "unit" else lookup.machine(state, name)
+            except NotFound as error:
+                reply.refusals.append(str(error))
+    if request.all_machines:
+        yield from sorted(state.all(Machine), key=lambda machine: int(machine.name))
+
+
+def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine) -> Task:
+    if isinstance(target, Machine):
+        if request.action:
+            raise InvalidInput(f"cannot run an action on machine {target.name}; name a unit")
+        return Task(machine=target.name, command=request.command, parallel=request.parallel)
+    task = Task(unit=target.name, machine=target.machine, command=request.command, parallel=request.parallel)
+    if request.relation:
+        task.relation = out_of_band.find_side(state, target, request.relation).id
+        task.remote_unit = request.remote_unit
+    if request.action:
+        declared = queries.charm(state, queries.application_of(state, target).charm).actions
+        if request.action not in declared:
+            hint = names.suggestion(request.action, declared)
+            raise NotFound(f"action {names.quote(request.action)} not defined on unit {names.quote(target.name)}{hint}")
+        action = declared[request.action]
+        task.action, task.parallel = request.action, action.parallel and not action.execution_group
+        task.parameters.CopyFrom(actions.parameters(action, request.parameters))
+    return task
+
+
+def _end(txn: Txn, task: Task, state: Task.State.ValueType, result: TaskResult) -> Task:
+    with txn.edit(task) as draft:
+        draft.state, draft.completed = state, txn.now
+        draft.result.CopyFrom(result)
+    _emit(txn, draft)
+    return draft
+
+
+def _emit(txn: Txn, task: Task) -> None:
+    change = TaskChanged(task=task.id, state=task.state)
+    application = names.application_of(task.unit)
+    txn.emit(Event(application=application, unit=task.unit, machine=task.machine, task_changed=change))
+
+
+def _trim(txn: Txn) -> None:
+    """Unguarded on purpose: an ended task never changes, and a running one must not hold up a new one."""
+    ended = sorted((task for task in txn.base.all(Task) if not is_open(task)), key=lambda task: -task.id)
+    size = 0
+    for position, task in enumerate(ended):
+        size += task.ByteSize()
+        # Whoever waits for a task gets a minute to fetch its result.
+        if (position >= ENDED_KEPT or size > ENDED_BYTES_KEPT) and task.completed < txn.now - 60:
+            txn.delete(Task, task.id)

@@ -1,0 +1,111 @@
+"""Adding units, and letting dying ones go."""
+
+import itertools
+from collections.abc import Sequence
+
+from charmwire.errors import InvalidInput, Refused
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
+from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
+from charmwire.v1.steps_pb2 import Overtakes, Progress, Wake
+from charmwire_controller import secrets
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping, leadership, lookup, machines, storage, tasks
+
+MAX_AT_ONCE = 10_000
+
+
+def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
+    application = lookup.application(txn, request.application)
+    lookup.require_alive(application, "it", f"add units to {application.name}")
+    return Added(names=add(txn, application, request.count or 1, request.placements, request.attach_storage))
+
+
+def add(
+    txn: Txn, application: Application, count: int, placements: Sequence[str], attach: Sequence[str] = ()
+) -> list[str]:
+    """Each unit goes on its placement, and on a new machine when those run out."""
+    attempt = f"cannot add units to {application.name}"
+    if application.subordinate:
+        raise Refused(f"{attempt}: it is a subordinate; relate it to a principal application instead")
+    if count > MAX_AT_ONCE:
+        raise InvalidInput(f"{attempt}: {count} is more than the limit of {MAX_AT_ONCE} at once")
+    if len(placements) > count:
+        raise InvalidInput(f"{attempt}: there are {len(placements)} placements for {count}; pass -n {len(placements)}")
+    if attach and count != 1:
+        raise InvalidInput(f"{attempt}: existing storage can be attached to one unit only; add them one at a time")
+    added = []
+    for _, placement in itertools.zip_longest(range(count), placements, fillvalue="new"):
+        machine = machines.place(txn, str(placement), application)
+        added.append(_create(txn, application, machine, attach=attach).name)
+    return added
+
+
+def add_subordinates(txn: Txn, relation: Relation) -> None:
+    """Give each principal unit that has entered a container-scoped relation its subordinate."""
+    subordinates = [end for end in relation.ends if end.subordinate]
+    if len(subordinates) != 1 or len(relation.ends) != 2:
+        return
+    wanted = subordinates[0]
+    for scope in sorted(txn.find(tables.SCOPES_OF_RELATION, relation.id), key=lambda each: each.unit):
+        unit = queries.need(txn, Unit, scope.unit)
+        if unit.principal or queries.is_dying(unit):
+            continue
+        # A dying one counts: its successor waits until it has left the machine.
+        if not any(
+            each.application_id == wanted.application_id for each in txn.find(tables.SUBORDINATES_OF, unit.name)
+        ):
+            application = queries.need(txn, Application, f"{wanted.application}/{wanted.application_id}")
+            _create(txn, application, unit.machine, principal=unit.name)
+
+
+def _create(txn: Txn, application: Application, machine: str, principal: str = "", attach: Sequence[str] = ()) -> Unit:
+    with txn.edit(application) as draft:
+        name = f"{application.name}/{draft.next_unit}"
+        draft.next_unit += 1
+    unit = Unit(
+        id=bookkeeping.next_id(txn),
+        name=name,
+        application_id=application.id,
+        machine=machine,
+        principal=principal,
+        created=txn.now,
+        cause=txn.cause,
+    )
+    txn.put(unit)
+    bookkeeping.emit_life(txn, "unit", name, "alive")
+    charm = queries.charm(txn, application.charm)
+    for instance in attach:
+        storage.attach(txn, unit, charm, instance)
+    if application.storage:
+        storage.match_charm(txn, unit, application, charm)
+    if not queries.leadership(txn, application.id).unit:
+        leadership.appoint(txn, application, name)
+    return unit
+
+
+def is_torn_down(state: State, unit: Unit) -> bool:
+    """Whether a dying unit has no hook left to run, or is to skip them."""
+    if state.has(tables.SUBORDINATES_OF, unit.name):
+        return False
+    progress = queries.progress(state, unit)
+    if unit.removal.forced or progress.removed:
+        return True
+    busy = any(map(progress.HasField, ("running", "unfinished", "pause")))
+    return not (busy or progress.installed or progress.attached_storage)
+
+
+def forget(txn: Txn, unit: Unit) -> None:
+    """Delete all that is the unit's, but for its databags, which others may still read."""
+    secrets.forget_unit(txn, unit)
+    for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
+        txn.delete_all([scope, *txn.find(tables.TOLD_IN_SCOPE, f"{unit.name}/{scope.relation}")])
+    txn.delete_all([unit, *txn.find(tables.STANDING_VALUES_OF, unit.id)])
+    for table in (Progress, Wake, Overtakes, UnitState, Ports):
+        txn.delete(table, unit.name)
+    txn.delete(WorkloadStatus, unit.id)
+    tasks.end_all(txn, unit.name, f"unit {unit.name} was removed")
+    storage.release(txn, unit)
+    bookkeeping.note_gone(txn, "unit", unit.name)
+    machines.remove_if_unused(txn, unit.machine)
