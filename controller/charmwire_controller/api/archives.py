@@ -16,6 +16,7 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Access, Router
 from charmwire_controller.database.txn import Txn
+from charmwire_controller.model.archives import digests
 from charmwire_controller.store.base import MIB
 
 router = Router()
@@ -34,7 +35,7 @@ async def find(call: Call, request: ArchiveRequest) -> Archive:
     state = await call.read()
     _refuse_if_dying(state)
     archive = _ready(state, request.digest)
-    if _is_reserved(archive, call.database.now()):
+    if _is_reserved(archive, call.database.now()) or _is_in_lasting_use(state, archive.digest):
         return archive
     return await call.change(lambda txn: _reserve(txn, _ready(txn, request.digest)), once=False)
 
@@ -44,6 +45,7 @@ async def upload(call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests, None)
     if first is None:
         raise InvalidInput("cannot upload: the request is empty; send the digest and size first")
+    call.model = first.model
     _check_digest(first.digest)
     if first.size > MAX_SIZE:
         raise TooLarge(f"cannot upload {first.size / MIB:.1f} MiB: a charm or resource may have {MAX_SIZE // MIB} MiB")
@@ -135,6 +137,11 @@ def _is_reserved(archive: Archive, now: float) -> bool:
     return archive.reserved_until > now + RESERVATION - _RECENT
 
 
+def _is_in_lasting_use(state: State, digest: str) -> bool:
+    """A dying application does not count: it may be gone before the next command takes its own reference."""
+    return any(digest in digests(each.charm) and not each.HasField("removal") for each in state.all(Application))
+
+
 def _ready(state: State, digest: str) -> Archive:
     _check_digest(digest)
     archive = state.get(Archive, digest)
@@ -150,7 +157,7 @@ def _digests_for_machine(state: State, machine: str) -> set[str]:
             charms.append(application.charm)
         if progress := state.get(Progress, unit.name):
             charms += [progress.charm, progress.running.step.charm, progress.unfinished.charm]
-    return {digest for charm in charms for digest in (charm.digest, *charm.resources.values())}
+    return {digest for charm in charms for digest in digests(charm)}
 
 
 def _check_digest(digest: str) -> None:
