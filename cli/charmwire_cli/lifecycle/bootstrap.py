@@ -4,7 +4,7 @@ import os
 import uuid
 
 from charmwire import files, ports, tls
-from charmwire.errors import AlreadyExists, Refused
+from charmwire.errors import AlreadyExists, CharmwireError, Refused
 from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import locking, running, teardown
@@ -19,8 +19,10 @@ def bootstrap(home: Home, name: str, store: StoreChoice) -> ControllerDetails:
         try:
             _write(home, _new_config(name, store), store)
             return running.start_controllers(home)
-        except BaseException:
+        except BaseException as error:
             teardown.undo_bootstrap(home)
+            if isinstance(error, CharmwireError):  # It may point to a log that has just been removed.
+                raise type(error)(str(error).partition(f"; see {home.path}")[0]) from None
             raise
 
 

@@ -35,7 +35,7 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
                 reason = processes.last_words(each.output) or f"it was killed; see {each.log}"
                 raise Refused(f"cannot start the controller: {reason}")
         if time.monotonic() > deadline:
-            raise TimedOut(f"the controller has not answered after {timeout:g}s; is its store up? See {local[0].log}")
+            raise TimedOut(f"the controller or its store has not answered in {timeout:g}s; see {local[0].log}")
 
     deadline = time.monotonic() + timeout
     while not _listens(local[0]):  # gRPC would wait out a back-off after each refused connection.

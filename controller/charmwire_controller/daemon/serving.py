@@ -81,6 +81,7 @@ async def _run(directory: ControllerDir) -> None:
                 provider = LocalProvider(directory.home, config.machine_network)
                 await Keeper(core, provider, Credentials.load(directory.authority)).run()
             finally:
+                core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
 
 
