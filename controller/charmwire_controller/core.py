@@ -21,6 +21,7 @@ from charmwire_controller.api import (
     operator,
     relation_data,
     reports,
+    secrets,
     tasks,
 )
 from charmwire_controller.api.call import Call, revoked
@@ -35,7 +36,7 @@ from charmwire_controller.model import models
 
 T = TypeVar("T")
 
-_APIS = (agent, archives, bundles, gates, operator, relation_data, reports, tasks)
+_APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks)
 _DUTIES = (changes, chunks, presence, reconciler, trimming)
 _ACCESS = {Identity.OPERATOR: Access.OPERATOR, Identity.READER: Access.READER, Identity.MACHINE: Access.MACHINE}
 
