@@ -81,7 +81,7 @@ def subscriptions(state: State, machine: str) -> set[str]:
 def alters_subscriptions(old: Message | None, new: Message | None) -> bool:
     match old, new:
         case (steps.Progress() | records.Application(), steps.Progress() | records.Application()):
-            return bool(old.charm != new.charm)  # type: ignore[union-attr]
+            return bool(old.charm != new.charm)
         case (records.Leadership() as before, records.Leadership() as after):
             return before.unit != after.unit
     return isinstance(new or old, records.Unit | records.Relation | records.Leadership)

@@ -61,7 +61,7 @@ def _in_order(txn: Txn, application: Application) -> list[Unit]:
 
 def _is_ready(txn: Txn, unit: Unit, application: Application) -> bool:
     progress = queries.progress(txn, unit)
-    if progress.charm != application.charm or any(map(progress.HasField, ("running", "pause", "unfinished"))):
+    if progress.charm != application.charm or queries.is_mid_step(progress):
         return False
     status = txn.get(WorkloadStatus, unit.id)
     # A charm that never sets a status cannot be waited for.

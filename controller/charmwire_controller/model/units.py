@@ -92,8 +92,7 @@ def is_torn_down(state: State, unit: Unit) -> bool:
     progress = queries.progress(state, unit)
     if unit.removal.forced or progress.removed:
         return True
-    busy = any(map(progress.HasField, ("running", "unfinished", "pause")))
-    return not (busy or progress.installed or progress.attached_storage)
+    return not (queries.is_mid_step(progress) or progress.installed or progress.attached_storage)
 
 
 def forget(txn: Txn, unit: Unit) -> None:

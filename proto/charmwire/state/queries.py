@@ -64,6 +64,11 @@ def progress(state: State, unit: Unit) -> Progress:
     return state.get(Progress, unit.name) or Progress(unit=unit.name)
 
 
+def is_mid_step(progress: Progress) -> bool:
+    """Whether the unit is running a step, is paused at one, or has one to run again."""
+    return progress.HasField("running") or progress.HasField("pause") or progress.HasField("unfinished")
+
+
 def leadership(state: State, application_id: int) -> Leadership:
     return state.get(Leadership, application_id) or Leadership(application_id=application_id)
 
