@@ -76,7 +76,7 @@ async def _serve(services: Services) -> None:
             await asyncio.wait([units], timeout=TIME_TO_REPORT)
         units.cancel()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TIME_TO_FLUSH):
+            async with asyncio.timeout(TIME_TO_FLUSH if services.view.connected else 0):
                 await services.logs.flush()
         following.cancel()
         sending.cancel()

@@ -46,6 +46,7 @@ class View:
         self.ready = asyncio.Event()
         # How many times everything has been listed afresh.
         self.listings = 0
+        self.connected = False
         self._link = link
         self._book = book
         self._clock_offset = clock() - asyncio.get_running_loop().time()
@@ -70,7 +71,7 @@ class View:
         """Raises Unauthenticated when the machine has been removed."""
         failures = 0
         while True:
-            address, listings = self._link.addresses[0], self.listings
+            address = self._link.addresses[0]
             try:
                 await self._follow()
                 why = "it ended the stream"
@@ -81,7 +82,8 @@ class View:
                 raise
             except CharmwireError as error:
                 why = str(error)
-            failures = 1 if self.listings != listings else failures + 1
+            failures = 1 if self.connected else failures + 1
+            self.connected = False
             if failures == 1:
                 logger.warning("cannot hear the controller at %s, and will keep trying: %s", address, why)
             await self._link.pause(failures)
@@ -119,6 +121,7 @@ class View:
             self._save_addresses()
         if complete:
             self.listings += 1
+            self.connected = True
             self._link.reconnected()
         if not self.ready.is_set() and self._shows_this_boot():
             self.ready.set()

@@ -162,7 +162,7 @@ def _let_go(descriptor: int, sink: Sink) -> None:
             cat, nowhere = shutil.which("cat", path=os.defpath) or "cat", subprocess.DEVNULL
             _exit_of(
                 subprocess.Popen(
-                    [cat], stdin=descriptor, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True
+                    [cat], stdin=descriptor, stdout=nowhere, stderr=nowhere, cwd="/", env={}, start_new_session=True
                 )
             )
     except OSError as error:

@@ -12,7 +12,7 @@ from charmwire.state.snapshot import State
 from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
-from charmwire.v1.steps_pb2 import Outcome, Run, Scope, Step
+from charmwire.v1.steps_pb2 import Outcome, Run, Step
 from charmwire_agent.units.interface import Job, Result, Stop, Workspace
 from charmwire_agent.units.services import RESTARTED, RETRY_PAUSE, Services
 
@@ -95,24 +95,18 @@ class UnitLoop:
     async def _take(self, unit: Unit, step: Step, version: int) -> None:
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)
         request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
-        with contextlib.ExitStack() as pins:
-            state = pins.enter_context(self._view.state.pinned())
+        with self._view.state.pinned() as state:
             reply: StepReply = await self._services.link.agent.BeginStep(request)
-            if not reply.attempt:
-                await self._catch_up(reply.progress_version)
-                if reply.progress_version <= version:
-                    await self._rest(RETRY_PAUSE)
-                return
-            if step.kind == Step.RELATION_CREATED and not state.get(Scope, f"{unit.name}/{step.relation}"):
-                # Beginning this hook entered the relation, and it must see its own bag there.
-                await self._wait_for_version(reply.progress_version)
-                if not self._unit():
-                    return
-                state = pins.enter_context(self._view.state.pinned())
-            result = await self._execute(Job(unit, step, reply.attempt, state, Stop()))
-        if not self._unit():
-            return
-        finish = FinishStepRequest(attempt=self._attempt(reply.attempt), outcome=result.outcome)
+            result = await self._execute(Job(unit, step, reply.attempt, state, Stop())) if reply.attempt else None
+        if result is None:  # It is done already, or paused.
+            await (
+                self._catch_up(reply.progress_version) if reply.progress_version > version else self._rest(RETRY_PAUSE)
+            )
+        elif self._unit():
+            await self._conclude(reply.attempt, result)
+
+    async def _conclude(self, attempt: int, result: Result) -> None:
+        finish = FinishStepRequest(attempt=self._attempt(attempt), outcome=result.outcome)
         await self._workspace.save(finish)
         if result.reboot:
             # The next agent commits it, once the controller knows of the new boot. Until then the unit counts as
@@ -122,8 +116,6 @@ class UnitLoop:
             await self._finish(finish)
 
     async def _execute(self, job: Job) -> Result:
-        if job.step.silent:
-            return Result(Outcome(kind=Outcome.SUCCEEDED))
         review = functools.partial(self._review, job, asyncio.get_running_loop().time())
         result = await self._services.oversee(self._workspace.run(job), job.stop, self._wake, review)
         if result.outcome.kind == Outcome.FAILED and job.step.kind != Step.TASK:
@@ -184,13 +176,14 @@ class UnitLoop:
         return Outcome(kind=Outcome.FAILED, reason=reason, stderr=outcome.stderr, inputs=inputs, task=task)
 
     async def _catch_up(self, version: int) -> None:
+        """Wait until the view shows our own write."""
         self._leave_lock()
-        await self._wait_for_version(version)
-
-    async def _wait_for_version(self, version: int) -> None:
-        # A fresh listing also ends the wait: a controller restored from a backup may never reach the version.
         listings = self._view.listings
         while (unit := self._unit()) and queries.progress(self._view.state, unit).version < version:
-            if self._view.listings != listings or self._services.stopping.is_set():
+            if self._services.stopping.is_set():
+                return
+            if self._view.listings != listings:
+                # Either the listing is a moment older than our write, or a restored controller will never have it.
+                await wait_for_event(self._wake, RETRY_PAUSE)
                 return
             await wait_for_event(self._wake, None)
