@@ -1,14 +1,19 @@
 """From a command line to a tool's output and exit code, in a hook or out of band."""
 
+import asyncio
 import dataclasses
 from collections.abc import Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import CharmwireError, NotFound, Refused
+from charmwire.supervision import wait_for_event
 from charmwire.toolargs import flags, output, pairs
 from charmwire_agent.tools.context import HookContext
 from charmwire_agent.tools.registry import TOOLS
-from charmwire_agent.tools.tool import Call, Caller, OutOfBand, Tool
+from charmwire_agent.tools.tool import Call, Caller, NotInHook, OutOfBand, Tool
+
+# A hook whose last line is `relation-get --wait KEY &` races that call, and must not lose at random.
+LAST_LINE_SECONDS = 1.0
 
 
 async def dispatch(argv: Sequence[str], caller: Caller, hook: HookContext | None, outside: OutOfBand | None) -> int:
@@ -43,9 +48,17 @@ async def report(caller: Caller, error: CharmwireError) -> int:
 
 async def _run(tool: Tool, call: Call, hook: HookContext | None, outside: OutOfBand | None) -> object:
     if hook:
-        async with hook.turn:
+        try:
+            async with hook.turn:
+                if not hook.closed:
+                    return await tool.in_hook(hook, call)
+        except NotInHook as error:
+            call.caller.refuse_if_awaited(error)
+            ended = asyncio.Event()
+            hook.on_close.append(ended.set)
+            await wait_for_event(ended, LAST_LINE_SECONDS)
             if not hook.closed:
-                return await tool.in_hook(hook, call)
+                raise
     if tool.out_of_band and outside:
         return await tool.out_of_band(outside, call)
     name = tool.spec.name

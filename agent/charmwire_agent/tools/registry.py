@@ -1,6 +1,17 @@
 """Every tool, by name."""
 
-from charmwire_agent.tools import actions, leadership, network, relations, secrets, state, status, storage, unit, workload
+from charmwire_agent.tools import (
+    actions,
+    leadership,
+    network,
+    relations,
+    secrets,
+    state,
+    status,
+    storage,
+    unit,
+    workload,
+)
 
 _MODULES = (actions, leadership, network, relations, secrets, state, status, storage, unit, workload)
 

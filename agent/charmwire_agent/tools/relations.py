@@ -6,14 +6,14 @@ import dataclasses
 import itertools
 
 from charmwire import names
-from charmwire.errors import InvalidInput, Refused, Unavailable
+from charmwire.errors import InvalidInput, Unavailable
 from charmwire.state import queries
 from charmwire.toolargs import flags, output, relations
 from charmwire.toolargs.following import Follower
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.tools.bags import Relations
 from charmwire_agent.tools.context import HookContext
-from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+from charmwire_agent.tools.tool import Call, NotInHook, OutOfBand, Toolbox
 
 toolbox = Toolbox()
 
@@ -27,8 +27,8 @@ def _own_relation(hook: HookContext) -> dict[str, str]:
     return {"relation": f"{side.endpoint}:{side.id}"} if side else {}
 
 
-def _no_waiting(read: relations.Read) -> Refused:
-    return Refused(
+def _no_waiting(read: relations.Read) -> NotInHook:
+    return NotInHook(
         f"cannot use {'--wait' if read.wait else '--follow'} inside a running hook, which holds the machine's lock; "
         "exit and let relation-changed run when the data comes, or run $CHARMWIRE_TOOLS/relation-get in the background"
     )
@@ -61,7 +61,7 @@ async def relation_get_now(outside: OutOfBand, call: Call) -> object:
         async with asyncio.timeout(call.time_left):
             await _follow(outside, call, follower)
     except TimeoutError:
-        follower.time_is_up(relations.timeout(call.args) or 0)
+        follower.time_is_up(relations.timeout(call.args) or 0, asyncio.get_running_loop().time())
     return None
 
 
@@ -76,7 +76,7 @@ async def _follow(outside: OutOfBand, call: Call, follower: Follower) -> None:
                     if follower.done:
                         return
         except Unavailable:
-            follower.outage = "the controller does not answer"
+            follower.failed_at = asyncio.get_running_loop().time()
         await outside.link.pause(failures)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from charmwire import durations
-from charmwire.errors import CharmwireError, NotFound, Unavailable
+from charmwire.errors import CharmwireError, NotFound, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.toolargs import relations
 from charmwire.toolargs.flags import Arguments, Spec
@@ -18,6 +18,10 @@ from charmwire_agent.tools.context import HookContext
 
 # A call that has spent its time waiting for the agent still gets a try at the controller.
 _LAST_TRY = 0.5
+
+
+class NotInHook(Refused):
+    """The call would wait, and with it a running hook and every other hook of the machine."""
 
 
 class Caller(Protocol):

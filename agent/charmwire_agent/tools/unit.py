@@ -3,8 +3,8 @@
 import datetime
 from collections.abc import Mapping
 
-from charmwire import values
 from charmwire.errors import InvalidInput, PermissionDenied, Refused
+from charmwire.formats import options
 from charmwire.state import queries
 from charmwire.toolargs import output
 from charmwire.toolargs.flags import Flag, Spec
@@ -38,9 +38,7 @@ def _config(application: Application, charm: Charm, call: Call) -> object:
     (key,) = call.args.operands(optional=1)
     if key and call.args.on("all"):
         raise InvalidInput("cannot use argument --all together with key")
-    config = {
-        name: values.decode(application.config.get(name, option.default)) for name, option in charm.options.items()
-    }
+    config = options.effective(charm, application.config)
     if key:
         return config.get(key)
     return {name: value for name, value in config.items() if value is not None or call.args.on("all")}

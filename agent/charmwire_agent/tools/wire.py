@@ -82,6 +82,8 @@ class Conversation:
     def refuse_if_awaited(self, error: CharmwireError) -> None:
         if not hasattr(socket, "SO_PEERCRED"):
             return
+        if self._next_look:
+            self._next_look.cancel()
         peer = self._writer.get_extra_info("socket").getsockopt(
             socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
         )
@@ -94,7 +96,8 @@ class Conversation:
             elif awaited is not None:
                 self._next_look = asyncio.get_running_loop().call_later(_LOOK_AGAIN_SECONDS, look)
 
-        look()
+        if not self.refusal.done():
+            look()
         if self.refusal.done():
             raise error
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
+from typing import cast
 
 from charmwire import names, values
 from charmwire.errors import InvalidInput, NotFound, Refused, Unavailable
@@ -16,7 +17,7 @@ from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.link import Link
 from charmwire_agent.tools.context import HookContext
-from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+from charmwire_agent.tools.tool import Call, NotInHook, OutOfBand, Toolbox
 
 toolbox = Toolbox()
 
@@ -57,8 +58,8 @@ def _wake_request(actor: Actor, args: Arguments) -> WakeRequest:
     return WakeRequest(actor=actor, after=args.seconds("after"))
 
 
-def _not_in_a_hook(call: Call) -> Refused:
-    return Refused(
+def _not_in_a_hook(call: Call) -> NotInHook:
+    return NotInHook(
         f"cannot use {call.args.spec.name} inside a running hook, which it would wait for; "
         f"run the commands directly, or run $CHARMWIRE_TOOLS/{call.args.spec.name} in the background"
     )
@@ -88,8 +89,8 @@ async def juju_exec_now(outside: OutOfBand, call: Call) -> None:
 
 
 def _exec_request(own_unit: str, args: Arguments) -> EnqueueRequest:
-    first, second = args.operands("commands", optional=0 if args.text("unit") else 1)[0], args.words[1:]
-    unit, command = (first, second[0]) if second else (args.text("unit") or own_unit, first)
+    args.operands("commands", optional=0 if args.text("unit") else 1)
+    unit, command = args.words if len(args.words) == 2 else (args.text("unit") or own_unit, args.words[0])
     unit = re.sub(r"^unit-(.+)-([0-9]+)$", r"\1/\2", unit)
     if not names.is_valid("unit", unit):
         raise InvalidInput(f"invalid unit name {names.quote(unit)}; quote the commands as one argument")
@@ -114,8 +115,7 @@ async def _ended(link: Link, task_id: int) -> Task:
     while True:
         with contextlib.suppress(Unavailable):
             async with contextlib.aclosing(link.stub(TasksStub).Watch(request)) as changes:
-                task: Task
                 async for task in changes:
                     if task.state not in (Task.PENDING, Task.RUNNING):
-                        return task
+                        return cast(Task, task)
         await link.pause(next(failures))

@@ -141,11 +141,11 @@ def _follow(call: ToolCall, follower: Follower) -> None:
                     if follower.done:
                         return
         except TimedOut:
-            follower.outage = ""
+            break
         except Unavailable:
-            follower.outage = "the controller does not answer"
+            follower.failed_at = time.monotonic()
         time.sleep(_PAUSE_SECONDS)
-    follower.time_is_up(call.timeout)
+    follower.time_is_up(call.timeout, time.monotonic())
 
 
 @_tool(

@@ -9,6 +9,8 @@ from charmwire.toolargs.relations import Read
 from charmwire.v1.relation_data_pb2 import BagValues
 
 _DIGEST = 8
+# Tries come more often than this during an outage. A stream may then be silent, with no bag to send.
+_OUTAGE_SECONDS = 1.5
 
 
 class Follower:
@@ -16,8 +18,8 @@ class Follower:
         self.read, self._form = read, form
         # --wait has its value.
         self.done = False
-        # Why the controller cannot be heard at present, if it cannot.
-        self.outage = ""
+        # When the stream last failed, unless it has brought a bag since.
+        self.failed_at: float | None = None
         digests = [bookmark[start : start + _DIGEST] for start in range(0, len(bookmark), _DIGEST)]
         self._printed = dict(zip(digests[::2], digests[1::2], strict=False))
 
@@ -28,7 +30,7 @@ class Follower:
 
     def take(self, bag: BagValues) -> str:
         """The text to print: none unless the value is news. A value that was never set is not."""
-        self.outage = ""
+        self.failed_at = None
         value = self.read.pick(bag.values)
         name, content = _digest(f"{bag.relation}/{bag.owner}"), _digest(output.render(value, "json"))
         if content == self._printed.get(name) or (not value and name not in self._printed):
@@ -41,13 +43,15 @@ class Follower:
         if self._form == "json":
             return text
         # A deleted key is an empty line, so that a shell's `while read` loop sees it go.
-        return text or "\n" if self.read.key and self._form == "smart" else f"---\n{text}"
+        return (text or "\n") if self.read.key and self._form == "smart" else f"---\n{text}"
 
-    def time_is_up(self, timeout: float) -> None:
+    def time_is_up(self, timeout: float, now: float) -> None:
         """Raise, unless following for that long is all that was asked."""
-        if self.read.wait or self.outage:
+        outage = self.failed_at is not None and now - self.failed_at < _OUTAGE_SECONDS
+        if self.read.wait or outage:
+            why = "the controller does not answer" if outage else "it is not set"
             waiting = f"waiting for {names.quote(self.read.key)}" if self.read.wait else "following the relation"
-            raise TimedOut(f"timed out after {durations.describe(timeout)} {waiting}: {self.outage or 'it is not set'}")
+            raise TimedOut(f"timed out after {durations.describe(timeout)} {waiting}: {why}")
 
 
 def _digest(text: str) -> bytes:

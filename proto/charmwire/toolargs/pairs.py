@@ -103,7 +103,7 @@ def _yaml_pairs(text: str) -> Iterator[tuple[str, str]]:
             elif isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
                 scalar = anchors.setdefault(event.anchor, event) if event.anchor else event
                 if isinstance(scalar, yaml.AliasEvent):
-                    raise BadFile(f"the alias {quote(scalar.anchor)} names no text")
+                    raise BadFile(f"the alias {quote(str(scalar.anchor))} names no text")
                 if isinstance(event, yaml.ScalarEvent) and event.anchor:
                     scalar = anchors[event.anchor] = event
                 if (total := total + len(scalar.value)) > MAX_FILE_BYTES:
