@@ -1,15 +1,12 @@
 """What deploy, refresh and apply share: finding a charm, packing it, and the flags that go with it."""
 
-import platform
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.formats import directives
 from charmwire.v1.charm_pb2 import Charm
-from charmwire.v1.operator_pb2 import StorageWish
 from charmwire_cli import options, packing, terminal
 from charmwire_cli.uploads import Uploads
 
@@ -27,18 +24,9 @@ def stage(path: Path, uploads: Uploads, *, check_base: bool = True) -> tuple[str
     packed = packing.prepare(path, terminal.note)
     for warning in packed.warnings:
         terminal.warn(warning)
-    if check_base and (mismatch := base_mismatch(packed.charm, host_base())):
+    if check_base and (mismatch := base_mismatch(packed.charm, this_machine.base())):
         terminal.warn(mismatch)
     return uploads.add_charm(packed.path, packed.digest), packed.charm
-
-
-def host_base() -> str:
-    """The base of local machines."""
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:
-        return platform.system().lower()
-    return "@".join(filter(None, (release["ID"], release.get("VERSION_ID"))))
 
 
 def base_mismatch(charm: Charm, machine_base: str) -> str | None:
@@ -51,11 +39,3 @@ def base_label(base: str, series: str) -> str:
     if base and series:
         raise click.UsageError("give --base or --series, not both")
     return directives.parse_base(base) if base else directives.base_of_series(series) if series else ""
-
-
-def storage_wishes(flags: Iterable[str]) -> dict[str, StorageWish]:
-    warnings: list[str] = []
-    wishes = directives.parse_storage_flags(flags, warnings)
-    for warning in warnings:
-        terminal.warn(warning)
-    return wishes

@@ -11,7 +11,8 @@ import click
 from charmwire import names, values
 from charmwire.errors import InvalidInput
 from charmwire.v1.common_pb2 import Value
-from charmwire_cli import options
+from charmwire.v1.operator_pb2 import StorageWish
+from charmwire_cli import options, terminal
 
 if TYPE_CHECKING:
     from charmwire.formats.yaml_nodes import Node
@@ -86,6 +87,16 @@ def action_parameters(arguments: Iterable[str], file: str | None, *, as_strings:
             place = place[parent]
         place[last] = text if as_strings or not text else _yaml_value(key, text)
     return parameters
+
+
+def storage_wishes(flags: Iterable[str]) -> dict[str, StorageWish]:
+    from charmwire.formats import directives
+
+    warnings: list[str] = []
+    wishes = directives.parse_storage_flags(flags, warnings)
+    for warning in warnings:
+        terminal.warn(warning)
+    return wishes
 
 
 def _files_and_pairs(flags: Iterable[str]) -> tuple[list[str], dict[str, Any]]:

@@ -2,6 +2,8 @@
 
 import click
 
+COMPLETE_VARIABLE = "_CTL_COMPLETE"
+
 
 class Invocation:
     def __init__(self, *, as_juju: bool = False) -> None:

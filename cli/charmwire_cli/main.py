@@ -14,12 +14,11 @@ from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
 from charmwire_cli import catalog, terminal, versions
-from charmwire_cli.invocation import Invocation
+from charmwire_cli.invocation import COMPLETE_VARIABLE, Invocation
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-COMPLETE_VARIABLE = "_CTL_COMPLETE"
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
@@ -77,7 +76,7 @@ class Commands(click.Group):
 def _spell_out_booleans(command: click.Command, arguments: list[str]) -> list[str]:
     """Juju's switches also take a value, as in `--trust=true`, and click's do not."""
     switches = {
-        spelling
+        spelling: parameter
         for parameter in command.params
         if isinstance(parameter, click.Option) and parameter.is_flag
         for spelling in parameter.opts
@@ -88,8 +87,8 @@ def _spell_out_booleans(command: click.Command, arguments: list[str]) -> list[st
         flag, _, value = argument.partition("=")
         if flag not in switches or value not in ("true", "false"):
             spelled.append(argument)
-        elif value == "true":
-            spelled.append(flag)
+        else:
+            spelled += [flag] if value == "true" else switches[flag].secondary_opts[:1]
     return spelled + arguments[end:]
 
 
@@ -114,12 +113,15 @@ def ctl(ctx: click.Context) -> None:
         click.echo(ctx.get_help())
 
 
-def run(arguments: Sequence[str], *, as_juju: bool = False) -> int:
-    """Run one command line and return its exit code."""
-    invocation = Invocation(as_juju=as_juju)
+def run(arguments: Sequence[str], program: str = "ctl") -> int:
+    """Run one command line of ctl or of a shim, and return its exit code."""
+    root: click.Group = ctl
+    if program == "charmcraft":
+        from charmwire_cli.charmcraft import charmcraft as root
+    invocation = Invocation(as_juju=program == "juju")
     try:
-        with ctl.make_context("juju" if as_juju else "ctl", list(arguments), obj=invocation) as ctx:
-            ctl.invoke(ctx)
+        with root.make_context(program, list(arguments), obj=invocation) as ctx:
+            root.invoke(ctx)
         return 0
     except click.exceptions.Exit as stop:
         return stop.exit_code
@@ -153,19 +155,20 @@ def _describe(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error}; this is a bug, and CHARMWIRE_TRACEBACK=1 shows where"
 
 
-def main(*, as_juju: bool = False) -> NoReturn:
+def main(program: str = "ctl") -> NoReturn:
     # Some commands spawn processes beside a live channel, and gRPC's own log lines are not for users.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if instruction := os.environ.get(COMPLETE_VARIABLE):
-        from click.shell_completion import shell_complete
+    if os.environ.get(COMPLETE_VARIABLE):
+        from charmwire_cli import shells
 
-        sys.exit(shell_complete(ctl, {"obj": Invocation()}, "ctl", COMPLETE_VARIABLE, instruction))
+        shells.answer(ctl)
+        sys.exit(0)
     try:
-        code = run(sys.argv[1:], as_juju=as_juju)
+        code = run(sys.argv[1:], program)
         if sys.stdout:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -33,6 +33,8 @@ POSITIVE = click.IntRange(1, 2**32 - 1)
 ID = click.IntRange(0, 2**64 - 1)
 
 no_prompt_option = click.option("--no-prompt", "-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")
+no_color_option = click.option("--no-color", is_flag=True, hidden=True, expose_value=False)  # There is none anyway.
 base_option = click.option("--base", default="", metavar="BASE", help="A label such as ubuntu@24.04.")
 constraints_option = click.option(
     "--constraints", multiple=True, metavar="'KEY=VALUE ...'", help="Recorded for the new machines."

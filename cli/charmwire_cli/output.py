@@ -17,7 +17,7 @@ class Output:
     def __init__(self, format: str, path: Path | None = None) -> None:
         self.format = format
         self._path = path
-        self._mode = "w"
+        self._mode = "wb"
 
     @property
     def structured(self) -> bool:
@@ -34,18 +34,23 @@ class Output:
 
     def write(self, text: str) -> None:
         """Print text as it is, ending its last line."""
+        self._emit(text + "\n" * (text[-1:] not in "\n"))
+
+    def write_bytes(self, data: bytes) -> None:
+        """Pass on another program's output untouched."""
+        self._emit(data)
+
+    def _emit(self, content: str | bytes) -> None:
         invocation.current().owes_document = False
-        if text and not text.endswith("\n"):
-            text += "\n"
         if self._path is None:
-            click.echo(text, nl=False, color=True)  # Or click would strip escape codes out of users' data.
+            click.echo(content, nl=False, color=True)  # Or click would strip escape codes out of users' data.
             return
         try:
-            with self._path.open(self._mode, encoding="utf-8") as file:
-                file.write(text)
+            with self._path.open(self._mode) as file:
+                file.write(content.encode() if isinstance(content, str) else content)
         except OSError as error:
             raise InvalidInput(f"cannot write {self._path}: {error.strerror}") from None
-        self._mode = "a"
+        self._mode = "ab"
 
 
 def to_json(data: object) -> str:

@@ -32,11 +32,14 @@ map_machines_option = click.option(
 )
 
 
-def is_bundle(path: Path) -> bool:
+def is_bundle(source: str) -> bool:
+    path = Path(source)
     if path.is_dir():
         return (path / BUNDLE_FILE).is_file() and not (path / "metadata.yaml").exists()
     if path.suffix in (".yaml", ".yml"):
         return True
+    if names.is_valid("application", source):
+        return False
     # What is no regular file, such as the pipe of `<(ctl export-bundle)`, can be read only once.
     return path.exists() and path.suffix != ".charm" and not (path.is_file() and zipfile.is_zipfile(path))
 

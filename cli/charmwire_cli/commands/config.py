@@ -24,7 +24,6 @@ from charmwire_cli.session import Session, pass_session
 
 _file_option = click.option("--file", metavar="FILE", help="Set the values in a YAML file; - for stdin.")
 _reset_option = click.option("--reset", multiple=True, metavar="KEY,...", help="Go back to these keys' defaults.")
-_no_color = click.option("--no-color", is_flag=True, hidden=True, expose_value=False)  # There is none anyway.
 
 
 @click.command(
@@ -39,7 +38,7 @@ _no_color = click.option("--no-color", is_flag=True, hidden=True, expose_value=F
 @click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE...]", shell_complete=completion.options)
 @_file_option
 @_reset_option
-@_no_color
+@options.no_color_option
 @pass_output("yaml")
 @pass_session
 def config(
@@ -88,7 +87,7 @@ def config(
 @click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE...]", shell_complete=completion.model_settings)
 @_file_option
 @_reset_option
-@_no_color
+@options.no_color_option
 @pass_output("tabular")
 @pass_session
 def model_config(

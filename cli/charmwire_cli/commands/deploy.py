@@ -74,12 +74,11 @@ def deploy(
     The command returns once the wish is stored; `wait` waits for the result.
     """
     uploads = Uploads(session)
-    path = Path(source) if applying.is_bundle(Path(source)) else packing.locate(source)
-    if applying.is_bundle(path):
+    if applying.is_bundle(source):
         _refuse_flags(is_bundle=True)
         applying.apply(
             session,
-            path,
+            inputs.path(source),
             Output("plain"),
             overlays=overlay,
             map_machines=map_machines,
@@ -88,13 +87,14 @@ def deploy(
         )
         return
     _refuse_flags(is_bundle=False)
+    path = packing.locate(source)
     request = DeployRequest(
         model=session.model,
         application="" if application is None else names.check("application", application),
         units=num_units,
         placements=placement.read(to),
         resources=uploads.add_resources(resource),
-        storage=charms.storage_wishes(storage),
+        storage=inputs.storage_wishes(storage),
         attach_storage=options.split_commas(attach_storage),
         constraints=directives.parse_constraints(constraints),
         trust=trust,

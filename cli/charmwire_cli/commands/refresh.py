@@ -64,7 +64,7 @@ def refresh(
         application=application,
         config=inputs.encode_given(inputs.charm_options(config, application, before.charm.name)),
         resources=uploads.add_resources(resource),
-        storage=charms.storage_wishes(storage),
+        storage=inputs.storage_wishes(storage),
         trusted=trust or None,
         channel=channel,
         revision=revision,

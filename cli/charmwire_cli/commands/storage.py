@@ -1,0 +1,81 @@
+"""Storage: directories that can outlive their unit."""
+
+import click
+
+from charmwire import names
+from charmwire.v1.operator_pb2 import AddStorageRequest, AttachStorageRequest, RemoveRequest
+from charmwire.v1.operator_pb2_grpc import StoragesStub
+from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire_cli import completion, inputs, options, terminal
+from charmwire_cli.output import Output, pass_output
+from charmwire_cli.reports.status_document import StatusDocument
+from charmwire_cli.session import Session, pass_session
+
+_unit = click.argument("unit", shell_complete=completion.units)
+_instances = click.argument(
+    "instances", nargs=-1, required=True, metavar="STORAGE...", shell_complete=completion.storage
+)
+_force = click.option("--force", is_flag=True, help="Skip the storage-detaching hook.")
+
+
+@click.command(epilog=options.examples("ctl storage", "ctl storage --format json"))
+@click.option("--filesystem", is_flag=True, hidden=True, expose_value=False)  # There is no other kind.
+@options.unsupported("--volume", why="storage is always a directory")
+@pass_output("tabular")
+@pass_session
+def storage(session: Session, output: Output) -> None:
+    """List the model's storage, attached or not."""
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
+    if not status.storage and not output.structured:
+        terminal.note("No storage to display.")
+        return
+    rows = [
+        (each.unit, each.name, "filesystem", f"{each.size_mib} MiB" * bool(each.size_mib), each.status.current)
+        for each in status.storage
+    ]
+    output.show(
+        StatusDocument(status, session.home.controller_name()).build().get("storage", {}),
+        lambda: terminal.table(("Unit", "Storage ID", "Type", "Size", "Status"), rows),
+    )
+
+
+@click.command(epilog=options.examples("ctl add-storage database/0 data", "ctl add-storage database/0 logs=2,1G"))
+@_unit
+@click.argument("wishes", nargs=-1, required=True, metavar="NAME[=COUNT,SIZE]...")
+@pass_session
+def add_storage(session: Session, unit: str, wishes: tuple[str, ...]) -> None:
+    """Give a unit more of a storage that its charm declares."""
+    request = AddStorageRequest(model=session.model, unit=unit, storage=inputs.storage_wishes(wishes))
+    terminal.note(f"added storage {names.listing(session.stub(StoragesStub).Add(request).names)} to {unit}")
+
+
+@click.command(epilog=options.examples("ctl attach-storage database/1 data/0"))
+@_unit
+@_instances
+@pass_session
+def attach_storage(session: Session, unit: str, instances: tuple[str, ...]) -> None:
+    """Attach detached storage, with its files, to a unit."""
+    request = AttachStorageRequest(model=session.model, unit=unit, names=instances)
+    terminal.note(*session.stub(StoragesStub).Attach(request).notes)
+
+
+@click.command(epilog=options.examples("ctl detach-storage data/0"))
+@_instances
+@_force
+@pass_session
+def detach_storage(session: Session, instances: tuple[str, ...], force: bool) -> None:
+    """Take storage away from its unit, and keep its files for another."""
+    request = RemoveRequest(model=session.model, names=instances, force=force)
+    terminal.note(*session.stub(StoragesStub).Detach(request).notes)
+
+
+@click.command(epilog=options.examples("ctl remove-storage data/0"))
+@_instances
+@click.option("--force", is_flag=True, help="Remove it even if it is attached.")
+@options.unsupported("--no-destroy", why="detach-storage keeps the files")
+@pass_session
+def remove_storage(session: Session, instances: tuple[str, ...], force: bool) -> None:
+    """Remove storage and delete its files."""
+    request = RemoveRequest(model=session.model, names=instances, force=force, destroy_storage=True)
+    terminal.note(*session.stub(StoragesStub).Remove(request).notes)

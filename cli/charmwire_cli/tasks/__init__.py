@@ -1,0 +1,1 @@
+"""Actions and shell commands: waiting for them, and showing what they did."""
