@@ -98,13 +98,14 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
         holds = query.parse(source, kind, query_scopes.FIELDS)
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
-    if kind != "model":
-        names.check(kind, name)
-    model = open_session(name).model if kind == "model" else session.model
+    if kind == "model":
+        request = StatusRequest(model=open_session(name).model)
+    else:
+        request = StatusRequest(model=session.model, patterns=[names.check(kind, name)])
     deadline = time.monotonic() + timeout
     absent = query_scopes.absent(kind, name)
     scope = None
-    with Feed[ModelStatus](functools.partial(reports(session).WatchStatus, StatusRequest(model=model))) as feed:
+    with Feed[ModelStatus](functools.partial(reports(session).WatchStatus, request)) as feed:
         while scope is None or not holds(scope):
             if timeout and time.monotonic() >= deadline:
                 goal = f"{kind} {names.quote(name)} to reach {names.printable(source)}"

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from charmwire import durations, names
@@ -28,7 +27,7 @@ def plain(message: Message) -> dict[str, Any]:
     return data
 
 
-def _plain_value(field: FieldDescriptor, value: Any) -> Any:
+def _plain_value(field: Any, value: Any) -> Any:
     if isinstance(value, Event):
         return document(value)
     if isinstance(value, Cause) and not value.actor:

@@ -9,6 +9,7 @@ call       = "len(" or ")" | ("startsWith" | "endsWith") "(" or "," or ")" | "fo
 """
 
 import dataclasses
+import itertools
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -22,7 +23,8 @@ Scope = Mapping[str, Any]
 # The types of each kind's fields: "text", "number", "boolean", or a list such as "[unit]".
 Fields = Mapping[str, Mapping[str, str]]
 
-MAX_TOKENS = 200
+MAX_TOKENS = 500
+MAX_DEPTH = 20
 _TOKEN = re.compile(r"""\s*("[^"]*"|'[^']*'|[0-9]{1,18}(?:\.[0-9]+)?|[A-Za-z_][\w-]*|&&|\|\||=>|[=!<>]=|[!<>().,])""")
 _COMPARISONS = {
     "==": operator.eq,
@@ -61,6 +63,8 @@ class _Parser:
             raise self._refusal(f"cannot read {names.quote(rest, 20)}")
         if len(self._tokens) > MAX_TOKENS:
             raise self._refusal(f"it has more than {MAX_TOKENS} words and signs")
+        if max(itertools.accumulate((token == "(") - (token == ")") for token in ("", *self._tokens))) > MAX_DEPTH:
+            raise self._refusal(f"it is nested more than {MAX_DEPTH} deep")
 
     def either(self, known: Mapping[str, str]) -> _Term:
         return self._joined("||", any, lambda: self._joined("&&", all, lambda: self._comparison(known)))

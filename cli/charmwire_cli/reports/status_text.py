@@ -109,7 +109,7 @@ def _units(status: ModelStatus) -> str:
 
 def _unit_message(unit: UnitStatus) -> str:
     step = unit.agent.message.removesuffix(" hook") if unit.agent.current == "paused" else unit.hook
-    return f"({step}) {unit.workload.message}".rstrip() if step else unit.workload.message
+    return f"({step}) {unit.workload.message}" if step else unit.workload.message
 
 
 def _grouped_ports(ports: Iterable[str]) -> str:

@@ -61,7 +61,7 @@ async def wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProg
 async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
     """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
     quick, detailed = Pace(), Pace(_REDRAW)
-    sent = None
+    sent, is_first = pb.WaitProgress(), True
     while True:
         changed.clear()
         with quick.look():
@@ -75,9 +75,10 @@ async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event)
         if not owes_details:
             with detailed.look():
                 progress = standing.progress()
-            gist = (progress.total, *map(list, (progress.activities, progress.tallies, progress.paused)))
-            if gist != sent:
-                sent = gist
+            sent.now = progress.now
+            if progress != sent or is_first:
+                sent.CopyFrom(progress)
+                is_first = False
                 yield progress
         await quick.rest()
         with contextlib.suppress(TimeoutError):

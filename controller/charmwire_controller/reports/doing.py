@@ -1,5 +1,7 @@
 """What one unit or machine is doing, in words."""
 
+from typing import Literal, get_args
+
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
@@ -9,11 +11,11 @@ from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.steps_pb2 import Pause, Progress, Step
 from charmwire_controller.reports import workload
 
-# Buckets are "running", "pause" and "failure".
-_PROGRESS_WITH = Index(Progress, lambda r: filter(r.HasField, ("running", "pause", "failure")))
+Field = Literal["running", "pause", "failure"]
+_PROGRESS_WITH = Index(Progress, lambda progress: filter(progress.HasField, get_args(Field)))
 
 
-def units_with(state: State, field: str) -> list[Unit]:
+def units_with(state: State, field: Field) -> list[Unit]:
     """The units whose progress has that field, at no cost for the others."""
     units = (state.get(Unit, name) for name, _ in state.bucket(_PROGRESS_WITH, field))
     return sorted(filter(None, units), key=lambda unit: unit.id)
@@ -30,7 +32,7 @@ def of_unit(state: State, unit: Unit, now: float) -> Activity | None:
     elif progress.HasField("running"):
         kind, text, since = Activity.RUNNING, f"running {step_name(progress.running.step)}", progress.running.started
     elif step := next_step(state, unit, now):
-        kind, text, since = Activity.DUE, f"about to run {step_name(step)}", 0.0
+        kind, text, since = Activity.DUE, about_to(step), 0.0
     elif state.has(tables.OPEN_TASKS_OF, unit.name):
         kind, text, since = Activity.DUE, "has a task waiting", 0.0
     else:
@@ -69,6 +71,12 @@ def stranded(state: State, shared: State, unit: Unit) -> Activity | None:
 def step_name(step: Step) -> str:
     """Such as "install hook" or "action backup"."""
     return f"action {step.hook}" if step.kind == Step.TASK else f"{step.hook} hook"
+
+
+def about_to(step: Step) -> str:
+    if step.kind == Step.ENTER_RELATIONS:
+        return "about to enter a relation"
+    return f"about to {'skip' if step.silent else 'run'} {step_name(step)}"
 
 
 def pause_place(pause: Pause) -> str:

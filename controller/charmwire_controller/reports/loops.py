@@ -57,8 +57,8 @@ def find(
 def _write_of(entry: JournalEntry) -> _Write | None:
     finish = next((event for event in entry.events if event.HasField("hook_finished")), None)
     keys: dict[int, set[str]] = {}
-    for event in entry.events if finish else ():
-        if event.HasField("bag_changed"):
+    for event in entry.events:
+        if finish and event.bag_changed.writer == finish.unit:
             keys.setdefault(event.relation, set()).update(event.bag_changed.keys)
     return _Write(finish.unit, entry.time, keys, finish.hook_finished.trigger.entry) if finish and keys else None
 

@@ -187,7 +187,7 @@ def _agent_value(state: State, unit: Unit, progress: Progress, now: float) -> St
         return _value("allocating", "", unit.created)
     # Between two hooks a unit is not idle, or a caller that polls for idle agents would stop too soon.
     if step := next_step(state, unit, now):
-        return _value("executing", f"about to run {doing.step_name(step)}", progress.since)
+        return _value("executing", doing.about_to(step), progress.since)
     return _value("idle", "", progress.since)
 
 

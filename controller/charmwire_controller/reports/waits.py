@@ -8,9 +8,9 @@ from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import Application, Gone, StandingValues, Unit
+from charmwire.v1.records_pb2 import StandingValues, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
-from charmwire_controller.model import lookup
+from charmwire_controller.model import bookkeeping, lookup
 from charmwire_controller.reports import activity, doing, workload
 
 MOST_LISTED = 50
@@ -30,10 +30,10 @@ class Wait:
                 f"cannot wait for status {names.quote(self.request.status)}"
                 + names.suggestion(self.request.status, workload.STATES)
             )
-        gone = self.state.get(Gone, "application") or Gone()
+        gone = bookkeeping.gone(self.state, "application")
         for name in self.request.applications:
             # An application that has just been removed is as settled as it will ever be.
-            if self.request.status or not any(each.name == name for each in gone.names):
+            if self.request.status or name not in gone:
                 lookup.application(self.state, name)
         for condition in self.request.data:
             application = lookup.application(self.state, condition.application)
@@ -102,7 +102,7 @@ class Wait:
                 yield Activity(kind=Activity.UNMET, subject=unit.name, text=text, since=found.since)
 
     def _units(self, name: str) -> list[Unit]:
-        holder: Application | None = queries.newest_application(self.state, name)
+        holder = queries.newest_application(self.state, name)
         return self.state.find(tables.UNITS_OF_APPLICATION, holder.id) if holder else []
 
     def _is_met(self, condition: DataCondition) -> bool:

@@ -100,7 +100,7 @@ class Why:
         elif activity.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
             yield f"behind {holder} for the lock of machine {unit.machine}"
         elif activity.kind == Activity.PAUSED:
-            yield f"held by breakpoint {progress.pause.gate}" if progress.pause.gate else "held by `ctl step`"
+            yield f"held by breakpoint {progress.pause.gate}"
             if keys := {key for write in progress.pause.writes.bags for key in write.values}:
                 yield f"it has yet to publish {names.listing(keys)}"
             yield f"`ctl continue {unit.name}` lets it go on"
