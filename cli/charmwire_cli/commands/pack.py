@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
 
@@ -32,7 +32,6 @@ def pack(directory: Path, output: Path | None) -> None:
 def pack_to(directory: Path, output: Path | None) -> Path:
     """Pack the charm into the file or folder `output`, and return the archive's path."""
     from charmwire_cli import packing
-    from charmwire_cli.packing import host
 
     if not os.path.isdir(directory):
         raise InvalidInput(f"cannot pack {names.printable(str(directory))}: it is not a folder; name a charm's folder")
@@ -40,7 +39,7 @@ def pack_to(directory: Path, output: Path | None) -> Path:
     for warning in packed.warnings:
         terminal.warn(warning)
     if output is None or os.path.isdir(output):
-        output = (output or Path()) / f"{packed.charm.name}_{host.architecture()}.charm"
+        output = (output or Path()) / f"{packed.charm.name}_{this_machine.architecture()}.charm"
     partial = output.with_name(f".{output.name}.{os.getpid()}.charm")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -3,13 +3,12 @@
 import contextlib
 import fcntl
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from charmwire import names
+from charmwire import files, names
 from charmwire.errors import Refused
 
 VARIABLE = "CHARMWIRE_CACHE"
@@ -29,7 +28,7 @@ def folder(kind: str) -> Path:
     path = root() / kind
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.joinpath(".charmwire").touch()
+        tempfile.TemporaryFile(dir=path).close()  # Whether it can be written.
     except OSError as error:
         reason = f"{names.printable(str(root()))}: {str(error.strerror).lower()}"
         raise Refused(f"cannot use the cache {reason}; set {VARIABLE} to a folder that you can write") from None
@@ -60,4 +59,4 @@ def keep(made: Path, path: Path) -> None:
         for old in folder(kind).glob("charmwire-*" if kind == "scratch" else "[0-9a-f]" * 64 + ".*"):
             with contextlib.suppress(FileNotFoundError):
                 if old.stat().st_mtime < time.time() - lifetime:
-                    shutil.rmtree(old) if old.is_dir() else old.unlink()
+                    files.remove_tree(old)

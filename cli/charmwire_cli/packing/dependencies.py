@@ -9,18 +9,18 @@ from typing import Any
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.formats.yaml_nodes import Node
-from charmwire_cli.packing import host, poetry, requirements, uv_lock
+from charmwire_cli.packing import interpreters, poetry, requirements, uv_lock
 from charmwire_cli.packing.recipe import Part
 from charmwire_cli.packing.requirements import Requirements
 
 
-def choose(root: Path, part: Part | None, warnings: list[str]) -> tuple[Requirements, host.Interpreter]:
+def choose(root: Path, part: Part | None, warnings: list[str]) -> tuple[Requirements, interpreters.Interpreter]:
     """What to install, and for which Python."""
     project = requirements.read_toml(root / "pyproject.toml")
     settings, plugin = (part.settings, part.plugin) if part else (Node(), "")
     try:
         wanted_python = _python_requirement(project)
-        python = host.interpreter(wanted_python)
+        python = interpreters.find(wanted_python)
         found = next(filter(None, _candidates(root, project, settings, plugin, python)), Requirements())
         declared = set(map(requirements.project_name, _unconditional(project)))
     except (AttributeError, KeyError, TypeError, ValueError) as error:  # Valid TOML, but of another shape.
@@ -47,7 +47,7 @@ def choose(root: Path, part: Part | None, warnings: list[str]) -> tuple[Requirem
 
 
 def _candidates(
-    root: Path, project: dict[str, Any], settings: Node, plugin: str, python: host.Interpreter
+    root: Path, project: dict[str, Any], settings: Node, plugin: str, python: interpreters.Interpreter
 ) -> Iterator[Requirements | None]:
     """The part's own choice, then the others: a file that it names is often made by a build step from a lock."""
     files = [root / name for key in ("charm-requirements", "python-requirements") for name in settings[key].texts()]

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from charmwire_cli.packing.host import Interpreter
+from charmwire_cli.packing.interpreters import Interpreter
 
 _START = """\
 #!/bin/sh

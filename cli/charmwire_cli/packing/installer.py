@@ -17,7 +17,7 @@ from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
 from charmwire_cli.packing import cache
-from charmwire_cli.packing.host import Interpreter
+from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements
 
 # Raise it when what goes into the zip changes.

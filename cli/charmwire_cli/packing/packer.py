@@ -32,15 +32,12 @@ def prepare(path: Path, report: Callable[[str], None]) -> PackedCharm:
     warnings: list[str] = []
     if path.is_dir():
         with archive.explained(f"cannot pack {names.printable(str(path))}"):
-            packed = _pack(path, warnings, report)
-    else:
-        with archive.explained(f"cannot use {names.printable(str(path))}"):
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
-            charm = archive.inspect(path, warnings)
-            warnings += suitability.python_warnings(charm, _paths(path))
-            packed = PackedCharm(path, _digest(path), charm, warnings)
-    return dataclasses.replace(packed, warnings=warnings + suitability.base_warnings(packed.charm))
+            return _pack(path, warnings, report)
+    with archive.explained(f"cannot use {names.printable(str(path))}"):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
+        charm = archive.inspect(path, warnings)
+        return PackedCharm(path, _digest(path), charm, warnings + suitability.python_warnings(charm, _paths(path)))
 
 
 def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> PackedCharm:
@@ -125,6 +122,8 @@ def _build(
         warnings.append("the charm imports ops but declares no dependencies; name ops in requirements.txt")
     if "dispatch" not in entries:
         native = bool(packages and suitability.native_packages(_paths(packages)))
+        if packages and not flat and not native:
+            entries[archive.ANY_PYTHON] = Entry.file("")
         first_line = source.partition(b"\n")[0]
         script = dispatch.script(recipe.entrypoint, first_line, folder, python, installed=bool(packages), native=native)
         entries["dispatch"] = Entry.file(script, 0o755)

@@ -81,4 +81,5 @@ def _pins(packages: list[_Table]) -> Iterator[str]:
         if versions[package["name"]] == 1:
             yield pin
         elif markers:
-            yield f"{pin} ; {markers if isinstance(markers, str) else markers.get('main', next(iter(markers.values())))}"
+            by_group = {"main": markers} if isinstance(markers, str) else markers
+            yield f"{pin} ; {by_group.get('main') or next(iter(by_group.values()))}"

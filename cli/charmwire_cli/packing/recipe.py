@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.formats import yaml_files
 from charmwire.formats.yaml_nodes import Node
-from charmwire_cli.packing import host
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 
@@ -76,7 +75,7 @@ class Recipe:
         if "title" in document:
             metadata["display-name"] = document["title"]
         platforms = [
-            {"name": name, "channel": channel, "architectures": [host.architecture()]}
+            {"name": name, "channel": channel, "architectures": [this_machine.architecture()]}
             for name, _, channel in (base.partition("@") for base in bases)
         ]
         contents: dict[str, object] = {

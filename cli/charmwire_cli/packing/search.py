@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
 from charmwire.formats import archive, directives, references
-from charmwire_cli.packing import host
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"
 
@@ -78,7 +77,7 @@ def _suitability(path: Path) -> tuple[bool, bool, float]:
     """charmcraft puts the platform in the file's name. Among equals, the newest is the one that was meant."""
     built_for = [architecture for architecture in directives.ARCHITECTURES if architecture in path.stem]
     return (
-        not built_for or host.architecture() in built_for,
-        host.base().replace("@", "-") in path.stem.replace("@", "-"),
+        not built_for or this_machine.architecture() in built_for,
+        this_machine.base().replace("@", "-") in path.stem.replace("@", "-"),
         path.stat().st_mtime,
     )

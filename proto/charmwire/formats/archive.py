@@ -16,6 +16,9 @@ from charmwire.formats import metadata, trees, unpacking, yaml_files, zips
 from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
 
+# Marks packages that lie in one version's folder, but which the charm's dispatch gives to any Python.
+ANY_PYTHON = "venv/any-python"
+
 _REVISION = "revision"
 
 
@@ -98,7 +101,8 @@ def _declared(archive: zips.CharmZip, warnings: list[str] | None) -> Charm:
         {name: archive.head(member, yaml_files.MAX_BYTES + 1) for name, member in found.items() if member}, warnings
     )
     matches = (re.fullmatch(r"venv/lib/python(3\.[0-9]+)/site-packages", path) for path in archive.members)
-    charm.python = next((match[1] for match in matches if match), "")
+    if ANY_PYTHON not in archive.members:
+        charm.python = next((match[1] for match in matches if match), "")
     return charm
 
 

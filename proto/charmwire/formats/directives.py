@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.errors import InvalidInput
 from charmwire.v1.operator_pb2 import StorageWish
 
@@ -47,7 +47,6 @@ SERIES = {
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) ?(?:([MGTPE])(?:i?B)?)?", re.IGNORECASE)
 ARCHITECTURES = ("amd64", "arm64", "armhf", "i386", "ppc64el", "riscv64", "s390x")
-MACHINE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 
 
 def parse_size(text: str) -> int:
@@ -133,7 +132,7 @@ def _flag(text: str) -> str:
 
 
 def _architecture(text: str) -> str:
-    text = MACHINE_ARCHITECTURES.get(text, text)
+    text = this_machine.ARCHITECTURE_NAMES.get(text, text)
     if text not in ARCHITECTURES:
         raise InvalidInput(f"{names.quote(text)} is not an architecture{names.suggestion(text, ARCHITECTURES)}")
     return text

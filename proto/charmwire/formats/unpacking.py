@@ -2,11 +2,11 @@
 
 import glob
 import os
-import shutil
 import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from charmwire import files
 from charmwire.formats.zips import CharmZip
 
 
@@ -14,8 +14,9 @@ def remove(root: Path, paths: Iterable[str]) -> None:
     """Delete the paths, folders with all that they hold."""
     for path in sorted(paths):
         # Where the charm has swapped a folder for a link, what lies beyond it is not ours.
-        if not any((root / parent).is_symlink() for parent in Path(path).parents[:-1]):
-            _delete(root / path)
+        parents = [root / parent for parent in Path(path).parents[:-1]]
+        if all(parent.is_dir() and not parent.is_symlink() for parent in parents):
+            files.remove_tree(root / path)
 
 
 def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None:
@@ -25,13 +26,15 @@ def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None
         permissions = stat.S_IMODE(member.mode)
         if member.is_folder:
             if target.is_symlink() or not target.is_dir():
-                _delete(target)
+                files.remove_tree(target)
                 target.mkdir()
             target.chmod(permissions | stat.S_IRWXU)
             continue
         # A new file, not new content: a process may still be running the old one.
-        if _delete(target) and path.endswith(".py"):
-            _forget_bytecode(archive, root, target)
+        if os.path.lexists(target):
+            if path.endswith(".py"):
+                _forget_bytecode(archive, root, target)
+            files.remove_tree(target)
         if member.link:
             target.symlink_to(member.link)
             continue
@@ -45,17 +48,4 @@ def _forget_bytecode(archive: CharmZip, root: Path, source: Path) -> None:
     cache = source.with_name("__pycache__")
     for compiled in () if cache.is_symlink() else cache.glob(f"{glob.escape(source.stem)}.*.pyc"):
         if compiled.relative_to(root).as_posix() not in archive.members:
-            _delete(compiled)
-
-
-def _delete(path: Path) -> bool:
-    """Delete what is there, and say whether there was anything."""
-    try:
-        mode = path.lstat().st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    if stat.S_ISDIR(mode):
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-    return True
+            files.remove_tree(compiled)

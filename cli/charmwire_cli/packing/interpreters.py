@@ -1,19 +1,17 @@
-"""This machine as a charm meets it: its base, its architecture and the Python that hooks get."""
+"""The Python that a charm's hooks will run, which need not be of our own version."""
 
 import dataclasses
+import itertools
 import json
 import os
-import platform
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from charmwire import this_machine
 from charmwire.errors import Refused
-from charmwire.formats import directives
 
 _PROBE = """
 import importlib.util, json, os, platform, sys, sysconfig
@@ -51,20 +49,8 @@ class Interpreter:
             return True
 
 
-def base() -> str:
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:
-        return sys.platform
-    return f"{release['ID']}@{release.get('VERSION_ID', 'rolling')}"
-
-
-def architecture() -> str:
-    return directives.MACHINE_ARCHITECTURES.get(platform.machine(), platform.machine())
-
-
-def interpreter(requirement: str = "") -> Interpreter:
-    """The python3 that hooks find, or another on their PATH if only that one is of a version that the charm asks for."""
+def find(requirement: str = "") -> Interpreter:
+    """The python3 that hooks find, unless only another on their PATH has a version that the charm asks for."""
     first = None
     for candidate in _interpreters():
         if candidate.satisfies(requirement):
@@ -76,22 +62,18 @@ def interpreter(requirement: str = "") -> Interpreter:
 
 
 def _interpreters() -> Iterator[Interpreter]:
-    path = _hook_path()
+    path = this_machine.hook_path(os.environ.get("PATH", ""))
     commands = ["python3", *(f"python3.{minor}" for minor in range(8, 20))]
-    for executable in (*(shutil.which(command, path=path) for command in commands), os.path.realpath(sys.executable)):
+    on_path = (shutil.which(command, path=path) for command in commands)
+    for executable in itertools.chain(on_path, [this_machine.base_interpreter()]):
         if executable and (found := _probe(executable, path)):
             yield found
-
-
-def _hook_path() -> str:
-    ours = Path(sys.prefix, "bin").resolve() if sys.prefix != sys.base_prefix else None
-    return os.pathsep.join(folder for folder in os.get_exec_path() if folder and Path(folder).resolve() != ours)
 
 
 def _probe(executable: str, path: str) -> Interpreter | None:
     # With only PATH, as in a hook, because version managers choose by the environment and the directory.
     try:
-        command = [os.path.abspath(executable), "-I", "-c", _PROBE]
+        command = [executable, "-IS", "-c", _PROBE]
         result = subprocess.run(
             command, env={"PATH": path}, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
         )

@@ -1,0 +1,38 @@
+"""This machine as a charm meets it. Whoever packs a charm and whoever runs it must see it alike."""
+
+import os
+import platform
+import sys
+from collections.abc import Collection
+
+# From what `uname -m` prints to Debian's names, which Juju uses.
+ARCHITECTURE_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
+
+_STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+
+def base() -> str:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        version = platform.mac_ver()[0]
+        return f"macos@{version}" if version else f"{platform.system().lower()}@unknown"
+    return f"{release['ID']}@{release.get('VERSION_ID', 'rolling')}"
+
+
+def architecture() -> str:
+    return ARCHITECTURE_NAMES.get(platform.machine(), platform.machine())
+
+
+def hook_path(inherited: str, virtualenvs: Collection[str] | None = None) -> str:
+    """A PATH without the virtualenvs (by default our own) or anything relative, and with the standard folders last."""
+    if virtualenvs is None:
+        virtualenvs = [sys.prefix] if sys.prefix != sys.base_prefix else []
+    ours = {os.path.realpath(os.path.join(root, "bin")) for root in virtualenvs}
+    kept = [each for each in inherited.split(os.pathsep) if os.path.isabs(each) and os.path.realpath(each) not in ours]
+    return os.pathsep.join(dict.fromkeys([*kept, *_STANDARD_PATH]))
+
+
+def base_interpreter() -> str:
+    """The Python that our virtualenv was made from, which sees none of our packages."""
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
