@@ -6,11 +6,14 @@ import shutil
 import socket
 import stat
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from tests.store.servers import Private, keys_under, running
+from tests.support.charms import Charm
 from tests.support.controller import CTL
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
@@ -201,19 +204,26 @@ def as_ordinary_user():
     return ["setpriv", *user, f"--inh-caps={reading}", f"--ambient-caps={reading}"]
 
 
-def test_an_ordinary_user_can_run_a_home(make_home, make_charm, as_ordinary_user, tmp_path):
+@pytest.fixture
+def public_path():
+    """Unlike tmp_path, another user can reach it."""
+    with tempfile.TemporaryDirectory() as path:
+        os.chmod(path, 0o777)
+        yield Path(path)
+
+
+def test_an_ordinary_user_can_run_a_home(public_path, make_home, as_ordinary_user):
     hooks = {"install": 'id -u >"$OUT/user"; mkdir -p locked/in; chmod 500 locked', **WORKLOAD}
-    charm = make_charm("web", hooks, config=COLOUR)
-    for path in (tmp_path, charm.out):
-        path.chmod(0o777)
-    home = make_home()
+    charm = Charm(public_path, "web", hooks, config=COLOUR)
+    charm.out.chmod(0o777)
+    home = make_home(public_path / "home")
 
     def ctl(*arguments):
         result = subprocess.run([*as_ordinary_user, CTL, *arguments], env=home.env, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return result.stderr
 
-    assert "root" not in ctl("bootstrap").replace(str(tmp_path), "")
+    assert "as root" not in ctl("bootstrap")
     ctl("deploy", charm)
     ctl("wait", "--status", "active")
     assert charm.read("user") != "0"

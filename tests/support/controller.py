@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,8 @@ class Ctl:
             timeout=timeout,
             **options,
         )
-        assert not (check and result.returncode), f"{result.args} exited {result.returncode}: {result.stderr}"
+        if check and result.returncode:
+            raise AssertionError(f"ctl {shlex.join(result.args[1:])} exited {result.returncode}: {result.stderr}")
         return result
 
     def json(self, command, *arguments):

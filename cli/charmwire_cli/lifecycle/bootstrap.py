@@ -40,13 +40,14 @@ def _claim(home: Home, created: bool) -> None:
         raise Refused(
             f"cannot bootstrap in {home.path}: its {taken[0]} is not charmwire's; set CHARMWIRE_HOME to another folder"
         )
-    if not os.access(home.path, os.W_OK):
-        raise Refused(
-            f"cannot bootstrap in {home.path}: it is not writable; set CHARMWIRE_HOME to a folder of your own"
-        )
-    if not any(home.path.iterdir()) and home.path.stat().st_uid == os.geteuid():
-        home.path.chmod(0o700)
-    files.save_settings(home.marker, Marker(made_directory=created))
+    try:
+        if not any(home.path.iterdir()) and home.path.stat().st_uid == os.geteuid():
+            home.path.chmod(0o700)
+        files.save_settings(home.marker, Marker(made_directory=created))
+    except OSError as error:
+        if created:
+            files.remove_if_empty(home.path)
+        raise locking.unusable(home, error) from None
 
 
 def _new_config(name: str, store: StoreChoice) -> ControllerConfig:

@@ -21,7 +21,7 @@ def exclusive(home: Home, *, create: bool = False) -> Iterator[bool]:
                 home.require_controller()
             elif isinstance(error, FileNotFoundError):
                 continue
-            raise _unusable(home, error) from None
+            raise unusable(home, error) from None
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             # The command before us may have removed the directory.
@@ -38,9 +38,9 @@ def _make(home: Home) -> bool:
     except FileExistsError:
         return False
     except OSError as error:
-        raise _unusable(home, error) from None
+        raise unusable(home, error) from None
     return True
 
 
-def _unusable(home: Home, error: OSError) -> Refused:
+def unusable(home: Home, error: OSError) -> Refused:
     return Refused(f"cannot use {home.path} as the home: {error.strerror}; set CHARMWIRE_HOME to a folder of your own")
