@@ -16,11 +16,24 @@ import pytest
 # Tests spawn processes beside live channels. Both are read when grpc is first imported.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# They start thousands of Python processes, which should not each compile our sources again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest.register_assert_rewrite("tests.support")
 
 _LOG_SOURCES = pytest.StashKey[list]()
 _model_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """No test sees the home, the cache or the model of the person who runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_"))]:
+            patch.delenv(name)
+        patch.setenv("CHARMWIRE_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+        patch.setenv("CHARMWIRE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

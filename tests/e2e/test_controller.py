@@ -217,6 +217,7 @@ def test_an_ordinary_user_can_run_a_home(public_path, make_home, as_ordinary_use
     charm = Charm(public_path, "web", hooks, config=COLOUR)
     charm.out.chmod(0o777)
     home = make_home(public_path / "home")
+    home.env["CHARMWIRE_CACHE"] = str(public_path / "cache")
 
     def ctl(*arguments):
         result = subprocess.run([*as_ordinary_user, CTL, *arguments], env=home.env, capture_output=True, text=True)
@@ -229,3 +230,22 @@ def test_an_ordinary_user_can_run_a_home(public_path, make_home, as_ordinary_use
     assert charm.read("user") != "0"
     ctl("destroy-controller", "--no-prompt")
     assert not home.home.path.exists()
+
+
+def test_force_cuts_a_stuck_destruction_short_and_released_storage_stays(controller, make_charm):
+    hooks = {"data-storage-attached": 'echo kept >"$(storage-get location)/file"', "stop": "gate stop"}
+    charm = make_charm("db", hooks, storage={"data": {"type": "filesystem"}})
+    model = controller.model()
+    model.ctl("deploy", charm)
+    model.wait()
+    destroy = "destroy-controller", "--no-prompt", "--release-storage"
+    with controller.spawn(*destroy) as stuck:
+        charm.wait_at("stop")
+        controller.ctl(*destroy, "--force")
+        assert "Traceback" not in stuck.communicate(timeout=60)[1]
+    assert not started_from(controller.home.path)
+
+    controller.bootstrap("--store", "embedded")
+    assert (controller.home.storage(model.uuid) / "data/0/file").read_text() == "kept\n"
+    assert "1 storage instance" in controller.ctl("destroy-controller", input="yes\n").stderr
+    assert not controller.home.path.exists()

@@ -27,8 +27,7 @@ class Ctl:
 
     def __init__(self, home, model=None):
         self.home = Home(home)
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("JUJU_", "CHARMWIRE_"))}
-        self.env["CHARMWIRE_HOME"] = str(self.home.path)
+        self.env = os.environ | {"CHARMWIRE_HOME": str(self.home.path)}
         if model:
             self.env["CHARMWIRE_MODEL"] = model
 
