@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.errors import InvalidInput, PermissionDenied, Unavailable
+from charmwire.errors import InvalidInput, PermissionDenied, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.supervision import supervise
 from charmwire.v1.records_pb2 import ControllerRun, Identity
@@ -145,7 +145,7 @@ class Core:
         while True:
             try:
                 await self.database.change(lambda change: change.shared.put(self.this))
-            except Unavailable:
+            except (Unavailable, TooLarge):
                 await asyncio.sleep(0.05)
             else:
                 return

@@ -45,7 +45,7 @@ def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
     for target in {type(each).__name__ + each.name: each for each in _targets(txn, request, reply)}.values():
         try:
             drafts.append(_for_target(txn, request, target))
-        except NotFound as error:
+        except (NotFound, InvalidInput) as error:
             reply.refusals.append(str(error))
     if drafts:
         _trim(txn)
