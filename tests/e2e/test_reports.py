@@ -89,7 +89,7 @@ def test_following_a_wake_up_across_applications(model, pair):
 
     woken = model.json("history", "web/0")["runs"][-1]
     assert (woken["hook"], woken["result"]) == ("store-relation-changed", "succeeded")
-    assert woken["trigger"]["entry"] == later[0]["cause"]["entry"]
+    assert (woken["trigger"]["entry"], woken["trigger-keys"]) == (later[0]["cause"]["entry"], ["ready"])
     assert [effect["state"] for effect in woken["effects"]] == ["active"]
     assert "wrote host to db:" in model.ctl("history", "db").stdout
 

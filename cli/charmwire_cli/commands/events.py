@@ -3,11 +3,12 @@
 import click
 
 from charmwire.errors import Unavailable
+from charmwire.streams import resumed
 from charmwire.v1.reports_pb2 import EventsRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import options, terminal
 from charmwire_cli.output import to_json
-from charmwire_cli.reports import event_views, times
-from charmwire_cli.reports.following import reports, resumed
+from charmwire_cli.reports import event_views
 from charmwire_cli.session import Session, pass_session
 
 
@@ -16,14 +17,14 @@ from charmwire_cli.session import Session, pass_session
 @click.option("--from", "cursor", metavar="CURSOR", default="", help="Start after the event that has this cursor.")
 @click.option("--new", is_flag=True, help="Follow only what happens from now on.")
 @click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
-@times.utc_option
+@options.utc_option
 @pass_session
 def events(session: Session, follow: bool, cursor: str, new: bool, format_: str, utc: bool) -> None:
     """Show the model's kept events, oldest first. JSON is one object a line, each with its cursor."""
     if new and cursor:
         raise click.UsageError("--new and --from both say where to start; give one")
     request = EventsRequest(model=session.model, cursor=cursor, follow=follow or new, from_now=new)
-    stub = reports(session)
+    stub = session.stub(ReportsStub)
     for page in resumed(lambda: stub.Events(request)) if request.follow else stub.Events(request):
         if isinstance(page, Unavailable):
             terminal.warn(f"{page}; reconnecting")

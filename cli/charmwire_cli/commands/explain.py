@@ -6,10 +6,10 @@ import click
 
 from charmwire import durations, names
 from charmwire.v1.reports_pb2 import Explanation, FeedbackLoop, HistoryRequest, HookHistory, HookRun, WhyRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.reports import event_views, times
-from charmwire_cli.reports.following import reports
 from charmwire_cli.session import Session, pass_session
 
 _STDERR_LINES = 20
@@ -30,7 +30,7 @@ _RESULTS = {
 @pass_session
 def why(session: Session, target: str, output: Output) -> None:
     """Say what a unit, an application or a machine is doing or waiting for."""
-    explanation = reports(session).Why(WhyRequest(model=session.model, target=target))
+    explanation = session.stub(ReportsStub).Why(WhyRequest(model=session.model, target=target))
     output.show(event_views.plain(explanation), lambda: _text(_explanation_lines(explanation)))
 
 
@@ -38,12 +38,14 @@ def why(session: Session, target: str, output: Output) -> None:
 @click.argument("target", metavar="UNIT|APP", shell_complete=completion.applications_or_units)
 @click.option("-n", "last", type=options.COUNT, default=0, help="The newest so many hooks. Default: all that are kept.")
 @click.option("--all", "skipped", is_flag=True, help="Include skipped hooks, such as those that the charm lacks.")
-@times.utc_option
+@options.utc_option
 @pass_output("text")
 @pass_session
 def history(session: Session, target: str, last: int, skipped: bool, utc: bool, output: Output) -> None:
     """List the hooks that ran, each with its cause and what it wrote."""
-    found = reports(session).GetHistory(HistoryRequest(model=session.model, target=target, last=last, skipped=skipped))
+    found = session.stub(ReportsStub).GetHistory(
+        HistoryRequest(model=session.model, target=target, last=last, skipped=skipped)
+    )
     data = {"runs": [], **event_views.plain(found)}
     output.show(data, lambda: _text(_history_lines(found, not names.is_unit(target), utc)))
     if not (found.runs or output.structured):
@@ -70,7 +72,7 @@ def _history_lines(found: HookHistory, with_units: bool, utc: bool) -> Iterator[
         took = f" in {durations.describe(run.duration)}" if run.duration else ""
         reason = f": {run.reason}" if run.reason else ""
         yield f"{times.precise_clock(run.started, utc)}  {hook}  {_RESULTS[run.result]}{took}{reason}"
-        details = [f"cause: {event_views.describe_cause(run.trigger)}"] if run.trigger.actor else []
+        details = [f"cause: {event_views.describe_trigger(run)}"] if run.trigger.actor else []
         yield from (f"{'':16}{detail}" for detail in (*details, *map(event_views.describe, run.effects)))
     yield from _loop_lines(found.loops)
 

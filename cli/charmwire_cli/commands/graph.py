@@ -4,9 +4,9 @@ import click
 
 from charmwire import names
 from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.reports import graphs
-from charmwire_cli.reports.following import reports
 from charmwire_cli.session import Session, pass_session
 
 _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
@@ -18,7 +18,7 @@ _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
 @pass_session
 def graph(session: Session, patterns: tuple[str, ...], format_: str) -> None:
     """Draw the applications and their relations, with their status. Arrows point at providers."""
-    status = reports(session).GetStatus(StatusRequest(model=session.model, patterns=patterns))
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model, patterns=patterns))
     if picture := _FORMATS[format_](status):
         click.echo(picture)
     else:

@@ -8,12 +8,13 @@ import click
 
 from charmwire import names
 from charmwire.errors import CursorExpired, Unavailable
+from charmwire.streams import resumed
 from charmwire.v1.records_pb2 import LogLine
 from charmwire.v1.reports_pb2 import LogsRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import to_json
 from charmwire_cli.reports import times
-from charmwire_cli.reports.following import reports, resumed
 from charmwire_cli.session import Session, pass_session
 
 _BACKLOG = 10
@@ -47,7 +48,7 @@ _COLORS = {"INFO": "blue", "WARNING": "yellow", "ERROR": "red", "CRITICAL": "bri
 @click.option("--exclude-module", multiple=True, metavar="MODULE", help="Leave this one out.")
 @click.option("--date", is_flag=True, help="Show dates too.")
 @click.option("--ms", is_flag=True, help="Show milliseconds.")
-@times.utc_option
+@options.utc_option
 @click.option("--color/--no-color", default=None, help="Color the levels. Default: only on a terminal.")
 @click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @options.ineffective("--location", why="the log holds no source locations")
@@ -99,7 +100,7 @@ def debug_log(
 
 
 def _pages(session: Session, request: LogsRequest) -> Iterator[Sequence[LogLine]]:
-    stub = reports(session)
+    stub = session.stub(ReportsStub)
     while True:
         try:
             for page in resumed(lambda: stub.Logs(request)) if request.follow else stub.Logs(request):

@@ -11,12 +11,13 @@ import click
 
 from charmwire import durations, names
 from charmwire.errors import NotFound
+from charmwire.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import relation_views, screen, status_text, times
-from charmwire_cli.reports.following import Feed, reports
 from charmwire_cli.reports.status_document import StatusDocument
 from charmwire_cli.session import Session, pass_session
 
@@ -44,7 +45,7 @@ _LOG_TYPES = {
     metavar="[INTERVAL]",
     help="Show each change as it happens, at most once an interval.",
 )
-@times.utc_option
+@options.utc_option
 @options.ineffective("--color", why="status is plain text")
 @click.option("--no-color", is_flag=True, hidden=True, expose_value=False)
 @pass_output("tabular", "summary", "oneline", "line", "short")
@@ -67,9 +68,9 @@ def status(
     request = StatusRequest(model=session.model, patterns=patterns)
     controller = session.home.controller_name()
 
-    def text(found: ModelStatus) -> str:
+    def text(found: ModelStatus, width: int | None = None) -> str:
         if output.format == "tabular":
-            return status_text.tabular(found, controller, relations=relations, storage=storage, utc=utc)
+            return status_text.tabular(found, controller, relations=relations, storage=storage, utc=utc, width=width)
         return status_text.summary(found) if output.format == "summary" else status_text.oneline(found)
 
     def show(found: ModelStatus) -> None:
@@ -78,7 +79,7 @@ def status(
     if watch is not None:
         _watch(session, request, durations.parse(watch), output, text, show)
         return
-    found = reports(session).GetStatus(request)
+    found = session.stub(ReportsStub).GetStatus(request)
     show(found)
     if not (output.structured or found.applications or found.machines):
         wanted = names.listing(map(names.quote, patterns))
@@ -94,18 +95,18 @@ def _watch(
     request: StatusRequest,
     interval: float,
     output: Output,
-    text: Callable[[ModelStatus], str],
+    text: Callable[[ModelStatus, int], str],
     show: Callable[[ModelStatus], None],
 ) -> None:
     display = screen.Screen(sys.stdout)
     redraws = display.is_live and not output.structured and not _to_file()
     shown = None
-    with Feed[ModelStatus](functools.partial(reports(session).WatchStatus, request)) as feed:
+    with Feed[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while True:
             found = feed.newest()
             if redraws and (latest := found or shown):
                 outage = [names.printable(f"{feed.outage}; reconnecting")] if feed.outage else []
-                display.draw([*outage, *text(latest).split("\n")])
+                display.draw([*outage, *text(latest, screen.size(sys.stdout).columns).split("\n")])
             elif found:
                 if shown and output.format != "json":
                     output.write("---" if output.format == "yaml" else "\n")
@@ -127,7 +128,7 @@ def show_unit(
     """Show units and the relation data that they see."""
     documents = {}
     for unit in units:
-        details = reports(session).ShowUnit(UnitRequest(model=session.model, unit=unit))
+        details = session.stub(ReportsStub).ShowUnit(UnitRequest(model=session.model, unit=unit))
         documents[details.status.name] = relation_views.unit_document(details, endpoint, related_unit, app)
     output.show(documents)
 
@@ -145,7 +146,7 @@ def show_relation(session: Session, endpoints: tuple[str, ...], output: Output) 
     """
     if len(endpoints) > 2:
         raise click.UsageError("a relation has at most two ends")
-    details = reports(session).ShowRelation(ShowRelationRequest(model=session.model, endpoints=endpoints))
+    details = session.stub(ReportsStub).ShowRelation(ShowRelationRequest(model=session.model, endpoints=endpoints))
     width = screen.size(sys.stdout).columns if sys.stdout.isatty() and not _to_file() else None
     output.show(relation_views.relation_document(details), lambda: relation_views.side_by_side(details, width))
 
@@ -156,7 +157,7 @@ def show_relation(session: Session, endpoints: tuple[str, ...], output: Output) 
 @click.option("-n", "last", type=options.COUNT, help="The newest so many entries. Default: 20.")
 @click.option("--days", type=click.IntRange(1, 36500), help="The entries of the last so many days.")
 @click.option("--from-date", type=click.DateTime(["%Y-%m-%d"]), help="The entries since this day.")
-@times.utc_option
+@options.utc_option
 @pass_output("tabular")
 @pass_session
 def show_status_log(
@@ -179,7 +180,7 @@ def show_status_log(
     request = StatusLogRequest(
         model=session.model, entity=entity, types=_LOG_TYPES.get(kind or ""), last=last, since=since
     )
-    entries = reports(session).GetStatusLog(request).entries
+    entries = session.stub(ReportsStub).GetStatusLog(request).entries
     if not entries:
         raise NotFound(f"{names.quote(entity)} has no status history of that type and time")
     rows = [(times.since(e.status.since, utc), e.type, e.status.current, e.status.message) for e in entries]

@@ -7,10 +7,11 @@ import click
 
 from charmwire import durations, names
 from charmwire.errors import InvalidInput, NotFound, TimedOut
+from charmwire.streams import Feed
 from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.reports import query, query_scopes, waiting
-from charmwire_cli.reports.following import Feed, reports
 from charmwire_cli.session import Session, open_session, pass_session
 
 _timeout_option = click.option(
@@ -105,7 +106,7 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
     deadline = time.monotonic() + timeout
     absent = query_scopes.absent(kind, name)
     scope = None
-    with Feed[ModelStatus](functools.partial(reports(session).WatchStatus, request)) as feed:
+    with Feed[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while scope is None or not holds(scope):
             if timeout and time.monotonic() >= deadline:
                 goal = f"{kind} {names.quote(name)} to reach {names.printable(source)}"

@@ -8,9 +8,11 @@ from charmwire import durations, names
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.records_pb2 import Gate, Task
-from charmwire.v1.reports_pb2 import FeedbackLoop
+from charmwire.v1.reports_pb2 import FeedbackLoop, HookRun
 from charmwire_cli.reports import times
 
+# The silent step in which a unit becomes visible in its new relations.
+_ENTERING = "enter-relations"
 _TIMES = ("time", "started")
 
 
@@ -109,8 +111,14 @@ def describe(event: Event) -> str:
     return "an event that this version of ctl does not know"
 
 
-def describe_cause(cause: Cause) -> str:
-    return f"{cause.actor} {cause.action}{' (out of band)' * cause.out_of_band}".strip()
+def describe_trigger(run: HookRun) -> str:
+    cause = run.trigger
+    if cause.action == _ENTERING:
+        return f"{cause.actor} entered the relation"
+    if run.trigger_keys:
+        how = "out of band" if cause.out_of_band else f"in {cause.action}"
+        return f"{cause.actor} wrote {names.listing(run.trigger_keys, 4)} {how}"
+    return f"{cause.actor} ran {cause.action}{' out of band' * cause.out_of_band}" if cause.action else cause.actor
 
 
 def describe_loop(loop: FeedbackLoop) -> list[str]:

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from charmwire import names
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
@@ -10,19 +11,23 @@ from charmwire_cli import terminal
 from charmwire_cli.reports import status_document, times
 
 _VERSION_WIDTH = 15
+# The columns that give way to the message when a table must fit a width, the first to go first.
+_EXPENDABLE = ("SLA", "Cloud/Region", "AZ", "Channel", "Exposed", "Inst id", "Public address", "Charm", "Ports", "Base")
 
 
-def tabular(status: ModelStatus, controller: str, *, relations: bool, storage: bool, utc: bool = False) -> str:
-    sections = [
-        _model(status, controller, utc),
-        _applications(status.applications),
-        _units(status),
-        _machines(status),
-        _relations(status.relations) if relations else "",
-        _storage(status) if storage else "",
-        "\n".join(map(names.printable, _remarks(status))),
-    ]
-    return "\n\n".join(filter(None, sections))
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def tabular(
+    status: ModelStatus, controller: str, *, relations: bool, storage: bool, utc: bool = False, width: int | None = None
+) -> str:
+    """With `width`, a table that is wider drops its empty and its least telling columns."""
+    tables = [_model(status, controller, utc), _applications(status.applications), _units(status), _machines(status)]
+    tables += [_relations(status.relations)] * relations + [_storage(status)] * storage
+    remarks = "\n".join(map(names.printable, _remarks(status)))
+    return "\n\n".join(filter(None, (*(_text(table, width) for table in tables), remarks)))
 
 
 def summary(status: ModelStatus) -> str:
@@ -34,7 +39,7 @@ def summary(status: ModelStatus) -> str:
         _tally("Applications", [application.status for application in status.applications]),
     ]
     rows = [(each.name, each.status.current, _scale(each)) for each in status.applications]
-    return "\n\n".join(filter(None, ("\n".join(lines), _table(("App", "Status", "Scale"), rows))))
+    return "\n\n".join(filter(None, ("\n".join(lines), _text(Table(("App", "Status", "Scale"), rows)))))
 
 
 def oneline(status: ModelStatus) -> str:
@@ -50,19 +55,27 @@ def endpoint_names(relation: RelationStatus) -> list[str]:
     return [f"{end.application}:{end.endpoint.name}" for end in relation.ends]
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    return terminal.table(header, rows) if rows else ""
+def _text(table: Table, width: int | None = None) -> str:
+    if not table.rows:
+        return ""
+    columns = dict(zip(table.header, zip(*table.rows, strict=True), strict=True))
+    if width:
+        widths = {title: max(len(str(cell)) for cell in (title, *cells)) + 2 for title, cells in columns.items()}
+        for title in (*(title for title, cells in columns.items() if not any(cells)), *_EXPENDABLE):
+            if sum(map(widths.__getitem__, columns)) - 2 > width:
+                columns.pop(title, None)
+    return terminal.table(list(columns), zip(*columns.values(), strict=True))
 
 
-def _model(status: ModelStatus, controller: str, utc: bool) -> str:
+def _model(status: ModelStatus, controller: str, utc: bool) -> Table:
     header = ["Model", "Controller", "Cloud/Region", "Version", "SLA", "Timestamp"]
     row = [status.name, controller, status_document.CLOUD, JUJU_VERSION, "unsupported", times.clock(status.now, utc)]
     if status.status.current != "available":
         header, row = [*header, "Notes"], [*row, status.status.current]
-    return _table(header, [row])
+    return Table(header, [row])
 
 
-def _applications(applications: Iterable[ApplicationStatus]) -> str:
+def _applications(applications: Iterable[ApplicationStatus]) -> Table:
     rows = []
     for each in applications:
         version = each.workload_version
@@ -70,7 +83,7 @@ def _applications(applications: Iterable[ApplicationStatus]) -> str:
         scale, revision, exposed = f"{_scale(each):>5}", f"{each.revision:>3}", "yes" if each.exposed else "no"
         state, message = each.status.current, each.status.message
         rows.append((each.name, version, state, scale, each.charm, each.channel, revision, exposed, message))
-    return _table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
+    return Table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
 
 
 def _scale(application: ApplicationStatus) -> str:
@@ -86,7 +99,7 @@ def _nested_units(status: ModelStatus) -> Iterator[UnitStatus]:
                 yield from (unit, *subordinates.get(unit.name, ()))
 
 
-def _units(status: ModelStatus) -> str:
+def _units(status: ModelStatus) -> Table:
     units = list(_nested_units(status))
     # Each unit's own revision says something new only during a refresh.
     refreshing = any(unit.upgrading for unit in units)
@@ -104,7 +117,7 @@ def _units(status: ModelStatus) -> str:
         for unit in units
     ]
     header = ("Unit", "Workload", "Agent", "Machine", "Public address", "Ports", *["Rev"] * refreshing, "Message")
-    return _table(header, rows)
+    return Table(header, rows)
 
 
 def _unit_message(unit: UnitStatus) -> str:
@@ -120,15 +133,15 @@ def _grouped_ports(ports: Iterable[str]) -> str:
     return " ".join(f"{','.join(numbers)}/{protocol}".lstrip("/") for protocol, numbers in by_protocol.items())
 
 
-def _machines(status: ModelStatus) -> str:
+def _machines(status: ModelStatus) -> Table:
     rows = []
     for each in status.machines:
         instance, message = status_document.instance_id(each), each.agent.message or each.instance.message
         rows.append((each.name, each.agent.current, each.facts.address, instance, each.base, "", message))
-    return _table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
+    return Table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
 
 
-def _relations(relations: Iterable[RelationStatus]) -> str:
+def _relations(relations: Iterable[RelationStatus]) -> Table:
     rows = []
     for relation in relations:
         ends = endpoint_names(relation)
@@ -136,10 +149,10 @@ def _relations(relations: Iterable[RelationStatus]) -> str:
         message = "" if relation.status == "joined" else relation.status
         rows.append((ends[0], ends[-1], relation.ends[0].endpoint.interface, kind, message))
     rows.sort(key=lambda row: names.natural(f"{row[0]} {row[1]}"))
-    return _table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
+    return Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
 
 
-def _storage(status: ModelStatus) -> str:
+def _storage(status: ModelStatus) -> Table:
     rows = [
         (
             each.unit,
@@ -152,7 +165,7 @@ def _storage(status: ModelStatus) -> str:
         )
         for each in status.storage
     ]
-    return _table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
+    return Table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
 
 
 def _remarks(status: ModelStatus) -> Iterator[str]:

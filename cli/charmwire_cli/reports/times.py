@@ -2,10 +2,6 @@
 
 import datetime
 
-import click
-
-utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")
-
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 

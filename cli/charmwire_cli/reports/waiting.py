@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from charmwire import durations, names
 from charmwire.errors import Refused, TimedOut
+from charmwire.streams import Feed
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import terminal
-from charmwire_cli.reports.following import Feed, reports
 from charmwire_cli.reports.screen import Screen
 from charmwire_cli.session import Session
 
@@ -26,7 +27,7 @@ def wait_until_gone(session: Session, model_uuid: str, timeout: float | None = N
 def wait(session: Session, request: WaitRequest, timeout: float | None) -> None:
     """Return when the wait is over. Raises TimedOut, or Refused if it fails on an error."""
     screen = Screen(sys.stderr)
-    with Feed[WaitProgress](functools.partial(reports(session).Wait, request)) as feed:
+    with Feed[WaitProgress](functools.partial(session.stub(ReportsStub).Wait, request)) as feed:
         try:
             progress = _follow(feed, screen, _goal(request), timeout)
         finally:

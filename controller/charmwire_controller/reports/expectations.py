@@ -9,12 +9,13 @@ from charmwire import names
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Endpoint
-from charmwire.v1.records_pb2 import Unit
+from charmwire.v1.records_pb2 import Bag, Unit
 from charmwire_controller.reports import bags, blockers, doing, workload
 
 MOST_REMOTES = 3
 # Every unit's bag starts with these.
 _AUTOMATIC_KEYS = frozenset(("private-address", "ingress-address", "egress-subnets"))
+_FLAGS = ("true", "false", "yes", "no")
 
 
 def of_unit(state: State, shared: State, unit: Unit, now: float) -> Iterator[str]:
@@ -31,25 +32,31 @@ def of_unit(state: State, shared: State, unit: Unit, now: float) -> Iterator[str
 
 
 def _other_side(state: State, shared: State, unit: Unit, side: queries.Side, now: float) -> Iterator[str]:
-    if shared_keys := set(queries.bag(state, side.id, side.remote.application).values):
-        yield f"application {side.remote.application} has published {names.listing(shared_keys)}"
+    if shared_keys := _published(queries.bag(state, side.id, side.remote.application)):
+        yield f"application {side.remote.application} has published {shared_keys}"
     remotes = [queries.need(state, Unit, name) for name in bags.counterparts(state, unit, side)]
     if not remotes and not side.is_peer:
         yield f"{side.remote.application} has no units"
     keys = {each.name: set(queries.bag(state, side.id, each.name).values) - _AUTOMATIC_KEYS for each in remotes}
     everyones = set().union(*keys.values())
     for remote in sorted(remotes, key=lambda each: len(keys[each.name]))[:MOST_REMOTES]:
-        if not queries.bag(state, side.id, remote.name).present:
+        if not (bag := queries.bag(state, side.id, remote.name)).present:
             yield f"{remote.name} has yet to join"
         elif not keys[remote.name]:
             yield f"{remote.name} has published nothing" + (" of its own" if shared_keys else " yet")
         else:
             lacking = everyones - keys[remote.name]
             unlike_others = f", but not {names.listing(lacking)}" if lacking else ""
-            yield f"{remote.name} has published {names.listing(keys[remote.name])}{unlike_others}"
+            yield f"{remote.name} has published {_published(bag)}{unlike_others}"
         yield from _trouble(state, shared, remote, side, now)
     if len(remotes) > MOST_REMOTES:
         yield f"`ctl show-relation {side.id}` shows all {len(remotes)} units' data"
+
+
+def _published(bag: Bag) -> str:
+    """Flags come with their values, since `ready=false` would otherwise read as good news."""
+    values = {key: value for key, value in bag.values.items() if key not in _AUTOMATIC_KEYS}
+    return names.listing(f"{key}={value}" if value.lower() in _FLAGS else key for key, value in values.items())
 
 
 def _trouble(state: State, shared: State, remote: Unit, side: queries.Side, now: float) -> Iterator[str]:

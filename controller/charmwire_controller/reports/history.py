@@ -1,7 +1,8 @@
 """The hooks that units have run, each with what woke it and what it wrote, pieced together from the journal."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
+from charmwire import names
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Gate
 from charmwire.v1.reports_pb2 import HookRun
@@ -10,7 +11,7 @@ from charmwire_controller.reports import events
 _EFFECTS = ("bag_changed", "status_changed")
 
 
-def runs(entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
+def runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
     """The runs of the wanted units, oldest first. The entries must be in commit order."""
     found: list[HookRun] = []
     # By unit. An action can run while a hook is held, so the two are kept apart.
@@ -41,7 +42,20 @@ def runs(entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool]) -> l
             author = _author(entry, event)
             if event.WhichOneof("kind") in _EFFECTS and (run := ended.get(author) or running.get(author)):
                 run.effects.append(events.completed(entry, index))
+    by_id = {entry.id: entry for entry in entries}
+    for run in found:
+        if run.hook.endswith("-relation-changed") and (trigger := by_id.get(run.trigger.entry)):
+            run.trigger_keys.extend(_keys_seen(run, trigger))
     return found
+
+
+def _keys_seen(run: HookRun, trigger: JournalEntry) -> list[str]:
+    for event in trigger.events:
+        owner = event.bag_changed.owner
+        # A hook with no remote unit is about the application's bag.
+        if owner and event.relation == run.relation and run.remote_unit == (owner if names.is_unit(owner) else ""):
+            return list(event.bag_changed.keys)
+    return []
 
 
 def _begin(event: Event, time: float) -> HookRun:

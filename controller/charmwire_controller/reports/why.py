@@ -8,7 +8,6 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.steps import next_step, retry_time
 from charmwire.steps.subject import rollout_holding
-from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation
 from charmwire.v1.steps_pb2 import Progress
@@ -93,8 +92,8 @@ class Why:
 
     def _about(self, unit: Unit, progress: Progress, activity: Activity) -> Iterator[str]:
         if activity.kind == Activity.RUNNING:
-            if progress.running.cause.actor:
-                yield f"woken by {_describe(progress.running.cause)}"
+            if (cause := progress.running.cause).actor:
+                yield f"cause: {cause.actor}, {cause.action or 'a change'}{', out of band' * cause.out_of_band}"
             if progress.running.cancel:
                 yield "it has been told to end"
         elif activity.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
@@ -131,7 +130,3 @@ class Why:
 
     def _for(self, since: float) -> str:
         return f" for {durations.describe(self.now - since)}" if since else ""
-
-
-def _describe(cause: Cause) -> str:
-    return f"{cause.actor}'s {'out-of-band ' * cause.out_of_band}{cause.action or 'change'}"

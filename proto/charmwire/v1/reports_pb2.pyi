@@ -973,6 +973,7 @@ class HookRun(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     TRIGGER_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
+    TRIGGER_KEYS_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     hook: _builtins.str
     relation: _builtins.int
@@ -990,6 +991,10 @@ class HookRun(_message.Message):
     def effects(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
         """The bags that it changed, the statuses that it set, and so on."""
 
+    @_builtins.property
+    def trigger_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys that the trigger changed in the hook's relation, if its entry is still kept."""
+
     def __init__(
         self,
         *,
@@ -1003,10 +1008,11 @@ class HookRun(_message.Message):
         reason: _builtins.str = ...,
         trigger: _common_pb2.Cause | None = ...,
         effects: _abc.Iterable[_events_pb2.Event] | None = ...,
+        trigger_keys: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "relation", b"relation", "trigger", b"trigger"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "duration", b"duration", "effects", b"effects", "hook", b"hook", "reason", b"reason", "relation", b"relation", "remote_unit", b"remote_unit", "result", b"result", "started", b"started", "trigger", b"trigger", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "duration", b"duration", "effects", b"effects", "hook", b"hook", "reason", b"reason", "relation", b"relation", "remote_unit", b"remote_unit", "result", b"result", "started", b"started", "trigger", b"trigger", "trigger_keys", b"trigger_keys", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relation: _TypeAlias = _typing.Literal["relation"]  # noqa: Y015
     _WhichOneofArgType__relation: _TypeAlias = _typing.Literal["_relation", b"_relation"]  # noqa: Y015

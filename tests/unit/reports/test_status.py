@@ -25,8 +25,9 @@ def parsed(world, *patterns):
     return jubilant.Status._from_dict(document(world, *patterns))
 
 
-def table(world):
-    return status_text.tabular(status.of_model(world.state, NOW), "local", relations=True, storage=True, utc=True)
+def table(world, width=None):
+    found = status.of_model(world.state, NOW)
+    return status_text.tabular(found, "local", relations=True, storage=True, utc=True, width=width)
 
 
 def unstarted(world):
@@ -122,6 +123,7 @@ def test_the_table(world):
         "",
         "web/0 is dying, waiting for `ctl continue web/0`: it is paused before config-changed hook",
     ]
+    assert r"db/0*   active    executing  0          0  (config-changed) up\x1b[2J\n" in table(world, 80).split("\n")
     found = parsed(world)
     assert found.apps["db"].units["db/0"].upgrading_from == "local:db-0"
     assert list(found.storage.storage["data/0"].attachments.units) == ["db/0"]
