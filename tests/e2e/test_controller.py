@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -89,7 +90,7 @@ def test_nothing_is_lost_whichever_process_is_killed(controller, make_charm):
         return charm.read("colour") == colour
 
     etcd, agent = controller.etcd_pid, model.agent_pid()
-    kill(controller.pid)
+    os.kill(controller.pid, signal.SIGTERM)  # It may still be stopping when `start` looks.
     controller.ctl("start")
     assert (controller.etcd_pid, model.agent_pid()) == (etcd, agent)
 

@@ -22,30 +22,32 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
     local = [each for each in home.controllers() if each.exists()]
     if not local:
         raise Refused(f"cannot start: {home.path} has no controller of its own; run `ctl bootstrap`")
-    for each in local:
-        if not processes.holder(each.lock):
-            each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
-        processes.start(processes.python_module("charmwire_controller", "run", each.path), each.lock, each.output)
+    deadline = time.monotonic() + timeout
+    launched: set[str] = set()
 
-    from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
-
-    def require_alive() -> None:
-        for each in local:
-            if not processes.holder(each.lock):
+    def keep_trying() -> None:
+        # One that was running at first may have been on its way out, so each gets one launch whenever it needs it.
+        for each in (each for each in local if not processes.holder(each.lock)):
+            if each.name in launched:
                 reason = processes.last_words(each.output) or f"it was killed; see {each.log}"
                 raise Refused(f"cannot start the controller: {reason}")
+            launched.add(each.name)
+            each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
+            processes.start(processes.python_module("charmwire_controller", "run", each.path), each.lock, each.output)
         if time.monotonic() > deadline:
             raise TimedOut(f"the controller or its store has not answered in {timeout:g}s; see {local[0].log}")
 
-    deadline = time.monotonic() + timeout
+    keep_trying()
+    from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
+
     while not _listens(local[0]):  # gRPC would wait out a back-off after each refused connection.
-        require_alive()
+        keep_trying()
         time.sleep(0.01)
     with Connection(
         home.client.credentials(),
         lambda: [each.config().address for each in local],
         patience=math.inf,
-        on_outage=require_alive,
+        on_outage=keep_trying,
     ) as connection:
         return show(connection)
 

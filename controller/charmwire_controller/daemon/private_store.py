@@ -1,6 +1,7 @@
 """Starting a controller's private etcd, and keeping it alive. This imports no gRPC, so that it can run first."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import logging
 import os
@@ -8,7 +9,7 @@ import shutil
 from typing import NoReturn
 
 from charmwire import files, ports, processes
-from charmwire.errors import CharmwireError, Refused
+from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.tls import Credentials
 from charmwire_controller.store.private_etcd import PrivateEtcd
@@ -46,6 +47,10 @@ def _start(directory: ControllerDir) -> None:
     if not config.has_private_etcd:
         return
     files.make_private_directory(directory.etcd)
+    if processes.holder(directory.etcd_lock):
+        with contextlib.suppress(Unavailable):  # It may be on its way out.
+            _member(directory, config).start()
+            return
     if not processes.holder(directory.etcd_lock) and (moved := _relocated(config)) != config:
         logger.warning("etcd moves to %s, run by %s", moved.etcd_endpoints[0], moved.etcd_program)
         directory.save_config(config := moved)
