@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import click
+from click.core import ParameterSource
 
 from charmwire.errors import InvalidInput
 from charmwire_cli import invocation
@@ -75,7 +76,8 @@ def pass_output(default: str, *others: str) -> Callable[[F], F]:
         @functools.wraps(function)
         def wrapper(*args: Any, format_: str, output: Path | None, **kwargs: Any) -> Any:
             chosen = Output(format_, output)
-            invocation.current().owes_document = chosen.structured and output is None
+            was_asked = click.get_current_context().get_parameter_source("format_") == ParameterSource.COMMANDLINE
+            invocation.current().owes_document = was_asked and chosen.structured and output is None
             return function(*args, output=chosen, **kwargs)
 
         return cast(F, wrapper)

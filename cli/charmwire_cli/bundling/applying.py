@@ -58,6 +58,7 @@ def apply(
     map_machines: Iterable[str],
     dry_run: bool,
     prune: bool = False,
+    keep_units: bool = False,
     ask: bool = False,
     check_base: bool = True,
 ) -> None:
@@ -77,6 +78,7 @@ def apply(
                 model=session.model,
                 bundle=bundle,
                 prune=prune,
+                keep_units=keep_units,
                 dry_run=dry_run,
                 source=names.printable(path.name or str(path)),
                 machines=machines,

@@ -71,7 +71,7 @@ def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, o
     """
 
     def attempt(dry_run: bool, confirmed: Confirmed | None) -> Plan:
-        request = RollbackRequest(model=session.model, to=to, dry_run=dry_run, confirmed=confirmed)
+        request = RollbackRequest(model=session.model, to=to or 0, dry_run=dry_run, confirmed=confirmed)
         return session.stub(BundlesStub).Rollback(request)
 
     plans.carry_out(attempt, output, dry_run=dry_run, ask=not no_prompt)

@@ -83,6 +83,7 @@ def deploy(
             overlays=overlay,
             map_machines=map_machines,
             dry_run=dry_run,
+            keep_units=True,
             check_base=not force,
         )
         return

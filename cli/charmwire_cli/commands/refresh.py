@@ -69,8 +69,8 @@ def refresh(
         channel=channel,
         revision=revision,
         base=charms.base_label(base, series),
-        batch=batch,
-        pause=pause,
+        batch=batch or 0,
+        pause=pause or 0,
     )
     if source is not None or channel or revision is not None or not (config or resource or storage or trust):
         path = _by_name(application, before.charm.name) if source is None else packing.locate(source)

@@ -16,7 +16,6 @@ _unit = click.argument("unit", shell_complete=completion.units)
 _instances = click.argument(
     "instances", nargs=-1, required=True, metavar="STORAGE...", shell_complete=completion.storage
 )
-_force = click.option("--force", is_flag=True, help="Skip the storage-detaching hook.")
 
 
 @click.command(epilog=options.examples("ctl storage", "ctl storage --format json"))
@@ -62,11 +61,11 @@ def attach_storage(session: Session, unit: str, instances: tuple[str, ...]) -> N
 
 @click.command(epilog=options.examples("ctl detach-storage data/0"))
 @_instances
-@_force
+@options.ineffective("--force", why="the storage-detaching hook always runs")
 @pass_session
-def detach_storage(session: Session, instances: tuple[str, ...], force: bool) -> None:
+def detach_storage(session: Session, instances: tuple[str, ...]) -> None:
     """Take storage away from its unit, and keep its files for another."""
-    request = RemoveRequest(model=session.model, names=instances, force=force)
+    request = RemoveRequest(model=session.model, names=instances)
     terminal.note(*session.stub(StoragesStub).Detach(request).notes)
 
 

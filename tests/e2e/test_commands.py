@@ -1,0 +1,211 @@
+"""ctl's commands that change a model, as a person types them."""
+
+import json
+import os
+import pty
+import signal
+
+import pytest
+import yaml
+from tests.support.waiting import eventually
+
+OPTIONS = {"port": {"type": "int", "default": 80}, "motd": {"type": "string"}, "debug": {"type": "boolean"}}
+
+
+def test_an_application_from_deploy_to_removal(model, make_charm, tmp_path):
+    web = make_charm(
+        "web",
+        {
+            "config-changed": 'config-get --format json >"$OUT/config"',
+            "upgrade-charm": 'cat "$(resource-get page)" >"$OUT/page"',
+        },
+        requires={"db": "sql"},
+        config=OPTIONS,
+        resources={"page": {"type": "file", "filename": "index.html"}},
+        storage={"data": {"type": "filesystem", "multiple": {"range": "0-3"}}},
+        series=["trusty"],
+    )
+    assert "created machine 0" in model.ctl("add-machine").stderr
+    deployed = model.ctl("deploy", web, "site", "--to", "0", "--config", "port=81", "--constraints", "mem=1G")
+    assert "WARNING charm web is made for ubuntu@14.04" in deployed.stderr
+    model.ctl("deploy", make_charm("db", provides={"db": "sql"}), "--to", "0")
+    assert "db:db and site:db" in model.ctl("relate", "site", "db").stderr
+    assert model.json("constraints", "site") == {"mem": 1024}
+
+    (tmp_path / "motd").write_text("héllo\nworld\n")
+    model.ctl("config", "site", "--file", "-", f"motd=@{tmp_path}/motd", "--reset", "port", input="site: {debug: yes}")
+    assert "expected int" in model.fails("config", "site", "motd=lost", "port=x")
+    assert model.ctl("config", "site", "debug").stdout == "true\n"
+    model.wait()
+    assert json.loads(web.read("config")) == {"port": 80, "motd": "héllo\nworld\n", "debug": True}
+
+    model.ctl("attach-resource", "site", f"page={tmp_path}/motd")
+    model.ctl("add-storage", "site/0", "data")
+    model.wait()
+    assert web.read("page") == "héllo\nworld"
+    assert "fingerprint" in model.json("resources", "site")["resources"][0]
+    assert model.json("storage")["storage"]["data/0"]["status"]["current"] == "attached"
+
+    def complete(*words):
+        variables = {
+            "_CTL_COMPLETE": "bash_complete",
+            "COMP_WORDS": " ".join(["ctl", *words]),
+            "COMP_CWORD": str(len(words)),
+        }
+        return [line.partition(",")[2] for line in model.ctl(env=variables).stdout.split()]
+
+    assert complete("remove-unit", "s") == ["site/0"]
+    assert complete("config", "site", "p") == ["port"]
+    assert complete("relate", "db", "site", ":", "d") == ["db"]
+
+    model.ctl("remove-relation", "site", "db")
+    model.ctl("destroy-service", "site", "db")
+    model.wait()
+    assert "detached" in model.ctl("storage").stdout
+    model.ctl("remove-storage", "data/0")
+    model.ctl("remove-machine", "0")
+    model.wait()
+    status = model.status()
+    assert not (status.applications or status.machines or status.storage)
+
+
+def test_models_are_chosen_and_destroyed_with_care(controller, make_charm):
+    controller.ctl("add-model", "other", "--config", "hook-timeout=1m")
+    assert controller.ctl("model-config", "hook-timeout").stdout == "1m\n"
+    assert "other*" in controller.ctl("models").stdout
+    assert controller.ctl("switch", env={"JUJU_MODEL": "default"}).stdout == "default\n"
+    assert 'did you mean "default"' in controller.fails("switch", "defualt")
+    controller.ctl("switch", "default")
+    assert "not found" in controller.fails("destroy-model", "production:other", "--no-prompt")
+
+    printed = controller.ctl("model-config", "-m", "other", "--format", "yaml").stdout
+    controller.ctl("model-config", "--file", "-", input=printed)
+    assert controller.json("model-config")["hook-timeout"] == {"Value": "1m", "Source": "model"}
+    assert 'did you mean "hook-timeout"' in controller.fails("model-config", "hook-timeuot=1s")
+
+    charm = make_charm("web")
+    controller.ctl("deploy", "-m", "charmwire:admin/other", charm)
+    controller.model("other").wait()
+    assert "1 application with 1 unit: web" in controller.fails("destroy-model", "other", input="n\n")
+    assert "--no-prompt" in controller.fails("destroy-model", "other")
+    controller.ctl("destroy-model", "other", input="y\n")
+    assert charm.history("web/0")[-2:] == ["stop", "remove"]
+    assert [each["short-name"] for each in controller.json("models")["models"]] == ["default"]
+    assert "already" in controller.ctl("destroy-model", "other").stderr
+
+
+def on_a_terminal(model, answer, *arguments):
+    ours, theirs = pty.openpty()
+    with model.spawn(*arguments, stdin=theirs, stderr=theirs) as process:
+        os.write(ours, f"{answer}\n".encode())
+        code = process.wait()
+    shown = os.read(ours, 65536).decode()
+    os.close(ours)
+    os.close(theirs)
+    return code, shown
+
+
+def test_bundles_apply_export_and_roll_back(make_model, make_charm, tmp_path):
+    model, copy = make_model(), make_model()
+    make_charm("web", requires={"db": "sql"}, config=OPTIONS)
+    make_charm("db", provides={"db": "sql"})
+    web = {"charm": "./charms/web", "num_units": 1, "options": {"port": 81}}
+    both, alone = tmp_path / "both.yaml", tmp_path / "alone.yaml"
+    both.write_text(
+        json.dumps({"services": {"web": web, "db": {"charm": "./charms/db"}}, "relations": [["web", "db"]]})
+    )
+    alone.write_text(json.dumps({"applications": {"web": web}}))
+
+    assert "+ application db" in model.ctl("deploy", both, "--dry-run").stdout
+    assert not model.status().applications
+    model.ctl("deploy", both)
+    assert model.ctl("apply", both).stdout == "No changes.\n"
+
+    exported = model.ctl("export-bundle").stdout
+    assert yaml.safe_load(exported)["applications"]["web"]["options"] == {"port": 81}
+    copy.ctl("deploy", "/dev/stdin", input=exported)
+    assert copy.ctl("export-bundle").stdout == exported
+    model.ctl("export-bundle", "--filename", tmp_path / "whole.yaml", "--charms", tmp_path / "saved")
+    assert "./saved/web-" in (tmp_path / "whole.yaml").read_text()
+    assert model.json("apply", tmp_path / "whole.yaml", "--prune") == {"differences": []}
+
+    code, shown = on_a_terminal(model, "n", "apply", alone, "--prune")
+    assert code == 1 and "remove 1 application" in shown
+    assert [each.name for each in model.status().applications if not each.dying] == ["db", "web"]
+    assert on_a_terminal(model, "y", "apply", alone, "--prune")[0] == 0
+    model.wait()
+    rolled_back = model.ctl("rollback")
+    assert "+ application db" in rolled_back.stdout and "empty" in rolled_back.stderr
+    model.wait()
+    assert [(each["kind"], each["status"]) for each in model.json("changes")][-2:] == [
+        ("apply", "done"),
+        ("rollback", "done"),
+    ]
+
+
+def test_breakpoints_show_held_writes_and_refresh_moves_on(model, make_charm):
+    db = make_charm("db", {"db-relation-created": "relation-set 'host=a\tb'"}, provides={"db": "sql"})
+    assert model.ctl("break", "db", "db-relation-c*", "--after").stdout == "Breakpoint 1: db after db-relation-c*\n"
+    model.ctl("deploy", db)
+    model.ctl("deploy", make_charm("web", requires={"db": "sql"}), "--to", "0")
+    model.ctl("integrate", "web", "db")
+
+    def paused():
+        return [(each["hook"], each["when"]) for each in model.json("breakpoints")["paused"]]
+
+    eventually(paused)
+    assert "    + host=a\\tb\n" in model.ctl("breakpoints").stdout
+    model.ctl("continue", "db/0", "--rerun")
+    eventually(lambda: db.history("db/0").count("db-relation-created") == 2 and paused())
+    model.ctl("step", "db/0")
+    eventually(lambda: paused()[0][1] == "before")
+    model.ctl("unbreak", "--all")
+    model.ctl("continue", "--all")
+    model.wait()
+
+    db.set_hook("upgrade-charm", "status-set active")
+    assert "without --path" in model.fails("refresh", "db")
+    refreshed = model.ctl("upgrade-charm", "db", "--batch", "1", env={"CHARMWIRE_CHARM_PATH": str(db.path.parent)})
+    assert "revision 1" in refreshed.stderr
+    model.wait("db", status="active")
+
+
+@pytest.fixture
+def worker(model, make_charm):
+    hooks = {
+        "actions/echo": 'action-log working; action-set got="$(action-get a.b)"; echo out',
+        "actions/slow": "gate slow",
+    }
+    charm = make_charm("worker", hooks, actions={"echo": {"params": {"a": {"type": "object"}}}, "slow": {}})
+    model.ctl("deploy", charm, "-n", "2")
+    model.wait()
+    return charm
+
+
+def test_actions_by_hand(model, worker):
+    assert list(model.json("actions", "worker")) == ["echo", "slow"]
+    result = model.ctl("run", "worker/leader", "echo", "a.b=x", "--params", "-", input="a: {b: overridden}")
+    assert result.stdout == "got: x\nout\n" and "working" in result.stderr
+    assert list(model.json("run", "worker/0", "worker/1", "worker/9", "echo", "a.b=1")) == ["worker/0", "worker/1"]
+
+    task = model.json("run", "worker/0", "slow", "--background")["worker/0"]["id"]
+    worker.wait_at("slow")
+    assert "timed out" in model.fails("show-task", task, "--wait", "0.1s")
+    (running,) = model.json("operations", "--status", "running").values()
+    assert list(running["tasks"]) == [task]
+    model.ctl("cancel-task", task)
+    assert model.json("show-task", task, "--watch")["status"] == "aborted"
+    assert model.ctl("operations", "--actions", "echo").stdout.count("completed") == 2
+
+
+def test_exec_keeps_what_it_can_and_frees_the_lock(model, worker):
+    assert model.ctl("exec", "--unit", "worker/0", "--", "printf", "%s|", "a b", "$HOME").stdout == "a b|$HOME|"
+    one_hangs = 'echo "$JUJU_UNIT_NAME"; [ "$JUJU_UNIT_NAME" = worker/0 ] || sleep 600'
+    result = model.ctl("exec", "--application", "worker", "--wait", "3s", "--format", "json", one_hangs, check=False)
+    assert result.returncode == 1 and "timed out waiting for results from worker/1" in result.stderr
+    assert json.loads(result.stdout)["worker/0"]["results"]["stdout"] == "worker/0\n"
+
+    with model.spawn("exec", "--unit", "worker/1", f"touch {worker.out}/began; sleep 600") as process:
+        eventually((worker.out / "began").exists)
+        process.send_signal(signal.SIGKILL)
+    assert model.ctl("exec", "--all", "echo free").stdout == "machine 0:\nfree\nmachine 1:\nfree\n"
