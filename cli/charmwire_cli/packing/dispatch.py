@@ -32,6 +32,17 @@ exit 1
 _NOT_PYTHON = """\
 exec "$charm"/{entrypoint}
 """
+_HOOKS = """\
+[ -e "$charm/$JUJU_DISPATCH_PATH" ] && exec "$charm/$JUJU_DISPATCH_PATH"
+case $JUJU_DISPATCH_PATH in
+    actions/*) echo "the charm has no $JUJU_DISPATCH_PATH" >&2; exit 1 ;;
+esac
+"""
+
+
+def for_hooks(packages: str) -> str:
+    """A script that runs the charm's own hooks and actions with the packages in reach."""
+    return (_START + _HOOKS).format(packages=shlex.quote(packages))
 
 
 def script(

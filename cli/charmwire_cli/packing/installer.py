@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from charmwire import names
+from charmwire import names, this_machine
 from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
@@ -60,7 +60,10 @@ def _key(root: Path, wanted: Requirements, python: Interpreter, folder: str) -> 
 
 
 def _pip(root: Path, wanted: Requirements, python: Interpreter, packages: Path) -> None:
-    command = [sys.executable, "-I", "-m", "pip", "--python", python.executable, "install", "--target", str(packages)]
+    command = [sys.executable, "-I", "-m", "pip"]
+    if python.executable != this_machine.base_interpreter():  # It makes pip start twice.
+        command += ["--python", python.executable]
+    command += ["install", "--target", str(packages)]
     command += ["--no-compile", "--no-input", "--no-user", "--disable-pip-version-check"]
     command += ["--no-deps", "--ignore-requires-python"] if wanted.locked else ["--prefer-binary"]
     for option, lines in (("--requirement", wanted.lines), ("--constraint", wanted.constraints)):

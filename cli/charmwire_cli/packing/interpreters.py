@@ -43,16 +43,13 @@ class Interpreter:
         return self.markers["python_version"]
 
     def satisfies(self, requirement: str) -> bool:
-        try:
-            return self.markers["python_full_version"] in SpecifierSet(requirement)
-        except InvalidSpecifier:
-            return True
+        return _allows(requirement, self.markers["python_full_version"])
 
 
 def find(requirement: str = "") -> Interpreter:
     """The python3 that hooks find, unless only another on their PATH has a version that the charm asks for."""
     first = None
-    for candidate in _interpreters():
+    for candidate in _interpreters(requirement):
         if candidate.satisfies(requirement):
             return candidate
         first = first or candidate
@@ -61,9 +58,17 @@ def find(requirement: str = "") -> Interpreter:
     return first
 
 
-def _interpreters() -> Iterator[Interpreter]:
+def _allows(requirement: str, version: str) -> bool:
+    try:
+        return version in SpecifierSet(requirement)
+    except InvalidSpecifier:
+        return True
+
+
+def _interpreters(requirement: str) -> Iterator[Interpreter]:
     path = this_machine.hook_path(os.environ.get("PATH", ""))
-    commands = ["python3", *(f"python3.{minor}" for minor in range(8, 20))]
+    minors = [minor for minor in range(8, 20) if any(_allows(requirement, f"3.{minor}.{last}") for last in (0, 99))]
+    commands = ["python3", *(f"python3.{minor}" for minor in minors)]
     on_path = (shutil.which(command, path=path) for command in commands)
     for executable in itertools.chain(on_path, [this_machine.base_interpreter()]):
         if executable and (found := _probe(executable, path)):

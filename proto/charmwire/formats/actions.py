@@ -1,15 +1,17 @@
 """Actions: their declarations, and the parameters of one run."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from charmwire import names, values
 from charmwire.errors import InvalidInput
-from charmwire.formats.yaml_nodes import Node
+from charmwire.formats.yaml_nodes import Node, resolve
 from charmwire.v1.charm_pb2 import Action
 from charmwire.v1.common_pb2 import Value
 
 _TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+_BOUNDS = ("minimum", "maximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems")
 _NOT_SCHEMA = ("params", "parallel", "execution-group", "description")
 
 _Path = tuple[str, ...]
@@ -83,12 +85,21 @@ def _properties(params: Node) -> dict[str, Any]:
                 schema["default"] = node["default"].text()
             if node["enum"].is_list:
                 schema["enum"] = node["enum"].texts()
+        elif schema["type"] in ("integer", "number"):
+            schema |= _unquoted(node, ["default"])
+        schema |= _unquoted(node, _BOUNDS)
         if "properties" in node:
             schema["properties"] = _properties(node["properties"])
         if not node["required"].is_list:  # Draft 3's `required: true`, which draft 4 gives no meaning.
             schema.pop("required", None)
         properties[name] = schema
     return properties
+
+
+def _unquoted(node: Node, keys: Iterable[str]) -> dict[str, object]:
+    """Those of the entries that are numbers, even if written in quotes."""
+    meanings = {key: resolve(node[key].spelling) for key in keys}
+    return {key: meaning for key, meaning in meanings.items() if type(meaning) in (int, float)}
 
 
 def _refuse_references(node: Node) -> None:

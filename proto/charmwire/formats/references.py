@@ -23,7 +23,7 @@ def parse(text: str) -> Reference:
     # Without a store in front, charms/web is far more likely to be a path.
     is_path = any(folder not in directives.SERIES and not folder.startswith("~") for folder in folders)
     if not match or not names.is_valid("application", match["name"]) or (is_path and not match["store"]):
-        raise InvalidInput(f"invalid charm name {names.quote(text)}: if it is a path, start it with ./")
+        raise InvalidInput(f"invalid charm name {names.quote(text)}: use a-z, 0-9 and hyphens, or start a path with ./")
     return Reference(
         name=match["name"],
         revision=int(match["revision"]) if match["revision"] else None,

@@ -38,6 +38,11 @@ class Entry:
         return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
 
 
+def on_disk(root: Path, path: str) -> Path:
+    """Where an archive's path lies. Its name is UTF-8 there too, whatever the locale."""
+    return root / os.fsdecode(path.encode(errors="surrogateescape"))
+
+
 def ignore_rules(root: Path, more: Iterable[str] = ()) -> Callable[[str], bool]:
     """Says whether a path is left out of the charm at `root`. A folder's path ends with a slash."""
     import pathspec
@@ -58,21 +63,22 @@ def scan(root: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> dic
     folders = [""]
     while folders:
         folder = folders.pop()
-        for name in sorted(os.listdir(root / folder)):
-            path = folder + name
-            status = (root / path).lstat()
+        for name in sorted(os.listdir(on_disk(root, folder))):
+            path = folder + os.fsencode(name).decode(errors="surrogateescape")
+            file = on_disk(root, path)
+            status = file.lstat()
             mode = stat.S_IFMT(status.st_mode) | status.st_mode & 0o777
             if is_ignored(path + "/" * stat.S_ISDIR(mode)):
                 continue
-            if os.fsencode(name).decode(errors="replace") != name:
+            if path.encode(errors="replace").decode() != path:
                 raise InvalidInput(f"the name {names.quote(path)} is not UTF-8; rename it")
             if stat.S_ISDIR(mode):
                 entries[path] = Entry(mode)
                 folders.append(path + "/")
             elif stat.S_ISLNK(mode):
-                entries[path] = Entry.link(os.readlink(root / path))
+                entries[path] = Entry.link(os.readlink(file))
             elif stat.S_ISREG(mode):
-                entries[path] = Entry(mode, root / path)
+                entries[path] = Entry(mode, file)
                 size += status.st_size
             else:
                 raise InvalidInput(f"{names.quote(path)} is not a file, folder or link; name it in .jujuignore")

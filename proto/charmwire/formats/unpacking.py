@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from charmwire import files
+from charmwire.formats.trees import on_disk
 from charmwire.formats.zips import CharmZip
 
 
@@ -14,15 +15,15 @@ def remove(root: Path, paths: Iterable[str]) -> None:
     """Delete the paths, folders with all that they hold."""
     for path in sorted(paths):
         # Where the charm has swapped a folder for a link, what lies beyond it is not ours.
-        parents = [root / parent for parent in Path(path).parents[:-1]]
+        parents = [on_disk(root, str(parent)) for parent in Path(path).parents[:-1]]
         if all(parent.is_dir() and not parent.is_symlink() for parent in parents):
-            files.remove_tree(root / path)
+            files.remove_tree(on_disk(root, path))
 
 
 def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None:
     # Folders come first, so by the time we reach a path, all its parents are real folders.
     for path, member in archive.members.items():
-        target = root / path
+        target = on_disk(root, path)
         permissions = stat.S_IMODE(member.mode)
         if member.is_folder:
             if target.is_symlink() or not target.is_dir():
@@ -36,7 +37,7 @@ def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None
                 _forget_bytecode(archive, root, target)
             files.remove_tree(target)
         if member.link:
-            target.symlink_to(member.link)
+            target.symlink_to(os.fsdecode(member.link.encode(errors="surrogateescape")))
             continue
         with target.open("xb") as file:
             file.writelines(archive.chunks(member))

@@ -105,6 +105,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
         problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     if index < len(lines) and re.match(r" *\t", lines[index]):
         remedy = "indent with spaces, not tabs"
+    elif index < len(lines) and lines[index].startswith("```"):
+        remedy = "remove the Markdown fence"
     elif "\xa0" in "".join(lines[max(index - 1, 0) : index + 1]):
         remedy = "replace the no-break spaces with ordinary ones"
     else:

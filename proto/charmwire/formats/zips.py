@@ -17,7 +17,10 @@ from charmwire.errors import InvalidInput, TooLarge
 MAX_ENTRIES = 100_000
 MAX_UNPACKED_BYTES = 2 * 2**30
 MAX_PATH_BYTES = 1024
+MAX_PATH_DEPTH = 64
 _MAX_LINKS_FOLLOWED = 40
+_ENCRYPTED = 0x1
+_UTF8_NAME = 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, ValueError, OverflowError)
 
 
@@ -45,7 +48,7 @@ class CharmZip:
         check_limits(len(archive.infolist()), sum(info.file_size for info in archive.infolist()))
         self.members: dict[str, Member] = {}
         for info in archive.infolist():
-            if path := _path(info.filename):
+            if path := _path(info):
                 self._add(path, self._member(path, info))
         for path, member in self.members.items():
             if member.link:
@@ -95,7 +98,7 @@ class CharmZip:
                 pass
 
     def _member(self, path: str, info: zipfile.ZipInfo) -> Member:
-        if info.flag_bits & 1:
+        if info.flag_bits & _ENCRYPTED:
             raise InvalidInput(f"{names.quote(path)} is encrypted; pack the charm without a password")
         mode = info.external_attr >> 16
         permissions = mode & 0o777
@@ -130,6 +133,12 @@ def opened(source: Path | IO[bytes]) -> Iterator[CharmZip]:
             yield CharmZip(archive)
 
 
+def paths(path: Path) -> list[str]:
+    """The names in an archive that has been checked already."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.namelist()
+
+
 def check_limits(entries: int, size: int) -> None:
     if entries > MAX_ENTRIES:
         raise TooLarge(f"it holds more than {MAX_ENTRIES:,} files; name those it does not need in .jujuignore")
@@ -146,11 +155,19 @@ def _reading() -> Iterator[None]:
         raise InvalidInput(f"it is not a whole zip archive ({reason}); pack or copy the charm again") from None
 
 
-def _path(name: str) -> str:
+def _path(info: zipfile.ZipInfo) -> str:
+    name = info.filename
+    if not info.flag_bits & _UTF8_NAME:  # The zip command writes UTF-8 without saying so.
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise InvalidInput(f"the path {names.quote(name)} leaves the charm; pack the charm again without it")
-    if len(name.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > 255 for part in parts):
+    if (
+        len(name.encode()) > MAX_PATH_BYTES
+        or len(parts) > MAX_PATH_DEPTH
+        or any(len(part.encode()) > 255 for part in parts)
+    ):
         raise InvalidInput(f"the path {names.quote(name)} is too long; shorten it")
     return "/".join(parts)
 

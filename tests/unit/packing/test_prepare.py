@@ -1,0 +1,241 @@
+import concurrent.futures
+import hashlib
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from charmwire import this_machine
+from charmwire.errors import CharmwireError, NotFound, Refused
+from charmwire.formats import archive
+from charmwire_cli import packing
+from charmwire_cli.commands.pack import pack
+from charmwire_cli.packing import dispatch, interpreters
+
+RECIPE = """\
+name: web
+title: The web
+summary: s
+description: d
+base: ubuntu@24.04
+requires: {db: {interface: mysql}}
+config: {options: {version: {type: string, default: 1.10}}}
+actions: {backup: {description: Copies.}}
+"""
+
+
+def prepare(path):
+    return packing.prepare(path, lambda _: None)
+
+
+def unpacked(packed, destination):
+    archive.unpack(packed.path, destination)
+    return destination
+
+
+def run(unit, **environment):
+    path = this_machine.hook_path(os.environ["PATH"])
+    return subprocess.run(
+        [unit / "dispatch"], cwd=unit, env={"PATH": path, **environment}, capture_output=True, text=True
+    )
+
+
+def test_a_source_tree_runs_and_is_installed_once_even_when_packed_twice_at_once(tree, wheel, tmp_path):
+    wheels = [wheel("alpha", "1", needs="beta"), wheel("beta", "2")]
+    code = "import sys, alpha, beta, charms.a.v0.b\nprint(alpha.VERSION, beta.VERSION, sys.prefix)"
+    files = {"metadata.yaml": None, "charmcraft.yaml": RECIPE, "requirements.txt": "alpha", "src/charm.py": code}
+    root = tree(files | {"lib/charms/a/v0/b.py": ""})
+    before, reports = sorted(root.rglob("*")), []
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: packing.prepare(root, reports.append), range(2))
+    assert (len(reports), first, first.warnings) == (1, second, [])
+    assert first.digest == hashlib.sha256(first.path.read_bytes()).hexdigest()
+    assert archive.read_charm(first.path.read_bytes()) == first.charm == archive.declared_in(root)
+    assert sorted(root.rglob("*")) == before
+
+    unit = unpacked(first, tmp_path / "a unit's folder")
+    result = run(unit, PYTHONVERBOSE="1")
+    alpha, beta, prefix = result.stdout.split(maxsplit=2)
+    assert (alpha, beta) == ("1", "2")
+    assert sys.prefix == sys.base_prefix or prefix.strip() != sys.prefix
+    assert f".pyc matches {unit}/venv/alpha.py" in result.stderr
+    assert yaml.safe_load((unit / "metadata.yaml").read_text())["display-name"] == "The web"
+
+    for path in wheels:
+        path.unlink()
+    (root / "src/charm.py").write_text(code + "\n# edited")
+    assert packing.prepare(root, reports.append).digest != first.digest
+    assert len(reports) == 1
+
+
+def test_uv_lock_decides_the_version_and_the_content(tree, wheel, tmp_path):
+    digest = hashlib.sha256(wheel("alpha", "1").read_bytes()).hexdigest()
+    wheel("alpha", "2")
+    lock = (
+        '[[package]]\nname = "web"\nsource = {virtual = "."}\ndependencies = [{name = "alpha"}]\n'
+        f'[[package]]\nname = "alpha"\nversion = "1"\nwheels = [{{hash = "sha256:{digest}"}}]\n'
+    )
+    code = "import alpha\nprint(alpha.VERSION)"
+    root = tree({"charmcraft.yaml": "parts: {charm: {plugin: uv}}", "uv.lock": lock, "src/charm.py": code})
+    packed = prepare(root)
+    assert run(unpacked(packed, tmp_path / "unit")).stdout == "1\n"
+    assert packed.charm.python == ""
+
+    (root / "uv.lock").write_text(lock.replace(digest, "0" * 64))
+    with pytest.raises(
+        Refused, match=r"^cannot install the dependencies .* DO NOT MATCH THE HASHES.* output is in /.*log$"
+    ):
+        prepare(root)
+
+
+def test_dispatch_refuses_another_python_only_for_compiled_packages(tmp_path):
+    elsewhere = interpreters.Interpreter(str(tmp_path / "python3.1"), [], {"python_version": "3.1"})
+    (tmp_path / "it's.py").write_text("print('ran')")
+    results = []
+    for native in (False, True):
+        (tmp_path / "dispatch").write_text(
+            dispatch.script("it's.py", b"", "venv", elsewhere, installed=True, native=native)
+        )
+        (tmp_path / "dispatch").chmod(0o755)
+        results.append(run(tmp_path))
+    assert [(result.returncode, result.stdout) for result in results] == [(0, "ran\n"), (1, "")]
+    assert "built for Python 3.1" in results[1].stderr
+
+
+def test_what_a_source_tree_brings_along(tree, tmp_path):
+    parts = """
+    parts:
+      charm: {charm-entrypoint: main.py, override-build: make}
+      extras: {plugin: dump, source: extras, organize: {run.sh: bin/, conf: etc}, prime: [bin, etc]}
+      tools: {plugin: go}
+    """
+    files = ["main.py", "templates/a.j2", "extras/run.sh", "extras/conf/a", "extras/notes"]
+    clutter = ["tests/test_a.py", ".tox/a", ".python-version", "env/pyvenv.cfg", "env/bin/python", "src/__pycache__/a"]
+    root = tree({"charmcraft.yaml": parts} | dict.fromkeys(files + clutter, ""))
+    (root / "lib").symlink_to(tree({"metadata.yaml": None, "shared.py": ""}, "common"))
+    packed = prepare(root)
+    with zipfile.ZipFile(packed.path) as file:
+        paths = {name for name in file.namelist() if not name.endswith("/")}
+    assert paths == {
+        *files,
+        "bin/run.sh",
+        "etc/a",
+        "lib/shared.py",
+        "charmcraft.yaml",
+        "metadata.yaml",
+        "dispatch",
+        "revision",
+    }
+    assert [warning.partition(";")[0] for warning in packed.warnings] == [
+        'part "charm" is packed without its override-build',
+        'part "tools" is packed without its plugin go',
+    ]
+
+
+def test_a_charm_of_hooks_is_packed_as_it_is(tree):
+    root = tree({"hooks/install": "#!/bin/sh", "requirements.txt": "only-for-its-tests", "tests/a": ""})
+    (root / "hooks/install").chmod(0o755)
+    assert prepare(root).path.read_bytes() == archive.pack_directory(root)
+
+
+def test_hooks_get_the_framework_that_they_require_and_do_not_bring(tree, wheel, tmp_path):
+    wheel("charmhelpers", "1")
+    hook = "#!/usr/bin/env python3\nimport charmhelpers, sys\nprint(sys.argv[0].rpartition('/')[2])"
+    root = tree({"hooks/hooks.py": hook, "requirements.txt": "charmhelpers"})
+    (root / "hooks/hooks.py").chmod(0o755)
+    (root / "hooks/install").symlink_to("hooks.py")
+    unit = unpacked(prepare(root), tmp_path / "unit")
+    results = [run(unit, JUJU_DISPATCH_PATH=path) for path in ("hooks/install", "hooks/start", "actions/go")]
+    assert [(result.returncode, result.stdout) for result in results] == [(0, "install\n"), (0, ""), (1, "")]
+    (root / "hooks/charmhelpers").mkdir()
+    assert prepare(root).path.read_bytes() == archive.pack_directory(root)
+
+
+def test_declarations_saved_as_utf16_reach_the_unit_as_utf8(tree, tmp_path):
+    root = tree({})
+    (root / "config.yaml").write_text("options: {thé: }", encoding="utf-16")
+    assert (unpacked(prepare(root), tmp_path / "unit") / "config.yaml").read_bytes() == "options: {thé: }".encode()
+
+
+@pytest.mark.parametrize(
+    ("file", "warns"),
+    [
+        ("venv/lib/python3.1/site-packages/ops.py", True),
+        ("venv/core/_core.cpython-31-x86_64-linux-gnu.so", True),
+        ("venv/yaml/_yaml.cpython-31-x86_64-linux-gnu.so", False),
+    ],
+)
+def test_an_archive_deploys_as_it_is_and_says_if_it_needs_another_python(tree, tmp_path, file, warns):
+    path = tmp_path / "web.charm"
+    path.write_bytes(archive.pack_directory(tree({file: ""})))
+    packed = prepare(path)
+    assert packed.path == path
+    assert ["needs Python 3.1 " in warning for warning in packed.warnings] == [True] * warns
+
+
+LIBRARIES = {"charmcraft.yaml": "charm-libs: [{lib: linux-libs.apt, version: '0.3'}]"}
+
+
+def test_a_missing_library_that_nothing_imports_is_a_warning(tree):
+    (warning,) = prepare(tree(LIBRARIES | {"src/charm.py": ""})).warnings
+    assert "linux-libs.apt (lib/charms/linux_libs/v0/apt.py)" in warning
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            LIBRARIES | {"src/charm.py": "from charms.linux_libs.v0 import snap, apt"},
+            "missing from lib/: linux-libs.apt",
+        ),
+        ({"charmcraft.yaml": "parts: {charm: {plugin: reactive}}"}, "charm build"),
+        ({"charmcraft.yaml": "parts: {charm: {plugin: uv}}"}, 'entry point "src/charm.py" is missing'),
+        ({"metadata.yaml": None, "charmcraft.yaml": RECIPE + "containers: {a: {}}"}, "Kubernetes charm"),
+        ({"metadata.yaml": None, "README": ""}, "no metadata.yaml"),
+        ({"hooks/start": "#!/bin/sh"}, r"chmod \+x .*/web/hooks/start"),
+    ],
+)
+def test_refusals(tree, files, message):
+    with pytest.raises(CharmwireError, match=f"^cannot pack .*/web: .*{message}"):
+        prepare(tree(files))
+
+
+def test_charms_by_name(tree, tmp_path, monkeypatch):
+    first, second = tmp_path / "first", tmp_path / "second"
+    monkeypatch.setenv("CHARMWIRE_CHARM_PATH", f"{tmp_path / 'absent'}:{first}:{second}")
+    tree({}, "first/web")
+    router = archive.pack_directory(tree({}, "second/db-router"))
+    db = archive.pack_directory(tree({}, "second/db"))
+    ours = f"db_{this_machine.architecture()}.charm"
+    for name, data in {"db-router.charm": router, ours: db, "db_i386.charm": db, "web.charm": db}.items():
+        (first / name).write_bytes(data)
+    assert packing.locate("cs:trusty/web-3") == first / "web"
+    assert packing.locate("db") == first / ours
+    for name in (ours, "db_i386.charm"):
+        (first / name).unlink()
+    assert packing.locate("db") == second / "db"
+    (first / "db-2.charm").write_bytes(db)
+    assert packing.locate("db") == first / "db-2.charm"
+
+    with pytest.raises(NotFound, match=f'no webb/ or webb\\*.charm in .*{first}, {second} .* did you mean "web"'):
+        packing.locate("webb")
+    monkeypatch.chdir(first)
+    monkeypatch.delenv("CHARMWIRE_CHARM_PATH")
+    assert packing.locate("./web") == first / "web"
+    with pytest.raises(NotFound, match=r"write \./web"):
+        packing.locate("web")
+    with pytest.raises(NotFound, match="no charm was found at"):
+        packing.locate("./nothing")
+
+
+def test_ctl_pack_in_the_charms_folder_does_not_pack_its_last_result(tree, monkeypatch):
+    root = tree({})
+    monkeypatch.chdir(root)
+    name = f"web_{this_machine.architecture()}.charm"
+    assert CliRunner().invoke(pack, []).stdout == f"{name}\n"
+    assert CliRunner().invoke(pack, [".", "-o", "../out/again.charm"]).exit_code == 0
+    assert (root / name).read_bytes() == (root / "../out/again.charm").read_bytes()
