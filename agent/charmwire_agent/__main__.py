@@ -19,6 +19,7 @@ def main(arguments: list[str]) -> int:
         daemon_log.log_to(machine.log)
         # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
         os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
         import asyncio
 
         from charmwire_agent import daemon

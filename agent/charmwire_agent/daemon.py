@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import logging
 import os
+import platform
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 
+from charmwire import this_machine
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.machine_dir import MachineConfig, MachineDir
-from charmwire_agent.host import facts
+from charmwire.v1.records_pb2 import AgentFacts
+from charmwire.version import __version__
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.machine import MachineHost
@@ -38,7 +41,7 @@ async def run(machine: MachineDir) -> None:
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
     transport = GrpcTransport(machine.access.credentials())
     link = Link(transport, addresses)
-    view = View(link, config.name, facts.gather(machine.boot_id(), config.address), machine.access)
+    view = View(link, config.name, _facts(machine, config), machine.access)
     logs = Logs(link, view)
     facilities = _facilities(machine, config, link, view, logs)
     services = Services(link, view, logs, MachineHost(facilities))
@@ -51,6 +54,18 @@ async def run(machine: MachineDir) -> None:
                 await _serve(services)
 
 
+def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
+    return AgentFacts(
+        pid=os.getpid(),
+        boot_id=machine.boot_id(),
+        address=config.address,
+        hostname=platform.node(),
+        base=this_machine.base(),
+        architecture=this_machine.architecture(),
+        version=__version__,
+    )
+
+
 def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: View, logs: Logs) -> Facilities:
     return Facilities(
         machine=machine,
@@ -60,7 +75,7 @@ def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: Vi
         logs=logs,
         tools=ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log),
         archives=ArchiveCache(machine.path / "archives", link, config.model_uuid),
-        spawner=Spawner(machine.path / "running", view.facts.boot_id),
+        spawner=Spawner(machine.path / "running"),
         search_path=SearchPath(os.environ.get("PATH", ""), machine.path / "python"),
     )
 

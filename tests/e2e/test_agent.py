@@ -11,7 +11,9 @@ from tests.support.waiting import eventually
 # It prints far more than a pipe holds between two beats.
 CHATTY_DAEMON = """
     (while :; do seq 50000; seq 50000 >&2; echo >>"$OUT/beats"; sleep 0.05; done) &
-    echo $! >"$OUT/daemon"
+    echo $! >"$OUT/daemons"
+    env -i sleep 600 &
+    echo $! >>"$OUT/daemons"
 """
 
 
@@ -91,7 +93,7 @@ def test_a_killed_agent_reruns_its_hook_and_spares_daemons_until_their_unit_goes
     keeps_beating(charm)
 
     model.ctl("remove-unit", "db/0", "--force", "--no-prompt")
-    eventually(lambda: not is_alive(charm.read("daemon")))
+    eventually(lambda: not any(map(is_alive, charm.read("daemons").split())))
     for folder in ("units", "archives", "running"):
         eventually(lambda folder=folder: not os.listdir(model.machine_dir().path / folder))
 
@@ -104,7 +106,7 @@ def test_an_outcome_survives_the_death_of_both_the_controller_and_the_agent(cont
     outcome = model.machine_dir().path / "units/unit-db-0/outcome"
     kill(controller.pid)
     charm.open("start")
-    eventually(lambda: outcome.stat().st_size)
+    eventually(lambda: b"safe" in outcome.read_bytes())
     kill(model.agent_pid())
     controller.ctl("start")
     model.ctl("wake", "db/0")

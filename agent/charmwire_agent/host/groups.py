@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -40,13 +41,15 @@ async def _emptied(group: int) -> None:
 
 
 def _is_alive(group: int) -> bool:
-    if not send(group, 0):
-        return False
-    if not _stat("self"):
-        return True
-    # In a container with no init, the dead stay in their group as zombies.
-    stats = map(_stat, filter(str.isdigit, os.listdir("/proc")))
-    return any(stat and int(stat[2]) == group and stat[0] != b"Z" for stat in stats)
+    return bool(members(group)) if _stat("self") else send(group, 0)
+
+
+def members(group: int) -> list[int]:
+    """Without zombies, which stay for good in a container that has no init. Where there is no /proc, none."""
+    if not (send(group, 0) and _stat("self")):
+        return []
+    stats = {int(pid): _stat(pid) for pid in os.listdir("/proc") if pid.isdigit()}
+    return [pid for pid, stat in stats.items() if stat and int(stat[2]) == group and stat[0] != b"Z"]
 
 
 def before_start(environment: Mapping[str, str]) -> bytes:
@@ -54,18 +57,25 @@ def before_start(environment: Mapping[str, str]) -> bytes:
     return f"JUJU_CONTEXT_ID={environment['JUJU_CONTEXT_ID']}\n".encode()
 
 
-def after_start(pid: int, boot_id: str) -> bytes:
-    """The second line. It names the leader even if that has replaced its environment."""
-    return f"{pid} {boot_id} {_start_time(pid)}\n".encode()
+def identity(pid: int) -> bytes:
+    """A line that names this process and no later one, whatever it does to its environment. A run's second line."""
+    return f"{pid} {_host_boot()} {_start_time(pid)}\n".encode()
 
 
-def recorded(record: bytes, boot_id: str, machine: Path) -> list[int]:
+def identified(line: bytes) -> int | None:
+    """The pid in an `identity`, if that process still runs."""
+    pid = line.partition(b" ")[0]
+    is_live = pid.isdigit() and _stat(int(pid))[:1] not in ([], [b"Z"])
+    return int(pid) if is_live and line == identity(int(pid)) else None
+
+
+def recorded(record: bytes, machine: Path) -> list[int]:
     """The groups that are certainly those of the recorded run."""
     mark, *leaders = record.splitlines(keepends=True) or [b""]
     if not mark.endswith(b"\n"):
         return []
     leader = int(leaders[0].split()[0]) if leaders and leaders[0].endswith(b"\n") else None
-    if leader and _start_time(leader) and leaders[0] == after_start(leader, boot_id):
+    if leader and identified(leaders[0]):
         return [leader]
     found = set()
     for pid in Leftovers(machine).find():
@@ -82,6 +92,13 @@ def _stat(pid: int | str) -> list[bytes]:
             return file.read().rpartition(b")")[2].split()
     except OSError:
         return []
+
+
+@functools.cache
+def _host_boot() -> str:
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""
 
 
 def _start_time(pid: int) -> str:

@@ -10,9 +10,10 @@ from charmwire.errors import Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire_agent.host import environment
+from charmwire_agent.host.daemons import Daemons
 from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.facilities import Facilities
-from charmwire_agent.host.workspace import UnitWorkspace, end_leftovers
+from charmwire_agent.host.workspace import UnitWorkspace
 from charmwire_agent.units.interface import Stop
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class MachineHost:
         self._facilities = facilities
         self._units = files.make_private_directory(facilities.machine.path / "units")
         self._commands = files.make_private_directory(facilities.machine.path / "commands")
+        self._daemons: dict[Path, Daemons] = {}
 
     def units(self) -> list[str]:
         found = ("/".join(tag.removeprefix("unit-").rsplit("-", 1)) for tag in sorted(os.listdir(self._units)))
@@ -31,12 +33,13 @@ class MachineHost:
     async def open(self, unit: Unit) -> UnitWorkspace:
         directory = self._directory(unit.name)
         owner = directory / "id"
-        workspace = UnitWorkspace(self._facilities, directory)
         try:
             if owner.exists() and owner.read_text() not in ("", str(unit.id)):
                 await self._delete(directory)  # It was an earlier holder's of the name.
             files.make_private_directory(directory)
             owner.write_text(str(unit.id))
+            daemons = self._daemons[directory] = Daemons(directory)
+            workspace = UnitWorkspace(self._facilities, directory, daemons)
             await workspace.load()
             self._facilities.tools.install(unit, directory / "tools")
         except OSError as error:
@@ -75,6 +78,6 @@ class MachineHost:
         return self._units / names.unit_tag(unit)
 
     async def _delete(self, directory: Path) -> None:
-        await end_leftovers(directory)
+        await self._daemons.pop(directory, Daemons(directory)).end()
         self._facilities.tools.remove(directory / "tools")
         await asyncio.to_thread(files.remove_tree, directory)

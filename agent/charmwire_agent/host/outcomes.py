@@ -3,45 +3,51 @@
 import asyncio
 import contextlib
 import os
+import struct
 import zlib
 from pathlib import Path
+from typing import IO
 
 from charmwire import files
 from charmwire.v1.agent_pb2 import FinishStepRequest
 
-_CHECKSUM_BYTES = 4
+# The length and the checksum of what follows.
+_HEADER = struct.Struct("!II")
+_BLANK = bytes(4096)
 
 
 class OutcomeFile:
-    """Written in place, which takes one sync where a rename takes two. A torn write fails its checksum."""
+    """Overwritten in place, so that saving most outcomes syncs one block and no metadata. A torn write is ignored."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def create(self) -> None:
         if not self._path.exists():
-            files.write_private(self._path, b"")
+            files.write_private(self._path, _BLANK)
 
     async def save(self, finish: FinishStepRequest) -> None:
         data = finish.SerializeToString()
-        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(_checksum(data) + data)
+        with self._open() as file:
+            file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
             file.flush()
             await asyncio.to_thread(getattr(os, "fdatasync", os.fsync), file.fileno())
 
     def load(self) -> FinishStepRequest | None:
         try:
             content = self._path.read_bytes()
-        except OSError:
+            length, checksum = _HEADER.unpack_from(content)
+        except (OSError, struct.error):
             return None
-        data = content[_CHECKSUM_BYTES:]
-        return FinishStepRequest.FromString(data) if content[:_CHECKSUM_BYTES] == _checksum(data) else None
+        data = content[_HEADER.size : _HEADER.size + length]
+        return FinishStepRequest.FromString(data) if data and zlib.crc32(data) == checksum else None
 
     def clear(self) -> None:
-        """An old outcome is harmless, since it names its attempt, but it may hold secrets."""
-        with contextlib.suppress(OSError):
-            os.truncate(self._path, 0)
+        """An old outcome is harmless, since it names its attempt, but it may hold passwords."""
+        with contextlib.suppress(OSError), self._open() as file:
+            file.write(_BLANK)
+            if os.fstat(file.fileno()).st_size > len(_BLANK):
+                file.truncate()
 
-
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
+    def _open(self) -> IO[bytes]:
+        return open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")

@@ -4,30 +4,19 @@ import asyncio
 import os
 import shutil
 import subprocess
-import sys
-from collections.abc import Collection
 from pathlib import Path
 
-from charmwire import files
+from charmwire import files, this_machine
 from charmwire.errors import Refused
-
-_STANDARD = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-
-
-def cleaned(inherited: str, virtualenvs: Collection[str]) -> str:
-    """Without these environments or anything relative, and with the standard directories last."""
-    ours = {os.path.realpath(os.path.join(root, "bin")) for root in virtualenvs}
-    kept = [each for each in inherited.split(os.pathsep) if os.path.isabs(each) and os.path.realpath(each) not in ours]
-    return os.pathsep.join(dict.fromkeys([*kept, *_STANDARD]))
 
 
 class SearchPath:
     def __init__(self, inherited: str, links: Path) -> None:
         """`links` is where we may make directories that hold nothing but a python3."""
         self._links = links
-        self.default = cleaned(inherited, [sys.prefix] if sys.prefix != sys.base_prefix else [])
+        self.default = this_machine.hook_path(inherited)
         if not shutil.which("python3", path=self.default):
-            self.default += os.pathsep + self._link("default", _own_interpreter())
+            self.default += os.pathsep + self._link("default", this_machine.base_interpreter())
         self._by_version = {"": self.default}
 
     async def for_python(self, version: str) -> str:
@@ -40,7 +29,7 @@ class SearchPath:
         usual = _version_of(shutil.which("python3", path=self.default))
         if usual == version:
             return self.default
-        for candidate in (shutil.which(f"python{version}", path=self.default), _own_interpreter()):
+        for candidate in (shutil.which(f"python{version}", path=self.default), this_machine.base_interpreter()):
             if candidate and _version_of(candidate) == version:
                 return self._link(version, candidate) + os.pathsep + self.default
         raise Refused(
@@ -54,11 +43,6 @@ class SearchPath:
             link.unlink(missing_ok=True)
             link.symlink_to(interpreter)
         return str(link.parent)
-
-
-def _own_interpreter() -> str:
-    """The one that our virtualenv was made from, which sees none of our packages."""
-    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
 def _version_of(interpreter: str | None) -> str:

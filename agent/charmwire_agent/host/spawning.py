@@ -30,14 +30,13 @@ _READ_SIZE = 64 * 1024
 
 
 class Spawner:
-    def __init__(self, directory: Path, boot_id: str) -> None:
+    def __init__(self, directory: Path) -> None:
         self._directory = files.make_private_directory(directory)
-        self._boot_id = boot_id
 
     async def end_interrupted(self) -> None:
         """Kill what the agent before us was running. Call it before anything else runs."""
         for record in sorted(self._directory.glob("*.run")):
-            for group in groups.recorded(record.read_bytes(), self._boot_id, self._directory.parent):
+            for group in groups.recorded(record.read_bytes(), self._directory.parent):
                 logger.warning("killing process group %d, which was running when the last agent died", group)
                 await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
@@ -67,7 +66,7 @@ class Spawner:
                 umask=0o022,
             )
             with contextlib.suppress(OSError):  # The first line is enough to find it.
-                record.write(groups.after_start(child.pid, self._boot_id))
+                record.write(groups.identity(child.pid))
             return Process(child, ending.pop_all())
 
 

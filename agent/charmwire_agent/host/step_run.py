@@ -37,13 +37,17 @@ class StepRun:
         self._juju_log = Ration(functools.partial(facilities.logs.juju_log, self._unit))
         self._last_error = ""
 
+    @property
+    def process_group(self) -> int | None:
+        return self._execution.process.pid if self._execution.process else None
+
     async def result(self) -> Result:
         reported, program = HookResult(), None
         try:
             await self._prepare_files()
             if program := self._program():
                 reported = await self._run(program, await self._search_path())
-        except CharmwireError as error:
+        except (CharmwireError, OSError) as error:
             self._execution.problem = str(error)
         outcome = self._outcome(reported)
         self._log_end(outcome, program)

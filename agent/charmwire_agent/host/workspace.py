@@ -3,6 +3,7 @@
 charm/         its own copy of the charm, in which hooks run
 tools/         its hook tools
 resources/     its copies of resources, as NAME/FILENAME
+daemons        processes that its hooks left running
 outcome        the end of its last step, until the controller has it
 """
 
@@ -11,11 +12,10 @@ import logging
 import os
 from pathlib import Path
 
-from charmwire.errors import Refused
-from charmwire.leftovers import Leftovers
 from charmwire.v1.agent_pb2 import FinishStepRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire_agent.host.charm_dir import CharmDirectory
+from charmwire_agent.host.daemons import Daemons
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.outcomes import OutcomeFile
 from charmwire_agent.host.resources import Resources
@@ -26,10 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 class UnitWorkspace:
-    def __init__(self, facilities: Facilities, directory: Path) -> None:
+    def __init__(self, facilities: Facilities, directory: Path, daemons: Daemons) -> None:
         self._facilities = facilities
         self._directory = directory
         self._charm = CharmDirectory(directory, facilities.archives, facilities.boot_id)
+        self._daemons = daemons
         self._outcome = OutcomeFile(directory / "outcome")
         self._resources = Resources(facilities.archives, directory / "resources")
 
@@ -54,9 +55,11 @@ class UnitWorkspace:
     async def run(self, job: Job) -> Result:
         run = StepRun(self._facilities, job, self._charm, self._directory / "tools", self._resources)
         result = await run.result()
+        if run.process_group:
+            self._daemons.note(run.process_group)
         if job.step.kind == Step.REMOVE and result.outcome.kind == Outcome.SUCCEEDED:
             # Before the commit, so that nothing of the unit still runs when the model says that it has gone.
-            await end_leftovers(self._directory)
+            await self._daemons.end()
         return result
 
     async def save(self, finish: FinishStepRequest) -> None:
@@ -71,10 +74,3 @@ class UnitWorkspace:
 
     def forget_saved(self) -> None:
         self._outcome.clear()
-
-
-async def end_leftovers(directory: Path) -> None:
-    try:
-        await asyncio.to_thread(lambda: Leftovers(directory).end())
-    except Refused as error:
-        logger.warning("%s", error)

@@ -36,6 +36,8 @@ class UnitLoop:
 
     async def run(self) -> None:
         """Returns when the unit has gone or the agent is stopping."""
+        if (unit := self._unit()) and not queries.progress(self._view.state, unit).HasField("running"):
+            self._workspace.forget_saved()
         with self._view.watching(self._name, self._wake), contextlib.ExitStack() as ending:
             ending.callback(self._leave_lock)
             while (unit := self._unit()) and not self._services.stopping.is_set():

@@ -11,6 +11,7 @@ import zipfile
 import pytest
 from tests.support.processes import is_alive, kill
 
+from charmwire import this_machine
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
@@ -28,7 +29,7 @@ async def run(tmp_path, script, mode=0o755, stop=None, **options):
     (tmp_path / "hook").chmod(mode)
     execution = Execution(**{"capture": True, **options})
     environment = {"PATH": os.defpath, "JUJU_CONTEXT_ID": "1"}
-    spawner = Spawner(tmp_path / "running", "boot")
+    spawner = Spawner(tmp_path / "running")
     await execution.run(spawner, Program.of_script(tmp_path, "hook"), environment, stop or Stop())
     assert not os.listdir(tmp_path / "running")
     return execution
@@ -91,13 +92,12 @@ def test_a_recorded_group_is_known_by_more_than_its_pid(tmp_path):
     environment = {"JUJU_CONTEXT_ID": "ours", "CHARMWIRE_TOOLS": f"{tmp_path}/tools"}
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=environment, start_new_session=True) as child:
         ours, other = groups.before_start(environment), groups.before_start({"JUJU_CONTEXT_ID": "other"})
-        leader, reused = groups.after_start(child.pid, "boot"), f"{child.pid} boot 1\n".encode()
-        assert groups.recorded(other + leader, "boot", tmp_path) == [child.pid]
-        assert groups.recorded(ours, "boot", tmp_path) == [child.pid]
-        assert groups.recorded(ours + reused, "boot", tmp_path) == [child.pid]
-        assert groups.recorded(other + reused, "boot", tmp_path) == []
-        assert groups.recorded(other + leader, "next boot", tmp_path) == []
-        assert groups.recorded(b"", "boot", tmp_path) == []
+        leader, reused = groups.identity(child.pid), f"{child.pid} boot 1\n".encode()
+        assert groups.recorded(other + leader, tmp_path) == [child.pid]
+        assert groups.recorded(ours, tmp_path) == [child.pid]
+        assert groups.recorded(ours + reused, tmp_path) == [child.pid]
+        assert groups.recorded(other + reused, tmp_path) == []
+        assert groups.recorded(b"", tmp_path) == []
 
 
 async def test_a_daemon_may_go_on_printing_after_its_hook(tmp_path):
@@ -115,16 +115,17 @@ async def test_a_torn_outcome_is_no_outcome(tmp_path):
     file, finish = OutcomeFile(tmp_path / "outcome"), FinishStepRequest(attempt=Attempt(unit="db/0", attempt=3))
     await file.save(finish)
     assert file.load() == finish
-    os.truncate(tmp_path / "outcome", 9)
+    os.truncate(tmp_path / "outcome", 11)
     assert file.load() is None
+    await file.save(finish)
     file.clear()
-    assert file.load() is None
+    assert file.load() is None and not any((tmp_path / "outcome").read_bytes())
 
 
 def test_our_virtualenv_is_not_on_the_path(tmp_path):
     (tmp_path / "alias").symlink_to(tmp_path / "venv")
     inherited = f"{tmp_path}/venv/bin:/opt/bin::.:{tmp_path}/alias/bin/:/bin"
-    assert search_path.cleaned(inherited, [f"{tmp_path}/venv"]).split(":")[:3] == [
+    assert this_machine.hook_path(inherited, [f"{tmp_path}/venv"]).split(":")[:3] == [
         "/opt/bin",
         "/bin",
         "/usr/local/sbin",
