@@ -50,7 +50,7 @@ def add_secret(session: Session, name: str, pairs: tuple[str, ...], file: str | 
 
     To let a charm use it, grant it to the application and set an option of type secret to the URI.
     """
-    request = AddSecretRequest(model=session.model, name=name, description=info, values=_values(pairs, file))
+    request = AddSecretRequest(model=session.model, name=name, description=info or "", values=_values(pairs, file))
     click.echo(rules.uri(session.stub(SecretsStub).Add(request).id))
 
 
@@ -120,7 +120,7 @@ def revoke_secret(session: Session, secret: str, applications: tuple[str, ...]) 
 @pass_session
 def remove_secret(session: Session, secret: str, revision: int | None) -> None:
     """Remove a secret, or one of its revisions. A secret goes with its last revision."""
-    request = RemoveSecretRequest(model=session.model, secret=secret, revision=revision)
+    request = RemoveSecretRequest(model=session.model, secret=secret, revision=revision or 0)
     terminal.note(*session.stub(SecretsStub).Remove(request).notes)
 
 
@@ -137,7 +137,7 @@ def secrets(session: Session, owner: str | None, revisions: bool, output: Output
     """List the secrets of the operator and of the charms, without their values."""
     if revisions and not output.structured:
         raise click.UsageError("--revisions needs --format json or yaml")
-    found = session.stub(SecretsStub).List(ListSecretsRequest(model=session.model, owner=owner)).secrets
+    found = session.stub(SecretsStub).List(ListSecretsRequest(model=session.model, owner=owner or "")).secrets
     output.show({each.secret.id: _document(each, revisions) for each in found}, lambda: _table(found))
 
 
@@ -154,7 +154,7 @@ def show_secret(
     """Show a secret, and who may read it."""
     stub = session.stub(SecretsStub)
     if reveal:
-        revealed = stub.Reveal(RevealSecretRequest(model=session.model, secret=secret, revision=revision))
+        revealed = stub.Reveal(RevealSecretRequest(model=session.model, secret=secret, revision=revision or 0))
         details = revealed.details
         values = dict(_as_text(key, value) for key, value in sorted(revealed.values.items()))
         # Juju nests the values in JSON only.
