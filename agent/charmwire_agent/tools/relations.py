@@ -83,13 +83,17 @@ async def _follow(outside: OutOfBand, call: Call, follower: Follower) -> None:
 @toolbox.in_hook(relations.SET, defaults=_own_relation)
 async def relation_set(hook: HookContext, call: Call) -> None:
     seen = hook.part(Relations)
-    side = None if call.args.on("all") else seen.chosen(call.args)
-    request = relations.write(call.args, call.files, endpoint=seen.own.endpoint if seen.own else "")
-    endpoints = [endpoint.name for endpoint in (*hook.charm.endpoints, queries.JUJU_INFO)]
-    if request.all and request.relation not in endpoints:
+    request = relations.write(call.args, call.files)
+    endpoints = [endpoint.name for endpoint in hook.charm.endpoints]
+    if not request.all:
+        await seen.write(request, seen.chosen(call.args), call.hook_timeout)
+        return
+    if not request.relation or relations.is_id(request.relation):
+        request.relation = seen.chosen(call.args).endpoint
+    elif request.relation not in endpoints:
         why = f"there is no such endpoint{names.suggestion(request.relation, endpoints)}"
         raise flags.invalid_value("-r", request.relation, why)
-    await seen.write(request, side, call.hook_timeout)
+    await seen.write(request, None, call.hook_timeout)
 
 
 @toolbox.out_of_band(relations.SET)

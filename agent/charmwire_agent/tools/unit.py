@@ -83,7 +83,7 @@ async def credential_get(hook: HookContext, call: Call) -> object:
             f"cannot access cloud credentials: permission denied; run `ctl trust {application.name}`"
         )
     # There is no cloud behind the machines, so this is what Juju says of machines that it was simply given.
-    cloud = {"type": "manual", "name": "local", "region": "default", "credential": {"auth-type": "empty"}}
+    cloud = {"type": "manual", "name": "localhost", "region": "default", "credential": {"auth-type": "empty"}}
     return cloud | {"endpoint": queries.facts(hook.state, hook.unit.machine).address}
 
 

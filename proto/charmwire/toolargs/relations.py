@@ -119,11 +119,7 @@ class Read:
 
 def write(arguments: Arguments, files: Mapping[str, bytes], relation: str = "", endpoint: str = "") -> SetBagRequest:
     """One relation-set, without its actor. The relation and its endpoint stand in for an absent -r."""
-    target = reference(arguments) or relation
-    if arguments.on("all"):
-        target = arguments.text("relation").partition(":")[0] or endpoint
-        if not names.is_valid("endpoint", target):
-            raise InvalidInput("--all needs an endpoint's name: write it like `relation-set -r db --all ready=true`")
+    target = reference(arguments) or (endpoint if arguments.on("all") else relation)
     expect = pairs.from_words(arguments.given.get("expect", ()))
     new = pairs.from_arguments(arguments, files)
     pairs.check_size("the relation data", new)

@@ -19,7 +19,7 @@ from charmwire.v1.operator_pb2 import EnqueueReply
 from charmwire.v1.records_pb2 import Task, TaskResult
 from charmwire.v1.relation_data_pb2 import BagValues, SetBagReply
 from charmwire.v1.steps_pb2 import Step
-from charmwire_agent.tools import ToolServer, launchers
+from charmwire_agent.tools import ToolServer, dispatch, launchers
 
 CHANGED = relation_step(Step.RELATION_CHANGED, "pg/0")
 BUILDS = {"c": ["-O2"], "c-sanitized": ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
@@ -78,9 +78,7 @@ class Machine(World):
         return self.spawn("bash", "--norc", "-ec", script, env=env)
 
     async def called(self, method, times=1):
-        async with asyncio.timeout(30):
-            while len(self.controller.requests(method)) < times:
-                await asyncio.sleep(0.005)
+        await until(lambda: len(self.controller.requests(method)) >= times)
         return self.controller.requests(method)[-1]
 
 
@@ -95,6 +93,12 @@ async def machine(tmp_path, client):
             os.killpg(process.pid, signal.SIGKILL)
         await process.communicate()
     await machine.stop()
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.005)
 
 
 async def finish(process, stdin=b""):
@@ -228,6 +232,18 @@ async def test_a_hook_cannot_wait_but_its_workload_can(machine):
     machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
     assert await process.stdout.readline() == b"v\n"
     assert await finish(process) == (0, "", "")
+
+
+async def test_a_wait_on_a_hooks_last_line_outlives_the_hook(machine, monkeypatch):
+    monkeypatch.setattr(dispatch, "LAST_LINE_SECONDS", 60)
+    hook, env = machine.admit()
+    registered = len(hook.on_close)
+    waiting = await machine.shell("relation-get --wait k", env)
+    await until(lambda: len(hook.on_close) > registered)
+    await hook.close()
+    machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
+    assert await finish(waiting) == (0, "v\n", "")
+    assert (await machine.called("RelationData.Watch")).owner == "pg/0"
 
 
 def test_a_client_that_does_not_run_is_passed_over(tmp_path):
