@@ -1,7 +1,9 @@
 """The folder of installed dependencies and packed charms. Any number of processes may use it at once."""
 
+import atexit
 import contextlib
 import fcntl
+import functools
 import os
 import tempfile
 import time
@@ -17,21 +19,30 @@ _DAY = 24 * 3600
 _LIFETIMES = {"dependencies": 30 * _DAY, "archives": _DAY, "scratch": _DAY}
 
 
-def root() -> Path:
-    if chosen := os.environ.get(VARIABLE):
-        return Path(os.path.expanduser(chosen)).absolute()
-    standard = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(standard if os.path.isabs(standard) else os.path.expanduser("~/.cache")) / "charmwire"
-
-
 def folder(kind: str) -> Path:
-    path = root() / kind
+    chosen = os.environ.get(VARIABLE)
+    standard = os.environ.get("XDG_CACHE_HOME", "")
+    usual = Path(standard if os.path.isabs(standard) else "~/.cache") / "charmwire"
+    root = Path(os.path.expanduser(chosen or usual)).absolute()
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()  # Whether it can be written.
+        return _writable(root / kind)
     except OSError as error:
-        reason = f"{names.printable(str(root()))}: {str(error.strerror).lower()}"
+        if not chosen:  # A service's user may have no home, and can still deploy.
+            return _writable(_temporary_root() / kind)
+        reason = f"{names.printable(str(root))}: {str(error.strerror).lower()}"
         raise Refused(f"cannot use the cache {reason}; set {VARIABLE} to a folder that you can write") from None
+
+
+def _writable(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path).close()
+    return path
+
+
+@functools.cache
+def _temporary_root() -> Path:
+    path = Path(tempfile.mkdtemp(prefix="charmwire-cache-"))
+    atexit.register(files.remove_tree, path)
     return path
 
 

@@ -204,6 +204,16 @@ def test_refusals(tree, files, message):
         prepare(tree(files))
 
 
+def test_an_unusable_cache_is_an_error_only_if_it_was_chosen(tree, monkeypatch):
+    root = tree({})
+    monkeypatch.setenv("CHARMWIRE_CACHE", str(root / "metadata.yaml"))
+    with pytest.raises(Refused, match="set CHARMWIRE_CACHE"):
+        prepare(root)
+    monkeypatch.delenv("CHARMWIRE_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(root / "metadata.yaml"))
+    assert prepare(root).path.is_file()
+
+
 def test_charms_by_name(tree, tmp_path, monkeypatch):
     first, second = tmp_path / "first", tmp_path / "second"
     monkeypatch.setenv("CHARMWIRE_CHARM_PATH", f"{tmp_path / 'absent'}:{first}:{second}")
