@@ -69,7 +69,8 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
 def _history_lines(found: HookHistory, with_units: bool, utc: bool) -> Iterator[str]:
     for run in found.runs:
         hook = f"{run.unit} " * with_units + run.hook + (f" ({run.remote_unit})" if run.remote_unit else "")
-        took = f" in {durations.describe(run.duration)}" if run.duration else ""
+        preposition = "in" if run.result == HookRun.SUCCEEDED else "after"
+        took = f" {preposition} {durations.describe(run.duration)}" if run.duration else ""
         reason = f": {run.reason}" if run.reason else ""
         yield f"{times.precise_clock(run.started, utc)}  {hook}  {_RESULTS[run.result]}{took}{reason}"
         details = [f"cause: {event_views.describe_trigger(run)}"] if run.trigger.actor else []

@@ -50,8 +50,8 @@ class Why:
             return part
         part.summary = workload.describe(workload.application_status(self.state, application))
         if not self.state.has(tables.UNITS_OF_APPLICATION, application.id):
-            remedy = "relate it to a principal" if application.subordinate else f"`ctl add-unit {application.name}`"
-            part.details.append(f"it has no units; for one, {'' if application.subordinate else 'run '}{remedy}")
+            remedy = "relate it to a principal" if application.subordinate else f"run `ctl add-unit {application.name}`"
+            part.details.append(f"it has no units; {remedy}")
         for gate in self.state.all(Gate):
             if gate.rollout.application_id == application.id:
                 batch = names.listing(gate.rollout.admitted) or "its first batch"
@@ -75,7 +75,7 @@ class Why:
         progress, activity = queries.progress(self.state, unit), self._activity(unit)
         part = Explanation.Part(subject=unit.name, stderr=progress.failure.stderr)
         if activity:
-            part.summary = activity.text + self._for(activity.since)
+            part.summary = activity.text + ("" if activity.kind == Activity.ERROR else self._for(activity.since))
             part.details.extend(self._about(unit, progress, activity))
         else:
             part.summary = f"idle, {workload.describe(workload.unit_status(self.state, unit))}"
@@ -107,14 +107,14 @@ class Why:
             yield from self._about_failure(unit, progress)
 
     def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[str]:
-        count = progress.failure.count
-        tries = "it has failed once" if count == 1 else f"it has failed {count} times"
+        count, ago = progress.failure.count, durations.describe(self.now - progress.failure.time)
+        yield f"it failed {ago} ago" + (f", {count} times in a row" if count > 1 else "")
         if progress.HasField("running") or next_step(self.state, unit, self.now):
-            yield f"{tries}, and is being retried now"
+            yield "it is being retried now"
         elif (due := retry_time(self.state, unit)) is None:
-            yield f"{tries}, and automatically-retry-hooks is off"
+            yield "it does not retry by itself: automatically-retry-hooks is off"
         else:
-            yield f"{tries}; it retries in {durations.describe(due - self.now)}, or when its data or config changes"
+            yield f"it retries in {durations.describe(due - self.now)}, or when its data or config changes"
         yield f"`ctl resolved {unit.name}` retries now; with --no-retry it skips the hook"
 
     def _lock_holder(self, machine: str) -> str:
