@@ -5,9 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from charmwire.state.tables import SHARED
-from charmwire.v1.events_pb2 import JournalEntry
-from charmwire.v1.records_pb2 import Bag, LogBatch, Ports, StandingValues, UnitState
-from charmwire.v1.steps_pb2 import Overtakes, Told, Wake
+from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.duties.watching import Look, watch_models
 from charmwire_controller.model import reconcile
@@ -15,9 +13,6 @@ from charmwire_controller.model.timing import Timing
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core
-
-# A change of these alone can give a unit work, but never the reconciler.
-IRRELEVANT = frozenset({Bag, JournalEntry, LogBatch, Overtakes, Ports, StandingValues, Told, UnitState, Wake})
 
 
 async def run(core: "Core") -> NoReturn:
@@ -32,4 +27,7 @@ async def run(core: "Core") -> NoReturn:
         this.again_at = timing.now if found else timing.next_look
         return functools.partial(core.change, this.model, work) if found else None
 
-    await watch_models(core, lambda change: change.table not in IRRELEVANT, look)
+    def matters(change: RecordChange) -> bool:
+        return reconcile.may_have_work(database.partition(change.partition), change.old, change.new)
+
+    await watch_models(core, matters, look)

@@ -2,9 +2,25 @@
 
 import random
 
+from google.protobuf.message import Message
+
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import Application, Gate, Model, Relation
+from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.records_pb2 import (
+    Application,
+    Bag,
+    Gate,
+    LogBatch,
+    Model,
+    Ports,
+    Relation,
+    StandingValues,
+    Unit,
+    UnitState,
+    WorkloadStatus,
+)
+from charmwire.v1.steps_pb2 import Overtakes, Progress, Told, Wake
 from charmwire_controller.database.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
@@ -48,6 +64,21 @@ def reconcile(txn: Txn, timing: Timing) -> None:
     archives.collect(txn, timing)
     if queries.is_dying(model):
         models.forget_if_empty(txn)
+
+
+def may_have_work(state: State, old: Message | None, new: Message | None) -> bool:
+    """Whether one record's change is worth a pass. The ordinary running of hooks is not."""
+    record = new or old
+    if isinstance(record, JournalEntry | LogBatch | StandingValues | Overtakes | Ports | UnitState):
+        return False
+    if isinstance(old, Progress) and isinstance(new, Progress) and old.charm == new.charm:
+        unit = state.get(Unit, new.unit)
+        if unit is None or queries.is_dying(unit) or state.has(tables.STORAGE_OF_UNIT, unit.name):
+            return True
+    elif not isinstance(record, Bag | Told | Wake | WorkloadStatus):
+        return True
+    # A gate may be waiting for a unit to come to rest.
+    return any(True for _ in state.rows(Gate))
 
 
 def has_work(state: State, shared: State, now: float, timing: Timing | None = None) -> bool:

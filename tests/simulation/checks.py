@@ -1,0 +1,143 @@
+"""What must be true of a run."""
+
+import collections
+
+from tests.simulation.contract import TEARDOWN, UnitHistory
+from tests.simulation.hosts import KEYS
+from tests.simulation.operator import GUEST
+from tests.simulation.world import PREFIX
+
+from charmwire import names
+from charmwire.state import queries, tables
+from charmwire.v1.records_pb2 import Application, Gone, Relation, Task, Unit
+from charmwire.v1.steps_pb2 import Step
+
+# The operator told us to count a hook as done, so the charm did not see what it was about.
+EXCUSED = object()
+
+
+class Replay:
+    """Goes through the journal, checking each hook against the contract and against what the charm really ran."""
+
+    def __init__(self, world):
+        self.world = world
+        self.histories = collections.defaultdict(UnitHistory)
+        self.leaders = {}
+        # The latest that each unit has committed having seen.
+        self.seen, self.levels, self.charms = {}, {}, {}
+        for run in world.runs.values():
+            run.committed = False
+        for entry in world.journal:
+            for event in entry.events:
+                try:
+                    self._take(entry, event)
+                except AssertionError as error:
+                    raise AssertionError(f"{event.unit} {event.hook} #{event.relation}: {error}") from None
+
+    def _take(self, entry, event):
+        relation = event.relation if event.HasField("relation") else None
+        match event.WhichOneof("kind"):
+            case "hook_started":
+                about, history = (event.hook, relation, event.hook_started.remote_unit), self.histories[event.unit]
+                history.check_start(*about)
+                run = self.world.runs.get((event.unit, event.hook_started.attempt))
+                if run and run.members is not None and not event.hook.startswith("ring"):
+                    assert run.members == history.members_during(*about), f"relation-list gave {run.members}"
+            case "hook_finished":
+                self._finished(entry, event, relation)
+            case "task_changed" if event.task_changed.state == Task.COMPLETED:
+                for run in self.world.runs.values():
+                    run.committed |= run.step.task == event.task_changed.task and run.succeeded
+            case "leader_changed":
+                self.leaders[self.world.units[event.unit].application_id] = (event.unit, event.leader_changed.epoch)
+
+    def _finished(self, entry, event, relation):
+        finished, hook = event.hook_finished, event.hook
+        run = None if finished.skipped else self.world.runs[event.unit, finished.attempt]
+        if run:
+            assert run.succeeded and not run.committed, "it was committed twice, or without having succeeded"
+            assert run.step.hook == hook, f"{run.step.hook} is what ran"
+            run.committed = True
+            self.charms[event.unit] = run.step.charm.name
+            if any("lead" in each.bag_changed.keys for each in entry.events if each.bag_changed.writer == event.unit):
+                leader = self.leaders[self.world.units[event.unit].application_id]
+                assert leader == (event.unit, run.epoch), "it wrote as a deposed leader"
+        elif finished.attempt and not hook.endswith((*TEARDOWN, "-relation-changed")):
+            return  # Abandoned.
+        elif hook == "upgrade-charm" or hook == "install":
+            self.charms[event.unit] = EXCUSED
+        self.histories[event.unit].commit(hook, relation, finished.remote_unit)
+        if hook == "config-changed":
+            self.levels[event.unit] = run.level if run else EXCUSED
+        if hook.endswith("-relation-changed"):
+            self.seen[event.unit, relation, finished.remote_unit] = run.seen if run else EXCUSED
+
+
+def settled_as_asked(world, replay):
+    state, wish = world.state, world.operator.wish
+    assert sorted(each.name for each in state.all(Application)) == sorted(wish.applications)
+    related = sorted(tuple(queries.relation_name(each).split()) for each in state.all(Relation) if len(each.ends) == 2)
+    assert related == sorted(wish.relations)
+    hosts = [provider.split(":")[0] for requirer, provider in wish.relations if requirer.startswith(GUEST)]
+    for application in state.all(Application):
+        wanted, units = wish.applications[application.name], state.find(tables.UNITS_OF_APPLICATION, application.id)
+        if application.name == GUEST:
+            principals = [unit for host in hosts for unit in world.operator.units[host]]
+            assert sorted(unit.principal for unit in units) == sorted(principals)
+        else:
+            assert sorted(unit.name for unit in units) == sorted(world.operator.units[application.name])
+            assert len(units) == wanted.units
+        assert not units or queries.leadership(state, application.id).unit in [unit.name for unit in units]
+        for unit in units:
+            assert "start" in replay.histories[unit.name].done, f"{unit.name} never started"
+            assert replay.levels[unit.name] in (wanted.level, EXCUSED), f"{unit.name} has old config"
+            assert replay.charms.get(unit.name, EXCUSED) in (wanted.charm, EXCUSED), f"{unit.name} has old code"
+            assert any(side.is_peer for side in queries.sides(state, unit)) == (wanted.charm == "ring")
+
+
+def consumers_saw_final_data(world, replay):
+    state = world.state
+    for unit, side in _memberships(state):
+        remotes = state.find(tables.UNITS_OF_APPLICATION, side.remote.application_id)
+        members = {unit.principal} if unit.principal else {each.name for each in remotes} - {unit.name}
+        assert replay.histories[unit.name].relations[side.id].members == members, f"{unit.name} in #{side.id}"
+        for member in ["", *sorted(members)]:
+            final = dict(queries.bag(state, side.id, member or side.remote.application).values)
+            seen = replay.seen.get((unit.name, side.id, member), {})
+            assert seen in (final, EXCUSED), f"{unit.name} last saw {seen} of {member!r} in #{side.id}, not {final}"
+
+
+def no_write_was_lost(world):
+    """A key holds the value of a call that no other effective call came wholly after."""
+    effective = [write for write in world.writes if write.run is None or write.run.committed]
+    for unit, side in _memberships(world.state):
+        values = queries.bag(world.state, side.id, unit.name).values
+        for key in KEYS:
+            calls = [
+                w for w in effective if (w.unit, w.key) == (unit.name, key) and w.target in (side.id, side.endpoint)
+            ]
+            latest = [write.value for write in calls if not any(write.returned < other.called for other in calls)]
+            assert values.get(key) in (latest or [None]), (
+                f"{unit.name} #{side.id} {key}={values.get(key)}, not {latest}"
+            )
+
+
+def teardown_was_complete(world, replay):
+    """Whatever was not forced ran its last hooks."""
+    for name, history in replay.histories.items():
+        if not world.units[name].removal.forced and "install" in history.done:
+            assert "remove" in history.done, f"{name} went without its remove hook"
+    for run in world.runs.values():
+        if run.step.kind in (Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP):
+            assert run.step.reason, f"{run.unit} got no reason for {run.step.hook}"
+
+
+async def nothing_is_left(world):
+    keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
+    assert not [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
+    assert [each.name for each in world.observer.partition(tables.SHARED).get(Gone, "model").names] == ["simulated"]
+
+
+def _memberships(state):
+    for unit in sorted(state.all(Unit), key=lambda each: names.natural(each.name)):
+        yield from ((unit, side) for side in queries.sides(state, unit) if not side.is_implicit)

@@ -1,0 +1,186 @@
+"""Machines without files or processes, and the one charm that they run, which does random things and keeps notes."""
+
+import asyncio
+import dataclasses
+import io
+import zipfile
+
+from charmwire.errors import CharmwireError
+from charmwire.v1.records_pb2 import TaskResult
+from charmwire.v1.relation_data_pb2 import SetBagRequest
+from charmwire.v1.steps_pb2 import Outcome, Step
+from charmwire_agent.tools.bags import Relations
+from charmwire_agent.tools.context import HookContext, HookRun
+from charmwire_agent.tools.leadership import Leadership
+from charmwire_agent.units.interface import Result
+
+KEYS = ("p", "q")
+
+_ENDPOINTS = "provides: {out: wire}\nrequires: {in: wire}\n"
+_METADATA = {
+    "plain": _ENDPOINTS,
+    "ring": _ENDPOINTS + "peers: {ring: wire}\n",
+    # Its config-changed always fails.
+    "broken": _ENDPOINTS,
+    "guest": "subordinate: true\nrequires: {host: {interface: juju-info, scope: container}}\n",
+}
+
+
+def _pack(name):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr(
+            zipfile.ZipInfo("metadata.yaml"), f"name: {name}\nsummary: s\ndescription: d\n{_METADATA[name]}"
+        )
+        archive.writestr(zipfile.ZipInfo("config.yaml"), "options: {level: {type: int, default: 0}}")
+    return data.getvalue()
+
+
+ARCHIVES = {name: _pack(name) for name in _METADATA}
+
+
+@dataclasses.dataclass
+class Write:
+    """One relation-set: to a relation's id, or with --all to an endpoint."""
+
+    unit: str
+    target: int | str
+    key: str
+    value: str
+    called: float
+    returned: float = float("inf")
+    # The run that buffered it; None out of band.
+    run: "Run | None" = None
+
+
+@dataclasses.dataclass
+class Run:
+    """What the charm did in one attempt."""
+
+    unit: str
+    attempt: int
+    step: Step
+    succeeded: bool = False
+    committed: bool = False
+    seen: dict | None = None
+    members: list | None = None
+    level: int | None = None
+    epoch: int = 0
+
+
+class Disk:
+    """A machine's Host. What it holds outlives the agent's process."""
+
+    def __init__(self, world):
+        self.world = world
+        self.outcomes = {}
+        self.opened = {}
+        self.running = None
+        self.process = self.link = None
+
+    def units(self):
+        return list(self.opened)
+
+    async def open(self, unit):
+        self.opened[unit.name] = None
+        return Workspace(self, unit.name)
+
+    async def remove(self, unit):
+        self.process.require_alive()
+        self.opened.pop(unit, None)
+
+    async def fetch(self, digest):
+        pass
+
+    def collect(self, state):
+        pass
+
+    async def run_command(self, task, stop):
+        return TaskResult(return_code=0)
+
+
+class Workspace:
+    def __init__(self, disk, unit):
+        self.disk, self.unit, self.world = disk, unit, disk.world
+        self.process, self.link = disk.process, disk.link
+
+    def can_inspect(self, step):
+        return True
+
+    has_code = is_ready_for = can_inspect
+
+    async def save(self, finish):
+        await asyncio.sleep(0.001)
+        self.process.require_alive()
+        self.disk.outcomes[self.unit] = finish
+
+    def saved(self):
+        return self.disk.outcomes.get(self.unit)
+
+    def forget_saved(self):
+        self.process.require_alive()
+        self.disk.outcomes.pop(self.unit, None)
+
+    async def run(self, job):
+        self.process.require_alive()
+        assert self.disk.running is not self.process, f"{self.unit} ran a hook while another held the machine's lock"
+        assert (self.unit, job.attempt) not in self.world.runs, f"{self.unit} ran attempt {job.attempt} twice"
+        run = self.world.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step)
+        context = HookContext(HookRun(job.unit, job.step, job.attempt, job.state, self.link, None, None, None, None))
+        self.disk.running = self.process
+        hook = asyncio.create_task(self._hook(context, run))
+        stop = asyncio.create_task(job.stop.requested.wait())
+        try:
+            await asyncio.wait([hook, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hook.cancel()
+            stop.cancel()
+            if self.disk.running is self.process:
+                self.disk.running = None
+        run.succeeded = hook.done() and not hook.cancelled() and hook.result()
+        outcome = Outcome(kind=Outcome.SUCCEEDED if run.succeeded else Outcome.FAILED, reason=job.stop.reason)
+        outcome.task.return_code = int(not run.succeeded)
+        if run.succeeded:
+            outcome.writes.CopyFrom((await context.close()).writes)
+        return Result(outcome)
+
+    async def _hook(self, context, run):
+        weather, step, relations = self.world.weather, run.step, context.part(Relations)
+        try:
+            if step.kind == Step.CONFIG_CHANGED:
+                run.level = self.world.level_in(context.state, context.unit)
+            if relations.own:
+                run.members = relations.members(relations.own)
+            if step.kind == Step.RELATION_CHANGED:
+                run.seen = await relations.read(relations.own, step.remote_unit or step.remote_application)
+            if weather.chance(0.25):
+                await self._write(context, relations, run)
+        except CharmwireError:
+            return False
+        await asyncio.sleep(weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12) else 0.005)
+        if step.charm.name == "broken" and step.kind == Step.CONFIG_CHANGED:
+            return False
+        return not weather.chance(self.world.hook_failures)
+
+    async def _write(self, context, relations, run):
+        rng, loop = self.world.weather.rng, self.world.loop
+        sides = [side for side in relations.sides.values() if not side.is_implicit]
+        if not sides:
+            return
+        side, everywhere = rng.choice(sides), rng.random() < 0.2
+        value = f"{self.unit}#{run.attempt}"
+        write = Write(
+            self.unit, side.endpoint if everywhere else side.id, rng.choice(KEYS), value, loop.time(), run=run
+        )
+        self.world.writes.append(write)
+        # The twins go in separate calls, and must appear together or not at all.
+        await relations.write(SetBagRequest(values={"twin-1": value}), side)
+        request = SetBagRequest(relation=side.endpoint, values={write.key: value})
+        await relations.write(request, None if everywhere else side)
+        write.returned = loop.time()
+        await relations.write(SetBagRequest(values={"twin-2": value}), side)
+        if rng.random() < 0.3:  # Like a workload that the hook has just started.
+            self.world.outside.run(self.world.operator.write(self.unit, side.id, write.key))
+        if rng.random() < 0.5 and await context.part(Leadership).holds():
+            await relations.write(SetBagRequest(application=True, values={"lead": value}), side)
+            run.epoch = (await context.link.agent.HoldLeadership(context.attempt)).epoch

@@ -1,0 +1,254 @@
+"""An impatient operator: random commands with no waits between them, and its own account of what it has asked for."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+import hashlib
+
+from tests.simulation.faults import Network
+from tests.simulation.hosts import ARCHIVES, KEYS, Write
+
+from charmwire.errors import NotFound, Refused
+from charmwire.v1 import bundles_pb2 as bundles
+from charmwire.v1 import gates_pb2 as gates
+from charmwire.v1 import operator_pb2 as api
+from charmwire.v1.common_pb2 import Value
+from charmwire.v1.records_pb2 import Gate, Machine
+from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest, WakeRequest
+from charmwire_agent.link import Method
+
+NAMES = ("a", "b", "c")
+GUEST = "guest"
+CHARMS = ("plain", "plain", "ring", "ring", "broken")
+DIGESTS = {name: hashlib.sha256(data).hexdigest() for name, data in ARCHIVES.items()}
+
+
+@dataclasses.dataclass
+class Wanted:
+    charm: str
+    units: int
+    level: int = 0
+
+
+@dataclasses.dataclass
+class Wish:
+    applications: dict = dataclasses.field(default_factory=dict)
+    # Each is (requirer's endpoint, provider's endpoint).
+    relations: set = dataclasses.field(default_factory=set)
+
+
+def _pair(requirer, provider):
+    return (f"{GUEST}:host", f"{provider}:juju-info") if requirer == GUEST else (f"{requirer}:in", f"{provider}:out")
+
+
+class Operator:
+    def __init__(self, world):
+        self.world, self.rng = world, world.rng
+        self.link = world.link(Network(world, world.outside, "admin"))
+        self.wish = Wish()
+        self.before_last_apply = None
+        self.units = {}
+        self._count = 0
+
+    async def call(self, method, request):
+        return await self.link.call(Method("/." + method.replace(".", "/"), None, None), request)
+
+    async def command(self, method, message, *, may_be_refused=False, **fields):
+        self.world.note(f"{method} {' '.join(str(message(**fields)).split())}")
+        while True:
+            try:
+                return await self.call(method, message(model=self.world.model, **fields))
+            except (Refused, NotFound) as error:
+                if "upload it again" in str(error):
+                    await self._upload(str(error).split('"')[-2])
+                elif may_be_refused:
+                    return None
+                else:
+                    raise
+
+    async def act(self):
+        principals = sorted(set(self.wish.applications) - {GUEST})
+        if len(principals) < 2 and self.rng.random() < 0.8:
+            return await self.deploy()
+        weights = {
+            self.deploy: 2,
+            self.relate: 7,
+            self.unrelate: 2,
+            self.remove_application: 2,
+            self.add_unit: 1.5,
+            self.remove_unit: 1.5,
+            self.configure: 1,
+            self.refresh: 1.5,
+            self.apply: 1.5,
+            self.rollback: 1,
+            self.meddle: 3,
+            self.write_somewhere: 5,
+        }
+        return await self.rng.choices(list(weights), list(weights.values()))[0]()
+
+    async def deploy(self):
+        name = self._pick({*NAMES, *[GUEST] * (self.rng.random() < 0.5)} - set(self.wish.applications))
+        if name:
+            wanted = self._new(name)
+            fields = {"application": name, "charm": DIGESTS[wanted.charm], "units": wanted.units}
+            shared = self._pick(each.name for each in self.world.state.all(Machine)) if wanted.units else None
+            reply = shared and await self.command(
+                "Applications.Deploy", api.DeployRequest, may_be_refused=True, placements=[shared], **fields
+            )
+            reply = reply or await self.command("Applications.Deploy", api.DeployRequest, **fields)
+            self.wish.applications[name], self.units[name] = wanted, list(reply.units)
+
+    async def remove_application(self):
+        if name := self._pick(self.wish.applications):
+            fields = {"names": [name], "force": self.rng.random() < 0.25}
+            removals = [self.command("Applications.Remove", api.RemoveRequest, **fields) for _ in range(2)]
+            await asyncio.gather(*removals)
+            del self.wish.applications[name]
+            self.wish.relations = {pair for pair in self.wish.relations if name not in (e.split(":")[0] for e in pair)}
+
+    async def add_unit(self):
+        if name := self._pick(set(self.wish.applications) - {GUEST}):
+            self.units[name] += (await self.command("Units.Add", api.AddUnitsRequest, application=name, count=1)).names
+            self.wish.applications[name].units += 1
+
+    async def remove_unit(self):
+        if unit := self._some_unit():
+            await self.command("Units.Remove", api.RemoveRequest, names=[unit], force=self.rng.random() < 0.25)
+            self.units[unit.split("/")[0]].remove(unit)
+            self.wish.applications[unit.split("/")[0]].units -= 1
+
+    async def relate(self):
+        if pair := self._pick(self._possible(self.wish) - self.wish.relations):
+            await self.command("Relations.Add", api.RelationRequest, endpoints=self.rng.sample(pair, 2))
+            self.wish.relations.add(pair)
+
+    async def unrelate(self):
+        if pair := self._pick(self.wish.relations):
+            await self.command("Relations.Remove", api.RelationRequest, endpoints=pair, force=self.rng.random() < 0.2)
+            self.wish.relations.remove(pair)
+            if self.rng.random() < 0.5:
+                await self.command("Relations.Add", api.RelationRequest, endpoints=pair)
+                self.wish.relations.add(pair)
+
+    async def configure(self):
+        if name := self._pick(self.wish.applications):
+            level = self.wish.applications[name].level = self.rng.randint(1, 3)
+            await self.command("Applications.Configure", api.ConfigureRequest, application=name, set=_options(level))
+
+    async def refresh(self, name=None, charm=None):
+        if name := name or self._pick(set(self.wish.applications) - {GUEST}):
+            charm = self.wish.applications[name].charm = charm or self.rng.choice(CHARMS)
+            fields = {"application": name, "charm": DIGESTS[charm], "batch": self.rng.choice([0, 0, 1])}
+            await self.command("Applications.Refresh", api.RefreshRequest, **fields)
+
+    async def apply(self):
+        wish = Wish({name: self._new(name) for name in self.rng.sample([*NAMES, GUEST], self.rng.randint(1, 2))})
+        wish.relations = {pair for pair in sorted(self._possible(wish)) if self.rng.random() < 0.6}
+        bundle = bundles.Bundle(relations=[{"endpoints": pair} for pair in sorted(wish.relations)])
+        for name, wanted in wish.applications.items():
+            wanted.level = self.rng.randint(1, 3)
+            bundle.applications.add(
+                name=name, charm=DIGESTS[wanted.charm], units=wanted.units, options=_options(wanted.level)
+            )
+        plan = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
+        if plan.change:
+            self.before_last_apply = self.wish
+        self._adopt(wish, plan)
+        again = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
+        assert not again.differences, f"a second identical apply changed {again}"
+
+    async def rollback(self):
+        if self.before_last_apply:
+            self._adopt(self.before_last_apply, await self.command("Bundles.Rollback", bundles.RollbackRequest))
+
+    async def meddle(self):
+        """Commands that must not change where the model ends up."""
+        if unit := self._some_unit():
+            hook = self.rng.choice(["*", "*-changed", "install", "*-departed"])
+            method, message, fields = self.rng.choice(
+                [
+                    ("Units.Elect", api.UnitRequest, {"unit": unit}),
+                    ("Units.Elect", api.UnitRequest, {"unit": unit}),
+                    ("Units.CancelHook", api.UnitRequest, {"unit": unit}),
+                    ("Units.Resolve", api.ResolveRequest, {"all": True, "no_retry": self.rng.random() < 0.5}),
+                    ("Gates.Break", gates.BreakRequest, self._breakpoint(unit, hook)),
+                    ("Gates.Continue", gates.ContinueRequest, self._continuation()),
+                    ("Tasks.Enqueue", api.EnqueueRequest, {"units": [unit], "command": "true"}),
+                ]
+            )
+            await self.command(method, message, may_be_refused=True, **fields)
+            await self.call("RelationData.Wake", WakeRequest(actor=Actor(model=self.world.model, unit=unit)))
+
+    async def write_somewhere(self):
+        if unit := self._some_unit():
+            target = self.rng.choice(["in", "out", self.rng.randint(0, 3), self.rng.randint(0, 3)])
+            self.world.outside.run(self.write(unit, target, self.rng.choice(KEYS)))
+
+    async def write(self, unit, target, key):
+        self._count += 1
+        write = Write(unit, target, key, f"out of band {self._count}", self.world.loop.time())
+        request = SetBagRequest(relation=str(target), all=isinstance(target, str), values={key: write.value})
+        request.actor.CopyFrom(Actor(model=self.world.model, unit=unit))
+        self.world.writes.append(write)
+        try:
+            await self.call("RelationData.Set", request)
+        except NotFound:
+            self.world.writes.remove(write)
+        write.returned = self.world.loop.time()
+        self.world.note(f"wrote {write}")
+
+    async def make_amends(self):
+        """Undo what would rightly keep the model from settling."""
+        await self.command("Gates.Unbreak", gates.UnbreakRequest, all=True)
+        for name, wanted in sorted(self.wish.applications.items()):
+            if wanted.charm == "broken":
+                await self.refresh(name, "plain")
+
+    def _new(self, name):
+        return Wanted(GUEST, 0) if name == GUEST else Wanted(self.rng.choice(CHARMS), self.rng.choice([1, 1, 2]))
+
+    def _adopt(self, wish, plan):
+        self.wish = copy.deepcopy(wish)
+        for each in plan.differences:
+            if (each.entity, each.kind) == ("application", bundles.Difference.ADD):
+                self.units[each.name] = []
+        for each in plan.differences:
+            if each.entity == "unit":
+                units = self.units[each.name.split("/")[0]]
+                units.append(each.name) if each.kind == bundles.Difference.ADD else units.remove(each.name)
+
+    def _breakpoint(self, unit, hook):
+        return {
+            "target": unit,
+            "hook": hook,
+            "when": self.rng.choice(Gate.When.values()),
+            "once": self.rng.random() < 0.5,
+        }
+
+    def _continuation(self):
+        return {"all": True, "rerun": self.rng.random() < 0.3, "step": self.rng.random() < 0.3}
+
+    def _possible(self, wish):
+        names = set(wish.applications)
+        return {_pair(requirer, provider) for requirer in names for provider in names - {requirer, GUEST}}
+
+    def _some_unit(self):
+        return self._pick(unit for name in self.wish.applications for unit in self.units[name])
+
+    def _pick(self, choices):
+        choices = sorted(choices)
+        return self.rng.choice(choices) if choices else None
+
+    async def _upload(self, digest):
+        data = next(ARCHIVES[name] for name in DIGESTS if DIGESTS[name] == digest)
+
+        async def parts():
+            yield api.UploadRequest(model=self.world.model, digest=digest, size=len(data), charm=True, data=data)
+
+        with contextlib.suppress(NotFound):
+            await self.call("Archives.Upload", parts)
+
+
+def _options(level):
+    return {"level": Value(integer=level)}

@@ -1,0 +1,89 @@
+"""One seed's run: a storm, a calm in which the model must settle, and its destruction."""
+
+import asyncio
+import logging
+
+from tests.simulation import checks
+from tests.simulation.machinery import VirtualLoop
+from tests.simulation.operator import Operator
+from tests.simulation.world import World
+
+from charmwire.v1 import operator_pb2 as api
+from charmwire.v1.gates_pb2 import UnbreakRequest
+from charmwire.v1.records_pb2 import Model
+
+
+class Failed(AssertionError):
+    def __init__(self, seed, transcript):
+        super().__init__(f"seed {seed} failed; replay it with: python -m tests.simulation {seed} -v")
+        self.transcript = transcript
+
+
+def simulate(seed):
+    """Returns a function that tells all that happened."""
+    logging.disable(logging.WARNING)
+    worlds = []
+
+    async def main():
+        world = World(seed, asyncio.get_running_loop())
+        worlds.append(world)
+        try:
+            story = world.outside.spawn(_story(world))
+            await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
+            (world.failure if world.failure.done() else story).result()
+        finally:
+            world.stop()
+
+    try:
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            runner.run(main())
+    except Exception as error:
+        raise Failed(seed, worlds[0].transcript) from error
+    finally:
+        logging.disable(logging.NOTSET)
+    return worlds[0].transcript
+
+
+async def _story(world):
+    with world.observer.subscribed(world.observe):
+        await world.start()
+        operator = world.operator = Operator(world)
+        world.model = (await operator.call("Models.Add", api.AddModelRequest(name="simulated"))).uuid
+        for _ in range(world.rng.choice([4, 5, 6, 7, 8, 14])):
+            if world.rng.random() < 0.25:
+                world.strike()
+            await operator.act()
+            await asyncio.sleep(world.rng.choice([0, 0, 0.02, 0.05, 0.1, 0.3, 1]))
+        # One run in four is destroyed in the thick of it.
+        if world.rng.random() < 0.75:
+            await _calm(world)
+        await _destroy(world)
+
+
+async def _calm(world):
+    world.note("calm")
+    world.weather.stormy = False
+    await world.operator.make_amends()
+    await world.until(lambda: _is_quiet(world), "settled")
+    replay = checks.Replay(world)
+    checks.settled_as_asked(world, replay)
+    checks.consumers_saw_final_data(world, replay)
+    checks.no_write_was_lost(world)
+
+
+def _is_quiet(world):
+    in_flight = any(write.run is None and write.returned == float("inf") for write in world.writes)
+    return not in_flight and not any(world.unsettled())
+
+
+async def _destroy(world):
+    world.weather.stormy = True
+    world.strike()
+    await world.operator.command("Models.Destroy", api.DestroyModelRequest)
+    await asyncio.sleep(world.rng.choice([0, 0.1, 1]))
+    world.weather.stormy = False
+    if world.state.get(Model, "model"):
+        await world.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
+    await world.until(world.state.is_empty, "the end of the model")
+    checks.teardown_was_complete(world, checks.Replay(world))
+    await checks.nothing_is_left(world)
