@@ -144,6 +144,10 @@ _UNSUPPORTED = {
     "a machine has one address and there are no spaces": "bind spaces add-space remove-space subnets reload-spaces",
     "storage is backed by directories and there are no pools": "storage-pools create-storage-pool remove-storage-pool",
     "charmwire does not talk to Charmhub; put charms in a folder of $CHARMWIRE_CHARM_PATH": "download find info",
+    "use `run`, which has run actions since Juju 3.0": "run-action",
+    "use `status`": "machines list-machines show-machine show-application",
+    "a home has one controller; use `show-controller`": "controllers list-controllers controller-config whoami",
+    "use `add-model --config` or `model-config`": "model-defaults",
     "use `apply --dry-run --prune BUNDLE` to see the difference": "diff-bundle",
 }
 # Juju's commands that have no counterpart here, and why.

@@ -13,7 +13,8 @@ import click
 from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
-from charmwire_cli import catalog, terminal, versions
+from charmwire_cli import catalog, terminal
+from charmwire_cli.compat import flags, versions
 from charmwire_cli.invocation import COMPLETE_VARIABLE, Invocation
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         command = self.get_command(ctx, args[0]) if ctx.resilient_parsing else self.find(ctx, args[0])
-        return args[0], command, _spell_out_booleans(command, args[1:]) if command else args[1:]
+        return args[0], command, flags.respell(command, args[1:], warn=not ctx.resilient_parsing) if command else []
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, catalog.COMMANDS))
@@ -71,25 +72,6 @@ class Commands(click.Group):
             if spelling.startswith(incomplete)
         ]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
-
-
-def _spell_out_booleans(command: click.Command, arguments: list[str]) -> list[str]:
-    """Juju's switches also take a value, as in `--trust=true`, and click's do not."""
-    switches = {
-        spelling: parameter
-        for parameter in command.params
-        if isinstance(parameter, click.Option) and parameter.is_flag
-        for spelling in parameter.opts
-    }
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    spelled = []
-    for argument in arguments[:end]:
-        flag, _, value = argument.partition("=")
-        if flag not in switches or value not in ("true", "false"):
-            spelled.append(argument)
-        else:
-            spelled += [flag] if value == "true" else switches[flag].secondary_opts[:1]
-    return spelled + arguments[end:]
 
 
 def _show_version(ctx: click.Context, parameter: click.Parameter, asked: bool) -> None:
@@ -117,7 +99,7 @@ def run(arguments: Sequence[str], program: str = "ctl") -> int:
     """Run one command line of ctl or of a shim, and return its exit code."""
     root: click.Group = ctl
     if program == "charmcraft":
-        from charmwire_cli.charmcraft import charmcraft as root
+        from charmwire_cli.compat.charmcraft import charmcraft as root
     invocation = Invocation(as_juju=program == "juju")
     try:
         with root.make_context(program, list(arguments), obj=invocation) as ctx:

@@ -1,5 +1,6 @@
 """Kinds of arguments and flags that several commands take."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
@@ -27,10 +28,27 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
             raise click.UsageError(str(error), ctx) from None
 
 
+class Whole(click.ParamType):  # type: ignore[type-arg]
+    """A number that a message's field can hold. click's IntRange would print that bound in every help text."""
+
+    name = "n"
+
+    def __init__(self, least: int, bits: int) -> None:
+        self._range = range(least, 2**bits)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value)
+        if not re.fullmatch(r"[0-9]{1,20}", text) or int(text) not in self._range:
+            self.fail(
+                f"{names.quote(text)} is not a whole number from {self._range[0]} to {self._range[-1]}", param, ctx
+            )
+        return int(text)
+
+
 DURATION = Duration()
-COUNT = click.IntRange(0, 2**32 - 1)
-POSITIVE = click.IntRange(1, 2**32 - 1)
-ID = click.IntRange(0, 2**64 - 1)
+COUNT = Whole(0, 32)
+POSITIVE = Whole(1, 32)
+ID = Whole(0, 64)
 
 no_prompt_option = click.option("--no-prompt", "-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")

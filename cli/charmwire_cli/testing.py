@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from charmwire import files, model_choice
 from charmwire.errors import CharmwireError
 from charmwire.home import Home
-from charmwire_cli import shims
+from charmwire_cli.compat import shims
 
 if TYPE_CHECKING:
     import jubilant

@@ -5,7 +5,7 @@ import os
 import jubilant
 import pytest
 
-from charmwire_cli import shims
+from charmwire_cli.compat import shims
 
 ACTIONS = {
     "actions/greet": 'action-log hello; action-set who.name="$(action-get name)"; echo said',

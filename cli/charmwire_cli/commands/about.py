@@ -6,7 +6,8 @@ import click
 
 from charmwire.version import __version__
 from charmwire_cli import completion as completers
-from charmwire_cli import invocation, options, terminal, versions
+from charmwire_cli import invocation, options, terminal
+from charmwire_cli.compat import versions
 from charmwire_cli.output import Output, pass_output
 
 
@@ -62,7 +63,7 @@ def shim(directory: Path) -> None:
 
     They take effect only where you put DIRECTORY on PATH. A real juju or charmcraft there is never replaced.
     """
-    from charmwire_cli import shims
+    from charmwire_cli.compat import shims
 
     shims.write(directory)
     terminal.note(f"Wrote juju and charmcraft to {directory.absolute()}; put that folder first on PATH to use them")

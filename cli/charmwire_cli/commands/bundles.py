@@ -13,8 +13,8 @@ from charmwire.v1.bundles_pb2 import Bundle, Change, Confirmed, Difference, Expo
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ApplicationRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
-from charmwire_cli import options, terminal, uploads
-from charmwire_cli.bundling import applying, plans
+from charmwire_cli import options, terminal
+from charmwire_cli.deploying import applying, plans, uploads
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, pass_session
 

@@ -18,7 +18,8 @@ from charmwire.v1.operator_pb2 import (
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ModelsStub
 from charmwire.v1.records_pb2 import Model
 from charmwire.version import JUJU_VERSION
-from charmwire_cli import completion, inputs, juju_settings, options, terminal
+from charmwire_cli import completion, inputs, options, terminal
+from charmwire_cli.compat import juju_settings
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.session import Session, pass_session
 

@@ -9,11 +9,11 @@ from charmwire import names
 from charmwire.formats import directives
 from charmwire.v1.operator_pb2 import DeployRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
-from charmwire_cli import charms, inputs, options, packing, placement, terminal
-from charmwire_cli.bundling import applying
+from charmwire_cli import inputs, options, packing, terminal
+from charmwire_cli.deploying import applying, charms, placement
+from charmwire_cli.deploying.uploads import Uploads
 from charmwire_cli.output import Output
 from charmwire_cli.session import Session, pass_session
-from charmwire_cli.uploads import Uploads
 
 _FOR_BUNDLES = {"overlay", "map_machines", "dry_run"}
 _FOR_BOTH = {"source", "model", "trust", "force"}

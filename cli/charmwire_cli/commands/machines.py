@@ -7,7 +7,8 @@ from charmwire.errors import InvalidInput
 from charmwire.formats import directives
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub
-from charmwire_cli import completion, options, placement, terminal
+from charmwire_cli import completion, options, terminal
+from charmwire_cli.deploying import placement
 from charmwire_cli.session import Session, pass_session
 
 _LOCAL = "machines run on this host"

@@ -9,7 +9,8 @@ from charmwire.errors import Refused
 from charmwire.v1.operator_pb2 import AddModelRequest, ListModelsRequest, ModelRequest, ModelSummary
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
-from charmwire_cli import completion, inputs, invocation, juju_settings, options, terminal
+from charmwire_cli import completion, inputs, invocation, options, terminal
+from charmwire_cli.compat import juju_settings
 from charmwire_cli.output import Output, pass_output, timestamp
 from charmwire_cli.session import Session, open_session
 

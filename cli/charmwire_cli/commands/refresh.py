@@ -7,9 +7,10 @@ import click
 from charmwire.errors import NotFound
 from charmwire.v1.operator_pb2 import ApplicationRequest, RefreshRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
-from charmwire_cli import charms, completion, inputs, options, packing, terminal
+from charmwire_cli import completion, inputs, options, packing, terminal
+from charmwire_cli.deploying import charms
+from charmwire_cli.deploying.uploads import Uploads
 from charmwire_cli.session import Session, pass_session
-from charmwire_cli.uploads import Uploads
 
 
 @click.command(
@@ -19,7 +20,8 @@ from charmwire_cli.uploads import Uploads
     )
 )
 @click.argument("application", shell_complete=completion.applications)
-@click.option("--path", "--switch", "source", metavar="CHARM", type=click.Path(readable=False), help="The new charm.")
+@click.option("--path", type=click.Path(readable=False, path_type=Path), help="The new charm's folder or archive.")
+@click.option("--switch", metavar="CHARM", help="The new charm, by name or by path.")
 @charms.config_option
 @charms.resource_option
 @charms.storage_option
@@ -37,7 +39,8 @@ from charmwire_cli.uploads import Uploads
 def refresh(
     session: Session,
     application: str,
-    source: str | None,
+    path: Path | None,
+    switch: str | None,
     config: tuple[str, ...],
     resource: tuple[str, ...],
     storage: tuple[str, ...],
@@ -57,6 +60,8 @@ def refresh(
     """
     if pause is not None and batch is None:
         raise click.UsageError("--pause needs --batch")
+    if path and switch:
+        raise click.UsageError("give --path or --switch, not both")
     applications, uploads = session.stub(ApplicationsStub), Uploads(session)
     before = applications.Get(ApplicationRequest(model=session.model, application=application)).application
     request = RefreshRequest(
@@ -72,9 +77,10 @@ def refresh(
         batch=batch or 0,
         pause=pause or 0,
     )
-    if source is not None or channel or revision is not None or not (config or resource or storage or trust):
-        path = _by_name(application, before.charm.name) if source is None else packing.locate(source)
-        request.charm, _ = charms.stage(path, uploads, check_base=not force)
+    source = path or switch
+    if source or channel or revision is not None or not (config or resource or storage or trust):
+        found = packing.locate(source) if source else _by_name(application, before.charm.name)
+        request.charm, _ = charms.stage(found, uploads, check_base=not force)
     reply = uploads.send(lambda: applications.Refresh(request))
     if (charm := reply.application.charm) != before.charm:
         terminal.note(f'Refreshing "{application}" to charm "{charm.name}", revision {charm.revision}')

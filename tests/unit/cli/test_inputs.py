@@ -10,9 +10,10 @@ from charmwire.errors import CharmwireError, NotFound
 from charmwire.home import Home
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult
-from charmwire_cli import charms, inputs
+from charmwire_cli import inputs
+from charmwire_cli.deploying import charms
+from charmwire_cli.deploying.uploads import Uploads
 from charmwire_cli.tasks import results
-from charmwire_cli.uploads import Uploads
 
 OPTION_FILES = {
     "under the application": ("web: {port: 1}\ndb: {port: 2}", {"port": 1}),

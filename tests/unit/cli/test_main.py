@@ -12,8 +12,9 @@ import pytest
 from tests.support.controller import CTL
 
 from charmwire.version import JUJU_VERSION, __version__
-from charmwire_cli import catalog, main, shims
+from charmwire_cli import catalog, main
 from charmwire_cli.commands import units
+from charmwire_cli.compat import shims
 
 
 @pytest.fixture(autouse=True)
@@ -116,6 +117,13 @@ def test_a_switch_may_have_a_value(ctl, monkeypatch, flag, value):
     monkeypatch.setattr(units.remove_unit, "callback", lambda **given: seen.update(given))
     assert ctl(f"destroy-unit {flag} a/0 -- --force=true")[0] == 0
     assert (seen["force"], seen["units"]) == (value, ("a/0", "--force=true"))
+
+
+def test_jujus_global_switches_draw_a_warning_unless_they_are_a_value(ctl, monkeypatch):
+    seen = {}
+    monkeypatch.setattr(units.elect, "callback", lambda **given: seen.update(given))
+    assert ctl("elect --debug -m --quiet a/0") == (0, "", "WARNING --debug has no effect in charmwire\n")
+    assert seen == {"model": "--quiet", "unit": "a/0"}
 
 
 def test_versions(ctl):

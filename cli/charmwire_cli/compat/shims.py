@@ -19,7 +19,7 @@ def write(directory: Path) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     for program in PROGRAMS:
         # -P keeps a charm's own modules in the working directory from standing in for ours.
-        command = shlex.join([sys.executable, "-P", "-m", "charmwire_cli.shims", program])
+        command = shlex.join([sys.executable, "-P", "-m", "charmwire_cli.compat.shims", program])
         draft = directory / f".{program}.{os.getpid()}"
         draft.write_bytes(_HEADER + os.fsencode(f'exec {command} "$@"\n'))
         draft.chmod(0o755)

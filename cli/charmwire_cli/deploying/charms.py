@@ -8,7 +8,7 @@ from charmwire import names, this_machine
 from charmwire.formats import directives
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import options, packing, terminal
-from charmwire_cli.uploads import Uploads
+from charmwire_cli.deploying.uploads import Uploads
 
 config_option = click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Set options.")
 resource_option = click.option("--resource", multiple=True, metavar="NAME=FILE", help="Attach a file as a resource.")

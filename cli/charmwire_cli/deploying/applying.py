@@ -14,8 +14,8 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, ExportRepl
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
-from charmwire_cli import charms, options, packing, terminal, uploads
-from charmwire_cli.bundling import plans
+from charmwire_cli import options, packing, terminal
+from charmwire_cli.deploying import charms, plans, uploads
 from charmwire_cli.output import Output
 from charmwire_cli.session import Session
 

@@ -1,1 +1,0 @@
-"""Between bundle files and the model."""

@@ -1,0 +1,1 @@
+"""What lets tools that were written for Juju and charmcraft run unchanged."""

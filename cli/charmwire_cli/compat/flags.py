@@ -1,0 +1,36 @@
+"""The habits of Juju's flag parser that click lacks."""
+
+import itertools
+
+import click
+
+from charmwire_cli import terminal
+
+# Every command of Juju's takes these.
+_GLOBAL_SWITCHES = ("--debug", "--verbose", "--quiet", "--show-log", "-B", "--no-browser-login")
+
+
+def respell(command: click.Command, arguments: list[str], *, warn: bool) -> list[str]:
+    """The arguments as click reads them: `--trust=true` as `--trust`, and without Juju's global switches."""
+    options = {
+        spelling: parameter
+        for parameter in command.params
+        if isinstance(parameter, click.Option)
+        for spelling in parameter.opts
+    }
+    spelled: list[str] = []
+    rest = iter(arguments)
+    for argument in rest:
+        flag, equals, value = argument.partition("=")
+        option = options.get(flag)
+        if argument == "--":
+            spelled += [argument, *rest]
+        elif option and option.is_flag and value in ("true", "false"):
+            spelled += [flag] if value == "true" else option.secondary_opts[:1]
+        elif option and not (option.is_flag or option.count or equals):
+            spelled += [argument, *itertools.islice(rest, 1)]  # Its value, which may look like a flag.
+        elif option or argument not in _GLOBAL_SWITCHES:
+            spelled.append(argument)
+        elif warn:
+            terminal.warn(f"{argument} has no effect in charmwire")
+    return spelled

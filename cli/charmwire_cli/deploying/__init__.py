@@ -1,0 +1,1 @@
+"""From the charms, resources and bundles that a person names to requests."""
