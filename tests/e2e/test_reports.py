@@ -169,7 +169,7 @@ def test_waits_and_followers_outlive_the_controller(controller, make_charm):
         logs("juju-log before")
         followed = [json.loads(follower.stdout.readline())]
         kill(controller.pid)
-        shows("controller")
+        shows("cannot reach the controller")
         controller.ctl("start")
         charm.open("slow")
         logs("juju-log after")
