@@ -38,7 +38,12 @@ T = TypeVar("T")
 
 _APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks)
 _DUTIES = (changes, chunks, presence, reconciler, trimming)
-_ACCESS = {Identity.OPERATOR: Access.OPERATOR, Identity.READER: Access.READER, Identity.MACHINE: Access.MACHINE}
+_ACCESS = {
+    Identity.OPERATOR: (Access.OPERATOR, "a user"),
+    Identity.READER: (Access.READER, "a read-only user"),
+    Identity.MACHINE: (Access.MACHINE, "a machine"),
+    Identity.TICKET: (Access.TICKET, "the holder of a token"),
+}
 
 
 class Core:
@@ -130,11 +135,11 @@ class Core:
         if identity is None:
             await self.database.sync()  # Another controller may have stored it a moment ago.
             identity = self.database.partition(SHARED).get(Identity, identity_id)
-        if identity is None:
+        if identity is None or 0 < identity.expires <= self.database.now():
             raise revoked()
         route = self.routes[method]
-        if _ACCESS[identity.kind] not in route.access:
-            who = {Identity.MACHINE: "a machine", Identity.READER: "a read-only user"}.get(identity.kind, "a user")
+        access, who = _ACCESS[identity.kind]
+        if access not in route.access:
             raise PermissionDenied(f"permission denied: {who} may not call {method}")
         if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
             raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")

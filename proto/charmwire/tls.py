@@ -1,12 +1,13 @@
 """The controller's certificate authority, and the credentials that it issues."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from charmwire import files
-from charmwire.errors import Refused
+from charmwire.errors import InvalidInput, Refused
 
 if TYPE_CHECKING:
     from cryptography import x509
@@ -51,31 +52,73 @@ def new_authority(name: str) -> Credentials:
     from cryptography import x509
 
     key = _new_key()
-    draft = _draft(name, key, is_authority=True).issuer_name(_subject(name))
+    draft = _draft(name, key.public_key(), _VALID_DAYS, is_authority=True).issuer_name(_subject(name))
     certificate = _sign(draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False), key)
-    return Credentials(certificate, certificate, _pem(key))
+    return Credentials(certificate, certificate, key_pem(key))
 
 
-def issue(authority: Credentials, identity: str, hosts: Sequence[str] = ()) -> Credentials:
+def issue(authority: Credentials, identity: str, hosts: Sequence[str] = (), days: float = _VALID_DAYS) -> Credentials:
     """A client's credentials, with the identity as common name. With host names or addresses, a server's too."""
+    key = _new_key()
+    return Credentials(authority.certificate, certify(authority, identity, key.public_key(), hosts, days), key_pem(key))
+
+
+def certify(
+    authority: Credentials,
+    identity: str,
+    key: "ec.EllipticCurvePublicKey",
+    hosts: Sequence[str] = (),
+    days: float = _VALID_DAYS,
+) -> bytes:
+    """Likewise, but only the certificate, for a key that its holder made."""
     from cryptography import x509
-    from cryptography.hazmat.primitives import serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.x509.oid import ExtendedKeyUsageOID
 
-    signer = serialization.load_pem_private_key(authority.key, None)
-    assert isinstance(signer, ec.EllipticCurvePrivateKey)
-    key = _new_key()
+    signer = load_key(authority.key)
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
     draft = (
-        _draft(identity, key, is_authority=False)
+        _draft(identity, key, days, is_authority=False)
         .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
     )
     if hosts:
         draft = draft.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
-    return Credentials(authority.certificate, _sign(draft, signer), _pem(key))
+    return _sign(draft, signer)
+
+
+def new_key() -> bytes:
+    return key_pem(_new_key())
+
+
+def load_key(pem: bytes) -> "ec.EllipticCurvePrivateKey":
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = serialization.load_pem_private_key(pem, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def signing_request(key: bytes) -> bytes:
+    """What the holder of a key sends for a certificate. It proves that they hold it."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+
+    draft = x509.CertificateSigningRequestBuilder().subject_name(_subject("charmwire"))
+    return draft.sign(load_key(key), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def requested_key(request: bytes) -> "ec.EllipticCurvePublicKey":
+    from cryptography import exceptions, x509
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    with contextlib.suppress(ValueError, exceptions.UnsupportedAlgorithm):
+        parsed = x509.load_pem_x509_csr(request)
+        key = parsed.public_key()
+        if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1" and parsed.is_signature_valid:
+            return key
+    raise InvalidInput("cannot issue a certificate: send a PKCS #10 request in PEM, signed by a P-256 key")
 
 
 def _new_key() -> "ec.EllipticCurvePrivateKey":
@@ -101,7 +144,9 @@ def _host(host: str) -> "x509.GeneralName":
         return x509.DNSName(host)
 
 
-def _draft(name: str, key: "ec.EllipticCurvePrivateKey", *, is_authority: bool) -> "x509.CertificateBuilder":
+def _draft(
+    name: str, key: "ec.EllipticCurvePublicKey", days: float, *, is_authority: bool
+) -> "x509.CertificateBuilder":
     import datetime
 
     from cryptography import x509
@@ -121,10 +166,10 @@ def _draft(name: str, key: "ec.EllipticCurvePrivateKey", *, is_authority: bool) 
     return (
         x509.CertificateBuilder()
         .subject_name(_subject(name))
-        .public_key(key.public_key())
+        .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - datetime.timedelta(days=1))  # Clocks differ.
-        .not_valid_after(now + datetime.timedelta(days=_VALID_DAYS))
+        .not_valid_after(now + datetime.timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)
     )
@@ -136,7 +181,7 @@ def _sign(draft: "x509.CertificateBuilder", signer: "ec.EllipticCurvePrivateKey"
     return draft.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 
-def _pem(key: "ec.EllipticCurvePrivateKey") -> bytes:
+def key_pem(key: "ec.EllipticCurvePrivateKey") -> bytes:
     from cryptography.hazmat.primitives import serialization
 
     return key.private_bytes(

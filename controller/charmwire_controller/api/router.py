@@ -25,6 +25,8 @@ class Access(enum.Flag):
     # A machine's agent. It is confined to its model, and to its own units where the request names one in `actor`,
     # `attempt` or `unit`; a handler checks whatever else the request names.
     MACHINE = enum.auto()
+    # The holder of a token that has not expired.
+    TICKET = enum.auto()
     USERS = OPERATOR | READER
 
 

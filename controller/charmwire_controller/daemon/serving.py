@@ -18,7 +18,7 @@ from charmwire.tls import Credentials
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
-from charmwire_controller.api import controller
+from charmwire_controller.api import controller, enrolment
 from charmwire_controller.core import Core
 from charmwire_controller.daemon import handlers, private_store, stores
 from charmwire_controller.database.database import Database
@@ -61,6 +61,7 @@ async def _run(directory: ControllerDir) -> None:
             await store.size()  # Later we wait out any outage, but a wrong --etcd should fail the bootstrap.
         core = Core(Database(store, config.prefix), _this_run(directory, config), directory.secrets_key.read_bytes())
         core.routes.update(controller.routes(lambda: _describe(directory, config)))
+        core.routes.update(enrolment.routes(Credentials.load(directory.authority), config.name))
         started = asyncio.Event()
         probes = health.aio.HealthServicer()
         services = _add_services(server, core, started, probes)

@@ -198,17 +198,25 @@ class Identity(_message.Message):
         OPERATOR: Identity._Kind.ValueType  # 1
         READER: Identity._Kind.ValueType  # 2
         MACHINE: Identity._Kind.ValueType  # 3
+        TICKET: Identity._Kind.ValueType  # 4
+        """The holder of a token, who may only enrol."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Identity.Kind.ValueType  # 0
     OPERATOR: Identity.Kind.ValueType  # 1
     READER: Identity.Kind.ValueType  # 2
     MACHINE: Identity.Kind.ValueType  # 3
+    TICKET: Identity.Kind.ValueType  # 4
+    """The holder of a token, who may only enrol."""
 
     ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    GRANTS_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    SPENT_ON_FIELD_NUMBER: _builtins.int
+    INVITED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The certificate's common name."""
     kind: Global___Identity.Kind.ValueType
@@ -216,6 +224,12 @@ class Identity(_message.Message):
     """A user's name, or a machine's number."""
     model: _builtins.str
     """A machine's model."""
+    grants: _builtins.str
+    """These three for a ticket: the Identity that it hands out, until when, and a digest of the key that it went to."""
+    expires: _builtins.float
+    spent_on: _builtins.bytes
+    invited: _builtins.bool
+    """No ticket for it has been spent yet."""
     def __init__(
         self,
         *,
@@ -223,10 +237,14 @@ class Identity(_message.Message):
         kind: Global___Identity.Kind.ValueType = ...,
         name: _builtins.str = ...,
         model: _builtins.str = ...,
+        grants: _builtins.str = ...,
+        expires: _builtins.float = ...,
+        spent_on: _builtins.bytes = ...,
+        invited: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "model", b"model", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "grants", b"grants", "id", b"id", "invited", b"invited", "kind", b"kind", "model", b"model", "name", b"name", "spent_on", b"spent_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

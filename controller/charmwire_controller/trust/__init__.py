@@ -1,0 +1,1 @@
+"""Who may call the controller, and how they are let in."""
