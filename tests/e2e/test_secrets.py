@@ -188,7 +188,9 @@ def test_an_operators_secret_reaches_a_charm_through_config(model, make_charm):
     model.ctl("revoke-secret", "smtp", "web")
     denied = model.ctl("exec", "--unit", "web/0", "--format=json", f"secret-get {uri}", check=False)
     assert "permission denied" in json.loads(denied.stdout)["web/0"]["results"]["stderr"]
+    assert "already gone" in model.ctl("remove-secret", "smtp", "--revision", 1).stderr
     model.ctl("remove-secret", "smtp")
+    assert "already gone" in model.ctl("remove-secret", uri).stderr
     assert "not found" in model.fails("show-secret", uri)
 
 

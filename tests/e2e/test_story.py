@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import signal
+import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -135,6 +136,12 @@ def test_consumers_follow_their_provider_wherever_it_goes(model):
     model.wait(status="active")
     assert seen_by(model, "compute/0", "auth")["url"].endswith(":8112")
     eventually(lambda: served(model))
+
+    with socket.create_server((units(model)["identity/0"].address, 0)) as squatter:
+        model.ctl("config", "identity", f"port={squatter.getsockname()[1]}")
+        model.wait()
+    assert [statuses(model)[unit][0] for unit in ("identity/0", "compute/0")] == ["blocked", "waiting"]
+    model.ctl("config", "identity", "--reset", "port")
 
     old = seen_by(model, "identity/0", "db")["url"]
     model.ctl("remove-unit", "database/0", "--no-prompt")

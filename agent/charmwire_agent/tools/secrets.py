@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from charmwire import durations, names, secrets, values
-from charmwire.errors import InvalidInput, NotFound
+from charmwire.errors import InvalidInput
 from charmwire.toolargs import flags, output, pairs, relations, secret_values
 from charmwire.toolargs.flags import Arguments, Flag, Spec
 from charmwire.v1.secret_calls_pb2 import DescribeSecretsRequest, ReadSecretRequest, SecretDetails, StageSecretRequest
@@ -134,7 +134,7 @@ async def secret_get(hook: HookContext, call: Call) -> object:
         return {name: value.decode(errors="replace") for name, value in content.items()}
     name = key.removesuffix("#base64")
     if name not in content:
-        raise NotFound(f"secret key {names.quote(name)} not found{names.suggestion(name, content)}")
+        raise names.not_found("secret key", name.partition("=")[0], content)
     return (content[name] if name == key else base64.b64encode(content[name])).decode(errors="replace")
 
 

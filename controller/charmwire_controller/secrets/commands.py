@@ -3,7 +3,7 @@
 import re
 
 from charmwire import names, secrets
-from charmwire.errors import AlreadyExists, InvalidInput, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Refused
 from charmwire.state import queries, secret_queries
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Notes
@@ -17,9 +17,9 @@ from charmwire.v1.secret_calls_pb2 import (
     SecretList,
     UpdateSecretRequest,
 )
-from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretOwner
+from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretOwner, SecretRevision
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import lookup
+from charmwire_controller.model import bookkeeping, lookup
 from charmwire_controller.secrets import access, details, revisions
 from charmwire_controller.secrets.sealing import Sealer
 
@@ -86,12 +86,24 @@ def _grants(state: State, request: GrantSecretRequest, verb: str) -> list[Secret
 
 
 def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
-    secret = _operators(txn, request.secret, "remove")
-    if request.revision:
-        details.content(txn, secret, request.revision, _revisions_left(txn, secret))
+    try:
+        secret = _operators(txn, request.secret, "remove")
+    except NotFound:
+        name = secrets.parse_uri(request.secret)[1] if secrets.is_uri(request.secret) else request.secret
+        if name not in bookkeeping.gone(txn, "secret"):
+            raise
+        return Notes(notes=[f"secret {name} is already gone"])
+    if not request.revision:
+        revisions.delete(txn, secret)
+    elif request.revision > secret.highest:
+        raise details.missing_revision(secret, request.revision, _revisions_left(txn, secret))
+    elif txn.get(SecretRevision, f"{secret.id}/{request.revision}"):
         revisions.remove(txn, secret.id, request.revision)
     else:
-        revisions.delete(txn, secret)
+        return Notes(notes=[f"revision {request.revision} of secret {secret.label} is already gone"])
+    if txn.get(Secret, secret.id) is None:
+        for name in (secret.id, secret.label):
+            bookkeeping.remember_gone(txn, "secret", name)
     return Notes()
 
 

@@ -28,8 +28,12 @@ def listing(state: State, secrets: Iterable[Secret]) -> SecretList:
 def content(state: State, secret: Secret, revision: int, remedy: str) -> Sealed:
     stored = state.get(SecretContent, f"{secret.id}/{revision}")
     if stored is None:
-        raise NotFound(f"revision {revision} of secret {secret.id} not found; {remedy}")
+        raise missing_revision(secret, revision, remedy)
     return stored.sealed
+
+
+def missing_revision(secret: Secret, revision: int, remedy: str) -> NotFound:
+    return NotFound(f"revision {revision} of secret {secret.id} not found; {remedy}")
 
 
 def _access(state: State, grant: SecretGrant) -> SecretDetails.Access:
