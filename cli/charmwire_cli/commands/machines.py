@@ -26,7 +26,7 @@ _LOCAL = "machines run on this host"
 def add_machine(session: Session, target: str | None, count: int, base: str, constraints: tuple[str, ...]) -> None:
     """Add machines for later units to use with --to. They stay until they are removed."""
     if target and placement.is_container(target):
-        placement.read([target])
+        placement.without_containers([target])
     elif target:
         raise InvalidInput(f"adding a machine at {names.quote(target)} is not supported: {_LOCAL}")
     request = AddMachinesRequest(

@@ -1,13 +1,13 @@
 """Where new units go."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import click
 
 from charmwire import names
 from charmwire_cli import completion, options, terminal
 
-CONTAINER_TYPES = ("lxd", "lxc", "kvm")
+_CONTAINER_TYPES = ("lxd", "lxc", "kvm")
 
 to_option = click.option(
     "--to",
@@ -27,17 +27,19 @@ attach_storage_option = click.option(
 
 def read(given: Iterable[str]) -> list[str]:
     """The placements of `--to`, each a machine or "new"."""
-    return [_read_one(each) for each in options.split_commas(given)]
+    placements = without_containers(options.split_commas(given))
+    for placement in placements:
+        if placement != "new" and not names.is_valid("machine", placement):
+            raise click.UsageError(f"invalid placement {names.quote(placement)}: give a machine's number, or new")
+    return placements
+
+
+def without_containers(placements: Sequence[str]) -> list[str]:
+    """A local machine of its own is the nearest thing to a container: it has its own address and directory."""
+    if containers := set(filter(is_container, placements)):
+        terminal.warn(f"machines hold no containers, so a new machine stands in for {names.listing(containers)}")
+    return ["new" if is_container(placement) else placement for placement in placements]
 
 
 def is_container(placement: str) -> bool:
-    return placement.partition(":")[0] in CONTAINER_TYPES
-
-
-def _read_one(placement: str) -> str:
-    if is_container(placement):
-        terminal.warn(f"machines hold no containers, so {names.quote(placement)} means a new machine")
-        return "new"
-    if placement != "new" and not names.is_valid("machine", placement):
-        raise click.UsageError(f"invalid placement {names.quote(placement)}: give a machine's number, or new")
-    return placement
+    return placement.partition(":")[0] in _CONTAINER_TYPES

@@ -79,7 +79,7 @@ FAILURES = {
     "break a install --after --before": (2, "only one"),
     "refresh a --pause 3s": (2, "--batch"),
     "destroy-model m --destroy-storage --release-storage": (2, "not both"),
-    "config -m Bad! a": (1, "invalid model name"),
+    "resources -m Bad! a": (1, "invalid model name"),
     "models": (1, "ctl bootstrap"),
     "offer a:b": (1, "offer is not supported"),
     "ssh --model m 0 true": (1, "ssh is not supported"),
