@@ -1,6 +1,7 @@
 """The layout of $CHARMWIRE_HOME. Every directory in it is private to its owner.
 
 charmwire.json           marks the entries below as ours
+builds/<name>/           a copy of charmwire, which daemons run from
 client/                  the operator's credentials, the controllers' addresses and the current model
 controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
 machines/<model>/<n>/    a local machine, by its model's UUID
@@ -111,6 +112,7 @@ class Home:
         self.path = Path(os.path.realpath(os.path.expanduser(path or _default_path())))
         self.marker = self.path / "charmwire.json"
         self.client = AccessDir(self.path / "client")
+        self.builds_root = self.path / "builds"
         self.controllers_root = self.path / "controllers"
         self.machines_root = self.path / "machines"
         self.storage_root = self.path / "storage"
@@ -119,7 +121,7 @@ class Home:
 
     def entries(self) -> list[Path]:
         """All that we ever put in the home, but for the marker. Anything else there is somebody else's."""
-        return [self.client.path, self.controllers_root, self.machines_root, self.storage_root]
+        return [self.builds_root, self.client.path, self.controllers_root, self.machines_root, self.storage_root]
 
     def require_controller(self) -> None:
         try:

@@ -25,8 +25,8 @@ _POLL = 0.01
 
 
 def python_module(module: str, *arguments: str | Path) -> list[str]:
-    """The command that runs one of our packages with this interpreter."""
-    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    """The command that runs one of our packages with this interpreter, and so from this process's build."""
+    return [sys.executable, "-I" if sys.flags.isolated else "-P", "-m", module, *map(str, arguments)]
 
 
 def start(command: Sequence[str], lock: Path, output: Path, environment: Mapping[str, str] | None = None) -> int:
@@ -60,13 +60,17 @@ def start(command: Sequence[str], lock: Path, output: Path, environment: Mapping
 
 
 def daemon_environment() -> dict[str, str]:
-    """This process's environment, without what ties it to a hook, a model or a directory."""
+    """This process's environment, without what ties it to a hook, a model, a directory or a virtualenv."""
     dropped = ("JUJU_", "CHARMWIRE_TOOLS", "CHARMWIRE_MODEL", "GRPC_ENABLE_FORK_SUPPORT", "GRPC_VERBOSITY", "OLDPWD")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     for name in ("PATH", "PYTHONPATH", "CHARMWIRE_HOME", "TMPDIR"):
         if value := environment.get(name):
             paths = value.split(os.pathsep) if name.endswith("PATH") else [value]
             environment[name] = os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths)
+    if sys.prefix != sys.base_prefix and "PATH" in environment:  # A daemon runs from a build, and would not know it.
+        ours = os.path.realpath(os.path.join(sys.prefix, "bin"))
+        others = (path for path in environment["PATH"].split(os.pathsep) if os.path.realpath(path) != ours)
+        environment["PATH"] = os.pathsep.join(others)
     return environment
 
 

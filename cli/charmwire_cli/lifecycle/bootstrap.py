@@ -3,11 +3,11 @@
 import os
 import uuid
 
-from charmwire import files, ports, tls
+from charmwire import builds, files, ports, tls
 from charmwire.errors import AlreadyExists, CharmwireError, Refused
 from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 from charmwire.v1.controller_pb2 import ControllerDetails
-from charmwire_cli.lifecycle import locking, running, teardown
+from charmwire_cli.lifecycle import building, locking, running, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice
 
 _HOST = "127.0.0.1"
@@ -17,8 +17,11 @@ def bootstrap(home: Home, name: str, store: StoreChoice) -> ControllerDetails:
     with locking.exclusive(home, create=True) as created:
         _claim(home, created)
         try:
+            builds.make_current(home, building.install(home))
             _write(home, _new_config(name, store), store)
-            return running.start_controllers(home)
+            details = running.start_controllers(home)
+            building.keep_bytecode(home)
+            return details
         except BaseException as error:
             teardown.undo_bootstrap(home)
             if isinstance(error, CharmwireError):  # It may point to a log that has just been removed.

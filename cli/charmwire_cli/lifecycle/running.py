@@ -4,7 +4,7 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from charmwire import names, ports, processes
+from charmwire import builds, names, ports, processes
 from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.home import ControllerDir, Home
 from charmwire.leftovers import power_off
@@ -33,7 +33,8 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
                 raise Refused(f"cannot start the controller: {reason}")
             launched.add(each.name)
             each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
-            processes.start(processes.python_module("charmwire_controller", "run", each.path), each.lock, each.output)
+            command = builds.current(home).command("charmwire_controller", "run", each.path)
+            processes.start(command, each.lock, each.output)
         if time.monotonic() > deadline:
             raise TimedOut(f"the controller or its store has not answered in {timeout:g}s; see {local[0].log}")
 

@@ -7,7 +7,7 @@ from charmwire import files, processes
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.home import ControllerDir, Home, Marker
 from charmwire_cli import terminal
-from charmwire_cli.lifecycle import running
+from charmwire_cli.lifecycle import building, running
 
 
 def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
@@ -20,6 +20,7 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
             if not force:
                 raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
             terminal.warn(f"{error}; they stay there")
+    building.keep_bytecode(home)
     remove_controller_files(home)
     if not keep_storage:
         files.remove_tree(home.storage_root)
@@ -38,7 +39,7 @@ def undo_bootstrap(home: Home) -> None:
 def remove_controller_files(home: Home) -> None:
     for directory in home.controllers():
         directory.remove()
-    for path in (home.client.path, home.machines_root, home.controllers_root):
+    for path in (home.client.path, home.machines_root, home.controllers_root, home.builds_root):
         files.remove_tree(path)
 
 

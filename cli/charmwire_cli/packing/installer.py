@@ -16,7 +16,7 @@ from charmwire import names, this_machine
 from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
-from charmwire_cli.packing import cache
+from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements
 

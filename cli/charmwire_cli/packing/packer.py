@@ -12,7 +12,8 @@ from charmwire.errors import InvalidInput
 from charmwire.formats import archive, metadata, trees, yaml_files, zips
 from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
-from charmwire_cli.packing import building, cache, sources, suitability
+from charmwire_cli import cache
+from charmwire_cli.packing import building, sources, suitability
 from charmwire_cli.packing.recipe import Recipe
 
 

@@ -1,4 +1,4 @@
-"""The folder of installed dependencies and packed charms. Any number of processes may use it at once."""
+"""The folder of installed dependencies, packed charms and bytecode. Any number of processes may use it at once."""
 
 import atexit
 import contextlib
