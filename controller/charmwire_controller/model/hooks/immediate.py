@@ -4,6 +4,7 @@ from charmwire import names
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.toolargs import pairs
 from charmwire.v1 import agent_pb2 as agent
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
@@ -42,8 +43,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
         if bags.merge(settings.values, request.values):
             settings.version += 1
             settings.cause.CopyFrom(txn.cause)
-        if settings.ByteSize() > bags.MAX_BYTES:
-            raise InvalidInput("the leader settings would pass the limit of 16 MiB; share big files another way")
+        pairs.check_size("the leader settings", settings.values)
     return settings
 
 

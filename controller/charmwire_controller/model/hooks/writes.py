@@ -1,9 +1,10 @@
 """Publishing what a hook buffered."""
 
 from charmwire import names
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.toolargs import pairs
 from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import Overtakes, Writes
@@ -11,8 +12,6 @@ from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import leadership, storage
 from charmwire_controller.model.relations import bags
-
-MAX_STATE_BYTES = 16 * 2**20
 
 
 def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
@@ -60,8 +59,7 @@ def _publish_state(txn: Txn, unit: Unit, writes: Writes) -> None:
         for key in writes.state_deleted:
             kept.values.pop(key, None)
         kept.values.update(writes.state)
-        if kept.ByteSize() > MAX_STATE_BYTES:
-            raise InvalidInput(f"the state of {unit.name} would pass the limit of 16 MiB; keep big data in files")
+        pairs.check_size(f"the state of {unit.name}", kept.values)
 
 
 def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:

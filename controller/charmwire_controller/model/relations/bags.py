@@ -9,12 +9,11 @@ from charmwire.errors import ExpectationFailed, InvalidInput
 from charmwire.state import queries
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
+from charmwire.toolargs import pairs
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, Relation, StandingValues, Unit
 from charmwire.v1.steps_pb2 import BagWrite, Overtakes
 from charmwire_controller.database.txn import Txn
-
-MAX_BYTES = 16 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +57,7 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
     keys = changed if stored.version else sorted(bag.values)
     if not (keys or changed):
         return False
-    _check_size(bag, f"the data of {owner.name} in relation {side.endpoint}:{side.id}")
+    pairs.check_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
     bag.version += 1
     bag.cause.CopyFrom(txn.cause)
     txn.put(bag)
@@ -136,7 +135,7 @@ def publish(txn: Txn, pending: Pending) -> bool:
     for (endpoint, owner), values in pending.standing.items():
         kept = copy(standing(txn, owner, endpoint))
         changed.append(bool(merge(kept.values, values)))
-        _check_size(kept, f"the values that {owner.name} keeps for {endpoint}")
+        pairs.check_size(f"the values that {owner.name} keeps for {endpoint}", kept.values)
         if kept.values:
             txn.put(kept)
         else:
@@ -180,8 +179,3 @@ def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
 
 def _slot(key: Overtakes.Key) -> tuple[int | str, bool, str]:
     return key.endpoint or key.relation, key.application, key.key
-
-
-def _check_size(record: Bag | StandingValues, what: str) -> None:
-    if record.ByteSize() > MAX_BYTES:
-        raise InvalidInput(f"{what} would pass the limit of 16 MiB; share big files another way")
