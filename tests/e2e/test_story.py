@@ -228,10 +228,9 @@ def scratch(tmp_path):
 
 def run_demo(scratch, interrupt_at=None):
     user = Ctl(scratch.parent / "untouched", model="not-the-demos")
+    user.env |= {"TMPDIR": str(scratch), "CHARMWIRE_CACHE": str(user.home.path / "cache")}
     lines = []
-    with user.spawn(
-        "demo", env=user.env | {"TMPDIR": str(scratch)}, stderr=subprocess.STDOUT, start_new_session=True
-    ) as demo:
+    with user.spawn("demo", stderr=subprocess.STDOUT, start_new_session=True) as demo:
         for line in demo.stdout:
             lines.append(line)
             if line.startswith("$ ctl bootstrap"):

@@ -45,7 +45,7 @@ def throwaway_home() -> Iterator[None]:
     try:
         for name in ("CHARMWIRE_MODEL", "JUJU_MODEL"):
             os.environ.pop(name, None)
-        os.environ["CHARMWIRE_HOME"] = str(folder / "home")
+        os.environ.update(CHARMWIRE_HOME=str(folder / "home"), CHARMWIRE_CACHE=str(folder / "cache"))
         examples.copy_to(folder / "charms")
         with contextlib.chdir(folder / "charms"):
             yield
