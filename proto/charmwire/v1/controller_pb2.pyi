@@ -77,6 +77,7 @@ class ControllerDetails(_message.Message):
         MACHINE_FIELD_NUMBER: _builtins.int
         PID_FIELD_NUMBER: _builtins.int
         PROBLEM_FIELD_NUMBER: _builtins.int
+        KIND_FIELD_NUMBER: _builtins.int
         model: _builtins.str
         model_uuid: _builtins.str
         machine: _builtins.str
@@ -84,6 +85,7 @@ class ControllerDetails(_message.Message):
         """0 unless it is connected to a controller's present run."""
         problem: _builtins.str
         """Why it could not be started, while that is so."""
+        kind: _records_pb2.Machine.Kind.ValueType
         def __init__(
             self,
             *,
@@ -92,10 +94,11 @@ class ControllerDetails(_message.Message):
             machine: _builtins.str = ...,
             pid: _builtins.int = ...,
             problem: _builtins.str = ...,
+            kind: _records_pb2.Machine.Kind.ValueType = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

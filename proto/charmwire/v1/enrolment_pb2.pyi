@@ -84,8 +84,11 @@ class Enrolled(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
     CONTROLLER_NAME_FIELD_NUMBER: _builtins.int
+    AUTHORITY_FIELD_NUMBER: _builtins.int
     certificate: _builtins.bytes
     controller_name: _builtins.str
+    authority: _builtins.bytes
+    """The CA's certificate, which is renewed too."""
     @_builtins.property
     def identity(self) -> _records_pb2.Identity: ...
     @_builtins.property
@@ -97,10 +100,11 @@ class Enrolled(_message.Message):
         identity: _records_pb2.Identity | None = ...,
         addresses: _abc.Iterable[_builtins.str] | None = ...,
         controller_name: _builtins.str = ...,
+        authority: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "certificate", b"certificate", "controller_name", b"controller_name", "identity", b"identity"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "authority", b"authority", "certificate", b"certificate", "controller_name", b"controller_name", "identity", b"identity"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

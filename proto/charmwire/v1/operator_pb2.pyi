@@ -513,7 +513,7 @@ class DeployRequest(_message.Message):
     base: _builtins.str
     @_builtins.property
     def placements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For the first units: a machine, or "new"."""
+        """For the first units: a machine, "new", or a container as "lxd:new" or "lxd:MACHINE"."""
 
     @_builtins.property
     def config(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
@@ -1071,9 +1071,12 @@ class AddMachinesRequest(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     count: _builtins.int
     base: _builtins.str
+    placement: _builtins.str
+    """"local", "container" or "lxd:MACHINE". Empty for the model's default-machine."""
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -1083,10 +1086,11 @@ class AddMachinesRequest(_message.Message):
         count: _builtins.int = ...,
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         base: _builtins.str = ...,
+        placement: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "constraints", b"constraints", "count", b"count", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "constraints", b"constraints", "count", b"count", "model", b"model", "placement", b"placement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -262,6 +262,7 @@ class ControllerRun(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
+    CONTAINER_PROBLEM_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     run: _builtins.str
     """New at every start, which shows that the streams of the one before are gone."""
@@ -269,6 +270,8 @@ class ControllerRun(_message.Message):
     pid: _builtins.int
     version: _builtins.str
     started: _builtins.float
+    container_problem: _builtins.str
+    """Why its host cannot run container machines, if it cannot."""
     def __init__(
         self,
         *,
@@ -278,10 +281,11 @@ class ControllerRun(_message.Message):
         pid: _builtins.int = ...,
         version: _builtins.str = ...,
         started: _builtins.float = ...,
+        container_problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "controller", b"controller", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container_problem", b"container_problem", "controller", b"controller", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -570,6 +574,25 @@ Global___Unit: _TypeAlias = Unit  # noqa: Y015
 class Machine(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Machine._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        LOCAL: Machine._Kind.ValueType  # 0
+        """A process on the controller's host."""
+        CONTAINER: Machine._Kind.ValueType  # 1
+        REMOTE: Machine._Kind.ValueType  # 2
+        """Another host, which came by ssh or by a join command."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    LOCAL: Machine.Kind.ValueType  # 0
+    """A process on the controller's host."""
+    CONTAINER: Machine.Kind.ValueType  # 1
+    REMOTE: Machine.Kind.ValueType  # 2
+    """Another host, which came by ssh or by a join command."""
+
     @_typing.final
     class ConstraintsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
@@ -598,6 +621,10 @@ class Machine(_message.Message):
     REMOVAL_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    SSH_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A number that the model never uses again."""
     automatic: _builtins.bool
@@ -608,10 +635,19 @@ class Machine(_message.Message):
     """Why it could not be started, while that is so."""
     identity: _builtins.str
     """The Identity of its agent."""
+    kind: Global___Machine.Kind.ValueType
+    progress: _builtins.str
+    """What it is waiting for, until its agent first connects."""
+    build: _builtins.str
+    """The agent of a container or a remote machine moves to this build by itself."""
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def removal(self) -> Global___Removal: ...
+    @_builtins.property
+    def ssh(self) -> Global___SshAccess:
+        """Of a remote machine that was added that way."""
+
     def __init__(
         self,
         *,
@@ -623,14 +659,74 @@ class Machine(_message.Message):
         removal: Global___Removal | None = ...,
         problem: _builtins.str = ...,
         identity: _builtins.str = ...,
+        kind: Global___Machine.Kind.ValueType = ...,
+        progress: _builtins.str = ...,
+        ssh: Global___SshAccess | None = ...,
+        build: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "constraints", b"constraints", "created", b"created", "identity", b"identity", "name", b"name", "problem", b"problem", "removal", b"removal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "created", b"created", "identity", b"identity", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Machine: _TypeAlias = Machine  # noqa: Y015
+
+@_typing.final
+class SshAccess(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DESTINATION_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    PRIVATE_KEY_FIELD_NUMBER: _builtins.int
+    destination: _builtins.str
+    """[USER@]HOST, as the operator's OpenSSH takes it."""
+    port: _builtins.int
+    """0 for OpenSSH's own choice."""
+    private_key: _builtins.str
+    """A path on the operator's computer."""
+    def __init__(
+        self,
+        *,
+        destination: _builtins.str = ...,
+        port: _builtins.int = ...,
+        private_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["destination", b"destination", "port", b"port", "private_key", b"private_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SshAccess: _TypeAlias = SshAccess  # noqa: Y015
+
+@_typing.final
+class NetworkInterface(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MAC_ADDRESS_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    mac_address: _builtins.str
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each with its prefix length, such as 10.0.0.5/24."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        mac_address: _builtins.str = ...,
+        addresses: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "mac_address", b"mac_address", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NetworkInterface: _TypeAlias = NetworkInterface  # noqa: Y015
 
 @_typing.final
 class AgentFacts(_message.Message):
@@ -645,6 +741,8 @@ class AgentFacts(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    INTERFACES_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     boot_id: _builtins.str
     """Changes when the machine restarts, and not when only the agent does."""
@@ -653,6 +751,11 @@ class AgentFacts(_message.Message):
     base: _builtins.str
     architecture: _builtins.str
     version: _builtins.str
+    build: _builtins.str
+    @_builtins.property
+    def interfaces(self) -> _containers.RepeatedCompositeFieldContainer[Global___NetworkInterface]:
+        """Not of a local machine, which has none of its own."""
+
     def __init__(
         self,
         *,
@@ -663,10 +766,12 @@ class AgentFacts(_message.Message):
         base: _builtins.str = ...,
         architecture: _builtins.str = ...,
         version: _builtins.str = ...,
+        build: _builtins.str = ...,
+        interfaces: _abc.Iterable[Global___NetworkInterface] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "architecture", b"architecture", "base", b"base", "boot_id", b"boot_id", "hostname", b"hostname", "pid", b"pid", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "architecture", b"architecture", "base", b"base", "boot_id", b"boot_id", "build", b"build", "hostname", b"hostname", "interfaces", b"interfaces", "pid", b"pid", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -674,9 +779,34 @@ Global___AgentFacts: _TypeAlias = AgentFacts  # noqa: Y015
 
 @_typing.final
 class Presence(_message.Message):
-    """Written when an agent connects and when it is lost, never in between."""
+    """Written when an agent connects, when it is lost and when it is offered a shell."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ShellOffer(_message.Message):
+        """A `ctl ssh` waits at this controller for the agent to call."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ID_FIELD_NUMBER: _builtins.int
+        RUN_FIELD_NUMBER: _builtins.int
+        ADDRESS_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        run: _builtins.str
+        address: _builtins.str
+        def __init__(
+            self,
+            *,
+            id: _builtins.str = ...,
+            run: _builtins.str = ...,
+            address: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "id", b"id", "run", b"run"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     MACHINE_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
@@ -685,6 +815,7 @@ class Presence(_message.Message):
     CONTROLLER_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
+    SHELLS_FIELD_NUMBER: _builtins.int
     machine: _builtins.str
     connected: _builtins.bool
     since: _builtins.float
@@ -695,6 +826,8 @@ class Presence(_message.Message):
     run: _builtins.str
     @_builtins.property
     def facts(self) -> Global___AgentFacts: ...
+    @_builtins.property
+    def shells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Presence.ShellOffer]: ...
     def __init__(
         self,
         *,
@@ -705,10 +838,11 @@ class Presence(_message.Message):
         controller: _builtins.str = ...,
         run: _builtins.str = ...,
         facts: Global___AgentFacts | None = ...,
+        shells: _abc.Iterable[Global___Presence.ShellOffer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "controller", b"controller", "facts", b"facts", "machine", b"machine", "run", b"run", "session", b"session", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "controller", b"controller", "facts", b"facts", "machine", b"machine", "run", b"run", "session", b"session", "shells", b"shells", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1120,6 +1254,7 @@ class Storage(_message.Message):
     SIZE_MIB_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "data/0"."""
     unit: _builtins.str
@@ -1130,6 +1265,8 @@ class Storage(_message.Message):
     """The machine that it was last attached on."""
     size_mib: _builtins.int
     since: _builtins.float
+    remote: _builtins.bool
+    """Its files are on that machine's own disk, and so cannot move."""
     @_builtins.property
     def removal(self) -> Global___Removal: ...
     def __init__(
@@ -1142,10 +1279,11 @@ class Storage(_message.Message):
         size_mib: _builtins.int = ...,
         since: _builtins.float = ...,
         removal: Global___Removal | None = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "machine", b"machine", "name", b"name", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "machine", b"machine", "name", b"name", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -296,11 +296,13 @@ class MachineStatus(_message.Message):
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     base: _builtins.str
     dying: _builtins.bool
     waiting_for: _builtins.str
+    kind: _records_pb2.Machine.Kind.ValueType
     @_builtins.property
     def agent(self) -> Global___StatusValue: ...
     @_builtins.property
@@ -323,10 +325,11 @@ class MachineStatus(_message.Message):
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
+        kind: _records_pb2.Machine.Kind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "facts", b"facts", "instance", b"instance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "name", b"name", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "kind", b"kind", "name", b"name", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
