@@ -1,5 +1,6 @@
 """Adding, listing and choosing models."""
 
+import os
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, inputs, invocation, options, terminal
 from charmwire_cli.compat import juju_settings
-from charmwire_cli.output import Output, pass_output, timestamp
+from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, open_session
 
 _CLOUD = "localhost"
@@ -119,4 +120,5 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
         "status": {"current": _status(summary), "since": timestamp(model.removal.since or model.created)},
         "agent-version": JUJU_VERSION,
     }
-    return described | ({"machines": {name: {"cores": 0} for name in summary.machines}} if summary.machines else {})
+    # Every local machine has the whole host.
+    return described | without_empty({"machines": {name: {"cores": os.cpu_count() or 1} for name in summary.machines}})
