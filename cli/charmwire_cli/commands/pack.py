@@ -3,12 +3,16 @@
 import os
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from charmwire import names, this_machine
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
+
+if TYPE_CHECKING:
+    from charmwire_cli.packing import PackedCharm
 
 
 @click.command(epilog=options.examples("ctl pack .", "ctl pack charms/web -o web.charm"))
@@ -26,11 +30,15 @@ def pack(directory: Path, output: Path | None) -> None:
     Installs the dependencies of requirements.txt, pyproject.toml or uv.lock, and needs neither charmcraft nor a
     controller. deploy, refresh and apply do the same by themselves.
     """
-    click.echo(names.printable(str(pack_to(directory, output))))
+    packed = build(directory)
+    if output is None or os.path.isdir(output):
+        output = (output or Path()) / f"{packed.charm.name}_{this_machine.architecture()}.charm"
+    save(packed, output)
+    click.echo(names.printable(str(output)))
 
 
-def pack_to(directory: Path, output: Path | None) -> Path:
-    """Pack the charm into the file or folder `output`, and return the archive's path."""
+def build(directory: Path) -> "PackedCharm":
+    """Pack the charm into the cache, and print its warnings."""
     from charmwire_cli import packing
 
     if not os.path.isdir(directory):
@@ -38,14 +46,16 @@ def pack_to(directory: Path, output: Path | None) -> Path:
     packed = packing.prepare(directory, terminal.note)
     for warning in packed.warnings:
         terminal.warn(warning)
-    if output is None or os.path.isdir(output):
-        output = (output or Path()) / f"{packed.charm.name}_{this_machine.architecture()}.charm"
+    return packed
+
+
+def save(packed: "PackedCharm", output: Path) -> None:
     partial = output.with_name(f".{output.name}.{os.getpid()}.charm")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         if output.exists() and not output.is_file():  # A pipe or a device, which must not be replaced.
             output.write_bytes(packed.path.read_bytes())
-            return output
+            return
         try:
             shutil.copyfile(packed.path, partial)
             partial.replace(output)
@@ -56,4 +66,3 @@ def pack_to(directory: Path, output: Path | None) -> Path:
         raise InvalidInput(
             f"cannot write {names.printable(str(output))}: {reason}; choose another place with -o"
         ) from None
-    return output

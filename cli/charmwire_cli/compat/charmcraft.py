@@ -5,11 +5,15 @@ from pathlib import Path
 
 import click
 
-from charmwire.errors import Refused
+from charmwire import names, this_machine
+from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
 
 _HERE = "the charm is packed for this host"
+_project_dir = click.option(
+    "-p", "--project-dir", type=click.Path(path_type=Path), default=".", help="The charm's source tree."
+)
 
 
 class _Commands(click.Group):
@@ -32,27 +36,50 @@ def charmcraft() -> None:
 
 
 @charmcraft.command(epilog=options.examples("charmcraft pack", "charmcraft pack -p ./charms/database"))
-@click.option("-p", "--project-dir", type=click.Path(path_type=Path), default=".", help="The charm's source tree.")
-@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="The folder to write to.")
+@_project_dir
+@click.option(
+    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), default=".", help="The folder to write to."
+)
+@click.option("--platform", help="Write only this platform's archive.")
 @click.option("--format", "format_", type=click.Choice(["json"]), help="Also print the file's name on stdout.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the file's name.")
 @click.option("--destructive-mode", is_flag=True, hidden=True, expose_value=False)  # We always build on the host.
 @options.ineffective("--use-lxd", why=_HERE)
-@options.ineffective("--platform", "--build-for", "--bases-index", why=_HERE, takes_value=True)
+@options.ineffective("--build-for", "--bases-index", why=_HERE, takes_value=True)
 @options.ineffective("--force", why="nothing is linted")
 @_logging_flags
-def pack(project_dir: Path, output: Path | None, format_: str | None, quiet: bool) -> None:
-    """Build NAME_ARCH.charm from a source tree."""
-    from charmwire_cli.commands.pack import pack_to
+def pack(project_dir: Path, output: Path, platform: str | None, format_: str | None, quiet: bool) -> None:
+    """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
+    from charmwire_cli.commands.pack import build, save
+    from charmwire_cli.packing import artifacts
+    from charmwire_cli.packing.recipe import Recipe
 
-    if output:
-        output.mkdir(parents=True, exist_ok=True)
-    packed = pack_to(project_dir, output)
+    labels = artifacts.platforms(Recipe.read(project_dir).document, this_machine.architecture())
+    if platform:
+        if artifacts.in_file_name(platform) not in labels:
+            raise InvalidInput(f"cannot pack for {names.quote(platform)}: this host builds {names.listing(labels)}")
+        labels = [artifacts.in_file_name(platform)]
+    packed = build(project_dir)
+    paths = [output / f"{packed.charm.name}_{label}.charm" for label in labels]
+    for path in paths:
+        save(packed, path)
+        if not quiet:
+            # Test helpers read the name from this line of stderr.
+            terminal.note(f"Packed {path}")
     if format_:
-        click.echo(json.dumps({"charms": [str(packed)]}))
-    if not quiet:
-        # Test helpers read the name from this line of stderr.
-        terminal.note(f"Packed {packed}")
+        click.echo(json.dumps({"charms": list(map(str, paths))}))
+
+
+@charmcraft.command("fetch-libs")
+@_project_dir
+@_logging_flags
+def fetch_libs(project_dir: Path) -> None:
+    """Check that lib/ has the libraries of `charm-libs`. There is no store to fetch them from."""
+    from charmwire_cli.packing.recipe import Recipe
+
+    if missing := [file for file in Recipe.read(project_dir).libraries().values() if not (project_dir / file).exists()]:
+        raise Refused(f"cannot fetch {names.listing(missing)}: charmwire does not talk to Charmhub; copy them there")
+    terminal.note("The libraries in lib/ are left as they are")
 
 
 @charmcraft.command()
