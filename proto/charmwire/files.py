@@ -40,6 +40,27 @@ def write_private(path: Path, content: bytes | str) -> None:
         os.close(directory)
 
 
+def write_public(path: Path, text: str, *, executable: bool = False) -> None:
+    """Replace a system file at once, with any missing folders, for all to read. A link there is not followed."""
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+        draft.chmod(0o755 if executable else 0o644)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_link(link: Path, target: Path | str) -> None:
+    draft = link.with_name(f".{link.name}.{os.urandom(4).hex()}")
+    draft.symlink_to(target)
+    draft.replace(link)
+
+
 def save_settings(path: Path, settings: Any) -> None:
     """Write a flat dataclass as JSON."""
     write_private(path, json.dumps(dataclasses.asdict(settings), indent=2) + "\n")
