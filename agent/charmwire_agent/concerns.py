@@ -10,6 +10,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import secrets_pb2 as secrets
 from charmwire.v1 import steps_pb2 as steps
+from charmwire.v1.terminals_pb2 import Terminal
 
 # Whatever looks after the machine as a whole: which units it has, its archives and its own tasks.
 MACHINE = "machine"
@@ -45,6 +46,8 @@ def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | N
             return [], []
         case secrets.Secret() | secrets.SecretRevision():
             return [record.owner.name], [record.owner.id]  # A reader hears of it through its SecretReader.
+        case Terminal():
+            return [record.unit], []
         case records.Task():
             return [record.unit or MACHINE], []
         case records.Archive():

@@ -118,8 +118,11 @@ class Link:
                     await self.pause(failures)
         raise Unavailable(f"the controller did not answer within {durations.describe(timeout or 0)}: {why}")
 
-    async def stream(self, method: Method, request: Message | AsyncIterator[Message]) -> AsyncGenerator[Any, None]:
-        address = self.addresses[0]
+    async def stream(
+        self, method: Method, request: Message | AsyncIterator[Message], *, address: str = ""
+    ) -> AsyncGenerator[Any, None]:
+        """With `address`, to that controller instead of the one in use."""
+        address = address or self.addresses[0]
         try:
             async with contextlib.aclosing(self._transport.stream(address, method, self.new_id(), request)) as replies:
                 async for reply in replies:

@@ -23,6 +23,7 @@ from charmwire_controller.api import (
     reports,
     secrets,
     tasks,
+    terminals,
 )
 from charmwire_controller.api.call import Call, revoked
 from charmwire_controller.api.router import Access
@@ -32,11 +33,12 @@ from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Change, Txn
 from charmwire_controller.duties import changes, chunks, presence, reconciler, trimming
 from charmwire_controller.feed.hub import Feed
+from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
 
 T = TypeVar("T")
 
-_APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks)
+_APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks, terminals)
 _DUTIES = (changes, chunks, presence, reconciler, trimming)
 _ACCESS = {
     Identity.OPERATOR: (Access.OPERATOR, "a user"),
@@ -55,6 +57,8 @@ class Core:
         self.feed = Feed(database)
         # The Attachments whose streams are open here.
         self.attachments: set[str] = set()
+        # The Terminals whose clients are connected here.
+        self.relays: dict[str, Relay] = {}
         # Set when a stream that the store knows of has ended.
         self.stream_ended = asyncio.Event()
         self.ready = asyncio.Event()

@@ -8,6 +8,7 @@ which outlives the agent and ends with the last writer.
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import shutil
@@ -41,7 +42,7 @@ class Spawner:
                 await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
             if path.is_fifo():
-                _let_go(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
+                let_go(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
             path.unlink()
 
     def start(
@@ -130,7 +131,7 @@ def _pipe(path: str, sink: Sink, ending: contextlib.ExitStack, started: contextl
     os.mkfifo(path, 0o600)
     ending.callback(_unlink, path)
     ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    ending.callback(_let_go, ours, sink)
+    ending.callback(let_go, ours, sink)
     theirs = os.open(path, os.O_RDWR)
     started.callback(os.close, theirs)
 
@@ -149,12 +150,17 @@ def _read(descriptor: int, sink: Sink, size: int) -> bool:
         data = os.read(descriptor, size)
     except BlockingIOError:
         return True
+    except OSError as error:
+        if error.errno != errno.EIO:  # Which is how a pseudo-terminal ends.
+            raise
+        return False
     if data:
         sink(data)
     return bool(data)
 
 
-def _let_go(descriptor: int, sink: Sink) -> None:
+def let_go(descriptor: int, sink: Sink) -> None:
+    """Close a non-blocking descriptor, leaving a reader for whatever still writes to it."""
     try:
         if _read(descriptor, sink, _PIPE_SIZE) and _read(descriptor, sink, _READ_SIZE):
             os.set_blocking(descriptor, True)

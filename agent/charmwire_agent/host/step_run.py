@@ -2,15 +2,18 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire.formats import archive
-from charmwire.state import queries
+from charmwire.state import queries, terminal_queries
 from charmwire.v1.records_pb2 import Task
 from charmwire.v1.steps_pb2 import Outcome, Step
+from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 from charmwire_agent.host import environment
+from charmwire_agent.host.attendance import Attendance, in_paused_context
 from charmwire_agent.host.charm_dir import CharmDirectory
 from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.facilities import Facilities
@@ -45,8 +48,12 @@ class StepRun:
         reported, program = HookResult(), None
         try:
             await self._prepare_files()
-            if program := self._program():
-                reported = await self._run(program, await self._search_path())
+            program = self._program()
+            terminal = terminal_queries.taking(self._job.state, self._job.unit, self._step)
+            if terminal and (program or terminal.request.mode == OpenTerminalRequest.HOOKS):
+                reported = await self._run_on(terminal, program, await self._search_path())
+            elif program:
+                reported = await self._run(self._job, program, await self._search_path())
         except (CharmwireError, OSError) as error:
             self._execution.problem = str(error)
         outcome = self._outcome(reported)
@@ -81,8 +88,19 @@ class StepRun:
                 raise
             return self._facilities.search_path.default  # A command may be the cure.
 
-    async def _run(self, program: Program, search_path: str) -> HookResult:
-        job, facilities = self._job, self._facilities
+    async def _run_on(self, terminal: Terminal, own: Program | None, search_path: str) -> HookResult:
+        job = in_paused_context(self._job, terminal)
+        attendance = Attendance(terminal, job)
+        if not await attendance.connect(self._facilities.link, own.script if own else ""):
+            return await self._run(self._job, own, search_path) if own else HookResult()
+        program = attendance.program(own, self._charm.path, search_path)
+        async with attendance.relaying(self._execution):
+            return await self._run(job, program, search_path, attendance.variables())
+
+    async def _run(
+        self, job: Job, program: Program, search_path: str, overrides: Mapping[str, str] | None = None
+    ) -> HookResult:
+        facilities = self._facilities
         context = HookContext(
             HookRun(
                 unit=job.unit,
@@ -103,6 +121,7 @@ class StepRun:
         try:
             variables = environment.of_job(job, self._charm.path, facilities.storage_root, facilities.link.addresses)
             variables |= facilities.tools.admit(context, self._tools, search_path)
+            variables |= overrides or {}
             await self._execution.run(facilities.spawner, program, variables, job.stop, started)
         finally:
             reported = await context.close()

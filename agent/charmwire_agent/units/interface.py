@@ -18,6 +18,8 @@ class Stop:
     reason: str = ""
     # Through no fault of the hook, which runs again.
     interrupted: bool = False
+    # The process is on a person's terminal, so hook-timeout does not apply.
+    attended: bool = False
 
     def request(self, reason: str, *, interrupted: bool = False) -> None:
         if not self.requested.is_set():

@@ -7,7 +7,7 @@ import logging
 
 from charmwire import durations, settings, steps
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
-from charmwire.state import queries
+from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
 from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
@@ -92,7 +92,11 @@ class UnitLoop:
         return self._services.lock.take(self._wake)
 
     def _has_code(self, step: Step) -> bool:
-        return not step.silent and (step.kind == Step.TASK or self._workspace.has_code(step))
+        if step.silent:
+            return False
+        if step.kind == Step.TASK or self._workspace.has_code(step):
+            return True
+        return (unit := self._unit()) is not None and terminal_queries.replaces_hook(self._view.state, unit, step)
 
     async def _take(self, unit: Unit, step: Step, version: int) -> None:
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)
@@ -133,7 +137,7 @@ class UnitLoop:
             job.stop.request("cancelled")
         elif job.step.kind == Step.TASK:
             return self._services.review_task(job.step.task, job.stop)
-        elif limit := settings.seconds(queries.model(self._view.state), "hook-timeout"):
+        elif not job.stop.attended and (limit := settings.seconds(queries.model(self._view.state), "hook-timeout")):
             if (left := started + limit - asyncio.get_running_loop().time()) > 0:
                 return left
             job.stop.request(f"timed out after {durations.describe(limit)}")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from charmwire.errors import Unavailable
 from charmwire.state.snapshot import Snapshot
-from charmwire.v1.gates_pb2 import GateList
+from charmwire.v1.gates_pb2 import AttachRequest, GateList
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Attachment
 from charmwire_controller.api.call import Call
@@ -24,13 +24,13 @@ def list_gates(state: Snapshot, _: ModelRequest) -> GateList:
 
 
 @router.stream("Gates.Attach", "debug", Access.OPERATOR)
-async def attach(call: Call, _: ModelRequest) -> AsyncIterator[Attachment]:
+async def attach(call: Call, request: AttachRequest) -> AsyncIterator[Attachment]:
     core = call.core
-    token = f"{call.database.random.getrandbits(128):032x}"
+    token = request.id or f"{call.database.random.getrandbits(128):032x}"
     attachment = Attachment(id=token, controller=core.this.controller, run=core.this.run)
     core.attachments.add(token)
     try:
-        yield await call.change(lambda txn: txn.put(attachment), once=False)
+        yield await call.change(lambda txn: breakpoints.attach(txn, attachment, again=bool(request.id)), once=False)
         async for state in call.follow([Attachment]):
             if not state.get(Attachment, token):
                 raise Unavailable("the attachment has ended, and its breakpoints have been removed")

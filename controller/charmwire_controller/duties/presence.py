@@ -51,5 +51,8 @@ def _losses(core: "Core") -> Iterator[tuple[str, Callable[[Txn], None]]]:
                     functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
                 )
         for attachment in state.all(Attachment):
-            if attachment.controller == this.controller and attachment.id not in core.attachments:
-                yield model, functools.partial(breakpoints.detach, attachment=attachment.id)
+            if attachment.controller != this.controller or attachment.id in core.attachments or core.stopping:
+                continue
+            # Like an agent, the client of our last run has until the usual silence to come back.
+            if attachment.run == this.run or now - core.listening_since >= SILENCE:
+                yield model, functools.partial(breakpoints.lose, attachment=attachment)

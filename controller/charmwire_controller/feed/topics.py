@@ -10,6 +10,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
+from charmwire.v1.terminals_pb2 import Terminal
 from charmwire_controller import secrets
 from charmwire_controller.model import archives, tasks
 
@@ -44,7 +45,7 @@ _TOPICS: dict[type[Message], Callable[[Any], Iterable[str]]] = {
     records.Bag: _of_bag,
     records.Task: _of_task,
     **dict.fromkeys((records.Leadership, records.LeaderSettings), _of_application),
-    **dict.fromkeys((records.UnitState, records.Ports, records.Storage), _of_unit),
+    **dict.fromkeys((records.UnitState, records.Ports, records.Storage, Terminal), _of_unit),
     **dict.fromkeys((steps.Progress, steps.Scope, steps.Told, steps.Wake), _of_unit),
     **dict.fromkeys(secrets.FED_TABLES, secrets.topics),
 }

@@ -28,25 +28,27 @@ from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 from charmwire.v1 import steps_pb2 as charmwire_dot_v1_dot_steps__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/gates.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1b\x63harmwire/v1/operator.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\"\x84\x01\n\x0c\x42reakRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0c\n\x04hook\x18\x03 \x01(\t\x12%\n\x04when\x18\x04 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\x12\x0c\n\x04once\x18\x05 \x01(\x08\x12\x12\n\nattachment\x18\x06 \x01(\t\"9\n\x0eUnbreakRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\x04\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\"W\n\x08GateList\x12!\n\x05gates\x18\x01 \x03(\x0b\x32\x12.charmwire.v1.Gate\x12(\n\x06paused\x18\x02 \x03(\x0b\x32\x18.charmwire.v1.PausedUnit\"\xc5\x02\n\nPausedUnit\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0c\n\x04gate\x18\x02 \x01(\x04\x12%\n\x04when\x18\x03 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\r\n\x05since\x18\x05 \x01(\x01\x12\x33\n\x07\x63hanges\x18\x06 \x03(\x0b\x32\".charmwire.v1.PausedUnit.KeyChange\x12\x15\n\rother_changes\x18\x07 \x03(\t\x1aw\n\tKeyChange\x12\x15\n\x08relation\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\x0b\n\x03old\x18\x05 \x01(\t\x12\x0b\n\x03new\x18\x06 \x01(\tB\x0b\n\t_relation\"Y\n\x0f\x43ontinueRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05units\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\r\n\x05rerun\x18\x04 \x01(\x08\x12\x0c\n\x04step\x18\x05 \x01(\x08\x32\xbc\x02\n\x05Gates\x12\x37\n\x05\x42reak\x12\x1a.charmwire.v1.BreakRequest\x1a\x12.charmwire.v1.Gate\x12<\n\x07Unbreak\x12\x1c.charmwire.v1.UnbreakRequest\x1a\x13.charmwire.v1.Notes\x12:\n\x04List\x12\x1a.charmwire.v1.ModelRequest\x1a\x16.charmwire.v1.GateList\x12>\n\x08\x43ontinue\x12\x1d.charmwire.v1.ContinueRequest\x1a\x13.charmwire.v1.Notes\x12@\n\x06\x41ttach\x12\x1a.charmwire.v1.ModelRequest\x1a\x18.charmwire.v1.Attachment0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/gates.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1b\x63harmwire/v1/operator.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\"*\n\rAttachRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"\x84\x01\n\x0c\x42reakRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0c\n\x04hook\x18\x03 \x01(\t\x12%\n\x04when\x18\x04 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\x12\x0c\n\x04once\x18\x05 \x01(\x08\x12\x12\n\nattachment\x18\x06 \x01(\t\"9\n\x0eUnbreakRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\x04\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\"W\n\x08GateList\x12!\n\x05gates\x18\x01 \x03(\x0b\x32\x12.charmwire.v1.Gate\x12(\n\x06paused\x18\x02 \x03(\x0b\x32\x18.charmwire.v1.PausedUnit\"\xc5\x02\n\nPausedUnit\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0c\n\x04gate\x18\x02 \x01(\x04\x12%\n\x04when\x18\x03 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\r\n\x05since\x18\x05 \x01(\x01\x12\x33\n\x07\x63hanges\x18\x06 \x03(\x0b\x32\".charmwire.v1.PausedUnit.KeyChange\x12\x15\n\rother_changes\x18\x07 \x03(\t\x1aw\n\tKeyChange\x12\x15\n\x08relation\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\x0b\n\x03old\x18\x05 \x01(\t\x12\x0b\n\x03new\x18\x06 \x01(\tB\x0b\n\t_relation\"Y\n\x0f\x43ontinueRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05units\x18\x02 \x03(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\r\n\x05rerun\x18\x04 \x01(\x08\x12\x0c\n\x04step\x18\x05 \x01(\x08\x32\xbd\x02\n\x05Gates\x12\x37\n\x05\x42reak\x12\x1a.charmwire.v1.BreakRequest\x1a\x12.charmwire.v1.Gate\x12<\n\x07Unbreak\x12\x1c.charmwire.v1.UnbreakRequest\x1a\x13.charmwire.v1.Notes\x12:\n\x04List\x12\x1a.charmwire.v1.ModelRequest\x1a\x16.charmwire.v1.GateList\x12>\n\x08\x43ontinue\x12\x1d.charmwire.v1.ContinueRequest\x1a\x13.charmwire.v1.Notes\x12\x41\n\x06\x41ttach\x12\x1b.charmwire.v1.AttachRequest\x1a\x18.charmwire.v1.Attachment0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.gates_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BREAKREQUEST']._serialized_start=153
-  _globals['_BREAKREQUEST']._serialized_end=285
-  _globals['_UNBREAKREQUEST']._serialized_start=287
-  _globals['_UNBREAKREQUEST']._serialized_end=344
-  _globals['_GATELIST']._serialized_start=346
-  _globals['_GATELIST']._serialized_end=433
-  _globals['_PAUSEDUNIT']._serialized_start=436
-  _globals['_PAUSEDUNIT']._serialized_end=761
-  _globals['_PAUSEDUNIT_KEYCHANGE']._serialized_start=642
-  _globals['_PAUSEDUNIT_KEYCHANGE']._serialized_end=761
-  _globals['_CONTINUEREQUEST']._serialized_start=763
-  _globals['_CONTINUEREQUEST']._serialized_end=852
-  _globals['_GATES']._serialized_start=855
-  _globals['_GATES']._serialized_end=1171
+  _globals['_ATTACHREQUEST']._serialized_start=152
+  _globals['_ATTACHREQUEST']._serialized_end=194
+  _globals['_BREAKREQUEST']._serialized_start=197
+  _globals['_BREAKREQUEST']._serialized_end=329
+  _globals['_UNBREAKREQUEST']._serialized_start=331
+  _globals['_UNBREAKREQUEST']._serialized_end=388
+  _globals['_GATELIST']._serialized_start=390
+  _globals['_GATELIST']._serialized_end=477
+  _globals['_PAUSEDUNIT']._serialized_start=480
+  _globals['_PAUSEDUNIT']._serialized_end=805
+  _globals['_PAUSEDUNIT_KEYCHANGE']._serialized_start=686
+  _globals['_PAUSEDUNIT_KEYCHANGE']._serialized_end=805
+  _globals['_CONTINUEREQUEST']._serialized_start=807
+  _globals['_CONTINUEREQUEST']._serialized_end=896
+  _globals['_GATES']._serialized_start=899
+  _globals['_GATES']._serialized_end=1216
 # @@protoc_insertion_point(module_scope)

@@ -59,7 +59,7 @@ class GatesStub:
                 _registered_method=True)
         self.Attach = channel.unary_stream(
                 '/charmwire.v1.Gates/Attach',
-                request_serializer=charmwire_dot_v1_dot_operator__pb2.ModelRequest.SerializeToString,
+                request_serializer=charmwire_dot_v1_dot_gates__pb2.AttachRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_records__pb2.Attachment.FromString,
                 _registered_method=True)
 
@@ -93,7 +93,8 @@ class GatesServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Attach(self, request, context):
-        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends.
+        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+        went away, they stay for 10 s after it is back, for the client to attach again with that id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -124,7 +125,7 @@ def add_GatesServicer_to_server(servicer, server):
             ),
             'Attach': grpc.unary_stream_rpc_method_handler(
                     servicer.Attach,
-                    request_deserializer=charmwire_dot_v1_dot_operator__pb2.ModelRequest.FromString,
+                    request_deserializer=charmwire_dot_v1_dot_gates__pb2.AttachRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_records__pb2.Attachment.SerializeToString,
             ),
     }
@@ -261,7 +262,7 @@ class Gates:
             request,
             target,
             '/charmwire.v1.Gates/Attach',
-            charmwire_dot_v1_dot_operator__pb2.ModelRequest.SerializeToString,
+            charmwire_dot_v1_dot_gates__pb2.AttachRequest.SerializeToString,
             charmwire_dot_v1_dot_records__pb2.Attachment.FromString,
             options,
             channel_credentials,

@@ -39,8 +39,10 @@ class GatesStub:
     """Also releases the units that they hold."""
     List: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ModelRequest, _gates_pb2.GateList]
     Continue: _grpc.UnaryUnaryMultiCallable[_gates_pb2.ContinueRequest, _common_pb2.Notes]
-    Attach: _grpc.UnaryStreamMultiCallable[_operator_pb2.ModelRequest, _records_pb2.Attachment]
-    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends."""
+    Attach: _grpc.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.Attachment]
+    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+    went away, they stay for 10 s after it is back, for the client to attach again with that id.
+    """
 
 @_typing.type_check_only
 class GatesAsyncStub(GatesStub):
@@ -50,8 +52,10 @@ class GatesAsyncStub(GatesStub):
     """Also releases the units that they hold."""
     List: _aio.UnaryUnaryMultiCallable[_operator_pb2.ModelRequest, _gates_pb2.GateList]  # type: ignore[assignment]
     Continue: _aio.UnaryUnaryMultiCallable[_gates_pb2.ContinueRequest, _common_pb2.Notes]  # type: ignore[assignment]
-    Attach: _aio.UnaryStreamMultiCallable[_operator_pb2.ModelRequest, _records_pb2.Attachment]  # type: ignore[assignment]
-    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends."""
+    Attach: _aio.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.Attachment]  # type: ignore[assignment]
+    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+    went away, they stay for 10 s after it is back, for the client to attach again with that id.
+    """
 
 class GatesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -86,9 +90,11 @@ class GatesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Attach(
         self,
-        request: _operator_pb2.ModelRequest,
+        request: _gates_pb2.AttachRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_records_pb2.Attachment], _abc.AsyncIterator[_records_pb2.Attachment]]:
-        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends."""
+        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+        went away, they stay for 10 s after it is back, for the client to attach again with that id.
+        """
 
 def add_GatesServicer_to_server(servicer: GatesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

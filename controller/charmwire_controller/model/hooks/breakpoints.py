@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import Attachment, Gate, Unit
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup
-from charmwire_controller.model.hooks import attempts, finish, writes
+from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
 
 MAX_BREAKPOINTS = 100
 
@@ -48,24 +48,35 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
 
 def remove(txn: Txn, request: UnbreakRequest) -> Notes:
     breakpoints = {gate.id: gate for gate in txn.all(Gate) if not gate.HasField("rollout")}
-    notes = []
+    notes, doomed = [], []
     for number in sorted(breakpoints) if request.all else dict.fromkeys(request.ids):
         if number in breakpoints:
-            notes += _remove(txn, number)
+            doomed.append(number)
         elif txn.get(Gate, number):
             raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
         elif 0 < number < bookkeeping.peek_number(txn, "gate"):
             notes.append(f"breakpoint {number} has already been removed")
         else:
             raise NotFound(f"breakpoint {number} not found; `ctl breakpoints` lists them")
-    return Notes(notes=notes)
+    return Notes(notes=[*notes, *_remove(txn, doomed)])
+
+
+def attach(txn: Txn, attachment: Attachment, *, again: bool) -> Attachment:
+    if again and not txn.get(Attachment, attachment.id):
+        raise NotFound("cannot attach again: the attachment has ended, and its breakpoints have been removed")
+    return txn.put(attachment)
+
+
+def lose(txn: Txn, attachment: Attachment) -> None:
+    """Detach, unless the client has come back since the record was read."""
+    if txn.get(Attachment, attachment.id) == attachment:
+        detach(txn, attachment.id)
 
 
 def detach(txn: Txn, attachment: str) -> None:
     txn.delete(Attachment, attachment)
-    for gate in sorted(txn.all(Gate), key=lambda each: each.id):
-        if gate.attachment == attachment:
-            _remove(txn, gate.id)
+    terminals.remove(txn, attachment)
+    _remove(txn, sorted(gate.id for gate in txn.all(Gate) if gate.attachment == attachment))
 
 
 def listing(state: State) -> GateList:
@@ -93,6 +104,7 @@ def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> 
     with attempts.advancing(txn, unit) as progress:
         pause = copy(progress.pause)
         was_paused = progress.HasField("pause")
+        held_by = pause.gate or progress.stepping_from
         progress.ClearField("pause")
         progress.stepping, progress.stepping_from = step, pause.gate if step else 0
         if was_paused:
@@ -112,7 +124,7 @@ def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> 
                 progress.unfinished.CopyFrom(pause.step)
     if not progress.HasField("running"):
         txn.delete(Overtakes, unit.name)
-    drop_if_spent(txn, txn.get(Gate, pause.gate))
+    drop_if_spent(txn, txn.get(Gate, held_by))
 
 
 def drop_if_spent(txn: Txn, gate: Gate | None) -> None:
@@ -120,12 +132,19 @@ def drop_if_spent(txn: Txn, gate: Gate | None) -> None:
         txn.delete(Gate, gate.id)
 
 
-def _remove(txn: Txn, number: int) -> list[str]:
-    txn.delete(Gate, number)
-    held = sorted((progress.unit for progress in txn.find(_HELD_BY, number)), key=names.natural)
-    for name in held:
-        resume(txn, queries.need(txn, Unit, name))
-    return [f"released {names.listing(held)}"] if held else []
+def _remove(txn: Txn, numbers: list[int]) -> list[str]:
+    for number in numbers:
+        txn.delete(Gate, number)
+    released, notes = [], []
+    held = {progress.unit for number in numbers for progress in txn.find(_HELD_BY, number)}
+    for name in sorted(held, key=names.natural):
+        unit = queries.need(txn, Unit, name)
+        if other := gates.hand_over(txn, unit):
+            notes.append(f"{name} stays paused, by breakpoint {other}")
+        else:
+            resume(txn, unit)
+            released.append(name)
+    return [f"released {names.listing(released)}", *notes] if released else notes
 
 
 def _paused_units(state: State) -> list[Unit]:

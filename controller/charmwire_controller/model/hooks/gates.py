@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 
 from charmwire import names
+from charmwire.state import queries
 from charmwire.v1.events_pb2 import Paused
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Writes
@@ -32,6 +33,19 @@ def stop_after(
             progress.ClearField("failure")
         _pause(txn, unit, progress, pause)
     return number is not None
+
+
+def hand_over(txn: Txn, unit: Unit) -> int | None:
+    """Give a pause whose gate has gone to another that matches, so that one client's leaving opens no other's gate."""
+    before = queries.progress(txn, unit)
+    if not before.HasField("pause") or (number := _hit(txn, unit, before.pause.step, before.pause.when)) is None:
+        return None
+    with txn.edit(before) as progress:
+        progress.pause.gate = number
+    event = attempts.event(unit, before.pause.step)
+    event.paused.CopyFrom(Paused(gate=number, when=before.pause.when))
+    txn.emit(event)
+    return number
 
 
 def _hit(txn: Txn, unit: Unit, step: Step, when: Gate.When.ValueType) -> int | None:

@@ -1,0 +1,104 @@
+"""The calls that join a person's terminal to a process on a unit's machine."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, Unavailable
+from charmwire.state.snapshot import State
+from charmwire.v1.records_pb2 import Model, Task, Unit
+from charmwire.v1.terminals_pb2 import Terminal, TerminalInput, TerminalOutput
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Router
+from charmwire_controller.feed.relay import Relay
+from charmwire_controller.model import tasks
+from charmwire_controller.model.hooks import terminals
+
+router = Router()
+
+
+@router.stream("Terminals.Open", "debug", Access.OPERATOR)
+async def open_terminal(call: Call, inputs: AsyncIterator[TerminalInput]) -> AsyncIterator[TerminalOutput]:
+    core, inputs = call.core, aiter(inputs)
+    first = await anext(inputs, None)
+    if first is None or not first.HasField("open"):
+        raise InvalidInput("a terminal's first message must be `open`")
+    request, token = first.open, f"{call.database.random.getrandbits(128):032x}"
+    call.model = request.model
+    # Before the record is stored, since an agent may answer that at once.
+    relay = core.relays[token] = Relay(request.window)
+    core.attachments.add(token)
+    helpers: list[asyncio.Task[None]] = []
+    try:
+        terminal = await call.change(lambda txn: terminals.add(txn, request, token, core.this), once=False)
+        helpers += map(asyncio.create_task, (_pass_input(relay, inputs), _end_when_over(call, relay, terminal)))
+        yield TerminalOutput(opened=terminal)
+        while output := await relay.next_for_client():
+            yield output
+    finally:
+        for helper in helpers:
+            helper.cancel()
+        relay.end_agent()
+        del core.relays[token]
+        core.attachments.discard(token)
+        core.stream_ended.set()
+
+
+async def _pass_input(relay: Relay, inputs: AsyncIterator[TerminalInput]) -> None:
+    async for given in inputs:
+        await relay.to_agent(given)
+
+
+async def _end_when_over(call: Call, relay: Relay, terminal: Terminal) -> None:
+    try:
+        async for state in call.follow([Model, Task, Terminal, Unit]):
+            if _is_over(state, terminal):
+                break
+    except CharmwireError as error:
+        relay.end_client(error)
+    else:
+        relay.end_client()
+
+
+def _is_over(state: State, terminal: Terminal) -> bool:
+    """Raises if it has ended badly."""
+    if (unit := state.get(Unit, terminal.unit)) is None or unit.id != terminal.unit_id:
+        raise NotFound(f"unit {terminal.unit} has been removed")
+    if not state.get(Terminal, terminal.id):
+        raise Unavailable(f"the terminal of {terminal.unit} has been closed")
+    if not terminal.task or tasks.is_open(task := tasks.find(state, terminal.task)):
+        return False
+    if task.state != Task.COMPLETED:
+        raise Refused(f"the shell on {terminal.unit} did not finish: {task.result.message}")
+    return True
+
+
+@router.stream("Terminals.Serve", "debug", Access.MACHINE)
+async def serve(call: Call, outputs: AsyncIterator[TerminalOutput]) -> AsyncIterator[TerminalInput]:
+    outputs = aiter(outputs)
+    first = await anext(outputs, None)
+    if first is None or not first.HasField("started"):
+        raise InvalidInput("a process's first message must be `started`")
+    if terminal := (await call.read()).get(Terminal, first.started.terminal):
+        call.unit = terminal.unit
+        call.current()  # Which checks that the unit is this machine's.
+    if terminal is None or (relay := call.core.relays.get(terminal.id)) is None:
+        raise NotFound("the terminal has been closed")
+    with relay.process(first) as exited:
+        passing = asyncio.create_task(_pass_output(relay, outputs, exited))
+        try:
+            while given := await relay.next_for_agent():
+                yield given
+        finally:
+            passing.cancel()
+
+
+async def _pass_output(relay: Relay, outputs: AsyncIterator[TerminalOutput], exited: TerminalOutput.Exited) -> None:
+    try:
+        async for output in outputs:
+            if output.HasField("exited"):
+                exited.CopyFrom(output.exited)
+                return
+            await relay.to_client(TerminalOutput(data=output.data))
+    finally:
+        if not ((task := asyncio.current_task()) and task.cancelling()):  # The next process may have the relay.
+            relay.end_agent()
