@@ -3,9 +3,11 @@
 charmwire.json           marks the entries below as ours
 builds/<name>/           a copy of charmwire, which daemons run from
 client/                  the operator's credentials, the controllers' addresses and the current model
+containers/              container machines, their network, and the controllers' sockets for them
 controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
+kits/<name>/             a build with its Python, for containers and other hosts
 machines/<model>/<n>/    a local machine, by its model's UUID
-storage/<model>/         the storage of that model's local machines
+storage/<model>/         the storage of that model's local and container machines
 """
 
 import dataclasses
@@ -44,6 +46,15 @@ class ControllerConfig:
     # These two only for a private etcd.
     etcd_program: str = ""
     etcd_peer_port: int = 0
+    # "0.0.0.0" if it listens on every address of the host, and not only on `host`.
+    listen: str = ""
+    # Other hosts have been told the port, so it never moves.
+    fixed_port: bool = False
+    # It has a Seat, so there may be other controllers. With a private etcd, its own member's endpoint comes first.
+    seated: bool = False
+    other_controllers: list[str] = dataclasses.field(default_factory=list)
+    # A machine's agent keeps it, outside any home.
+    on_machine: bool = False
 
     @property
     def address(self) -> str:
@@ -77,6 +88,8 @@ class ControllerDir:
         self.etcd_lock = self.etcd / "etcd.lock"
         # Present from bootstrap until the store has been given its first records.
         self.fresh = path / "fresh"
+        # Present from `ctl recover-quorum` until the other controllers have been dropped.
+        self.recovering = path / "recovering"
         self._config = path / "controller.json"
 
     @property
@@ -101,7 +114,11 @@ class ControllerDir:
         from charmwire import ports
 
         config = self.config()
-        if not ports.is_free(config.host, config.port):
+        if not ports.is_free(config.listen or config.host, config.port):
+            if config.fixed_port:
+                raise Refused(
+                    f"cannot listen on {config.address}: the port is taken, or the address is not this host's"
+                )
             self.save_config(config := dataclasses.replace(config, port=ports.pick(config.host)))
         return config
 
@@ -114,6 +131,9 @@ class Home:
         self.client = AccessDir(self.path / "client")
         self.builds_root = self.path / "builds"
         self.controllers_root = self.path / "controllers"
+        self.containers_root = self.path / "containers"
+        self.container_sockets = self.containers_root / "sockets"
+        self.kits_root = self.path / "kits"
         self.machines_root = self.path / "machines"
         self.storage_root = self.path / "storage"
         self._current_model = self.client.path / "current-model"
@@ -121,7 +141,15 @@ class Home:
 
     def entries(self) -> list[Path]:
         """All that we ever put in the home, but for the marker. Anything else there is somebody else's."""
-        return [self.builds_root, self.client.path, self.controllers_root, self.machines_root, self.storage_root]
+        return [
+            self.builds_root,
+            self.containers_root,
+            self.kits_root,
+            self.client.path,
+            self.controllers_root,
+            self.machines_root,
+            self.storage_root,
+        ]
 
     def require_controller(self) -> None:
         try:
@@ -148,7 +176,9 @@ class Home:
     def set_current_model(self, name: str | None) -> None:
         files.write_private(self._current_model, f"{name or ''}\n")
 
-    def controller(self, name: str = "0") -> ControllerDir:
+    def controller(self, name: str = "") -> ControllerDir:
+        """By default the first that exists, or else the one that bootstrap makes."""
+        name = name or next((each.name for each in self.controllers() if each.exists()), "0")
         return ControllerDir(self.controllers_root / name)
 
     def controllers(self) -> list[ControllerDir]:

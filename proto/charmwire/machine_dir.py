@@ -6,6 +6,8 @@
     agent.lock     held by the running agent
     agent.log      the agent's own log, which it rotates
     agent.out      what the agent's process printed
+    kits/, kit     on a container or a remote machine: its kits, and a link to the one that the agent starts from
+    sockets/       in a container: a socket for each controller of its host, named by the controller's address
 
 The rest is the agent's. Every unit's CHARMWIRE_TOOLS lies inside, which is how its processes are recognised.
 """
@@ -27,11 +29,16 @@ class MachineConfig:
     name: str
     # The id of the Identity that its certificate names.
     identity: str
-    # Where its units listen and are reached.
+    # Where its units listen and are reached. A remote machine looks again at each start.
     address: str
     # The storage instance "data/0" is the directory <storage_root>/data/0.
     storage_root: str
+    # "local", "container" or "remote".
     provider: str = "local"
+    # The agent is root on a system that is the machine's alone, and may write outside its directory.
+    owned: bool = False
+    # systemd starts the agent, also after a reboot.
+    service: bool = False
 
 
 class MachineDir:
@@ -41,6 +48,9 @@ class MachineDir:
         self.lock = self.path / "agent.lock"
         self.log = self.path / "agent.log"
         self.output = self.path / "agent.out"
+        self.kits = self.path / "kits"
+        self.kit = self.path / "kit"
+        self.sockets = self.path / "sockets"
         self._config = self.path / "machine.json"
         self._boot_token = self.path / "boot-token"
 
@@ -48,7 +58,13 @@ class MachineDir:
         files.make_private_directory(self.path)
         self.access.create(credentials, addresses)
         self.power_cycle()
+        self.save_config(config)
+
+    def save_config(self, config: MachineConfig) -> None:
         files.save_settings(self._config, config)
+
+    def use_kit(self, name: str) -> None:
+        files.replace_link(self.kit, Path(self.kits.name, name))
 
     def exists(self) -> bool:
         return self._config.exists()

@@ -23,6 +23,11 @@ def _check_interval(text: str) -> None:
         raise InvalidInput(f"{text} is too short; use at least 1s")
 
 
+def _check_machine_kind(text: str) -> None:
+    if text not in ("local", "container"):
+        raise InvalidInput(f"{names.quote(text)} is not a kind of machine; use local or container")
+
+
 def log_levels(config: str) -> dict[str, str]:
     """Module to level, from "<root>=INFO;unit=DEBUG". A bare level is the root's."""
     levels = {}
@@ -37,6 +42,7 @@ def log_levels(config: str) -> dict[str, str]:
 
 SETTINGS = {
     "automatically-retry-hooks": Setting(True, "Run a failed hook again without `ctl resolved`."),
+    "default-machine": Setting("local", "The kind of each new machine: local or container.", _check_machine_kind),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
     "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),
     "logging-config": Setting("<root>=DEBUG", "The lowest level that the log keeps, by module.", log_levels),
