@@ -134,7 +134,8 @@ def teardown_was_complete(world, replay):
 
 async def nothing_is_left(world):
     keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
-    assert not [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
+    left = [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
+    assert not left, f"the store still holds {left}"
     assert [each.name for each in world.observer.partition(tables.SHARED).get(Gone, "model").names] == ["simulated"]
 
 

@@ -20,7 +20,7 @@ from charmwire_agent.link import Method
 
 NAMES = ("a", "b", "c")
 GUEST = "guest"
-CHARMS = ("plain", "plain", "ring", "ring", "broken")
+CHARMS = ("plain", "plain", "plain", "ring", "ring", "broken")
 DIGESTS = {name: hashlib.sha256(data).hexdigest() for name, data in ARCHIVES.items()}
 
 
@@ -71,6 +71,8 @@ class Operator:
         principals = sorted(set(self.wish.applications) - {GUEST})
         if len(principals) < 2 and self.rng.random() < 0.8:
             return await self.deploy()
+        if not self.wish.relations and self.rng.random() < 0.6:
+            return await self.relate()
         weights = {
             self.deploy: 2,
             self.relate: 7,
@@ -206,7 +208,7 @@ class Operator:
                 await self.refresh(name, "plain")
 
     def _new(self, name):
-        return Wanted(GUEST, 0) if name == GUEST else Wanted(self.rng.choice(CHARMS), self.rng.choice([1, 1, 2]))
+        return Wanted(GUEST, 0) if name == GUEST else Wanted(self.rng.choice(CHARMS), self.rng.choice([1, 1, 1, 2]))
 
     def _adopt(self, wish, plan):
         self.wish = copy.deepcopy(wish)

@@ -6,11 +6,12 @@ import logging
 from tests.simulation import checks
 from tests.simulation.machinery import VirtualLoop
 from tests.simulation.operator import Operator
-from tests.simulation.world import World
+from tests.simulation.world import PREFIX, World
 
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.gates_pb2 import UnbreakRequest
 from charmwire.v1.records_pb2 import Model
+from charmwire_controller.database import upkeep
 
 
 class Failed(AssertionError):
@@ -49,7 +50,7 @@ async def _story(world):
         await world.start()
         operator = world.operator = Operator(world)
         world.model = (await operator.call("Models.Add", api.AddModelRequest(name="simulated"))).uuid
-        for _ in range(world.rng.choice([4, 5, 6, 7, 8, 14])):
+        for _ in range(world.rng.choice([3, 4, 4, 5, 5, 6, 7, 12])):
             if world.rng.random() < 0.25:
                 world.strike()
             await operator.act()
@@ -79,11 +80,13 @@ def _is_quiet(world):
 async def _destroy(world):
     world.weather.stormy = True
     world.strike()
-    await world.operator.command("Models.Destroy", api.DestroyModelRequest)
+    await world.operator.command("Models.Destroy", api.DestroyModelRequest, force=world.rng.random() < 0.5)
     await asyncio.sleep(world.rng.choice([0, 0.1, 1]))
     world.weather.stormy = False
     if world.state.get(Model, "model"):
         await world.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
     await world.until(world.state.is_empty, "the end of the model")
     checks.teardown_was_complete(world, checks.Replay(world))
+    if (await world.store.page(f"{PREFIX}/v1/staging/", f"{PREFIX}/v1/staging0", 1)).entries:
+        await asyncio.sleep(2 * upkeep.INTERVAL)  # A crash left a change half staged, and that is swept on a schedule.
     await checks.nothing_is_left(world)

@@ -3,7 +3,7 @@
 import asyncio
 
 from charmwire.errors import TooLarge
-from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Unchanged, end_of
+from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Size, Unchanged, end_of
 
 
 class DictStore:
@@ -65,9 +65,14 @@ class DictStore:
     async def compact(self, revision):
         pass
 
+    async def size(self):
+        return Size(0, 0)
+
     def _holds(self, guard):
         if isinstance(guard, Unchanged):
             entry = self._entries.get(guard.key)
             return (entry.revision if entry else 0) == guard.revision
+        if guard.revision == len(self._commits):
+            return True
         newer = (key for commit in self._commits[guard.revision :] for key in commit.values)
         return not any(key.startswith(guard.key) and key in self._entries for key in newer)

@@ -1,0 +1,100 @@
+import pytest
+
+from charmwire.errors import ExpectationFailed, NotFound, PermissionDenied, Refused, TooLarge
+from charmwire.state import queries
+from charmwire.v1.agent_pb2 import OrderWriteRequest
+from charmwire.v1.operator_pb2 import AddUnitsRequest, UnitRequest
+from charmwire.v1.records_pb2 import Unit
+from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
+from charmwire.v1.steps_pb2 import BagWrite
+from charmwire_controller.model import leadership, units
+from charmwire_controller.model.hooks import immediate
+from charmwire_controller.model.relations import out_of_band
+
+
+def start_hook(bench, unit="db/0"):
+    bench.do(out_of_band.wake, WakeRequest(actor=Actor(unit=unit)))
+    return bench.begin(unit)
+
+
+def buffered(bench, attempt, values, **target):
+    order = immediate.order_write(bench.state, OrderWriteRequest(attempt=attempt)).order
+    return BagWrite(values=values, order=order, **(target or {"relation": 0}))
+
+
+@pytest.mark.parametrize("hook_everywhere", [False, True])
+@pytest.mark.parametrize("workload_everywhere", [False, True])
+@pytest.mark.parametrize("calls", ["hw", "wh", "hwh", "whw"])
+@pytest.mark.parametrize("before", ["", "w", "h"])
+def test_for_one_key_the_later_call_wins(related, before, calls, hook_everywhere, workload_everywhere):
+    related.set("db/0", 0, key=before, other="kept")
+    attempt, writes = start_hook(related), []
+    for caller in calls:
+        if caller == "h":
+            writes.append(buffered(related, attempt, {"key": "h"}, **({"endpoint": "sql"} if hook_everywhere else {})))
+        else:
+            related.set("db/0", "sql", everywhere=workload_everywhere, key="w")
+    related.finish(attempt, bags=writes)
+    assert related.bag(0, "db/0") == {"key": calls[-1], "other": "kept"}
+
+
+def test_values_for_all_relations_start_each_later_one(related):
+    related.set("db/0", "sql", everywhere=True, ready="true", port="1")
+    related.set("db/0", "sql", everywhere=True, application=True, url="x")
+    related.set("db/0", "sql", everywhere=True, port="")
+    related.deploy("api", requires={"sql": "sql"})
+    later = related.relate("api", "db").id
+    assert "sql-relation-changed" in related.settle()["api/0"]
+    for relation in (0, later):
+        assert (related.bag(relation, "db/0"), related.bag(relation, "db")) == ({"ready": "true"}, {"url": "x"})
+
+
+def test_an_expectation_that_fails_writes_nothing(related):
+    related.set("db/0", 0, expect={"turn": ""}, turn="1")
+    with pytest.raises(ExpectationFailed, match='expected "turn" to be unset, but it is "1"'):
+        related.set("db/0", 0, expect={"turn": ""}, turn="2")
+    assert related.bag(0, "db/0") == {"turn": "1"}
+
+
+def test_a_commit_is_refused_whole_once_leadership_has_moved(related):
+    related.do(units.add_requested, AddUnitsRequest(application="db"))
+    related.settle()
+    attempt = start_hook(related)
+    writes = [buffered(related, attempt, {"own": "1"}), BagWrite(relation=0, application=True, values={"app": "1"})]
+    for unit in ("db/1", "db/0"):
+        related.do(leadership.elect, UnitRequest(unit=unit))
+    related.finish(attempt, bags=writes, leader_epoch=1)
+    assert (related.bag(0, "db/0"), related.bag(0, "db")) == ({}, {})
+    assert "not the leader" in queries.progress(related.state, related.state.get(Unit, "db/0")).failure.reason
+
+
+def test_a_stale_worker_cannot_commit(related):
+    first = start_hook(related)
+    related.finish(first)
+    second = start_hook(related)
+    with pytest.raises(Refused):
+        related.finish(first, bags=[BagWrite(relation=0, values={"late": "1"})])
+    second.unit_id += 100
+    with pytest.raises(NotFound):
+        related.finish(second)
+
+
+def test_who_may_read_and_write_what(related):
+    related.do(units.add_requested, AddUnitsRequest(application="db"))
+    related.settle()
+
+    def get(unit, owner):
+        request = GetBagRequest(actor=Actor(unit=unit), relation="sql", owner=owner, application="/" not in owner)
+        return out_of_band.get(related.state, request).owner
+
+    for unit, owner in [("db/0", "db"), ("db/1", "db/1"), ("db/1", "web"), ("db/1", "web/0"), ("web/0", "db/1")]:
+        assert get(unit, owner) == owner
+    for unit, owner in [("db/1", "db"), ("db/1", "db/0")]:
+        with pytest.raises(PermissionDenied):
+            get(unit, owner)
+    with pytest.raises(PermissionDenied, match="cannot write relation settings"):
+        related.set("db/1", 0, application=True, key="1")
+    with pytest.raises(NotFound, match="relation not found; db/0 has sql:0"):
+        related.set("db/0", 7, key="1")
+    with pytest.raises(TooLarge, match="16 MiB"):
+        related.set("db/0", 0, key="x" * 2**24)
