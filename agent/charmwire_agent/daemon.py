@@ -39,8 +39,8 @@ async def run(machine: MachineDir) -> None:
     config = machine.config()
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
-    transport = GrpcTransport(machine.access.credentials())
-    link = Link(transport, addresses)
+    transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1)
+    link: Link = Link(transport, addresses)
     view = View(link, config.name, _facts(machine, config), machine.access)
     logs = Logs(link, view)
     facilities = _facilities(machine, config, link, view, logs)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from typing import Any
 
 import grpc
@@ -15,9 +15,12 @@ from charmwire_agent.link import Method
 
 
 class GrpcTransport:
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, has_others: Callable[[], bool] = lambda: False) -> None:
+        """`has_others` says whether there is more than one controller to call."""
+        self._has_others = has_others
         self._credentials = wire.channel_credentials(credentials)
-        self._channels: dict[str, grpc.aio.Channel] = {}
+        # By address, and by whether there were others when it was made.
+        self._channels: dict[tuple[str, bool], grpc.aio.Channel] = {}
 
     async def unary(self, address: str, method: Method, request_id: str, request: Message) -> Any:
         send = self._channel(address).unary_unary(method.path, method.serialize, method.parse)
@@ -41,17 +44,19 @@ class GrpcTransport:
             call.cancel()
 
     async def disconnect(self, address: str) -> None:
-        if channel := self._channels.pop(address, None):
-            await channel.close(None)
+        for has_others in (False, True):
+            if channel := self._channels.pop((address, has_others), None):
+                await channel.close(None)
 
     async def aclose(self) -> None:
-        for address in list(self._channels):
+        for address, _ in list(self._channels):
             await self.disconnect(address)
 
     def _channel(self, address: str) -> grpc.aio.Channel:
-        if address not in self._channels:
-            self._channels[address] = grpc.aio.secure_channel(address, self._credentials, wire.CHANNEL_OPTIONS)
-        return self._channels[address]
+        if (key := (address, self._has_others())) not in self._channels:
+            options = wire.channel_options(has_others=key[1])
+            self._channels[key] = grpc.aio.secure_channel(address, self._credentials, options)
+        return self._channels[key]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A blocking connection to the controllers, for the generated stubs: `ApplicationsStub(connection).Deploy(request)`."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -20,6 +21,8 @@ T = TypeVar("T")
 DEFAULT_PATIENCE = 10.0
 # gRPC takes a deadline that overflows its clock for one that has passed.
 _FOR_EVER = 1e8
+# How often a connection asks which controllers there are.
+_LEARN_INTERVAL = 10.0
 
 
 class Connection(grpc.Channel):
@@ -38,14 +41,22 @@ class Connection(grpc.Channel):
         *,
         patience: float = DEFAULT_PATIENCE,
         on_outage: Callable[[], None] = lambda: None,
+        learn: Callable[[Sequence[str]], None] | None = None,
     ) -> None:
-        """`addresses` is asked again and `on_outage` called before each retry. It may raise, to give up early."""
+        """`addresses` is asked again and `on_outage` called before each retry. It may raise, to give up early.
+
+        `learn` is now and then given the addresses of all controllers, starting with one that has just answered.
+        """
         self.patience = patience
         self._credentials = wire.channel_credentials(credentials)
         self._addresses = addresses
         self._on_outage = on_outage
         self._address = ""
-        self._channels: dict[str, grpc.Channel] = {}
+        self._has_others = False
+        self._learn = learn
+        self._learn_at = 0.0
+        # By address, and by whether there were others when it was made.
+        self._channels: dict[tuple[str, bool], grpc.Channel] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -64,7 +75,10 @@ class Connection(grpc.Channel):
             if not wait and home.is_stopped():
                 raise Unavailable(f"the controller of {home.path} is not running; run `ctl start`")
 
-        return cls(home.client.credentials(), home.client.addresses, patience=patience, on_outage=on_outage)
+        client = home.client
+        return cls(
+            client.credentials(), client.addresses, patience=patience, on_outage=on_outage, learn=client.set_addresses
+        )
 
     def unary_unary(self, method: str, *coders: Any, **options: Any) -> Any:
         return functools.partial(self._call, lambda channel: channel.unary_unary(method, *coders, **options))
@@ -103,7 +117,18 @@ class Connection(grpc.Channel):
         self.close()
 
     def _call(self, bind: Callable[[grpc.Channel], Any], request: Any, **settings: Any) -> Any:
-        return self._retry(lambda channel, sent, **options: bind(channel)(sent, **options), request, **settings)
+        def attempt(channel: grpc.Channel, sent: Any, timeout: float | None, metadata: Any) -> Any:
+            if self._learn is None or time.monotonic() < self._learn_at:
+                return bind(channel)(sent, timeout=timeout, metadata=metadata)
+            reply, call = bind(channel).with_call(sent, timeout=timeout, metadata=(*metadata, (wire.CONTROLLERS, "?")))
+            if listed := dict(call.trailing_metadata() or ()).get(wire.CONTROLLERS, "").split():
+                known = list(dict.fromkeys([self._address, *listed]))
+                self._has_others, self._learn_at = len(known) > 1, time.monotonic() + _LEARN_INTERVAL
+                with contextlib.suppress(OSError):  # The call has succeeded, whether or not we can keep notes.
+                    self._learn(known)
+            return reply
+
+        return self._retry(attempt, request, **settings)
 
     def _retry(
         self,
@@ -119,6 +144,8 @@ class Connection(grpc.Channel):
         if streamed and not streamed.can_repeat:
             # There is one chance to send it, so first find a controller that answers.
             self._call(lambda channel: channel.unary_unary("/grpc.health.v1.Health/Check"), b"", timeout=patience)
+        # What a controller said tells more than that another is down.
+        said: Exception | None = None
         for failures in itertools.count():
             address, channel = self._channel()
             is_bounded = timeout is not None and timeout < _FOR_EVER
@@ -127,12 +154,15 @@ class Connection(grpc.Channel):
                 return attempt(channel, iter(streamed) if streamed else request, timeout=left, metadata=headers)
             except grpc.RpcError as failure:
                 error = streamed.error if streamed and streamed.error else wire.error_of(failure, address)
+                said = error if wire.is_from_controller(failure) else said
             if not isinstance(error, Unavailable) or (streamed and not streamed.can_repeat):
                 raise error
             self._on_outage()
             pause = min(0.02 * (failures + 1), 0.25)
             if time.monotonic() + pause >= deadline:
-                raise Unavailable(f"{error}; gave up after {patience:g}s; `ctl start` starts whatever is not running")
+                raise Unavailable(
+                    f"{said or error}; gave up after {patience:g}s; `ctl start` starts whatever is not running"
+                )
             self._move_on(address)
             time.sleep(pause)
         raise AssertionError
@@ -142,18 +172,21 @@ class Connection(grpc.Channel):
             if self._closed:
                 raise Refused("cannot call the controller: the connection is closed")
             address = self._address = self._address or self._known_addresses()[0]
-            if address not in self._channels:
-                self._channels[address] = grpc.secure_channel(address, self._credentials, wire.CHANNEL_OPTIONS)
-            return address, self._channels[address]
+            if (key := (address, self._has_others)) not in self._channels:
+                options = wire.channel_options(has_others=self._has_others)
+                self._channels[key] = grpc.secure_channel(address, self._credentials, options)
+            return address, self._channels[key]
 
     def _move_on(self, failed: str) -> None:
         with self._lock:
             if self._address == failed:
                 known = self._known_addresses()
                 self._address = known[(known.index(failed) + 1) % len(known) if failed in known else 0]
+                self._learn_at = 0.0
 
     def _known_addresses(self) -> list[str]:
         if known := list(self._addresses()):
+            self._has_others = len(known) > 1
             return known
         raise Refused("cannot call the controller: it has no address, so it may have been destroyed")
 

@@ -11,6 +11,8 @@ from charmwire import errors, tls
 REQUEST_ID = "charmwire-request-id"
 # In the trailing metadata of an error that the controller raised, as opposed to one from the transport.
 CONTROLLER_ERROR = "charmwire-error"
+# A caller that sends this gets every controller's address in the reply's trailing metadata, with spaces between.
+CONTROLLERS = "charmwire-controllers"
 
 MAX_MESSAGE_BYTES = 128 << 20
 
@@ -36,12 +38,28 @@ CHANNEL_OPTIONS = (
     # Despite its name, this is how long one attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 5_000),
 )
+# With another controller to turn to, one that is frozen or cut off is given up within 3 s. One that is merely busy
+# still answers pings, which gRPC does outside Python.
+_IMPATIENT_OPTIONS = {
+    "grpc.keepalive_time_ms": 1_000,
+    "grpc.keepalive_timeout_ms": 2_000,
+    "grpc.http2.ping_timeout_ms": 2_000,
+    "grpc.min_reconnect_backoff_ms": 2_000,
+}
 
 _BROKEN_CONNECTION = ("UNAVAILABLE", "CANCELLED", "UNKNOWN")
 
 
 def channel_credentials(credentials: tls.Credentials) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
+
+
+def channel_options(*, has_others: bool) -> list[tuple[str, int | str]]:
+    return list({**dict(CHANNEL_OPTIONS), **(_IMPATIENT_OPTIONS if has_others else {})}.items())
+
+
+def is_from_controller(failure: Any) -> bool:
+    return any(key == CONTROLLER_ERROR for key, _ in failure.trailing_metadata() or ())
 
 
 def new_request_id() -> str:
@@ -51,7 +69,7 @@ def new_request_id() -> str:
 def error_of(failure: Any, address: str) -> errors.CharmwireError:
     """Our error for a grpc.RpcError, from a blocking or an asyncio call to that address."""
     code, details = failure.code().name, failure.details() or ""
-    if any(key == CONTROLLER_ERROR for key, _ in failure.trailing_metadata() or ()):
+    if is_from_controller(failure):
         return errors.from_status(code, details)
     if code in _BROKEN_CONNECTION or (code == "INTERNAL" and "RST_STREAM" in details):
         return errors.Unavailable(f"cannot reach the controller at {address}: {_reason(details)}")

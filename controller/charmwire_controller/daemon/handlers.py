@@ -12,6 +12,8 @@ from google.protobuf import descriptor_pool, message_factory
 
 from charmwire import wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
+from charmwire.state.tables import SHARED
+from charmwire_controller.trust import tickets
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core
@@ -55,7 +57,11 @@ def _handler(
                 await _wait_for_start(started)
             call = route, _identity(context), _request_id(context), request
             if not streams:
-                return await core.unary(*call)
+                reply = await core.unary(*call)
+                if any(key == wire.CONTROLLERS for key, _ in context.invocation_metadata() or ()):
+                    addresses = tickets.addresses(core.database.partition(SHARED))
+                    context.set_trailing_metadata(((wire.CONTROLLERS, " ".join(addresses)),))
+                return reply
             async with contextlib.aclosing(core.stream(*call)) as replies:
                 async for reply in replies:
                     try:

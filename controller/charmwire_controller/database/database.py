@@ -15,6 +15,7 @@ from charmwire_controller.database.committer import Committer
 from charmwire_controller.database.follower import Follower
 from charmwire_controller.database.freshness import Freshness
 from charmwire_controller.database.layout import Layout
+from charmwire_controller.database.lease import Lease
 from charmwire_controller.database.mirror import Listener, Mirror
 from charmwire_controller.database.txn import Change
 from charmwire_controller.database.upkeep import Upkeep
@@ -39,6 +40,7 @@ class Database:
         self._upkeep = Upkeep(store, layout)
         self._writer = Writer(store, layout, mirror, follower, self._freshness, self._upkeep, self.random)
         self._committer = Committer(self._writer, clock, self.random)
+        self.lease = Lease(store, layout, self._writer)
         self.chunks = Chunks(store, layout, mirror, follower, self._writer)
 
     async def run(self) -> NoReturn:

@@ -19,6 +19,8 @@ class Layout:
         self.records = f"{self.watched}records/"
         self.deletions = f"{self.watched}deleted/"
         self.staging = f"{self.root}staging/"
+        # A key for each controller, under its lease.
+        self.alive = f"{self.root}alive/"
         self.chunks = f"{self.root}chunks/"
 
     def partition(self, partition: str) -> str:

@@ -45,9 +45,9 @@ def disconnection(state: State, shared: State, machine: Machine) -> Activity | N
     presence = state.get(Presence, machine.name)
     if presence and presence.connected:
         controller = shared.get(ControllerRun, presence.controller)
-        if controller and controller.run == presence.run:
+        if controller and controller.run == presence.run and not controller.lost:
             return None
-        text, since = "its agent has yet to reconnect", controller.started if controller else 0.0
+        text, since = "its agent has yet to reconnect", max(controller.started, controller.lost) if controller else 0.0
     elif machine.problem:
         text, since = f"cannot start: {machine.problem}", machine.created
     elif presence:

@@ -28,6 +28,7 @@ from charmwire_controller.store.base import (
     Write,
     end_of,
 )
+from charmwire_controller.store.etcd_cluster import Cluster
 from charmwire_controller.store.etcd_members import EtcdTls, Member, Members
 
 __all__ = ["EtcdStore", "EtcdTls"]
@@ -49,6 +50,16 @@ class EtcdStore(Store):
     def __init__(self, endpoints: Sequence[str], tls: EtcdTls | None = None, *, limits: Limits = STOCK_LIMITS) -> None:
         self.limits = limits
         self._members = Members(endpoints, tls)
+        self.cluster = Cluster(
+            lambda name, request: self._call(lambda m: getattr(m.cluster, name), request, repeatable=False)
+        )
+
+    @property
+    def members(self) -> Sequence[Member]:
+        return self._members.all
+
+    async def use(self, endpoints: Sequence[str]) -> None:
+        await self._members.replace(endpoints)
 
     async def get(self, key: str) -> tuple[Entry | None, int]:
         reply = await self._call(lambda member: member.kv.Range, rpc.RangeRequest(key=key.encode()))
@@ -75,7 +86,7 @@ class EtcdStore(Store):
         )
         stream = member.watch.Watch(iter([rpc.WatchRequest(create_request=create)]), metadata=_REQUIRE_LEADER)
         try:
-            with self._translated(member):
+            with self._translated(member, stream):
                 async for reply in stream:
                     if reply.compact_revision:
                         raise Compacted(f"etcd no longer keeps revision {after}")
@@ -98,8 +109,8 @@ class EtcdStore(Store):
     async def renew_lease(self, lease: int) -> bool:
         member = await self._members.choose()
         requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-        with self._translated(member):
-            stream = member.lease.LeaseKeepAlive(requests, timeout=_CALL_TIMEOUT, metadata=_REQUIRE_LEADER)
+        stream = member.lease.LeaseKeepAlive(requests, timeout=_CALL_TIMEOUT, metadata=_REQUIRE_LEADER)
+        with self._translated(member, stream):
             return any([reply.TTL > 0 async for reply in stream])
 
     async def revoke_lease(self, lease: int) -> None:
@@ -143,9 +154,10 @@ class EtcdStore(Store):
         while True:
             member = await self._members.choose()
             was_connected = member.is_connected()
+            call = method(member)(request, timeout=timeout, metadata=_REQUIRE_LEADER)
             try:
-                with self._translated(member):
-                    return await method(member)(request, timeout=timeout, metadata=_REQUIRE_LEADER)
+                with self._translated(member, call):
+                    return await call
             except _NoLeader:
                 if (pause := next(pauses, None)) is None:
                     raise
@@ -158,7 +170,10 @@ class EtcdStore(Store):
                 others -= 1
 
     @contextlib.contextmanager
-    def _translated(self, member: Member) -> Iterator[None]:
+    def _translated(self, member: Member, call: Any = None) -> Iterator[None]:
+        """A call that is given is ended early if the member is found unable to answer it."""
+        if call is not None:
+            member.calls.add(call)
         try:
             yield
         except grpc.aio.AioRpcError as failure:
@@ -167,10 +182,13 @@ class EtcdStore(Store):
                 self._members.demote(member)
             raise error from None
         except asyncio.CancelledError:
-            # This is also how gRPC ends the calls of a channel that is closed.
+            # This is also how gRPC ends a call that was cancelled, or whose channel is closed.
             if (task := asyncio.current_task()) and not task.cancelling():
                 self._members.require_open()
+                raise Unavailable(f"etcd at {member.endpoint} {member.problem or 'has a new leader'}") from None
             raise
+        finally:
+            member.calls.discard(call)
 
 
 class _NoLeader(Unavailable):

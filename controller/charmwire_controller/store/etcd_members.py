@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import urllib.parse
 from collections.abc import Sequence
+from typing import NoReturn
 
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
@@ -12,6 +13,10 @@ from charmwire import names
 from charmwire.errors import InvalidInput, Unavailable
 
 _CONNECT_TIMEOUT = 2.0
+# With several members, each is asked how it is this often, and has this long to say.
+_PROBE_PAUSE = 0.4
+_PROBE_TIMEOUT = 1.2
+_SILENCE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _OPTIONS = [
     # One catch-up response holds 1,000 revisions, whatever their size.
     ("grpc.max_receive_message_length", -1),
@@ -71,9 +76,38 @@ class Member:
         self.watch = rpc.WatchStub(self.channel)
         self.lease = rpc.LeaseStub(self.channel)
         self.maintenance = rpc.MaintenanceStub(self.channel)
+        self.cluster = rpc.ClusterStub(self.channel)
+        # Those in progress.
+        self.calls: set[grpc.aio.Call] = set()
+        # As of the latest probe: why it cannot serve, if so, and whether it leads.
+        self.problem = ""
+        self.leads = False
+        self._term = 0
 
     def is_connected(self) -> bool:
         return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY
+
+    async def monitor(self) -> NoReturn:
+        """End the calls that would otherwise wait out their time: a frozen member answers none, and etcd drops without
+        a word what it had passed on to a leader that is gone.
+        """
+        while True:
+            before = self.problem, self._term
+            self.problem = await self._probe()
+            if (self.problem and not before[0]) or 0 < before[1] < self._term:
+                for call in list(self.calls):
+                    call.cancel()
+            await asyncio.sleep(_PROBE_PAUSE)
+
+    async def _probe(self) -> str:
+        try:
+            status = await self.maintenance.Status(rpc.StatusRequest(), timeout=_PROBE_TIMEOUT, wait_for_ready=True)
+        except grpc.aio.AioRpcError as failure:
+            self.leads = False
+            # A cluster with users may refuse this call and still take all the others.
+            return "does not answer" if failure.code() in _SILENCE else ""
+        self._term, self.leads = status.raftTerm, status.leader == status.header.member_id
+        return "is still joining" if status.isLearner else "" if status.leader else "has no leader"
 
 
 class Members:
@@ -84,13 +118,27 @@ class Members:
             raise InvalidInput("cannot use etcd: no endpoint is given; name one like https://HOST:2379")
         # The one to try first comes first.
         self.all = [Member(endpoint, tls) for endpoint in endpoints]
+        self._tls = tls
+        self._monitors: dict[Member, asyncio.Task[NoReturn]] = {}
         self._closed = False
+
+    async def replace(self, endpoints: Sequence[str]) -> None:
+        """Use these from now on. The members that stay keep their connections."""
+        leaving = [member for member in self.all if member.endpoint not in endpoints]
+        known = {member.endpoint for member in self.all}
+        self.all = [member for member in self.all if member not in leaving]
+        self.all += [Member(endpoint, self._tls) for endpoint in endpoints if endpoint not in known]
+        for member in leaving:
+            await self._drop(member)
 
     async def choose(self) -> Member:
         """A connected member, so that a write, which is sent only once, is not spent on a dead one.
 
         If none connects in time, the call goes to the first, and gRPC's error says what is wrong.
         """
+        for member in self.all if len(self.all) > 1 and not self._closed else ():
+            if member not in self._monitors:
+                self._monitors[member] = asyncio.create_task(member.monitor(), name=f"etcd at {member.endpoint}")
         if not self._connected():
             waits = [asyncio.create_task(member.channel.channel_ready()) for member in self.all]
             try:
@@ -105,7 +153,7 @@ class Members:
         return chosen
 
     def demote(self, member: Member) -> None:
-        self.all = [*(other for other in self.all if other is not member), member]
+        self.all = sorted(self.all, key=lambda other: other is member)
 
     def require_open(self) -> None:
         if self._closed:
@@ -114,8 +162,14 @@ class Members:
     async def close(self) -> None:
         self._closed = True
         for member in self.all:
-            await member.channel.close()
+            await self._drop(member)
+
+    async def _drop(self, member: Member) -> None:
+        if monitor := self._monitors.pop(member, None):
+            monitor.cancel()
+        await member.channel.close()
 
     def _connected(self) -> Member | None:
         self.require_open()
-        return next((member for member in self.all if member.is_connected()), None)
+        connected = (member for member in self.all if member.is_connected())
+        return min(connected, key=lambda member: bool(member.problem), default=None)

@@ -1,4 +1,4 @@
-"""A single etcd member of the controller's own, as a daemon. Every call blocks, and nothing here imports gRPC."""
+"""An etcd member of the controller's own, as a daemon. Every call blocks, and nothing here imports gRPC."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ import shutil
 import socket
 import ssl
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from charmwire import processes
@@ -14,7 +15,6 @@ from charmwire.errors import Refused, Unavailable
 from charmwire.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
 
-_HOST = "127.0.0.1"
 _QUOTA = 8 * 1024 * MIB
 # Long enough to replay a large log on a slow disk.
 _START_TIMEOUT = 60.0
@@ -22,7 +22,7 @@ _START_TIMEOUT = 60.0
 
 @dataclasses.dataclass(frozen=True)
 class PrivateEtcd:
-    """One certificate serves the member and its client. It must name 127.0.0.1 and STORE_NAME."""
+    """One certificate serves the member and its client. It must name the host and STORE_NAME."""
 
     data_dir: Path
     log_file: Path
@@ -35,17 +35,32 @@ class PrivateEtcd:
     key_file: Path
     binary: str = "etcd"
     quota: int = _QUOTA
+    host: str = "127.0.0.1"
+    name: str = "charmwire"
+    # It has other members, or may get some.
+    clustered: bool = False
+    # For the first start of one that joins a cluster: every member's peer URL by name, its own included.
+    joins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Keep the data and drop every other member.
+    alone: bool = False
 
     @property
     def endpoint(self) -> str:
-        return f"https://{_HOST}:{self.client_port}"
+        return f"https://{self.host}:{self.client_port}"
+
+    @property
+    def peer_url(self) -> str:
+        return f"https://{self.host}:{self.peer_port}"
+
+    def has_data(self) -> bool:
+        return (self.data_dir / "member" / "wal").is_dir()
 
     def pid(self) -> int | None:
         return processes.holder(self.pid_file)
 
     def start(self) -> int:
         """Start the member unless it is running, and return its pid once it serves."""
-        pid = self.pid() or self._launch()
+        pid = self.pid() or self.launch()
         context = ssl.create_default_context(cafile=self.ca_file)
         context.load_cert_chain(self.certificate_file, self.key_file)
         deadline = time.monotonic() + _START_TIMEOUT
@@ -60,7 +75,8 @@ class PrivateEtcd:
     def stop(self) -> None:
         processes.stop([self.pid_file])
 
-    def _launch(self) -> int:
+    def launch(self) -> int:
+        """Start it without waiting: a member of a cluster serves only once most of the others are up."""
         binary = shutil.which(self.binary)
         if binary is None:
             raise Refused(
@@ -78,7 +94,7 @@ class PrivateEtcd:
 
     def _flags(self) -> dict[str, object]:
         """Only those that etcd 3.4, 3.5 and 3.6 all have."""
-        peer = f"https://{_HOST}:{self.peer_port}"
+        peer = self.peer_url
         tls = {
             "trusted-ca-file": self.ca_file.absolute(),
             "cert-file": self.certificate_file.absolute(),
@@ -86,13 +102,15 @@ class PrivateEtcd:
             "client-cert-auth": "true",
         }
         return {
-            "name": "charmwire",
+            "name": self.name,
             "data-dir": self.data_dir.absolute(),
             "listen-client-urls": self.endpoint,
             "advertise-client-urls": self.endpoint,
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
-            "initial-cluster": f"charmwire={peer}",
+            "initial-cluster": ",".join(f"{name}={url}" for name, url in (self.joins or {self.name: peer}).items()),
+            "initial-cluster-state": "existing" if self.joins else "new",
+            "force-new-cluster": str(self.alone).lower(),
             **tls,
             **{f"peer-{flag}": value for flag, value in tls.items()},
             # Machines' and users' certificates come from the same CA, and must not open the store.
@@ -100,8 +118,12 @@ class PrivateEtcd:
             "peer-cert-allowed-hostname": STORE_NAME,
             "enable-grpc-gateway": "false",
             # A lone member has nobody to wait for, and with the defaults takes 1.7 s to elect itself.
-            "heartbeat-interval": 10,
-            "election-timeout": 100,
+            "heartbeat-interval": 100 if self.clustered else 10,
+            "election-timeout": 1000 if self.clustered else 100,
+            # A member that comes back from a partition then does not depose the leader.
+            "pre-vote": "true",
+            # It makes each change of members wait 5 s. New ones come as learners, and we count before removing one.
+            "strict-reconfig-check": "false",
             "max-txn-ops": LARGE_LIMITS.operations,
             "max-request-bytes": LARGE_LIMITS.size + MIB,
             "quota-backend-bytes": self.quota,
@@ -115,8 +137,8 @@ class PrivateEtcd:
         """A handshake, because an open port may be another program's, and etcd opens its own before it is ready."""
         try:
             with (
-                socket.create_connection((_HOST, self.client_port), timeout=1) as connection,
-                context.wrap_socket(connection, server_hostname=_HOST),
+                socket.create_connection((self.host, self.client_port), timeout=1) as connection,
+                context.wrap_socket(connection, server_hostname=self.host),
             ):
                 return True
         except OSError:

@@ -46,14 +46,21 @@ class ControllerDetails(_message.Message):
         ENDPOINTS_FIELD_NUMBER: _builtins.int
         PREFIX_FIELD_NUMBER: _builtins.int
         PID_FIELD_NUMBER: _builtins.int
+        HEALTHY_FIELD_NUMBER: _builtins.int
+        LEADER_FIELD_NUMBER: _builtins.int
         kind: _builtins.str
         """"etcd" or "embedded"."""
         prefix: _builtins.str
         """Every key of ours starts with this."""
         pid: _builtins.int
         """The process of a private etcd."""
+        leader: _builtins.str
         @_builtins.property
         def endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def healthy(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """Of several endpoints: those that serve, and the one that leads."""
+
         def __init__(
             self,
             *,
@@ -61,10 +68,12 @@ class ControllerDetails(_message.Message):
             endpoints: _abc.Iterable[_builtins.str] | None = ...,
             prefix: _builtins.str = ...,
             pid: _builtins.int = ...,
+            healthy: _abc.Iterable[_builtins.str] | None = ...,
+            leader: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "kind", b"kind", "pid", b"pid", "prefix", b"prefix"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "healthy", b"healthy", "kind", b"kind", "leader", b"leader", "pid", b"pid", "prefix", b"prefix"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -108,8 +117,12 @@ class ControllerDetails(_message.Message):
     CONTROLLERS_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
     AGENTS_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    KEEPER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uuid: _builtins.str
+    keeper: _builtins.str
+    """The controller that looks after the home's machines."""
     @_builtins.property
     def store(self) -> Global___ControllerDetails.Store: ...
     @_builtins.property
@@ -120,6 +133,8 @@ class ControllerDetails(_message.Message):
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[Global___ControllerDetails.Agent]:
         """One for each machine of every model."""
 
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
     def __init__(
         self,
         *,
@@ -129,11 +144,146 @@ class ControllerDetails(_message.Message):
         controllers: _abc.Iterable[_records_pb2.ControllerRun] | None = ...,
         models: _abc.Iterable[_records_pb2.Model] | None = ...,
         agents: _abc.Iterable[Global___ControllerDetails.Agent] | None = ...,
+        seats: _abc.Iterable[_records_pb2.Seat] | None = ...,
+        keeper: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["store", b"store"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "controllers", b"controllers", "models", b"models", "name", b"name", "store", b"store", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "controllers", b"controllers", "keeper", b"keeper", "models", b"models", "name", b"name", "seats", b"seats", "store", b"store", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ControllerDetails: _TypeAlias = ControllerDetails  # noqa: Y015
+
+@_typing.final
+class EnableHaRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MACHINES_FIELD_NUMBER: _builtins.int
+    MACHINES_MODEL_FIELD_NUMBER: _builtins.int
+    REPLACE_FIELD_NUMBER: _builtins.int
+    AT_HOME_FIELD_NUMBER: _builtins.int
+    machines_model: _builtins.str
+    at_home: _builtins.bool
+    """The caller is in the home, and will start the controllers there."""
+    @_builtins.property
+    def machines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The machines for new controllers, and their model. With none, new controllers go in the home."""
+
+    @_builtins.property
+    def replace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Controllers to give up for new ones."""
+
+    def __init__(
+        self,
+        *,
+        machines: _abc.Iterable[_builtins.str] | None = ...,
+        machines_model: _builtins.str = ...,
+        replace: _abc.Iterable[_builtins.str] | None = ...,
+        at_home: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_home", b"at_home", "machines", b"machines", "machines_model", b"machines_model", "replace", b"replace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableHaRequest: _TypeAlias = EnableHaRequest  # noqa: Y015
+
+@_typing.final
+class EnableHaReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDED_FIELD_NUMBER: _builtins.int
+    RETIRING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def added(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
+    @_builtins.property
+    def retiring(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
+    def __init__(
+        self,
+        *,
+        added: _abc.Iterable[_records_pb2.Seat] | None = ...,
+        retiring: _abc.Iterable[_records_pb2.Seat] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "retiring", b"retiring"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableHaReply: _TypeAlias = EnableHaReply  # noqa: Y015
+
+@_typing.final
+class GetKitRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetKitRequest: _TypeAlias = GetKitRequest  # noqa: Y015
+
+@_typing.final
+class ControllerKit(_message.Message):
+    """All that a new controller takes over from the others. It is never stored or logged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UUID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    ETCD_ENDPOINTS_FIELD_NUMBER: _builtins.int
+    PRIVATE_ETCD_FIELD_NUMBER: _builtins.int
+    AUTHORITY_FIELD_NUMBER: _builtins.int
+    AUTHORITY_KEY_FIELD_NUMBER: _builtins.int
+    SECRETS_KEY_FIELD_NUMBER: _builtins.int
+    STORE_CA_FIELD_NUMBER: _builtins.int
+    STORE_CERTIFICATE_FIELD_NUMBER: _builtins.int
+    STORE_KEY_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    MACHINE_NETWORK_FIELD_NUMBER: _builtins.int
+    uuid: _builtins.str
+    name: _builtins.str
+    prefix: _builtins.str
+    private_etcd: _builtins.bool
+    authority: _builtins.bytes
+    authority_key: _builtins.bytes
+    secrets_key: _builtins.bytes
+    store_ca: _builtins.bytes
+    """Only for another's etcd, and each only if bootstrap was given it."""
+    store_certificate: _builtins.bytes
+    store_key: _builtins.bytes
+    operator: _builtins.str
+    machine_network: _builtins.str
+    @_builtins.property
+    def etcd_endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        uuid: _builtins.str = ...,
+        name: _builtins.str = ...,
+        prefix: _builtins.str = ...,
+        etcd_endpoints: _abc.Iterable[_builtins.str] | None = ...,
+        private_etcd: _builtins.bool = ...,
+        authority: _builtins.bytes = ...,
+        authority_key: _builtins.bytes = ...,
+        secrets_key: _builtins.bytes = ...,
+        store_ca: _builtins.bytes = ...,
+        store_certificate: _builtins.bytes = ...,
+        store_key: _builtins.bytes = ...,
+        operator: _builtins.str = ...,
+        machine_network: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "authority_key", b"authority_key", "etcd_endpoints", b"etcd_endpoints", "machine_network", b"machine_network", "name", b"name", "operator", b"operator", "prefix", b"prefix", "private_etcd", b"private_etcd", "secrets_key", b"secrets_key", "store_ca", b"store_ca", "store_certificate", b"store_certificate", "store_key", b"store_key", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ControllerKit: _TypeAlias = ControllerKit  # noqa: Y015

@@ -39,6 +39,16 @@ class ControllersStub:
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerDetails.FromString,
                 _registered_method=True)
+        self.EnableHa = channel.unary_unary(
+                '/charmwire.v1.Controllers/EnableHa',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.EnableHaRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_controller__pb2.EnableHaReply.FromString,
+                _registered_method=True)
+        self.GetKit = channel.unary_unary(
+                '/charmwire.v1.Controllers/GetKit',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
+                _registered_method=True)
 
 
 class ControllersServicer:
@@ -50,6 +60,20 @@ class ControllersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EnableHa(self, request, context):
+        """Records the wish for three controllers. ctl starts those in the home, and agents those on machines.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetKit(self, request, context):
+        """For the agent of a machine that is to run a controller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllersServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -57,6 +81,16 @@ def add_ControllersServicer_to_server(servicer, server):
                     servicer.Show,
                     request_deserializer=charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerDetails.SerializeToString,
+            ),
+            'EnableHa': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnableHa,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.EnableHaRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_controller__pb2.EnableHaReply.SerializeToString,
+            ),
+            'GetKit': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetKit,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -86,6 +120,60 @@ class Controllers:
             '/charmwire.v1.Controllers/Show',
             charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.SerializeToString,
             charmwire_dot_v1_dot_controller__pb2.ControllerDetails.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnableHa(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/EnableHa',
+            charmwire_dot_v1_dot_controller__pb2.EnableHaRequest.SerializeToString,
+            charmwire_dot_v1_dot_controller__pb2.EnableHaReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetKit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/GetKit',
+            charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
+            charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
             options,
             channel_credentials,
             insecure,

@@ -32,11 +32,19 @@ class ControllersStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControllersAsyncStub: ...
     Show: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]
+    EnableHa: _grpc.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]
+    """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+    GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]
+    """For the agent of a machine that is to run a controller."""
 
 @_typing.type_check_only
 class ControllersAsyncStub(ControllersStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Show: _aio.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]  # type: ignore[assignment]
+    EnableHa: _aio.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]  # type: ignore[assignment]
+    """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+    GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]  # type: ignore[assignment]
+    """For the agent of a machine that is to run a controller."""
 
 class ControllersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -45,5 +53,21 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.ShowControllerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ControllerDetails, _abc.Awaitable[_controller_pb2.ControllerDetails]]: ...
+
+    @_abc_1.abstractmethod
+    def EnableHa(
+        self,
+        request: _controller_pb2.EnableHaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.EnableHaReply, _abc.Awaitable[_controller_pb2.EnableHaReply]]:
+        """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+
+    @_abc_1.abstractmethod
+    def GetKit(
+        self,
+        request: _controller_pb2.GetKitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.ControllerKit, _abc.Awaitable[_controller_pb2.ControllerKit]]:
+        """For the agent of a machine that is to run a controller."""
 
 def add_ControllersServicer_to_server(servicer: ControllersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

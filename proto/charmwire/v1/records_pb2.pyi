@@ -263,6 +263,7 @@ class ControllerRun(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     CONTAINER_PROBLEM_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     run: _builtins.str
     """New at every start, which shows that the streams of the one before are gone."""
@@ -272,6 +273,8 @@ class ControllerRun(_message.Message):
     started: _builtins.float
     container_problem: _builtins.str
     """Why its host cannot run container machines, if it cannot."""
+    lost: _builtins.float
+    """When it last showed that it was alive, once its lease has ended; else 0."""
     def __init__(
         self,
         *,
@@ -282,14 +285,58 @@ class ControllerRun(_message.Message):
         version: _builtins.str = ...,
         started: _builtins.float = ...,
         container_problem: _builtins.str = ...,
+        lost: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container_problem", b"container_problem", "controller", b"controller", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container_problem", b"container_problem", "controller", b"controller", "lost", b"lost", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ControllerRun: _TypeAlias = ControllerRun  # noqa: Y015
+
+@_typing.final
+class Seat(_message.Message):
+    """Controller-wide: one of the controllers that `ctl enable-ha` wants. There are none before that."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    STORE_URL_FIELD_NUMBER: _builtins.int
+    PEER_URL_FIELD_NUMBER: _builtins.int
+    JOINED_FIELD_NUMBER: _builtins.int
+    RETIRING_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The ControllerRun's `controller`: a number that is never used again."""
+    model: _builtins.str
+    """The machine whose agent keeps it running. Both are empty for one in the home where the first was made."""
+    machine: _builtins.str
+    store_url: _builtins.str
+    """Of its member of the private etcd. Stored before etcd is told of that member."""
+    peer_url: _builtins.str
+    joined: _builtins.bool
+    """The controller has run, and its member votes."""
+    retiring: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        model: _builtins.str = ...,
+        machine: _builtins.str = ...,
+        store_url: _builtins.str = ...,
+        peer_url: _builtins.str = ...,
+        joined: _builtins.bool = ...,
+        retiring: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["joined", b"joined", "machine", b"machine", "model", b"model", "name", b"name", "peer_url", b"peer_url", "retiring", b"retiring", "store_url", b"store_url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seat: _TypeAlias = Seat  # noqa: Y015
 
 @_typing.final
 class Counter(_message.Message):
@@ -625,6 +672,7 @@ class Machine(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     SSH_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
+    CONTROLLER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A number that the model never uses again."""
     automatic: _builtins.bool
@@ -640,6 +688,8 @@ class Machine(_message.Message):
     """What it is waiting for, until its agent first connects."""
     build: _builtins.str
     """The agent of a container or a remote machine moves to this build by itself."""
+    controller: _builtins.str
+    """The Seat of the controller that its agent keeps running. The machine stays until this is cleared."""
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -663,10 +713,11 @@ class Machine(_message.Message):
         progress: _builtins.str = ...,
         ssh: Global___SshAccess | None = ...,
         build: _builtins.str = ...,
+        controller: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "created", b"created", "identity", b"identity", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "controller", b"controller", "created", b"created", "identity", b"identity", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
