@@ -86,6 +86,9 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "unbreak": Entry("breakpoints", "Remove breakpoints and release their units."),
         "continue": Entry("breakpoints", "Let paused units go on.", attribute="continue_"),
         "step": Entry("breakpoints", "Let a paused unit go on to its next hook."),
+        "debug": Entry("debug", "Attach a debugger to the model."),
+        "debug-hooks": Entry("debug", "Get a shell in place of a unit's hooks.", ("debug-hook",)),
+        "debug-code": Entry("debug", "Run a unit's hooks on this terminal, for pdb."),
     },
     "Actions and commands": {
         "actions": Entry("run", "List an application's actions.", ("list-actions",)),

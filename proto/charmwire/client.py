@@ -1,7 +1,6 @@
 """The public Python client."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import os
@@ -16,7 +15,7 @@ from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Un
 from charmwire.home import Home
 from charmwire.streams import Feed, resumed
 from charmwire.v1.events_pb2 import Event
-from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
+from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
 from charmwire.v1.gates_pb2_grpc import GatesStub
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Gate
@@ -194,10 +193,10 @@ class Client:
 
     def pauses(self) -> Iterator[PausedUnit]:
         """Each pause once: those that hold now, then new ones as they come, until the model goes."""
-        seen: set[tuple[str, float]] = set()
+        seen: set[tuple[str, float, int]] = set()
         cues = (event for event in self.events(from_now=True) if event.HasField("paused"))
         for _ in itertools.chain([None], cues):
-            paused = {(each.unit, each.since): each for each in self.paused()}
+            paused = {(each.unit, each.since, each.gate): each for each in self.paused()}
             yield from (each for key, each in paused.items() if key not in seen)
             seen = set(paused)
 
@@ -207,50 +206,62 @@ class Client:
 
     @contextlib.contextmanager
     def attach(self) -> Iterator[None]:
-        """Breakpoints that are added in this block go when it ends, or when this process or its connection does."""
+        """Breakpoints added in this block go when it ends or this process does, but outlast a controller restart."""
         if self._attachment:
             raise Refused("cannot attach: this client is attached already")
-        stream: Any = self._gates.Attach(ModelRequest(model=self.model))
+        self._attachment = attachment = _Attachment(self._gates, self.model)
         try:
-            self._attachment = attachment = _Attachment(next(stream).id)
-            watcher = threading.Thread(target=attachment.watch, args=[stream], name="attachment", daemon=True)
-            watcher.start()
-            try:
-                yield
-            finally:
-                self._detach(attachment)
-                stream.cancel()
-                watcher.join()
+            yield
         finally:
             self._attachment = None
-            stream.cancel()
+            try:
+                self._detach(attachment)
+            finally:
+                attachment.end()
 
     def _detach(self, attachment: "_Attachment") -> None:
         """The controller does this too once the stream ends, but the caller's next line would race it."""
         with contextlib.suppress(CharmwireError):
-            if not attachment.is_lost:
-                for gate in self.breakpoints():
-                    if gate.attachment == attachment.id:
-                        self.remove_breakpoint(gate.id)
+            if attachment.is_connected:
+                own = [gate.id for gate in self.breakpoints() if gate.attachment == attachment.id]
+                self._gates.Unbreak(UnbreakRequest(model=self.model, ids=own))
 
     def _actor(self, unit: str) -> Actor:
         return Actor(model=self.model, unit=unit)
 
 
-@dataclasses.dataclass
 class _Attachment:
-    id: str
-    is_lost: bool = False
+    """Holds the stream that a client's breakpoints go with, and takes it up again after a controller's restart."""
 
-    def watch(self, stream: Iterator[object]) -> None:
-        with contextlib.suppress(CharmwireError):
-            next(stream, None)
-        self.is_lost = True
+    def __init__(self, gates: GatesStub, model: str) -> None:
+        self._gates = gates
+        self._stream: Any = gates.Attach(AttachRequest(model=model))
+        self.id: str = next(self._stream).id
+        self.is_connected = True
+        self._has_ended = False
+        self._request = AttachRequest(model=model, id=self.id)
+        self._holder = threading.Thread(target=self._hold, name="attachment", daemon=True)
+        self._holder.start()
 
     def check(self) -> str:
-        if self.is_lost:
+        if not self._holder.is_alive():
             raise Unavailable("the attachment and its breakpoints went with the connection; attach again")
         return self.id
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._stream.cancel()
+        self._holder.join()
+
+    def _hold(self) -> None:
+        with contextlib.suppress(CharmwireError):
+            while not self._has_ended:
+                with contextlib.suppress(Unavailable):
+                    for _ in self._stream:
+                        self.is_connected = True
+                self.is_connected = False
+                self._stream = self._gates.Attach(self._request)
+        self.is_connected = False
 
 
 def _messages(open_stream: Callable[[], Iterator[M]]) -> Generator[M, None, None]:

@@ -1,6 +1,5 @@
 """charmwire.Client on a real controller."""
 
-import re
 import subprocess
 import sys
 
@@ -63,23 +62,27 @@ def test_attached_breakpoints_go_with_their_block(model, make_charm):
         client.wait(timeout=60)
 
 
-def test_the_documented_approval_program(model, make_charm, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/python-client.md").read_text()
-    (program,) = [block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "upgrade-charm" in block]
+def test_the_example_holds_each_upgrade_until_a_person_approves(model, make_charm, pytestconfig):
+    program = pytestconfig.rootpath / "examples/approve_upgrades.py"
+    assert len(program.read_text().splitlines()) <= 40
     charm = make_charm("web")
     model.ctl("deploy", charm)
     model.wait()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-u", "-c", program], env=model.env, text=True, **pipes) as approver:
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": model.env, "text": True}
+    with subprocess.Popen([sys.executable, program], **options) as approver:
+        assert "Holding" in approver.stdout.readline()
+        charm.write("README", "new")
+        model.ctl("refresh", "web", "--path", charm)
+        assert "Upgrade web/0 to revision 1?" in approver.stdout.readline()
+        print("no", file=approver.stdin, flush=True)
+        assert "stays paused" in approver.stdout.readline()
+        approver.kill()
+    with subprocess.Popen([sys.executable, program], **options) as approver:
         try:
-            assert "Holding" in approver.stdout.readline()
-            charm.write("README", "new")
-            model.ctl("refresh", "web", "--path", charm)
-            assert "web/0" in approver.stdout.readline()
+            assert "breakpoint 1." in approver.stdout.readline() and "web/0" in approver.stdout.readline()
             assert "upgrade-charm" not in charm.history("web/0")
             print("y", file=approver.stdin, flush=True)
             model.wait()
             assert "upgrade-charm" in charm.history("web/0")
         finally:
             approver.kill()
-    eventually(lambda: not model.json("breakpoints")["breakpoints"])

@@ -5,17 +5,16 @@ from typing import Any
 
 import click
 
-from charmwire import durations, names
+from charmwire import names
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, PausedUnit, UnbreakRequest
 from charmwire.v1.gates_pb2_grpc import GatesStub
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Gate
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
+from charmwire_cli.reports import pause_views
+from charmwire_cli.reports.pause_views import WHEN
 from charmwire_cli.session import Session, pass_session
-
-_WHEN = {Gate.BEFORE: "before", Gate.AFTER: "after", Gate.ON_ERROR: "on-error"}
-_LONGEST_VALUE = 200
 
 
 @click.command(
@@ -28,10 +27,7 @@ _LONGEST_VALUE = 200
 )
 @click.argument("target", shell_complete=completion.applications_or_units)
 @click.argument("hook")
-@click.option("--before", is_flag=True, help="Pause before the hook runs. This is the default.")
-@click.option("--after", is_flag=True, help="Pause after it succeeds, with its writes unpublished.")
-@click.option("--on-error", is_flag=True, help="Pause after it fails, instead of retrying.")
-@click.option("--once", is_flag=True, help="Remove the breakpoint after its first hit.")
+@pause_views.moment_options
 @pass_output("plain")
 @pass_session
 def break_(
@@ -42,14 +38,11 @@ def break_(
     The application need not exist yet. A paused unit frees its machine's lock, keeps its leadership and still takes
     out-of-band calls.
     """
-    if before + after + on_error > 1:
-        raise click.UsageError("give only one of --before, --after and --on-error")
-    when = Gate.AFTER if after else Gate.ON_ERROR if on_error else Gate.BEFORE
+    when = {name: each for each, name in WHEN.items()}[pause_views.moment(before, after, on_error)]
     gate = session.stub(GatesStub).Break(
         BreakRequest(model=session.model, target=target, hook=hook, when=when, once=once)
     )
-    summary = f"Breakpoint {gate.id}: {gate.target} {_WHEN[gate.when]} {gate.hook}{', once' * gate.once}"
-    output.show(_describe_gate(gate), lambda: names.printable(summary))
+    output.show(_describe_gate(gate), lambda: pause_views.summary(gate))
 
 
 @click.command(epilog=options.examples("ctl breakpoints", "ctl breakpoints --format json"))
@@ -102,11 +95,11 @@ def step(session: Session, unit: str) -> None:
 def render(listed: GateList, now: float) -> str:
     def row(gate: Gate) -> list[object]:
         held = names.listing(pause.unit for pause in listed.paused if pause.gate == gate.id)
-        return [gate.id, gate.target, gate.hook, _WHEN[gate.when], _remark(gate), held]
+        return [gate.id, gate.target, gate.hook, WHEN[gate.when], _remark(gate), held]
 
     header = ("ID", "Target", "Hook", "When", "Notes", "Holding")
     sections = [terminal.table(header, map(row, listed.gates))] if listed.gates else []
-    sections += ["\n".join(map(names.printable, _pause_lines(pause, now))) for pause in listed.paused]
+    sections += ["\n".join(map(names.printable, pause_views.lines(pause, now))) for pause in listed.paused]
     return "\n\n".join(sections)
 
 
@@ -116,27 +109,8 @@ def _remark(gate: Gate) -> str:
     return ", ".join(["once"] * gate.once + ["goes with its client"] * bool(gate.attachment))
 
 
-def _pause_lines(pause: PausedUnit, now: float) -> list[str]:
-    place = "after a failure of" if pause.when == Gate.ON_ERROR else _WHEN[pause.when]
-    remote = f" for {pause.step.remote_unit}" if pause.step.remote_unit else ""
-    lines = [f"{pause.unit} is paused {place} {pause.step.hook}{remote} ({durations.describe(now - pause.since)})"]
-    shown = None
-    for change in pause.changes:
-        relation = f":{change.relation}" if change.HasField("relation") else " (future relations)"
-        if (bag := f"{change.endpoint}{relation}, data of {change.owner}") != shown:
-            lines.append(f"  {bag}")
-            shown = bag
-        for sign, value in (("-", change.old), ("+", change.new)):
-            if value:
-                lines.append(f"    {sign} {change.key}={value[:_LONGEST_VALUE]}{'...' * (len(value) > _LONGEST_VALUE)}")
-    lines += [f"  {other}" for other in pause.other_changes]
-    if pause.when == Gate.AFTER and len(lines) == 1:
-        lines.append("  no writes are held")
-    return lines
-
-
 def _describe_gate(gate: Gate) -> dict[str, Any]:
-    described = {"id": gate.id, "target": gate.target, "hook": gate.hook, "when": _WHEN[gate.when], "once": gate.once}
+    described = {"id": gate.id, "target": gate.target, "hook": gate.hook, "when": WHEN[gate.when], "once": gate.once}
     rollout = {"batch": gate.rollout.batch, "pause": gate.rollout.pause} if gate.HasField("rollout") else None
     return described | without_empty({"attachment": gate.attachment, "rolling-refresh": rollout})
 
@@ -151,7 +125,7 @@ def _describe_pause(pause: PausedUnit) -> dict[str, Any]:
         {
             "unit": pause.unit,
             "hook": pause.step.hook,
-            "when": _WHEN[pause.when],
+            "when": WHEN[pause.when],
             "breakpoint": pause.gate or None,
             "remote-unit": pause.step.remote_unit,
             "since": timestamp(pause.since),
