@@ -23,6 +23,8 @@ class Replay:
         self.world = world
         self.histories = collections.defaultdict(UnitHistory)
         self.leaders = {}
+        # By application name: each unit that has not gone, and the id of its application.
+        self.holders = collections.defaultdict(dict)
         # The latest that each unit has committed having seen.
         self.seen, self.levels, self.charms = {}, {}, {}
         for run in world.runs.values():
@@ -40,6 +42,8 @@ class Replay:
             case "hook_started":
                 about, history = (event.hook, relation, event.hook_started.remote_unit), self.histories[event.unit]
                 history.check_start(*about)
+                holder = self.world.units[event.unit].application_id
+                assert holder == min(self.holders[event.application].values()), "its name's old holder was still there"
                 run = self.world.runs.get((event.unit, event.hook_started.attempt))
                 if run and run.members is not None and not event.hook.startswith("ring"):
                     assert run.members == history.members_during(*about), f"relation-list gave {run.members}"
@@ -48,6 +52,10 @@ class Replay:
             case "task_changed" if event.task_changed.state == Task.COMPLETED:
                 for run in self.world.runs.values():
                     run.committed |= run.step.task == event.task_changed.task and run.succeeded
+            case "life_changed" if event.unit and event.life_changed.life == "gone":
+                del self.holders[event.application][event.unit]
+            case "life_changed" if event.unit:
+                self.holders[event.application][event.unit] = self.world.units[event.unit].application_id
             case "leader_changed":
                 self.leaders[self.world.units[event.unit].application_id] = (event.unit, event.leader_changed.epoch)
 

@@ -184,3 +184,5 @@ class Workspace:
         if rng.random() < 0.5 and await context.part(Leadership).holds():
             await relations.write(SetBagRequest(application=True, values={"lead": value}), side)
             run.epoch = (await context.link.agent.HoldLeadership(context.attempt)).epoch
+            if self.world.weather.chance(0.15):  # For longer than its leadership is held.
+                self.world.cut_agent(context.unit.machine, 40)

@@ -120,6 +120,11 @@ class World:
         harm = self.rng.choice([self._kill_controller, self._kill_agent, self._kill_agent, self._cut_agent])
         self.loop.after_turns(self.rng.randint(1, 600), lambda: self.weather.stormy and harm())
 
+    def cut_agent(self, name, seconds):
+        self.note(f"cut agent {name} off for {seconds}s")
+        if agent := self.agents.get(name):
+            agent.network.cut_until = self.loop.time() + seconds
+
     def observe(self, changes):
         entries = [change.new for change in changes if change.table is JournalEntry and change.new]
         for entry in sorted(entries, key=lambda each: each.sequence):
@@ -186,9 +191,7 @@ class World:
 
     def _cut_agent(self):
         if self.agents:
-            name, seconds = self.rng.choice(sorted(self.agents)), self.rng.choice([1, 13])
-            self.note(f"cut agent {name} off for {seconds}s")
-            self.agents[name].network.cut_until = self.loop.time() + seconds
+            self.cut_agent(self.rng.choice(sorted(self.agents)), self.rng.choice([1, 13]))
 
     async def _later(self, seconds, action, *arguments):
         await asyncio.sleep(seconds)

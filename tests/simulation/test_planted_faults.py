@@ -1,0 +1,36 @@
+"""The simulation is worth what it can catch. Run with -s to see how soon it catches each fault."""
+
+import pytest
+from tests.simulation.run import Failed, simulate
+
+from charmwire.state import queries
+from charmwire_controller.database import guards, journal
+from charmwire_controller.model.hooks import attempts
+from charmwire_controller.model.relations import bags
+
+
+def any_attempt_will_do(state, attempt):
+    unit = attempts.working_unit(state, attempt.unit, attempt.unit_id)
+    return unit, queries.progress(state, unit).running
+
+
+def replace(target, values, merge=bags.merge):
+    return merge(target, {**dict.fromkeys(target, ""), **values} if values else {})
+
+
+FAULTS = {
+    "a commit's attempt is not checked": (attempts, "current", any_attempt_will_do),
+    "a write replaces the bag": (bags, "merge", replace),
+    "a hook's commit beats a later out-of-band write": (bags, "overtake", lambda *_: None),
+    "a retried request applies again": (journal, "earlier_reply", lambda *_: None),
+    "a transaction does not guard what it read": (guards.Reads, "guards", lambda *_: []),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault, monkeypatch):
+    monkeypatch.setattr(*FAULTS[fault])
+    with pytest.raises(Failed) as caught:
+        for seed in range(300):
+            simulate(seed)
+    print(f"\n{fault}: {caught.value}\n    {' '.join(repr(caught.value.__cause__).split())[:200]}")
