@@ -225,6 +225,13 @@ def test_a_secrets_owner_tracks_a_revision_too(scene):
     assert run(scene, "db/0", script).split() == ["one", "two", "owner:", "unit"]
 
 
+def test_a_new_secret_has_no_rotation_time_until_it_is_committed(scene):
+    show = "secret-info-get --label timed --format json"
+    (new,) = json.loads(run(scene, "web/0", f"secret-add --label timed --rotate daily key=v >&2; {show}")).values()
+    (stored,) = json.loads(run(scene, "web/0", show)).values()
+    assert new["rotation"] == "daily" and stored.keys() - new.keys() == {"rotates"}
+
+
 def test_a_hook_ends_though_its_daemon_holds_its_output(scene):
     assert run(scene, "web/0", "sleep 600 & echo started") == "started\n"
 

@@ -57,9 +57,15 @@ def read(txn: Txn, sealer: Sealer, unit: Unit, request: ReadSecretRequest) -> Re
 def describe(txn: Txn, unit: Unit, request: DescribeSecretsRequest) -> SecretList:
     preview = _preview(txn, unit, request.pending)
     if request.secret or request.label:
-        return details.listing(preview, [_managed(preview, unit, request.secret, request.label)])
-    owners = secret_queries.managed_owners(preview, unit)
-    return details.listing(preview, [s for each in owners for s in preview.find(secret_queries.SECRETS_OF_OWNER, each)])
+        found = [_managed(preview, unit, request.secret, request.label)]
+    else:
+        owners = secret_queries.managed_owners(preview, unit)
+        found = [secret for owner in owners for secret in preview.find(secret_queries.SECRETS_OF_OWNER, owner)]
+    listed = details.listing(preview, found)
+    for each in listed.secrets:
+        # The next rotation counts from the commit, so until then the stored time stands.
+        each.secret.rotates = (txn.get(Secret, each.secret.id) or Secret()).rotates
+    return listed
 
 
 def _preview(txn: Txn, unit: Unit, pending: SecretWrites) -> State:
