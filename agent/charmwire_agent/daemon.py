@@ -9,7 +9,7 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-from charmwire import this_machine
+from charmwire import builds, daemon_log, this_machine
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.machine_dir import MachineConfig, MachineDir
 from charmwire.v1.records_pb2 import AgentFacts
@@ -35,7 +35,7 @@ TIME_TO_FLUSH = 0.5
 
 
 async def run(machine: MachineDir) -> None:
-    """Returns after SIGTERM, for a reboot, or when the controller no longer knows the machine."""
+    """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
     config = machine.config()
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
@@ -47,11 +47,12 @@ async def run(machine: MachineDir) -> None:
     services = Services(link, view, logs, MachineHost(facilities))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, services.stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, services.leaving.set)
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):
             await facilities.spawner.end_interrupted()
             async with facilities.tools.serving():
-                await _serve(services)
+                await _serve(services, machine)
 
 
 def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
@@ -63,6 +64,7 @@ def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
         base=this_machine.base(),
         architecture=this_machine.architecture(),
         version=__version__,
+        build=builds.running_name(),
     )
 
 
@@ -80,11 +82,13 @@ def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: Vi
     )
 
 
-async def _serve(services: Services) -> None:
+async def _serve(services: Services, machine: MachineDir) -> None:
     async with asyncio.TaskGroup() as tasks:
         units = tasks.create_task(_run_units(services), name="units")
         following = tasks.create_task(_follow(services), name="view")
         sending = tasks.create_task(services.logs.run(), name="logs")
+        leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
+        rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
         await services.stopping.wait()
         logger.info("stopping")
         if services.view.ready.is_set():
@@ -93,8 +97,15 @@ async def _serve(services: Services) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TIME_TO_FLUSH if services.view.connected else 0):
                 await services.logs.flush()
-        following.cancel()
-        sending.cancel()
+        for task in (following, sending, leaving, rotating):
+            task.cancel()
+
+
+async def _leave_when_asked(services: Services) -> None:
+    await services.leaving.wait()
+    logger.info("asked to stop as soon as nothing runs")
+    await services.idle()
+    services.stop()
 
 
 async def _run_units(services: Services) -> None:

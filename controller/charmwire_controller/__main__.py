@@ -1,12 +1,12 @@
-"""`python -m charmwire_controller run|erase DIR`, which `ctl` starts. A failure's last line on stderr says why."""
+"""`python -m charmwire_controller run|restore|erase DIR`, which `ctl` starts. A failure's last line on stderr says why."""
 
 import logging
 import os
 import sys
 from pathlib import Path
 
-from charmwire import daemon_log, processes
-from charmwire.errors import CharmwireError
+from charmwire import builds, daemon_log, processes
+from charmwire.errors import CharmwireError, Refused
 from charmwire.home import ControllerDir
 from charmwire_controller.daemon import private_store
 
@@ -14,7 +14,10 @@ logger = logging.getLogger(__name__)
 
 
 def run(directory: ControllerDir) -> None:
+    builds.pin()
     processes.hold(directory.lock)
+    if directory.restoring.exists():
+        raise Refused("its restore was interrupted; run `ctl bootstrap --restore FILE` again")
     daemon_log.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
     starting = private_store.start_in_background(directory)
@@ -24,6 +27,17 @@ def run(directory: ControllerDir) -> None:
 
     starting.result()
     asyncio.run(serving.serve(directory))
+
+
+def restore(directory: ControllerDir) -> None:
+    """Fill a new controller's store from the backup on stdin."""
+    starting = private_store.start_in_background(directory)
+    import asyncio
+
+    from charmwire_controller.daemon import restoring
+
+    starting.result()
+    asyncio.run(restoring.restore(directory, sys.stdin.buffer))
 
 
 def erase(directory: ControllerDir) -> None:
@@ -37,7 +51,7 @@ def erase(directory: ControllerDir) -> None:
 def main() -> int:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger's failed handshake would grow our output.
-    commands = {"run": run, "erase": erase}
+    commands = {"run": run, "restore": restore, "erase": erase}
     if len(sys.argv) != 3 or sys.argv[1] not in commands:
         print(f"usage: python -m charmwire_controller {'|'.join(commands)} DIR", file=sys.stderr)
         return 2

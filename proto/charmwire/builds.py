@@ -66,6 +66,15 @@ def running_name() -> str:
     return build.manifest().name if build else __version__
 
 
+def pin() -> None:
+    """If this process was started through the link `current`, start it again from the build itself.
+
+    Python would go on importing through the link, and so from another build once an upgrade has moved it.
+    """
+    if (build := running()) and os.path.islink(sys.prefix):
+        os.execv(build.interpreter, [str(build.interpreter), *sys.orig_argv[1:]])
+
+
 def current(home: Home) -> Build:
     """The build that the home's controllers start from. A home that has none gets one of this installation."""
     link = home.builds_root / _CURRENT

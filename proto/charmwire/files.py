@@ -5,8 +5,9 @@ import dataclasses
 import json
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from charmwire.errors import Refused
 
@@ -23,10 +24,17 @@ def make_private_directory(path: Path) -> Path:
 
 def write_private(path: Path, content: bytes | str) -> None:
     """Replace the file at once and durably."""
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Likewise, with what the caller writes. If the caller fails, the file is as it was."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -67,9 +75,11 @@ def save_settings(path: Path, settings: Any) -> None:
 
 
 def load_settings(path: Path, kind: type[T]) -> T:
+    """Settings that only a newer build knows are left out, so that an upgrade can be taken back."""
     try:
-        return kind(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+        known = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+        return kind(**{name: value for name, value in json.loads(path.read_bytes()).items() if name in known})
+    except (OSError, ValueError, TypeError, AttributeError) as error:
         raise Refused(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 

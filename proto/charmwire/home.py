@@ -7,7 +7,9 @@ containers/              container machines, their network, and the controllers'
 controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
 kits/<name>/             a build with its Python, for containers and other hosts
 machines/<model>/<n>/    a local machine, by its model's UUID
+replaced/<n>/            the controllers that the latest restore replaced, with their stores
 storage/<model>/         the storage of that model's local and container machines
+upgrade-backups/         the backups that `ctl upgrade` took
 """
 
 import dataclasses
@@ -20,6 +22,7 @@ from charmwire.errors import Refused
 from charmwire.machine_dir import MachineDir
 
 DEFAULT_MODEL = "default"
+METRICS_OFF = "off"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +58,11 @@ class ControllerConfig:
     other_controllers: list[str] = dataclasses.field(default_factory=list)
     # A machine's agent keeps it, outside any home.
     on_machine: bool = False
+    # HOST:PORT or METRICS_OFF. If it is empty, metrics are on loopback at `metrics_port`, which the controller chooses.
+    metrics: str = ""
+    metrics_port: int = 0
+    # In bytes, for a private etcd; 0 for the usual.
+    etcd_quota: int = 0
 
     @property
     def address(self) -> str:
@@ -90,6 +98,10 @@ class ControllerDir:
         self.fresh = path / "fresh"
         # Present from `ctl recover-quorum` until the other controllers have been dropped.
         self.recovering = path / "recovering"
+        # Present until a restore has filled the store.
+        self.restoring = path / "restoring"
+        # Present while a systemd unit is installed for it.
+        self.service = path / "service.json"
         self._config = path / "controller.json"
 
     @property
@@ -135,6 +147,8 @@ class Home:
         self.container_sockets = self.containers_root / "sockets"
         self.kits_root = self.path / "kits"
         self.machines_root = self.path / "machines"
+        self.replaced_root = self.path / "replaced"
+        self.backups_root = self.path / "upgrade-backups"
         self.storage_root = self.path / "storage"
         self._current_model = self.client.path / "current-model"
         self._controller_name = self.client.path / "controller-name"
@@ -148,6 +162,8 @@ class Home:
             self.client.path,
             self.controllers_root,
             self.machines_root,
+            self.replaced_root,
+            self.backups_root,
             self.storage_root,
         ]
 

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from charmwire import files
+from charmwire import files, inventory
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.formats import archive, zips
 from charmwire_agent.host.archives import ArchiveCache
@@ -20,7 +20,7 @@ class CharmDirectory:
     def __init__(self, unit_directory: Path, cache: ArchiveCache, boot_id: str) -> None:
         self.path = unit_directory / "charm"
         self._unpacked = unit_directory / "unpacked"
-        self._marker = unit_directory / "charm.digest"
+        self._marker = unit_directory / inventory.CHARM_DIGEST
         self._cache = cache
         self._boot_id = boot_id
         self._digest = ""

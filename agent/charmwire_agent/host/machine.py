@@ -5,9 +5,10 @@ import logging
 import os
 from pathlib import Path
 
-from charmwire import files, names
+from charmwire import files, inventory, names
 from charmwire.errors import Refused
 from charmwire.state.snapshot import State
+from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire_agent.host import environment
 from charmwire_agent.host.daemons import Daemons
@@ -22,22 +23,25 @@ logger = logging.getLogger(__name__)
 class MachineHost:
     def __init__(self, facilities: Facilities) -> None:
         self._facilities = facilities
-        self._units = files.make_private_directory(facilities.machine.path / "units")
+        self._units = files.make_private_directory(facilities.machine.path / inventory.UNITS)
         self._commands = files.make_private_directory(facilities.machine.path / "commands")
         self._daemons: dict[Path, Daemons] = {}
 
     def units(self) -> list[str]:
-        found = ("/".join(tag.removeprefix("unit-").rsplit("-", 1)) for tag in sorted(os.listdir(self._units)))
-        return [name for name in found if names.is_valid("unit", name)]
+        return inventory.unit_names(self._facilities.machine.path)
+
+    def inventory(self) -> Inventory:
+        return inventory.take(self._facilities.machine.path)
 
     async def open(self, unit: Unit) -> UnitWorkspace:
         directory = self._directory(unit.name)
-        owner = directory / "id"
+        owner = directory / inventory.UNIT_ID
         try:
             if owner.exists() and owner.read_text() not in ("", str(unit.id)):
                 await self._delete(directory)  # It was an earlier holder's of the name.
             files.make_private_directory(directory)
-            owner.write_text(str(unit.id))
+            if not owner.exists() or not owner.read_text():  # So that a full disk keeps no existing unit from opening.
+                owner.write_text(str(unit.id))
             daemons = self._daemons[directory] = Daemons(directory)
             workspace = UnitWorkspace(self._facilities, directory, daemons)
             await workspace.load()

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import FinishStepRequest
+from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Step
 
@@ -72,6 +73,8 @@ class Workspace(Protocol):
 class Host(Protocol):
     def units(self) -> list[str]:
         """The units that have anything on the machine."""
+
+    def inventory(self) -> Inventory: ...
 
     async def open(self, unit: Unit) -> Workspace: ...
 

@@ -30,6 +30,18 @@ class Services:
     lock: MachineLock = dataclasses.field(default_factory=MachineLock)
     # Begin nothing more, and interrupt what runs.
     stopping: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    # Stop as soon as nothing runs, for an upgrade.
+    leaving: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    # The work that is being overseen.
+    _running: list[asyncio.Task[Any]] = dataclasses.field(default_factory=list)
+
+    async def idle(self) -> None:
+        """Return when no hook or task runs. The machine's lock is then ours, so no hook begins afterwards."""
+        turn = asyncio.Event()
+        while not self.lock.take(turn):
+            await wait_for_event(turn, None)
+        while self._running:  # A parallel task takes no lock.
+            await asyncio.wait(self._running)
 
     def stop(self) -> None:
         self.stopping.set()
@@ -41,6 +53,8 @@ class Services:
         """Do the work, calling `review` after each change. That may request the stop, or say how soon to ask again."""
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(work)
+            self._running.append(running)
+            running.add_done_callback(self._running.remove)
             running.add_done_callback(lambda _: wake.set())
             while not running.done():
                 if self.stopping.is_set():

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from charmwire import names
-from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest, UpgradeAgentRequest
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import lookup
 
 
 def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
@@ -31,7 +33,17 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
                     machine=machine.name,
                     pid=presence.facts.pid if presence.connected and presence.run in runs else 0,
                     problem=machine.problem,
+                    build=presence.facts.build,
                 )
         return details
+
+    @router.unary("Controllers.UpgradeAgent", "upgrade")
+    async def upgrade_agent(call: Call, request: UpgradeAgentRequest) -> Machine:
+        def work(txn: Txn) -> Machine:
+            with txn.edit(lookup.machine(txn, request.machine)) as machine:
+                machine.build = call.core.this.build
+            return machine
+
+        return await call.change(work, once=False)
 
     return router.routes

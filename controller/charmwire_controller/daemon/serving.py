@@ -9,18 +9,19 @@ import time
 from typing import NoReturn
 
 import grpc
+import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire import processes, wire
+from charmwire import builds, daemon_log, processes, wire
 from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.tls import Credentials
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
-from charmwire_controller.api import controller, enrolment
+from charmwire_controller.api import backups, controller, enrolment
 from charmwire_controller.core import Core
-from charmwire_controller.daemon import handlers, private_store, stores
+from charmwire_controller.daemon import handlers, metrics, private_store, restoring, stores
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers.keeper import Keeper
 from charmwire_controller.providers.local import LocalProvider
@@ -59,14 +60,18 @@ async def _run(directory: ControllerDir) -> None:
     async with stores.opened(directory, config) as store:
         if directory.fresh.exists():
             await store.size()  # Later we wait out any outage, but a wrong --etcd should fail the bootstrap.
-        core = Core(Database(store, config.prefix), _this_run(directory, config), directory.secrets_key.read_bytes())
+        registry = prometheus_client.CollectorRegistry()
+        this = _this_run(directory, config, metrics.listen(directory, registry))
+        core = Core(Database(store, config.prefix), this, directory.secrets_key.read_bytes())
         core.routes.update(controller.routes(lambda: _describe(directory, config)))
         core.routes.update(enrolment.routes(Credentials.load(directory.authority), config.name))
+        core.routes.update(backups.routes(store, config.prefix, lambda: restoring.manifest(directory)))
         started = asyncio.Event()
         probes = health.aio.HealthServicer()
         services = _add_services(server, core, started, probes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(core.run(), name="core")
+            tasks.create_task(daemon_log.keep_rotating(directory.output, directory.etcd / "etcd.log"), name="logs")
             if config.has_private_etcd:
                 tasks.create_task(private_store.keep_alive(directory, config), name="private etcd")
             await _set_health(probes, services, serving=False)
@@ -76,6 +81,7 @@ async def _run(directory: ControllerDir) -> None:
                 if directory.fresh.exists():
                     await core.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
                     directory.fresh.unlink()
+                tasks.create_task(metrics.Metrics(core, store, registry).run(), name="metrics")
                 started.set()
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
@@ -123,13 +129,15 @@ async def _set_health(probes: health.aio.HealthServicer, services: list[str], *,
         await probes.set(service, answers.SERVING if serving else answers.NOT_SERVING)
 
 
-def _this_run(directory: ControllerDir, config: ControllerConfig) -> ControllerRun:
+def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_address: str) -> ControllerRun:
     return ControllerRun(
         controller=directory.name,
         run=os.urandom(8).hex(),
         address=config.address,
         pid=os.getpid(),
         version=__version__,
+        build=builds.running_name(),
+        metrics=metrics_address,
         started=time.time(),
     )
 

@@ -85,6 +85,10 @@ class Database:
         """The store's revision when the record was last written, or 0. Changes committed together share one."""
         return self._mirror.revision_of(self._layout.record(partition, table, str(key)))
 
+    def time_commits(self, timer: Callable[[float], None]) -> None:
+        """From now on, tell it how many seconds each transaction took in the store."""
+        self._writer.timer = timer
+
     def subscribed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         """Call the listener each time that the mirror has taken a whole commit. It must not block or raise."""
         return self._mirror.subscribed(listener)

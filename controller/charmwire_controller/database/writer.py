@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from charmwire.errors import TooLarge, Unavailable
@@ -45,6 +45,8 @@ class Writer:
         self._random = rng
         self._limits = store.limits
         self._rolling = asyncio.Lock()
+        # Told how many seconds each transaction took.
+        self.timer: Callable[[float], None] = lambda _: None
 
     async def ready(self) -> None:
         await self._follower.ready()
@@ -68,8 +70,12 @@ class Writer:
             raise
 
     async def transact(self, guards: Sequence[Guard], writes: Sequence[Put | Delete]) -> int | None:
+        clock = asyncio.get_running_loop().time
+        began = clock()
         with self.noting_trouble():
-            return await self._store.transact(guards, writes)
+            revision = await self._store.transact(guards, writes)
+        self.timer(clock() - began)
+        return revision
 
     async def finish_abandoned(self) -> NoReturn:
         """Roll forward any staged change whose controller does not."""

@@ -15,6 +15,7 @@ from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, Model
 from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, removal
+from charmwire_controller.model.hooks import breakpoints
 
 
 def create(shared: Txn, name: str, owner: str, given: Mapping[str, Value]) -> Model:
@@ -72,6 +73,7 @@ def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:
             "pass --destroy-storage to delete it, or --release-storage to leave it on disk"
         )
     wish = removal.wish(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
+    breakpoints.end_restore(txn)  # Or the teardown hooks would wait at its gate.
     removal.mark_model(txn, wish)
     txn.delete_all(txn.all(Change))
     return [f"model {model.name} is already being destroyed"] if queries.is_dying(model) else []

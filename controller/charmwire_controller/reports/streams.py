@@ -20,11 +20,15 @@ PAGE_BYTES = 256 * 1024
 def in_commit_order(database: Database, partition: str, records: Iterable[A]) -> list[A]:
     """The order is the same on every controller, and after a restart."""
 
-    def position(record: A) -> tuple[int, float, str]:
-        within = record.sequence if isinstance(record, JournalEntry) else record.lines[0].time if record.lines else 0
-        return database.revision_of(partition, type(record), record.id), within, record.id
+    def position(record: A) -> tuple[int, tuple[float, str]]:
+        return database.revision_of(partition, type(record), record.id), place_in_commit(record)
 
     return sorted(records, key=position)
+
+
+def place_in_commit(record: Appended) -> tuple[float, str]:
+    within = record.sequence if isinstance(record, JournalEntry) else record.lines[0].time if record.lines else 0
+    return within, record.id
 
 
 def kept(database: Database, partition: str, table: type[A]) -> list[A]:

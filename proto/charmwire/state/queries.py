@@ -14,6 +14,7 @@ from charmwire.v1.records_pb2 import (
     Application,
     Archive,
     Bag,
+    Gate,
     Leadership,
     Machine,
     Model,
@@ -45,6 +46,11 @@ def is_dying(thing: Mortal) -> bool:
 
 def model(state: State) -> Model:
     return need(state, Model, "model")
+
+
+def restore_gate(state: State) -> Gate | None:
+    """The gate that holds every hook after a restore, until the operator continues."""
+    return next((gate for _, gate in state.rows(Gate) if gate.HasField("restore")), None)
 
 
 def newest_application(state: State, name: str) -> Application | None:

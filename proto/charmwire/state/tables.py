@@ -10,6 +10,7 @@ from charmwire import names
 from charmwire.state import secret_tables
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
+from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.terminals_pb2 import Terminal
@@ -50,6 +51,7 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     steps.Wake: lambda r: r.unit,
     steps.Overtakes: lambda r: r.unit,
     Change: lambda r: str(r.number),
+    Inventory: lambda r: r.machine,
     JournalEntry: lambda r: r.id,
     Terminal: lambda r: r.id,
     **secret_tables.KEYS,

@@ -35,6 +35,28 @@ class ShowControllerRequest(_message.Message):
 Global___ShowControllerRequest: _TypeAlias = ShowControllerRequest  # noqa: Y015
 
 @_typing.final
+class UpgradeAgentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    machine: _builtins.str
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        machine: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpgradeAgentRequest: _TypeAlias = UpgradeAgentRequest  # noqa: Y015
+
+@_typing.final
 class ControllerDetails(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -87,6 +109,7 @@ class ControllerDetails(_message.Message):
         PID_FIELD_NUMBER: _builtins.int
         PROBLEM_FIELD_NUMBER: _builtins.int
         KIND_FIELD_NUMBER: _builtins.int
+        BUILD_FIELD_NUMBER: _builtins.int
         model: _builtins.str
         model_uuid: _builtins.str
         machine: _builtins.str
@@ -95,6 +118,8 @@ class ControllerDetails(_message.Message):
         problem: _builtins.str
         """Why it could not be started, while that is so."""
         kind: _records_pb2.Machine.Kind.ValueType
+        build: _builtins.str
+        """The build that it last ran from."""
         def __init__(
             self,
             *,
@@ -104,10 +129,11 @@ class ControllerDetails(_message.Message):
             pid: _builtins.int = ...,
             problem: _builtins.str = ...,
             kind: _records_pb2.Machine.Kind.ValueType = ...,
+            build: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "kind", b"kind", "machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

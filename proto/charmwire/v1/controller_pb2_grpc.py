@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from charmwire.v1 import controller_pb2 as charmwire_dot_v1_dot_controller__pb2
+from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -49,6 +50,11 @@ class ControllersStub:
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
                 _registered_method=True)
+        self.UpgradeAgent = channel.unary_unary(
+                '/charmwire.v1.Controllers/UpgradeAgent',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_records__pb2.Machine.FromString,
+                _registered_method=True)
 
 
 class ControllersServicer:
@@ -74,6 +80,13 @@ class ControllersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpgradeAgent(self, request, context):
+        """Has the agent of a container or a remote machine move to this controller's build.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllersServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -91,6 +104,11 @@ def add_ControllersServicer_to_server(servicer, server):
                     servicer.GetKit,
                     request_deserializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.SerializeToString,
+            ),
+            'UpgradeAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpgradeAgent,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_records__pb2.Machine.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -174,6 +192,33 @@ class Controllers:
             '/charmwire.v1.Controllers/GetKit',
             charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
             charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpgradeAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/UpgradeAgent',
+            charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.SerializeToString,
+            charmwire_dot_v1_dot_records__pb2.Machine.FromString,
             options,
             channel_credentials,
             insecure,

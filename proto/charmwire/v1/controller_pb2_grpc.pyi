@@ -4,6 +4,7 @@ isort:skip_file
 The control plane itself, apart from any model."""
 
 from charmwire.v1 import controller_pb2 as _controller_pb2
+from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -36,6 +37,8 @@ class ControllersStub:
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]
     """For the agent of a machine that is to run a controller."""
+    UpgradeAgent: _grpc.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]
+    """Has the agent of a container or a remote machine move to this controller's build."""
 
 @_typing.type_check_only
 class ControllersAsyncStub(ControllersStub):
@@ -45,6 +48,8 @@ class ControllersAsyncStub(ControllersStub):
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]  # type: ignore[assignment]
     """For the agent of a machine that is to run a controller."""
+    UpgradeAgent: _aio.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]  # type: ignore[assignment]
+    """Has the agent of a container or a remote machine move to this controller's build."""
 
 class ControllersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -69,5 +74,13 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ControllerKit, _abc.Awaitable[_controller_pb2.ControllerKit]]:
         """For the agent of a machine that is to run a controller."""
+
+    @_abc_1.abstractmethod
+    def UpgradeAgent(
+        self,
+        request: _controller_pb2.UpgradeAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_records_pb2.Machine, _abc.Awaitable[_records_pb2.Machine]]:
+        """Has the agent of a container or a remote machine move to this controller's build."""
 
 def add_ControllersServicer_to_server(servicer: ControllersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,7 @@
 isort:skip_file
 What a model is made of. charmwire/state/tables.py gives each record's key."""
 
+from charmwire.v1 import backups_pb2 as _backups_pb2
 from charmwire.v1 import charm_pb2 as _charm_pb2
 from charmwire.v1 import common_pb2 as _common_pb2
 from collections import abc as _abc
@@ -264,6 +265,8 @@ class ControllerRun(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     CONTAINER_PROBLEM_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     run: _builtins.str
     """New at every start, which shows that the streams of the one before are gone."""
@@ -275,6 +278,10 @@ class ControllerRun(_message.Message):
     """Why its host cannot run container machines, if it cannot."""
     lost: _builtins.float
     """When it last showed that it was alive, once its lease has ended; else 0."""
+    build: _builtins.str
+    """The name of the build that it runs from."""
+    metrics: _builtins.str
+    """Where it serves Prometheus metrics, if it does."""
     def __init__(
         self,
         *,
@@ -286,10 +293,12 @@ class ControllerRun(_message.Message):
         started: _builtins.float = ...,
         container_problem: _builtins.str = ...,
         lost: _builtins.float = ...,
+        build: _builtins.str = ...,
+        metrics: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container_problem", b"container_problem", "controller", b"controller", "lost", b"lost", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "build", b"build", "container_problem", b"container_problem", "controller", b"controller", "lost", b"lost", "metrics", b"metrics", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1565,7 +1574,7 @@ Global___TaskResult: _TypeAlias = TaskResult  # noqa: Y015
 
 @_typing.final
 class Gate(_message.Message):
-    """Where hooks stop: a breakpoint, or the front of a rolling refresh."""
+    """Where hooks stop: a breakpoint, the front of a rolling refresh, or the hold after a restore."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1593,6 +1602,7 @@ class Gate(_message.Message):
     ATTACHMENT_FIELD_NUMBER: _builtins.int
     ROLLOUT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    RESTORE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     target: _builtins.str
     """Globs: an application or a unit, and a hook name."""
@@ -1607,6 +1617,8 @@ class Gate(_message.Message):
     def rollout(self) -> Global___Rollout: ...
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
+    @_builtins.property
+    def restore(self) -> _backups_pb2.Restore: ...
     def __init__(
         self,
         *,
@@ -1619,10 +1631,11 @@ class Gate(_message.Message):
         attachment: _builtins.str = ...,
         rollout: Global___Rollout | None = ...,
         cause: _common_pb2.Cause | None = ...,
+        restore: _backups_pb2.Restore | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "rollout", b"rollout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "restore", b"restore", "rollout", b"rollout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "cause", b"cause", "hook", b"hook", "id", b"id", "once", b"once", "rollout", b"rollout", "spent", b"spent", "target", b"target", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "cause", b"cause", "hook", b"hook", "id", b"id", "once", b"once", "restore", b"restore", "rollout", b"rollout", "spent", b"spent", "target", b"target", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,7 +13,7 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, Unbr
 from charmwire.v1.records_pb2 import Attachment, Gate, Unit
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model import bookkeeping, lookup, restores
 from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
 
 MAX_BREAKPOINTS = 100
@@ -47,12 +47,16 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
 
 
 def remove(txn: Txn, request: UnbreakRequest) -> Notes:
-    breakpoints = {gate.id: gate for gate in txn.all(Gate) if not gate.HasField("rollout")}
+    breakpoints = {
+        gate.id: gate for gate in txn.all(Gate) if not (gate.HasField("rollout") or gate.HasField("restore"))
+    }
     notes, doomed = [], []
     for number in sorted(breakpoints) if request.all else dict.fromkeys(request.ids):
         if number in breakpoints:
             doomed.append(number)
-        elif txn.get(Gate, number):
+        elif (gate := txn.get(Gate, number)) and gate.HasField("restore"):
+            raise Refused(f"cannot remove {number}: it holds a restored model; `ctl continue --all` ends that")
+        elif gate:
             raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
         elif 0 < number < bookkeeping.peek_number(txn, "gate"):
             notes.append(f"breakpoint {number} has already been removed")
@@ -97,7 +101,16 @@ def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
         if request.rerun and progress.pause.when == Gate.BEFORE and not request.all:
             raise Refused(f"cannot rerun a hook of {unit.name}: it is paused before the hook; continue without --rerun")
         resume(txn, unit, rerun=request.rerun, step=request.step)
+    if request.all and not request.step and restores.lift(txn):
+        return Notes(notes=["the restore no longer holds this model's hooks"])
     return Notes(notes=[] if units else ["no unit is paused"])
+
+
+def end_restore(txn: Txn) -> None:
+    """Open the gate of a restore, if there is one, and leave the pauses of breakpoints as they are."""
+    if gate := queries.restore_gate(txn):
+        restores.lift(txn)
+        _remove(txn, [gate.id])
 
 
 def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> None:

@@ -1,0 +1,48 @@
+"""The calls about backups."""
+
+from collections.abc import AsyncIterator, Callable
+
+from charmwire.state import queries
+from charmwire.state.tables import SHARED
+from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest, Drift, DriftRequest, Inventory
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.records_pb2 import ModelName
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.backups import reading
+from charmwire_controller.database.layout import FORMAT, Layout
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import restores
+from charmwire_controller.store.base import Store
+
+
+def routes(store: Store, prefix: str, describe: Callable[[], BackupManifest]) -> dict[str, Route]:
+    """`describe` gives what no record holds: the controller's name, address and keys."""
+    router = Router()
+
+    @router.stream("Backups.Create", access=Access.OPERATOR)
+    async def create(call: Call, _: CreateBackupRequest) -> AsyncIterator[BackupPart]:
+        await call.read()
+        manifest = describe()
+        manifest.store_format, manifest.created = FORMAT, call.database.now()
+        manifest.models.extend(sorted(each.name for each in call.database.partition(SHARED).all(ModelName)))
+        yield BackupPart(manifest=manifest)
+        async for part in reading.parts(store, Layout(prefix)):
+            yield part
+
+    @router.unary("Backups.GetDrift", access=Access.USERS)
+    async def get_drift(call: Call, _: DriftRequest) -> Drift:
+        await call.read()
+        found = (restores.drift(call.database.partition(model)) for model in call.database.models())
+        return Drift(models=sorted(filter(None, found), key=lambda model: model.name))
+
+    @router.unary("Backups.ReportInventory", "report", Access.MACHINE)
+    async def report_inventory(call: Call, inventory: Inventory) -> Notes:
+        def work(txn: Txn) -> Notes:
+            if queries.restore_gate(txn):
+                txn.put(Inventory(machine=call.identity.name, units=inventory.units))
+            return Notes()
+
+        return await call.change(work, once=False)
+
+    return router.routes

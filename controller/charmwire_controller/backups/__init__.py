@@ -1,0 +1,1 @@
+"""Taking a backup of the store, and filling a store from one."""

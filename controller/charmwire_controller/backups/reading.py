@@ -1,0 +1,53 @@
+"""All that a store holds at one revision. Nothing is locked, so the controller goes on working meanwhile."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from charmwire.errors import Unavailable
+from charmwire.v1.backups_pb2 import BackupPart
+from charmwire_controller.database.layout import Layout
+from charmwire_controller.store.base import MIB, Compacted, Entry, Store, end_of
+
+_RECORDS_A_PAGE = 500
+_CHUNKS_A_PAGE = 4
+_PART_SIZE = 2 * MIB
+_STAGING_PAUSES = (0.05,) * 200
+
+
+async def parts(store: Store, layout: Layout) -> AsyncIterator[BackupPart]:
+    """The chunks and then the records, and the end."""
+    count = 0
+    try:
+        revision = await _whole_revision(store, layout)
+        for prefix, page_size in ((layout.chunks, _CHUNKS_A_PAGE), (layout.records, _RECORDS_A_PAGE)):
+            part, size = BackupPart(), 0
+            async for entry in _entries(store, prefix, page_size, revision):
+                key = entry.key.removeprefix(layout.root)
+                part.entries.entries.add(key=key, value=entry.value, revision=entry.revision)
+                count, size = count + 1, size + len(key) + len(entry.value)
+                if size >= _PART_SIZE:
+                    yield part
+                    part, size = BackupPart(), 0
+            if size:
+                yield part
+    except Compacted:
+        raise Unavailable("cannot finish the backup: the store dropped its history meanwhile; try again") from None
+    yield BackupPart(end=BackupPart.End(entries=count))
+
+
+async def _whole_revision(store: Store, layout: Layout) -> int:
+    """A revision at which no staged change is half written."""
+    for pause in _STAGING_PAUSES:
+        pointer, revision = await store.get(layout.pointer)
+        if pointer is None:
+            return revision
+        await asyncio.sleep(pause)
+    raise Unavailable("cannot take a backup: the store has not finished writing a large change; try again")
+
+
+async def _entries(store: Store, prefix: str, page_size: int, revision: int) -> AsyncIterator[Entry]:
+    start = prefix
+    while entries := (await store.page(start, end_of(prefix), page_size, revision)).entries:
+        for entry in entries:
+            yield entry
+        start = entries[-1].key + "\0"

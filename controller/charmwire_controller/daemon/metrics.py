@@ -1,0 +1,155 @@
+"""Prometheus metrics. No label holds a name that a user chose, so the number of series is bounded."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from charmwire import builds, ports
+from charmwire.errors import CharmwireError, Refused
+from charmwire.home import METRICS_OFF, ControllerDir
+from charmwire.steps.subject import hook_name
+from charmwire.v1.events_pb2 import Event, JournalEntry
+from charmwire.v1.records_pb2 import Machine, Unit
+from charmwire.v1.steps_pb2 import Step
+from charmwire_controller.core import Core
+from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.store.base import Store
+
+logger = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_SLOW = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+_KINDS = tuple(hook_name(kind) for kind in Step.Kind.values())
+_SCRAPE_TIMEOUT = 8.0
+_SIZE_TIMEOUT = 2.0
+
+
+def kind_of(hook: str) -> str:
+    """Such as "relation-changed", without the endpoint's or the storage's name."""
+    return hook if hook in _KINDS else next((kind for kind in _KINDS if hook.endswith(f"-{kind}")), "other")
+
+
+def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> str:
+    """Serve the registry until the process ends, and return the address. It is empty if nothing is served."""
+    config = directory.config()
+    if config.metrics == METRICS_OFF:
+        return ""
+    if config.metrics:
+        host, _, port = config.metrics.rpartition(":")
+        try:
+            prometheus.start_http_server(int(port), host.strip("[]"), registry)
+        except OSError as error:
+            if directory.fresh.exists():
+                raise Refused(f"cannot serve metrics at {config.metrics}: {error.strerror}; choose another") from None
+            logger.error("cannot serve metrics at %s, and goes on without: %s", config.metrics, error)
+            return ""
+        return config.metrics
+    chosen = config.metrics_port
+    while True:
+        with contextlib.suppress(OSError):
+            if chosen:
+                prometheus.start_http_server(chosen, _LOOPBACK, registry)
+                break
+        chosen = ports.pick(_LOOPBACK, avoid=[config.port])
+    if chosen != config.metrics_port:
+        with contextlib.suppress(OSError):  # With a full disk, the next start chooses again.
+            directory.save_config(dataclasses.replace(directory.config(), metrics_port=chosen))
+    return f"{_LOOPBACK}:{chosen}"
+
+
+class Metrics(Collector):
+    """Hooks are counted from the journal as it arrives. All else is worked out only when somebody asks."""
+
+    def __init__(self, core: Core, store: Store, registry: prometheus.CollectorRegistry) -> None:
+        self._core = core
+        self._store = store
+        self._registry = registry
+        self._loop = asyncio.get_running_loop()
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus.ProcessCollector(registry=registry)
+        prometheus.Info("charmwire_build", "The build that runs.", registry=registry).info(
+            {"version": core.this.version, "build": builds.running_name()}
+        )
+        self._hooks = prometheus.Counter(
+            "charmwire_hooks", "Hooks that have ended.", ["hook", "outcome"], registry=registry
+        )
+        self._durations = prometheus.Histogram(
+            "charmwire_hook_duration_seconds", "How long hooks ran.", ["hook"], buckets=_SLOW, registry=registry
+        )
+        self._wakes = prometheus.Histogram(
+            "charmwire_wake_latency_seconds",
+            "From a write of relation data to the start of the hook that it made due.",
+            buckets=_QUICK,
+            registry=registry,
+        )
+        self._commits = prometheus.Histogram(
+            "charmwire_store_latency_seconds",
+            "How long this controller's transactions took in the store.",
+            buckets=_QUICK,
+            registry=registry,
+        )
+
+    async def run(self) -> NoReturn:
+        """Call it once the store has been read, so that the journal of earlier runs is not counted."""
+        self._registry.register(self)
+        database = self._core.database
+        database.time_commits(self._commits.observe)
+        with database.subscribed(self._notice):
+            await asyncio.Event().wait()
+        raise AssertionError("metrics are collected until they are cancelled")
+
+    def describe(self) -> list[Metric]:
+        return []
+
+    def collect(self) -> list[Metric]:
+        """The server's thread calls this, and the records belong to the event loop."""
+        return asyncio.run_coroutine_threadsafe(self._gauges(), self._loop).result(_SCRAPE_TIMEOUT)
+
+    def _notice(self, changes: Sequence[RecordChange]) -> None:
+        for change in changes:
+            if isinstance(change.new, JournalEntry):
+                for event in change.new.events:
+                    if event.hook:
+                        self._count(change.partition, change.new.time, event)
+
+    def _count(self, model: str, time: float, event: Event) -> None:
+        hook = kind_of(event.hook)
+        match event.WhichOneof("kind"):
+            case "hook_started" if hook == "relation-changed":
+                write = self._core.database.partition(model).get(JournalEntry, event.hook_started.trigger.entry)
+                if write and any(each.HasField("bag_changed") for each in write.events):
+                    self._wakes.observe(max(time - write.time, 0))
+            case "hook_finished" if event.hook_finished.skipped:
+                self._hooks.labels(hook, "skipped").inc()
+            case "hook_finished":
+                self._hooks.labels(hook, "succeeded").inc()
+                self._durations.labels(hook).observe(event.hook_finished.duration)
+            case "hook_failed":
+                self._hooks.labels(hook, "interrupted" if event.hook_failed.interrupted else "failed").inc()
+                self._durations.labels(hook).observe(event.hook_failed.duration)
+
+    async def _gauges(self) -> list[Metric]:
+        gauges: list[Metric] = [GaugeMetricFamily(f"charmwire_{name}", *rest) for name, *rest in self._counts()]
+        with contextlib.suppress(CharmwireError, TimeoutError):
+            size = await asyncio.wait_for(self._store.size(), _SIZE_TIMEOUT)
+            gauges.append(GaugeMetricFamily("charmwire_store_size_bytes", "The size of the store's file.", size.total))
+            gauges.append(GaugeMetricFamily("charmwire_store_used_bytes", "The part of it in use.", size.in_use))
+        return gauges
+
+    def _counts(self) -> Iterator[tuple[str, str, int]]:
+        database = self._core.database
+        models = [database.partition(model) for model in database.models()]
+        connected = {(each.model, each.machine) for each in self._core.feed.sessions.values() if not each.ended}
+        yield "store_available", "Whether the store answers.", int(database.available_since is not None)
+        yield "connected_agents", "Agents with a stream to this controller.", len(connected)
+        yield "models", "Models.", len(models)
+        yield "machines", "Machines of all models.", sum(len(state.all(Machine)) for state in models)
+        yield "units", "Units of all models.", sum(len(state.all(Unit)) for state in models)

@@ -1,0 +1,37 @@
+"""Which units a machine has files of. Its agent keeps them; a restore reads those of a machine that has lost its own."""
+
+import os
+from pathlib import Path
+
+from charmwire import names
+from charmwire.v1.backups_pb2 import Inventory
+
+# In a machine's directory.
+UNITS = "units"
+# In a unit's: its id, and the digest of its unpacked charm followed by a space.
+UNIT_ID = "id"
+CHARM_DIGEST = "charm.digest"
+
+
+def unit_names(machine: Path) -> list[str]:
+    tags = sorted(os.listdir(machine / UNITS)) if (machine / UNITS).is_dir() else []
+    found = ("/".join(tag.removeprefix("unit-").rsplit("-", 1)) for tag in tags)
+    return [name for name in found if names.is_valid("unit", name)]
+
+
+def take(machine: Path) -> Inventory:
+    found = Inventory()
+    for name in unit_names(machine):
+        directory = machine / UNITS / names.unit_tag(name)
+        number = _first_word(directory / UNIT_ID)
+        found.units.add(
+            name=name, id=int(number) if number.isdigit() else 0, charm=_first_word(directory / CHARM_DIGEST)
+        )
+    return found
+
+
+def _first_word(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").partition(" ")[0]
+    except OSError:
+        return ""
