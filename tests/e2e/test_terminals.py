@@ -160,7 +160,7 @@ def test_the_debugger_steps_through_a_relation(model, client, pair):
         screen.enter("relation-set note=mine; exit", "(debug)")
         assert client.relation_get("web/0", "store", "db/0").keys() & {"host", "note"} == {"note"}
         screen.enter("bags", "note: mine", "(debug)")
-        screen.enter("why", "db/0: paused after", "(debug)")
+        screen.enter("why", "db/0: paused after", "yet to publish host\n", "(debug)")
         screen.enter("history", "db-relation-joined (web/0)  held", "(debug)")
         screen.enter("step", "db/0 is paused before db-relation-changed")
         assert client.relation_get("web/0", "store", "db/0").items() >= {("host", "here"), ("port", "2")}

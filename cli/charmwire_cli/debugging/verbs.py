@@ -129,7 +129,8 @@ def step(debugger: Debugger, unit: str | None, timeout: float | None) -> None:
     if pause := debugger.pause_of(name):
         _show(pause)
     else:
-        click.echo(f"{name} has no hook to run now, and will pause before its next.")
+        _ctl("why", name)
+        click.echo("It will pause before its next hook.")
 
 
 @_verb("continue")
@@ -137,7 +138,7 @@ def step(debugger: Debugger, unit: str | None, timeout: float | None) -> None:
 @click.option("--all", "all_", is_flag=True, help="Every paused unit.")
 @click.option("--rerun", is_flag=True, help="Discard the held writes and run the hook again.")
 def continue_(debugger: Debugger, unit: str | None, all_: bool, rerun: bool) -> None:
-    """Go on. --rerun discards held writes first."""
+    """Publish and go on, or --rerun the hook."""
     if all_:
         _ctl("continue", "--all", *filter(None, [unit, "--rerun" * rerun]))
     else:

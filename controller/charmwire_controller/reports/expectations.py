@@ -10,6 +10,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Bag, Unit
+from charmwire_controller.model.hooks import writes
 from charmwire_controller.reports import bags, blockers, doing, workload
 
 MOST_REMOTES = 3
@@ -65,12 +66,6 @@ def _trouble(state: State, shared: State, remote: Unit, side: queries.Side, now:
         yield f"{remote.name}: {activity.text}"
     elif status.state not in ("active", "unknown"):
         yield f"{remote.name} is {workload.describe(status)}"
-    writes = queries.progress(state, remote).pause.writes.bags
-    held = {
-        key
-        for write in writes
-        if (write.relation == side.id if write.HasField("relation") else write.endpoint == side.remote.endpoint.name)
-        for key in write.values
-    }
-    if held:
+    changes = writes.held(state, remote).changes
+    if held := {change.key for change in changes if change.HasField("relation") and change.relation == side.id}:
         yield f"that pause holds back {names.listing(held)}"

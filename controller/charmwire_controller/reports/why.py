@@ -11,6 +11,7 @@ from charmwire.steps.subject import rollout_holding
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation
 from charmwire.v1.steps_pb2 import Progress
+from charmwire_controller.model.hooks import writes
 from charmwire_controller.reports import blockers, doing, expectations, workload
 
 MOST_UNITS = 10
@@ -100,7 +101,7 @@ class Why:
             yield f"behind {holder} for the lock of machine {unit.machine}"
         elif activity.kind == Activity.PAUSED:
             yield f"held by breakpoint {progress.pause.gate}"
-            if keys := {key for write in progress.pause.writes.bags for key in write.values}:
+            if keys := {change.key for change in writes.held(self.state, unit).changes}:
                 yield f"it has yet to publish {names.listing(keys)}"
             yield f"`ctl continue {unit.name}` lets it go on"
         elif activity.kind == Activity.ERROR:

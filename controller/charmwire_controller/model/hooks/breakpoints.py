@@ -85,10 +85,7 @@ def detach(txn: Txn, attachment: str) -> None:
 
 def listing(state: State) -> GateList:
     found = GateList(gates=sorted(state.all(Gate), key=lambda gate: gate.id))
-    for unit in _paused_units(state):
-        pause = queries.progress(state, unit).pause
-        paused = found.paused.add(unit=unit.name, gate=pause.gate, when=pause.when, step=pause.step, since=pause.since)
-        writes.describe(state, unit, pause.writes, paused)
+    found.paused.extend(writes.held(state, unit) for unit in _paused_units(state))
     return found
 
 

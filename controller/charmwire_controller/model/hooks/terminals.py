@@ -8,7 +8,6 @@ from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
 from charmwire.steps.subject import hook_name
 from charmwire.v1.charm_pb2 import Charm
-from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, Unit
 from charmwire.v1.steps_pb2 import Step
@@ -52,10 +51,8 @@ def _queue_shell(txn: Txn, unit: Unit, terminal: Terminal) -> None:
     # Without the machine's lock, which a person would keep from the other units for minutes.
     reply = tasks.enqueue(txn, EnqueueRequest(units=[unit.name], command=_NO_TERMINAL, parallel=True))
     terminal.task = reply.tasks[0].id
-    if (progress := queries.progress(txn, unit)).HasField("pause"):
-        pause = progress.pause
-        terminal.pause.CopyFrom(PausedUnit(unit=unit.name, gate=pause.gate, when=pause.when, step=pause.step))
-        writes.describe(txn, unit, pause.writes, terminal.pause)
+    if queries.progress(txn, unit).HasField("pause"):
+        terminal.pause.CopyFrom(writes.held(txn, unit))
 
 
 def _make_way(txn: Txn, unit: Unit, request: OpenTerminalRequest, holder: ControllerRun) -> None:

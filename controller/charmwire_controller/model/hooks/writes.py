@@ -29,8 +29,15 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
         secrets.commit(txn, unit, writes.secrets)
 
 
-def describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
-    """Fill in what publishing the writes now would change."""
+def held(state: State, unit: Unit) -> PausedUnit:
+    """The unit's pause, with what continuing would change. A key that was overtaken out of band is not among that."""
+    pause = queries.progress(state, unit).pause
+    paused = PausedUnit(unit=unit.name, gate=pause.gate, when=pause.when, step=pause.step, since=pause.since)
+    _describe(state, unit, pause.writes, paused)
+    return paused
+
+
+def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
     pending = bags.net_effect(state, unit, writes.bags, state.get(Overtakes, unit.name))
     places = [
         (side.id, side.endpoint, owner, bags.own(state, side, owner).values, values)

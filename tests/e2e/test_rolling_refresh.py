@@ -1,0 +1,93 @@
+"""`refresh --batch` on real units."""
+
+import pytest
+from tests.support.waiting import eventually
+
+import charmwire
+
+UPGRADE = """\
+echo "$JUJU_UNIT_NAME $(cat version)" >>"$OUT/upgrades"
+case $(cat version) in
+    broken) exit 1 ;;
+    slow) status-set maintenance ;;
+    *) status-set active ;;
+esac
+"""
+
+
+@pytest.fixture
+def client(model):
+    with charmwire.Client(model.name, home=model.home.path) as client:
+        yield client
+
+
+@pytest.fixture
+def web(make_charm):
+    hooks = {"start": "status-set active", "update-status": "status-set active", "upgrade-charm": UPGRADE}
+    return make_charm("web", hooks, files={"version": "first"})
+
+
+def apply(model, charm):
+    bundle = charm.path.parent / "bundle.yaml"
+    bundle.write_text("machines: {0: {}}\napplications: {web: {charm: ./web, num_units: 4, to: [0, 0, 0, 0]}}")
+    model.ctl("apply", bundle)
+    model.wait(status="active")
+
+
+def refresh(model, charm, version, *options):
+    charm.write("version", version)
+    model.ctl("refresh", "web", "--path", charm, *options)
+
+
+def upgraded(charm, version):
+    return [line.split()[0] for line in charm.read("upgrades").splitlines() if line.endswith(version)]
+
+
+def stands_still(client):
+    return all(unit.agent.current == "idle" for unit in client.status().applications[0].units)
+
+
+def test_batches_wait_for_active_and_for_the_pause_and_the_leader_is_last(model, client, web):
+    apply(model, web)
+    model.ctl("elect", "web/1")
+    refresh(model, web, "slow", "--batch", "2", "--pause", "0.5s")
+    for batch, done in ((["web/0", "web/2"], 0), (["web/3"], 2), (["web/1"], 3)):
+        eventually(lambda batch=batch, done=done: len(upgraded(web, "slow")) >= done + len(batch))
+        eventually(lambda: stands_still(client))
+        assert sorted(upgraded(web, "slow")[done:]) == batch
+        if not done:
+            assert "rolling refresh" in model.ctl("why", "web/1").stdout
+        for unit in batch:
+            client.wake(unit)
+    model.wait(status="active")
+    assert client.breakpoints() == []
+
+    events = list(client.events(follow=False))
+    ready = max(each.time for each in events if each.unit in ("web/0", "web/2") and each.HasField("status_changed"))
+    went_on = min(each.time for each in events if (each.unit, each.hook) == ("web/3", "upgrade-charm"))
+    assert went_on >= ready + 0.5
+
+
+def test_an_error_halts_it_until_a_refresh_or_a_rollback_supersedes_it(model, client, web):
+    apply(model, web)
+    model.ctl("elect", "web/0")
+
+    def halt():
+        (web.out / "upgrades").unlink(missing_ok=True)
+        refresh(model, web, "broken", "--batch", "1")
+        assert "web/1" in model.fails("wait", "--fail-on-error")
+        assert "goes on once web/1 is settled and active" in model.ctl("why", "web").stdout
+        assert set(upgraded(web, "broken")) == {"web/1"}
+
+    halt()
+    refresh(model, web, "cured", "--batch", "1")
+    model.wait(status="active")
+    assert upgraded(web, "cured") == ["web/1", "web/2", "web/3", "web/0"]
+
+    web.write("version", "applied")
+    apply(model, web)
+    halt()
+    model.ctl("rollback")
+    model.wait(status="active")
+    assert sorted(upgraded(web, "cured")) == ["web/0", "web/1", "web/2", "web/3"]
+    assert set(upgraded(web, "broken")) == {"web/1"} and client.breakpoints() == []
