@@ -31,7 +31,7 @@ from charmwire_controller.database import journal
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Change, Txn
-from charmwire_controller.duties import changes, chunks, presence, reconciler, trimming
+from charmwire_controller.duties import changes, chunks, liveness, presence, reconciler, trimming
 from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
@@ -39,7 +39,7 @@ from charmwire_controller.model import models
 T = TypeVar("T")
 
 _APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks, terminals)
-_DUTIES = (changes, chunks, presence, reconciler, trimming)
+_DUTIES = (changes, chunks, liveness, presence, reconciler, trimming)
 _ACCESS = {
     Identity.OPERATOR: (Access.OPERATOR, "a user"),
     Identity.READER: (Access.READER, "a read-only user"),
@@ -73,6 +73,16 @@ class Core:
         """Since when an agent could have been heard. Its silence before that is not held against it."""
         available = self.database.available_since
         return self.database.now() if available is None else max(available, self.awake_since)
+
+    def other_controllers(self) -> list[ControllerRun]:
+        runs = self.database.partition(SHARED).all(ControllerRun)
+        return sorted((run for run in runs if run.controller != self.this.controller), key=lambda run: run.controller)
+
+    def end_streams(self) -> None:
+        """Each fails with Unavailable, and its caller turns to another controller."""
+        for interrupt in self._open_streams:
+            if not interrupt.expired():
+                interrupt.reschedule(0)
 
     async def run(self) -> NoReturn:
         with self.database.subscribed(self.feed.notice), self.database.subscribed(self._end_revoked_streams):
@@ -132,9 +142,11 @@ class Core:
                 finally:
                     self._open_streams.pop(interrupt, None)
                 yield reply
-        raise revoked()
+        raise cut_off() if self.database.partition(SHARED).get(Identity, identity_id) else revoked()
 
     async def _admit(self, method: str, identity_id: str, request_id: str, request: object) -> Call:
+        if self.database.available_since is None and self.other_controllers():
+            raise cut_off()  # At once, so that the caller tries the next controller.
         identity = self.database.partition(SHARED).get(Identity, identity_id)
         if identity is None:
             await self.database.sync()  # Another controller may have stored it a moment ago.
@@ -153,6 +165,9 @@ class Core:
     async def _register(self) -> None:
         while True:
             try:
+                await self.database.sync()
+                with contextlib.suppress(TooLarge):
+                    await self.database.lease.hold(self.this.controller, self.this.run)
                 await self.database.change(lambda change: change.shared.put(self.this))
             except (Unavailable, TooLarge):
                 await asyncio.sleep(0.05)
@@ -164,6 +179,13 @@ class Core:
             for interrupt, identity in self._open_streams.items():
                 if identity in gone and not interrupt.expired():
                     interrupt.reschedule(0)
+
+
+def cut_off() -> Unavailable:
+    return Unavailable(
+        "the controllers' store has no quorum, so nothing can be read or changed, though workloads keep running "
+        "(`ctl doctor` says what to do)"
+    )
 
 
 def _subject_of(request: object) -> tuple[str | None, str]:

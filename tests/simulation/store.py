@@ -2,7 +2,7 @@
 
 import asyncio
 
-from charmwire.errors import TooLarge
+from charmwire.errors import NotFound, TooLarge
 from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Size, Unchanged, end_of
 
 
@@ -11,6 +11,8 @@ class DictStore:
         self.limits = limits
         self._entries = {}
         self._commits = []
+        # Each live lease's length and timer, and the lease of each key that has one.
+        self._leases, self._leased, self._granted = {}, {}, 0
         self._written = asyncio.Event()
 
     async def get(self, key):
@@ -29,9 +31,16 @@ class DictStore:
             raise TooLarge("too many operations")
         if not all(map(self._holds, guards)):
             return None
+        if any(isinstance(write, Put) and write.lease and write.lease not in self._leases for write in writes):
+            raise NotFound("the lease has ended")
+        return self._write(writes)
+
+    def _write(self, writes):
         values = {}
         for write in writes:
             if isinstance(write, Put):
+                if write.lease:
+                    self._leased[write.key] = write.lease
                 assert write.key not in values, f"{write.key} is written twice"
                 values[write.key] = write.value
             else:
@@ -61,6 +70,25 @@ class DictStore:
             after = revision
             if watched := {key: value for key, value in values.items() if key.startswith(prefix)}:
                 yield Commit(revision, watched)
+
+    async def grant_lease(self, seconds):
+        self._granted += 1
+        self._start_timer(self._granted, seconds)
+        return self._granted
+
+    async def renew_lease(self, lease):
+        if lease in self._leases:
+            seconds, timer = self._leases[lease]
+            timer.cancel()
+            self._start_timer(lease, seconds)
+        return lease in self._leases
+
+    def _start_timer(self, lease, seconds):
+        self._leases[lease] = seconds, asyncio.get_running_loop().call_later(seconds, self._expire, lease)
+
+    def _expire(self, lease):
+        del self._leases[lease]
+        self._write([Delete(key) for key, holder in self._leased.items() if holder == lease])
 
     async def compact(self, revision):
         pass

@@ -5,8 +5,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
+from charmwire.state.tables import SHARED
 from charmwire.supervision import wait_for_event
-from charmwire.v1.records_pb2 import Attachment, Presence
+from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import presence
 from charmwire_controller.model.hooks import breakpoints
@@ -21,6 +22,8 @@ STALL = 3.0
 
 
 async def run(core: "Core") -> NoReturn:
+    # When each controller that has left altogether was first missed.
+    missed: dict[str, float] = {}
     while True:
         before = core.database.now()
         await wait_for_event(core.stream_ended, TICK)
@@ -29,10 +32,15 @@ async def run(core: "Core") -> NoReturn:
         for session in core.feed.sessions.values():
             if core.database.now() - max(session.last_heard, core.listening_since) >= SILENCE:
                 session.end()
+            # While we were away, another controller may have recorded its loss. The agent must connect afresh.
+            stored = core.database.partition(session.model).get(Presence, session.machine)
+            if stored and stored.session == session.id and not stored.connected:
+                session.end()
         ended = [session.id for session in core.feed.sessions.values() if session.ended]
-        await asyncio.gather(*(core.change(model, work) for model, work in list(_losses(core))))
+        losses = [*_losses(core), *_orphans(core, missed)]
+        await asyncio.gather(*(core.change(model, work) for model, work in losses))
         for session_id in ended:
-            del core.feed.sessions[session_id]
+            core.feed.sessions.pop(session_id, None)
 
 
 def _losses(core: "Core") -> Iterator[tuple[str, Callable[[Txn], None]]]:
@@ -55,4 +63,28 @@ def _losses(core: "Core") -> Iterator[tuple[str, Callable[[Txn], None]]]:
                 continue
             # Like an agent, the client of our last run has until the usual silence to come back.
             if attachment.run == this.run or now - core.listening_since >= SILENCE:
+                yield model, functools.partial(breakpoints.lose, attachment=attachment)
+
+
+def _orphans(core: "Core", missed: dict[str, float]) -> Iterator[tuple[str, Callable[[Txn], None]]]:
+    """The streams of a dead controller, whose callers have had the usual silence to turn to another."""
+    now, shared = core.database.now(), core.database.partition(SHARED)
+
+    def silent_since(controller: str) -> float | None:
+        run = shared.get(ControllerRun, controller)
+        if controller == core.this.controller or (run and not run.lost):
+            return None
+        since = max(run.lost if run else missed.setdefault(controller, now), core.listening_since)
+        return since if now - since >= SILENCE else None
+
+    for model in core.database.models():
+        state = core.database.partition(model)
+        for each in state.all(Presence):
+            if each.connected and (heard := silent_since(each.controller)) is not None:
+                yield (
+                    model,
+                    functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
+                )
+        for attachment in state.all(Attachment):
+            if silent_since(attachment.controller) is not None:
                 yield model, functools.partial(breakpoints.lose, attachment=attachment)
