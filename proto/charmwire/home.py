@@ -115,6 +115,26 @@ class ControllerDir:
         self._config.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a controller.
         files.remove_tree(self.path)
 
+    def has_etcd_data(self) -> bool:
+        return (self.etcd / "data" / "member" / "wal").is_dir()
+
+    def begin_recovery(self) -> None:
+        """Stop the controller. At its next start it drops every other controller and etcd member."""
+        from charmwire import processes
+
+        if not self.exists() or not self.has_etcd_data():
+            raise Refused(f"cannot recover from {self.path}: it has no etcd data; choose another, or restore a backup")
+        files.write_private(self.recovering, "")
+        processes.stop([self.lock])
+
+    def take_down(self) -> None:
+        """End the controller and its etcd member, and remove both."""
+        from charmwire import processes
+
+        processes.stop([self.lock])  # First, or it would start the member again.
+        processes.stop([self.etcd_lock])
+        self.remove()
+
     def config(self) -> ControllerConfig:
         return files.load_settings(self._config, ControllerConfig)
 
@@ -150,6 +170,8 @@ class Home:
         self.replaced_root = self.path / "replaced"
         self.backups_root = self.path / "upgrade-backups"
         self.storage_root = self.path / "storage"
+        # Present where `ctl register` made the client, for a controller elsewhere.
+        self.registration = self.client.path / "registered"
         self._current_model = self.client.path / "current-model"
         self._controller_name = self.client.path / "controller-name"
 

@@ -52,7 +52,7 @@ def remove_if_unused(txn: Txn, name: str) -> None:
 
 def is_vacated(state: State, machine: Machine) -> bool:
     """Whether its provider may take it down. Once true, this stays true."""
-    return queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, machine.name)
+    return queries.is_dying(machine) and not machine.controller and not state.has(tables.UNITS_ON_MACHINE, machine.name)
 
 
 def forget(txn: Txn, machine: Machine) -> None:

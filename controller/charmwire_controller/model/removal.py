@@ -77,6 +77,11 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
                 f"cannot remove machine {name}: it hosts {names.listing(staying)}; "
                 "remove those units first, or pass --force"
             )
+        if machine.controller and not request.force and not queries.is_dying(machine):
+            raise Refused(
+                f"cannot remove machine {name}: it runs controller {machine.controller}; "
+                f"move that with `ctl enable-ha --replace {machine.controller} --to MACHINE`, or pass --force"
+            )
         notes += _notes("machine", name, [machine])
         for unit in _by_id(units):
             mark_unit(txn, unit, removal)

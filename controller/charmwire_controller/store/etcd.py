@@ -58,6 +58,9 @@ class EtcdStore(Store):
     def members(self) -> Sequence[Member]:
         return self._members.all
 
+    def healthy_endpoints(self) -> list[str]:
+        return sorted(each.endpoint for each in self.members if each.is_connected() and not each.problem)
+
     async def use(self, endpoints: Sequence[str]) -> None:
         await self._members.replace(endpoints)
 

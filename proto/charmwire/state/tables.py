@@ -24,6 +24,7 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     records.ModelName: lambda r: r.name,
     records.Identity: lambda r: r.id,
     records.ControllerRun: lambda r: r.controller,
+    records.Seat: lambda r: r.name,
     records.Model: lambda r: "model",
     records.Counter: lambda r: r.name,
     records.Gone: lambda r: r.kind,

@@ -256,6 +256,25 @@ class GetKitRequest(_message.Message):
 Global___GetKitRequest: _TypeAlias = GetKitRequest  # noqa: Y015
 
 @_typing.final
+class SeatProblem(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    def __init__(
+        self,
+        *,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SeatProblem: _TypeAlias = SeatProblem  # noqa: Y015
+
+@_typing.final
 class ControllerKit(_message.Message):
     """All that a new controller takes over from the others. It is never stored or logged."""
 

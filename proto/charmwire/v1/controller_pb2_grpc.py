@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import controller_pb2 as charmwire_dot_v1_dot_controller__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
@@ -50,6 +51,11 @@ class ControllersStub:
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
                 _registered_method=True)
+        self.ReportProblem = channel.unary_unary(
+                '/charmwire.v1.Controllers/ReportProblem',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.SeatProblem.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
         self.UpgradeAgent = channel.unary_unary(
                 '/charmwire.v1.Controllers/UpgradeAgent',
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.SerializeToString,
@@ -80,6 +86,12 @@ class ControllersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportProblem(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UpgradeAgent(self, request, context):
         """Has the agent of a container or a remote machine move to this controller's build.
         """
@@ -104,6 +116,11 @@ def add_ControllersServicer_to_server(servicer, server):
                     servicer.GetKit,
                     request_deserializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.SerializeToString,
+            ),
+            'ReportProblem': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportProblem,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.SeatProblem.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
             'UpgradeAgent': grpc.unary_unary_rpc_method_handler(
                     servicer.UpgradeAgent,
@@ -192,6 +209,33 @@ class Controllers:
             '/charmwire.v1.Controllers/GetKit',
             charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
             charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportProblem(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/ReportProblem',
+            charmwire_dot_v1_dot_controller__pb2.SeatProblem.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
             options,
             channel_credentials,
             insecure,

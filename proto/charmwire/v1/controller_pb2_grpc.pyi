@@ -3,6 +3,7 @@
 isort:skip_file
 The control plane itself, apart from any model."""
 
+from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import controller_pb2 as _controller_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
@@ -37,6 +38,7 @@ class ControllersStub:
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]
     """For the agent of a machine that is to run a controller."""
+    ReportProblem: _grpc.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]
     UpgradeAgent: _grpc.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]
     """Has the agent of a container or a remote machine move to this controller's build."""
 
@@ -48,6 +50,7 @@ class ControllersAsyncStub(ControllersStub):
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]  # type: ignore[assignment]
     """For the agent of a machine that is to run a controller."""
+    ReportProblem: _aio.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]  # type: ignore[assignment]
     UpgradeAgent: _aio.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]  # type: ignore[assignment]
     """Has the agent of a container or a remote machine move to this controller's build."""
 
@@ -74,6 +77,13 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ControllerKit, _abc.Awaitable[_controller_pb2.ControllerKit]]:
         """For the agent of a machine that is to run a controller."""
+
+    @_abc_1.abstractmethod
+    def ReportProblem(
+        self,
+        request: _controller_pb2.SeatProblem,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
 
     @_abc_1.abstractmethod
     def UpgradeAgent(

@@ -317,6 +317,7 @@ class Seat(_message.Message):
     PEER_URL_FIELD_NUMBER: _builtins.int
     JOINED_FIELD_NUMBER: _builtins.int
     RETIRING_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The ControllerRun's `controller`: a number that is never used again."""
     model: _builtins.str
@@ -328,6 +329,8 @@ class Seat(_message.Message):
     joined: _builtins.bool
     """The controller has run, and its member votes."""
     retiring: _builtins.bool
+    problem: _builtins.str
+    """Why its machine cannot run it, while that is so."""
     def __init__(
         self,
         *,
@@ -338,10 +341,11 @@ class Seat(_message.Message):
         peer_url: _builtins.str = ...,
         joined: _builtins.bool = ...,
         retiring: _builtins.bool = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["joined", b"joined", "machine", b"machine", "model", b"model", "name", b"name", "peer_url", b"peer_url", "retiring", b"retiring", "store_url", b"store_url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["joined", b"joined", "machine", b"machine", "model", b"model", "name", b"name", "peer_url", b"peer_url", "problem", b"problem", "retiring", b"retiring", "store_url", b"store_url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
