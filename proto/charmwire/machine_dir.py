@@ -51,7 +51,7 @@ class MachineDir:
         self.kits = self.path / "kits"
         self.kit = self.path / "kit"
         self.sockets = self.path / "sockets"
-        self._config = self.path / "machine.json"
+        self.settings = self.path / "machine.json"
         self._boot_token = self.path / "boot-token"
 
     def create(self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str]) -> None:
@@ -61,20 +61,20 @@ class MachineDir:
         self.save_config(config)
 
     def save_config(self, config: MachineConfig) -> None:
-        files.save_settings(self._config, config)
+        files.save_settings(self.settings, config)
 
     def use_kit(self, name: str) -> None:
         files.replace_link(self.kit, Path(self.kits.name, name))
 
     def exists(self) -> bool:
-        return self._config.exists()
+        return self.settings.exists()
 
     def remove(self) -> None:
-        self._config.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a machine.
+        self.settings.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a machine.
         files.remove_tree(self.path)
 
     def config(self) -> MachineConfig:
-        return files.load_settings(self._config, MachineConfig)
+        return files.load_settings(self.settings, MachineConfig)
 
     def boot_id(self) -> str:
         """Changes when the host or this machine restarts, and not when only the agent does."""

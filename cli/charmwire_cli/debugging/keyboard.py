@@ -37,7 +37,7 @@ class Keyboard:
     def forwarded(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             if is_terminal():
-                undo.enter_context(_raw())
+                undo.enter_context(raw())
                 undo.enter_context(handling(signal.SIGWINCH, self._resized))
                 self._resized()
             stop, stopper = os.pipe()
@@ -74,7 +74,7 @@ def handling(number: signal.Signals, handler: Callable[[], object]) -> Iterator[
 
 
 @contextlib.contextmanager
-def _raw() -> Iterator[None]:
+def raw() -> Iterator[None]:
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSADRAIN)
     try:
