@@ -147,6 +147,12 @@ class Witnesses:
         # It was deferred in its own hook, then ahead of upgrade-charm, the reboot's start and config-changed.
         assert self.each(self.journal.facts, "released") == [{"upgrades": 1, "deferrals": 4}]
 
+    def dispatch_by_hand(self):
+        """As the workers of some charm libraries do, to give their charm an event."""
+        for name in self.APPLICATIONS:
+            self.juju.exec("JUJU_DISPATCH_PATH=hooks/update-status ./dispatch", unit=f"{name}/0")
+        assert len(self.each(self.journal.facts, "released")) == 2
+
     def remove(self):
         self.juju.remove_relation("new:serves", "old")
         self.juju.remove_application(*self.APPLICATIONS, destroy_storage=True)
@@ -168,6 +174,7 @@ def test_the_life_of_an_ops_charm(charmwire, tmp_path):
     witnesses.survey()
     witnesses.renew_secrets()
     witnesses.defer_through_a_kill_and_a_refresh()
+    witnesses.dispatch_by_hand()
     witnesses.remove()
     assert witnesses.each(witnesses.journal.hooks) == JUJU_HOOKS - CHARMHELPERS_HOOKS
     assert witnesses.each(witnesses.journal.tools) == JUJU_TOOLS - CHARMHELPERS_TOOLS - SHELL_TOOLS

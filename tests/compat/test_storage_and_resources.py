@@ -13,7 +13,7 @@ def test_storage_is_kept_reattached_and_destroyed(charmwire, juju, make_charm):
         return {name: list(each.attachments.units) if each.attachments else [] for name, each in found.items()}
 
     attached = 'place=$(storage-get location); echo "$JUJU_UNIT_NAME" >>"$place/users"; echo "$place" >"$OUT/place"'
-    declared = {"data": {"type": "filesystem"}, "logs": {"type": "filesystem", "multiple": {"range": "0-2"}}}
+    declared = {"data": {"type": "filesystem"}, "logs": {"type": "filesystem", "multiple": {"range": "0-3"}}}
     charm = make_charm("db", {"data-storage-attached": attached}, storage=declared)
     juju.deploy(charm.path, storage={"logs": "1G,1"})
     assert storage() == {"data/0": ["db/0"], "logs/1": ["db/0"]}
@@ -27,10 +27,11 @@ def test_storage_is_kept_reattached_and_destroyed(charmwire, juju, make_charm):
     juju.add_unit("db", attach_storage="data/0")
     juju.cli("attach-storage", "db/1", "logs/1")
     juju.cli("add-storage", "db/1", "logs")
-    assert storage() == {"data/0": ["db/1"], "logs/1": ["db/1"], "logs/2": ["db/1"]}
+    # logs/2 came with the unit, as the application's --storage asks.
+    assert storage() == {name: ["db/1"] for name in ("data/0", "logs/1", "logs/2", "logs/3")}
     second = Path(charm.read("place"))
     assert (second / "users").read_text().split() == ["db/0", "db/1"]
-    assert charm.history("db/1").count("logs-storage-attached") == 2
+    assert charm.history("db/1").count("logs-storage-attached") == 3
     with pytest.raises(jubilant.CLIError, match="logs"):
         juju.cli("add-storage", "db/1", "logs")
 
