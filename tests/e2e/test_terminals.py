@@ -84,6 +84,12 @@ def test_debug_hooks_gives_a_shell_in_place_of_hooks_and_actions(model, client, 
 
         model.ctl("resolved", "db/0")
         screen.shows("update-status$ ")
+        model.ctl("cancel-hook", "db/0")
+        screen.shows("update-status did not finish: cancelled")
+        model.ctl("resolved", "db/0")
+        screen.shows("update-status$ ")
+        kill(model.agent_pid())
+        screen.shows("did not finish: its agent went away", "update-status$ ")
         screen.enter("exit 0", "update-status succeeded")
         with model.spawn("run", "db/0", "backup") as action:
             screen.shows("db/0 backup$ ")
