@@ -1,0 +1,70 @@
+"""The programs that charms look for at fixed paths. Those of a real Juju on the same host are left alone."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from charmwire import files, this_machine
+from charmwire.version import JUJU_VERSION
+
+_MARK = "#!/bin/sh\n# Written by charmwire.\n"
+_MACHINES = Path("/var/lib/charmwire")
+_EXEC_PATHS = (Path("/usr/bin/juju-exec"), Path("/usr/bin/juju-run"))
+_JUJU_TOOLS = Path("/var/lib/juju/tools")
+_EXEC = f"""\
+if [ "${{1-}}" = --no-context ]; then
+    shift
+    exec /bin/sh -c "$*"
+fi
+# Hand over to the tool of the unit that is named, or else of the only one here.
+for word in "$@" ""; do
+    word=${{word#--unit=}}
+    case $word in
+        "") tag='unit-*' ;;
+        *[!a-z0-9/-]*) continue ;;
+        */*) tag=unit-${{word%/*}}-${{word##*/}} ;;
+        unit-*) tag=$word ;;
+        *) continue ;;
+    esac
+    count=0
+    for tool in {_MACHINES}/*/units/$tag/tools/out-of-band/juju-exec; do
+        [ -x "$tool" ] && count=$((count + 1)) && found=$tool
+    done
+    [ $count = 1 ] && exec "$found" "$@"
+done
+echo "ERROR cannot tell which unit of this machine to run as; as root, write juju-exec UNIT COMMANDS" >&2
+exit 1
+"""
+_JUJUD = """\
+[ "${{1-}}" = version ] && exec echo {version}
+echo "ERROR this stands in for Juju's agent, and knows only the command version" >&2
+exit 2
+"""
+
+
+def install(machine: str) -> None:
+    version = f"{JUJU_VERSION}-{this_machine.base().partition('@')[0]}-{this_machine.architecture()}"
+    wanted = {**dict.fromkeys(_EXEC_PATHS, _EXEC), _jujud(machine): _JUJUD.format(version=version)}
+    for path, text in wanted.items():
+        if not path.exists() or (_is_ours(path) and path.read_text() != _MARK + text):
+            files.write_public(path, _MARK + text, executable=True)
+
+
+def remove(machine: str) -> None:
+    """Apart from those that another machine on this host uses."""
+    others = [json.loads(path.read_bytes())["name"] for path in _MACHINES.glob("*/machine.json")]
+    for path in (*(() if others else _EXEC_PATHS), *(() if machine in others else [_jujud(machine)])):
+        if _is_ours(path):
+            path.unlink()
+    for folder in (_jujud(machine).parent, _JUJU_TOOLS, _JUJU_TOOLS.parent):
+        files.remove_if_empty(folder)
+
+
+def _jujud(machine: str) -> Path:
+    return _JUJU_TOOLS / f"machine-{machine}" / "jujud"
+
+
+def _is_ours(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_MARK)) == _MARK.encode()
+    return False

@@ -1,0 +1,41 @@
+"""Taking the agent off a remote host. What charms installed stays, and so does storage that was not destroyed."""
+
+import os
+from pathlib import Path
+
+from charmwire import agent_service, files, processes, programs
+from charmwire.leftovers import Leftovers
+from charmwire.machine_dir import MachineDir
+from charmwire_agent.owned import system_files
+from charmwire_agent.owned.mounts import Mounts
+
+SERVICES = Path("/etc/systemd/system")
+
+
+def uninstall(machine: MachineDir) -> None:
+    """For the agent itself as well as for a person. It deletes the code that it runs from, so exit afterwards."""
+    config = machine.config()
+    machine.settings.unlink()  # Which ends the loop that stands in for systemd.
+    if processes.holder(machine.lock) != os.getpid():
+        if config.service:
+            programs.run("systemctl", "stop", agent_service.name(machine.path), check=False)
+        processes.stop([machine.lock])
+    Leftovers(machine.path).end()
+    if config.owned:
+        Mounts(machine, config).release_all()
+        system_files.remove(config.name)
+    remove_files(machine)
+
+
+def remove_files(machine: MachineDir) -> None:
+    unit = SERVICES / agent_service.name(machine.path)
+    if unit.exists():
+        programs.run("systemctl", "disable", unit.name, check=False)
+        unit.unlink()
+        programs.run("systemctl", "daemon-reload", check=False)
+    storage = machine.path / "storage"
+    for path in machine.path.glob("*"):
+        if path != storage:
+            files.remove_tree(path)
+    for path in (*storage.glob("*/"), storage, machine.path, machine.path.parent):
+        files.remove_if_empty(path)

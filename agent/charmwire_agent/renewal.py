@@ -1,0 +1,37 @@
+"""The agent keeps its certificate fresh. It lasts a year, so a machine may be off for nearly that long."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from charmwire import files, tls
+from charmwire.access import AccessDir
+from charmwire.errors import CharmwireError
+from charmwire.v1.enrolment_pb2 import CertificateRequest
+from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
+from charmwire_agent.link import Link
+
+logger = logging.getLogger(__name__)
+
+_RENEW_AFTER = 7 * 24 * 3600.0
+_LOOK_EVERY = 3600.0
+
+
+async def run(link: Link, access: AccessDir, use: Callable[[tls.Credentials], None]) -> NoReturn:
+    """`use` is given the credentials for later connections."""
+    ca_file, certificate_file, _ = tls.Credentials.paths(access.path)
+    while True:
+        try:
+            # The file's age, because reading its dates would cost every agent the import of a large library.
+            if abs(time.time() - certificate_file.stat().st_mtime) > _RENEW_AFTER:
+                request = CertificateRequest(request=tls.signing_request(access.credentials().key))
+                renewed = await link.stub(EnrolmentStub).Renew(request)
+                files.write_private(ca_file, renewed.authority or ca_file.read_bytes())
+                files.write_private(certificate_file, renewed.certificate)
+                logger.info("renewed the certificate")
+            use(access.credentials())
+        except (CharmwireError, OSError) as error:
+            logger.warning("cannot renew the certificate, and will try again in an hour: %s", error)
+        await asyncio.sleep(_LOOK_EVERY)

@@ -1,0 +1,1 @@
+"""Reaching machines as computers: adding other hosts, and running shells and copies on any machine."""

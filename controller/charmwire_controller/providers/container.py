@@ -1,0 +1,106 @@
+"""Machines that boot systemd under systemd-nspawn, on the controller's own host."""
+
+import asyncio
+import os
+import threading
+
+from charmwire import files, processes
+from charmwire.containers import building, furnishing, images, instance, network, support
+from charmwire.containers.instance import Container, Settings
+from charmwire.errors import Refused
+from charmwire.home import Home
+from charmwire.kits import making
+from charmwire.machine_dir import MachineConfig
+from charmwire_controller.providers.base import Order, Provider
+
+
+class ContainerProvider(Provider):
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        # For the addresses, and for the bridge, which comes with the first container and goes with the last.
+        self._lock = threading.Lock()
+
+    async def prepare(self, order: Order) -> None:
+        if problem := support.problem():
+            raise Refused(problem)
+        if not Container(self._home, order.model, order.name).exists():
+            await building.ensure(order.base or images.default_base(), order.report)
+
+    async def start(self, order: Order) -> None:
+        await asyncio.to_thread(self._start, order, Container(self._home, order.model, order.name))
+
+    async def stopped(self, model: str, name: str) -> str:
+        """Its own systemd looks after the agent, so only the end of the whole container concerns us."""
+        container = Container(self._home, model, name)
+        await processes.exited(container.lock)
+        await asyncio.to_thread(container.power_off, 0)
+        return processes.last_words(container.output) or "its container was killed"
+
+    async def upgrade(self, order: Order) -> None:
+        await asyncio.to_thread(self._prepare_kit)
+        await order.ask_agent_to_upgrade()
+
+    async def destroy(self, model: str, name: str) -> None:
+        await asyncio.to_thread(self._destroy, Container(self._home, model, name))
+
+    async def tidy(self, model: str) -> None:
+        files.remove_if_empty(self._home.containers_root / "machines" / model)
+
+    def _start(self, order: Order, container: Container) -> None:
+        if container.exists():
+            container.machine.access.set_addresses(self._home.client.addresses())
+            order.renew(container.machine.access)
+        kit = None if container.exists() else making.ensure(self._home)
+        with self._lock:
+            try:
+                files.make_private_directory(self._home.container_sockets)
+                bridged = network.bring_up(self._home)
+                if kit:
+                    self._create(order, container, kit.name)
+                if not container.is_running():
+                    self._boot(order, container, bridged)
+            except BaseException:
+                if kit:
+                    container.remove()
+                self._release_network()
+                raise
+
+    def _create(self, order: Order, container: Container, kit: str) -> None:
+        container.remove()  # What a crash left half made.
+        base = order.base or images.default_base()
+        if (image := images.find(base)) is None:
+            raise Refused(f"the image of {base} has just been removed")
+        container.lay_on(image)
+        furnishing.before_first_boot(container)
+        container.machine.create(_config(order, ""), order.issue(), self._home.client.addresses())
+        container.machine.use_kit(kit)
+        taken = {each.settings().slot for each in instance.all_of(self._home) if each.exists()}
+        container.save_settings(Settings(network.choose_slot(order.model, order.name, taken)))
+
+    def _boot(self, order: Order, container: Container, bridged: network.Network) -> None:
+        container.power_off(0)  # Whatever is left of one that was killed.
+        address = bridged.address(container.settings().slot)
+        container.machine.save_config(_config(order, address))
+        furnishing.before_each_boot(container, address)
+        container.output.unlink(missing_ok=True)
+        container.boot(bridged)
+
+    def _prepare_kit(self) -> None:
+        kit = making.ensure(self._home)
+        with self._lock:
+            links = (each.machine.kit for each in instance.all_of(self._home) if each.exists())
+            making.prune(self._home.kits_root, {kit.name, *(os.path.basename(os.readlink(each)) for each in links)})
+
+    def _destroy(self, container: Container) -> None:
+        container.remove()
+        with self._lock:
+            self._release_network()
+
+    def _release_network(self) -> None:
+        if not instance.all_of(self._home):
+            network.take_down(self._home)
+
+
+def _config(order: Order, address: str) -> MachineConfig:
+    storage = str(instance.STORAGE_PATH)
+    return MachineConfig(order.model, order.name, order.identity, address, storage, "container", True, service=True)

@@ -1,0 +1,57 @@
+"""Other hosts. The controller never calls them: each one's agent follows its Machine record."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from charmwire.state import queries
+from charmwire.state.snapshot import State
+from charmwire.supervision import wait_for_event
+from charmwire.v1.records_pb2 import Machine, Storage
+from charmwire_controller.database.database import Database
+from charmwire_controller.providers.base import Order, Provider
+
+# How long a connected agent gets to see that it is to go, and to clear its units away.
+_TIME_TO_LEAVE = 15.0
+_TIME_TO_LEAVE_BY_FORCE = 2.0
+
+
+class RemoteProvider(Provider):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def start(self, order: Order) -> None:
+        """The host's own systemd, or the loop that stands in for it, keeps the agent running."""
+
+    async def stopped(self, model: str, name: str) -> str:
+        """Never: a host that is away shows as a lost agent, and there is nothing that we could start."""
+        return await asyncio.Future[str]()
+
+    async def upgrade(self, order: Order) -> None:
+        await order.ask_agent_to_upgrade()
+
+    async def destroy(self, model: str, name: str) -> None:
+        """An agent that hears of its removal uninstalls itself. One that is out of reach is not waited for."""
+
+        def is_forced(state: State) -> bool:
+            return (state.get(Machine, name) or Machine()).removal.forced
+
+        def has_left(state: State) -> bool:
+            return not queries.is_connected(state, name)
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_TIME_TO_LEAVE):
+                await self._until(model, lambda state: has_left(state) or is_forced(state))
+                await asyncio.wait_for(self._until(model, has_left), _TIME_TO_LEAVE_BY_FORCE)
+
+    async def destroy_storage(self, model: str, name: str) -> None:
+        """The agent deletes the files and then the record. Without its machine, the files are no longer ours."""
+        await self._until(
+            model, lambda state: not (storage := state.get(Storage, name)) or not state.get(Machine, storage.machine)
+        )
+
+    async def _until(self, model: str, condition: Callable[[State], bool]) -> None:
+        changed = asyncio.Event()
+        with self._database.subscribed(lambda _: changed.set()):
+            while not condition(self._database.partition(model)):
+                await wait_for_event(changed, None)

@@ -1,0 +1,46 @@
+"""Renewing the certificates that lie on the controller's own host. Keys stay, so each renewal changes one file."""
+
+import datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+from charmwire import files, tls
+from charmwire.errors import Refused
+
+# An agent renews its own every week, so a machine may be off for nearly this long.
+MACHINE_DAYS = 365
+# Certificates are dated back by this much, because clocks differ.
+_LEEWAY = datetime.timedelta(days=1)
+
+
+def renew_in_place(authority: tls.Credentials, directory: Path, now: datetime.datetime | None = None) -> bool:
+    """Give the credentials there as long again, if they are the authority's and half spent. Returns whether it did."""
+    now = now or datetime.datetime.now(datetime.UTC)
+    ca_file, certificate_file, _ = tls.Credentials.paths(directory)
+    try:
+        held = tls.Credentials.load(directory)
+        old, issuer = map(x509.load_pem_x509_certificate, (held.certificate, authority.certificate))
+    except (Refused, ValueError):
+        return False  # Another's etcd may come with any files, or none.
+    if old.issuer != issuer.subject:
+        return False
+    life = old.not_valid_after_utc - old.not_valid_before_utc
+    if now < old.not_valid_before_utc + life / 2:
+        if held.ca != authority.certificate:
+            files.write_private(ca_file, authority.certificate)
+        return False
+    draft = x509.CertificateBuilder(
+        old.issuer,
+        old.subject,
+        tls.load_key(held.key).public_key(),
+        x509.random_serial_number(),
+        now - _LEEWAY,
+        now - _LEEWAY + life,
+        list(old.extensions),
+    )
+    renewed = draft.sign(tls.load_key(authority.key), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    files.write_private(certificate_file, renewed)
+    files.write_private(ca_file, renewed if old == issuer else authority.certificate)
+    return True
