@@ -17,15 +17,17 @@ from charmwire.v1.enrolment_pb2 import (
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Access, Route, Router
-from charmwire_controller.trust import tickets, users
+from charmwire_controller.trust import renewal, tickets, users
 
 
 def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]:
     router = Router()
 
     def enrolled(call: Call, identity: Identity, request: CertificateRequest) -> Enrolled:
+        days = renewal.MACHINE_DAYS if identity.kind == Identity.MACHINE else renewal.USER_DAYS
         return Enrolled(
-            certificate=tls.certify(authority, identity.id, tls.requested_key(request.request)),
+            authority=authority.certificate,
+            certificate=tls.certify(authority, identity.id, tls.requested_key(request.request), days=days),
             identity=identity,
             addresses=tickets.addresses(call.database.partition(SHARED)),
             controller_name=controller_name,

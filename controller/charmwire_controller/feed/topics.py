@@ -29,6 +29,11 @@ def _of_bag(bag: records.Bag) -> list[str]:
     return [f"bag:{bag.relation}/{bag.owner}"]
 
 
+def _of_storage(storage: records.Storage) -> list[str]:
+    """Only a remote machine's own agent can delete its files, so it follows them after they are detached."""
+    return [f"unit:{storage.unit}", *([f"machine:{storage.machine}"] if storage.remote else [])]
+
+
 def _of_task(task: records.Task) -> list[str]:
     return [f"unit:{task.unit}" if task.unit else f"machine:{task.machine}"] if tasks.is_open(task) else []
 
@@ -45,7 +50,8 @@ _TOPICS: dict[type[Message], Callable[[Any], Iterable[str]]] = {
     records.Bag: _of_bag,
     records.Task: _of_task,
     **dict.fromkeys((records.Leadership, records.LeaderSettings), _of_application),
-    **dict.fromkeys((records.UnitState, records.Ports, records.Storage, Terminal), _of_unit),
+    **dict.fromkeys((records.UnitState, records.Ports, Terminal), _of_unit),
+    records.Storage: _of_storage,
     **dict.fromkeys((steps.Progress, steps.Scope, steps.Told, steps.Wake), _of_unit),
     **dict.fromkeys(secrets.FED_TABLES, secrets.topics),
 }

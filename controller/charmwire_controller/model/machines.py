@@ -1,32 +1,74 @@
 """Machines as the model wants them. A provider makes and unmakes the real ones."""
 
+import time
 from collections.abc import Mapping
 
-from charmwire import names
-from charmwire.errors import InvalidInput
+from charmwire import names, settings
+from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
-from charmwire.v1.records_pb2 import Application, Identity, Machine, Presence, Removal
+from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Machine, Presence, Removal
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, removal, tasks
+from charmwire_controller.trust import tickets
 
 MAX_AT_ONCE = 500
 
 
 def add_requested(txn: Txn, request: AddMachinesRequest) -> Added:
     lookup.require_live_model(txn, "add a machine")
-    return Added(names=[add(txn, request.constraints, request.base) for _ in range(request.count or 1)])
+    kind = _kind_of(txn, request.placement) if request.placement else None
+    return Added(names=[add(txn, request.constraints, request.base, kind=kind) for _ in range(request.count or 1)])
 
 
-def add(txn: Txn, constraints: Mapping[str, str], base: str, *, automatic: bool = False) -> str:
+def invite(txn: Txn, request: InviteRequest) -> Identity:
+    """Add a remote machine. Returns the ticket with which a host becomes it."""
+    lookup.require_live_model(txn, "add a machine")
+    name = add(txn, request.constraints, "", kind=Machine.REMOTE)
+    ticket = tickets.issue(txn.shared, queries.need(txn.shared, Identity, enrol(txn, name)), request.lifetime)
+    with txn.edit(queries.need(txn, Machine, name)) as draft:
+        if request.HasField("ssh"):
+            draft.ssh.CopyFrom(request.ssh)
+            draft.progress = f"installing the agent on {request.ssh.destination}"
+        else:
+            expiry = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(ticket.expires))
+            draft.progress = f"waiting for a host to run its join command, which expires at {expiry}"
+    return ticket
+
+
+def enrol(txn: Txn, name: str) -> str:
+    """The id of the machine's Identity, made if it has none. Empty if the machine has gone."""
+    if (machine := txn.get(Machine, name)) is None:
+        return ""
+    with txn.edit(machine) as draft:
+        if not draft.identity:
+            draft.identity = f"machine-{txn.change.new_token()}"
+            txn.shared.put(Identity(id=draft.identity, kind=Identity.MACHINE, name=name, model=txn.name))
+    return draft.identity
+
+
+def add(
+    txn: Txn,
+    constraints: Mapping[str, str],
+    base: str,
+    *,
+    automatic: bool = False,
+    kind: "Machine.Kind.ValueType | None" = None,
+) -> str:
+    """Without a kind, it is of the model's default-machine."""
+    if kind is None:
+        kind = _kind_of(txn, settings.text(queries.model(txn), "default-machine"))
     name = bookkeeping.next_number(txn, "machine")
     if name - bookkeeping.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
         raise InvalidInput(
             f"cannot add more than {MAX_AT_ONCE} machines at once; add fewer, or share machines with --to"
         )
     constraints = {**queries.model(txn).constraints, **constraints}
-    txn.put(Machine(name=str(name), automatic=automatic, constraints=constraints, base=base, created=txn.now))
+    txn.put(
+        Machine(name=str(name), automatic=automatic, constraints=constraints, base=base, created=txn.now, kind=kind)
+    )
     bookkeeping.emit_life(txn, "machine", str(name), "alive")
     return str(name)
 
@@ -36,12 +78,32 @@ def place(txn: Txn, placement: str, application: Application) -> str:
     if placement in ("", "new"):
         return add(txn, application.constraints, application.base, automatic=True)
     if not names.is_valid("machine", placement):
-        raise InvalidInput(
-            f"cannot place a unit on {names.quote(placement)}: containers and zones are not supported; "
-            'give a machine\'s number, or "new"'
-        )
+        return add(txn, application.constraints, application.base, automatic=True, kind=_kind_of(txn, placement))
     lookup.require_alive(lookup.machine(txn, placement), "it", f"place a unit on machine {placement}")
     return placement
+
+
+def _kind_of(txn: Txn, placement: str) -> "Machine.Kind.ValueType":
+    """Of the new machine that a placement asks for. Containers run on the controller's host, and nowhere else."""
+    if placement == "local":
+        return Machine.LOCAL
+    prefix, _, host = placement.partition(":")
+    if prefix not in ("container", "lxd") or not (host in ("", "new") or names.is_valid("machine", host)):
+        raise InvalidInput(
+            f"invalid placement {names.quote(placement)}: give a machine's number, new, container or lxd:MACHINE"
+        )
+    attempt = f"cannot make a container for {placement}" if host else "cannot make a container"
+    if host not in ("", "new"):
+        lookup.require_alive(machine := lookup.machine(txn, host), "it", f"make a container on machine {host}")
+        if machine.kind == Machine.REMOTE:
+            raise Refused(
+                f"{attempt}: machine {host} is another host, and containers run only on the controller's; "
+                f"place the unit on {host} itself, or on lxd:new"
+            )
+    problems = [run.container_problem for run in txn.shared.all(ControllerRun)]
+    if problems and all(problems):
+        raise Refused(f"{attempt}: {min(problems)}")
+    return Machine.CONTAINER
 
 
 def remove_if_unused(txn: Txn, name: str) -> None:
@@ -62,5 +124,7 @@ def forget(txn: Txn, machine: Machine) -> None:
         txn.delete(Presence, stored.name)
         if stored.identity:
             txn.shared.delete(Identity, stored.identity)
+        if stored.kind == Machine.REMOTE:
+            tickets.withdraw(txn.shared, stored.identity)
         tasks.end_all(txn, stored.name, f"machine {stored.name} was removed")
         bookkeeping.note_gone(txn, "machine", stored.name)

@@ -1,5 +1,6 @@
 """Whether a machine's agent is connected."""
 
+from charmwire.errors import Refused
 from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, Presence
 from charmwire_controller.database.txn import Txn
@@ -31,3 +32,18 @@ def lose(txn: Txn, machine: str, session: str, last_heard: float) -> None:
         with txn.edit(presence) as draft:
             draft.connected, draft.since = False, last_heard
         txn.emit(Event(machine=machine, presence_changed=PresenceChanged(connected=False)))
+
+
+def offer_shell(txn: Txn, machine: str, offer: Presence.ShellOffer) -> Presence:
+    presence = txn.get(Presence, lookup.machine(txn, machine).name)
+    if not (presence and presence.connected):
+        raise Refused(f"cannot open a shell on machine {machine}: its agent is not connected; see `ctl status`")
+    with txn.edit(presence) as draft:
+        draft.shells.append(offer)
+    return draft
+
+
+def withdraw_shell(txn: Txn, machine: str, offer: Presence.ShellOffer) -> None:
+    if (presence := txn.get(Presence, machine)) and offer in presence.shells:
+        with txn.edit(presence) as draft:
+            draft.shells.remove(offer)

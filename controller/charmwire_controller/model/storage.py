@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import Added, AddStorageRequest, AttachStorageRequest, RemoveRequest, StorageWish
-from charmwire.v1.records_pb2 import Application, Removal, Storage, Unit
+from charmwire.v1.records_pb2 import Application, Machine, Removal, Storage, Unit
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, removal
 
@@ -72,6 +72,9 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
         return
     if storage.unit:
         raise Refused(f"cannot attach {name}: {storage.unit} still has it; detach it, and wait until it has let go")
+    if storage.machine != unit.machine and (storage.remote or _is_remote(txn, unit)):
+        where = f"machine {storage.machine}'s own disk" if storage.remote else "the controller's host"
+        raise Refused(f"cannot attach {name} to {unit.name}: its files are on {where}; use a unit that is there")
     _check_count(charm, _kind(storage), len(_instances(txn, unit, _kind(storage))) + 1, growing=True)
     with txn.edit(storage) as draft:
         draft.unit, draft.machine, draft.since = unit.name, unit.machine, txn.now
@@ -144,8 +147,8 @@ def _set_detached(txn: Txn, storage: Storage) -> None:
 
 def _create(txn: Txn, unit: Unit, charm: Charm, kind: str) -> str:
     name = f"{kind}/{bookkeeping.next_number(txn, 'storage')}"
-    size = charm.storage[kind].minimum_size_mib
-    txn.put(Storage(name=name, unit=unit.name, machine=unit.machine, size_mib=size, since=txn.now))
+    size, remote = charm.storage[kind].minimum_size_mib, _is_remote(txn, unit)
+    txn.put(Storage(name=name, unit=unit.name, machine=unit.machine, size_mib=size, since=txn.now, remote=remote))
     bookkeeping.emit_life(txn, "storage", name, "alive")
     return name
 
@@ -165,6 +168,10 @@ def _instances(state: State, unit: Unit, kind: str) -> list[Storage]:
     return [
         each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if _kind(each) == kind and not each.detaching
     ]
+
+
+def _is_remote(state: State, unit: Unit) -> bool:
+    return (state.get(Machine, unit.machine) or Machine()).kind == Machine.REMOTE
 
 
 def _kind(storage: Storage) -> str:

@@ -55,6 +55,10 @@ class Placer:
         self._in_progress.pop()
 
     def _machine(self, target: str, turn: int) -> str:
+        if (host := target.removeprefix("lxd:")) != target:
+            # A machine that would only hold containers is not made, since they all run on the controller's host.
+            is_unmade = host in self._declared and host not in self._machines
+            return "lxd:new" if is_unmade else f"lxd:{self._machine(host, turn)}"
         if target in self._declared:
             if target not in self._machines:
                 declared = self._declared[target]
