@@ -68,6 +68,15 @@ def model(make_model):
 
 
 @pytest.fixture
+def client(model):
+    """A charmwire.Client of `model`."""
+    import charmwire
+
+    with charmwire.Client(model.name, home=model.home.path) as client:
+        yield client
+
+
+@pytest.fixture
 def make_home(request, tmp_path):
     """Makes a Controller that is not yet bootstrapped, in a folder of that name. None leaves a process behind."""
     from tests.support.controller import Controller

@@ -2,19 +2,12 @@
 
 import time
 
-import pytest
 from tests.support.processes import kill
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 
 import charmwire
 from charmwire.v1.records_pb2 import Gate
-
-
-@pytest.fixture
-def client(model):
-    with charmwire.Client(model.name, home=model.home.path) as client:
-        yield client
 
 
 def paused(client):

@@ -3,8 +3,6 @@
 import pytest
 from tests.support.waiting import eventually
 
-import charmwire
-
 UPGRADE = """\
 echo "$JUJU_UNIT_NAME $(cat version)" >>"$OUT/upgrades"
 case $(cat version) in
@@ -13,12 +11,6 @@ case $(cat version) in
     *) status-set active ;;
 esac
 """
-
-
-@pytest.fixture
-def client(model):
-    with charmwire.Client(model.name, home=model.home.path) as client:
-        yield client
 
 
 @pytest.fixture

@@ -7,8 +7,6 @@ from tests.support.processes import is_alive, kill
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 
-import charmwire
-
 OPS_CHARM = f"""\
 #!{sys.executable}
 import subprocess
@@ -30,12 +28,6 @@ class Charm(ops.CharmBase):
 
 ops.main(Charm)
 """
-
-
-@pytest.fixture
-def client(model):
-    with charmwire.Client(model.name, home=model.home.path) as client:
-        yield client
 
 
 @pytest.fixture

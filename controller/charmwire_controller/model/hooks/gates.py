@@ -40,7 +40,7 @@ def hand_over(txn: Txn, unit: Unit) -> int | None:
     before = queries.progress(txn, unit)
     if not before.HasField("pause") or (number := _hit(txn, unit, before.pause.step, before.pause.when)) is None:
         return None
-    with txn.edit(before) as progress:
+    with attempts.advancing(txn, unit) as progress:
         progress.pause.gate = number
     event = attempts.event(unit, before.pause.step)
     event.paused.CopyFrom(Paused(gate=number, when=before.pause.when))
