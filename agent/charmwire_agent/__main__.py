@@ -3,7 +3,7 @@
 import os
 import sys
 
-from charmwire import daemon_log, processes
+from charmwire import agent_service, daemon_log, processes
 from charmwire.errors import CharmwireError
 from charmwire.machine_dir import MachineDir
 
@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> int:
         return 2
     machine = MachineDir(arguments[0])
     try:
-        machine.config()
+        config = machine.config()
         processes.hold(machine.lock)
         daemon_log.log_to(machine.log)
         # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
@@ -23,8 +23,13 @@ def main(arguments: list[str]) -> int:
         import asyncio
 
         from charmwire_agent import daemon
+        from charmwire_agent.owned import booting
 
-        asyncio.run(daemon.run(machine))
+        ending = asyncio.run(daemon.run(machine))
+        if ending == daemon.Ending.REBOOT:
+            booting.reboot()
+        elif ending == daemon.Ending.RETIRED and config.provider != "local":
+            return agent_service.RETIRED
     except (CharmwireError, OSError) as error:
         print(f"ERROR {error}", file=sys.stderr)
         return 1

@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
+import enum
+import functools
 import logging
 import os
 import platform
 import signal
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, NoReturn
 
-from charmwire import builds, daemon_log, this_machine
+from charmwire import builds, daemon_log, interfaces, this_machine
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.machine_dir import MachineConfig, MachineDir
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
+from charmwire_agent import renewal
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.machine import MachineHost
@@ -21,6 +24,9 @@ from charmwire_agent.host.search_path import SearchPath
 from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
+from charmwire_agent.owned import booting, uninstall, upkeep
+from charmwire_agent.owned.mounts import Mounts
+from charmwire_agent.shells import Shells
 from charmwire_agent.tools import ToolServer
 from charmwire_agent.transport import GrpcTransport
 from charmwire_agent.units.services import Services
@@ -34,12 +40,20 @@ TIME_TO_REPORT = 3.5
 TIME_TO_FLUSH = 0.5
 
 
-async def run(machine: MachineDir) -> None:
+class Ending(enum.Enum):
+    STOPPED = enum.auto()
+    # A charm asked for it.
+    REBOOT = enum.auto()
+    # The machine has been removed, or the controller no longer knows it.
+    RETIRED = enum.auto()
+
+
+async def run(machine: MachineDir) -> Ending:
     """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
-    config = machine.config()
+    config = booting.settle_in(machine)
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
-    transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1)
+    transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1, machine.sockets)
     link: Link = Link(transport, addresses)
     view = View(link, config.name, _facts(machine, config), machine.access)
     logs = Logs(link, view)
@@ -48,11 +62,17 @@ async def run(machine: MachineDir) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, services.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, services.leaving.set)
+    commands, search_path = machine.path / "commands", facilities.search_path.default
+    chores: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
+        Shells(link, view, commands, search_path, is_local=config.provider == "local").run,
+        functools.partial(renewal.run, link, machine.access, transport.use),
+        *([] if config.provider == "local" else [upkeep.Upkeep(services, machine, config).run]),
+    ]
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):
             await facilities.spawner.end_interrupted()
             async with facilities.tools.serving():
-                await _serve(services, machine)
+                return await _serve(services, machine, config, chores)
 
 
 def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
@@ -65,6 +85,7 @@ def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
         architecture=this_machine.architecture(),
         version=__version__,
         build=builds.running_name(),
+        interfaces=[] if config.provider == "local" else interfaces.survey(),
     )
 
 
@@ -72,7 +93,7 @@ def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: Vi
     return Facilities(
         machine=machine,
         boot_id=view.facts.boot_id,
-        storage_root=Path(config.storage_root),
+        mounts=Mounts(machine, config),
         link=link,
         logs=logs,
         tools=ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log),
@@ -82,13 +103,19 @@ def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: Vi
     )
 
 
-async def _serve(services: Services, machine: MachineDir) -> None:
+async def _serve(
+    services: Services,
+    machine: MachineDir,
+    config: MachineConfig,
+    chores: Sequence[Callable[[], Coroutine[Any, Any, NoReturn]]],
+) -> Ending:
     async with asyncio.TaskGroup() as tasks:
         units = tasks.create_task(_run_units(services), name="units")
         following = tasks.create_task(_follow(services), name="view")
         sending = tasks.create_task(services.logs.run(), name="logs")
         leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
         rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
+        others = [tasks.create_task(chore()) for chore in chores]
         await services.stopping.wait()
         logger.info("stopping")
         if services.view.ready.is_set():
@@ -97,8 +124,17 @@ async def _serve(services: Services, machine: MachineDir) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TIME_TO_FLUSH if services.view.connected else 0):
                 await services.logs.flush()
-        for task in (following, sending, leaving, rotating):
+        for task in (sending, leaving, rotating, *others):
             task.cancel()
+        ending = Ending.RETIRED if following.done() else Ending.STOPPED
+        if config.provider == "remote" and upkeep.is_removed(services.view.state, config.name):
+            # While still connected, so that the machine is not gone from the model before we are from the host.
+            await asyncio.to_thread(uninstall.uninstall, machine)
+            ending = Ending.RETIRED
+        elif config.service and machine.boot_id() != services.view.facts.boot_id:
+            ending = Ending.REBOOT
+        following.cancel()
+    return ending
 
 
 async def _leave_when_asked(services: Services) -> None:

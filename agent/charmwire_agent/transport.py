@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -15,12 +16,24 @@ from charmwire_agent.link import Method
 
 
 class GrpcTransport:
-    def __init__(self, credentials: Credentials, has_others: Callable[[], bool] = lambda: False) -> None:
-        """`has_others` says whether there is more than one controller to call."""
+    def __init__(
+        self, credentials: Credentials, has_others: Callable[[], bool] = lambda: False, sockets: Path | None = None
+    ) -> None:
+        """`has_others` says whether there is more than one controller to call.
+
+        A controller whose address names a socket in `sockets` is called there: a container cannot reach its host's
+        loopback.
+        """
+        self._sockets = sockets
         self._has_others = has_others
         self._credentials = wire.channel_credentials(credentials)
         # By address, and by whether there were others when it was made.
         self._channels: dict[tuple[str, bool], grpc.aio.Channel] = {}
+
+    def use(self, credentials: Credentials) -> None:
+        """For later connections. The calls that are under way keep their channels, which close when they end."""
+        self._credentials = wire.channel_credentials(credentials)
+        self._channels = {}
 
     async def unary(self, address: str, method: Method, request_id: str, request: Message) -> Any:
         send = self._channel(address).unary_unary(method.path, method.serialize, method.parse)
@@ -55,7 +68,9 @@ class GrpcTransport:
     def _channel(self, address: str) -> grpc.aio.Channel:
         if (key := (address, self._has_others())) not in self._channels:
             options = wire.channel_options(has_others=key[1])
-            self._channels[key] = grpc.aio.secure_channel(address, self._credentials, options)
+            local = self._sockets and self._sockets / address
+            target = f"unix:{local}" if local and local.exists() else address
+            self._channels[key] = grpc.aio.secure_channel(target, self._credentials, options)
         return self._channels[key]
 
 

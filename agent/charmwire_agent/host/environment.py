@@ -1,6 +1,6 @@
 """The environment of a hook, built from nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from charmwire import settings
@@ -19,7 +19,9 @@ SYSTEM = {
 }
 
 
-def of_job(job: Job, charm_directory: Path, storage_root: Path, controllers: Sequence[str]) -> dict[str, str]:
+def of_job(
+    job: Job, charm_directory: Path, storage_location: Callable[[str], Path], controllers: Sequence[str]
+) -> dict[str, str]:
     """All but PATH and what leads a tool to the agent."""
     model, step = queries.model(job.state), job.step
     variables = {
@@ -54,7 +56,7 @@ def of_job(job: Job, charm_directory: Path, storage_root: Path, controllers: Seq
         spec = queries.charm(job.state, step.charm).storage.get(step.storage.partition("/")[0])
         variables |= {
             "JUJU_STORAGE_ID": step.storage,
-            "JUJU_STORAGE_LOCATION": str(storage_root / step.storage),
+            "JUJU_STORAGE_LOCATION": str(storage_location(step.storage)),
             "JUJU_STORAGE_KIND": "block" if spec and spec.block else "filesystem",
         }
     if step.reason:

@@ -1,7 +1,6 @@
 """What the units of a real machine share."""
 
 import dataclasses
-from pathlib import Path
 
 from charmwire.machine_dir import MachineDir
 from charmwire_agent.host.archives import ArchiveCache
@@ -9,6 +8,7 @@ from charmwire_agent.host.search_path import SearchPath
 from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
+from charmwire_agent.owned.mounts import Mounts
 from charmwire_agent.tools import ToolServer
 
 
@@ -16,7 +16,7 @@ from charmwire_agent.tools import ToolServer
 class Facilities:
     machine: MachineDir
     boot_id: str
-    storage_root: Path
+    mounts: Mounts
     link: Link
     logs: Logs
     tools: ToolServer

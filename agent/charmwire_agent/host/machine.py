@@ -53,7 +53,8 @@ class MachineHost:
     async def remove(self, unit: str) -> None:
         try:
             await self._delete(self._directory(unit))
-        except OSError as error:
+            await asyncio.to_thread(self._facilities.mounts.release, unit)
+        except (Refused, OSError) as error:
             logger.warning("cannot delete the files of %s: %s", unit, error)
 
     async def fetch(self, digest: str) -> None:

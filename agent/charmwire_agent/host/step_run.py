@@ -1,5 +1,6 @@
 """One run of a hook, an action or an exec command on a real machine."""
 
+import asyncio
 import functools
 import os
 from collections.abc import Mapping
@@ -58,11 +59,19 @@ class StepRun:
             self._execution.problem = str(error)
         outcome = self._outcome(reported)
         self._log_end(outcome, program)
+        if self._step.kind == Step.STORAGE_DETACHING and outcome.kind == Outcome.SUCCEEDED:
+            await asyncio.to_thread(self._facilities.mounts.release, self._unit, self._step.storage)
         reboot = reported.reboot_now or (reported.reboot and outcome.kind == Outcome.SUCCEEDED)
         return Result(outcome, reboot=reboot and self._power_cycle())
 
     async def _prepare_files(self) -> None:
         await self._charm.bring_to(self._step.charm.digest)
+        mounts, charm = self._facilities.mounts, queries.charm(self._job.state, self._step.charm)
+        for instance in {*queries.progress(self._job.state, self._job.unit).attached_storage, self._step.storage} - {
+            ""
+        }:
+            if mounts.is_needed(charm, instance):
+                await asyncio.to_thread(mounts.attach, self._unit, charm, instance)
         if self._step.kind == Step.STORAGE_ATTACHED:
             with archive.explained(f"cannot attach storage {self._step.storage}"):
                 self._storage_location(self._step.storage).mkdir(parents=True, exist_ok=True)
@@ -119,7 +128,7 @@ class StepRun:
             context.pid = pid
 
         try:
-            variables = environment.of_job(job, self._charm.path, facilities.storage_root, facilities.link.addresses)
+            variables = environment.of_job(job, self._charm.path, self._storage_location, facilities.link.addresses)
             variables |= facilities.tools.admit(context, self._tools, search_path)
             variables |= overrides or {}
             await self._execution.run(facilities.spawner, program, variables, job.stop, started)
@@ -155,7 +164,7 @@ class StepRun:
         return True
 
     def _storage_location(self, instance: str) -> Path:
-        return self._facilities.storage_root / instance
+        return self._facilities.mounts.location(queries.charm(self._job.state, self._step.charm), instance)
 
     async def _fetch_resource(self, name: str) -> Path:
         filename = queries.charm(self._job.state, self._step.charm).resources[name].filename

@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.toolargs import output, relations
 from charmwire.toolargs.flags import Flag, Spec
 from charmwire.v1.charm_pb2 import Charm
-from charmwire.v1.records_pb2 import PortRange, Ports, Unit
+from charmwire.v1.records_pb2 import AgentFacts, NetworkInterface, PortRange, Ports, Unit
 from charmwire_agent.tools import ports
 from charmwire_agent.tools.bags import Relations
 from charmwire_agent.tools.context import HookContext, HookResult, Part
@@ -77,20 +77,43 @@ async def network_get(hook: HookContext, call: Call) -> object:
         raise InvalidInput("--primary-address must be the only flag specified")
     if binding not in _bindings(hook.charm):
         raise NotFound(f"no network config found for binding {names.quote(binding)}")
-    address = queries.facts(hook.state, hook.unit.machine).address
+    facts = queries.facts(hook.state, hook.unit.machine)
+    address = facts.address
     host = ipaddress.ip_interface(address)
     egress = [str(host.network)]
     if wanted:
         picked = {name: egress if name == "egress-subnets" else address for name in wanted}
         return picked if len(wanted) > 1 else picked[wanted[0]]
-    device = "lo" if host.is_loopback else ""
-    entry = {"hostname": "", "value": address, "cidr": "127.0.0.0/8" if device and host.version == 4 else egress[0]}
-    interface = {"mac-address": "", "interface-name": device, "addresses": [entry]}
-    if call.args.text("format") != "json":
-        # Juju's older spellings, which charmhelpers' users read.
-        entry["address"] = address
-        interface |= {"macaddress": "", "interfacename": device}
-    return {"bind-addresses": [interface], "ingress-addresses": [address], "egress-subnets": egress}
+    # Juju's older spellings are what charmhelpers' users read.
+    bound = [_describe(each, with_old_keys=call.args.text("format") != "json") for each in _interfaces(facts)]
+    return {"bind-addresses": bound, "ingress-addresses": [address], "egress-subnets": egress}
+
+
+def _interfaces(facts: AgentFacts) -> list[NetworkInterface]:
+    """The machine's own address comes first, since that is the one that charms take."""
+
+    def is_other(address: str) -> bool:
+        return address.partition("/")[0] != facts.address
+
+    found = [
+        NetworkInterface(name=each.name, mac_address=each.mac_address, addresses=sorted(each.addresses, key=is_other))
+        for each in sorted(facts.interfaces, key=lambda each: all(map(is_other, each.addresses)))
+    ]
+    if found and not is_other(found[0].addresses[0]):
+        return found
+    host = ipaddress.ip_interface(facts.address)
+    prefix = 8 if host.is_loopback and host.version == 4 else host.max_prefixlen
+    return [NetworkInterface(name="lo" * host.is_loopback, addresses=[f"{facts.address}/{prefix}"]), *found]
+
+
+def _describe(interface: NetworkInterface, *, with_old_keys: bool) -> dict[str, object]:
+    entries = [
+        {"hostname": "", "value": str(each.ip), "cidr": str(each.network)}
+        | ({"address": str(each.ip)} if with_old_keys else {})
+        for each in map(ipaddress.ip_interface, interface.addresses)
+    ]
+    old = {"macaddress": interface.mac_address, "interfacename": interface.name} if with_old_keys else {}
+    return {"mac-address": interface.mac_address, "interface-name": interface.name, "addresses": entries, **old}
 
 
 def _spans(state: State, unit: str) -> dict[Span, set[str]]:

@@ -29,7 +29,7 @@ CREDENTIAL_GET = Spec("credential-get", "", "Print the cloud, to a trusted appli
 REBOOT = Spec(
     "juju-reboot",
     "",
-    "Reboot the machine when the hook succeeds. A local machine restarts only its agent.",
+    "Reboot the machine when the hook succeeds. One without systemd, or a local one, restarts only its agent.",
     (Flag("now", "Kill the hook and reboot at once. The hook runs again afterwards."),),
 )
 
