@@ -19,6 +19,15 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "destroy-controller": Entry("controller", "Destroy every model, then the controller.", ("kill-controller",)),
         "demo": Entry("demo", "Tell charmwire's story on a throwaway controller."),
     },
+    "Operations": {
+        "doctor": Entry("operations", "Check this home, running or not, and say what to do."),
+        "create-backup": Entry("operations", "Save the whole controller to one file."),
+        "show-drift": Entry("operations", "Show how machines differ from a restored backup."),
+        "upgrade": Entry("operations", "Move controllers and agents to this charmwire.", ("upgrade-controller",)),
+        "controller-config": Entry("operations", "Show or change the controller's own settings."),
+        "install-service": Entry("operations", "Have systemd keep the controller running."),
+        "remove-service": Entry("operations", "Remove the controller's systemd service."),
+    },
     "Models": {
         "add-model": Entry("models", "Add a model and switch to it."),
         "models": Entry("models", "List the models.", ("list-models",)),
@@ -148,8 +157,10 @@ _UNSUPPORTED = {
     "storage is backed by directories and there are no pools": "storage-pools create-storage-pool remove-storage-pool",
     "charmwire does not talk to Charmhub; put charms in a folder of $CHARMWIRE_CHARM_PATH": "download find info",
     "use `run`, which has run actions since Juju 3.0": "run-action",
+    "use `bootstrap --restore FILE`": "restore-backup",
+    "use `upgrade`, which moves the agents of every model": "upgrade-model upgrade-juju",
     "use `status`": "machines list-machines show-machine show-application",
-    "a home has one controller; use `show-controller`": "controllers list-controllers controller-config whoami",
+    "a home has one controller; use `show-controller`": "controllers list-controllers whoami",
     "use `add-model --config` or `model-config`": "model-defaults",
     "use `apply --dry-run --prune BUNDLE` to see the difference": "diff-bundle",
 }

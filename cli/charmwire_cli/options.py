@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -51,6 +52,11 @@ POSITIVE = Whole(1, 32)
 ID = Whole(0, 64)
 
 no_prompt_option = click.option("--no-prompt", "-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+passphrase_option = click.option(
+    "--passphrase-file",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The backup's passphrase is this file's first line; - for stdin.",
+)
 utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")
 no_color_option = click.option("--no-color", is_flag=True, hidden=True, expose_value=False)  # There is none anyway.
 base_option = click.option("--base", default="", metavar="BASE", help="A label such as ubuntu@24.04.")

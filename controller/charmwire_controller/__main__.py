@@ -1,4 +1,4 @@
-"""`python -m charmwire_controller run|restore|erase DIR`, which `ctl` starts. A failure's last line on stderr says why."""
+"""`python -m charmwire_controller run|restore|erase DIR`, which `ctl` starts. Its last line says why it failed."""
 
 import logging
 import os
@@ -18,6 +18,8 @@ def run(directory: ControllerDir) -> None:
     processes.hold(directory.lock)
     if directory.restoring.exists():
         raise Refused("its restore was interrupted; run `ctl bootstrap --restore FILE` again")
+    if directory.has_lost_its_store():  # An empty one would disown every machine.
+        raise Refused(f"its store is gone from {directory.path}; put it back, or run `ctl bootstrap --restore FILE`")
     daemon_log.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
     starting = private_store.start_in_background(directory)

@@ -30,7 +30,7 @@ def check_upgrade(running: str, installed: str) -> None:
 
 
 def check_client(client: str, controller: str) -> None:
-    if are_neighbours(client, controller):
+    if client == controller or are_neighbours(client, controller):
         return
     series = "{}.{}".format(*release(controller))
     if release(client) < release(controller):

@@ -15,6 +15,7 @@ from charmwire.access import AccessDir
 from charmwire.errors import Refused, Unavailable
 from charmwire.home import Home
 from charmwire.tls import Credentials
+from charmwire.version import __version__
 
 T = TypeVar("T")
 
@@ -137,7 +138,8 @@ class Connection(grpc.Channel):
         timeout: float | None = None,
         metadata: Sequence[tuple[str, str]] | None = None,
     ) -> T:
-        headers = tuple({wire.REQUEST_ID: wire.new_request_id(), **dict(metadata or ())}.items())
+        usual = {wire.REQUEST_ID: wire.new_request_id(), wire.CLIENT_VERSION: __version__}
+        headers = tuple((usual | dict(metadata or ())).items())
         patience = self.patience if timeout is None else timeout
         deadline = time.monotonic() + patience
         streamed = request if isinstance(request, _Requests) else None

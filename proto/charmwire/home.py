@@ -141,6 +141,13 @@ class ControllerDir:
     def save_config(self, config: ControllerConfig) -> None:
         files.save_settings(self._config, config)
 
+    def has_lost_its_store(self) -> bool:
+        """Whether it is alone with a store of its own, whose files have gone. A new member has none at first."""
+        config = self.config()
+        if self.fresh.exists() or self.restoring.exists() or config.seated or config.has_external_etcd:
+            return False
+        return not (self.etcd / "data" / "member" if config.has_private_etcd else self.embedded_store).exists()
+
     def move_if_port_taken(self) -> ControllerConfig:
         """The settings, with a new port if another program has ours. Only for a controller that is not listening."""
         from charmwire import ports
@@ -222,6 +229,9 @@ class Home:
     def controllers(self) -> list[ControllerDir]:
         """Those that run on this host."""
         return [ControllerDir(path) for path in sorted(self.controllers_root.glob("*/"))]
+
+    def replaced_controllers(self) -> list[ControllerDir]:
+        return [ControllerDir(path) for path in sorted(self.replaced_root.glob("*/"))]
 
     def machine(self, model_uuid: str, name: str) -> MachineDir:
         return MachineDir(self.machines_root / model_uuid / name)

@@ -1,4 +1,4 @@
-"""Which units a machine has files of. Its agent keeps them; a restore reads those of a machine that has lost its own."""
+"""Which units a machine has files of. Its agent reports them, and a restore reads those that no agent can."""
 
 import os
 from pathlib import Path

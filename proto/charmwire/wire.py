@@ -9,6 +9,8 @@ from charmwire import errors, tls
 
 # The same on every retry of a request, so that it applies once.
 REQUEST_ID = "charmwire-request-id"
+# The version of ctl or of the Python client. A controller refuses one that it cannot serve.
+CLIENT_VERSION = "charmwire-version"
 # In the trailing metadata of an error that the controller raised, as opposed to one from the transport.
 CONTROLLER_ERROR = "charmwire-error"
 # A caller that sends this gets every controller's address in the reply's trailing metadata, with spaces between.
@@ -79,7 +81,8 @@ def error_of(failure: Any, address: str) -> errors.CharmwireError:
         return errors.TooLarge(f"cannot send or receive a message of more than {MAX_MESSAGE_BYTES >> 20} MiB")
     if code == "UNIMPLEMENTED":
         return errors.Refused(
-            f"the controller at {address} does not know this call; use the same version on both sides"
+            f"the controller at {address} does not know this call, so it is older than this client; "
+            "run `ctl upgrade` in its home"
         )
     return errors.from_status(code, details)
 

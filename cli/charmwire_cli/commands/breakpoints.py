@@ -72,7 +72,7 @@ def unbreak(session: Session, ids: tuple[int, ...], all_: bool) -> None:
 
 @click.command("continue", epilog=options.examples("ctl continue identity/0", "ctl continue --all --rerun"))
 @click.argument("units", nargs=-1, shell_complete=completion.units)
-@click.option("--all", "all_", is_flag=True, help="Every paused unit.")
+@click.option("--all", "all_", is_flag=True, help="Every paused unit. It also ends the hold after a restore.")
 @click.option("--rerun", is_flag=True, help="Discard the held writes and run the hook again.")
 @pass_session
 def continue_(session: Session, units: tuple[str, ...], all_: bool, rerun: bool) -> None:
@@ -106,13 +106,17 @@ def render(listed: GateList, now: float) -> str:
 def _remark(gate: Gate) -> str:
     if gate.HasField("rollout"):
         return f"rolling refresh, {gate.rollout.batch} at a time"
+    if gate.HasField("restore"):
+        return "after a restore; see `ctl show-drift`, then `ctl continue --all`"
     return ", ".join(["once"] * gate.once + ["goes with its client"] * bool(gate.attachment))
 
 
 def _describe_gate(gate: Gate) -> dict[str, Any]:
     described = {"id": gate.id, "target": gate.target, "hook": gate.hook, "when": WHEN[gate.when], "once": gate.once}
     rollout = {"batch": gate.rollout.batch, "pause": gate.rollout.pause} if gate.HasField("rollout") else None
-    return described | without_empty({"attachment": gate.attachment, "rolling-refresh": rollout})
+    return described | without_empty(
+        {"attachment": gate.attachment, "rolling-refresh": rollout, "restore": gate.HasField("restore") or None}
+    )
 
 
 def _describe_pause(pause: PausedUnit) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import click
 
 from charmwire import model_choice, names
 from charmwire.errors import InvalidInput
-from charmwire.home import DEFAULT_MODEL, Home
+from charmwire.home import DEFAULT_MODEL, ControllerConfig, Home
+from charmwire.version import __version__
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking, running, store_choice, teardown
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from charmwire.v1.controller_pb2 import ControllerDetails
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+# After a restore, how long to wait for the next agent to say what its machine has.
+_REPORT_PATIENCE = 10.0
 _NO_CLOUD = "the controller is a process on this host"
 
 
@@ -27,15 +30,19 @@ _NO_CLOUD = "the controller is a process on this host"
         "ctl bootstrap",
         "ctl bootstrap --store embedded",
         "ctl bootstrap --etcd https://10.0.0.5:2379 --etcd-ca ca.pem --etcd-cert me.pem --etcd-key me.key",
+        "ctl bootstrap --restore prod.backup --store etcd",
     )
 )
 @click.argument("cloud", default="localhost")
-@click.argument("name", default="charmwire")
+@click.argument("name", default="")
 @click.option("--store", type=click.Choice(["etcd", "embedded"]), help="Default: etcd if there is one, else embedded.")
 @click.option("--etcd", "endpoints", multiple=True, metavar="URL[,URL]", help="Use this existing etcd cluster.")
 @click.option("--etcd-ca", "--etcd-cacert", "ca", type=_FILE, help="The CA that signed that cluster's certificates.")
 @click.option("--etcd-cert", "certificate", type=_FILE, help="A client certificate for that cluster.")
 @click.option("--etcd-key", "key", type=_FILE, help="The client certificate's key.")
+@click.option("--metrics", default="", metavar="[HOST:]PORT|off", help="Default: a free port on loopback.")
+@click.option("--restore", type=click.Path(path_type=Path), metavar="FILE", help="Bring back this backup.")
+@options.passphrase_option
 @options.ineffective("--no-switch", why="a home has one controller; CHARMWIRE_HOME chooses the home")
 @options.ineffective("--force", why="there is no check to skip")
 @options.ineffective("--bootstrap-base", why=_NO_CLOUD, takes_value=True)
@@ -52,28 +59,74 @@ def bootstrap(
     ca: Path | None,
     certificate: Path | None,
     key: Path | None,
+    metrics: str,
+    restore: Path | None,
+    passphrase_file: Path | None,
 ) -> None:
     """Start a new controller in the background, with a model "default", and return when it answers.
 
     All its state is under $CHARMWIRE_HOME, by default ~/.local/share/charmwire. The only CLOUD is localhost.
+
+    With --restore it is the backup's controller, on either store, in its own stopped home or in a new one. Its hooks
+    are held until `ctl continue --all`.
     """
-    from charmwire_cli.lifecycle.bootstrap import bootstrap
+    from charmwire_cli.lifecycle.bootstrap import bootstrap, new_config
+    from charmwire_cli.operations import settings
 
     if cloud not in ("localhost", "local"):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
-    if not names.is_valid("model", name):
+    if passphrase_file and not restore:
+        raise click.UsageError("--passphrase-file is for a backup; name one with --restore")
+    if name and not names.is_valid("model", name):
         raise InvalidInput(f"invalid controller name {names.quote(name)}: use only a-z, 0-9 and hyphens")
     if endpoints and not options.split_commas(endpoints):
         raise InvalidInput("--etcd names no endpoint; write it like https://HOST:2379")
     choice = store_choice.choose(store, options.split_commas(endpoints), ca, certificate, key)
     home = Home()
-    details = bootstrap(home, name, choice)
+    config = new_config(name or "charmwire", choice, settings.metrics_address(metrics))
+    if restore:
+        details = _restore(home, restore, passphrase_file, name, config, choice)
+    else:
+        details = bootstrap(home, config, choice)
     if store is None and choice.kind == "embedded":
         terminal.note("No etcd is on PATH, so the controller uses the embedded store.")
     if os.geteuid() == 0:
         terminal.warn("running as root: charms on local machines run as root too, and can change this host")
     address = details.controllers[0].address
-    terminal.note(f'Controller "{name}" is ready at {address}, with model "{DEFAULT_MODEL}"; its home is {home.path}')
+    origin = f"restored from {restore}" if restore else f'with model "{DEFAULT_MODEL}"'
+    terminal.note(f'Controller "{details.name}" is ready at {address}, {origin}; its home is {home.path}')
+    if restore:
+        _report_drift(details)
+
+
+def _restore(
+    home: Home,
+    path: Path,
+    passphrase_file: Path | None,
+    name: str,
+    fresh: ControllerConfig,
+    store: store_choice.StoreChoice,
+) -> "ControllerDetails":
+    from charmwire_cli.lifecycle import restoring
+    from charmwire_cli.operations import backups
+
+    with backups.opened(path, passphrase_file) as backup:
+        if name not in ("", backup.manifest.name):
+            raise InvalidInput(
+                f"cannot restore {path} as {name}: its controller is {names.quote(backup.manifest.name)}"
+            )
+        return restoring.restore(home, backup, fresh, store)
+
+
+def _report_drift(details: "ControllerDetails") -> None:
+    from charmwire_cli.operations import drift
+
+    session = open_session()
+    terminal.note(*drift.lines(drift.read(session.connection, _REPORT_PATIENCE)))
+    for warning in drift.unknown_models(session.home, details):
+        terminal.warn(warning)
+    if details.models:
+        terminal.note("`ctl show-drift` shows this again, with the machines that report later")
 
 
 @click.command(epilog=options.examples("ctl start"))
@@ -88,6 +141,10 @@ def start(timeout: float) -> None:
         details = running.start_controllers(home, timeout or math.inf)
     machines = running.wait_for_agents(home, timeout or math.inf)
     terminal.note(f'Controller "{details.name}" is running, with {terminal.count(machines, "machine")} connected')
+    if other := {run.version for run in details.controllers} - {__version__}:
+        terminal.note(
+            f"It runs charmwire {names.listing(other)}, and this ctl is {__version__}; see `ctl help upgrade`"
+        )
 
 
 @click.command(epilog=options.examples("ctl stop", "ctl stop --workloads"))
@@ -126,6 +183,7 @@ def _document(details: "ControllerDetails", home: Home) -> dict[str, Any]:
         | without_empty({"prefix": store.prefix, "pid": store.pid or None}),
         "controllers": [
             {"address": run.address, "pid": run.pid, "version": run.version, "started": timestamp(run.started)}
+            | without_empty({"build": run.build, "metrics": run.metrics and f"http://{run.metrics}/metrics"})
             for run in details.controllers
         ],
         "models": {

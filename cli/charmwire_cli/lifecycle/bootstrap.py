@@ -13,12 +13,12 @@ from charmwire_cli.lifecycle.store_choice import StoreChoice
 _HOST = "127.0.0.1"
 
 
-def bootstrap(home: Home, name: str, store: StoreChoice) -> ControllerDetails:
+def bootstrap(home: Home, config: ControllerConfig, store: StoreChoice) -> ControllerDetails:
     with locking.exclusive(home, create=True) as created:
-        _claim(home, created)
+        claim(home, created)
         try:
             builds.make_current(home, building.install(home))
-            _write(home, _new_config(name, store), store)
+            _write(home, config, store)
             details = running.start_controllers(home)
             building.keep_bytecode(home)
             return details
@@ -29,7 +29,7 @@ def bootstrap(home: Home, name: str, store: StoreChoice) -> ControllerDetails:
             raise
 
 
-def _claim(home: Home, created: bool) -> None:
+def claim(home: Home, created: bool) -> None:
     """Mark the home as ours, if nothing that we would later delete is somebody else's."""
     if home.marker.exists():
         if any(each.exists() for each in home.controllers()):
@@ -53,7 +53,7 @@ def _claim(home: Home, created: bool) -> None:
         raise locking.unusable(home, error) from None
 
 
-def _new_config(name: str, store: StoreChoice) -> ControllerConfig:
+def new_config(name: str, store: StoreChoice, metrics: str = "") -> ControllerConfig:
     identifier = str(uuid.uuid4())
     port = ports.pick(_HOST)
     endpoints, peer_port = list(store.endpoints), 0
@@ -72,6 +72,7 @@ def _new_config(name: str, store: StoreChoice) -> ControllerConfig:
         etcd_endpoints=endpoints,
         etcd_program=store.program,
         etcd_peer_port=peer_port,
+        metrics=metrics,
     )
 
 
@@ -84,10 +85,7 @@ def machine_network(port: int) -> str:
 def _write(home: Home, config: ControllerConfig, store: StoreChoice) -> None:
     directory = home.controller()
     authority = tls.new_authority(f"charmwire {config.uuid}")
-    authority.save(directory.authority)
-    tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
-    _write_store_credentials(directory, authority, store)
-    files.write_private(directory.secrets_key, os.urandom(32))
+    write_keys(directory, config, store, authority, os.urandom(32))
     files.write_private(directory.fresh, "")
     home.client.create(tls.issue(authority, config.operator), [config.address])
     home.set_controller_name(config.name)
@@ -95,7 +93,16 @@ def _write(home: Home, config: ControllerConfig, store: StoreChoice) -> None:
     directory.save_config(config)  # Last: with this, the controller exists.
 
 
-def _write_store_credentials(directory: ControllerDir, authority: tls.Credentials, store: StoreChoice) -> None:
+def write_keys(
+    directory: ControllerDir,
+    config: ControllerConfig,
+    store: StoreChoice,
+    authority: tls.Credentials,
+    secrets_key: bytes,
+) -> None:
+    authority.save(directory.authority)
+    tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
+    files.write_private(directory.secrets_key, secrets_key)
     if store.program:
         tls.issue(authority, "store", [tls.STORE_NAME, _HOST]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):

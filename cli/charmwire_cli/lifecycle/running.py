@@ -9,6 +9,7 @@ from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.home import ControllerDir, Home
 from charmwire.leftovers import power_off
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire_cli.lifecycle import service
 
 if TYPE_CHECKING:
     from charmwire.connection import Connection
@@ -34,7 +35,8 @@ def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> Controlle
             launched.add(each.name)
             each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
             command = builds.current(home).command("charmwire_controller", "run", each.path)
-            processes.start(command, each.lock, each.output)
+            if not service.start(each):
+                processes.start(command, each.lock, each.output)
         if time.monotonic() > deadline:
             raise TimedOut(f"the controller or its store has not answered in {timeout:g}s; see {local[0].log}")
 

@@ -7,21 +7,29 @@ from charmwire import files, processes
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.home import ControllerDir, Home, Marker
 from charmwire_cli import terminal
-from charmwire_cli.lifecycle import building, running
+from charmwire_cli.lifecycle import building, running, service
 
 
 def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
     """Run no hook. If it is interrupted, doing it again finishes the job."""
+    for directory in (*home.controllers(), *home.replaced_controllers()):
+        service.remove(directory)
     running.stop(home, workloads=True)
+    for directory in home.replaced_controllers():
+        try:
+            erase_external_keys(directory)
+        except CharmwireError as error:  # The loss of that cluster may be why it was replaced.
+            terminal.warn(f"{error}; they stay there")
     for directory in home.controllers():
         try:
-            _erase_external_keys(directory)
+            erase_external_keys(directory)
         except CharmwireError as error:
             if not force:
                 raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
             terminal.warn(f"{error}; they stay there")
     building.keep_bytecode(home)
     remove_controller_files(home)
+    files.remove_tree(home.backups_root)
     if not keep_storage:
         files.remove_tree(home.storage_root)
     _release(home)
@@ -31,7 +39,7 @@ def undo_bootstrap(home: Home) -> None:
     """Storage that an earlier controller released stays."""
     running.stop(home, workloads=False)
     with contextlib.suppress(CharmwireError):  # A store that is out of reach is the usual reason why we are here.
-        _erase_external_keys(home.controller())
+        erase_external_keys(home.controller())
     remove_controller_files(home)
     _release(home)
 
@@ -39,15 +47,15 @@ def undo_bootstrap(home: Home) -> None:
 def remove_controller_files(home: Home) -> None:
     for directory in home.controllers():
         directory.remove()
-    for path in (home.client.path, home.machines_root, home.controllers_root, home.builds_root):
+    for path in (home.client.path, home.machines_root, home.controllers_root, home.builds_root, home.replaced_root):
         files.remove_tree(path)
 
 
 def _release(home: Home) -> None:
-    """Give up the home, unless it holds storage."""
+    """Give up the home, unless it holds storage or backups."""
     for path in (*home.storage_root.glob("*/*/"), *home.storage_root.glob("*/"), home.storage_root):
         files.remove_if_empty(path)
-    if not home.storage_root.exists():
+    if not home.storage_root.exists() and not home.backups_root.exists():
         marker = Marker()
         with contextlib.suppress(CharmwireError):
             marker = files.load_settings(home.marker, Marker)
@@ -56,7 +64,7 @@ def _release(home: Home) -> None:
             files.remove_if_empty(home.path)
 
 
-def _erase_external_keys(directory: ControllerDir) -> None:
+def erase_external_keys(directory: ControllerDir) -> None:
     if not directory.exists() or not (config := directory.config()).has_external_etcd:
         return
     command = processes.python_module("charmwire_controller", "erase", directory.path)

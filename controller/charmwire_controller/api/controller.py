@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from charmwire import names
+from charmwire.errors import Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest, UpgradeAgentRequest
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
@@ -19,6 +20,7 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
     async def show(call: Call, request: ShowControllerRequest) -> ControllerDetails:
         shared = await call.read()
         details = describe()
+        details.now = call.database.now()
         details.controllers.extend(sorted(shared.all(ControllerRun), key=lambda run: names.natural(run.controller)))
         runs = {run.run for run in details.controllers}
         for state in map(call.database.partition, call.database.models()):
@@ -39,6 +41,9 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
 
     @router.unary("Controllers.UpgradeAgent", "upgrade")
     async def upgrade_agent(call: Call, request: UpgradeAgentRequest) -> Machine:
+        if request.build != call.core.this.build:
+            raise Unavailable(f"this controller runs build {call.core.this.build}, and not the one asked for")
+
         def work(txn: Txn) -> Machine:
             with txn.edit(lookup.machine(txn, request.machine)) as machine:
                 machine.build = call.core.this.build

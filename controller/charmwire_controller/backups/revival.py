@@ -68,7 +68,7 @@ def _end_streams(txn: Txn) -> None:
 
 
 def _end_work(txn: Txn) -> None:
-    """A hook that was running stays unfinished, and runs again. An action never does, and a pending one may have run."""
+    """A hook that was running stays unfinished, and runs again. An action never does; a pending one may have run."""
     for task in txn.all(Task):
         if tasks.is_open(task):
             tasks.end_all(txn, task.unit or task.machine, _OVERTAKEN)

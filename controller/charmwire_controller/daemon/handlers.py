@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from google.protobuf import descriptor_pool, message_factory
 
-from charmwire import wire
+from charmwire import compatibility, wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
 from charmwire.state.tables import SHARED
+from charmwire.version import __version__
 from charmwire_controller.trust import tickets
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 # Even at 12 bytes a character once it is percent-encoded, this fits the metadata that our clients accept.
 _MESSAGE_LIMIT = 256 << 10
 _STARTUP_WAIT = 3.0
+# With these, a client of any version can still see what runs, and save it.
+_FOR_ANY_VERSION = ("Controllers.Show", "Backups.Create")
 _HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
     (False, False): grpc.unary_unary_rpc_method_handler,
     (False, True): grpc.unary_stream_rpc_method_handler,
@@ -55,7 +58,10 @@ def _handler(
         try:
             if not started.is_set():
                 await _wait_for_start(started)
-            call = route, _identity(context), _request_id(context), request
+            metadata = {key: value for key, value in context.invocation_metadata() or ()}
+            if (version := metadata.get(wire.CLIENT_VERSION)) and route not in _FOR_ANY_VERSION:
+                compatibility.check_client(str(version), __version__)
+            call = route, _identity(context), _request_id(metadata.get(wire.REQUEST_ID)), request
             if not streams:
                 reply = await core.unary(*call)
                 if any(key == wire.CONTROLLERS for key, _ in context.invocation_metadata() or ()):
@@ -99,10 +105,9 @@ def _identity(context: Context) -> str:
     return next(iter(context.auth_context().get("x509_common_name", ())), b"").decode(errors="replace")
 
 
-def _request_id(context: Context) -> str:
-    for key, value in context.invocation_metadata() or ():
-        if key == wire.REQUEST_ID:
-            if not isinstance(value, str) or not re.fullmatch("[0-9a-f]{32}", value):
-                raise InvalidInput(f"invalid {wire.REQUEST_ID}: it must be 32 lower-case hexadecimal digits")
-            return value
-    return wire.new_request_id()
+def _request_id(given: str | bytes | None) -> str:
+    if given is None:
+        return wire.new_request_id()
+    if not isinstance(given, str) or not re.fullmatch("[0-9a-f]{32}", given):
+        raise InvalidInput(f"invalid {wire.REQUEST_ID}: it must be 32 lower-case hexadecimal digits")
+    return given

@@ -23,6 +23,8 @@ def manifest(directory: ControllerDir) -> BackupManifest:
         operator=config.operator,
         host=config.host,
         port=config.port,
+        listen=config.listen,
+        fixed_port=config.fixed_port,
         machine_network=config.machine_network,
         authority_certificate=authority.certificate,
         authority_key=authority.key,

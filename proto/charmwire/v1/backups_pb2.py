@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/backups.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"\x15\n\x13\x43reateBackupRequest\"\xb3\x02\n\nBackupPart\x12\x30\n\x08manifest\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.BackupManifestH\x00\x12\x33\n\x07\x65ntries\x18\x02 \x01(\x0b\x32 .charmwire.v1.BackupPart.EntriesH\x00\x12+\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1c.charmwire.v1.BackupPart.EndH\x00\x1a\x35\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x10\n\x08revision\x18\x03 \x01(\x04\x1a:\n\x07\x45ntries\x12/\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1e.charmwire.v1.BackupPart.Entry\x1a\x16\n\x03\x45nd\x12\x0f\n\x07\x65ntries\x18\x01 \x01(\x04\x42\x06\n\x04kind\"\x86\x02\n\x0e\x42\x61\x63kupManifest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cstore_format\x18\x02 \x01(\r\x12\x0f\n\x07\x63reated\x18\x03 \x01(\x01\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0c\n\x04uuid\x18\x05 \x01(\t\x12\x10\n\x08operator\x18\x06 \x01(\t\x12\x0c\n\x04host\x18\x07 \x01(\t\x12\x0c\n\x04port\x18\x08 \x01(\r\x12\x17\n\x0fmachine_network\x18\t \x01(\t\x12\x1d\n\x15\x61uthority_certificate\x18\n \x01(\x0c\x12\x15\n\rauthority_key\x18\x0b \x01(\x0c\x12\x13\n\x0bsecrets_key\x18\x0c \x01(\x0c\x12\x0e\n\x06models\x18\r \x03(\t\"z\n\tInventory\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12+\n\x05units\x18\x02 \x03(\x0b\x32\x1c.charmwire.v1.Inventory.Unit\x1a/\n\x04Unit\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\r\n\x05\x63harm\x18\x03 \x01(\t\"\x0e\n\x0c\x44riftRequest\"\xbd\x02\n\x05\x44rift\x12)\n\x06models\x18\x01 \x03(\x0b\x32\x19.charmwire.v1.Drift.Model\x1a\xaa\x01\n\x07\x46inding\x12.\n\x04kind\x18\x01 \x01(\x0e\x32 .charmwire.v1.Drift.Finding.Kind\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\"?\n\x04Kind\x12\x0e\n\nUNREPORTED\x10\x00\x12\x0b\n\x07UNKNOWN\x10\x01\x12\x0b\n\x07MISSING\x10\x02\x12\r\n\tDIFFERENT\x10\x03\x1a\\\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x62\x61\x63kup_created\x18\x02 \x01(\x01\x12-\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x1b.charmwire.v1.Drift.Finding\"y\n\x07Restore\x12\x16\n\x0e\x62\x61\x63kup_created\x18\x01 \x01(\x01\x12\r\n\x05since\x18\x02 \x01(\x01\x12-\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x1b.charmwire.v1.Drift.Finding\x12\x18\n\x10unknown_machines\x18\x04 \x03(\t2\xd0\x01\n\x07\x42\x61\x63kups\x12G\n\x06\x43reate\x12!.charmwire.v1.CreateBackupRequest\x1a\x18.charmwire.v1.BackupPart0\x01\x12;\n\x08GetDrift\x12\x1a.charmwire.v1.DriftRequest\x1a\x13.charmwire.v1.Drift\x12?\n\x0fReportInventory\x12\x17.charmwire.v1.Inventory\x1a\x13.charmwire.v1.Notesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/backups.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"\x15\n\x13\x43reateBackupRequest\"\xb3\x02\n\nBackupPart\x12\x30\n\x08manifest\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.BackupManifestH\x00\x12\x33\n\x07\x65ntries\x18\x02 \x01(\x0b\x32 .charmwire.v1.BackupPart.EntriesH\x00\x12+\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1c.charmwire.v1.BackupPart.EndH\x00\x1a\x35\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x10\n\x08revision\x18\x03 \x01(\x04\x1a:\n\x07\x45ntries\x12/\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1e.charmwire.v1.BackupPart.Entry\x1a\x16\n\x03\x45nd\x12\x0f\n\x07\x65ntries\x18\x01 \x01(\x04\x42\x06\n\x04kind\"\xaa\x02\n\x0e\x42\x61\x63kupManifest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cstore_format\x18\x02 \x01(\r\x12\x0f\n\x07\x63reated\x18\x03 \x01(\x01\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0c\n\x04uuid\x18\x05 \x01(\t\x12\x10\n\x08operator\x18\x06 \x01(\t\x12\x0c\n\x04host\x18\x07 \x01(\t\x12\x0c\n\x04port\x18\x08 \x01(\r\x12\x17\n\x0fmachine_network\x18\t \x01(\t\x12\x1d\n\x15\x61uthority_certificate\x18\n \x01(\x0c\x12\x15\n\rauthority_key\x18\x0b \x01(\x0c\x12\x13\n\x0bsecrets_key\x18\x0c \x01(\x0c\x12\x0e\n\x06models\x18\r \x03(\t\x12\x0e\n\x06listen\x18\x0e \x01(\t\x12\x12\n\nfixed_port\x18\x0f \x01(\x08\"z\n\tInventory\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12+\n\x05units\x18\x02 \x03(\x0b\x32\x1c.charmwire.v1.Inventory.Unit\x1a/\n\x04Unit\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\r\n\x05\x63harm\x18\x03 \x01(\t\"\x0e\n\x0c\x44riftRequest\"\xbd\x02\n\x05\x44rift\x12)\n\x06models\x18\x01 \x03(\x0b\x32\x19.charmwire.v1.Drift.Model\x1a\xaa\x01\n\x07\x46inding\x12.\n\x04kind\x18\x01 \x01(\x0e\x32 .charmwire.v1.Drift.Finding.Kind\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\"?\n\x04Kind\x12\x0e\n\nUNREPORTED\x10\x00\x12\x0b\n\x07UNKNOWN\x10\x01\x12\x0b\n\x07MISSING\x10\x02\x12\r\n\tDIFFERENT\x10\x03\x1a\\\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x62\x61\x63kup_created\x18\x02 \x01(\x01\x12-\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x1b.charmwire.v1.Drift.Finding\"y\n\x07Restore\x12\x16\n\x0e\x62\x61\x63kup_created\x18\x01 \x01(\x01\x12\r\n\x05since\x18\x02 \x01(\x01\x12-\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x1b.charmwire.v1.Drift.Finding\x12\x18\n\x10unknown_machines\x18\x04 \x03(\t2\xd0\x01\n\x07\x42\x61\x63kups\x12G\n\x06\x43reate\x12!.charmwire.v1.CreateBackupRequest\x1a\x18.charmwire.v1.BackupPart0\x01\x12;\n\x08GetDrift\x12\x1a.charmwire.v1.DriftRequest\x1a\x13.charmwire.v1.Drift\x12?\n\x0fReportInventory\x12\x17.charmwire.v1.Inventory\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,23 +43,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BACKUPPART_END']._serialized_start=372
   _globals['_BACKUPPART_END']._serialized_end=394
   _globals['_BACKUPMANIFEST']._serialized_start=405
-  _globals['_BACKUPMANIFEST']._serialized_end=667
-  _globals['_INVENTORY']._serialized_start=669
-  _globals['_INVENTORY']._serialized_end=791
-  _globals['_INVENTORY_UNIT']._serialized_start=744
-  _globals['_INVENTORY_UNIT']._serialized_end=791
-  _globals['_DRIFTREQUEST']._serialized_start=793
-  _globals['_DRIFTREQUEST']._serialized_end=807
-  _globals['_DRIFT']._serialized_start=810
-  _globals['_DRIFT']._serialized_end=1127
-  _globals['_DRIFT_FINDING']._serialized_start=863
-  _globals['_DRIFT_FINDING']._serialized_end=1033
-  _globals['_DRIFT_FINDING_KIND']._serialized_start=970
-  _globals['_DRIFT_FINDING_KIND']._serialized_end=1033
-  _globals['_DRIFT_MODEL']._serialized_start=1035
-  _globals['_DRIFT_MODEL']._serialized_end=1127
-  _globals['_RESTORE']._serialized_start=1129
-  _globals['_RESTORE']._serialized_end=1250
-  _globals['_BACKUPS']._serialized_start=1253
-  _globals['_BACKUPS']._serialized_end=1461
+  _globals['_BACKUPMANIFEST']._serialized_end=703
+  _globals['_INVENTORY']._serialized_start=705
+  _globals['_INVENTORY']._serialized_end=827
+  _globals['_INVENTORY_UNIT']._serialized_start=780
+  _globals['_INVENTORY_UNIT']._serialized_end=827
+  _globals['_DRIFTREQUEST']._serialized_start=829
+  _globals['_DRIFTREQUEST']._serialized_end=843
+  _globals['_DRIFT']._serialized_start=846
+  _globals['_DRIFT']._serialized_end=1163
+  _globals['_DRIFT_FINDING']._serialized_start=899
+  _globals['_DRIFT_FINDING']._serialized_end=1069
+  _globals['_DRIFT_FINDING_KIND']._serialized_start=1006
+  _globals['_DRIFT_FINDING_KIND']._serialized_end=1069
+  _globals['_DRIFT_MODEL']._serialized_start=1071
+  _globals['_DRIFT_MODEL']._serialized_end=1163
+  _globals['_RESTORE']._serialized_start=1165
+  _globals['_RESTORE']._serialized_end=1286
+  _globals['_BACKUPS']._serialized_start=1289
+  _globals['_BACKUPS']._serialized_end=1497
 # @@protoc_insertion_point(module_scope)

@@ -143,6 +143,8 @@ class BackupManifest(_message.Message):
     AUTHORITY_KEY_FIELD_NUMBER: _builtins.int
     SECRETS_KEY_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    LISTEN_FIELD_NUMBER: _builtins.int
+    FIXED_PORT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Of the charmwire that made it."""
     store_format: _builtins.int
@@ -159,6 +161,9 @@ class BackupManifest(_message.Message):
     """In PEM."""
     authority_key: _builtins.bytes
     secrets_key: _builtins.bytes
+    listen: _builtins.str
+    """As in its settings: "0.0.0.0" if it took calls on every address, and whether other hosts were told its port."""
+    fixed_port: _builtins.bool
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -177,10 +182,12 @@ class BackupManifest(_message.Message):
         authority_key: _builtins.bytes = ...,
         secrets_key: _builtins.bytes = ...,
         models: _abc.Iterable[_builtins.str] | None = ...,
+        listen: _builtins.str = ...,
+        fixed_port: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_certificate", b"authority_certificate", "authority_key", b"authority_key", "created", b"created", "host", b"host", "machine_network", b"machine_network", "models", b"models", "name", b"name", "operator", b"operator", "port", b"port", "secrets_key", b"secrets_key", "store_format", b"store_format", "uuid", b"uuid", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_certificate", b"authority_certificate", "authority_key", b"authority_key", "created", b"created", "fixed_port", b"fixed_port", "host", b"host", "listen", b"listen", "machine_network", b"machine_network", "models", b"models", "name", b"name", "operator", b"operator", "port", b"port", "secrets_key", b"secrets_key", "store_format", b"store_format", "uuid", b"uuid", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

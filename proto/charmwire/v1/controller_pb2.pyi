@@ -40,17 +40,21 @@ class UpgradeAgentRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     machine: _builtins.str
+    build: _builtins.str
+    """A controller that runs another build answers UNAVAILABLE, so that the caller tries the next."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         machine: _builtins.str = ...,
+        build: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "machine", b"machine", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -145,10 +149,13 @@ class ControllerDetails(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     SEATS_FIELD_NUMBER: _builtins.int
     KEEPER_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uuid: _builtins.str
     keeper: _builtins.str
     """The controller that looks after the home's machines."""
+    now: _builtins.float
+    """By the clock of the controller that answers."""
     @_builtins.property
     def store(self) -> Global___ControllerDetails.Store: ...
     @_builtins.property
@@ -172,10 +179,11 @@ class ControllerDetails(_message.Message):
         agents: _abc.Iterable[Global___ControllerDetails.Agent] | None = ...,
         seats: _abc.Iterable[_records_pb2.Seat] | None = ...,
         keeper: _builtins.str = ...,
+        now: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["store", b"store"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "controllers", b"controllers", "keeper", b"keeper", "models", b"models", "name", b"name", "seats", b"seats", "store", b"store", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "controllers", b"controllers", "keeper", b"keeper", "models", b"models", "name", b"name", "now", b"now", "seats", b"seats", "store", b"store", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,163 @@
+"""Looking after a controller: backups, upgrades, doctor, its settings and its systemd service."""
+
+import os
+import time
+from pathlib import Path
+
+import click
+
+from charmwire import names, processes
+from charmwire.errors import InvalidInput, Refused
+from charmwire.home import ControllerDir, Home
+from charmwire_cli import options, terminal
+from charmwire_cli.lifecycle import locking, running, service
+from charmwire_cli.output import Output, pass_output, to_json
+from charmwire_cli.session import open_session
+
+_encrypt_option = click.option("--encrypt", is_flag=True, help="Ask for a passphrase to encrypt the backup with.")
+
+
+@click.command(epilog=options.examples("ctl create-backup --filename prod.backup", "ctl create-backup --encrypt"))
+@click.option("--filename", type=click.Path(path_type=Path), help="Default: one with the name and the time.")
+@_encrypt_option
+@options.passphrase_option
+@options.unsupported("--no-download", why="the controller keeps no backups")
+@options.ineffective("-m", "--model", why="a backup holds every model", takes_value=True)
+def create_backup(filename: Path | None, encrypt: bool, passphrase_file: Path | None) -> None:
+    """Save the whole controller as it is at one moment, while it runs, and print the file's name.
+
+    The file holds the CA's key and every secret, so only you can read it. It is encrypted if you give a passphrase,
+    which may also be in $CHARMWIRE_BACKUP_PASSPHRASE. `ctl bootstrap --restore FILE` brings it back.
+    """
+    from charmwire_cli.operations import backups
+
+    session = open_session()
+    path = filename or Path(f"{session.home.controller_name()}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.backup")
+    passphrase = backups.wanted_passphrase(encrypt, passphrase_file)
+    backups.create(session.connection, path, passphrase)
+    click.echo(path)
+    if not passphrase:
+        terminal.note("It holds the controller's keys and is not encrypted; keep it private, or use --encrypt")
+
+
+@click.command(epilog=options.examples("ctl show-drift", "ctl show-drift --format json"))
+@pass_output("text")
+def show_drift(output: Output) -> None:
+    """Show how the machines differ from the backup, in every model that a restore holds."""
+    from charmwire_cli.operations import drift
+
+    found = drift.read(open_session().connection)
+    output.show(drift.document(found), lambda: "\n".join(drift.lines(found)))
+    if not found.models and not output.structured:
+        terminal.note("No model is held by a restore")
+
+
+@click.command(epilog=options.examples("pip install -U charmwire && ctl upgrade"))
+@click.option("--no-backup", is_flag=True, help="Take none first, as when the old build cannot start.")
+@_encrypt_option
+@options.passphrase_option
+@click.option(
+    "--hook-wait",
+    type=options.DURATION,
+    default="60s",
+    show_default=True,
+    help="How long a local agent's running hook may hold up its restart.",
+)
+def upgrade(no_backup: bool, encrypt: bool, passphrase_file: Path | None, hook_wait: float) -> None:
+    """Move the controllers, then the agents, to the charmwire that this ctl belongs to.
+
+    It takes a backup first. Workloads keep running. If it is interrupted, run it again.
+    """
+    from charmwire_cli.operations import backups, upgrading
+
+    if no_backup and (encrypt or passphrase_file):
+        raise click.UsageError("there is nothing to encrypt with --no-backup")
+    passphrase = None if no_backup else backups.wanted_passphrase(encrypt, passphrase_file)
+    upgrading.upgrade(Home(), upgrading.Wishes(passphrase, hook_wait))
+
+
+@click.command(epilog=options.examples("ctl doctor", "ctl doctor --format json"))
+@pass_output("text")
+@click.pass_context
+def doctor(ctx: click.Context, output: Output) -> None:
+    """Check this home's processes, disk, store, certificates and clock, and say what to do next.
+
+    It needs no running controller and changes nothing. It exits 1 if it finds a problem, and 0 for warnings alone.
+    """
+    from charmwire_cli.operations.doctor import report
+
+    found = report.examine(Home())
+    output.show(found.document(), found.text)
+    ctx.exit(0 if found.is_healthy else 1)
+
+
+@click.command(epilog=options.examples("ctl controller-config", "ctl controller-config metrics=0.0.0.0:9480"))
+@click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE ...]")
+@pass_output("yaml")
+def controller_config(arguments: tuple[str, ...], output: Output) -> None:
+    """Show or change the settings of this home's controllers. A change takes effect at their next start.
+
+    \b
+    metrics     PORT, HOST:PORT, off or default; further controllers take the following ports
+    etcd-quota  the size limit of a private etcd, such as 16G, or default
+    """
+    from charmwire_cli.operations import settings
+
+    home = Home()
+    with locking.exclusive(home):
+        local = _own_controllers(home)
+        present = settings.describe(local[0].config())
+        if not arguments:
+            output.show(present)
+        elif len(arguments) == 1 and "=" not in arguments[0]:
+            if arguments[0] not in present:
+                raise InvalidInput(
+                    f"unknown setting {names.quote(arguments[0])}: this controller has {' and '.join(present)}"
+                )
+            output.write(to_json(present[arguments[0]]) if output.format == "json" else present[arguments[0]])
+        else:
+            wishes = dict(map(options.pair, arguments))
+            configs = [settings.changed(each.config(), wishes, place) for place, each in enumerate(local)]
+            for directory, config in zip(local, configs, strict=True):
+                directory.save_config(config)
+            terminal.note("Saved; `ctl stop` and `ctl start` put it into effect, and leave workloads running")
+
+
+@click.command(epilog=options.examples("ctl install-service", "ctl install-service --system --print"))
+@click.option("--user/--system", "user", default=None, help="Whose systemd. Default: the system's for root.")
+@click.option("--print", "print_", is_flag=True, help="Only print the unit.")
+def install_service(user: bool | None, print_: bool) -> None:
+    """Have systemd start this home's controllers at boot and after a crash.
+
+    They restart under it now. Restarting or stopping the service leaves etcd, agents and workloads running.
+    """
+    user = os.geteuid() != 0 if user is None else user
+    home = Home()
+    with locking.exclusive(home):
+        for directory in _own_controllers(home):
+            planned = service.plan(directory, user=user)
+            if print_:
+                click.echo(f"# {planned.path}\n{service.unit_text(directory, planned)}", nl=False)
+                continue
+            service.install(directory, planned)
+            processes.stop([directory.lock])
+            running.start_controllers(home)
+            terminal.note(f"Installed and started {planned.path}")
+    if user and not print_:
+        terminal.note("For it to start at boot and outlast your login, run `loginctl enable-linger` once")
+
+
+@click.command(epilog=options.examples("ctl remove-service"))
+def remove_service() -> None:
+    """Remove what install-service installed. The controllers keep running."""
+    home = Home()
+    with locking.exclusive(home):
+        removed = sum(service.remove(each) for each in _own_controllers(home))
+    terminal.note(f"Removed {terminal.count(removed, 'service')}" if removed else "No service is installed")
+
+
+def _own_controllers(home: Home) -> list[ControllerDir]:
+    home.require_controller()
+    if local := [each for each in home.controllers() if each.exists()]:
+        return local
+    raise Refused(f"{home.path} has no controller of its own; run this in the controller's home")

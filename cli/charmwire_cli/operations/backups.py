@@ -1,0 +1,125 @@
+"""Taking a backup, and opening one."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from charmwire import backup_file, compatibility, files, names
+from charmwire.errors import InvalidInput, Refused, Unavailable
+from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest
+from charmwire.v1.backups_pb2_grpc import BackupsStub
+from charmwire.version import __version__
+from charmwire_cli import terminal
+
+if TYPE_CHECKING:
+    from charmwire.connection import Connection
+
+PASSPHRASE_VARIABLE = "CHARMWIRE_BACKUP_PASSPHRASE"
+_TRIES = 3
+_LONGEST_PASSPHRASE = 4096
+
+
+def passphrase(file: Path | None, *, is_new: bool) -> str:
+    """From the file ("-" for stdin), else the environment, else the terminal. Anybody can read a command line."""
+    if file:
+        try:
+            with contextlib.nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
+                line = source.readline(_LONGEST_PASSPHRASE + 1)
+        except OSError as error:
+            raise InvalidInput(f"cannot read the passphrase from {file}: {error.strerror}") from None
+        if len(line) > _LONGEST_PASSPHRASE:
+            raise InvalidInput(f"cannot use {file}: a passphrase is one line of at most {_LONGEST_PASSPHRASE} bytes")
+        if not (text := line.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")):
+            raise InvalidInput(f"cannot use {file}: its first line, which is the passphrase, is empty")
+        return text
+    if text := os.environ.get(PASSPHRASE_VARIABLE, ""):
+        return text
+    if not terminal.is_interactive():
+        raise InvalidInput(f"a passphrase is needed; give --passphrase-file FILE, or set {PASSPHRASE_VARIABLE}")
+    return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=is_new, err=True))
+
+
+def wanted_passphrase(encrypt: bool, file: Path | None) -> str:
+    """Empty for a backup that is not to be encrypted."""
+    return passphrase(file, is_new=True) if encrypt or file or os.environ.get(PASSPHRASE_VARIABLE) else ""
+
+
+def create(connection: "Connection", path: Path, passphrase: str) -> None:
+    """The file appears whole or not at all, and only its owner can read it."""
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"cannot write a backup to {path}: it is not a regular file; give a file's name")
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            with (
+                files.replacing(Path(os.path.realpath(path))) as file,
+                contextlib.closing(BackupsStub(connection).Create(CreateBackupRequest())) as parts,
+            ):
+                first = next(parts)  # The connection has done its own retrying by now.
+                try:
+                    backup_file.write(file, _whole(first, parts), passphrase)
+                except Unavailable as error:
+                    raise _Broken(f"the backup broke off: {error}") from None
+            return
+        except _Broken:
+            if not tries_left:
+                raise
+        except OSError as error:
+            raise Refused(f"cannot write a backup to {path}: {error.strerror}") from None
+
+
+class _Broken(Unavailable):
+    """Starting again may work, perhaps on another controller."""
+
+
+def _whole(first: BackupPart, rest: Iterator[BackupPart]) -> Iterator[BackupPart]:
+    yield (part := first)
+    for part in rest:
+        yield part
+    if not part.HasField("end"):
+        raise Unavailable("the controller ended it early")
+
+
+@dataclasses.dataclass(frozen=True)
+class Backup:
+    """An archive that has been read to its end and found good."""
+
+    manifest: BackupManifest
+    reader: backup_file.Reader
+
+    def parts(self) -> Iterator[BackupPart]:
+        self.reader.rewind()
+        return self.reader.parts()
+
+
+@contextlib.contextmanager
+def opened(path: Path, passphrase_file: Path | None) -> Iterator[Backup]:
+    with contextlib.ExitStack() as stack:
+        try:
+            if path.exists() and not path.is_file():
+                raise InvalidInput("it is not a regular file; save the backup to one first")
+            reader = backup_file.Reader(stack.enter_context(path.open("rb")))
+            reader.unlock(lambda: passphrase(passphrase_file, is_new=False))
+            parts = reader.parts()
+            _check_version(manifest := next(parts).manifest)
+            for _ in parts:
+                pass
+        except (InvalidInput, OSError) as error:
+            raise InvalidInput(f"cannot restore {path}: {getattr(error, 'strerror', error)}") from None
+        if passphrase_file and not reader.is_encrypted:
+            raise InvalidInput(
+                f"cannot restore {path}: it is not encrypted, so it may not be the backup that you took; "
+                "leave out --passphrase-file to restore it anyway"
+            )
+        yield Backup(manifest, reader)
+
+
+def _check_version(manifest: BackupManifest) -> None:
+    if compatibility.release(manifest.version) > compatibility.release(__version__):
+        made_by = names.printable(manifest.version)
+        raise InvalidInput(f"a newer charmwire made it ({made_by}, and this is {__version__}); install that or later")
