@@ -35,6 +35,7 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
                     machine=machine.name,
                     pid=presence.facts.pid if presence.connected and presence.run in runs else 0,
                     problem=machine.problem,
+                    kind=machine.kind,
                     build=presence.facts.build,
                 )
         return details

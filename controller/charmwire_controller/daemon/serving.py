@@ -14,6 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[i
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
 from charmwire import builds, daemon_log, processes, wire
+from charmwire.containers import support
 from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.tls import Credentials
 from charmwire.v1.controller_pb2 import ControllerDetails
@@ -21,10 +22,9 @@ from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
 from charmwire_controller.api import backups, controller, enrolment
 from charmwire_controller.core import Core
-from charmwire_controller.daemon import handlers, metrics, private_store, restoring, stores
+from charmwire_controller.daemon import handlers, hosts, metrics, private_store, restoring, stores
 from charmwire_controller.database.database import Database
-from charmwire_controller.providers.keeper import Keeper
-from charmwire_controller.providers.local import LocalProvider
+from charmwire_controller.providers import keeper
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ async def _run(directory: ControllerDir) -> None:
         core.routes.update(controller.routes(lambda: _describe(directory, config)))
         core.routes.update(enrolment.routes(Credentials.load(directory.authority), config.name))
         core.routes.update(backups.routes(store, config.prefix, lambda: restoring.manifest(directory)))
+        core.routes.update(hosts.routes(directory, config))
         started = asyncio.Event()
         probes = health.aio.HealthServicer()
         services = _add_services(server, core, started, probes)
@@ -85,8 +86,8 @@ async def _run(directory: ControllerDir) -> None:
                 started.set()
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
-                provider = LocalProvider(directory.home, config.machine_network)
-                await Keeper(core, provider, Credentials.load(directory.authority)).run()
+                tasks.create_task(hosts.run(core, directory), name="hosts")
+                await keeper.keep(core, directory, config)
             finally:
                 core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
@@ -95,9 +96,10 @@ async def _run(directory: ControllerDir) -> None:
 def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig:
     """Take our port, and tell this home's clients and agents if it has moved."""
     config = directory.move_if_port_taken()
+    hosts.renew_certificates(directory)
     tls = Credentials.load(directory.server_tls)
     credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)], tls.ca, require_client_auth=True)
-    server.add_secure_port(config.address, credentials)
+    hosts.listen(server, credentials, directory, config)
     home = directory.home
     addresses = [each.config().address for each in home.controllers()]
     for access in (home.client, *(machine.access for machine in home.machines() if machine.exists())):
@@ -139,6 +141,7 @@ def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_addres
         build=builds.running_name(),
         metrics=metrics_address,
         started=time.time(),
+        container_problem=support.problem(),
     )
 
 

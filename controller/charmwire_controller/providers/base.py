@@ -1,9 +1,10 @@
 """What every kind of machine must offer."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from charmwire.access import AccessDir
 from charmwire.tls import Credentials
 
 
@@ -16,6 +17,12 @@ class Order:
     identity: str
     # Signs a new certificate for the identity.
     issue: Callable[[], Credentials]
+    # Renews the certificate there if it is old, as it may be on a machine that has been off.
+    renew: Callable[[AccessDir], object]
+    # Shows a line of progress in the machine's status.
+    report: Callable[[str], Awaitable[None]]
+    # Empty for the provider's choice.
+    base: str = ""
 
 
 class Provider(Protocol):
@@ -23,6 +30,10 @@ class Provider(Protocol):
 
     `model` is a UUID. A call that fails raises a CharmwireError or an OSError, and is made again later.
     """
+
+    async def prepare(self, order: Order) -> None:
+        """Do what is slow and may be cancelled, before each `start`."""
+        return
 
     async def start(self, order: Order) -> None:
         """Make the machine if it does not exist, and start its agent if that is not running."""
@@ -33,7 +44,10 @@ class Provider(Protocol):
     async def destroy(self, model: str, name: str) -> None:
         """End everything that runs on the machine, and remove it. Its storage stays."""
 
-    async def destroy_storage(self, model: str, name: str) -> None: ...
+    async def destroy_storage(self, model: str, name: str) -> None:
+        """Delete a storage instance's files."""
+        return
 
     async def tidy(self, model: str) -> None:
         """Remove what was kept for a model that has gone, apart from released storage."""
+        return

@@ -1,22 +1,27 @@
-"""Keeps a provider's machines and storage in line with the records of every model."""
+"""Keeps the providers' machines and storage in line with the records of every model."""
 
 import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
 from charmwire import names, tls
 from charmwire.errors import CharmwireError, Unavailable
+from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.state.tables import SHARED
 from charmwire.supervision import wait_for_event
-from charmwire.v1.records_pb2 import Identity, Machine, Model, Storage, Unit
+from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
 from charmwire_controller.core import Core
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import machines, storage
 from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.container import ContainerProvider
+from charmwire_controller.providers.local import LocalProvider
+from charmwire_controller.providers.remote import RemoteProvider
+from charmwire_controller.trust import renewal
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +34,15 @@ _FREE_FAILURES = 2
 _MAX_PAUSE = 10.0
 
 
+async def keep(core: Core, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
+    providers: dict[Machine.Kind.ValueType, Provider] = {
+        Machine.LOCAL: LocalProvider(directory.home, config.machine_network),
+        Machine.CONTAINER: ContainerProvider(directory.home),
+        Machine.REMOTE: RemoteProvider(core.database),
+    }
+    await Keeper(core, providers, tls.Credentials.load(directory.authority)).run()
+
+
 def pause_after(failures: int) -> float:
     return 0.0 if failures <= _FREE_FAILURES else min(0.25 * 2.0 ** min(failures - _FREE_FAILURES, 10), _MAX_PAUSE)
 
@@ -36,9 +50,11 @@ def pause_after(failures: int) -> float:
 class Keeper:
     """One task tends each machine for its whole life, so its start and its removal never overlap."""
 
-    def __init__(self, core: Core, provider: Provider, authority: tls.Credentials) -> None:
+    def __init__(
+        self, core: Core, providers: Mapping["Machine.Kind.ValueType", Provider], authority: tls.Credentials
+    ) -> None:
         self._core = core
-        self._provider = provider
+        self._providers = providers
         self._authority = authority
         self._changed = asyncio.Event()
         self._stale: set[str] = set()
@@ -70,42 +86,46 @@ class Keeper:
             key = model, machine.name
             if key not in self._vacated:
                 self._vacated[key] = asyncio.Event()
-                self._tasks.create_task(self._tend(*key), name=f"machine {machine.name} of {model}")
+                tending = self._tend(self._providers[machine.kind], *key)
+                self._tasks.create_task(tending, name=f"machine {machine.name} of {model}")
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
         for instance in state.all(Storage):
             if (key := (model, instance.name)) not in self._erasing and storage.is_vacated(state, instance):
                 self._erasing.add(key)
-                self._tasks.create_task(self._erase(*key), name=f"storage {instance.name} of {model}")
+                # Containers keep theirs beside local machines', so that it can move between them.
+                erasing = self._erase(self._providers[Machine.REMOTE if instance.remote else Machine.LOCAL], *key)
+                self._tasks.create_task(erasing, name=f"storage {instance.name} of {model}")
         if state.get(Model, "model") is None:
-            await self._provider.tidy(model)
+            for provider in self._providers.values():
+                await provider.tidy(model)
 
-    async def _tend(self, model: str, name: str) -> None:
-        await _until(self._vacated[model, name], self._keep_running(model, name))
+    async def _tend(self, provider: Provider, model: str, name: str) -> None:
+        await _until(self._vacated[model, name], self._keep_running(provider, model, name))
 
         def forget(txn: Txn) -> None:
             if machine := txn.get(Machine, name):
                 machines.forget(txn, machine)
 
         async def remove() -> None:
-            await self._provider.destroy(model, name)
+            await provider.destroy(model, name)
             await self._core.change(model, forget)
 
         await _persist(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
         del self._vacated[model, name]
 
-    async def _keep_running(self, model: str, name: str) -> NoReturn:
+    async def _keep_running(self, provider: Provider, model: str, name: str) -> NoReturn:
         failures = 0
         while True:
             try:
-                await self._start(model, name)
+                await self._start(provider, model, name)
                 try:
-                    reason = await asyncio.wait_for(self._provider.stopped(model, name), _STEADY)
+                    reason = await asyncio.wait_for(provider.stopped(model, name), _STEADY)
                 except TimeoutError:
                     failures = 0
                     clear = functools.partial(self._set_problem, model, name, "")
                     await _persist(f"clear the problem of machine {name} of {model}", clear)
-                    reason = await self._provider.stopped(model, name)
+                    reason = await provider.stopped(model, name)
                 logger.warning("the agent of machine %s of %s stopped: %s", name, model, reason)
                 problem = f"its agent keeps stopping: {reason}"
             except Unavailable:
@@ -119,22 +139,33 @@ class Keeper:
                 await self._report(model, name, problem)
             await asyncio.sleep(pause_after(failures))
 
-    async def _start(self, model: str, name: str) -> None:
+    async def _start(self, provider: Provider, model: str, name: str) -> None:
         machine = self._core.database.partition(model).get(Machine, name)
-        identity = (machine and machine.identity) or await self._core.change(model, lambda txn: _enrol(txn, name))
-        if identity:
-            order = Order(model, name, identity, lambda: tls.issue(self._authority, identity))
-            await _uninterrupted(self._provider.start(order))
+        identity = (machine and machine.identity) or await self._core.change(
+            model, lambda txn: machines.enrol(txn, name)
+        )
+        if machine and identity:
+            order = Order(
+                model,
+                name,
+                identity,
+                issue=lambda: tls.issue(self._authority, identity, days=renewal.MACHINE_DAYS),
+                renew=lambda access: renewal.renew_in_place(self._authority, access.path),
+                report=functools.partial(self._set_progress, model, name),
+                base=machine.base,
+            )
+            await provider.prepare(order)
+            await _uninterrupted(provider.start(order))
         else:
             self._vacated[model, name].set()
 
-    async def _erase(self, model: str, name: str) -> None:
+    async def _erase(self, provider: Provider, model: str, name: str) -> None:
         def forget(txn: Txn) -> None:
             if instance := txn.get(Storage, name):
                 storage.forget(txn, instance)
 
         async def remove() -> None:
-            await self._provider.destroy_storage(model, name)
+            await provider.destroy_storage(model, name)
             await self._core.change(model, forget)
 
         await _persist(f"remove storage {name} of {model}", remove)
@@ -143,6 +174,15 @@ class Keeper:
     async def _report(self, model: str, name: str, problem: str) -> None:
         with contextlib.suppress(CharmwireError):  # The next failure reports it again.
             await self._set_problem(model, name, names.printable(problem)[:500])
+
+    async def _set_progress(self, model: str, name: str, progress: str) -> None:
+        def record(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                with txn.edit(machine) as draft:
+                    draft.progress = progress
+
+        with contextlib.suppress(CharmwireError):  # An outage is no reason to give up a long build.
+            await self._core.change(model, record)
 
     async def _set_problem(self, model: str, name: str, problem: str) -> None:
         def record(txn: Txn) -> None:
@@ -153,17 +193,6 @@ class Keeper:
         machine = self._core.database.partition(model).get(Machine, name)
         if machine and machine.problem != problem:
             await self._core.change(model, record)
-
-
-def _enrol(txn: Txn, name: str) -> str:
-    """The id of the machine's Identity, made if it has none. Empty if the machine has gone."""
-    if (machine := txn.get(Machine, name)) is None:
-        return ""
-    with txn.edit(machine) as draft:
-        if not draft.identity:
-            draft.identity = f"machine-{txn.change.new_token()}"
-            txn.shared.put(Identity(id=draft.identity, kind=Identity.MACHINE, name=name, model=txn.name))
-    return draft.identity
 
 
 async def _persist(

@@ -43,6 +43,8 @@ class LocalProvider(Provider):
             storage = files.make_private_directory(self._home.storage(order.model))
             config = MachineConfig(order.model, order.name, order.identity, self._new_address(order), str(storage))
             directory.create(config, order.issue(), self._home.client.addresses())
+        elif not processes.holder(directory.lock):
+            order.renew(directory.access)
         processes.start(processes.python_module("charmwire_agent", directory.path), directory.lock, directory.output)
 
     def _new_address(self, order: Order) -> str:
