@@ -16,7 +16,7 @@ from charmwire.errors import Refused, Unauthenticated
 from charmwire.machine_dir import MachineConfig, MachineDir
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
-from charmwire_agent import renewal
+from charmwire_agent import hosting, renewal
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.machine import MachineHost
@@ -111,11 +111,12 @@ async def _serve(
 ) -> Ending:
     async with asyncio.TaskGroup() as tasks:
         units = tasks.create_task(_run_units(services), name="units")
-        following = tasks.create_task(_follow(services), name="view")
+        following = tasks.create_task(_follow(services, machine), name="view")
         sending = tasks.create_task(services.logs.run(), name="logs")
         leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
         rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
         others = [tasks.create_task(chore()) for chore in chores]
+        hosted = tasks.create_task(hosting.Hosting(machine, services.link, services.view).run(), name="controller")
         await services.stopping.wait()
         logger.info("stopping")
         if services.view.ready.is_set():
@@ -150,11 +151,12 @@ async def _run_units(services: Services) -> None:
     await Supervisor(services).run()
 
 
-async def _follow(services: Services) -> None:
+async def _follow(services: Services, machine: MachineDir) -> None:
     try:
         await services.view.run()
     except Unauthenticated as error:
         logger.info("the controller no longer knows this machine: %s", error)
+        hosting.remove_controllers(machine)
         services.stop()
 
 

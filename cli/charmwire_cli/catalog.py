@@ -28,6 +28,15 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "install-service": Entry("operations", "Have systemd keep the controller running."),
         "remove-service": Entry("operations", "Remove the controller's systemd service."),
     },
+    "Availability and users": {
+        "enable-ha": Entry("availability", "Grow to three controllers, or replace one."),
+        "recover-quorum": Entry("availability", "Carry on from one controller when the others are gone."),
+        "add-user": Entry("users", "Add a user, and print the command that lets them in."),
+        "register": Entry("users", "Use a controller elsewhere, with a token."),
+        "unregister": Entry("users", "Forget a controller that runs elsewhere."),
+        "remove-user": Entry("users", "Shut a user out."),
+        "users": Entry("users", "List the users.", ("list-users",)),
+    },
     "Models": {
         "add-model": Entry("models", "Add a model and switch to it."),
         "models": Entry("models", "List the models.", ("list-models",)),

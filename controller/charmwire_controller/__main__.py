@@ -1,4 +1,4 @@
-"""`python -m charmwire_controller run|restore|erase DIR`, which `ctl` starts. Its last line says why it failed."""
+"""`python -m charmwire_controller COMMAND DIR`, which `ctl` starts. Its last line says why it failed."""
 
 import logging
 import os
@@ -42,6 +42,12 @@ def restore(directory: ControllerDir) -> None:
     asyncio.run(restoring.restore(directory, sys.stdin.buffer))
 
 
+def recover(directory: ControllerDir) -> None:
+    """What `ctl recover-quorum` does, for a controller on a machine. The agent there starts it again."""
+    directory.begin_recovery()
+    print(f"Controller {directory.name} starts again as the only one; then run `ctl enable-ha`")
+
+
 def erase(directory: ControllerDir) -> None:
     import asyncio
 
@@ -53,7 +59,7 @@ def erase(directory: ControllerDir) -> None:
 def main() -> int:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger's failed handshake would grow our output.
-    commands = {"run": run, "restore": restore, "erase": erase}
+    commands = {"run": run, "restore": restore, "recover": recover, "erase": erase}
     if len(sys.argv) != 3 or sys.argv[1] not in commands:
         print(f"usage: python -m charmwire_controller {'|'.join(commands)} DIR", file=sys.stderr)
         return 2

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from charmwire import model_choice, names
-from charmwire.errors import InvalidInput
+from charmwire.errors import InvalidInput, Refused
 from charmwire.home import DEFAULT_MODEL, ControllerConfig, Home
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking, running, store_choice, teardown
-from charmwire_cli.output import Output, pass_output, timestamp, without_empty
+from charmwire_cli.output import Output, pass_output, without_empty
+from charmwire_cli.reports import controller_views
 from charmwire_cli.session import open_session
 
 if TYPE_CHECKING:
@@ -157,8 +158,12 @@ def stop(workloads: bool) -> None:
     home = Home()
     with locking.exclusive(home):
         home.require_controller()
+        if home.registration.exists():
+            raise Refused(f"cannot stop: {home.path} has no controller of its own; its controller runs elsewhere")
         stopped = running.stop(home, workloads=workloads)
     terminal.note("Stopped; `ctl start` carries on from here" if stopped else "The controller was not running")
+    if len(home.client.addresses()) > len(home.controllers()):
+        terminal.note("The controllers on other machines keep running")
     if not workloads and home.machines():
         terminal.note("Workloads keep running; `ctl stop --workloads` ends them too")
 
@@ -181,11 +186,7 @@ def _document(details: "ControllerDetails", home: Home) -> dict[str, Any]:
         "home": str(home.path),
         "store": {"kind": store.kind, "endpoints": list(store.endpoints)}
         | without_empty({"prefix": store.prefix, "pid": store.pid or None}),
-        "controllers": [
-            {"address": run.address, "pid": run.pid, "version": run.version, "started": timestamp(run.started)}
-            | without_empty({"build": run.build, "metrics": run.metrics and f"http://{run.metrics}/metrics"})
-            for run in details.controllers
-        ],
+        "controllers": controller_views.listing(details, home),
         "models": {
             model.name: {
                 "model-uuid": model.uuid,
@@ -220,6 +221,10 @@ def destroy_controller(
     force = force or click.get_current_context().info_name == "kill-controller"
     session = open_session()
     home = session.home
+    if home.registration.exists():
+        raise Refused(
+            f"cannot destroy the controller from {home.path}: run this in its own home; `ctl unregister` forgets it here"
+        )
     if not home.marker.exists():
         home.require_controller()
         raise InvalidInput(f"cannot destroy {home.path}: it has no {home.marker.name}, so it may not be charmwire's")

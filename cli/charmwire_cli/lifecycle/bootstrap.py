@@ -31,6 +31,11 @@ def bootstrap(home: Home, config: ControllerConfig, store: StoreChoice) -> Contr
 
 def claim(home: Home, created: bool) -> None:
     """Mark the home as ours, if nothing that we would later delete is somebody else's."""
+    if home.registration.exists():
+        raise AlreadyExists(
+            f"cannot bootstrap: {home.path} is registered with a controller; "
+            "`ctl unregister` forgets that, and CHARMWIRE_HOME chooses another home"
+        )
     if home.marker.exists():
         if any(each.exists() for each in home.controllers()):
             raise AlreadyExists(

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from charmwire import builds, names, ports, processes
@@ -9,6 +10,7 @@ from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.home import ControllerDir, Home
 from charmwire.leftovers import power_off
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire_cli import terminal
 from charmwire_cli.lifecycle import service
 
 if TYPE_CHECKING:
@@ -17,42 +19,77 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 60.0
 
 
-def start_controllers(home: Home, timeout: float = DEFAULT_TIMEOUT) -> ControllerDetails:
-    """Start those that are not running, and return once one answers."""
+def start_controllers(
+    home: Home, timeout: float = DEFAULT_TIMEOUT, leave_out: Collection[str] = ()
+) -> ControllerDetails:
+    """Start those that are not running, and return once they answer. Of several, it is enough that one starts."""
     home.require_controller()
-    local = [each for each in home.controllers() if each.exists()]
-    if not local:
-        raise Refused(f"cannot start: {home.path} has no controller of its own; run `ctl bootstrap`")
-    deadline = time.monotonic() + timeout
-    launched: set[str] = set()
-
-    def keep_trying() -> None:
-        # One that was running at first may have been on its way out, so each gets one launch whenever it needs it.
-        for each in (each for each in local if not processes.holder(each.lock)):
-            if each.name in launched:
-                reason = processes.last_words(each.output) or f"it was killed; see {each.log}"
-                raise Refused(f"cannot start the controller: {reason}")
-            launched.add(each.name)
-            each.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
-            command = builds.current(home).command("charmwire_controller", "run", each.path)
-            if not service.start(each):
-                processes.start(command, each.lock, each.output)
-        if time.monotonic() > deadline:
-            raise TimedOut(f"the controller or its store has not answered in {timeout:g}s; see {local[0].log}")
-
-    keep_trying()
+    if not any(each.exists() for each in home.controllers()):
+        remedy = "its controller runs elsewhere" if home.registration.exists() else "run `ctl bootstrap`"
+        raise Refused(f"cannot start: {home.path} has no controller of its own; {remedy}")
+    local = [each for each in home.controllers() if each.exists() and each.name not in leave_out]
+    launch = _Launch(home, local, timeout)
+    launch.keep_trying()
     from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
 
-    while not _listens(local[0]):  # gRPC would wait out a back-off after each refused connection.
-        keep_trying()
+    while local and not any(map(_listens, local)):  # gRPC would wait out a back-off after each refused connection.
+        launch.keep_trying()
         time.sleep(0.01)
     with Connection(
-        home.client.credentials(),
-        lambda: [each.config().address for each in local],
-        patience=math.inf,
-        on_outage=keep_trying,
+        home.client.credentials(), launch.addresses, patience=math.inf, on_outage=launch.keep_trying
     ) as connection:
-        return show(connection)
+        while not launch.is_done(details := show(connection)):
+            launch.keep_trying()
+            time.sleep(0.05)
+    for name, reason in launch.failures.items():
+        terminal.warn(f"cannot start controller {name}: {reason}")
+    return details
+
+
+class _Launch:
+    def __init__(self, home: Home, local: Sequence[ControllerDir], timeout: float) -> None:
+        self._home = home
+        self._local = local
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
+        self._launched: list[ControllerDir] = []
+        self.failures: dict[str, str] = {}
+
+    def addresses(self) -> list[str]:
+        return [each.config().address for each in self._local] or self._home.client.addresses()
+
+    def keep_trying(self) -> None:
+        # One that was running at first may have been on its way out, so each gets one launch whenever it needs it.
+        for each in self._local:
+            if each.name not in self.failures and not processes.holder(each.lock):
+                try:
+                    self._start(each)
+                except Refused as error:
+                    self.failures[each.name] = str(error)
+        if self._local and len(self.failures) == len(self._local):
+            raise Refused(f"cannot start the controller: {self.failures[self._local[0].name]}")
+        if time.monotonic() > self._deadline:
+            failures = "".join(f"; controller {name} did not start: {why}" for name, why in self.failures.items())
+            raise TimedOut(
+                f"the controller or its store has not answered in {self._timeout:g}s{failures}; "
+                f"see {self._home.controller().log}, or run `ctl doctor`"
+            )
+
+    def is_done(self, details: ControllerDetails) -> bool:
+        serving = {run.controller: run.pid for run in details.controllers if not run.lost}
+        return len(self._local) == 1 or all(
+            each.name in self.failures or serving.get(each.name, 0) == processes.holder(each.lock)
+            for each in self._launched
+        )
+
+    def _start(self, directory: ControllerDir) -> None:
+        if directory in self._launched:
+            raise Refused(processes.last_words(directory.output) or f"it was killed; see {directory.log}")
+        directory.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
+        command = builds.current(self._home).command("charmwire_controller", "run", directory.path)
+        self._launched.append(directory)
+        if not service.start(directory):
+            processes.start(command, directory.lock, directory.output)
 
 
 def wait_for_agents(home: Home, timeout: float) -> int:
@@ -83,7 +120,18 @@ def stop(home: Home, *, workloads: bool) -> int:
         count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
     else:
         count += processes.stop(each.lock for each in machines)
-    return count + processes.stop(each.etcd_lock for each in home.controllers())
+    return count + stop_members(home.controllers())
+
+
+def stop_controllers(directories: Sequence[ControllerDir]) -> None:
+    """With their etcd members."""
+    processes.stop(each.lock for each in directories)
+    stop_members(directories)
+
+
+def stop_members(directories: Sequence[ControllerDir]) -> int:
+    """One after another: a leader that is stopped with the rest waits in vain for one of them to take over."""
+    return sum(processes.stop([each.etcd_lock], grace=2.0 if len(directories) > 1 else 5.0) for each in directories)
 
 
 def show(connection: "Connection") -> ControllerDetails:

@@ -8,6 +8,7 @@ from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.cluster import seats, turns
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup
 
@@ -22,7 +23,9 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
         details = describe()
         details.now = call.database.now()
         details.controllers.extend(sorted(shared.all(ControllerRun), key=lambda run: names.natural(run.controller)))
-        runs = {run.run for run in details.controllers}
+        runs = {run.run for run in details.controllers if not run.lost}
+        details.seats.extend(seats.in_order(shared))
+        details.keeper = (turns.keeper(shared) or ControllerRun()).controller
         for state in map(call.database.partition, call.database.models()):
             if (model := state.get(Model, "model")) is None:
                 continue

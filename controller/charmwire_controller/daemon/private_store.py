@@ -6,17 +6,16 @@ import dataclasses
 import logging
 import os
 import shutil
+import urllib.parse
+from collections.abc import Mapping
 from typing import NoReturn
 
-from charmwire import files, ports, processes
+from charmwire import files, ports, processes, tls
 from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire.home import ControllerConfig, ControllerDir
-from charmwire.tls import Credentials
 from charmwire_controller.store.private_etcd import PrivateEtcd
 
 logger = logging.getLogger(__name__)
-
-_HOST = "127.0.0.1"
 
 
 def start_in_background(directory: ControllerDir) -> concurrent.futures.Future[None]:
@@ -27,19 +26,59 @@ def start_in_background(directory: ControllerDir) -> concurrent.futures.Future[N
     return starting
 
 
-async def keep_alive(directory: ControllerDir, config: ControllerConfig) -> NoReturn:
-    import asyncio
+class OwnMember:
+    """A running controller's etcd. Whatever starts or stops it takes its turn here."""
 
-    while True:
-        await processes.exited(directory.etcd_lock)
-        logger.warning("etcd has stopped; starting it again")
-        try:
-            await asyncio.to_thread(_member(directory, config).start)
-        except (CharmwireError, OSError) as error:
-            logger.error("%s", error)
-            await asyncio.sleep(2)
-        else:
-            await asyncio.sleep(0.2)  # So that one that dies at once does not spin.
+    def __init__(self, directory: ControllerDir) -> None:
+        import asyncio
+
+        self._directory = directory
+        self._turn = asyncio.Lock()
+        self._is_wanted = True
+
+    def settings(self) -> PrivateEtcd:
+        return _member(self._directory, self._directory.config())
+
+    def exists(self) -> bool:
+        """False before it first joins its cluster, and after its data has been lost."""
+        return bool((member := self.settings()).pid()) or member.has_data()
+
+    async def keep_alive(self) -> NoReturn:
+        import asyncio
+
+        while True:
+            await processes.exited(self._directory.etcd_lock)
+            try:
+                async with self._turn:
+                    if self._is_wanted and not (member := self.settings()).pid():
+                        await asyncio.to_thread(_restart, member)
+            except (CharmwireError, OSError) as error:
+                logger.error("%s", error)
+                await asyncio.sleep(2)
+            else:
+                await asyncio.sleep(0.5)  # So that one that dies at once does not spin.
+
+    async def open_up(self) -> None:
+        """Restart the lone member so that others can join: with a cluster's timings, on the controller's address."""
+        import asyncio
+
+        async with self._turn:
+            await asyncio.to_thread(_open_up, self._directory)
+
+    async def join(self, members: Mapping[str, str]) -> None:
+        """Start afresh as the member that etcd has been told to expect. `members` are peer URLs by name."""
+        async with self._turn:
+            member = self.settings()
+            files.remove_tree(member.data_dir)
+            named = {member.name if url == member.peer_url else name: url for name, url in members.items()}
+            dataclasses.replace(member, joins=named).launch()
+
+    async def stop(self) -> None:
+        import asyncio
+
+        async with self._turn:
+            self._is_wanted = False
+            await asyncio.to_thread(self.settings().stop)
 
 
 def _start(directory: ControllerDir) -> None:
@@ -47,14 +86,56 @@ def _start(directory: ControllerDir) -> None:
     if not config.has_private_etcd:
         return
     files.make_private_directory(directory.etcd)
+    if directory.recovering.exists():
+        _start_alone(directory, config)
+        return
     if processes.holder(directory.etcd_lock):
         with contextlib.suppress(Unavailable):  # It may be on its way out.
-            _member(directory, config).start()
+            _bring_up(_member(directory, config))
             return
     if not processes.holder(directory.etcd_lock) and (moved := _relocated(config)) != config:
         logger.warning("etcd moves to %s, run by %s", moved.etcd_endpoints[0], moved.etcd_program)
         directory.save_config(config := moved)
+    _bring_up(_member(directory, config))
+
+
+def _bring_up(member: PrivateEtcd) -> None:
+    if not member.clustered:
+        member.start()
+    elif member.has_data() and not member.pid():  # Without data, it would found an empty cluster of its own.
+        member.launch()
+
+
+def _restart(member: PrivateEtcd) -> None:
+    if member.has_data() or not member.clustered:
+        logger.warning("etcd has stopped; starting it again")
+        _bring_up(member)
+
+
+def _start_alone(directory: ControllerDir, config: ControllerConfig) -> None:
+    logger.warning("recovering the quorum: etcd drops every member but this one")
+    member = dataclasses.replace(_member(directory, config), alone=True)
+    member.stop()
+    directory.save_config(dataclasses.replace(config, etcd_endpoints=[member.endpoint], other_controllers=[]))
+    member.start()
+
+
+def _open_up(directory: ControllerDir) -> None:
+    config = directory.config()
+    member = _member(directory, config)
+    member.stop()
+    # The certificate first and for both addresses, so that after a crash it suits whichever the settings name.
+    _reissue(directory, [tls.STORE_NAME, *dict.fromkeys([member.host, config.host])])
+    config = _relocated(dataclasses.replace(config, etcd_endpoints=[f"https://{config.host}:{member.client_port}"]))
+    directory.save_config(config := dataclasses.replace(config, seated=True))
     _member(directory, config).start()
+
+
+def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
+    """With the same key, so that only one file changes."""
+    key = tls.load_key(tls.Credentials.load(directory.store_tls).key).public_key()
+    certificate = tls.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
+    files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
 
 
 def _relocated(config: ControllerConfig) -> ControllerConfig:
@@ -62,29 +143,36 @@ def _relocated(config: ControllerConfig) -> ControllerConfig:
     program = config.etcd_program if os.access(config.etcd_program, os.X_OK) else shutil.which("etcd")
     if not program:
         raise Refused(f"cannot start etcd: {config.etcd_program} is gone and none is on PATH; install it again")
-    client, peer = _client_port(config), config.etcd_peer_port
-    if not ports.is_free(_HOST, client):
-        client = ports.pick(_HOST, avoid=(config.port, peer))
-    if not ports.is_free(_HOST, peer):
-        peer = ports.pick(_HOST, avoid=(config.port, client))
-    endpoints = [f"https://{_HOST}:{client}"]
+    if config.seated:  # The other members know its ports.
+        return dataclasses.replace(config, etcd_program=program)
+    (host, client), peer = _own_address(config), config.etcd_peer_port
+    if not ports.is_free(host, client):
+        client = ports.pick(host, avoid=(config.port, peer))
+    if not ports.is_free(host, peer):
+        peer = ports.pick(host, avoid=(config.port, client))
+    endpoints = [f"https://{host}:{client}"]
     return dataclasses.replace(config, etcd_program=program, etcd_endpoints=endpoints, etcd_peer_port=peer)
 
 
-def _client_port(config: ControllerConfig) -> int:
-    return int(config.etcd_endpoints[0].rpartition(":")[2])
+def _own_address(config: ControllerConfig) -> tuple[str, int]:
+    url = urllib.parse.urlsplit(config.etcd_endpoints[0])
+    return url.hostname or "", url.port or 0
 
 
 def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
-    ca, certificate, key = Credentials.paths(directory.store_tls)
+    ca, certificate, key = tls.Credentials.paths(directory.store_tls)
+    host, client_port = _own_address(config)
     return PrivateEtcd(
         data_dir=directory.etcd / "data",
         log_file=directory.etcd / "etcd.log",
         pid_file=directory.etcd_lock,
-        client_port=_client_port(config),
+        client_port=client_port,
         peer_port=config.etcd_peer_port,
         ca_file=ca,
         certificate_file=certificate,
         key_file=key,
         binary=config.etcd_program,
+        host=host,
+        name=f"charmwire-{directory.name}",
+        clustered=config.seated,
     )

@@ -13,16 +13,16 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire import builds, daemon_log, processes, wire
+from charmwire import builds, daemon_log, wire
 from charmwire.containers import support
 from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.tls import Credentials
-from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
-from charmwire_controller.api import backups, controller, enrolment
+from charmwire_controller.api import backups, cluster, controller, enrolment
+from charmwire_controller.cluster import turns
 from charmwire_controller.core import Core
-from charmwire_controller.daemon import handlers, hosts, metrics, private_store, restoring, stores
+from charmwire_controller.daemon import clustering, handlers, hosts, metrics, restoring, stores
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers import keeper
 
@@ -32,7 +32,7 @@ _SERVER_OPTIONS = (
     *wire.COMMON_OPTIONS,
     # Or two homes that chose one port would share its callers.
     ("grpc.so_reuseport", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 200),
     ("grpc.keepalive_permit_without_calls", 1),
     # Every agent comes back at once after a restart.
     ("grpc.server.max_pending_requests", 20_000),
@@ -63,7 +63,9 @@ async def _run(directory: ControllerDir) -> None:
         registry = prometheus_client.CollectorRegistry()
         this = _this_run(directory, config, metrics.listen(directory, registry))
         core = Core(Database(store, config.prefix), this, directory.secrets_key.read_bytes())
-        core.routes.update(controller.routes(lambda: _describe(directory, config)))
+        peers = clustering.Clustering(core, directory, store)
+        core.routes.update(controller.routes(peers.describe))
+        core.routes.update(cluster.routes(directory, peers.down))
         core.routes.update(enrolment.routes(Credentials.load(directory.authority), config.name))
         core.routes.update(backups.routes(store, config.prefix, lambda: restoring.manifest(directory)))
         core.routes.update(hosts.routes(directory, config))
@@ -73,8 +75,8 @@ async def _run(directory: ControllerDir) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(core.run(), name="core")
             tasks.create_task(daemon_log.keep_rotating(directory.output, directory.etcd / "etcd.log"), name="logs")
-            if config.has_private_etcd:
-                tasks.create_task(private_store.keep_alive(directory, config), name="private etcd")
+            if peers.member:
+                tasks.create_task(peers.member.keep_alive(), name="private etcd")
             await _set_health(probes, services, serving=False)
             await server.start()
             try:
@@ -83,11 +85,12 @@ async def _run(directory: ControllerDir) -> None:
                     await core.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
                     directory.fresh.unlink()
                 tasks.create_task(metrics.Metrics(core, store, registry).run(), name="metrics")
+                await peers.start(tasks)
                 started.set()
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
                 tasks.create_task(hosts.run(core, directory), name="hosts")
-                await keeper.keep(core, directory, config)
+                await turns.while_keeper(core, lambda: keeper.keep(core, directory, config))
             finally:
                 core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
@@ -100,8 +103,11 @@ def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig
     tls = Credentials.load(directory.server_tls)
     credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)], tls.ca, require_client_auth=True)
     hosts.listen(server, credentials, directory, config)
+    if config.on_machine:
+        return config
     home = directory.home
-    addresses = [each.config().address for each in home.controllers()]
+    siblings = [each.config().address for each in home.controllers() if each.exists()]
+    addresses = list(dict.fromkeys([config.address, *siblings, *config.other_controllers]))
     for access in (home.client, *(machine.access for machine in home.machines() if machine.exists())):
         access.set_addresses(addresses)
     return config
@@ -143,13 +149,3 @@ def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_addres
         started=time.time(),
         container_problem=support.problem(),
     )
-
-
-def _describe(directory: ControllerDir, config: ControllerConfig) -> ControllerDetails:
-    store = ControllerDetails.Store(
-        kind=config.store,
-        endpoints=config.etcd_endpoints,
-        prefix=config.prefix,
-        pid=processes.holder(directory.etcd_lock) or 0,
-    )
-    return ControllerDetails(name=config.name, uuid=config.uuid, store=store)

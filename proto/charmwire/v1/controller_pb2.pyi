@@ -301,6 +301,8 @@ class ControllerKit(_message.Message):
     STORE_KEY_FIELD_NUMBER: _builtins.int
     OPERATOR_FIELD_NUMBER: _builtins.int
     MACHINE_NETWORK_FIELD_NUMBER: _builtins.int
+    ETCD_QUOTA_FIELD_NUMBER: _builtins.int
+    NO_METRICS_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     name: _builtins.str
     prefix: _builtins.str
@@ -314,6 +316,8 @@ class ControllerKit(_message.Message):
     store_key: _builtins.bytes
     operator: _builtins.str
     machine_network: _builtins.str
+    etcd_quota: _builtins.int
+    no_metrics: _builtins.bool
     @_builtins.property
     def etcd_endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -332,10 +336,12 @@ class ControllerKit(_message.Message):
         store_key: _builtins.bytes = ...,
         operator: _builtins.str = ...,
         machine_network: _builtins.str = ...,
+        etcd_quota: _builtins.int = ...,
+        no_metrics: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "authority_key", b"authority_key", "etcd_endpoints", b"etcd_endpoints", "machine_network", b"machine_network", "name", b"name", "operator", b"operator", "prefix", b"prefix", "private_etcd", b"private_etcd", "secrets_key", b"secrets_key", "store_ca", b"store_ca", "store_certificate", b"store_certificate", "store_key", b"store_key", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "authority_key", b"authority_key", "etcd_endpoints", b"etcd_endpoints", "etcd_quota", b"etcd_quota", "machine_network", b"machine_network", "name", b"name", "no_metrics", b"no_metrics", "operator", b"operator", "prefix", b"prefix", "private_etcd", b"private_etcd", "secrets_key", b"secrets_key", "store_ca", b"store_ca", "store_certificate", b"store_certificate", "store_key", b"store_key", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

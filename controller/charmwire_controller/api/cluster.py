@@ -1,0 +1,63 @@
+"""The calls that change which controllers there are."""
+
+from collections.abc import Callable, Collection
+
+from charmwire import controller_kits, names
+from charmwire.errors import PermissionDenied, Refused, Unavailable
+from charmwire.home import ControllerDir
+from charmwire.state.snapshot import State
+from charmwire.state.tables import SHARED
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.controller_pb2 import ControllerKit, EnableHaReply, EnableHaRequest, GetKitRequest, SeatProblem
+from charmwire.v1.records_pb2 import Identity, Seat
+from charmwire_controller.api.call import Call
+from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.cluster import seats
+from charmwire_controller.database.txn import Txn
+
+
+def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dict[str, Route]:
+    """`down` gives the controllers that add nothing to a quorum just now."""
+    router = Router()
+
+    @router.unary("Controllers.EnableHa", "enable-ha")
+    async def enable_ha(call: Call, request: EnableHaRequest) -> EnableHaReply:
+        config = directory.config()
+        if config.store == "embedded":
+            raise Refused(
+                "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
+                "`ctl create-backup --filename F`, then `ctl bootstrap --restore F --store etcd`"
+            )
+        if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
+            raise Refused(
+                "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
+                "`ctl create-backup --filename F`, then `ctl bootstrap --restore F --listen ADDRESS`"
+            )
+        return await call.change(lambda shared: seats.enable(shared, request, directory.name, down()))
+
+    @router.unary("Controllers.GetKit", access=Access.MACHINE)
+    async def get_kit(call: Call, request: GetKitRequest) -> ControllerKit:
+        await call.read()
+        shared = call.database.partition(SHARED)
+        _seat_of(shared, call.identity)
+        if not (shared.get(Seat, directory.name) or Seat()).joined:
+            raise Unavailable("this controller is not ready for others yet")
+        return controller_kits.pack(directory)
+
+    @router.unary("Controllers.ReportProblem", access=Access.MACHINE)
+    async def report_problem(call: Call, request: SeatProblem) -> Notes:
+        def work(txn: Txn) -> Notes:
+            with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:
+                seat.problem = names.printable(request.problem)[:500]
+            return Notes()
+
+        return await call.change(work, once=False)
+
+    return router.routes
+
+
+def _seat_of(shared: State, machine: Identity) -> Seat:
+    for seat in shared.all(Seat):
+        if (seat.model, seat.machine) == (machine.model, machine.name) and not seat.retiring:
+            return seat
+    raise PermissionDenied(f"permission denied: machine {machine.name} is not to run a controller")
