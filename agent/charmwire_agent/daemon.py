@@ -116,7 +116,7 @@ async def _serve(
         leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
         rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
         others = [tasks.create_task(chore()) for chore in chores]
-        hosted = tasks.create_task(hosting.Hosting(machine, services.link, services.view).run(), name="controller")
+        others.append(tasks.create_task(hosting.Hosting(machine, services.link, services.view).run(), name="hosting"))
         await services.stopping.wait()
         logger.info("stopping")
         if services.view.ready.is_set():
