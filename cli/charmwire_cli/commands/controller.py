@@ -223,7 +223,7 @@ def destroy_controller(
     home = session.home
     if home.registration.exists():
         raise Refused(
-            f"cannot destroy the controller from {home.path}: run this in its own home; `ctl unregister` forgets it here"
+            f"cannot destroy the controller from {home.path}: run this in its own home, or `ctl unregister` here"
         )
     if not home.marker.exists():
         home.require_controller()

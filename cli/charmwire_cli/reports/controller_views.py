@@ -40,7 +40,7 @@ def _describe(details: ControllerDetails, seat: Seat, home: Home) -> dict[str, A
             "pid": None if run.lost else run.pid or None,
             "version": run.version,
             "build": run.build,
-            "metrics": run.metrics,
+            "metrics": run.metrics and f"http://{run.metrics}/metrics",
             "started": timestamp(run.started) if run.started else "",
             "runs-machines": (bool(details.seats) and details.keeper == seat.name) or None,
             "etcd": _member(details.store, seat, home) if seat.store_url else None,

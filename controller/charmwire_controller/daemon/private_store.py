@@ -123,7 +123,7 @@ def _start_alone(directory: ControllerDir, config: ControllerConfig) -> None:
 def _open_up(directory: ControllerDir) -> None:
     config = directory.config()
     member = _member(directory, config)
-    member.stop()
+    processes.stop([member.pid_file], grace=0.2)  # It would wait 2 s for our own watch to end.
     # The certificate first and for both addresses, so that after a crash it suits whichever the settings name.
     _reissue(directory, [tls.STORE_NAME, *dict.fromkeys([member.host, config.host])])
     config = _relocated(dataclasses.replace(config, etcd_endpoints=[f"https://{config.host}:{member.client_port}"]))

@@ -17,6 +17,7 @@ from charmwire_controller.core import Core
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import machines, storage
+from charmwire_controller.providers.absent import AbsentProvider
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
@@ -35,9 +36,10 @@ _MAX_PAUSE = 10.0
 
 
 async def keep(core: Core, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
+    absent = AbsentProvider(core.database) if config.on_machine else None
     providers: dict[Machine.Kind.ValueType, Provider] = {
-        Machine.LOCAL: LocalProvider(directory.home, config.machine_network),
-        Machine.CONTAINER: ContainerProvider(directory.home),
+        Machine.LOCAL: absent or LocalProvider(directory.home, config.machine_network),
+        Machine.CONTAINER: absent or ContainerProvider(directory.home),
         Machine.REMOTE: RemoteProvider(core.database),
     }
     await Keeper(core, providers, tls.Credentials.load(directory.authority)).run()
