@@ -1,0 +1,158 @@
+"""What a charm's author feels: one wake-up, one tool, one hook, one command."""
+
+import asyncio
+import contextlib
+import importlib.metadata
+import json
+import os
+import select
+import shlex
+import sys
+import time
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from tests.benchmarks import spawning
+from tests.benchmarks.bench import PROVIDES, REQUIRES, TIMEOUT, in_store, timed
+from tests.benchmarks.results import Row, median
+from tests.support.controller import CTL
+
+from charmwire_controller.store.base import Put
+
+# Between two samples, so that each finds the daemons at rest, as a real write would.
+REST = 0.005
+OPS_CHARM = "import ops\n\nops.main(ops.CharmBase)\n"
+
+
+class Pair:
+    """A provider and a consumer on two machines. The consumer's relation-changed first writes to a pipe of ours."""
+
+    def __init__(self, site, stack):
+        self._site = site
+        pipe = site.bench.new_path("started")
+        os.mkfifo(pipe)
+        self._pipe = stack.enter_context(pipe.open("r+b", buffering=0))
+        hook = "hooks/link-relation-changed"
+        consumer = site.bench.charm("woken", {hook: f"echo >{shlex.quote(str(pipe))}"}, REQUIRES)
+        self._script = consumer / hook
+        site.deploy("waker", site.upload(site.bench.charm("waker", {"dispatch": ""}, PROVIDES)), 1, site.machines[:1])
+        site.deploy("woken", site.upload(consumer), 1, site.machines[-1:])
+        site.relate("waker", "woken")
+        site.settle()
+        while select.select([self._pipe], [], [], 0)[0]:
+            self._pipe.read(1)
+
+    def wake_ups(self, count):
+        samples = []
+        for number in range(count):
+            began = time.perf_counter()
+            self._site.client.relation_set("waker/0", "link", {"number": str(number)})
+            samples.append(self._heard() - began)
+            self._site.settle("woken")
+            time.sleep(REST)
+        return samples
+
+    def spawns(self, count):
+        samples = []
+        for _ in range(count):
+            began = time.perf_counter()
+            pid = os.posix_spawn(self._script, [self._script], {})
+            samples.append(self._heard() - began)
+            os.waitpid(pid, 0)
+            time.sleep(REST)
+        return samples
+
+    def _heard(self):
+        assert select.select([self._pipe], [], [], TIMEOUT)[0], "the consumer's hook never started"
+        self._pipe.read(1)
+        return time.perf_counter()
+
+
+def wake(bench):
+    """an out-of-band write, to the consumer's hook starting"""
+    count = bench.size(300, least=3)
+    with bench.site(machines=2) as site, contextlib.ExitStack() as stack:
+        pair = Pair(site, stack)
+        samples, spawns = pair.wake_ups(count), pair.spawns(count)
+        puts = in_store(site.controller, lambda store, _: _puts_to_watch(store, count))
+        calls = _empty_calls(site.controller, 2 * count)
+    parts = {"put to watch": puts, "a call": calls, "a spawn": spawns}
+    yield Row(
+        "Out-of-band write over gRPC, to the consumer's hook starting",
+        samples,
+        against="etcd put-to-watch, two gRPC calls and one `sh` spawn",
+        floor=list(map(sum, zip(puts, calls[::2], calls[1::2], spawns, strict=True))),
+        ratio_limit=3,
+        p99_ratio_limit=10,
+        limit=0.05,
+        note=", ".join(f"{name} {1000 * median(each):.2f} ms" for name, each in parts.items()),
+    )
+
+
+async def _puts_to_watch(store, count):
+    samples, (_, revision) = [], await store.get("/bench/key")
+    async with contextlib.aclosing(store.watch("/bench/", revision)) as commits:
+        for _ in range(count + 1):
+            began = time.perf_counter()
+            put = asyncio.create_task(store.transact([], [Put("/bench/key", b"value")]))
+            await anext(commits)
+            samples.append(time.perf_counter() - began)
+            await put
+            await asyncio.sleep(REST)
+    return samples[1:]
+
+
+def _empty_calls(controller, count):
+    """The standard health check: mutual TLS and a Python server, and none of our handlers."""
+    check, samples = controller.stub(health_pb2_grpc.HealthStub).Check, []
+    for _ in range(count):
+        samples.append(timed(check, health_pb2.HealthCheckRequest()))
+        time.sleep(REST)
+    return samples
+
+
+def tool(bench):
+    """one relation-get in a hook"""
+    with bench.site(machines=1) as site, contextlib.ExitStack() as stack:
+        Pair(site, stack)
+        call = ["relation-get", "-r", "link:0", "private-address", "waker/0"]
+        command = shlex.join([sys.executable, "-I", spawning.__file__, str(bench.size(1000, least=3)), *call])
+        samples, floor = json.loads(site.model.ctl("exec", "--unit", "woken/0", "--", command).stdout)
+    yield Row("One `relation-get` in a hook, whole process", samples, "s", "`/bin/true`", floor, ratio_limit=3)
+
+
+def ops_charm(bench):
+    """a source charm's first and second deploy, and its no-op ops hook; needs the package index"""
+    source = bench.new_path("source")
+    (source / "src").mkdir(parents=True)
+    (source / "charmcraft.yaml").write_text("{type: charm, name: idle, summary: Idles., description: Idles.}\n")
+    (source / "requirements.txt").write_text(f"ops=={importlib.metadata.version('ops')}\n")
+    (source / "src/charm.py").write_text(OPS_CHARM)
+    with bench.site(machines=1) as site:
+        deploys = []
+        for number in range(1 + bench.size(3)):
+            with (source / "src/charm.py").open("a") as code:
+                code.write(f"# Edit {number}.\n")
+            deploys.append(timed(site.model.ctl, "deploy", source, f"idle{number}", "--to", "0"))
+            site.settle()
+        samples, floor = [], []
+        events = site.client.events(from_now=True)
+        for _ in range(bench.size(30, least=2)):
+            site.client.wake("idle0/0")
+            started = next(event for event in events if event.HasField("hook_started"))
+            next(event for event in events if event.HasField("hook_finished"))
+            samples.append(time.time() - started.time)
+            floor.append(spawning.spawn([sys.executable, "-c", "import ops"]))
+        events.close()
+    yield Row("A no-op `ops` hook, start to commit", samples, "s", '`python -c "import ops"`', floor, ratio_limit=1.4)
+    yield Row("`ctl deploy` of an `ops` source charm after an edit", deploys[1:], "s", "the first", deploys[:1])
+
+
+def status(bench):
+    """ctl status of a small model"""
+    with bench.site(machines=1) as site:
+        site.deploy("app", site.upload(bench.charm("app", {"dispatch": ""}, {})), 10)
+        site.settle()
+        imports = "import click, grpc, google.protobuf"
+        commands = [CTL, "status"], [sys.executable, "-c", imports]
+        samples, floor = spawning.in_turns(bench.size(20), *commands, environment=site.model.env)
+    yield Row("`ctl status` of 10 units, whole process", samples, "s", f'`python -c "{imports}"`', floor, 1.4)

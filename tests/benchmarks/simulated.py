@@ -1,0 +1,90 @@
+"""Many real agents in one process, with hooks that succeed at once: python -m tests.benchmarks.simulated DIR...
+
+It takes each machine directory's lock before the machine is added, so the controller starts no agent of its own there.
+"""
+
+import asyncio
+import os
+import sys
+
+from charmwire import files, processes
+from charmwire.machine_dir import MachineDir
+from charmwire.v1.records_pb2 import AgentFacts
+from charmwire.v1.steps_pb2 import Outcome
+from charmwire_agent.link import Link
+from charmwire_agent.logs import Logs
+from charmwire_agent.transport import GrpcTransport
+from charmwire_agent.units.interface import Result
+from charmwire_agent.units.services import Services
+from charmwire_agent.units.supervisor import Supervisor
+from charmwire_agent.view import View
+
+
+class EmptyHost:
+    """A machine, and each unit's workspace on it, with no file or process."""
+
+    def __init__(self):
+        self.hooks = 0
+        self.logs = None
+
+    def units(self):
+        return []
+
+    async def open(self, unit):
+        return self
+
+    async def remove(self, unit):
+        pass
+
+    def collect(self, state):
+        pass
+
+    def has_code(self, step):
+        return True
+
+    can_inspect = is_ready_for = has_code
+
+    async def run(self, job):
+        self.hooks += 1
+        self.logs.uniter(job.unit.name, "INFO", f'ran "{job.step.hook}" hook (via hook dispatching script: dispatch)')
+        return Result(Outcome(kind=Outcome.SUCCEEDED))
+
+    async def save(self, finish):
+        pass
+
+    def saved(self):
+        return None
+
+    def forget_saved(self):
+        pass
+
+
+async def run_agent(link, name, facts, book, host, **clock):
+    view = View(link, name, facts, book, **clock)
+    logs = host.logs = Logs(link, view)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(view.run())
+        tasks.create_task(logs.run())
+        await view.ready.wait()
+        await Supervisor(Services(link, view, logs, host)).run()
+
+
+async def _serve(machine):
+    while not machine.exists():
+        await asyncio.sleep(0.5)
+    config = machine.config()
+    link = Link(GrpcTransport(machine.access.credentials()), machine.access.addresses())
+    facts = AgentFacts(pid=os.getpid(), boot_id=machine.boot_id(), address=config.address)
+    await run_agent(link, config.name, facts, machine.access, EmptyHost())
+
+
+async def _main(machines):
+    for machine in machines:
+        files.make_private_directory(machine.path)
+        processes.hold(machine.lock)
+    print("ready", flush=True)
+    await asyncio.gather(*map(_serve, machines))
+
+
+if __name__ == "__main__":
+    asyncio.run(_main([MachineDir(path) for path in sys.argv[1:]]))
