@@ -63,8 +63,13 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "resolved": Entry("units", "Retry or skip a failed hook.", ("resolve",)),
         "cancel-hook": Entry("units", "End a unit's running hook and drop its writes."),
         "elect": Entry("units", "Make a unit its application's leader."),
-        "add-machine": Entry("machines", "Add machines with no units."),
+        "add-machine": Entry("machines", "Add local machines, containers or other hosts."),
         "remove-machine": Entry("machines", "Remove machines.", ("destroy-machine", "terminate-machine")),
+        "ssh": Entry("ssh", "Open a shell on a machine."),
+        "scp": Entry("ssh", "Copy files to or from a machine."),
+        "images": Entry("images", "List this host's images for containers.", ("list-images",), "list_images"),
+        "add-image": Entry("images", "Build or import an image for containers."),
+        "remove-image": Entry("images", "Delete an image."),
         "constraints": Entry("constraints", "Show an application's constraints.", ("get-constraints",)),
         "set-constraints": Entry("constraints", "Replace an application's constraints."),
         "model-constraints": Entry("constraints", "Show a model's constraints.", ("get-model-constraints",)),
@@ -145,7 +150,7 @@ COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.it
 ALIASES = {alias: name for name, entry in COMMANDS.items() for alias in entry.aliases}
 
 _UNSUPPORTED = {
-    "charmwire has no clouds; its machines run on this host": (
+    "charmwire has no clouds; `add-machine` adds containers and hosts": (
         "add-cloud update-cloud remove-cloud clouds list-clouds show-cloud regions update-public-clouds default-region"
     ),
     "charmwire has no clouds, so it needs no credentials": (
@@ -159,8 +164,8 @@ _UNSUPPORTED = {
     "charmwire runs machine charms, not Kubernetes; use add-unit and remove-unit to scale": (
         "add-k8s update-k8s remove-k8s scale-application"
     ),
-    "machines run on this host, with no SSH server; use exec to run a command on one": (
-        "ssh scp add-ssh-key remove-ssh-key import-ssh-key ssh-keys list-ssh-keys"
+    "`ssh` needs no key, except on a machine that was added with ssh:, where it uses your own": (
+        "add-ssh-key remove-ssh-key import-ssh-key ssh-keys list-ssh-keys"
     ),
     "a machine has one address and there are no spaces": "bind spaces add-space remove-space subnets reload-spaces",
     "storage is backed by directories and there are no pools": "storage-pools create-storage-pool remove-storage-pool",

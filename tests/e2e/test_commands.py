@@ -109,7 +109,7 @@ def test_bundles_apply_export_and_roll_back(make_model, make_charm, tmp_path):
     model, copy = make_model(), make_model()
     make_charm("web", requires={"db": "sql"}, config=OPTIONS)
     make_charm("db", provides={"db": "sql"})
-    web = {"charm": "./charms/web", "num_units": 1, "to": ["lxd:new"], "options": {"port": 81}}
+    web = {"charm": "./charms/web", "num_units": 1, "to": ["new"], "options": {"port": 81}}
     both, alone = tmp_path / "both.yaml", tmp_path / "alone.yaml"
     both.write_text(
         json.dumps({"services": {"web": web, "db": {"charm": "./charms/db"}}, "relations": [["web", "db"]]})
@@ -118,7 +118,7 @@ def test_bundles_apply_export_and_roll_back(make_model, make_charm, tmp_path):
 
     assert "+ application db" in model.ctl("deploy", both, "--dry-run").stdout
     assert not model.status().applications
-    assert "a new machine stands in for lxd:new" in model.ctl("deploy", both).stderr
+    model.ctl("deploy", both)
     assert model.ctl("apply", both).stdout == "No changes.\n"
 
     exported = model.ctl("export-bundle").stdout

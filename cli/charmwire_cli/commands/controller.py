@@ -30,12 +30,18 @@ _NO_CLOUD = "the controller is a process on this host"
     epilog=options.examples(
         "ctl bootstrap",
         "ctl bootstrap --store embedded",
+        "ctl bootstrap --listen 10.0.0.5",
         "ctl bootstrap --etcd https://10.0.0.5:2379 --etcd-ca ca.pem --etcd-cert me.pem --etcd-key me.key",
         "ctl bootstrap --restore prod.backup --store etcd",
     )
 )
 @click.argument("cloud", default="localhost")
 @click.argument("name", default="")
+@click.option(
+    "--listen",
+    metavar="ADDRESS[:PORT]",
+    help="Let other hosts call it there; 0.0.0.0 for every address. Default: loopback.",
+)
 @click.option("--store", type=click.Choice(["etcd", "embedded"]), help="Default: etcd if there is one, else embedded.")
 @click.option("--etcd", "endpoints", multiple=True, metavar="URL[,URL]", help="Use this existing etcd cluster.")
 @click.option("--etcd-ca", "--etcd-cacert", "ca", type=_FILE, help="The CA that signed that cluster's certificates.")
@@ -55,6 +61,7 @@ _NO_CLOUD = "the controller is a process on this host"
 def bootstrap(
     cloud: str,
     name: str,
+    listen: str | None,
     store: str | None,
     endpoints: tuple[str, ...],
     ca: Path | None,
@@ -84,7 +91,7 @@ def bootstrap(
         raise InvalidInput("--etcd names no endpoint; write it like https://HOST:2379")
     choice = store_choice.choose(store, options.split_commas(endpoints), ca, certificate, key)
     home = Home()
-    config = new_config(name or "charmwire", choice, settings.metrics_address(metrics))
+    config = new_config(name or "charmwire", choice, settings.metrics_address(metrics), listen)
     if restore:
         details = _restore(home, restore, passphrase_file, name, config, choice)
     else:
@@ -135,7 +142,7 @@ def _report_drift(details: "ControllerDetails") -> None:
 def start(timeout: float) -> None:
     """Start whatever of this home is not running, also after a crash or a reboot.
 
-    It returns once the controller answers and every local machine's agent is connected.
+    It returns once the controller answers and the agent of every local machine and container is connected.
     """
     home = Home()
     with locking.exclusive(home):
@@ -149,7 +156,9 @@ def start(timeout: float) -> None:
 
 
 @click.command(epilog=options.examples("ctl stop", "ctl stop --workloads"))
-@click.option("--workloads", is_flag=True, help="Power the local machines off: end what their hooks started too.")
+@click.option(
+    "--workloads", is_flag=True, help="Power local machines and containers off: end what their hooks started too."
+)
 def stop(workloads: bool) -> None:
     """Stop the controller, its local agents and its private etcd. Nothing is lost, and `ctl start` carries on.
 
@@ -164,7 +173,7 @@ def stop(workloads: bool) -> None:
     terminal.note("Stopped; `ctl start` carries on from here" if stopped else "The controller was not running")
     if len(home.client.addresses()) > len(home.controllers()):
         terminal.note("The controllers on other machines keep running")
-    if not workloads and home.machines():
+    if not workloads and (home.machines() or running.containers(home)):
         terminal.note("Workloads keep running; `ctl stop --workloads` ends them too")
 
 
@@ -214,7 +223,7 @@ def destroy_controller(
 
     It lists what will be lost and asks first. On an etcd that is not its own, it deletes only its own keys.
     """
-    from charmwire_cli.lifecycle import destruction
+    from charmwire_cli.lifecycle import destruction, remotes
 
     if destroy_storage and release_storage:
         raise click.UsageError("give --destroy-storage or --release-storage, not both")
@@ -232,11 +241,13 @@ def destroy_controller(
     if not no_prompt:
         terminal.confirm("destroy the controller", destruction.losses(home, keep_storage=release_storage))
     # Without a machine there is no hook to run.
-    if not force and home.client.exists() and (home.machines() or not home.is_stopped()):
+    if not force and home.client.exists() and (running.may_have_machines(home) or not home.is_stopped()):
         with locking.exclusive(home):
             running.start_controllers(home)
         # Not under the lock, so that a --force from another terminal can cut the wait short.
         destruction.destroy_models(session, keep_storage=release_storage, timeout=timeout or None)
+    if force and home.client.exists():
+        remotes.dismiss(home)
     with locking.exclusive(home):
         teardown.destroy(home, force=force, keep_storage=release_storage)
     terminal.note("Destroyed the controller")

@@ -23,7 +23,10 @@ def respell(command: click.Command, arguments: list[str], *, warn: bool) -> list
     for argument in rest:
         flag, equals, value = argument.partition("=")
         option = options.get(flag)
-        if argument == "--":
+        ends_options = not argument.startswith("-") and not command.context_settings.get(
+            "allow_interspersed_args", True
+        )
+        if argument == "--" or ends_options:
             spelled += [argument, *rest]
         elif option and option.is_flag and value in ("true", "false"):
             spelled += [flag] if value == "true" else option.secondary_opts[:1]

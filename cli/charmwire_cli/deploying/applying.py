@@ -15,7 +15,7 @@ from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import options, packing, terminal
-from charmwire_cli.deploying import charms, placement, plans, uploads
+from charmwire_cli.deploying import charms, plans, uploads
 from charmwire_cli.output import Output
 from charmwire_cli.session import Session
 
@@ -72,7 +72,6 @@ def apply(
         stager = _Stager(session, Path(scratch), check_base)
         for application in bundle.applications:
             stager.stage(application)
-            application.placements[:] = placement.without_containers(application.placements)
 
         def attempt(dry_run: bool, confirmed: Confirmed | None) -> Plan:
             request = ApplyRequest(

@@ -1,19 +1,19 @@
 """Where new units go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import click
 
 from charmwire import names
-from charmwire_cli import completion, options, terminal
+from charmwire_cli import completion, options
 
-_CONTAINER_TYPES = ("lxd", "lxc", "kvm")
+_CONTAINER_TYPES = ("container", "lxd", "lxc", "kvm")
 
 to_option = click.option(
     "--to",
     multiple=True,
     metavar="MACHINE,...",
-    help="A machine, or `new`, for each of the first units.",
+    help="A machine, `new`, `local` or `container`, for each of the first units.",
     shell_complete=completion.machines,
 )
 attach_storage_option = click.option(
@@ -26,20 +26,22 @@ attach_storage_option = click.option(
 
 
 def read(given: Iterable[str]) -> list[str]:
-    """The placements of `--to`, each a machine or "new"."""
-    placements = without_containers(options.split_commas(given))
-    for placement in placements:
-        if placement != "new" and not names.is_valid("machine", placement):
-            raise click.UsageError(f"invalid placement {names.quote(placement)}: give a machine's number, or new")
-    return placements
-
-
-def without_containers(placements: Sequence[str]) -> list[str]:
-    """A local machine of its own is the nearest thing to a container: it has its own address and directory."""
-    if containers := set(filter(is_container, placements)):
-        terminal.warn(f"machines hold no containers, so a new machine stands in for {names.listing(containers)}")
-    return ["new" if is_container(placement) else placement for placement in placements]
+    """The placements of `--to`, each a machine, "new", "local" or a container."""
+    placements = options.split_commas(given)
+    for each in placements:
+        if each not in ("new", "local") and not is_container(each) and not names.is_valid("machine", each):
+            raise click.UsageError(
+                f"invalid placement {names.quote(each)}: give a machine's number, new, container or lxd:MACHINE"
+            )
+    return [spell(each) for each in placements]
 
 
 def is_container(placement: str) -> bool:
     return placement.partition(":")[0] in _CONTAINER_TYPES
+
+
+def spell(placement: str) -> str:
+    """With every kind of container spelled lxd, as in a bundle."""
+    if placement == "container" or not is_container(placement):
+        return placement
+    return f"lxd:{placement.partition(':')[2] or 'new'}"

@@ -1,5 +1,6 @@
 """Making a new controller in a home. It either ends up answering, or leaves nothing."""
 
+import dataclasses
 import os
 import uuid
 
@@ -7,7 +8,7 @@ from charmwire import builds, files, ports, tls
 from charmwire.errors import AlreadyExists, CharmwireError, Refused
 from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 from charmwire.v1.controller_pb2 import ControllerDetails
-from charmwire_cli.lifecycle import building, locking, running, teardown
+from charmwire_cli.lifecycle import building, listening, locking, running, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice
 
 _HOST = "127.0.0.1"
@@ -58,9 +59,10 @@ def claim(home: Home, created: bool) -> None:
         raise locking.unusable(home, error) from None
 
 
-def new_config(name: str, store: StoreChoice, metrics: str = "") -> ControllerConfig:
+def new_config(name: str, store: StoreChoice, metrics: str = "", listen: str | None = None) -> ControllerConfig:
     identifier = str(uuid.uuid4())
-    port = ports.pick(_HOST)
+    listener = listening.choose(listen)
+    port = listener.port
     endpoints, peer_port = list(store.endpoints), 0
     if store.program:
         client_port = ports.pick(_HOST, avoid=[port])
@@ -69,8 +71,7 @@ def new_config(name: str, store: StoreChoice, metrics: str = "") -> ControllerCo
         uuid=identifier,
         name=name,
         operator=f"user-{os.urandom(16).hex()}",
-        host=_HOST,
-        port=port,
+        **dataclasses.asdict(listener),
         machine_network=machine_network(port),
         store=store.kind,
         prefix=f"/charmwire/{identifier}",

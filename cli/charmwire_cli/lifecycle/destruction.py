@@ -10,6 +10,7 @@ from charmwire.home import Home
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import terminal
+from charmwire_cli.lifecycle import running
 from charmwire_cli.reports.waiting import wait_until_gone
 from charmwire_cli.session import Session
 
@@ -21,6 +22,8 @@ def losses(home: Home, *, keep_storage: bool) -> Iterator[str]:
         machines = terminal.count(len(home.machines()), "local machine")
         yield f"every model, with {machines} (the controller does not answer, so it cannot list them)"
     yield "every process that a hook started on a local machine"
+    if count := running.containers(home):
+        yield f"{terminal.count(count, 'container')}, with every file inside"
     if not keep_storage and (instances := list(home.storage_root.glob("*/*/*/"))):
         yield f"{terminal.count(len(instances), 'storage instance')} in {home.storage_root}, released ones included"
     yield f"the controller's records, secrets and keys in {home.path}"

@@ -10,6 +10,7 @@ from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.home import ControllerDir, Home
 from charmwire.leftovers import power_off
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import service
 
@@ -93,13 +94,13 @@ class _Launch:
 
 
 def wait_for_agents(home: Home, timeout: float) -> int:
-    """Return the number of machines once each one's present agent is connected."""
+    """Return the number of machines once each one's present agent is connected. Other hosts are not ours to start."""
     from charmwire.connection import Connection
 
     deadline = time.monotonic() + timeout
     with Connection.open(home) as connection:
         while True:
-            agents = show(connection).agents
+            agents = [agent for agent in show(connection).agents if agent.kind != Machine.REMOTE]
             missing = [agent for agent in agents if not _is_connected(home, agent)]
             if not missing:
                 return len(agents)
@@ -111,13 +112,17 @@ def wait_for_agents(home: Home, timeout: float) -> int:
             time.sleep(0.05)
 
 
-def stop(home: Home, *, workloads: bool) -> int:
-    """Returns how many processes there were to end."""
+def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
+    """Returns how many processes there were to end. Containers that we will `discard` get no time to shut down."""
     # The controllers first, or they would start the others again.
     count = processes.stop(each.lock for each in home.controllers())
     machines = home.machines()
     if workloads:
         count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
+        if containers(home):
+            from charmwire.containers import instance
+
+            count += instance.power_off_all(home, 0 if discard else instance.SHUTDOWN_GRACE)
     else:
         count += processes.stop(each.lock for each in machines)
     return count + stop_members(home.controllers())
@@ -132,6 +137,15 @@ def stop_controllers(directories: Sequence[ControllerDir]) -> None:
 def stop_members(directories: Sequence[ControllerDir]) -> int:
     """One after another: a leader that is stopped with the rest waits in vain for one of them to take over."""
     return sum(processes.stop([each.etcd_lock], grace=2.0 if len(directories) > 1 else 5.0) for each in directories)
+
+
+def containers(home: Home) -> int:
+    return len(list(home.containers_root.glob("machines/*/*/")))
+
+
+def may_have_machines(home: Home) -> bool:
+    """Without asking the controller. Both containers and other hosts need a kit."""
+    return bool(home.machines()) or home.kits_root.exists()
 
 
 def show(connection: "Connection") -> ControllerDetails:

@@ -14,7 +14,7 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
     """Run no hook. If it is interrupted, doing it again finishes the job."""
     for directory in (*home.controllers(), *home.replaced_controllers()):
         service.remove(directory)
-    running.stop(home, workloads=True)
+    running.stop(home, workloads=True, discard=not keep_storage)
     for directory in home.replaced_controllers():
         try:
             erase_external_keys(directory)
@@ -45,9 +45,21 @@ def undo_bootstrap(home: Home) -> None:
 
 
 def remove_controller_files(home: Home) -> None:
+    if home.kits_root.exists():
+        from charmwire.containers import instance
+
+        instance.remove_all(home)
     for directory in home.controllers():
         directory.remove()
-    for path in (home.client.path, home.machines_root, home.controllers_root, home.builds_root, home.replaced_root):
+    for path in (
+        home.client.path,
+        home.machines_root,
+        home.controllers_root,
+        home.builds_root,
+        home.replaced_root,
+        home.containers_root,
+        home.kits_root,
+    ):
         files.remove_tree(path)
 
 

@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+from charmwire.v1.records_pb2 import Machine
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
     MachineStatus,
@@ -93,7 +94,16 @@ class StatusDocument:
                 "base": _base(machine.base),
                 "constraints": " ".join(f"{key}={value}" for key, value in sorted(machine.constraints.items())),
                 "hardware": f"arch={facts.architecture}" if facts.architecture else None,
-                "agent-pid": facts.pid if machine.connected else None,
+                # Elsewhere the number would name some other process of this host.
+                "agent-pid": facts.pid if machine.connected and machine.kind == Machine.LOCAL else None,
+                "network-interfaces": {
+                    each.name: {
+                        "ip-addresses": [address.partition("/")[0] for address in each.addresses],
+                        "mac-address": each.mac_address,
+                        "is-up": True,
+                    }
+                    for each in facts.interfaces
+                },
                 **_life(machine),
             }
         )
@@ -148,7 +158,7 @@ class StatusDocument:
 
 
 def instance_id(machine: MachineStatus) -> str:
-    return f"local-{machine.name}" if machine.facts.address else "pending"
+    return f"{Machine.Kind.Name(machine.kind).lower()}-{machine.name}" if machine.facts.address else "pending"
 
 
 def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus) -> Document:

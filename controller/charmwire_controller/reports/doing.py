@@ -53,7 +53,7 @@ def disconnection(state: State, shared: State, machine: Machine) -> Activity | N
     elif presence:
         text, since = "its agent is lost", presence.since
     else:
-        text, since = "starting", machine.created
+        text, since = machine.progress or "starting", machine.created
     return Activity(kind=Activity.DISCONNECTED, subject=f"machine {machine.name}", text=text, since=since)
 
 

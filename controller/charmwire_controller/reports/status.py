@@ -97,8 +97,9 @@ def of_machine(state: State, machine: Machine) -> MachineStatus:
         stopped = queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, machine.name)
         agent = _value("stopped" if stopped else "down", machine.problem or _SILENT * (not stopped), presence.since)
     else:
-        agent = _value("error" if machine.problem else "pending", machine.problem, machine.created)
-        instance = _value("provisioning error" if machine.problem else "allocating", machine.problem, machine.created)
+        message = machine.problem or machine.progress
+        agent = _value("error" if machine.problem else "pending", message, machine.created)
+        instance = _value("provisioning error" if machine.problem else "allocating", message, machine.created)
     facts = queries.facts(state, machine.name)
     return MachineStatus(
         name=machine.name,
@@ -108,6 +109,7 @@ def of_machine(state: State, machine: Machine) -> MachineStatus:
         connected=bool(presence and presence.connected),
         base=facts.base or machine.base,
         constraints=machine.constraints,
+        kind=machine.kind,
         dying=queries.is_dying(machine),
         waiting_for=blockers.of_machine(state, machine),
     )
