@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from charmwire import wire
+from charmwire import files, wire
 from charmwire.access import AccessDir
 from charmwire.errors import Refused, Unavailable
 from charmwire.home import Home
@@ -73,6 +73,8 @@ class Connection(grpc.Channel):
 
         def on_outage() -> None:
             home.require_controller()
+            if not wait and any(files.is_disk_full(each.path) for each in home.controllers()):
+                raise Unavailable(f"the disk of {home.path} is full; free some space, then run `ctl start`")
             if not wait and home.is_stopped():
                 raise Unavailable(f"the controller of {home.path} is not running; run `ctl start`")
 

@@ -100,6 +100,15 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def is_disk_full(path: Path) -> bool:
+    """Whether the path's file system has no room to speak of, in bytes or in files."""
+    try:
+        disk = os.statvfs(path)
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize < 1 << 20 or (disk.f_files > 0 and disk.f_favail < 16)
+
+
 def remove_if_empty(path: Path) -> None:
     with contextlib.suppress(OSError):
         path.rmdir()

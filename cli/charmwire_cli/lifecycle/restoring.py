@@ -132,7 +132,7 @@ def _retire(home: Home, replaced: dict[str, ControllerDir]) -> None:
     for directory in home.replaced_controllers():
         if directory.path not in [each.path for each in replaced.values()]:
             _discard(directory)
-    if any([service.remove(each) for each in replaced.values()]):
+    if sum(service.remove(each) for each in replaced.values()):
         terminal.warn("the replaced controller's systemd service is gone with it; run `ctl install-service` again")
     terminal.note(f"What was left of the controller before the restore is in {home.replaced_root}")
 

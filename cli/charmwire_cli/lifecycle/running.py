@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from charmwire import builds, names, ports, processes
+from charmwire import builds, files, names, ports, processes
 from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.home import ControllerDir, Home
 from charmwire.leftovers import power_off
@@ -68,6 +68,8 @@ class _Launch:
                 except Refused as error:
                     self.failures[each.name] = str(error)
         if self._local and len(self.failures) == len(self._local):
+            if files.is_disk_full(self._local[0].path):  # It could not even say so.
+                raise Refused(f"cannot start the controller: the disk of {self._home.path} is full; free some space")
             raise Refused(f"cannot start the controller: {self.failures[self._local[0].name]}")
         if time.monotonic() > self._deadline:
             failures = "".join(f"; controller {name} did not start: {why}" for name, why in self.failures.items())

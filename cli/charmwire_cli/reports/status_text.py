@@ -171,7 +171,7 @@ def _storage(status: ModelStatus) -> Table:
 def _remarks(status: ModelStatus) -> Iterator[str]:
     """What dying and waiting things wait for, and where to look for a failed hook's output."""
     if status.status.message:
-        yield f"The model is being destroyed, {status.status.message}"
+        yield "The model is being destroyed, " * (status.status.current == "destroying") + status.status.message
     units = list(_nested_units(status))
     for subject, is_dying, blocker in (
         *((each.name, each.dying, each.waiting_for) for each in status.applications),

@@ -58,7 +58,7 @@ def _handler(
         try:
             if not started.is_set():
                 await _wait_for_start(started)
-            metadata = {key: value for key, value in context.invocation_metadata() or ()}
+            metadata = dict(context.invocation_metadata() or ())
             if (version := metadata.get(wire.CLIENT_VERSION)) and route not in _FOR_ANY_VERSION:
                 compatibility.check_client(str(version), __version__)
             call = route, _identity(context), _request_id(metadata.get(wire.REQUEST_ID)), request

@@ -175,4 +175,5 @@ def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
         host=host,
         name=f"charmwire-{directory.name}",
         clustered=config.seated,
+        quota=config.etcd_quota or PrivateEtcd.quota,
     )

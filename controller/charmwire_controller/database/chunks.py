@@ -1,14 +1,15 @@
 """The bytes of archives. They are kept outside the watched prefix, so no mirror holds them."""
 
+import contextlib
 from collections.abc import AsyncIterator
 
-from charmwire.errors import NotFound
+from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.records_pb2 import Archive
 from charmwire_controller.database.follower import Follower
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.database.mirror import Mirror
 from charmwire_controller.database.writer import Writer
-from charmwire_controller.store.base import Put, Store, Unchanged
+from charmwire_controller.store.base import Put, Store, StoreFull, Unchanged
 
 # Part of the format. It fits a stock etcd's request with room to spare.
 CHUNK_SIZE = 512 * 1024
@@ -27,11 +28,17 @@ class Chunks:
 
         The data must match the digest: every upload of one archive then writes the same bytes to the same keys.
         """
-        for offset in range(0, len(data), CHUNK_SIZE):
-            chunk = Put(self._key(model, archive, offset), data[offset : offset + CHUNK_SIZE])
-            if not await self._write_one(model, archive, chunk):
-                return False
-        return True
+        with self._writer.noting_trouble():
+            try:
+                for offset in range(0, len(data), CHUNK_SIZE):
+                    chunk = Put(self._key(model, archive, offset), data[offset : offset + CHUNK_SIZE])
+                    if not await self._write_one(model, archive, chunk):
+                        return False
+            except StoreFull:
+                await self._give_back(model, archive)
+                raise
+        # Another upload of the same bytes may have given back the chunks that we wrote first.
+        return len(data) <= CHUNK_SIZE or (await self._store.get(self._key(model, archive, 0)))[0] is not None
 
     async def read(self, model: str, archive: Archive) -> AsyncIterator[bytes]:
         for offset in range(0, archive.size, CHUNK_SIZE):
@@ -44,6 +51,14 @@ class Chunks:
         """For an archive that is COLLECTING, to which no chunk can be added any more."""
         with self._writer.noting_trouble():
             await self._store.delete_prefix(self._prefix(model, archive))
+
+    async def _give_back(self, model: str, archive: Archive) -> None:
+        """Collecting an upload takes a write, for which the upload itself may have left no room."""
+        with contextlib.suppress(Unavailable, StoreFull):
+            await self._writer.catch_up()
+            record = self._mirror.partition(model).get(Archive, archive.digest)
+            if record and record.state == Archive.UPLOADING:
+                await self._store.delete_prefix(self._prefix(model, archive))
 
     async def _write_one(self, model: str, archive: Archive, chunk: Put) -> bool:
         record_key = self._layout.record(model, Archive, archive.digest)

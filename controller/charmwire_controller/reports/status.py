@@ -33,6 +33,8 @@ from charmwire_controller.reports import blockers, doing, workload
 
 _SILENT = "agent is not communicating with the server"
 
+_RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl continue --all`"
+
 
 def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
     model = queries.model(state)
@@ -40,7 +42,7 @@ def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelSta
     if queries.is_dying(model):
         status.status.CopyFrom(_value("destroying", f"waiting for {blockers.of_model(state)}", model.removal.since))
     else:
-        status.status.CopyFrom(_value("available", "", model.created))
+        status.status.CopyFrom(_value("available", _RESTORED if queries.restore_gate(state) else "", model.created))
 
     units = _matching_units(state, patterns)
     shown: dict[str, list[Unit]] = {each.name: [] for each in state.all(Application) if _matches(patterns, each.name)}

@@ -82,6 +82,11 @@ class EtcdStore(Store):
         reply = await self._call(lambda member: member.kv.Txn, request, timeout=timeout, repeatable=not writes)
         return reply.header.revision if reply.succeeded else None
 
+    async def delete_prefix(self, prefix: str) -> None:
+        """Not as a transaction: an etcd that is over its quota refuses every one of those, but takes this."""
+        request = rpc.DeleteRangeRequest(key=prefix.encode(), range_end=end_of(prefix).encode())
+        await self._call(lambda member: member.kv.DeleteRange, request, timeout=_PAGE_TIMEOUT)
+
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
         member = await self._members.choose()
         create = rpc.WatchCreateRequest(
@@ -204,7 +209,8 @@ def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireErr
     if "database space exceeded" in details:
         return StoreFull(
             "cannot write to etcd: it is full; try again once its history has been dropped, "
-            "and if it stays full raise etcd's --quota-backend-bytes"
+            "and if it stays full raise etcd's --quota-backend-bytes "
+            "(for a private one, with `ctl controller-config etcd-quota=SIZE`)"
         )
     if "too many operations" in details:
         return TooLarge("cannot store this many records at once: etcd refuses them; raise etcd's --max-txn-ops")

@@ -1,0 +1,1 @@
+"""`ctl doctor`: what is wrong with a home, found without asking its controller for help."""
