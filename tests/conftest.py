@@ -20,6 +20,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.privileges"]
 
 _LOG_SOURCES = pytest.StashKey[list]()
 _model_numbers = itertools.count()
@@ -112,3 +113,13 @@ def pytest_runtest_makereport(item, call):
         for source in item.stash.get(_LOG_SOURCES, []):
             report.sections.extend(source.logs().items())
     return report
+
+
+@pytest.fixture
+def network(request, tmp_path):
+    """A tests.support.hosts.Network, with a Controller in it that is not yet bootstrapped. Mark the test `root`."""
+    from tests.support.hosts import Network
+
+    with Network(tmp_path) as made:
+        request.node.stash.setdefault(_LOG_SOURCES, []).append(made)
+        yield made

@@ -25,7 +25,9 @@ CTL = str(Path(sys.executable).with_name("ctl"))
 class Ctl:
     """Runs `ctl` against one home, and optionally one model. Arguments may be anything that `str` spells."""
 
-    def __init__(self, home, model=None):
+    def __init__(self, home, model=None, prefix=()):
+        # The start of the command line, which may enter a namespace.
+        self.prefix = list(prefix)
         self.home = Home(home)
         self.env = os.environ | {"CHARMWIRE_HOME": str(self.home.path)}
         if model:
@@ -35,7 +37,7 @@ class Ctl:
         """The finished process, with `stdout` and `stderr` as text. It must exit 0 unless `check` is false."""
         __tracebackhide__ = True
         result = subprocess.run(
-            [CTL, *map(str, arguments)],
+            [*self.prefix, CTL, *map(str, arguments)],
             input=input,
             capture_output=True,
             encoding="utf-8",
@@ -61,7 +63,9 @@ class Ctl:
     def spawn(self, *arguments, **options):
         """A running `ctl` with text pipes, for a `with` block. The test ends it."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([CTL, *map(str, arguments)], encoding="utf-8", **({"env": self.env} | pipes | options))
+        return subprocess.Popen(
+            [*self.prefix, CTL, *map(str, arguments)], encoding="utf-8", **({"env": self.env} | pipes | options)
+        )
 
 
 class Controller(Ctl):
@@ -118,7 +122,7 @@ class Model(Ctl):
     """One model. Its `ctl` needs no -m; requests to its `stub`s take `model=model.name`."""
 
     def __init__(self, controller, record):
-        super().__init__(controller.home.path, record.name)
+        super().__init__(controller.home.path, record.name, controller.prefix)
         self.controller = controller
         self.name = record.name
         self.uuid = record.uuid
