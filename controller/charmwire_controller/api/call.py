@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from charmwire import names
 from charmwire.errors import PermissionDenied, Unauthenticated
+from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Cause
@@ -101,15 +102,17 @@ class Call:
             raise revoked()
         if not self.is_machine:
             return None if self.model is None else lookup.model_uuid(partition, self.model)
-        if self.model and lookup.model_uuid(partition, self.model) != self.identity.model:
+        own = self.identity.model
+        # Not through `lookup`, whose help with an unknown name would list the other models.
+        if self.model not in (None, "", own) and self.model != queries.model(partition(own)).name:
             raise PermissionDenied(f"permission denied: machine {self.identity.name} belongs to another model")
         if self.unit:
-            unit = partition(self.identity.model).get(Unit, self.unit)
+            unit = partition(own).get(Unit, self.unit)
             if not names.is_valid("unit", self.unit) or (unit and unit.machine != self.identity.name):
                 raise PermissionDenied(
                     f"permission denied: unit {names.quote(self.unit)} is not on machine {self.identity.name}"
                 )
-        return self.identity.model
+        return own
 
 
 def revoked() -> Unauthenticated:

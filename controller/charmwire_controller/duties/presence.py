@@ -9,6 +9,7 @@ from charmwire.state.tables import SHARED
 from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence
 from charmwire_controller.database.txn import Txn
+from charmwire_controller.duties import faults
 from charmwire_controller.model import presence
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.leadership import SILENCE
@@ -38,7 +39,9 @@ async def run(core: "Core") -> NoReturn:
                 session.end()
         ended = [session.id for session in core.feed.sessions.values() if session.ended]
         losses = [*_losses(core), *_orphans(core, missed)]
-        await asyncio.gather(*(core.change(model, work) for model, work in losses))
+        await asyncio.gather(
+            *(faults.succeeds(model, functools.partial(core.change, model, work)) for model, work in losses)
+        )
         for session_id in ended:
             core.feed.sessions.pop(session_id, None)
 

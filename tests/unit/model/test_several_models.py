@@ -1,0 +1,59 @@
+"""One model can neither see the others nor take them down. A real core, in virtual time."""
+
+import asyncio
+import random
+
+import pytest
+from tests.simulation.machinery import VirtualLoop
+from tests.simulation.store import DictStore
+
+from charmwire.errors import PermissionDenied
+from charmwire.state.tables import SHARED
+from charmwire.v1.operator_pb2 import DestroyModelRequest, TasksRequest
+from charmwire.v1.records_pb2 import ControllerRun, Identity, Storage
+from charmwire_controller.core import Core
+from charmwire_controller.database.database import Database
+from charmwire_controller.model import models
+from charmwire_controller.store.base import LARGE_LIMITS
+
+
+def play(story):
+    async def main():
+        clock = asyncio.get_running_loop().wall_time
+        database = Database(DictStore(LARGE_LIMITS), "/test", clock=clock, rng=random.Random(0))
+        core = Core(database, ControllerRun(controller="0", run="run"), bytes(32))
+        running = asyncio.create_task(core.run())
+        await core.ready.wait()
+        made = [await core.change(SHARED, lambda txn, n=name: models.create(txn, n, "admin", {})) for name in "ab"]
+        await story(core, *(model.uuid for model in made))
+        assert not running.done()
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(main())
+
+
+def test_a_model_that_cannot_be_reconciled_holds_up_no_other_and_can_recover(caplog):
+    async def story(core, broken, sound):
+        await core.change(broken, lambda txn: txn.put(Storage(name="data/0", unit="missing/0", detaching=True)))
+        for model in (broken, sound):
+            await core.change(model, lambda txn: models.destroy(txn, DestroyModelRequest(release_storage=True)))
+        await asyncio.sleep(1)
+        assert core.database.models() == [broken]
+        assert [broken in record.message for record in caplog.records] == [True]
+        await core.change(broken, lambda txn: txn.delete(Storage, "data/0"))
+        await asyncio.sleep(5)
+        assert core.database.models() == []
+
+    play(story)
+
+
+def test_a_machine_does_not_learn_which_other_models_there_are():
+    async def story(core, own, other):
+        await core.change(SHARED, lambda txn: txn.put(Identity(id="m", kind=Identity.MACHINE, name="0", model=own)))
+        for model in ("", "a", own):
+            await core.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
+        for model in ("b", other, "unknown"):
+            with pytest.raises(PermissionDenied, match="belongs to another model"):
+                await core.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
+
+    play(story)
