@@ -60,6 +60,8 @@ def convert(name: str, value: Value) -> Value:
     given = values.decode(value)
     spelled = "" if given is None else str(given)
     try:
+        if "\0" in spelled:
+            raise InvalidInput("it holds a NUL character; leave that out")
         if not isinstance(SETTINGS[name].default, bool):
             SETTINGS[name].check(spelled)
             return Value(text=spelled)

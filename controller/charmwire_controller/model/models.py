@@ -12,7 +12,6 @@ from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
-from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, removal
 from charmwire_controller.model.hooks import breakpoints
@@ -84,7 +83,6 @@ def forget_if_empty(txn: Txn) -> None:
     if any(next(iter(txn.rows(table)), None) for table in (Application, Relation, Machine, Storage, Archive)):
         return
     model = queries.model(txn)
-    secrets.forget_model(txn)
     for table in TABLES.values():
         # A scan guards these deletions: tracking each key as well would only swell the transaction.
         for key in [key for key, _ in txn.rows(table)]:

@@ -34,9 +34,14 @@ def advance(txn: Txn, gate: Gate, timing: Timing) -> None:
         txn.delete(Gate, gate.id)
         return
     admitted = [unit for name in rollout.admitted if (unit := txn.get(Unit, name)) and not queries.is_dying(unit)]
-    ready = all(_is_ready(txn, unit, application) for unit in admitted)
+    well = all(_is_well(txn, unit, application) for unit in admitted)
+    ready = well and all(_is_settled(txn, unit) for unit in admitted)
     with txn.edit(gate) as draft:
-        draft.rollout.ready_since = (rollout.ready_since or txn.now) if ready else 0
+        # Only trouble starts the pause again. If any hook did, update-status could keep a long one from ending.
+        if not well:
+            draft.rollout.ready_since = 0
+        elif ready and not rollout.ready_since:
+            draft.rollout.ready_since = txn.now
         if not ready or (admitted and not timing.has_passed(draft.rollout.ready_since + rollout.pause)):
             return
         waiting = _in_order(txn, application)
@@ -59,12 +64,14 @@ def _in_order(txn: Txn, application: Application) -> list[Unit]:
     return [unit for *_, unit in sorted(behind, key=lambda row: row[:2])]
 
 
-def _is_ready(txn: Txn, unit: Unit, application: Application) -> bool:
+def _is_well(txn: Txn, unit: Unit, application: Application) -> bool:
     progress = queries.progress(txn, unit)
-    if progress.charm != application.charm or queries.is_mid_step(progress):
+    if progress.charm != application.charm or progress.HasField("failure"):
         return False
     status = txn.get(WorkloadStatus, unit.id)
     # A charm that never sets a status cannot be waited for.
-    if status and status.set_by_charm and status.state != "active":
-        return False
-    return steps.next_step(txn, unit, txn.now) is None
+    return not (status and status.set_by_charm and status.state != "active")
+
+
+def _is_settled(txn: Txn, unit: Unit) -> bool:
+    return not queries.is_mid_step(queries.progress(txn, unit)) and steps.next_step(txn, unit, txn.now) is None

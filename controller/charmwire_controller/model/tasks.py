@@ -40,6 +40,10 @@ def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
         raise InvalidInput("a task needs either an action or a command")
     if not (math.isfinite(request.timeout) and request.timeout >= 0):
         raise InvalidInput("a task's time-out must be 0s or more")
+    if "\0" in request.command:
+        raise InvalidInput("cannot run a command that holds a NUL character; leave it out")
+    if request.remote_unit:
+        names.check("unit", request.remote_unit)
     reply = EnqueueReply()
     drafts = []
     for target in {type(each).__name__ + each.name: each for each in _targets(txn, request, reply)}.values():

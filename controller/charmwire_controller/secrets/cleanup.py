@@ -1,6 +1,6 @@
-"""What goes with a unit, an application, a relation or a model."""
+"""What goes with a unit, an application or a relation."""
 
-from charmwire.state import secret_queries, secret_tables
+from charmwire.state import secret_queries
 from charmwire.v1.records_pb2 import Application, Relation, Unit
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.secrets import access, revisions
@@ -21,11 +21,6 @@ def forget_application(txn: Txn, application: Application) -> None:
 
 def forget_relation(txn: Txn, relation: Relation) -> None:
     access.revoke(txn, txn.find(secret_queries.GRANTS_OF_RELATION, relation.id))
-
-
-def forget_model(txn: Txn) -> None:
-    for table in secret_tables.KEYS:
-        txn.delete_all(txn.all(table))
 
 
 def _delete_owned(txn: Txn, owner_id: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from google.protobuf.message import Message
 
 from charmwire import names, secrets
+from charmwire.state import secret_queries
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Unit
@@ -22,6 +23,14 @@ def topics(record: Message) -> Iterable[str]:
     if isinstance(record, Secret | SecretRevision) and (owner := record.owner).id:
         return [f"unit:{owner.name}" if names.is_unit(owner.name) else f"application:{owner.id}"]
     return []
+
+
+def concerns(state: State, unit: Unit, step: Step) -> bool:
+    """Whether the unit may be told of this. Every secret hook but secret-changed is the owner's."""
+    if step.kind == Step.SECRET_CHANGED:
+        return True
+    secret = state.get(Secret, secrets.parse_uri(step.secret)[1])
+    return secret is None or secret_queries.is_own(unit, secret)
 
 
 def trigger(state: State, unit: Unit, step: Step) -> Cause | None:

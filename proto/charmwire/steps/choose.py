@@ -100,7 +100,12 @@ def _staying_storage(subject: Subject) -> set[str]:
 
 
 def _storage_attached(subject: Subject) -> Step | None:
-    return _storage_step(Step.STORAGE_ATTACHED, _staying_storage(subject) - set(subject.progress.attached_storage))
+    new = _staying_storage(subject) - set(subject.progress.attached_storage)
+    if new and subject.progress.installed:
+        # A rolling refresh adds the new charm's storage before the unit has the code that knows it.
+        known = queries.charm(subject.state, subject.progress.charm).storage
+        new = {instance for instance in new if instance.partition("/")[0] in known}
+    return _storage_step(Step.STORAGE_ATTACHED, new)
 
 
 def _storage_detaching(subject: Subject) -> Step | None:

@@ -67,12 +67,16 @@ def _retries(state: State) -> bool:
 
 
 def _still_matters(subject: Subject, step: Step) -> bool:
-    relation = subject.state.get(Relation, step.relation) if step.HasField("relation") else None
     if step.kind in TEARDOWN:
+        relation = subject.state.get(Relation, step.relation) if step.HasField("relation") else None
         return not (relation and relation.removal.forced and subject.progress.HasField("failure"))
-    if subject.dying:
-        return False
+    return not subject.dying and has_occasion(subject, step)
+
+
+def has_occasion(subject: Subject, step: Step) -> bool:
+    """Whether the relation, the storage or the leadership that a step tells of is still as it says."""
     if step.HasField("relation"):
+        relation = subject.state.get(Relation, step.relation)
         return relation is not None and not queries.is_dying(relation)
     if step.kind == Step.STORAGE_ATTACHED:
         storage = subject.state.get(Storage, step.storage)

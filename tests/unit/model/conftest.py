@@ -27,6 +27,8 @@ class Bench:
     def __init__(self):
         self.state, self.shared, self.now = Snapshot(), Snapshot(), 1000.0
         self.listening_since = 0
+        # A change has come that would wake the reconciler.
+        self.stirred = False
         self.state.put(Model(name="m", uuid="u"))
 
     def do(self, function, *arguments):
@@ -36,7 +38,8 @@ class Bench:
         result = function(change.partition("u"), *arguments)
         for name, txn in change.partitions.items():
             for (table, key), record in txn.changes.items():
-                bases[name].set(table, key, record)
+                old = bases[name].set(table, key, record)
+                self.stirred |= reconcile.may_have_work(self.state, old, record)
         return result
 
     def charm(self, name, subordinate=False, storage=None, **roles):
@@ -79,10 +82,11 @@ class Bench:
     def next(self, unit):
         return steps.next_step(self.state, self.state.get(Unit, unit), self.now)
 
-    def begin(self, name):
+    def begin(self, name, absent=False, step=None):
         unit = self.state.get(Unit, name)
         version = queries.progress(self.state, unit).version
-        request = BeginStepRequest(unit=name, unit_id=unit.id, progress_version=version, step=self.next(name))
+        step = step or self.next(name)
+        request = BeginStepRequest(unit=name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
         return Attempt(unit=name, unit_id=unit.id, attempt=self.do(begin.begin, request).attempt)
 
     def finish(self, attempt, failed=False, **writes):

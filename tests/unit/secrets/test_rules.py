@@ -346,8 +346,6 @@ def test_an_operators_secret_is_granted_followed_and_pruned(world):
     assert [each.revision for each in world.state.all(SecretContent)] == [3]
     with pytest.raises(errors.PermissionDenied):
         world.get("web/0", secret.id)
-    world.change(secrets.forget_model)
-    assert world.records() == []
 
 
 def test_sealed_content_shows_nothing_and_opens_only_as_itself(world):

@@ -1,14 +1,16 @@
 """Before a step runs: check that it still applies, check the gates, and record the attempt."""
 
+from charmwire import names
 from charmwire.errors import Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
+from charmwire.steps import retries
 from charmwire.steps.subject import TEARDOWN, Subject
 from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted
-from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Storage, Unit
-from charmwire.v1.steps_pb2 import Progress, Run, Step, Wake, Writes
+from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
+from charmwire.v1.steps_pb2 import Progress, Run, Step, Told, Wake, Writes
 from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import tasks
@@ -66,21 +68,30 @@ def _applies(subject: Subject, step: Step) -> bool:
         return False
     if step.kind == Step.TASK:
         return tasks.find(state, step.task).unit == unit.name
-    if progress.HasField("pause"):
+    if progress.HasField("pause") or not _is_own_business(subject, step):
         return False
     if step.retry == Step.ABANDONED or step.kind in TEARDOWN:
         return True
     if subject.dying:
         return step.kind == Step.RELATION_CHANGED and any(scope.owed for _, scope in subject.entered)
-    if step.kind in (Step.RELATION_CREATED, Step.RELATION_JOINED):
-        relation = state.get(Relation, step.relation)
-        return relation is not None and not queries.is_dying(relation)
-    if step.kind == Step.STORAGE_ATTACHED:
-        storage = state.get(Storage, step.storage)
-        return storage is not None and storage.unit == unit.name and not storage.detaching
-    if step.kind in (Step.LEADER_ELECTED, Step.LEADER_SETTINGS_CHANGED):
-        return queries.is_leader(state, unit) == (step.kind == Step.LEADER_ELECTED)
-    return True
+    return step.kind == Step.RELATION_CHANGED or retries.has_occasion(subject, step)
+
+
+def _is_own_business(subject: Subject, step: Step) -> bool:
+    """What a unit has been told decides what its machine is sent, so an agent's word for it is not enough."""
+    state, unit, unfinished = subject.state, subject.unit, subject.progress.unfinished
+    if step.secret and not secrets.concerns(state, unit, step):
+        return False
+    if not (step.remote_unit or step.kind == Step.RELATION_JOINED):
+        return True
+    if (step.kind, step.relation, step.remote_unit) == (unfinished.kind, unfinished.relation, unfinished.remote_unit):
+        return True
+    if step.kind != Step.RELATION_JOINED:
+        return state.get(Told, f"{unit.name}/{step.relation}/{step.remote_unit}") is not None
+    relation = state.get(Relation, step.relation)
+    if relation is None or not names.is_valid("unit", step.remote_unit):
+        return False
+    return queries.may_read(state, unit, queries.side(relation, unit.application_id), step.remote_unit)
 
 
 def _trigger(subject: Subject, step: Step) -> Cause | None:

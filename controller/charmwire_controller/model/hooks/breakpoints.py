@@ -7,6 +7,7 @@ from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
+from charmwire.steps.subject import Subject
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Resumed
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
@@ -30,6 +31,8 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
             raise InvalidInput(
                 f"invalid {what} {names.quote(pattern)}: give a name, or a glob such as db* or *-changed"
             )
+    if request.when not in Gate.When.values():
+        raise InvalidInput(f"invalid moment {request.when} for a breakpoint; use BEFORE, AFTER or ON_ERROR")
     if request.attachment and not txn.get(Attachment, request.attachment):
         raise NotFound("cannot set the breakpoint: its debugger is no longer attached; attach again")
     if len(txn.all(Gate)) >= MAX_BREAKPOINTS:
@@ -128,10 +131,11 @@ def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> 
             txn.cause.CopyFrom(operator)
         elif was_paused:
             progress.ClearField("failure")
-            progress.released = pause.step.hook
             # An upgrade comes first anyway, and must not happen at all if the refresh has been taken back.
             if pause.step.kind != Step.UPGRADE_CHARM:
                 progress.unfinished.CopyFrom(pause.step)
+            if progress.unfinished.kind == pause.step.kind or Subject(txn, unit).wanted_charm != progress.charm:
+                progress.released = pause.step.hook
     if not progress.HasField("running"):
         txn.delete(Overtakes, unit.name)
     drop_if_spent(txn, txn.get(Gate, held_by))

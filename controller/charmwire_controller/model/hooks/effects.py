@@ -43,6 +43,9 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
             progress.attached_storage[:] = [name for name in progress.attached_storage if name != step.storage]
         case Step.ENTER_RELATIONS:
             _enter(txn, unit)
+            if not progress.config_digest:
+                # The bags hold this address now, and the first config-changed must notice if it moves.
+                progress.config_digest = "@" + queries.facts(txn, unit.machine).address
     if step.secret:
         secrets.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):

@@ -123,6 +123,7 @@ def net_effect(state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: O
         if "" in call.values:
             raise InvalidInput("a relation key cannot be empty")
         if call.endpoint:
+            names.check("endpoint", call.endpoint)
             pending.standing.setdefault((call.endpoint, owner), {}).update(surviving(call, call.endpoint))
         for side in targets(state, unit, call):
             pending.bags.setdefault((side.id, owner), (side, {}))[1].update(surviving(call, side.id, side.endpoint))
