@@ -12,6 +12,7 @@ from charmwire.state.snapshot import copy
 REPEATED = (
     "Agent.BeginStep",
     "Agent.FinishStep",
+    "Agent.TakeSteps",
     "Applications.Deploy",
     "Applications.Refresh",
     "Units.Add",

@@ -102,7 +102,7 @@ class UnitLoop:
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)
         request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
         with self._view.state.pinned() as state:
-            reply: StepReply = await self._services.link.agent.BeginStep(request)
+            reply = await self._services.courier.send(request)
             result = await self._execute(Job(unit, step, reply.attempt, state, Stop())) if reply.attempt else None
         if result is None:  # It is done already, or paused.
             await (
@@ -113,13 +113,18 @@ class UnitLoop:
 
     async def _conclude(self, attempt: int, result: Result) -> None:
         finish = FinishStepRequest(attempt=self._attempt(attempt), outcome=result.outcome)
-        await self._workspace.save(finish)
         if result.reboot:
+            await self._workspace.save(finish)
             # The next agent commits it, once the controller knows of the new boot. Until then the unit counts as
             # running, so the model cannot look settled before `start` is replayed.
             self._services.stop()
-        else:
+            return
+        # The copy on disk matters only while the commit is unacknowledged, so neither waits for the other.
+        saving = asyncio.create_task(self._workspace.save(finish))
+        try:
             await self._finish(finish)
+        finally:
+            await saving
 
     async def _execute(self, job: Job) -> Result:
         review = functools.partial(self._review, job, asyncio.get_running_loop().time())
@@ -171,9 +176,11 @@ class UnitLoop:
 
     async def _commit(self, attempt: Attempt, outcome: Outcome) -> StepReply:
         async with self._services.logs.last_batch() as log:
-            request = FinishStepRequest(attempt=attempt, outcome=outcome, log=log)
-            reply: StepReply = await self._services.link.agent.FinishStep(request)
-        return reply
+            if not outcome.writes.ByteSize():
+                # The next hook on this machine has nothing of ours to read, so its start can share our commit. It
+                # still cannot run before that, since the courier keeps the order.
+                self._leave_lock()
+            return await self._services.courier.send(FinishStepRequest(attempt=attempt, outcome=outcome, log=log))
 
     def _failed_commit(self, outcome: Outcome, reason: str) -> Outcome:
         unit = self._unit()

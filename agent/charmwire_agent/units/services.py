@@ -10,6 +10,7 @@ from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import Task
 from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
+from charmwire_agent.units.courier import Courier
 from charmwire_agent.units.interface import Host, Stop
 from charmwire_agent.units.lock import MachineLock
 from charmwire_agent.view import View
@@ -42,6 +43,9 @@ class Services:
             await wait_for_event(turn, None)
         while self._running:  # A parallel task takes no lock.
             await asyncio.wait(self._running)
+
+    def __post_init__(self) -> None:
+        self.courier = Courier(self.link)
 
     def stop(self) -> None:
         self.stopping.set()

@@ -1,13 +1,24 @@
 """The calls of agents."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 
-from charmwire.errors import InvalidInput, PermissionDenied, Unavailable
+from google.protobuf.message import Message
+
+from charmwire.errors import CharmwireError, InvalidInput, PermissionDenied, Unavailable
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.supervision import wait_for_event
-from charmwire.v1.agent_pb2 import Attempt, Delta, GetStatusReply, Heartbeat, UpdateMachineTaskRequest
+from charmwire.v1.agent_pb2 import (
+    Attempt,
+    Delta,
+    GetStatusReply,
+    Heartbeat,
+    StepAnswers,
+    StepCalls,
+    StepReply,
+    UpdateMachineTaskRequest,
+)
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
 from charmwire_controller.api.call import Call
@@ -29,6 +40,27 @@ router.change("Agent.SetStatus", access=Access.MACHINE)(immediate.set_status)
 router.change("Agent.SetWorkloadVersion", access=Access.MACHINE)(immediate.set_workload_version)
 router.read("Agent.GetGoalState", Access.MACHINE)(immediate.goal_state)
 router.change("Agent.LogTask", access=Access.MACHINE)(immediate.log_task)
+
+
+@router.unary("Agent.TakeSteps", access=Access.MACHINE)
+async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
+    """Each is admitted and journaled as a call of its own. They queue for the store together, in their order."""
+
+    def start(each: StepCalls.Call) -> Awaitable[Message]:
+        if each.HasField("begin"):
+            return call.core.unary("Agent.BeginStep", call.identity.id, each.request_id, each.begin)
+        return call.core.unary("Agent.FinishStep", call.identity.id, each.request_id, each.finish)
+
+    reply = StepAnswers()
+    for result in await asyncio.gather(*map(start, request.calls), return_exceptions=True):
+        match result:
+            case StepReply():
+                reply.answers.add(reply=result)
+            case CharmwireError() if not isinstance(result, Unavailable):
+                reply.answers.add(code=result.code, error=str(result))
+            case BaseException():
+                raise result  # The agent sends them all again, and their ids make each apply once.
+    return reply
 
 
 @router.stream("Agent.Connect", "connect", Access.MACHINE)

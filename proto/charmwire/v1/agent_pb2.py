@@ -28,7 +28,7 @@ from charmwire.v1 import steps_pb2 as charmwire_dot_v1_dot_steps__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/agent.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\x1a\x19google/protobuf/any.proto\"4\n\tHeartbeat\x12\'\n\x05\x66\x61\x63ts\x18\x01 \x01(\x0b\x32\x18.charmwire.v1.AgentFacts\"\xbe\x01\n\x05\x44\x65lta\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x08\x12\x11\n\tcontinued\x18\x02 \x01(\x08\x12!\n\x03put\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\x12(\n\x07\x64\x65leted\x18\x04 \x03(\x0b\x32\x17.charmwire.v1.Delta.Key\x12\x0b\n\x03now\x18\x05 \x01(\x01\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\x1a!\n\x03Key\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\"9\n\x07\x41ttempt\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x04\"}\n\x10\x42\x65ginStepRequest\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x18\n\x10progress_version\x18\x03 \x01(\x04\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\x0e\n\x06\x61\x62sent\x18\x05 \x01(\x08\"6\n\tStepReply\x12\x18\n\x10progress_version\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\"\x88\x01\n\x11\x46inishStepRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x15.charmwire.v1.Outcome\x12#\n\x03log\x18\x03 \x01(\x0b\x32\x16.charmwire.v1.LogBatch\"\xf7\x01\n\x11OrderWriteRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12%\n\x05write\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.BagWrite\x12\'\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x16.charmwire.v1.BagWrite\x12;\n\x06\x65xpect\x18\x04 \x03(\x0b\x32+.charmwire.v1.OrderWriteRequest.ExpectEntry\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\" \n\x0fOrderWriteReply\x12\r\n\x05order\x18\x01 \x01(\x04\"4\n\x13HoldLeadershipReply\x12\x0e\n\x06leader\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xb5\x01\n\x18SetLeaderSettingsRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x42\n\x06values\x18\x02 \x03(\x0b\x32\x32.charmwire.v1.SetLeaderSettingsRequest.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10SetStatusRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x13\n\x0b\x61pplication\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf3\x01\n\x0eGetStatusReply\x12*\n\x04unit\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x31\n\x0b\x61pplication\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x36\n\x05units\x18\x03 \x03(\x0b\x32\'.charmwire.v1.GetStatusReply.UnitsEntry\x1aJ\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus:\x02\x38\x01\"T\n\x19SetWorkloadVersionRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xdb\x03\n\tGoalState\x12\x31\n\x05units\x18\x01 \x03(\x0b\x32\".charmwire.v1.GoalState.UnitsEntry\x12\x39\n\trelations\x18\x02 \x03(\x0b\x32&.charmwire.v1.GoalState.RelationsEntry\x1a&\n\x05\x45ntry\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x1a\x97\x01\n\x07Members\x12=\n\x07members\x18\x01 \x03(\x0b\x32,.charmwire.v1.GoalState.Members.MembersEntry\x1aM\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aK\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aQ\n\x0eRelationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.charmwire.v1.GoalState.Members:\x02\x38\x01\"F\n\x0eLogTaskRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\t\"R\n\x18UpdateMachineTaskRequest\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.charmwire.v1.TaskResult2\xa2\x07\n\x05\x41gent\x12;\n\x07\x43onnect\x12\x17.charmwire.v1.Heartbeat\x1a\x13.charmwire.v1.Delta(\x01\x30\x01\x12\x44\n\tBeginStep\x12\x1e.charmwire.v1.BeginStepRequest\x1a\x17.charmwire.v1.StepReply\x12\x46\n\nFinishStep\x12\x1f.charmwire.v1.FinishStepRequest\x1a\x17.charmwire.v1.StepReply\x12L\n\nOrderWrite\x12\x1f.charmwire.v1.OrderWriteRequest\x1a\x1d.charmwire.v1.OrderWriteReply\x12J\n\x0eHoldLeadership\x12\x15.charmwire.v1.Attempt\x1a!.charmwire.v1.HoldLeadershipReply\x12Y\n\x11SetLeaderSettings\x12&.charmwire.v1.SetLeaderSettingsRequest\x1a\x1c.charmwire.v1.LeaderSettings\x12@\n\tSetStatus\x12\x1e.charmwire.v1.SetStatusRequest\x1a\x13.charmwire.v1.Notes\x12@\n\tGetStatus\x12\x15.charmwire.v1.Attempt\x1a\x1c.charmwire.v1.GetStatusReply\x12R\n\x12SetWorkloadVersion\x12\'.charmwire.v1.SetWorkloadVersionRequest\x1a\x13.charmwire.v1.Notes\x12>\n\x0cGetGoalState\x12\x15.charmwire.v1.Attempt\x1a\x17.charmwire.v1.GoalState\x12<\n\x07LogTask\x12\x1c.charmwire.v1.LogTaskRequest\x1a\x13.charmwire.v1.Notes\x12O\n\x11UpdateMachineTask\x12&.charmwire.v1.UpdateMachineTaskRequest\x1a\x12.charmwire.v1.Task\x12\x32\n\x03Log\x12\x16.charmwire.v1.LogBatch\x1a\x13.charmwire.v1.Notesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/agent.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\x1a\x19google/protobuf/any.proto\"4\n\tHeartbeat\x12\'\n\x05\x66\x61\x63ts\x18\x01 \x01(\x0b\x32\x18.charmwire.v1.AgentFacts\"\xbe\x01\n\x05\x44\x65lta\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x08\x12\x11\n\tcontinued\x18\x02 \x01(\x08\x12!\n\x03put\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\x12(\n\x07\x64\x65leted\x18\x04 \x03(\x0b\x32\x17.charmwire.v1.Delta.Key\x12\x0b\n\x03now\x18\x05 \x01(\x01\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\x1a!\n\x03Key\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\"9\n\x07\x41ttempt\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x04\"}\n\x10\x42\x65ginStepRequest\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x18\n\x10progress_version\x18\x03 \x01(\x04\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\x0e\n\x06\x61\x62sent\x18\x05 \x01(\x08\"6\n\tStepReply\x12\x18\n\x10progress_version\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\"\x88\x01\n\x11\x46inishStepRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x15.charmwire.v1.Outcome\x12#\n\x03log\x18\x03 \x01(\x0b\x32\x16.charmwire.v1.LogBatch\"\xc4\x01\n\tStepCalls\x12+\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1c.charmwire.v1.StepCalls.Call\x1a\x89\x01\n\x04\x43\x61ll\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12/\n\x05\x62\x65gin\x18\x02 \x01(\x0b\x32\x1e.charmwire.v1.BeginStepRequestH\x00\x12\x31\n\x06\x66inish\x18\x03 \x01(\x0b\x32\x1f.charmwire.v1.FinishStepRequestH\x00\x42\t\n\x07request\"\x8f\x01\n\x0bStepAnswers\x12\x31\n\x07\x61nswers\x18\x01 \x03(\x0b\x32 .charmwire.v1.StepAnswers.Answer\x1aM\n\x06\x41nswer\x12&\n\x05reply\x18\x01 \x01(\x0b\x32\x17.charmwire.v1.StepReply\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\xf7\x01\n\x11OrderWriteRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12%\n\x05write\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.BagWrite\x12\'\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x16.charmwire.v1.BagWrite\x12;\n\x06\x65xpect\x18\x04 \x03(\x0b\x32+.charmwire.v1.OrderWriteRequest.ExpectEntry\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\" \n\x0fOrderWriteReply\x12\r\n\x05order\x18\x01 \x01(\x04\"4\n\x13HoldLeadershipReply\x12\x0e\n\x06leader\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xb5\x01\n\x18SetLeaderSettingsRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x42\n\x06values\x18\x02 \x03(\x0b\x32\x32.charmwire.v1.SetLeaderSettingsRequest.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10SetStatusRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x13\n\x0b\x61pplication\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf3\x01\n\x0eGetStatusReply\x12*\n\x04unit\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x31\n\x0b\x61pplication\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x36\n\x05units\x18\x03 \x03(\x0b\x32\'.charmwire.v1.GetStatusReply.UnitsEntry\x1aJ\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus:\x02\x38\x01\"T\n\x19SetWorkloadVersionRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xdb\x03\n\tGoalState\x12\x31\n\x05units\x18\x01 \x03(\x0b\x32\".charmwire.v1.GoalState.UnitsEntry\x12\x39\n\trelations\x18\x02 \x03(\x0b\x32&.charmwire.v1.GoalState.RelationsEntry\x1a&\n\x05\x45ntry\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x1a\x97\x01\n\x07Members\x12=\n\x07members\x18\x01 \x03(\x0b\x32,.charmwire.v1.GoalState.Members.MembersEntry\x1aM\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aK\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aQ\n\x0eRelationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.charmwire.v1.GoalState.Members:\x02\x38\x01\"F\n\x0eLogTaskRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\t\"R\n\x18UpdateMachineTaskRequest\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.charmwire.v1.TaskResult2\xe3\x07\n\x05\x41gent\x12;\n\x07\x43onnect\x12\x17.charmwire.v1.Heartbeat\x1a\x13.charmwire.v1.Delta(\x01\x30\x01\x12\x44\n\tBeginStep\x12\x1e.charmwire.v1.BeginStepRequest\x1a\x17.charmwire.v1.StepReply\x12\x46\n\nFinishStep\x12\x1f.charmwire.v1.FinishStepRequest\x1a\x17.charmwire.v1.StepReply\x12?\n\tTakeSteps\x12\x17.charmwire.v1.StepCalls\x1a\x19.charmwire.v1.StepAnswers\x12L\n\nOrderWrite\x12\x1f.charmwire.v1.OrderWriteRequest\x1a\x1d.charmwire.v1.OrderWriteReply\x12J\n\x0eHoldLeadership\x12\x15.charmwire.v1.Attempt\x1a!.charmwire.v1.HoldLeadershipReply\x12Y\n\x11SetLeaderSettings\x12&.charmwire.v1.SetLeaderSettingsRequest\x1a\x1c.charmwire.v1.LeaderSettings\x12@\n\tSetStatus\x12\x1e.charmwire.v1.SetStatusRequest\x1a\x13.charmwire.v1.Notes\x12@\n\tGetStatus\x12\x15.charmwire.v1.Attempt\x1a\x1c.charmwire.v1.GetStatusReply\x12R\n\x12SetWorkloadVersion\x12\'.charmwire.v1.SetWorkloadVersionRequest\x1a\x13.charmwire.v1.Notes\x12>\n\x0cGetGoalState\x12\x15.charmwire.v1.Attempt\x1a\x17.charmwire.v1.GoalState\x12<\n\x07LogTask\x12\x1c.charmwire.v1.LogTaskRequest\x1a\x13.charmwire.v1.Notes\x12O\n\x11UpdateMachineTask\x12&.charmwire.v1.UpdateMachineTaskRequest\x1a\x12.charmwire.v1.Task\x12\x32\n\x03Log\x12\x16.charmwire.v1.LogBatch\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -61,42 +61,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STEPREPLY']._serialized_end=637
   _globals['_FINISHSTEPREQUEST']._serialized_start=640
   _globals['_FINISHSTEPREQUEST']._serialized_end=776
-  _globals['_ORDERWRITEREQUEST']._serialized_start=779
-  _globals['_ORDERWRITEREQUEST']._serialized_end=1026
-  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_start=981
-  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_end=1026
-  _globals['_ORDERWRITEREPLY']._serialized_start=1028
-  _globals['_ORDERWRITEREPLY']._serialized_end=1060
-  _globals['_HOLDLEADERSHIPREPLY']._serialized_start=1062
-  _globals['_HOLDLEADERSHIPREPLY']._serialized_end=1114
-  _globals['_SETLEADERSETTINGSREQUEST']._serialized_start=1117
-  _globals['_SETLEADERSETTINGSREQUEST']._serialized_end=1298
-  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_start=1253
-  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_end=1298
-  _globals['_SETSTATUSREQUEST']._serialized_start=1300
-  _globals['_SETSTATUSREQUEST']._serialized_end=1411
-  _globals['_GETSTATUSREPLY']._serialized_start=1414
-  _globals['_GETSTATUSREPLY']._serialized_end=1657
-  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_start=1583
-  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_end=1657
-  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_start=1659
-  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_end=1743
-  _globals['_GOALSTATE']._serialized_start=1746
-  _globals['_GOALSTATE']._serialized_end=2221
-  _globals['_GOALSTATE_ENTRY']._serialized_start=1869
-  _globals['_GOALSTATE_ENTRY']._serialized_end=1907
-  _globals['_GOALSTATE_MEMBERS']._serialized_start=1910
-  _globals['_GOALSTATE_MEMBERS']._serialized_end=2061
-  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_start=1984
-  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_end=2061
-  _globals['_GOALSTATE_UNITSENTRY']._serialized_start=2063
-  _globals['_GOALSTATE_UNITSENTRY']._serialized_end=2138
-  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_start=2140
-  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_end=2221
-  _globals['_LOGTASKREQUEST']._serialized_start=2223
-  _globals['_LOGTASKREQUEST']._serialized_end=2293
-  _globals['_UPDATEMACHINETASKREQUEST']._serialized_start=2295
-  _globals['_UPDATEMACHINETASKREQUEST']._serialized_end=2377
-  _globals['_AGENT']._serialized_start=2380
-  _globals['_AGENT']._serialized_end=3310
+  _globals['_STEPCALLS']._serialized_start=779
+  _globals['_STEPCALLS']._serialized_end=975
+  _globals['_STEPCALLS_CALL']._serialized_start=838
+  _globals['_STEPCALLS_CALL']._serialized_end=975
+  _globals['_STEPANSWERS']._serialized_start=978
+  _globals['_STEPANSWERS']._serialized_end=1121
+  _globals['_STEPANSWERS_ANSWER']._serialized_start=1044
+  _globals['_STEPANSWERS_ANSWER']._serialized_end=1121
+  _globals['_ORDERWRITEREQUEST']._serialized_start=1124
+  _globals['_ORDERWRITEREQUEST']._serialized_end=1371
+  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_start=1326
+  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_end=1371
+  _globals['_ORDERWRITEREPLY']._serialized_start=1373
+  _globals['_ORDERWRITEREPLY']._serialized_end=1405
+  _globals['_HOLDLEADERSHIPREPLY']._serialized_start=1407
+  _globals['_HOLDLEADERSHIPREPLY']._serialized_end=1459
+  _globals['_SETLEADERSETTINGSREQUEST']._serialized_start=1462
+  _globals['_SETLEADERSETTINGSREQUEST']._serialized_end=1643
+  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_start=1598
+  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_end=1643
+  _globals['_SETSTATUSREQUEST']._serialized_start=1645
+  _globals['_SETSTATUSREQUEST']._serialized_end=1756
+  _globals['_GETSTATUSREPLY']._serialized_start=1759
+  _globals['_GETSTATUSREPLY']._serialized_end=2002
+  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_start=1928
+  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_end=2002
+  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_start=2004
+  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_end=2088
+  _globals['_GOALSTATE']._serialized_start=2091
+  _globals['_GOALSTATE']._serialized_end=2566
+  _globals['_GOALSTATE_ENTRY']._serialized_start=2214
+  _globals['_GOALSTATE_ENTRY']._serialized_end=2252
+  _globals['_GOALSTATE_MEMBERS']._serialized_start=2255
+  _globals['_GOALSTATE_MEMBERS']._serialized_end=2406
+  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_start=2329
+  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_end=2406
+  _globals['_GOALSTATE_UNITSENTRY']._serialized_start=2408
+  _globals['_GOALSTATE_UNITSENTRY']._serialized_end=2483
+  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_start=2485
+  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_end=2566
+  _globals['_LOGTASKREQUEST']._serialized_start=2568
+  _globals['_LOGTASKREQUEST']._serialized_end=2638
+  _globals['_UPDATEMACHINETASKREQUEST']._serialized_start=2640
+  _globals['_UPDATEMACHINETASKREQUEST']._serialized_end=2722
+  _globals['_AGENT']._serialized_start=2725
+  _globals['_AGENT']._serialized_end=3720
 # @@protoc_insertion_point(module_scope)

@@ -220,6 +220,100 @@ class FinishStepRequest(_message.Message):
 Global___FinishStepRequest: _TypeAlias = FinishStepRequest  # noqa: Y015
 
 @_typing.final
+class StepCalls(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Call(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        REQUEST_ID_FIELD_NUMBER: _builtins.int
+        BEGIN_FIELD_NUMBER: _builtins.int
+        FINISH_FIELD_NUMBER: _builtins.int
+        request_id: _builtins.str
+        @_builtins.property
+        def begin(self) -> Global___BeginStepRequest: ...
+        @_builtins.property
+        def finish(self) -> Global___FinishStepRequest: ...
+        def __init__(
+            self,
+            *,
+            request_id: _builtins.str = ...,
+            begin: Global___BeginStepRequest | None = ...,
+            finish: Global___FinishStepRequest | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "finish", b"finish", "request", b"request"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "finish", b"finish", "request", b"request", "request_id", b"request_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["begin", "finish"]  # noqa: Y015
+        _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepCalls.Call]: ...
+    def __init__(
+        self,
+        *,
+        calls: _abc.Iterable[Global___StepCalls.Call] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepCalls: _TypeAlias = StepCalls  # noqa: Y015
+
+@_typing.final
+class StepAnswers(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Answer(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        REPLY_FIELD_NUMBER: _builtins.int
+        CODE_FIELD_NUMBER: _builtins.int
+        ERROR_FIELD_NUMBER: _builtins.int
+        code: _builtins.str
+        """If it failed: the name of the gRPC status that its own call would have had, and the message."""
+        error: _builtins.str
+        @_builtins.property
+        def reply(self) -> Global___StepReply: ...
+        def __init__(
+            self,
+            *,
+            reply: Global___StepReply | None = ...,
+            code: _builtins.str = ...,
+            error: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "error", b"error", "reply", b"reply"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepAnswers.Answer]:
+        """One for each call, in their order."""
+
+    def __init__(
+        self,
+        *,
+        answers: _abc.Iterable[Global___StepAnswers.Answer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepAnswers: _TypeAlias = StepAnswers  # noqa: Y015
+
+@_typing.final
 class OrderWriteRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -52,6 +52,11 @@ class AgentStub:
                 request_serializer=charmwire_dot_v1_dot_agent__pb2.FinishStepRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
                 _registered_method=True)
+        self.TakeSteps = channel.unary_unary(
+                '/charmwire.v1.Agent/TakeSteps',
+                request_serializer=charmwire_dot_v1_dot_agent__pb2.StepCalls.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_agent__pb2.StepAnswers.FromString,
+                _registered_method=True)
         self.OrderWrite = channel.unary_unary(
                 '/charmwire.v1.Agent/OrderWrite',
                 request_serializer=charmwire_dot_v1_dot_agent__pb2.OrderWriteRequest.SerializeToString,
@@ -125,6 +130,13 @@ class AgentServicer:
 
     def FinishStep(self, request, context):
         """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeSteps(self, request, context):
+        """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -210,6 +222,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.FinishStep,
                     request_deserializer=charmwire_dot_v1_dot_agent__pb2.FinishStepRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_agent__pb2.StepReply.SerializeToString,
+            ),
+            'TakeSteps': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeSteps,
+                    request_deserializer=charmwire_dot_v1_dot_agent__pb2.StepCalls.FromString,
+                    response_serializer=charmwire_dot_v1_dot_agent__pb2.StepAnswers.SerializeToString,
             ),
             'OrderWrite': grpc.unary_unary_rpc_method_handler(
                     servicer.OrderWrite,
@@ -344,6 +361,33 @@ class Agent:
             '/charmwire.v1.Agent/FinishStep',
             charmwire_dot_v1_dot_agent__pb2.FinishStepRequest.SerializeToString,
             charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeSteps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Agent/TakeSteps',
+            charmwire_dot_v1_dot_agent__pb2.StepCalls.SerializeToString,
+            charmwire_dot_v1_dot_agent__pb2.StepAnswers.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class AgentStub:
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
     FinishStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
+    TakeSteps: _grpc.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]
+    """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _grpc.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]
@@ -70,6 +72,8 @@ class AgentAsyncStub(AgentStub):
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
     FinishStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
+    TakeSteps: _aio.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]  # type: ignore[assignment]
+    """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _aio.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]  # type: ignore[assignment]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _aio.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]  # type: ignore[assignment]
@@ -112,6 +116,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.StepReply, _abc.Awaitable[_agent_pb2.StepReply]]:
         """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
+
+    @_abc_1.abstractmethod
+    def TakeSteps(
+        self,
+        request: _agent_pb2.StepCalls,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.StepAnswers, _abc.Awaitable[_agent_pb2.StepAnswers]]:
+        """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
 
     @_abc_1.abstractmethod
     def OrderWrite(

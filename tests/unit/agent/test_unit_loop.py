@@ -6,7 +6,7 @@ import pytest
 
 from charmwire import steps
 from charmwire.errors import Refused, TooLarge
-from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest, StepReply
+from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest, StepAnswers, StepReply
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Archive, Model, Removal, Task, TaskResult, Unit, UnitState
@@ -105,13 +105,31 @@ async def test_hooks_take_turns_and_each_reads_one_snapshot(stage, machine):
     assert machine.on_disk is None and await stage.is_quiet()
 
 
+async def test_the_end_of_a_hook_that_wrote_nothing_goes_with_the_next_start(stage, machine):
+    stage.show(unit(1))
+    machine.start()
+    await begin(stage, machine)
+    machine.results.put_nowait(Result(Outcome()))
+    call = await stage.expect("Agent.TakeSteps")
+    ending, starting = call.request.calls
+    assert (ending.finish.attempt.unit, starting.begin.unit) == ("db/0", "db/1")
+    assert ending.request_id != starting.request_id and await stage.is_quiet() and machine.jobs.empty()
+
+    answers = [{"code": TooLarge.code, "error": "too big"}, {"reply": StepReply(progress_version=1, attempt=1)}]
+    call.answer(StepAnswers(answers=answers))
+    assert (await stage.expect("Agent.FinishStep")).request.outcome.reason == "too big"
+    assert (await machine.jobs.get()).unit.name == "db/1"
+
+
 async def test_a_parallel_task_and_a_missing_hook_need_no_lock(stage, machine):
     machine.start()
     await begin(stage, machine)
     stage.show(unit(1), Progress(unit="db/1", installed=True, charm=CHARM, leader_settings_version=0))
     assert await stage.is_quiet()
     stage.show(Task(id=5, unit="db/1", command="true", parallel=True))
-    assert (await stage.expect("Agent.BeginStep")).request.step.task == 5
+    call = await stage.expect("Agent.BeginStep")
+    assert call.request.step.task == 5
+    call.answer(StepReply(progress_version=1, attempt=1))
     machine.has_hooks = False
     stage.show(unit(2))
     assert (await stage.expect("Agent.BeginStep")).request.absent
