@@ -20,7 +20,7 @@ from charmwire.v1.records_pb2 import (
     UnitState,
     WorkloadStatus,
 )
-from charmwire.v1.steps_pb2 import Overtakes, Progress, Told, Wake
+from charmwire.v1.steps_pb2 import Overtakes, Progress, Scope, Told, Wake
 from charmwire_controller.database.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
@@ -37,10 +37,9 @@ def reconcile(txn: Txn, timing: Timing) -> None:
     model = txn.get(Model, "model")
     if model is None:
         return
-    # Subordinates first: their principals wait for them.
-    dying = sorted(txn.find(tables.DYING_UNITS, True), key=lambda unit: (not unit.principal, unit.id))
     # Looking at the base keeps the progress of every unit that is still busy out of this transaction's guards.
-    ready = [unit for unit in dying if units.is_torn_down(txn.base, unit) or unit.removal.forced]
+    # Subordinates go first: their principals wait for them.
+    ready = sorted(units.nearly_gone(txn.base), key=lambda unit: (not unit.principal, unit.id))
     for unit in ready[:UNITS_A_PASS]:
         if units.is_torn_down(txn, unit):
             units.forget(txn, unit)
@@ -73,9 +72,11 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
         return False
     if isinstance(old, Progress) and isinstance(new, Progress) and old.charm == new.charm:
         unit = state.get(Unit, new.unit)
-        if unit is None or queries.is_dying(unit) or state.has(tables.STORAGE_OF_UNIT, unit.name):
+        if unit is None or state.has(tables.STORAGE_OF_UNIT, unit.name):
             return True
-    elif not isinstance(record, Bag | Told | Wake | WorkloadStatus):
+        if queries.is_dying(unit) and units.is_torn_down(state, unit):
+            return True
+    elif not (isinstance(record, Bag | Told | Wake | WorkloadStatus) or (isinstance(old, Scope) and new)):
         return True
     # A gate may be waiting for a unit to come to rest.
     return any(True for _ in state.rows(Gate))

@@ -15,6 +15,9 @@ from charmwire_controller.model import bookkeeping, leadership, lookup, machines
 
 MAX_AT_ONCE = 10_000
 
+_FORCED = tables.Index(Unit, lambda unit: [True] if unit.removal.forced else [])
+_INSTALLED = tables.Index(Progress, lambda progress: [True] if progress.installed and not progress.removed else [])
+
 
 def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
     application = lookup.application(txn, request.application)
@@ -93,6 +96,14 @@ def is_torn_down(state: State, unit: Unit) -> bool:
     if unit.removal.forced or progress.removed:
         return True
     return not (queries.is_mid_step(progress) or progress.installed or progress.attached_storage)
+
+
+def nearly_gone(state: State) -> list[Unit]:
+    """The dying units that are torn down or forced. Those with hooks still to run cost next to nothing."""
+    if not (dying := dict(state.bucket(tables.DYING_UNITS, True))):
+        return []
+    uninstalled = (dying[name] for name in dying.keys() - dict(state.bucket(_INSTALLED, True)).keys())
+    return [*state.find(_FORCED, True), *(u for u in uninstalled if not u.removal.forced and is_torn_down(state, u))]
 
 
 def forget(txn: Txn, unit: Unit) -> None:
