@@ -104,9 +104,9 @@ class Rig:
         await self.call("Applications.Deploy", request)
 
     async def settle(self):
-        """It looks only once the store is quiet, so that looking is not what gets counted."""
-        state, shared, before = self._database.partition(self._model), self._database.partition(SHARED), None
-        while before != self.counts["transactions"] or any(activity.unsettled(state, shared, self._clock())):
+        """Return when the store has been quiet for a while. Asking whether the model is settled has a cost."""
+        before = None
+        while before != self.counts["transactions"]:
             before = self.counts["transactions"]
             await asyncio.sleep(0.5)
 
@@ -117,6 +117,8 @@ class Rig:
         with cProfile.Profile() as self.profile:
             await work
             await self.settle()
+        state, shared = self._database.partition(self._model), self._database.partition(SHARED)
+        assert not list(activity.unsettled(state, shared, self._clock()))
         spent = self.counts - before
         spent["Python calls"] = sum(each.callcount for each in self.profile.getstats())
         return {name: count / (self._hooks() - hooks) for name, count in spent.items()}
