@@ -29,9 +29,10 @@ def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Char
     if "metadata.yaml" not in documents and "name" not in recipe:
         raise InvalidInput("it has no metadata.yaml, nor a charmcraft.yaml with a name; name the top of a charm")
     metadata = documents.get("metadata.yaml", recipe)
-    for key in ("name", "summary", "description"):
-        if key not in metadata:
-            raise metadata.error(f'"{key}" is missing; a charm needs a name, a summary and a description')
+    if "name" not in metadata:
+        raise metadata.error('"name" is missing; add a line such as "name: my-charm"')
+    if missing := [key for key in ("summary", "description") if key not in metadata]:
+        warnings.append(f"the charm has no {' or '.join(missing)}, which Juju would require")
     platforms.check(metadata, warnings)
 
     name = _name("application", metadata["name"].text(), metadata["name"], "charm")

@@ -102,9 +102,15 @@ def test_what_juju_would_mind_or_pass_over_is_a_warning():
     assert 'assumes "juju >= 4.0"' in warnings[1]
 
 
+def test_a_name_is_all_that_a_charm_needs():
+    warnings = []
+    assert metadata.parse({"metadata.yaml": b"name: a"}, warnings).name == "a"
+    assert warnings == ["the charm has no summary or description, which Juju would require"]
+
+
 REFUSED = {
     "no metadata": ({"metadata": None}, "no metadata.yaml"),
-    "no summary": ({"metadata": "name: a\ndescription: b"}, '"summary" is missing'),
+    "no name": ({"metadata": "summary: a\ndescription: b"}, '"name" is missing'),
     "a list": ({"metadata": "- a"}, "must be a map"),
     "a bad name": ({"metadata": HEAD.replace("web", "Web")}, 'line 1: invalid charm name "Web"'),
     "no interface": ({"more": "requires:\n  db: {limit: 1}"}, "line 5: .* has no interface"),
