@@ -62,7 +62,9 @@ async def status_get(hook: HookContext, call: Call) -> object:
     if not with_data and call.args.text("format") == "smart":
         return described["status"]
     if application:
-        return {"application-status": described | {"units": {name: describe(s) for name, s in reply.units.items()}}}
+        units = {"units": {name: describe(status) for name, status in reply.units.items()}}
+        # Juju nests the units, while ops' hookcmds.status_get() looks for them at the top.
+        return {"application-status": described | units} | (units if call.args.text("format") == "json" else {})
     return described
 
 

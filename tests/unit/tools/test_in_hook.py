@@ -308,7 +308,8 @@ async def test_shapes_that_the_libraries_read(world):
     status = {"status": "active", "message": "m", "status-data": {}}
     assert await run(hook, "status-get") == "unknown\n"
     assert json.loads(await run(hook, "status-get --application --include-data --format=json")) == {
-        "application-status": status | {"units": {"web/0": status}}
+        "application-status": status | {"units": {"web/0": status}},
+        "units": {"web/0": status},
     }
     assert json.loads(await run(hook, "goal-state --format=json")) == {
         "units": {"web/0": {"status": "dying", "since": "1970-01-02 00:00:00Z"}},
