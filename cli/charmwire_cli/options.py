@@ -101,17 +101,27 @@ def unsupported(*spellings: str, why: str, takes_value: bool = False) -> Callabl
 
 
 def removal_options(function: F) -> F:
-    """The flags of every remove-* command. Only `force` reaches it."""
+    """The flags of every remove-* command. Only `force` and `dry_run` reach it."""
     flags = (
         click.option("--force", is_flag=True, help="Skip the teardown hooks, and need no healthy agent."),
         # These commands neither ask nor wait, so Juju's flags against both hold already.
         click.option("--no-prompt", "-y", is_flag=True, hidden=True, expose_value=False),
         click.option("--no-wait", is_flag=True, hidden=True, expose_value=False),
-        unsupported("--dry-run", why="`status` shows what would go"),
+        click.option("--dry-run", is_flag=True, help="List what would go, and change nothing."),
     )
     for flag in flags:
         function = flag(function)
     return function
+
+
+def report_removal(notes: Iterable[str], dry_run: bool) -> None:
+    """What a dry run says is its result, so that goes to stdout."""
+    if not dry_run:
+        terminal.note(*notes)
+        return
+    for line in notes:
+        click.echo(names.printable(line))
+    terminal.note("This was a dry run: nothing has changed.")
 
 
 def require_names_or_all(given: Collection[object], everything: bool, noun: str) -> None:

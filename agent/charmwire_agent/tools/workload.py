@@ -12,7 +12,7 @@ from charmwire.toolargs import relations
 from charmwire.toolargs.flags import Arguments, Flag, Spec
 from charmwire.v1.operator_pb2 import EnqueueRequest, TasksRequest
 from charmwire.v1.operator_pb2_grpc import TasksStub
-from charmwire.v1.records_pb2 import Task
+from charmwire.v1.records_pb2 import Task, Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.link import Link
@@ -34,7 +34,10 @@ EXEC = Spec(
     (
         Flag("u unit", "Another unit of this machine to run them as.", ""),
         dataclasses.replace(relations.RELATION, help="Run them as a hook of this relation."),
-        Flag("remote-unit", "With -r, the hook's remote unit.", ""),
+        Flag("remote-unit", "With -r, the hook's remote unit. By default the other side's, if it has only one.", ""),
+        Flag("remote-app", "With -r, the other side's application; no remote unit is then assumed.", ""),
+        Flag("force-remote-unit", "Take --remote-unit as it is, even if that unit is not in the relation."),
+        Flag("no-context", "Run them on the machine, as no unit and with no hook tools."),
         Flag("timeout", "Cancel them if they have not ended after this long. By default, never.", ""),
     ),
     "They wait their turn among the machine's hooks, so a running hook cannot call this.",
@@ -74,7 +77,7 @@ async def juju_exec(hook: HookContext, call: Call) -> None:
 @toolbox.out_of_band(EXEC)
 @toolbox.out_of_band(RUN)
 async def juju_exec_now(outside: OutOfBand, call: Call) -> None:
-    request = _exec_request(outside.actor.unit, call.args)
+    request = _exec_request(outside, call.args)
     call.caller.refuse_if_awaited(_not_in_a_hook(call))
     reply = await call.ask(outside.link.stub(TasksStub).Enqueue, request, writes=True)
     if not reply.tasks:
@@ -88,24 +91,37 @@ async def juju_exec_now(outside: OutOfBand, call: Call) -> None:
     call.exit_code = code if code >= 0 else 128 - code
 
 
-def _exec_request(own_unit: str, args: Arguments) -> EnqueueRequest:
+def _exec_request(outside: OutOfBand, args: Arguments) -> EnqueueRequest:
     args.operands("commands", optional=0 if args.text("unit") else 1)
-    unit, command = args.words if len(args.words) == 2 else (args.text("unit") or own_unit, args.words[0])
-    unit = re.sub(r"^unit-(.+)-([0-9]+)$", r"\1/\2", unit)
-    if not names.is_valid("unit", unit):
-        raise InvalidInput(f"invalid unit name {names.quote(unit)}; quote the commands as one argument")
+    unit, command = args.words if len(args.words) == 2 else (args.text("unit"), args.words[0])
     if not command.strip():
         raise InvalidInput("no commands specified")
-    relation, remote_unit = relations.reference(args), args.text("remote-unit")
-    if remote_unit and not relation:
-        raise InvalidInput("--remote-unit needs a relation; name one with -r")
-    return EnqueueRequest(
-        units=[unit],
+    request = EnqueueRequest(
         command=values.text(command),
-        relation=relation,
-        remote_unit=remote_unit and names.check("unit", remote_unit),
+        relation=relations.reference(args),
+        remote_unit=args.text("remote-unit") and names.check("unit", args.text("remote-unit")),
+        remote_application=args.text("remote-app") and names.check("application", args.text("remote-app")),
+        force_remote_unit=args.on("force-remote-unit"),
         timeout=args.seconds("timeout"),
     )
+    if (request.remote_unit or request.remote_application) and not request.relation:
+        raise InvalidInput(f"--remote-{'unit' if request.remote_unit else 'app'} needs a relation; name one with -r")
+    if not args.on("no-context"):
+        request.units.append(_unit_name(unit or outside.actor.unit))
+    elif unit or request.relation:
+        raise InvalidInput("cannot use --no-context with a unit or a relation; give only the commands, as one argument")
+    elif own := outside.view.get(Unit, outside.actor.unit):
+        request.machines.append(own.machine)
+    else:
+        raise NotFound(f"cannot find the machine of {outside.actor.unit}: its agent has not heard of that unit")
+    return request
+
+
+def _unit_name(name_or_tag: str) -> str:
+    unit = re.sub(r"^unit-(.+)-([0-9]+)$", r"\1/\2", name_or_tag)
+    if not names.is_valid("unit", unit):
+        raise InvalidInput(f"invalid unit name {names.quote(unit)}; quote the commands as one argument")
+    return unit
 
 
 async def _ended(link: Link, task_id: int) -> Task:

@@ -16,13 +16,17 @@ _WHOLE = "an application is exposed or not as a whole"
 @click.option("--destroy-storage", is_flag=True, help="Delete their units' storage instead of keeping it.")
 @options.removal_options
 @pass_session
-def remove_application(session: Session, applications: tuple[str, ...], destroy_storage: bool, force: bool) -> None:
+def remove_application(
+    session: Session, applications: tuple[str, ...], destroy_storage: bool, force: bool, dry_run: bool
+) -> None:
     """Remove applications with their units and relations.
 
     It returns at once, and the name can be deployed again straight away. Repeating it joins the removal under way.
     """
-    request = RemoveRequest(model=session.model, names=applications, force=force, destroy_storage=destroy_storage)
-    terminal.note(*session.stub(ApplicationsStub).Remove(request).notes)
+    request = RemoveRequest(
+        model=session.model, names=applications, force=force, destroy_storage=destroy_storage, dry_run=dry_run
+    )
+    options.report_removal(session.stub(ApplicationsStub).Remove(request).notes, dry_run)
 
 
 @click.command(epilog=options.examples("ctl expose compute"))

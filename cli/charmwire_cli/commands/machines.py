@@ -120,7 +120,7 @@ def _print_join_command(session: Session, request: InviteRequest) -> None:
 )
 @options.removal_options
 @pass_session
-def remove_machine(session: Session, machines: tuple[str, ...], force: bool) -> None:
+def remove_machine(session: Session, machines: tuple[str, ...], force: bool, dry_run: bool) -> None:
     """Remove machines. One that has units needs --force, which removes them too."""
-    request = RemoveRequest(model=session.model, names=machines, force=force)
-    terminal.note(*session.stub(MachinesStub).Remove(request).notes)
+    request = RemoveRequest(model=session.model, names=machines, force=force, dry_run=dry_run)
+    options.report_removal(session.stub(MachinesStub).Remove(request).notes, dry_run)

@@ -30,9 +30,9 @@ def add_relation(session: Session, endpoints: tuple[str, ...]) -> None:
 )
 @options.removal_options
 @pass_session
-def remove_relation(session: Session, endpoints: tuple[str, ...], force: bool) -> None:
+def remove_relation(session: Session, endpoints: tuple[str, ...], force: bool, dry_run: bool) -> None:
     """Remove a relation. It can be added again straight away."""
     if len(endpoints) != 2 and not (len(endpoints) == 1 and endpoints[0].isdecimal()):
         raise click.UsageError("name the relation by its two applications, or by its id")
-    request = RelationRequest(model=session.model, endpoints=endpoints, force=force)
-    terminal.note(*session.stub(RelationsStub).Remove(request).notes)
+    request = RelationRequest(model=session.model, endpoints=endpoints, force=force, dry_run=dry_run)
+    options.report_removal(session.stub(RelationsStub).Remove(request).notes, dry_run)

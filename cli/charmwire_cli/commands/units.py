@@ -38,10 +38,12 @@ def add_unit(
 @options.unsupported("--num-units", why="it is for Kubernetes; name the units to remove", takes_value=True)
 @options.removal_options
 @pass_session
-def remove_unit(session: Session, units: tuple[str, ...], destroy_storage: bool, force: bool) -> None:
+def remove_unit(session: Session, units: tuple[str, ...], destroy_storage: bool, force: bool, dry_run: bool) -> None:
     """Remove units. A machine that was made for a unit goes with its last one."""
-    request = RemoveRequest(model=session.model, names=units, force=force, destroy_storage=destroy_storage)
-    terminal.note(*session.stub(UnitsStub).Remove(request).notes)
+    request = RemoveRequest(
+        model=session.model, names=units, force=force, destroy_storage=destroy_storage, dry_run=dry_run
+    )
+    options.report_removal(session.stub(UnitsStub).Remove(request).notes, dry_run)
 
 
 @click.command(epilog=options.examples("ctl resolved database/0", "ctl resolved --all --no-retry"))

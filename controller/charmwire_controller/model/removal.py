@@ -1,6 +1,7 @@
 """Wanting things gone. One transaction marks a thing and all that must go with it; the reconciler does the rest."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from charmwire import names
@@ -13,12 +14,35 @@ from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup
 
 M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
+Request = TypeVar("Request", RemoveRequest, RelationRequest)
 
 
 def wish(txn: Txn, reason: Removal.Reason.ValueType, forced: bool = False, destroy_storage: bool = False) -> Removal:
     return Removal(reason=reason, forced=forced, destroy_storage=destroy_storage, since=txn.now, cause=txn.cause)
 
 
+def _with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Request], Notes]:
+    """A dry run is the removal itself, taken back, so it refuses and reaches exactly what that would."""
+
+    @functools.wraps(remove)
+    def run(txn: Txn, request: Request) -> Notes:
+        if not request.dry_run:
+            return remove(txn, request)
+        take_back = txn.savepoint()
+        reply = remove(txn, request)
+        marked = [event.life_changed for event in txn.events if event.HasField("life_changed")]
+        reply.notes.extend(f"will remove {each.entity} {each.name}" for each in marked)
+        for unit in (lookup.unit(txn, each.name) for each in marked if each.entity == "unit"):
+            fate = "remove" if unit.removal.destroy_storage else "detach"
+            owned = sorted(each.name for each in txn.find(tables.STORAGE_OF_UNIT, unit.name))
+            reply.notes.extend(f"will {fate} storage {name}" for name in owned)
+        take_back()
+        return reply
+
+    return run
+
+
+@_with_dry_run
 def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
     removal = wish(txn, Removal.APPLICATION_REMOVED, request.force, request.destroy_storage)
     notes = []
@@ -26,12 +50,13 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
         if not holders and name not in bookkeeping.gone(txn, "application"):
             lookup.application(txn, name)
-        notes += _notes("application", name, holders)
+        notes += _notes("application", name, holders, request.force)
         for holder in holders:
             mark_application(txn, holder, removal)
     return Notes(notes=notes)
 
 
+@_with_dry_run
 def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
     removal = wish(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
     notes = []
@@ -45,11 +70,12 @@ def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
                 f"cannot remove unit {unit.name}: it is a subordinate of {unit.principal}; "
                 "remove their relation, or that unit"
             )
-        notes += _notes("unit", unit.name, [unit])
+        notes += _notes("unit", unit.name, [unit], request.force)
         mark_unit(txn, unit, removal)
     return Notes(notes=notes)
 
 
+@_with_dry_run
 def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
     endpoints = list(request.endpoints)
     holders = lookup.relations(txn, endpoints)
@@ -60,9 +86,10 @@ def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
             name = queries.relation_name(relation)
             raise InvalidInput(f"cannot remove peer relation {name}: it lasts as long as its application")
         mark_relation(txn, relation, wish(txn, Removal.RELATION_REMOVED, request.force))
-    return Notes(notes=_notes("relation", " ".join(endpoints), holders))
+    return Notes(notes=_notes("relation", " ".join(endpoints), holders, request.force))
 
 
+@_with_dry_run
 def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
     removal = wish(txn, Removal.UNIT_REMOVED, request.force)
     notes = []
@@ -82,7 +109,7 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
                 f"cannot remove machine {name}: it runs controller {machine.controller}; "
                 f"move that with `ctl enable-ha --replace {machine.controller} --to MACHINE`, or pass --force"
             )
-        notes += _notes("machine", name, [machine])
+        notes += _notes("machine", name, [machine], request.force)
         for unit in _by_id(units):
             mark_unit(txn, unit, removal)
         mark(txn, machine, removal)
@@ -157,10 +184,13 @@ def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
     return any(lookup.means(endpoints, name) for name in bookkeeping.gone(txn, "relation"))
 
 
-def _notes(kind: str, name: str, holders: list[M]) -> list[str]:
+def _notes(kind: str, name: str, holders: list[M], force: bool = False) -> list[str]:
     if not holders:
         return [f"{kind} {name} has already been removed"]
-    return [f"{kind} {name} is already being removed"] if all(map(queries.is_dying, holders)) else []
+    if not all(map(queries.is_dying, holders)):
+        return []
+    newly_forced = force and not all(holder.removal.forced for holder in holders)
+    return [f"{kind} {name} is already being removed{'; from now on by force' * newly_forced}"]
 
 
 def _by_id(units: Iterable[Unit]) -> list[Unit]:

@@ -135,8 +135,8 @@ def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine) -
         return Task(machine=target.name, command=request.command, parallel=request.parallel)
     task = Task(unit=target.name, machine=target.machine, command=request.command, parallel=request.parallel)
     if request.relation:
-        task.relation = out_of_band.find_side(state, target, request.relation).id
-        task.remote_unit = request.remote_unit
+        side = out_of_band.find_side(state, target, request.relation)
+        task.relation, task.remote_unit = side.id, _remote_unit(state, request, target, side)
     if request.action:
         declared = queries.charm(state, queries.application_of(state, target).charm).actions
         if request.action not in declared:
@@ -146,6 +146,21 @@ def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine) -
         task.action, task.parallel = request.action, action.parallel and not action.execution_group
         task.parameters.CopyFrom(actions.parameters(action, request.parameters))
     return task
+
+
+def _remote_unit(state: State, request: EnqueueRequest, unit: Unit, side: queries.Side) -> str:
+    other = side.remote.application
+    if request.remote_application not in ("", other):
+        raise InvalidInput(f"relation {side.id} is with {other}, not {names.quote(request.remote_application)}")
+    if request.force_remote_unit:
+        return request.remote_unit
+    members = out_of_band.remote_units(state, unit, side)
+    if request.remote_unit and request.remote_unit not in members:
+        raise NotFound(
+            f"unknown remote unit {names.quote(request.remote_unit)}: relation {side.id} has "
+            f"{names.listing(members) if members else 'none'}; pass --force-remote-unit to use it anyway"
+        )
+    return request.remote_unit or (members[0] if len(members) == 1 and not request.remote_application else "")
 
 
 def _end(txn: Txn, task: Task, state: Task.State.ValueType, result: TaskResult) -> Task:

@@ -866,9 +866,12 @@ class RemoveRequest(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     DESTROY_STORAGE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     force: _builtins.bool
     destroy_storage: _builtins.bool
+    dry_run: _builtins.bool
+    """Change nothing, and list in the notes what would go."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -878,10 +881,11 @@ class RemoveRequest(_message.Message):
         names: _abc.Iterable[_builtins.str] | None = ...,
         force: _builtins.bool = ...,
         destroy_storage: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["destroy_storage", b"destroy_storage", "force", b"force", "model", b"model", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["destroy_storage", b"destroy_storage", "dry_run", b"dry_run", "force", b"force", "model", b"model", "names", b"names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -998,8 +1002,11 @@ class RelationRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     force: _builtins.bool
+    dry_run: _builtins.bool
+    """For a removal, as in RemoveRequest."""
     @_builtins.property
     def endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Two of "application[:endpoint]"; for a removal, also one relation id."""
@@ -1010,10 +1017,11 @@ class RelationRequest(_message.Message):
         model: _builtins.str = ...,
         endpoints: _abc.Iterable[_builtins.str] | None = ...,
         force: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "force", b"force", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "endpoints", b"endpoints", "force", b"force", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1187,6 +1195,8 @@ class EnqueueRequest(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     RELATION_FIELD_NUMBER: _builtins.int
     REMOTE_UNIT_FIELD_NUMBER: _builtins.int
+    REMOTE_APPLICATION_FIELD_NUMBER: _builtins.int
+    FORCE_REMOTE_UNIT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     all_machines: _builtins.bool
     action: _builtins.str
@@ -1197,6 +1207,11 @@ class EnqueueRequest(_message.Message):
     relation: _builtins.str
     """A command's relation context, named as in GetBagRequest."""
     remote_unit: _builtins.str
+    """By default the other side's only unit, unless `remote_application` or `force_remote_unit` is set."""
+    remote_application: _builtins.str
+    """If set, the other side must be this application."""
+    force_remote_unit: _builtins.bool
+    """Take `remote_unit` as it is, even if no such unit is in the relation."""
     @_builtins.property
     def units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Units may be "application/leader"."""
@@ -1222,10 +1237,12 @@ class EnqueueRequest(_message.Message):
         timeout: _builtins.float = ...,
         relation: _builtins.str = ...,
         remote_unit: _builtins.str = ...,
+        remote_application: _builtins.str = ...,
+        force_remote_unit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "all_machines", b"all_machines", "applications", b"applications", "command", b"command", "machines", b"machines", "model", b"model", "parallel", b"parallel", "parameters", b"parameters", "relation", b"relation", "remote_unit", b"remote_unit", "timeout", b"timeout", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "all_machines", b"all_machines", "applications", b"applications", "command", b"command", "force_remote_unit", b"force_remote_unit", "machines", b"machines", "model", b"model", "parallel", b"parallel", "parameters", b"parameters", "relation", b"relation", "remote_application", b"remote_application", "remote_unit", b"remote_unit", "timeout", b"timeout", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
