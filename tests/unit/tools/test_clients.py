@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -207,31 +208,65 @@ async def test_exec_passes_on_output_and_exit_code(machine):
     (enqueued,) = machine.controller.requests("Tasks.Enqueue")
     assert (enqueued.units, enqueued.command, enqueued.relation) == (["web/0"], "exit 3", "7")
     assert (await machine.called("Tasks.Watch")).cancel_on_disconnect
+    machine.controller.streamed.put_nowait(Task(state=Task.COMPLETED))
+    assert await finish(await machine.tool("juju-exec", "--no-context", "true")) == (0, "", "")
+    enqueued = machine.controller.requests("Tasks.Enqueue")[-1]
+    assert (list(enqueued.units), len(enqueued.machines)) == ([], 1)
 
 
 WAIT = '"$CHARMWIRE_TOOLS/relation-get" --wait k'
 
 
+def python(statements):
+    prologue = "import os, sys; from subprocess import *; "
+    prologue += "wait = [os.environ['CHARMWIRE_TOOLS'] + '/relation-get', '--wait', 'k']; "
+    return f"exec {shlex.join([sys.executable, '-SIc', prologue + statements])}"
+
+
+FOREGROUND = (
+    f"sleep 60 >&- 2>&- & {WAIT}; code=$?; kill $!; exit $code",
+    f"{WAIT} | cat; exit 1",
+    f"{WAIT}; exit",
+    f"x=$({WAIT}); exit",
+    f"({WAIT}; exit); exit",
+    f"exec {WAIT}",
+    f"timeout 60 {WAIT}; exit",
+    python("sys.exit(run(wait, capture_output=True).stderr)"),
+)
+BACKGROUND = (
+    f"{WAIT} & cat; exit",
+    f"timeout 60 {WAIT} & cat; exit",
+    f"exec bash -c {shlex.quote(f'work() {{ {WAIT}; :; }}; work & cat; exit')}",
+    python("workload = Popen(wait); run('cat')"),
+)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a process waits for")
-async def test_a_hook_cannot_wait_but_its_workload_can(machine):
+async def test_a_hook_cannot_wait_but_its_workload_can(machine, request):
+    # A test run that was itself put in the background would pass on an ignored SIGQUIT, which an agent does not.
+    before = signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGQUIT, before))
+
     async def start(script):
         hook, env = machine.admit()
         process = await machine.shell(script, env)
         hook.pid = process.pid
         return hook, process
 
-    for script in (f"{WAIT}; exit", f"x=$({WAIT}); exit", f"({WAIT}; exit); exit", f"exec {WAIT}"):
+    for script in (*FOREGROUND, *(f"exec bash -c {shlex.quote(script)}" for script in FOREGROUND[:2])):
         hook, process = await start(script)
         code, _, stderr = await finish(process)
         assert code == 1 and "inside a running hook" in stderr, script
         await hook.close()
 
-    machine.controller.calls.clear()
-    hook, process = await start(f"{WAIT} & cat; exit")
-    await machine.called("RelationData.Watch")
-    machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
-    assert await process.stdout.readline() == b"v\n"
-    assert await finish(process) == (0, "", "")
+    for script in BACKGROUND:
+        machine.controller.calls.clear()
+        hook, process = await start(script)
+        await machine.called("RelationData.Watch")
+        machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
+        assert await process.stdout.readline() == b"v\n", script
+        assert await finish(process) == (0, "", ""), script
+        await hook.close()
 
 
 async def test_a_wait_on_a_hooks_last_line_outlives_the_hook(machine, monkeypatch):
