@@ -30,8 +30,8 @@ async def run(link: Link, access: AccessDir, use: Callable[[tls.Credentials], No
                 renewed = await link.stub(EnrolmentStub).Renew(request)
                 files.write_private(ca_file, renewed.authority or ca_file.read_bytes())
                 files.write_private(certificate_file, renewed.certificate)
+                use(access.credentials())
                 logger.info("renewed the certificate")
-            use(access.credentials())
         except (CharmwireError, OSError) as error:
             logger.warning("cannot renew the certificate, and will try again in an hour: %s", error)
         await asyncio.sleep(_LOOK_EVERY)

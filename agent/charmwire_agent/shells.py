@@ -66,7 +66,7 @@ class Shells:
             async with contextlib.aclosing(self._link.stub(HostsStub).ServeShell(sent(), address=address)) as inputs:
                 if first := await anext(inputs, None):
                     await self._serve(first.start, inputs, outputs.put)
-        except CharmwireError as error:
+        except (CharmwireError, OSError) as error:
             logger.info("a shell has ended: %s", error)
 
     async def _serve(

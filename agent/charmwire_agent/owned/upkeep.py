@@ -64,7 +64,7 @@ class Upkeep:
                 self._services.stop()
                 return
         wanted = (self._state.get(Machine, self._config.name) or Machine()).build
-        if wanted and wanted != self._services.view.facts.build:
+        if wanted not in ("", self._services.view.facts.build) and not self._services.leaving.is_set():
             await self._move_to(os.path.basename(wanted))
 
     async def _move_to(self, build: str) -> None:
@@ -75,13 +75,6 @@ class Upkeep:
             await asyncio.to_thread(installer.unpack, reply.content, kits)
         if not (kits / build).exists():
             raise Refused(f"cannot move to build {build}: the controller that answered has another")
-        # In turn with the hooks, so that none is cut short.
-        turn = asyncio.Event()
-        while not self._services.lock.take(turn):
-            await wait_for_event(turn, None)
-        try:
-            self._machine.use_kit(build)
-            logger.info("restarting from build %s", build)
-            self._services.stop()
-        finally:
-            self._services.lock.leave(turn)
+        self._machine.use_kit(build)
+        logger.info("will restart from build %s", build)
+        self._services.leaving.set()

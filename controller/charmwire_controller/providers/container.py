@@ -1,7 +1,6 @@
 """Machines that boot systemd under systemd-nspawn, on the controller's own host."""
 
 import asyncio
-import os
 import threading
 
 from charmwire import files, processes
@@ -36,10 +35,6 @@ class ContainerProvider(Provider):
         await asyncio.to_thread(container.power_off, 0)
         return processes.last_words(container.output) or "its container was killed"
 
-    async def upgrade(self, order: Order) -> None:
-        await asyncio.to_thread(self._prepare_kit)
-        await order.ask_agent_to_upgrade()
-
     async def destroy(self, model: str, name: str) -> None:
         await asyncio.to_thread(self._destroy, Container(self._home, model, name))
 
@@ -47,20 +42,21 @@ class ContainerProvider(Provider):
         files.remove_if_empty(self._home.containers_root / "machines" / model)
 
     def _start(self, order: Order, container: Container) -> None:
-        if container.exists():
+        kit = making.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
+        if not (is_new := not container.exists()):
             container.machine.access.set_addresses(self._home.client.addresses())
             order.renew(container.machine.access)
-        kit = None if container.exists() else making.ensure(self._home)
         with self._lock:
             try:
                 files.make_private_directory(self._home.container_sockets)
                 bridged = network.bring_up(self._home)
-                if kit:
+                self._prune_kits(kit.name)
+                if is_new:
                     self._create(order, container, kit.name)
                 if not container.is_running():
                     self._boot(order, container, bridged)
             except BaseException:
-                if kit:
+                if is_new:
                     container.remove()
                 self._release_network()
                 raise
@@ -85,11 +81,9 @@ class ContainerProvider(Provider):
         container.output.unlink(missing_ok=True)
         container.boot(bridged)
 
-    def _prepare_kit(self) -> None:
-        kit = making.ensure(self._home)
-        with self._lock:
-            links = (each.machine.kit for each in instance.all_of(self._home) if each.exists())
-            making.prune(self._home.kits_root, {kit.name, *(os.path.basename(os.readlink(each)) for each in links)})
+    def _prune_kits(self, current: str) -> None:
+        used = (each.machine.kit.resolve().name for each in instance.all_of(self._home) if each.exists())
+        making.prune(self._home.kits_root, {current, *used})
 
     def _destroy(self, container: Container) -> None:
         container.remove()

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.supervision import wait_for_event
-from charmwire.v1.records_pb2 import Machine, Storage
+from charmwire.v1.records_pb2 import Machine, Presence, Storage
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers.base import Order, Provider
 
@@ -27,9 +26,6 @@ class RemoteProvider(Provider):
         """Never: a host that is away shows as a lost agent, and there is nothing that we could start."""
         return await asyncio.Future[str]()
 
-    async def upgrade(self, order: Order) -> None:
-        await order.ask_agent_to_upgrade()
-
     async def destroy(self, model: str, name: str) -> None:
         """An agent that hears of its removal uninstalls itself. One that is out of reach is not waited for."""
 
@@ -37,7 +33,7 @@ class RemoteProvider(Provider):
             return (state.get(Machine, name) or Machine()).removal.forced
 
         def has_left(state: State) -> bool:
-            return not queries.is_connected(state, name)
+            return not (state.get(Presence, name) or Presence()).connected
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_TIME_TO_LEAVE):

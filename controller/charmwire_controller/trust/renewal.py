@@ -11,6 +11,7 @@ from charmwire.errors import Refused
 
 # An agent renews its own every week, so a machine may be off for nearly this long.
 MACHINE_DAYS = 365
+USER_DAYS = 3650
 # Certificates are dated back by this much, because clocks differ.
 _LEEWAY = datetime.timedelta(days=1)
 

@@ -70,7 +70,6 @@ class Container:
         return processes.holder(self.lock) is not None
 
     def boot(self, bridged: Network) -> None:
-        self.power_off(0)  # Whatever is left of one that was killed.
         slot = self.settings().slot
         storage = files.make_private_directory(self._home.storage(self._model))
         storage.chmod(0o711)  # Workloads have users of their own. On the host, the folder above keeps others out.

@@ -4,6 +4,7 @@ import compileall
 import fcntl
 import fnmatch
 import os
+import platform
 import re
 import shutil
 import sys
@@ -80,7 +81,7 @@ def _assemble(build: builds.Build, kit: Path) -> None:
     (library / "sitecustomize.py").write_text(_SITE)
 
     originals = [Path(sysconfig.get_path("stdlib"), each.relative_to(library)) for each in library.rglob("*.so")]
-    listed = programs.run("ldd", interpreter, *originals, *build.packages.rglob("*.so"), check=False)
+    listed = _list_libraries(interpreter, [str(each) for each in (*originals, *build.packages.rglob("*.so"))])
     if not (loader := re.search(r"^\s*(/\S*/ld[-.6][^/\s]*) ", listed, re.MULTILINE)):
         raise Refused(
             f"cannot copy {interpreter} for other machines: ldd finds no loader; use a dynamically linked one"
@@ -90,6 +91,13 @@ def _assemble(build: builds.Build, kit: Path) -> None:
             _share(Path(path), files.make_private_directory(runtime / "lib") / name)
     for path, flags in ((runtime / "python", ""), (kit / "bin/python", "-X charmwire")):
         files.write_public(path, _LAUNCHER.format(loader=Path(loader[1]).name, flags=flags), executable=True)
+
+
+def _list_libraries(interpreter: Path, modules: list[str]) -> str:
+    """As ldd does. That starts several processes for each file, where glibc's loader can list them all in one."""
+    if platform.libc_ver()[0] != "glibc" or re.search(r"[\s:]", "".join(modules)) or "=" in str(interpreter):
+        return programs.run("ldd", interpreter, *modules, check=False)
+    return programs.run("env", "LD_TRACE_LOADED_OBJECTS=1", f"LD_PRELOAD={':'.join(modules)}", interpreter, check=False)
 
 
 def _libraries(listed: str) -> Iterator[tuple[str, str]]:

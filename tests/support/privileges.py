@@ -1,0 +1,36 @@
+"""Tests that need root, or the container image, and how a run says that it has left them out."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# Apart from the images of real controllers, because it has PostgreSQL in it. scripts/test-containers builds it.
+IMAGES = Path("/var/cache/charmwire/test-images")
+BASE = "debian@12"
+
+_NO_ROOT = "needs root, for network namespaces and containers; run `sudo scripts/test`"
+_NO_IMAGE = "needs the container image, which takes minutes to build; `sudo scripts/test-containers` does, and runs it"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "root: needs root. Skipped for other users, but never under CI=true.")
+    config.addinivalue_line("markers", "image: needs root and the cached container image. Left out without them.")
+
+
+def pytest_runtest_setup(item):
+    needs_image = item.get_closest_marker("image")
+    if (needs_image or item.get_closest_marker("root")) and os.geteuid() != 0:
+        if os.environ.get("CI") == "true":
+            pytest.fail(_NO_ROOT, pytrace=False)
+        pytest.skip(_NO_ROOT)
+    if needs_image and not (IMAGES / BASE / "current").exists():
+        pytest.skip(_NO_IMAGE)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason in (_NO_ROOT, _NO_IMAGE):
+        if names := [report.nodeid for report in skipped if reason in str(report.longrepr)]:
+            terminalreporter.section(f"{len(names)} tests were NOT run", yellow=True)
+            terminalreporter.write_line("\n".join([f"Each {reason}:", *sorted(names)]))
