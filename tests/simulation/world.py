@@ -157,7 +157,7 @@ class World:
         if (process := self.controllers[address].process).alive:
             self.note(f"kill controller {address}")
             process.kill()
-            self.outside.run(self._later(self.rng.choice([0.01, 1]), self._start_controller, address))
+            self.outside.run(self._later(self.rng.choice([0.01, 0.01, 1, 20]), self._start_controller, address))
 
     def _start_agent(self, name):
         if (agent := self.agents.get(name)) is None:
