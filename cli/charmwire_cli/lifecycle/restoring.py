@@ -8,7 +8,10 @@ import subprocess
 import tempfile
 import time
 
+from cryptography import x509
+
 from charmwire import backup_file, builds, files, ports, processes, tls
+from charmwire.containers import instance
 from charmwire.errors import CharmwireError, Refused
 from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
 from charmwire.v1.backups_pb2 import BackupManifest
@@ -51,14 +54,24 @@ def _is_own_home(home: Home, manifest: BackupManifest) -> bool:
     """Whether the backed-up controller ran here. Whatever is left of it names its CA."""
     if not home.marker.exists():
         return False
-    holders = [each.authority for each in home.controllers()] + [each.access.path for each in home.machines()]
-    found = {path.read_bytes() for each in holders if (path := tls.Credentials.paths(each)[0]).exists()}
-    if found - {manifest.authority_certificate}:
+    machines = [*home.machines(), *(each.machine for each in instance.all_of(home))]
+    holders = [each.authority for each in (*home.controllers(), *home.replaced_controllers())]
+    certificates = (tls.Credentials.paths(each)[0] for each in (*holders, *(each.access.path for each in machines)))
+    found = {name for path in certificates if path.exists() and (name := _subject(path.read_bytes()))}
+    if found - {_subject(manifest.authority_certificate)}:
         raise Refused(
             f"cannot restore into {home.path}: it belongs to another controller; "
             "set CHARMWIRE_HOME to another folder, or remove that one with `ctl destroy-controller`"
         )
     return bool(found)
+
+
+def _subject(certificate: bytes) -> str:
+    """A CA's has its controller's UUID, and stays when the CA is renewed. A damaged file has none."""
+    try:
+        return x509.load_pem_x509_certificate(certificate).subject.rfc4514_string()
+    except ValueError:
+        return ""
 
 
 def _refuse_if_running(home: Home) -> None:
@@ -105,7 +118,7 @@ def _is_loopback(host: str) -> bool:
 
 def _set_aside(home: Home) -> dict[str, ControllerDir]:
     """Move the home's controllers out of the way, and return where each has gone."""
-    processes.stop(each.etcd_lock for each in home.controllers())
+    running.stop_members(home.controllers())
     moved = {}
     for directory in home.controllers():
         if directory.restoring.exists():

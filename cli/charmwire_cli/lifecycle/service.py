@@ -44,7 +44,7 @@ def installed(directory: ControllerDir) -> Service | None:
 def unit_text(directory: ControllerDir, service: Service) -> str:
     home = directory.home
     interpreter, *arguments = builds.following(home).command("charmwire_controller", "run", directory.path)
-    # Through env, because systemd refuses quotes and backslashes in a program's own path.
+    # Through a shell, because systemd refuses quotes and backslashes in a program's own path.
     command = " ".join(_quoted(word).replace("$", "$$") for word in (interpreter, *arguments))
     inherited = processes.daemon_environment()
     variables = {name: inherited[name] for name in ("PATH", "LANG", "CHARMWIRE_CACHE") if name in inherited}
@@ -57,7 +57,7 @@ def unit_text(directory: ControllerDir, service: Service) -> str:
         "StartLimitIntervalSec=0",
         "",
         "[Service]",
-        f"ExecStart=/usr/bin/env {command}",
+        f"ExecStart=/bin/sh -c 'exec \"$$@\"' sh {command}",
         *(f"Environment={_quoted(f'{name}={value}')}" for name, value in variables.items()),
         *([] if service.user else [f"User={_owner(home.path)}"]),
         f"StandardError=append:{str(directory.output).replace('%', '%%')}",

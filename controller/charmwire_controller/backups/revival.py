@@ -32,6 +32,8 @@ class Survivors:
     """What the home has of one model."""
 
     machines: Mapping[str, Inventory] = dataclasses.field(default_factory=dict)
+    # Those of the machines that are containers.
+    containers: Sequence[str] = ()
     storage: Sequence[str] = ()
 
     def highest_number(self) -> int:
@@ -88,7 +90,7 @@ def _compare(txn: Txn, manifest: BackupManifest, survivors: Survivors) -> Restor
     restore = Restore(backup_created=manifest.created, since=txn.now)
     for name, inventory in survivors.machines.items():
         if txn.get(Machine, name) is None:
-            restore.unknown_machines.append(name)
+            (restore.unknown_containers if name in survivors.containers else restore.unknown_machines).append(name)
             units = f", with {names.listing(unit.name for unit in inventory.units)}" if inventory.units else ""
             text = f"the backup does not know it{units}; continuing ends its workloads and deletes it"
             restore.findings.add(kind=Drift.Finding.UNKNOWN, subject=f"machine {name}", machine=name, text=text)

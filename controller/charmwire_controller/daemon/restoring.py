@@ -5,6 +5,7 @@ import time
 from typing import IO
 
 from charmwire import backup_file, inventory
+from charmwire.containers import instance
 from charmwire.home import ControllerDir, Home
 from charmwire.tls import Credentials
 from charmwire.v1.backups_pb2 import BackupManifest
@@ -42,6 +43,8 @@ async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
 
 
 def _survivors(home: Home, model: str) -> Survivors:
-    machines = (each.path for each in home.machines() if each.path.parent.name == model)
+    local = {each.path.name: each for each in home.machines() if each.path.parent.name == model}
+    containers = {each.path.name: each.machine for each in instance.all_of(home) if each.path.parent.name == model}
+    machines = {name: inventory.take(each.path) for name, each in (local | containers).items()}
     storage = sorted(f"{path.parent.name}/{path.name}" for path in home.storage(model).glob("*/*/"))
-    return Survivors({path.name: inventory.take(path) for path in machines}, storage)
+    return Survivors(machines, list(containers), storage)

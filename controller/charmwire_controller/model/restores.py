@@ -23,10 +23,12 @@ def lift(txn: Txn) -> bool:
     if (gate := queries.restore_gate(txn)) is None:
         return False
     txn.delete_all([gate, *txn.all(Inventory)])
-    for name in gate.restore.unknown_machines:
-        # A dying machine with no units is one that its provider takes down.
-        removal = Removal(reason=Removal.UNIT_REMOVED, forced=True, since=txn.now, cause=txn.cause)
-        txn.put(Machine(name=name, created=txn.now, removal=removal))
+    # A dying machine with no units is one that its provider takes down.
+    removal = Removal(reason=Removal.UNIT_REMOVED, forced=True, since=txn.now, cause=txn.cause)
+    unknown = {Machine.LOCAL: gate.restore.unknown_machines, Machine.CONTAINER: gate.restore.unknown_containers}
+    for kind, machines in unknown.items():
+        for name in machines:
+            txn.put(Machine(name=name, kind=kind, created=txn.now, removal=removal))
     return True
 
 
@@ -34,9 +36,7 @@ def drift(state: State) -> Drift.Model | None:
     if (gate := queries.restore_gate(state)) is None:
         return None
     machines = sorted(state.all(Machine), key=lambda each: names.natural(each.name))
-    findings = [
-        finding for machine in machines if machine.created < gate.restore.since for finding in _of(state, machine, gate)
-    ]
+    findings = [finding for machine in machines for finding in _of(state, machine, gate)]
     return Drift.Model(
         name=queries.model(state).name,
         backup_created=gate.restore.backup_created,
@@ -58,7 +58,7 @@ def _of(state: State, machine: Machine, gate: Gate) -> Iterator[Finding]:
         if unit is None or (files and files.id not in (0, unit.id)):
             text = "the backup does not know it; continuing ends its workload and deletes its files, with no hook"
             yield finding(Finding.UNKNOWN, f"unit {name}", text)
-        elif unit.created < gate.restore.since and (progress := queries.progress(state, unit)).installed:
+        elif unit.created <= gate.restore.since and (progress := queries.progress(state, unit)).installed:
             if not (files and files.charm):
                 text = "its files are gone, and its install hook does not run again; replace the unit if it needs that"
                 yield finding(Finding.MISSING, f"unit {name}", text)

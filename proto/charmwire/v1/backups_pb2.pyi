@@ -362,6 +362,7 @@ class Restore(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     UNKNOWN_MACHINES_FIELD_NUMBER: _builtins.int
+    UNKNOWN_CONTAINERS_FIELD_NUMBER: _builtins.int
     backup_created: _builtins.float
     since: _builtins.float
     @_builtins.property
@@ -370,8 +371,10 @@ class Restore(_message.Message):
 
     @_builtins.property
     def unknown_machines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Local machines that are taken down when the gate opens."""
+        """Local machines and containers that are taken down when the gate opens."""
 
+    @_builtins.property
+    def unknown_containers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -379,10 +382,11 @@ class Restore(_message.Message):
         since: _builtins.float = ...,
         findings: _abc.Iterable[Global___Drift.Finding] | None = ...,
         unknown_machines: _abc.Iterable[_builtins.str] | None = ...,
+        unknown_containers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_created", b"backup_created", "findings", b"findings", "since", b"since", "unknown_machines", b"unknown_machines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_created", b"backup_created", "findings", b"findings", "since", b"since", "unknown_containers", b"unknown_containers", "unknown_machines", b"unknown_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

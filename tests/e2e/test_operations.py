@@ -1,0 +1,95 @@
+"""Metrics, doctor and the systemd service, on a controller of their own."""
+
+import json
+import os
+import shlex
+import subprocess
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+from tests.support.processes import is_alive, kill
+
+from charmwire import builds, ports
+
+# It stands in for a systemd that accepts everything, and runs the command that the test took from the unit.
+_SYSTEMCTL = """#!/bin/sh
+here=$(dirname "$0")
+echo "$*" >>"$here/calls"
+case "$*" in *" start "*) setsid sh "$here/command" >/dev/null 2>&1 & ;; esac
+"""
+
+
+def scrape(controller):
+    url = controller.json("show-controller")["controllers"][0]["metrics"]
+    assert url.startswith("http://127.0.0.1:")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
+def doctor(controller):
+    result = controller.ctl("doctor", "--format", "json", check=False)
+    report = json.loads(result.stdout)
+    assert result.returncode == (0 if report["healthy"] else 1)
+    return {each["check"] for each in report["checks"] if each["status"] == "problem"}, report
+
+
+def test_metrics_and_doctor(controller, make_charm):
+    model = controller.model()
+    model.ctl("deploy", make_charm("app", peers={"secret-ring": "ring"}))
+    model.ctl("add-unit", "app", "--to", "0")
+    model.wait()
+    before = scrape(controller)
+    model.ctl("relation-set", "--unit", "app/0", "-r", "secret-ring", "ready=yes")
+    model.wait()
+    after = scrape(controller)
+    for name in (("charmwire_wake_latency_seconds_count",), ("charmwire_hooks_total", "relation-changed", "succeeded")):
+        assert after[name] == before[name] + 1
+    assert after["charmwire_hook_duration_seconds_count", "install"] == after["charmwire_units",] == 2
+    assert after["charmwire_connected_agents",] == after["charmwire_store_available",] == 1
+    assert after["charmwire_store_latency_seconds_count",] > 0 and after["charmwire_store_size_bytes",] > 0
+    assert "secret-ring" not in str(after)
+
+    assert doctor(controller)[0] == set()
+    kill(controller.pid, controller.etcd_pid)
+    problems, report = doctor(controller)
+    assert problems == {"quorum", "controller"} and report["next"] == "run `ctl start`"
+    assert str(controller.home.controller().log) in report["logs"]
+
+    port = ports.pick("127.0.0.1")
+    controller.ctl("controller-config", f"metrics={port}")
+    controller.ctl("start")
+    assert controller.json("show-controller")["controllers"][0]["metrics"] == f"http://127.0.0.1:{port}/metrics"
+    assert ("charmwire_hooks_total", "install", "succeeded") not in scrape(controller)
+
+
+def test_a_service_keeps_the_controller_and_spares_the_rest(make_home, tmp_path):
+    controller = make_home('a "home" at 100% for $USER').bootstrap("--store", "embedded", "--metrics", "off")
+    model, fake = controller.model(), tmp_path / "bin"
+    model.ctl("add-machine")
+    agent, detached = model.agent_pid(), controller.pid
+    for kind in ("--system", "--user"):
+        text = controller.ctl("install-service", kind, "--print").stdout
+        (unit := tmp_path / "printed.service").write_text(text)
+        verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+        assert (verified.returncode, unit.name in verified.stderr) == (0, False), verified.stderr
+    settings = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+    assert settings["KillMode"] == "process" and settings["Restart"] == "on-failure"
+
+    fake.mkdir()
+    (fake / "systemctl").write_text(_SYSTEMCTL)
+    (fake / "systemctl").chmod(0o755)
+    words = (word.replace("%%", "%").replace("$$", "$") for word in shlex.split(settings["ExecStart"]))
+    (fake / "command").write_text(f"exec {shlex.join(words)}")
+    controller.env |= {"PATH": f"{fake}:{os.environ['PATH']}", "XDG_CONFIG_HOME": str(tmp_path / "config")}
+    controller.ctl("install-service", "--user")
+    (unit,) = (tmp_path / "config/systemd/user").iterdir()
+    assert controller.pid != detached and is_alive(agent)
+    assert "metrics" not in controller.json("show-controller")["controllers"][0]
+    # It was started through the link that an upgrade moves, and does not depend on it.
+    with open(f"/proc/{controller.pid}/cmdline") as file:
+        assert file.read().startswith(str(builds.current(controller.home).interpreter))
+
+    controller.ctl("destroy-controller", "--no-prompt", "--force")
+    calls = [line.split(None, 2)[2] for line in (fake / "calls").read_text().splitlines() if unit.name in line]
+    assert calls == [f"{verb} {unit.name}" for verb in ("enable", "start", "disable")] and not unit.exists()

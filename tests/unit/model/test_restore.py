@@ -1,0 +1,99 @@
+"""A restored model: held, moved ahead, and otherwise as it was."""
+
+import pytest
+
+from charmwire.errors import Refused
+from charmwire.state import queries
+from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory
+from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, UnbreakRequest
+from charmwire.v1.operator_pb2 import DestroyModelRequest
+from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Task, Unit
+from charmwire.v1.steps_pb2 import BagWrite
+from charmwire_controller.backups import revival
+from charmwire_controller.backups.skipping import Skip
+from charmwire_controller.model import models, restores
+from charmwire_controller.model.hooks import breakpoints
+
+
+def restore(bench, **survivors):
+    bench.do(revival.revive_model, BackupManifest(created=bench.now - 60), revival.Survivors(**survivors))
+
+
+def go_on(bench):
+    bench.do(breakpoints.resume_requested, ContinueRequest(all=True))
+    return bench.settle()
+
+
+def test_numbers_move_ahead_and_no_hook_becomes_due(related):
+    related.set("db/0", 0, ready="yes")
+    related.settle()
+    before = queries.bag(related.state, 0, "db/0").version, related.state.all(Leadership)[0].epoch
+    restore(related, machines={"1400": Inventory()})
+    assert go_on(related) == {}
+    after = queries.bag(related.state, 0, "db/0").version, related.state.all(Leadership)[0].epoch
+    assert all(new > old + 1_000_000 for old, new in zip(before, after, strict=True))
+    related.deploy("cache")
+    unit = related.state.get(Unit, "cache/0")
+    assert int(unit.machine) > 2000 and unit.id > 1_000_000
+
+
+def test_a_second_restore_of_one_backup_goes_past_the_first():
+    first, second = Skip.after(60, 3), Skip.after(70, 1002)
+    assert (first.names, second.names) == (1000, 2000)
+    assert second.versions >= first.versions + 10_000
+
+
+def test_work_in_flight_is_over_and_its_hook_waits_at_the_gate(related):
+    related.set("db/0", 0, ready="yes")
+    attempt = related.begin("web/0")
+    related.state.put(Task(id=7, unit="db/0", machine="0", action="drop"))
+    restore(related)
+    with pytest.raises(Refused, match="is over"):
+        related.finish(attempt)
+    assert related.state.get(Task, 7).state == Task.CANCELLED
+    assert related.settle() == {}
+    related.do(breakpoints.remove, UnbreakRequest(all=True))
+    with pytest.raises(Refused, match="continue --all"):
+        related.do(breakpoints.remove, UnbreakRequest(ids=[queries.restore_gate(related.state).id]))
+    assert related.settle() == {}
+    assert go_on(related) == {"web/0": ["sql-relation-changed db/0"]}
+
+
+def test_writes_that_a_breakpoint_held_still_go_out(related):
+    related.do(breakpoints.add, BreakRequest(target="web", hook="*", when=Gate.AFTER, once=True))
+    related.set("db/0", 0, ready="yes")
+    epoch = queries.leadership(related.state, related.state.get(Unit, "web/0").application_id).epoch
+    write = BagWrite(relation=0, application=True, values={"seen": "yes"})
+    related.finish(related.begin("web/0"), bags=[write], leader_epoch=epoch)
+    restore(related)
+    assert go_on(related) == {"db/0": ["sql-relation-changed"]}
+    assert related.bag(0, "web") == {"seen": "yes"}
+
+
+def test_drift(related):
+    related.deploy("cache")
+    related.settle()
+    restore(related, machines={"9": Inventory()}, containers=["9"], storage=["data/4"])
+    db = related.state.get(Unit, "db/0")
+    units = [{"name": "db/0", "id": db.id, "charm": "newer"}, {"name": "db/1", "id": 99}]
+    related.state.put(Inventory(machine="0", units=units))
+    related.state.put(Inventory(machine="1"))
+    found = {each.subject: Drift.Finding.Kind.Name(each.kind) for each in restores.drift(related.state).findings}
+    assert found == {
+        "unit db/0": "DIFFERENT",
+        "unit db/1": "UNKNOWN",
+        "unit web/0": "MISSING",
+        "machine 2": "UNREPORTED",
+        "machine 9": "UNKNOWN",
+        "storage data/4": "UNKNOWN",
+    }
+    go_on(related)
+    stray = related.state.get(Machine, "9")
+    assert queries.is_dying(stray) and stray.kind == Machine.CONTAINER
+    assert restores.drift(related.state) is None and not related.state.all(Inventory)
+
+
+def test_destroying_a_held_model_runs_its_teardown(related):
+    restore(related)
+    related.do(models.destroy, DestroyModelRequest())
+    assert related.settle()["db/0"][-2:] == ["stop", "remove"]
