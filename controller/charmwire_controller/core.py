@@ -55,8 +55,8 @@ class Core:
         self.secrets_key = secrets_key
         self.routes = {method: route for api in _APIS for method, route in api.router.routes.items()}
         self.feed = Feed(database)
-        # The Attachments whose streams are open here.
-        self.attachments: set[str] = set()
+        # The Attachment of each stream that is open here. A client may come back before its old stream has ended.
+        self.attachments: list[str] = []
         # The Terminals whose clients are connected here.
         self.relays: dict[str, Relay] = {}
         # Set when a stream that the store knows of has ended.

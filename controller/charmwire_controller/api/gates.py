@@ -28,12 +28,12 @@ async def attach(call: Call, request: AttachRequest) -> AsyncIterator[Attachment
     core = call.core
     token = request.id or f"{call.database.random.getrandbits(128):032x}"
     attachment = Attachment(id=token, controller=core.this.controller, run=core.this.run)
-    core.attachments.add(token)
+    core.attachments.append(token)
     try:
         yield await call.change(lambda txn: breakpoints.attach(txn, attachment, again=bool(request.id)), once=False)
         async for state in call.follow([Attachment]):
             if not state.get(Attachment, token):
                 raise Unavailable("the attachment has ended, and its breakpoints have been removed")
     finally:
-        core.attachments.discard(token)
+        core.attachments.remove(token)
         core.stream_ended.set()

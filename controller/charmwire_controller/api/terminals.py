@@ -26,7 +26,7 @@ async def open_terminal(call: Call, inputs: AsyncIterator[TerminalInput]) -> Asy
     call.model = request.model
     # Before the record is stored, since an agent may answer that at once.
     relay = core.relays[token] = Relay(request.window)
-    core.attachments.add(token)
+    core.attachments.append(token)
     helpers: list[asyncio.Task[None]] = []
     try:
         terminal = await call.change(lambda txn: terminals.add(txn, request, token, core.this), once=False)
@@ -39,7 +39,7 @@ async def open_terminal(call: Call, inputs: AsyncIterator[TerminalInput]) -> Asy
             helper.cancel()
         relay.end_agent()
         del core.relays[token]
-        core.attachments.discard(token)
+        core.attachments.remove(token)
         core.stream_ended.set()
 
 

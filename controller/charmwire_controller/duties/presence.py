@@ -33,9 +33,10 @@ async def run(core: "Core") -> NoReturn:
         for session in core.feed.sessions.values():
             if core.database.now() - max(session.last_heard, core.listening_since) >= SILENCE:
                 session.end()
-            # While we were away, another controller may have recorded its loss. The agent must connect afresh.
+            # Another controller may have recorded its loss, or late, that of an older stream. It must connect afresh.
+            # A session has topics only once its own connection is stored.
             stored = core.database.partition(session.model).get(Presence, session.machine)
-            if stored and stored.session == session.id and not stored.connected:
+            if session.topics and stored and not stored.connected:
                 session.end()
         ended = [session.id for session in core.feed.sessions.values() if session.ended]
         losses = [*_losses(core), *_orphans(core, missed)]

@@ -1,4 +1,4 @@
-"""One model can neither see the others nor take them down. A real core, in virtual time."""
+"""A real core in virtual time: what one model or one stream must not do to another."""
 
 import asyncio
 import random
@@ -7,13 +7,15 @@ import pytest
 from tests.simulation.machinery import VirtualLoop
 from tests.simulation.store import DictStore
 
-from charmwire.errors import PermissionDenied
+from charmwire.errors import PermissionDenied, Unavailable
 from charmwire.state.tables import SHARED
+from charmwire.v1.agent_pb2 import Heartbeat
+from charmwire.v1.gates_pb2 import AttachRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest, TasksRequest
-from charmwire.v1.records_pb2 import ControllerRun, Identity, Storage
+from charmwire.v1.records_pb2 import AgentFacts, Attachment, ControllerRun, Identity, Storage
 from charmwire_controller.core import Core
 from charmwire_controller.database.database import Database
-from charmwire_controller.model import models
+from charmwire_controller.model import machines, models, presence
 from charmwire_controller.store.base import LARGE_LIMITS
 
 
@@ -55,5 +57,41 @@ def test_a_machine_does_not_learn_which_other_models_there_are():
         for model in ("b", other, "unknown"):
             with pytest.raises(PermissionDenied, match="belongs to another model"):
                 await core.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
+
+    play(story)
+
+
+def test_an_agent_connects_afresh_when_a_late_write_of_its_old_stream_has_it_lost():
+    async def heartbeats():
+        yield Heartbeat(facts=AgentFacts(boot_id="first"))
+        while True:
+            await asyncio.sleep(2)
+            yield Heartbeat()
+
+    async def story(core, model, other):
+        identity = await core.change(model, lambda txn: machines.enrol(txn, machines.add(txn, {}, "")))
+        deltas = core.stream("Agent.Connect", identity, "", heartbeats())
+        await anext(deltas)
+        await core.change(model, lambda txn: presence.connect(txn, "0", "old", ControllerRun(), AgentFacts()))
+        await core.change(model, lambda txn: presence.lose(txn, "0", "old", txn.now))
+        with pytest.raises(Unavailable):
+            async with asyncio.timeout(30):
+                async for _ in deltas:
+                    pass
+
+    play(story)
+
+
+def test_an_attachment_outlives_the_stream_that_it_was_taken_over_from():
+    async def story(core, model, other):
+        await core.initialize(Identity(id="admin", kind=Identity.OPERATOR))
+        old = core.stream("Gates.Attach", "admin", "", AttachRequest(model=model))
+        token = (await anext(old)).id
+        new = core.stream("Gates.Attach", "admin", "", AttachRequest(model=model, id=token))
+        await anext(new)
+        for stream, stays in ((old, True), (new, False)):
+            await stream.aclose()
+            await asyncio.sleep(2)
+            assert bool(core.database.partition(model).get(Attachment, token)) == stays
 
     play(story)
