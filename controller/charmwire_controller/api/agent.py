@@ -25,7 +25,7 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Access, Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.feed.hub import Session
-from charmwire_controller.model import presence, tasks
+from charmwire_controller.model import bookkeeping, presence, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, immediate
 from charmwire_controller.reports import workload
 
@@ -129,6 +129,5 @@ async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> 
 
 @router.change("Agent.Log", access=Access.MACHINE)
 def log(txn: Txn, batch: LogBatch) -> Notes:
-    if batch.lines:
-        txn.put(batch)
+    bookkeeping.keep_log(txn, batch)
     return Notes()

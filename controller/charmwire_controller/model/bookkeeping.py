@@ -1,8 +1,9 @@
-"""Numbers that are never used twice, and the memory of what has gone."""
+"""Numbers that are never used twice, the memory of what has gone, and the log."""
 
+from charmwire.errors import InvalidInput
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, LifeChanged
-from charmwire.v1.records_pb2 import Counter, Gone
+from charmwire.v1.records_pb2 import Counter, Gone, LogBatch
 from charmwire_controller.database.txn import Txn
 
 GONE_NAMES_KEPT = 200
@@ -48,3 +49,11 @@ def emit_life(txn: Txn, entity: str, name: str, life: str, relation: int | None 
 def note_gone(txn: Txn, entity: str, name: str, *, next_unit: int = 0, relation: int | None = None) -> None:
     remember_gone(txn, entity, name, next_unit)
     emit_life(txn, entity, name, "gone", relation)
+
+
+def keep_log(txn: Txn, batch: LogBatch) -> None:
+    if not batch.lines:
+        return
+    if not (len(batch.id) <= 64 and batch.id.isascii() and batch.id.isalnum()):
+        raise InvalidInput("invalid id for a batch of log lines: use up to 64 letters and digits")
+    txn.put(batch)

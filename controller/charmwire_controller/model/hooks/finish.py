@@ -9,7 +9,7 @@ from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Failure, Outcome, Overtakes, Progress, Run, Step, Writes
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import leadership, tasks
+from charmwire_controller.model import bookkeeping, leadership, tasks
 from charmwire_controller.model.hooks import attempts, effects, gates, writes
 from charmwire_controller.model.relations import bags
 
@@ -31,8 +31,7 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
     if not progress.pause.HasField("writes"):
         txn.delete(Overtakes, unit.name)
     leadership.end_hold(txn, unit)
-    if request.log.lines:
-        txn.put(request.log)
+    bookkeeping.keep_log(txn, request.log)
     return StepReply(progress_version=progress.version)
 
 
