@@ -1,5 +1,5 @@
 // A hook tool's process: `client SOCKET CALLER TOOL [ARGUMENT ...]`. wire.py describes what it says to the agent.
-// client.py is the same program, for where this one was not built.
+// client.py is the same program, for where this one was not built. Only this one can also be a launcher's interpreter.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
@@ -122,7 +122,22 @@ static void converse(double patience) {
     }
 }
 
+// The kernel has run `client --launcher FILE [ARGUMENT ...]`. The file's name is the tool's, and after its first line it
+// holds the socket and the caller, each ended by a NUL. Returns the usual command line, which is one word longer.
+static char **read_launcher(int count, char **words) {
+    static char text[8192], **longer;
+    int fd = open(words[2], O_RDONLY);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text - 2);
+    char *line_end = strchr(text, '\n'), *slash = strrchr(words[2], '/');
+    if (size < 0 || !line_end || !(longer = calloc(count + 2, sizeof *longer))) fail("read", words[2]);
+    close(fd);
+    memcpy(longer + 4, words + 3, (count - 3) * sizeof *words);
+    longer[1] = line_end + 1, longer[2] = strchr(longer[1], 0) + 1, longer[3] = slash ? slash + 1 : words[2];
+    return longer;
+}
+
 int main(int count, char **words) {
+    if (count > 2 && !strcmp(words[1], "--launcher")) words = read_launcher(count++, words);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     char *name = count > 3 ? strrchr(words[1], '/') : NULL, *context = getenv("JUJU_CONTEXT_ID"), id[33], waited[32];
     if (!name) return 64;  // How the agent learns that this program runs here.

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -32,8 +33,7 @@ def best_client(compiled: Path = COMPILED_CLIENT) -> Sequence[str]:
 
 def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> None:
     """Make each tool run the command, with the tool's name and arguments after it. No tool is missing meanwhile."""
-    # A "#!" line could not name the client: it allows no spaces, and only a short path.
-    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "${{0##*/}}" "$@"\n')
+    text = _direct(command) or os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "${{0##*/}}" "$@"\n')
     script, fresh = directory / _SCRIPT, directory / f"{_SCRIPT}.new"
     directory.mkdir(parents=True, exist_ok=True)
     present = set(os.listdir(directory))
@@ -51,3 +51,16 @@ def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> No
             # Hard links take no room, and keep their names when a caller resolves its path.
             os.link(fresh, os.path.join(directory, name))
     fresh.replace(script)
+
+
+def _direct(command: Sequence[str]) -> bytes | None:
+    """A launcher that starts no shell, which would cost as much as the rest of a call. client.c reads it.
+
+    There is none unless the compiled client's path fits a "#!" line, which allows no spaces and only so many bytes.
+    """
+    client, *arguments = map(os.fsencode, command)
+    line = b"#!%s --launcher\n" % client
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    fits = len(line.split()) == 2 and len(line) < (256 if kernel >= (5, 1) else 128)
+    is_compiled = Path(command[0]).name == COMPILED_CLIENT.name
+    return line + b"".join(word + b"\0" for word in arguments) if is_compiled and fits else None

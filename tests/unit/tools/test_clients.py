@@ -29,12 +29,13 @@ AWKWARD = 'it\'s a "long" $path é ' + "x" * 150
 
 @pytest.fixture(scope="module", params=["python", *BUILDS])
 def client(request, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("client") / AWKWARD / AWKWARD
-    directory.mkdir(parents=True)
+    """The sanitized one has a path that fits a "#!" line, so its launchers start no shell. The others' do."""
+    directory = tmp_path_factory.mktemp("client") / ("" if request.param == "c-sanitized" else f"{AWKWARD}/{AWKWARD}")
+    directory.mkdir(parents=True, exist_ok=True)
     if request.param == "python":
         (directory / "python").symlink_to(Path(sys.executable).resolve())
         return [str(directory / "python"), *launchers.PYTHON_CLIENT[1:]]
-    source, binary = launchers.COMPILED_CLIENT.with_name("client.c"), directory / "client"
+    source, binary = launchers.COMPILED_CLIENT.with_name("client.c"), directory / launchers.COMPILED_CLIENT.name
     try:
         subprocess.run(["cc", "-Wall", "-Wextra", *BUILDS[request.param], "-o", binary, source], check=True)
     except FileNotFoundError:
@@ -286,6 +287,15 @@ def test_a_client_that_does_not_run_is_passed_over(tmp_path):
     foreign.write_bytes(b"\x7fELF for another system")
     foreign.chmod(0o755)
     assert launchers.best_client(foreign) == launchers.best_client(tmp_path / "absent") == launchers.PYTHON_CLIENT
+
+
+@pytest.mark.parametrize(
+    ("folder", "interpreter"),
+    [("/opt", "/opt/tool-client"), ("/my tools", "/bin/sh"), ("/long" * 50, "/bin/sh")],
+)
+def test_a_launcher_starts_a_shell_only_if_it_must(tmp_path, folder, interpreter):
+    launchers.write(tmp_path, [f"{folder}/tool-client", "/agent.sock", "caller"], ["a"])
+    assert (tmp_path / "a").read_text().split()[0] == f"#!{interpreter}"
 
 
 def test_launchers_are_rewritten_only_when_they_differ(tmp_path):
