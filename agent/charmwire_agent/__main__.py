@@ -20,10 +20,11 @@ def main(arguments: list[str]) -> int:
         # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
         os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
-        import asyncio
+        with processes.importing():
+            import asyncio
 
-        from charmwire_agent import daemon
-        from charmwire_agent.owned import booting
+            from charmwire_agent import daemon
+            from charmwire_agent.owned import booting
 
         ending = asyncio.run(daemon.run(machine))
         if ending == daemon.Ending.REBOOT:

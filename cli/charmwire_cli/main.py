@@ -1,6 +1,7 @@
 """The entry point of ctl: find the command, run it, and turn whatever goes wrong into one line and an exit code."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -141,6 +142,8 @@ def main(program: str = "ctl") -> NoReturn:
     # Some commands spawn processes beside a live channel, and gRPC's own log lines are not for users.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Most of a command's time goes into imports, which make no garbage to look for, neither now nor at the exit.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -158,4 +161,5 @@ def main(program: str = "ctl") -> NoReturn:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = _BROKEN_PIPE
+    gc.freeze()
     sys.exit(code)

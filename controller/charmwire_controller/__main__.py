@@ -23,9 +23,10 @@ def run(directory: ControllerDir) -> None:
     daemon_log.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
     starting = private_store.start_in_background(directory)
-    import asyncio
+    with processes.importing():
+        import asyncio
 
-    from charmwire_controller.daemon import serving
+        from charmwire_controller.daemon import serving
 
     starting.result()
     asyncio.run(serving.serve(directory))

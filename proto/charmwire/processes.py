@@ -6,13 +6,14 @@ process dies, however it dies, so a reused pid, a zombie or a file from before a
 
 import contextlib
 import fcntl
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from charmwire.errors import Refused
@@ -83,6 +84,17 @@ def hold(lock: Path) -> None:
     if running:
         raise Refused(f"cannot run from {lock.parent}: process {running} already does")
     os.write(descriptor, f"{os.getpid()}\n".encode())
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For a daemon's imports. What they make lives for ever, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def holder(lock: Path) -> int | None:
