@@ -41,6 +41,8 @@ class Replay:
         match event.WhichOneof("kind"):
             case "hook_started":
                 about, history = (event.hook, relation, event.hook_started.remote_unit), self.histories[event.unit]
+                if self.world.charm_at.get((event.unit, event.hook_started.attempt)) != "ring":
+                    history.lose_peers()
                 history.check_start(*about)
                 holder = self.world.units[event.unit].application_id
                 assert holder == min(self.holders[event.application].values()), "its name's old holder was still there"

@@ -11,6 +11,7 @@ class Relation:
     members: set = dataclasses.field(default_factory=set)
     owed: str = ""
     broken: bool = False
+    unknown: bool = False
 
 
 class UnitHistory:
@@ -37,18 +38,14 @@ class UnitHistory:
         if hook in ("stop", "remove"):
             assert hook == "stop" or "stop" in done or "start" not in done, "remove ran before stop"
             for relation in self.relations.values():
-                assert not relation.members or relation.peer is None, "a member never departed"
-                assert relation.broken or relation.peer is not False, "a relation was never broken"
+                assert not relation.members or relation.unknown, "a member never departed"
+                assert relation.broken or relation.peer, "a relation was never broken"
         if relation_id is not None:
             self._check_relation(hook.rpartition("-")[2], self.relations.get(relation_id), remote)
 
     def commit(self, hook, relation_id, remote):
         self.done.append(hook)
         self.needs_config = hook == "upgrade-charm" or (self.needs_config and hook != "config-changed")
-        if hook == "upgrade-charm":
-            # The new code may not know the endpoint, and then hears no more of it.
-            for relation in self.relations.values():
-                relation.peer = None if relation.peer else relation.peer
         if relation_id is None:
             return
         relation = self.relations.setdefault(relation_id, Relation(peer=hook.startswith("ring")))
@@ -63,6 +60,11 @@ class UnitHistory:
             case "broken":
                 relation.broken = True
 
+    def lose_peers(self):
+        """The unit has code without the peer endpoint, which hears no more of those relations."""
+        for relation in self.relations.values():
+            relation.unknown |= relation.peer
+
     def members_during(self, hook, relation_id, remote):
         members = self.relations[relation_id].members if relation_id in self.relations else set()
         return sorted(members - {remote} if hook.endswith("-departed") else (members | {remote}) - {""})
@@ -72,7 +74,7 @@ class UnitHistory:
         if relation is None:
             return
         assert not relation.broken, "a hook ran after broken"
-        if relation.peer is None:
+        if relation.unknown:
             return
         if relation.owed:
             assert (kind, remote) == ("changed", relation.owed), "joined was not followed by changed"

@@ -28,6 +28,7 @@ def simulate(seed):
     async def main():
         world = World(seed, asyncio.get_running_loop())
         worlds.append(world)
+        world.loop.set_exception_handler(world.hear_of_fault)
         try:
             story = world.outside.spawn(_story(world))
             await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)

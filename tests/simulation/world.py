@@ -14,6 +14,7 @@ from charmwire.state import queries
 from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import AgentFacts, Bag, ControllerRun, Identity, Machine, Unit
+from charmwire.v1.steps_pb2 import Progress
 from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
 from charmwire_agent.units.services import Services
@@ -67,6 +68,8 @@ class World:
         self.trace, self.journal, self.runs, self.writes = [], [], {}, []
         # The last record of every unit that there has been.
         self.units = {}
+        # The name of the charm that each attempt began with.
+        self.charm_at = {}
         self._machines_changed = asyncio.Event()
 
     @property
@@ -82,6 +85,11 @@ class World:
     def fail(self, error):
         if not self.failure.done():
             self.failure.set_exception(error)
+
+    def hear_of_fault(self, loop, context):
+        """A controller survives a bug in one model and tries again, which must not hide the bug from us."""
+        if context["message"].startswith("cannot carry out a change"):
+            self.fail(context["exception"])
 
     def link(self, network):
         return Link(network, self.rng.sample(ADDRESSES, 2), random.Random(self.rng.random()))
@@ -133,6 +141,8 @@ class World:
         for change in changes:
             if change.table in (Unit, Machine):
                 self._machines_changed.set()
+            if change.table is Progress and change.new:
+                self.charm_at[change.key, change.new.running.attempt] = change.new.charm.name
             if change.table is Unit:
                 self.units[change.key] = change.new or change.old
             if (

@@ -136,7 +136,9 @@ def _with_details(subject: Subject, step: Step) -> Step:
     """Add what the hook will see. A retry gets it afresh, so it is never told less than it reads."""
     state, unit, progress = subject.state, subject.unit, subject.progress
     # A dying unit takes new code only to get past a failure.
-    takes_new_code = step.kind == Step.UPGRADE_CHARM or not progress.installed or (subject.dying and step.retry)
+    takes_new_code = (
+        step.kind == Step.UPGRADE_CHARM or not progress.installed or (subject.dying and progress.HasField("failure"))
+    )
     if step.kind == Step.TASK and progress.HasField("charm"):
         takes_new_code = False
     step.charm.CopyFrom(subject.wanted_charm if takes_new_code else progress.charm)

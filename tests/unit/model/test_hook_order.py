@@ -2,14 +2,15 @@ import pytest
 
 from charmwire import steps
 from charmwire.state.snapshot import Snapshot
+from charmwire.v1.agent_pb2 import FinishStepRequest
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddUnitsRequest, ConfigureRequest, RefreshRequest, RemoveRequest, ResolveRequest
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
-from charmwire.v1.steps_pb2 import Step
+from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire_controller.model import applications, refresh, removal, units
-from charmwire_controller.model.hooks import recovery
+from charmwire_controller.model.hooks import finish, recovery
 from charmwire_controller.model.relations import out_of_band
 
 
@@ -161,3 +162,12 @@ def test_choosing_a_hook_reads_nothing_of_the_members_that_have_not_changed(benc
         return [(getattr(table, "table", table)) for table, _ in reads]
 
     assert reads_with(2) == reads_with(40)
+
+
+def test_a_dying_unit_that_was_only_interrupted_keeps_its_code(bench):
+    old = bench.deploy("db").application.charm
+    bench.settle()
+    bench.do(removal.remove_applications, RemoveRequest(names=["db"]))
+    bench.do(refresh.refresh, RefreshRequest(application="db", charm=bench.charm("db")))
+    bench.do(finish.finish, FinishStepRequest(attempt=bench.begin("db/0"), outcome=Outcome(kind=Outcome.INTERRUPTED)))
+    assert (bench.next("db/0").hook, bench.next("db/0").charm) == ("stop", old)
