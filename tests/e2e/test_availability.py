@@ -1,9 +1,11 @@
 """Three controllers on one host. tests/faults has them on three."""
 
+import asyncio
 import contextlib
 import os
 import signal
 
+from tests.store.servers import Stock, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
 
@@ -111,3 +113,21 @@ def test_the_embedded_store_is_refused_with_the_way_out(make_home):
     refusal = controller.fails("enable-ha")
     assert "create-backup" in refusal and "bootstrap --restore" in refusal
     assert list(statuses(controller)) == ["0"]
+
+
+def test_on_anothers_etcd_the_three_share_it_and_leave_no_key(make_home, tmp_path):
+    async def keys():
+        store = cluster.store()
+        try:
+            return await keys_under(store, "/")
+        finally:
+            await store.close()
+
+    with running(Stock(tmp_path)) as cluster:
+        controller = make_home().bootstrap("--etcd", cluster.endpoints[0])
+        controller.ctl("enable-ha")
+        assert [pids(controller, name)[1] for name in "012"] == [None] * 3
+        kill(pids(controller, "0")[0])
+        controller.ctl("add-model", "served-by-another")
+        controller.ctl("destroy-controller", "--no-prompt", "--force")
+        assert asyncio.run(keys()) == []
