@@ -20,7 +20,8 @@ _PROBLEM_GRACE = 5.0
 
 def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str], timeout: float) -> ControllerDetails:
     home, began = session.home, time.monotonic()
-    if at_home := bool(_local(home)):
+    at_home = bool(_local(home))
+    if not all(processes.holder(each.lock) or each.name in replace for each in _local(home)):
         running.start_controllers(home, timeout, leave_out=replace)
     request = EnableHaRequest(
         machines=machines, machines_model=session.model if machines else "", replace=replace, at_home=at_home

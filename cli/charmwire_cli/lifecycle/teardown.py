@@ -20,13 +20,12 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
             erase_external_keys(directory)
         except CharmwireError as error:  # The loss of that cluster may be why it was replaced.
             terminal.warn(f"{error}; they stay there")
-    for directory in home.controllers():
-        try:
-            erase_external_keys(directory)
-        except CharmwireError as error:
-            if not force:
-                raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
-            terminal.warn(f"{error}; they stay there")
+    try:
+        erase_external_keys(home.controller())  # The others have the same ones.
+    except CharmwireError as error:
+        if not force:
+            raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
+        terminal.warn(f"{error}; they stay there")
     building.keep_bytecode(home)
     remove_controller_files(home)
     files.remove_tree(home.backups_root)
