@@ -23,6 +23,7 @@ from charmwire.machine_dir import MachineDir
 
 DEFAULT_MODEL = "default"
 METRICS_OFF = "off"
+USUAL_ETCD_QUOTA = 8 << 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +62,7 @@ class ControllerConfig:
     # HOST:PORT or METRICS_OFF. If it is empty, metrics are on loopback at `metrics_port`, which the controller chooses.
     metrics: str = ""
     metrics_port: int = 0
-    # In bytes, for a private etcd; 0 for the usual.
+    # In bytes, for a private etcd; 0 for USUAL_ETCD_QUOTA.
     etcd_quota: int = 0
 
     @property

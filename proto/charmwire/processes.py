@@ -62,7 +62,15 @@ def start(command: Sequence[str], lock: Path, output: Path, environment: Mapping
 
 def daemon_environment() -> dict[str, str]:
     """This process's environment, without what ties it to a hook, a model, a directory or a virtualenv."""
-    dropped = ("JUJU_", "CHARMWIRE_TOOLS", "CHARMWIRE_MODEL", "GRPC_ENABLE_FORK_SUPPORT", "GRPC_VERBOSITY", "OLDPWD")
+    dropped = (
+        "JUJU_",
+        "CHARMWIRE_TOOLS",
+        "CHARMWIRE_MODEL",
+        "CHARMWIRE_BACKUP_",
+        "GRPC_ENABLE_FORK_SUPPORT",
+        "GRPC_VERBOSITY",
+        "OLDPWD",
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     for name in ("PATH", "PYTHONPATH", "CHARMWIRE_HOME", "TMPDIR"):
         if value := environment.get(name):

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from charmwire import files, ports, processes, tls
 from charmwire.errors import CharmwireError, Refused, Unavailable
-from charmwire.home import ControllerConfig, ControllerDir
+from charmwire.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire_controller.store.private_etcd import PrivateEtcd
 
 logger = logging.getLogger(__name__)
@@ -175,5 +175,5 @@ def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
         host=host,
         name=f"charmwire-{directory.name}",
         clustered=config.seated,
-        quota=config.etcd_quota or PrivateEtcd.quota,
+        quota=config.etcd_quota or USUAL_ETCD_QUOTA,
     )

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from charmwire import processes
 from charmwire.errors import Refused, Unavailable
+from charmwire.home import USUAL_ETCD_QUOTA
 from charmwire.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
 
-_QUOTA = 8 * 1024 * MIB
 # Long enough to replay a large log on a slow disk.
 _START_TIMEOUT = 60.0
 
@@ -34,7 +34,7 @@ class PrivateEtcd:
     certificate_file: Path
     key_file: Path
     binary: str = "etcd"
-    quota: int = _QUOTA
+    quota: int = USUAL_ETCD_QUOTA
     host: str = "127.0.0.1"
     name: str = "charmwire"
     # It has other members, or may get some.

@@ -10,12 +10,13 @@ import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire import names, processes, tls
-from charmwire.home import ControllerDir
+from charmwire.home import USUAL_ETCD_QUOTA, ControllerDir
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning
 
 RESTORE = "run `ctl stop`, then `ctl bootstrap --restore FILE` with the latest backup"
 
 _TIMEOUT = 2.0
+_NEARLY_FULL = 0.8
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
@@ -47,7 +48,7 @@ def examine(local: Sequence[ControllerDir]) -> Iterator[Finding]:
         yield dataclasses.replace(
             finding, log=first.etcd / "etcd.log" if config.has_private_etcd and finding.remedy else None
         )
-        yield from _contents(members, is_private=config.has_private_etcd)
+        yield from _contents(members, (config.etcd_quota or USUAL_ETCD_QUOTA) if config.has_private_etcd else None)
 
 
 def quorum(members: Sequence[Member], *, is_private: bool, has_data: bool) -> Finding:
@@ -73,16 +74,20 @@ def quorum(members: Sequence[Member], *, is_private: bool, has_data: bool) -> Fi
     return problem("quorum", text, f"bring the other members back or, if they are lost for good, {last_resort}")
 
 
-def _contents(members: Sequence[Member], *, is_private: bool) -> Iterator[Finding]:
+def _contents(members: Sequence[Member], quota: int | None) -> Iterator[Finding]:
+    """The quota of another's cluster is not known. Its alarm may be off for a moment, since controllers clear it."""
     alarms = " ".join(alarm for each in members for alarm in each.alarms)
-    size = f"{max(each.size for each in members) / 2**20:,.1f} MiB"
-    if "NOSPACE" in alarms:
-        raise_quota = "run `ctl controller-config etcd-quota=SIZE`, `ctl stop` and `ctl start`"
-        remedy = raise_quota if is_private else "raise its --quota-backend-bytes"
+    largest = max(each.size for each in members)
+    size, fullness = f"{largest / 2**20:,.1f} MiB", largest / quota if quota else 0
+    raise_quota = "run `ctl controller-config etcd-quota=SIZE`, `ctl stop` and `ctl start`"
+    if "NOSPACE" in alarms or fullness >= 1:
+        remedy = raise_quota if quota else "raise its --quota-backend-bytes"
         yield problem("store", f"etcd is full, at {size}", f"a running controller compacts it; if that fails, {remedy}")
     elif "CORRUPT" in alarms:
         yield problem("store", "etcd reports that its data is corrupt", RESTORE)
-    elif any(each.size for each in members):
+    elif fullness > _NEARLY_FULL:
+        yield warning("store", f"etcd has {size}, which is {fullness:.0%} of its quota", raise_quota)
+    elif largest:
         yield ok("store", f"etcd, {size}")
 
 
