@@ -5,13 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from charmwire import this_machine
 from charmwire.errors import Refused
 
 
 def environment() -> dict[str, str]:
     """Ours, with the administrator's folders on the PATH and with messages that can be parsed."""
-    return {**os.environ, "PATH": this_machine.hook_path(os.environ.get("PATH", "")), "LC_ALL": "C"}
+    return {**os.environ, "PATH": f"{os.environ.get('PATH') or os.defpath}:/usr/sbin:/sbin", "LC_ALL": "C"}
 
 
 def exists(program: str) -> bool:

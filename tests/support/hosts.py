@@ -180,6 +180,6 @@ class Network(contextlib.ExitStack):
             for path in folder.glob(glob)
         ):
             logs[str(path)] = "\n".join(path.read_text(errors="replace").splitlines()[-20:])
-        for command in (("status",), ("debug-log", "--limit", "40")):
+        for command in (("status",), ("debug-log", "--lines", "40", "--no-tail")):
             logs[command[0]] = self.controller.ctl(*command, check=False).stdout
         return logs

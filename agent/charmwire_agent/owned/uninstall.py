@@ -6,6 +6,7 @@ from pathlib import Path
 from charmwire import agent_service, files, processes, programs
 from charmwire.leftovers import Leftovers
 from charmwire.machine_dir import MachineDir
+from charmwire_agent import hosting
 from charmwire_agent.owned import system_files
 from charmwire_agent.owned.mounts import Mounts
 
@@ -20,6 +21,7 @@ def uninstall(machine: MachineDir) -> None:
         if config.service:
             programs.run("systemctl", "stop", agent_service.name(machine.path), check=False)
         processes.stop([machine.lock])
+    hosting.remove_controllers(machine)
     Leftovers(machine.path).end()
     if config.owned:
         Mounts(machine, config).release_all()

@@ -27,7 +27,9 @@ _RETRY_PAUSE = 5.0
 def is_removed(state: State, name: str) -> bool:
     """Whether the controller has said that nothing more is to run here."""
     machine = state.get(Machine, name)
-    return bool(machine and queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, name))
+    if machine is None or machine.controller:  # Its member of the store must leave the quorum first.
+        return False
+    return queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, name)
 
 
 class Upkeep:

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 
 import click
@@ -44,7 +45,7 @@ def ssh(session: Session, target: str, words: tuple[str, ...], no_host_key_check
     if letters & {"t", "T"}:
         pty = "T" not in letters
     elif pty is None:
-        pty = keyboard.is_terminal() and click.get_text_stream("stdout").isatty()
+        pty = keyboard.is_terminal() and sys.stdout.isatty()
     user = next((f"{option.value}@" for option in given if option.letter == "l" and "@" not in target), "")
     found = Target.find(session, user + target)
     if found.machine.HasField("ssh"):

@@ -1,0 +1,45 @@
+"""`ctl ssh` and `ctl scp` through an agent, which is the same on every machine that has no SSH server."""
+
+import os
+import subprocess
+
+from tests.support.controller import CTL
+
+
+def test_ssh_and_scp_take_jubilants_command_lines(model, make_charm, tmp_path):
+    model.ctl("deploy", make_charm("app"))
+    model.wait()
+    line = ("ssh", "--model", model.name, "--no-host-key-checks", "ubuntu@app/leader", "-i", "key")
+    result = model.ctl(*line, "echo", "--debug", "$(cat); echo é >&2; exit 7", input="in", check=False)
+    assert (result.stdout, result.stderr, result.returncode) == ("--debug in\n", "é\n", 7)
+    assert model.ctl("ssh", "0", "-t", "tty").stdout.startswith("/dev/")
+    assert "-L" in model.fails("ssh", "0", "-L", "1:localhost:2")
+    assert "leave the user out" in model.fails("ssh", "someone@0", "true")
+    content = os.urandom(3 << 20)
+    assert subprocess.run([CTL, "ssh", "0", "cat"], input=content, env=model.env, capture_output=True).stdout == content
+
+    (folder := tmp_path / "it's a földer").mkdir()
+    (folder / "-x $y").write_bytes(content)
+    (folder / "-x $y").chmod(0o750)
+    assert "pass -r" in model.fails("scp", folder, "0:")
+    model.ctl("scp", "--model", model.name, "--", "-r", folder, "app/0:there")
+    assert (model.machine_dir().path / "commands/there/-x $y").read_bytes() == content
+    model.ctl("scp", "--", "0:~/there/-x $y", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == content and os.access(tmp_path / "back", os.X_OK)
+    model.ctl("scp", "0:there/*", ".", cwd=tmp_path)
+    assert (tmp_path / "-x $y").exists()
+    assert "no such file" in model.fails("scp", "0:missing", tmp_path)
+
+
+def test_a_controller_that_cannot_run_containers_refuses_them_whole(make_home, make_charm, tmp_path):
+    (tools := tmp_path / "bin").mkdir()
+    controller = make_home()
+    controller.env["PATH"] = str(tools)
+    controller.bootstrap("--store", "embedded")
+    assert "systemd-container" in controller.fails("add-machine", "container")
+    (bundle := tmp_path / "bundle.yaml").write_text(
+        f"machines: {{0: {{}}}}\napplications: {{app: {{charm: {make_charm('app').path}, num_units: 1, to: ['lxd:0']}}}}"
+    )
+    assert "systemd-container" in controller.fails("deploy", bundle)
+    status = controller.model().status()
+    assert not status.machines and not status.applications
