@@ -9,7 +9,7 @@ from charmwire.home import ControllerDir, Home
 from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal
-from charmwire_cli.lifecycle import running
+from charmwire_cli.lifecycle import running, service
 from charmwire_cli.reports.controller_views import status
 from charmwire_cli.session import Session
 
@@ -61,6 +61,7 @@ def remove_unseated(home: Home, details: ControllerDetails) -> None:
     seated = {seat.name for seat in details.seats}
     for directory in home.controllers():
         if seated and directory.name not in seated:
+            service.remove(directory)
             directory.take_down()
 
 

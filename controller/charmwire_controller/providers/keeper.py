@@ -142,6 +142,8 @@ class Keeper:
             await asyncio.sleep(pause_after(failures))
 
     async def _start(self, provider: Provider, model: str, name: str) -> None:
+        if self._core.other_controllers():
+            await self._core.database.sync()  # If we were frozen, another may have removed the machine since.
         machine = self._core.database.partition(model).get(Machine, name)
         identity = (machine and machine.identity) or await self._core.change(
             model, lambda txn: machines.enrol(txn, name)
