@@ -1,5 +1,6 @@
 """Durations as people write them: 30s, 2.5s, 1h30m."""
 
+import functools
 import re
 
 from charmwire.errors import InvalidInput
@@ -11,6 +12,7 @@ _PART = rf"({_NUMBER})(ms|s|m|h|d)"
 _LONGEST = 100 * 365 * 86400
 
 
+@functools.lru_cache(maxsize=64)  # Choosing any step reads a model's settings.
 def parse(text: str) -> float:
     """The seconds that the text stands for. A bare number is seconds."""
     spelled = text + "s" if re.fullmatch(_NUMBER, text) else text

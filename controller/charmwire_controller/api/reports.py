@@ -24,12 +24,14 @@ router = Router()
 
 # Nobody reads faster than this.
 _REDRAW = 0.2
+# A wait's details are only for show, and take the processor from the very hooks that it waits for.
+_DETAILS_REST_FACTOR = 40
 _MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch}
 
 
 @router.unary("Reports.GetStatus", access=Access.USERS)
 async def get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
-    return status.of_model(await call.read(), call.database.now(), request.patterns)
+    return await status.of_live_model(await call.read(), call.database.now(), request.patterns)
 
 
 @router.stream("Reports.WatchStatus")
@@ -37,7 +39,7 @@ async def watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[p
     pace, sent = Pace(_REDRAW / 2), pb.ModelStatus()
     async for state in call.follow(_MODEL_TABLES):
         with pace.look():
-            current = status.of_model(state, call.database.now(), request.patterns)
+            current = await status.of_live_model(state, call.database.now(), request.patterns)
         sent.now = current.now
         if current != sent:
             sent.CopyFrom(current)
@@ -60,16 +62,17 @@ async def wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProg
 
 async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
     """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
-    quick, detailed = Pace(), Pace(_REDRAW)
+    quick, detailed = Pace(), Pace(_REDRAW, _DETAILS_REST_FACTOR)
     sent, is_first = pb.WaitProgress(), True
     while True:
         changed.clear()
         with quick.look():
             standing = Wait(call.current(), call.database.partition(tables.SHARED), call.database.now(), request)
             standing.check()
-            is_over = standing.outcome() != pb.WaitProgress.PENDING
-        if is_over:
-            yield standing.progress()
+            outcome = standing.outcome()
+        if outcome != pb.WaitProgress.PENDING:
+            is_done = outcome == pb.WaitProgress.DONE  # Finding that out again would mean looking at every unit.
+            yield pb.WaitProgress(outcome=outcome, now=standing.now) if is_done else standing.progress()
             return
         owes_details = detailed.remaining > 0
         if not owes_details:

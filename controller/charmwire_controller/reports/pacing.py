@@ -11,8 +11,8 @@ REST_FACTOR = 10
 class Pace:
     """When the next look may be taken."""
 
-    def __init__(self, least: float = 0.0) -> None:
-        self._least = least
+    def __init__(self, least: float = 0.0, rest_factor: float = REST_FACTOR) -> None:
+        self._least, self._rest_factor = least, rest_factor
         self._clock = asyncio.get_running_loop().time
         self._next = self._clock()
 
@@ -20,7 +20,7 @@ class Pace:
     def look(self) -> Iterator[None]:
         began = self._clock()
         yield
-        self._next = self._clock() + max(self._least, (self._clock() - began) * REST_FACTOR)
+        self._next = self._clock() + max(self._least, (self._clock() - began) * self._rest_factor)
 
     @property
     def remaining(self) -> float:

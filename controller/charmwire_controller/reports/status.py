@@ -1,11 +1,12 @@
 """A model's status, with the values that Juju derives."""
 
+import asyncio
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from charmwire import names
 from charmwire.state import queries, tables
-from charmwire.state.snapshot import State
+from charmwire.state.snapshot import Snapshot, State
 from charmwire.steps import next_step
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.records_pb2 import (
@@ -31,12 +32,30 @@ from charmwire.v1.reports_pb2 import (
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.reports import blockers, doing, workload
 
+UNITS_AT_ONCE = 200
+# Long enough for a call to take several turns of the event loop.
+_BREATHER = 0.001
 _SILENT = "agent is not communicating with the server"
 
 _RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl continue --all`"
 
 
-def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
+async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
+    """The status as of this moment. For a large model, other calls are served while it is worked out."""
+    units, ready = _matching_units(live, patterns), {}
+    if len(units) <= UNITS_AT_ONCE:
+        return of_model(live, now, patterns)
+    with live.pinned() as state:
+        for start in range(0, len(units), UNITS_AT_ONCE):
+            ready |= {unit.name: of_unit(state, unit, now) for unit in units[start : start + UNITS_AT_ONCE]}
+            await asyncio.sleep(_BREATHER)
+        return of_model(state, now, patterns, ready)
+
+
+def of_model(
+    state: State, now: float, patterns: Sequence[str] = (), ready: Mapping[str, UnitStatus] | None = None
+) -> ModelStatus:
+    """`ready` has the statuses of units that are worked out already."""
     model = queries.model(state)
     status = ModelStatus(name=model.name, uuid=model.uuid, now=now)
     if queries.is_dying(model):
@@ -50,7 +69,8 @@ def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelSta
         shown.setdefault(names.application_of(unit.name), []).append(unit)
     for name in sorted(shown, key=names.natural):
         if application := queries.newest_application(state, name):
-            status.applications.append(_of_application(state, application, shown[name], now))
+            statuses = [ready[unit.name] if ready else of_unit(state, unit, now) for unit in shown[name]]
+            status.applications.append(_of_application(state, application, shown[name], statuses))
 
     hosts, unit_names = {unit.machine for unit in units}, {unit.name for unit in units}
     for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
@@ -147,9 +167,10 @@ def _matching_units(state: State, patterns: Sequence[str]) -> list[Unit]:
     return [unit for unit in units if (unit.principal or unit.name) in principals]
 
 
-def _of_application(state: State, application: Application, units: list[Unit], now: float) -> ApplicationStatus:
+def _of_application(
+    state: State, application: Application, units: list[Unit], statuses: list[UnitStatus]
+) -> ApplicationStatus:
     charm = queries.charm(state, application.charm)
-    statuses = [of_unit(state, unit, now) for unit in units]
     versions = [each.workload_version for each in sorted(statuses, key=lambda each: not each.leader)]
     host_bases = (queries.facts(state, unit.machine).base for unit in units)
     return ApplicationStatus(

@@ -116,7 +116,7 @@ class Snapshot(State):
     @contextlib.contextmanager
     def pinned(self) -> Iterator[State]:
         """The records as they are now, whatever changes later. It costs a reference for each change, not a copy."""
-        pin = Overlay(self)
+        pin = _Pin(self)
         self._pins.append(pin)
         try:
             yield pin
@@ -180,6 +180,24 @@ class Overlay(State):
     ) -> Iterator[tuple[str, R]]:
         yield from (row for row in below if (table, row[0]) not in self.changes)
         yield from above
+
+
+class _Pin(Overlay):
+    """A snapshot with the changes since some moment undone."""
+
+    def __init__(self, base: Snapshot) -> None:
+        super().__init__(base)
+        self._changed_relations: set[int] = set()
+
+    def set(self, table: type[R], key: str, record: R | None) -> None:
+        super().set(table, key, record)
+        if isinstance(either := record or self.base.get(table, key), Bag | Told):
+            self._changed_relations.add(either.relation)
+
+    def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
+        """The snapshot has it ready, unless the relation has moved on. It holds only until the next await."""
+        source = super() if relation in self._changed_relations else self.base
+        return source.backlog(unit, relation, remote_application)
 
 
 def copy(record: R) -> R:

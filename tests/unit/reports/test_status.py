@@ -1,3 +1,4 @@
+import asyncio
 import json
 from collections.abc import Sized
 
@@ -28,6 +29,17 @@ def parsed(world, *patterns):
 def table(world, width=None):
     found = status.of_model(world.state, NOW)
     return status_text.tabular(found, "local", relations=True, storage=True, utc=True, width=width)
+
+
+async def test_a_large_status_lets_others_work_and_still_shows_one_moment(world, monkeypatch):
+    monkeypatch.setattr(status, "UNITS_AT_ONCE", 1)
+    expected = status.of_model(world.state, NOW)
+    asking = asyncio.create_task(status.of_live_model(world.state, NOW))
+    await asyncio.sleep(0)
+    assert not asking.done()
+    world.edit(Bag, "0/db/0", version=2)
+    world.add_unit("web/1", "1")
+    assert await asking == expected != status.of_model(world.state, NOW)
 
 
 def unstarted(world):
