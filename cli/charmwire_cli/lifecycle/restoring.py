@@ -20,6 +20,7 @@ from charmwire_cli import terminal
 from charmwire_cli.lifecycle import bootstrap, building, locking, running, service, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice
 from charmwire_cli.operations.backups import Backup
+from charmwire_cli.operations.doctor import daemons
 
 
 def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreChoice) -> ControllerDetails:
@@ -77,6 +78,13 @@ def _subject(certificate: bytes) -> str:
 def _refuse_if_running(home: Home) -> None:
     if any(processes.holder(each.lock) for each in home.controllers()):
         raise Refused(f"cannot restore into {home.path}: its controller is running; run `ctl stop` first")
+    # Those on machines may still have their quorum, and agents would then obey two masters.
+    for address in home.client.addresses() if len(home.client.addresses()) > len(home.controllers()) else ():
+        if not daemons.ask(home, address).trouble:
+            raise Refused(
+                f"cannot restore into {home.path}: its controller at {address} still serves; "
+                "use `ctl enable-ha --replace` to mend the cluster, or stop the controllers on their hosts first"
+            )
 
 
 def _config(home: Home, manifest: BackupManifest, fresh: ControllerConfig, is_own: bool) -> ControllerConfig:

@@ -58,8 +58,10 @@ def create(connection: "Connection", path: Path, passphrase: str) -> None:
         try:
             with (
                 files.replacing(Path(os.path.realpath(path))) as file,
-                contextlib.closing(BackupsStub(connection).Create(CreateBackupRequest())) as parts,
+                contextlib.ExitStack() as stack,
             ):
+                parts = BackupsStub(connection).Create(CreateBackupRequest())
+                stack.callback(parts.cancel)
                 first = next(parts)  # The connection has done its own retrying by now.
                 try:
                     backup_file.write(file, _whole(first, parts), passphrase)

@@ -49,7 +49,7 @@ def controller(address: str, directory: ControllerDir | None, answer: Answer) ->
     """`directory` is None for one on another host."""
     pid = directory and processes.holder(directory.lock)
     name = f"{directory.name} at {address}" if directory else address
-    log = directory and directory.log
+    log = directory.log if directory else None
     if not answer.trouble:
         return ok("controller", f"{name} is serving" + (f" (process {pid})" if pid else ""))
     if not answer.knows_us:
