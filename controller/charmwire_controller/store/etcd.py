@@ -227,7 +227,10 @@ def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireErr
         return Refused(f"cannot use etcd at {endpoint}: {details}; use the certificate of a user who may write there")
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return Unavailable(f"etcd at {endpoint} did not answer in time")
-    return Unavailable(f"cannot reach etcd at {endpoint}: {details.rpartition('last error: ')[2] or code.name}")
+    if "Connection refused" in details:
+        return Unavailable(f"cannot reach etcd at {endpoint}: nothing listens there; check that it is running")
+    reason = details.rpartition("last error: ")[2] or code.name
+    return Unavailable(f"cannot reach etcd at {endpoint}: {reason}; check its URL and the TLS options")
 
 
 def _entry(pair: Any) -> Entry:
