@@ -50,6 +50,9 @@ class Commands(click.Group):
         advice = f"did you mean {names.quote(near[0])}?" if near else f"`{ctx.find_root().info_name} help` lists them"
         raise click.UsageError(f"unknown command {names.quote(name)}; {advice}")
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, flags.command_first(args))
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:

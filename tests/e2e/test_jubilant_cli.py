@@ -1,5 +1,6 @@
 """Real jubilant, through the `juju` shim."""
 
+import json
 import os
 
 import jubilant
@@ -30,7 +31,9 @@ def test_models_config_and_status(juju, make_charm):
     assert juju.model.endswith(f":{juju.show_model().short_name}")
     with pytest.raises(jubilant.CLIError, match="already exists"):
         jubilant.Juju().add_model(juju.model.partition(":")[2])
-    juju.model_config({"automatically-retry-hooks": False, "enable-os-upgrade": False}, reset="logging-config")
+    juju.model_config(
+        {"automatically-retry-hooks": False, "enable-os-upgrade": False, "new-in-juju": 1}, reset="logging-config"
+    )
     settings = juju.model_config()
     assert (settings["automatically-retry-hooks"], settings["update-status-hook-interval"]) == (False, "1h")
     assert juju.model_constraints() == {}
@@ -56,6 +59,14 @@ def test_models_config_and_status(juju, make_charm):
         lambda now: jubilant.all_active(now) and list(now.apps["web"].units) == ["web/1"], delay=0, successes=1
     )
     assert (status.apps["web"].exposed, status.apps["web"].charm_rev) == (True, 1)
+
+    def shown(*arguments, **options):
+        return json.loads(juju.cli(*arguments, "--format", "json", **options))
+
+    assert shown("machines")["machines"]["0"]["instance-id"] == status.machines["0"].instance_id
+    assert shown("show-application", "web")["web"].items() >= {"charm": "web", "exposed": True}.items()
+    me, listed = shown("whoami", include_model=False), shown("controllers", include_model=False)
+    assert listed["controllers"][me["controller"]]["user"] == me["user"] == "admin"
 
 
 def test_every_outcome_of_run_and_exec(juju, make_charm):

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from charmwire import model_choice, names
-from charmwire.errors import Refused
+from charmwire.errors import NotFound, Refused
 from charmwire.v1.operator_pb2 import AddModelRequest, ListModelsRequest, ModelRequest, ModelSummary
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
@@ -81,7 +81,12 @@ def switch(model: str | None) -> None:
     if variable := model_choice.overriding_variable():
         raise Refused(f"cannot switch models: ${variable} overrides the choice; unset it first")
     before = session.model
-    name = session.stub(ModelsStub).Get(ModelRequest(model=session.resolve(model))).model.name
+    try:
+        name = session.stub(ModelsStub).Get(ModelRequest(model=session.resolve(model))).model.name
+    except NotFound:
+        if model != session.home.controller_name():
+            raise
+        name = before  # As in Juju, a controller's name stands for its current model.
     session.home.set_current_model(name)
     terminal.note(f"{name} (no change)" if name == before else f"{before} -> {name}")
 

@@ -147,8 +147,8 @@ def install_service(user: bool | None, print_: bool) -> None:
         terminal.note("For it to start at boot and outlast your login, run `loginctl enable-linger` once")
 
 
-@click.command(epilog=options.examples("ctl remove-service"))
-def remove_service() -> None:
+@click.command(epilog=options.examples("ctl uninstall-service"))
+def uninstall_service() -> None:
     """Remove what install-service installed. The controllers keep running."""
     home = Home()
     with locking.exclusive(home):

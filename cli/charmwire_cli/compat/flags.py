@@ -10,6 +10,22 @@ from charmwire_cli import terminal
 _GLOBAL_SWITCHES = ("--debug", "--verbose", "--quiet", "--show-log", "-B", "--no-browser-login")
 
 
+def command_first(arguments: list[str]) -> list[str]:
+    """`-m staging status` as `status -m staging`. Juju's global switches may come before the command too."""
+    position = 0
+    while position < len(arguments):
+        argument = arguments[position]
+        if argument in ("-m", "--model"):
+            position += 2
+        elif argument in _GLOBAL_SWITCHES or argument.startswith("--model="):
+            position += 1
+        else:
+            break
+    if position >= len(arguments) or arguments[position].startswith("-"):
+        return arguments
+    return [arguments[position], *arguments[:position], *arguments[position + 1 :]]
+
+
 def respell(command: click.Command, arguments: list[str], *, warn: bool) -> list[str]:
     """The arguments as click reads them: `--trust=true` as `--trust`, and without Juju's global switches."""
     options = {

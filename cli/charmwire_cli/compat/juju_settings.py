@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from charmwire import names
 from charmwire.settings import SETTINGS
-from charmwire_cli import terminal
+from charmwire_cli import invocation, terminal
 
 T = TypeVar("T")
 
@@ -29,7 +29,10 @@ IGNORED = frozenset(f"{_INEFFECTIVE} {_FACTS}".split()) - SETTINGS.keys()
 
 
 def effective(given: Mapping[str, T]) -> dict[str, T]:
-    """The settings to send, after a warning about the others. The controller refuses keys that nobody knows."""
-    if ignored := [key for key in given if key in IGNORED]:
+    """The settings to send, after a warning about the others.
+
+    The controller refuses keys that nobody knows. Juju only warns of those, and so does its shim.
+    """
+    if ignored := [key for key in given if key in IGNORED or (invocation.as_juju() and key not in SETTINGS)]:
         terminal.warn(f"setting {names.listing(ignored)} has no effect in charmwire")
-    return {key: value for key, value in given.items() if key not in IGNORED}
+    return {key: value for key, value in given.items() if key not in ignored}

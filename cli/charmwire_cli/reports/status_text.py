@@ -30,6 +30,10 @@ def tabular(
     return "\n\n".join(filter(None, (*(_text(table, width) for table in tables), remarks)))
 
 
+def machines(status: ModelStatus) -> str:
+    return _text(_machines(status))
+
+
 def summary(status: ModelStatus) -> str:
     units = [unit for application in status.applications for unit in application.units]
     lines = [

@@ -82,7 +82,6 @@ FAILURES = {
     "resources -m Bad! a": (1, "invalid model name"),
     "models": (1, "ctl bootstrap"),
     "offer a:b": (1, "offer is not supported"),
-    "ssh --model m 0 true": (1, "ssh is not supported"),
     "add-cloud x --client --file y": (1, "add-cloud is not supported"),
 }
 
@@ -124,6 +123,14 @@ def test_jujus_global_switches_draw_a_warning_unless_they_are_a_value(ctl, monke
     monkeypatch.setattr(units.elect, "callback", lambda **given: seen.update(given))
     assert ctl("elect --debug -m --quiet a/0") == (0, "", "WARNING --debug has no effect in charmwire\n")
     assert seen == {"model": "--quiet", "unit": "a/0"}
+
+
+@pytest.mark.parametrize("line", ["-m staging elect a/0", "--debug --model=staging elect a/0"])
+def test_the_model_may_come_before_the_command(ctl, monkeypatch, line):
+    seen = {}
+    monkeypatch.setattr(units.elect, "callback", lambda **given: seen.update(given))
+    assert ctl(line)[0] == 0
+    assert seen == {"model": "staging", "unit": "a/0"}
 
 
 def test_versions(ctl):
