@@ -1,4 +1,4 @@
-"""Container machines. Their controller has a network namespace of its own, so no packet and no rule reaches the host."""
+"""Container machines. Their controller has a network namespace, so no packet and no rule reaches the real host."""
 
 import json
 import subprocess
@@ -94,7 +94,7 @@ def test_a_container_is_a_machine_of_its_own(network, make_charm):
 
     # It goes out under the host's address, and a neighbour of the host cannot come in.
     eventually(lambda: not model.ctl("ssh", "0", f"curl -fsS http://{mirror.address}/", check=False).returncode)
-    assert (mirror.folder / "requests").read_text().startswith(network.hub.address)
+    assert f"{network.hub.address} - - " in (mirror.folder / "requests").read_text()
     address = model.status().machines[0].facts.address
     mirror.sh(f"ip route add {address} via {network.hub.address}")
     assert mirror.run(f"curl --noproxy '*' --max-time 0.5 http://{address}:1/").returncode == 28  # Not even refused.

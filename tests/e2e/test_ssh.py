@@ -1,5 +1,6 @@
 """`ctl ssh` and `ctl scp` through an agent, which is the same on every machine that has no SSH server."""
 
+import json
 import os
 import subprocess
 
@@ -37,8 +38,9 @@ def test_a_controller_that_cannot_run_containers_refuses_them_whole(make_home, m
     controller.env["PATH"] = str(tools)
     controller.bootstrap("--store", "embedded")
     assert "systemd-container" in controller.fails("add-machine", "container")
+    application = {"charm": str(make_charm("app").path), "num_units": 1, "to": ["lxd:0"]}
     (bundle := tmp_path / "bundle.yaml").write_text(
-        f"machines: {{0: {{}}}}\napplications: {{app: {{charm: {make_charm('app').path}, num_units: 1, to: ['lxd:0']}}}}"
+        json.dumps({"machines": {"0": {}}, "applications": {"app": application}})
     )
     assert "systemd-container" in controller.fails("deploy", bundle)
     status = controller.model().status()
