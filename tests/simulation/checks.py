@@ -135,7 +135,7 @@ def no_write_was_lost(world):
 def teardown_was_complete(world, replay):
     """Whatever was not forced ran its last hooks."""
     for name, history in replay.histories.items():
-        if not world.units[name].removal.forced and "install" in history.done:
+        if not world.operator.has_forced(world.units[name]) and "install" in history.done:
             assert "remove" in history.done, f"{name} went without its remove hook"
     for run in world.runs.values():
         if run.step.kind in (Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP):

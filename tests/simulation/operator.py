@@ -50,6 +50,7 @@ class Operator:
         self.before_last_apply = None
         self.units = {}
         self._count = 0
+        self._forced = []
 
     async def call(self, method, request):
         return await self.link.call(Method("/." + method.replace(".", "/"), None, None), request)
@@ -58,7 +59,7 @@ class Operator:
         self.world.note(f"{method} {' '.join(str(message(**fields)).split())}")
         while True:
             try:
-                return await self.call(method, message(model=self.world.model, **fields))
+                reply = await self.call(method, message(model=self.world.model, **fields))
             except (Refused, NotFound) as error:
                 if "upload it again" in str(error):
                     await self._upload(str(error).split('"')[-2])
@@ -66,6 +67,15 @@ class Operator:
                     return None
                 else:
                     raise
+            else:
+                if fields.get("force") and method != "Relations.Remove":
+                    self._forced.append((fields.get("names"), self.world.loop.wall_time()))
+                return reply
+
+    def has_forced(self, unit):
+        """Whether the unit was there when it, its principal, the application of either or the model was forced."""
+        its_names = {name for each in (unit.name, unit.principal) for name in (each, each.split("/")[0])}
+        return any(unit.created <= time and (not names or its_names & set(names)) for names, time in self._forced)
 
     async def act(self):
         principals = sorted(set(self.wish.applications) - {GUEST})
