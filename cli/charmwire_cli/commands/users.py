@@ -39,7 +39,7 @@ def add_user(name: str, read_only: bool, expires: float) -> None:
         terminal.warn("the controller listens only on loopback, so the token works only on its own host")
 
 
-@click.command(epilog=options.examples("ctl register cw1-...", "ctl register - <token.txt"))
+@click.command(epilog=options.examples("ctl register cw1-...", "ctl register -"))
 @click.argument("token")
 def register(token: str) -> None:
     """Use a controller that runs elsewhere, with the token from `ctl add-user`; "-" reads it from stdin.
