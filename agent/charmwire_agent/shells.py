@@ -68,6 +68,10 @@ class Shells:
                     await self._serve(first.start, inputs, outputs.put)
         except (CharmwireError, OSError) as error:
             logger.info("a shell has ended: %s", error)
+        finally:
+            while not outputs.empty():
+                outputs.get_nowait()
+            outputs.put_nowait(None)  # gRPC goes on reading `sent` after the call has ended.
 
     async def _serve(
         self, start: ShellInput.Start, inputs: AsyncIterator[ShellInput], send: Callable[[ShellOutput], Awaitable[None]]

@@ -17,10 +17,11 @@ CHARMS = Path(__file__).parents[2] / "charms"
 
 def processes_of(model, machine):
     """nspawn's pid and its descendants', found from the outside."""
-    listed = subprocess.run(["ps", "-eo", "pid=,ppid=,args="], capture_output=True, text=True).stdout
+    listed = subprocess.run(["ps", "-ewwo", "pid=,ppid=,args="], capture_output=True, text=True).stdout
     rows = [line.split(None, 2) for line in listed.splitlines()]
     name = f"--machine=charmwire-{model.uuid[-6:]}-{machine} "
     found = [int(pid) for pid, _, args in rows if args.startswith("systemd-nspawn") and name in args]
+    assert len(found) == 1, listed
     for parent in found:
         found += [int(pid) for pid, ppid, _ in rows if int(ppid) == parent]
     return found

@@ -81,7 +81,7 @@ def test_the_story_spans_three_hosts_and_outlasts_a_partition(network):
         eventually(lambda: len(model.status().machines) == 2)
         network.controller.ctl("destroy-controller", "--no-prompt", "--force")
     for host in (second, third):
-        eventually(lambda: not host.machines() and "python" not in host.sh("ps -eo args"))  # noqa: B023
+        eventually(lambda: not host.machines() and "python" not in host.sh("ps -ewwo args"))  # noqa: B023
         assert not host.path("/usr/bin/juju-exec").exists() and not host.path("/var/lib/juju").exists()
 
 

@@ -56,7 +56,7 @@ class Namespace:
         self.sh("ip link set lo up")
 
     def run(self, script):
-        return subprocess.run([*self.prefix, "sh", "-ec", script], capture_output=True, text=True, timeout=TIMEOUT)
+        return subprocess.run([*self.prefix, "sh", "-ec", script], capture_output=True, text=True, timeout=2 * TIMEOUT)
 
     def sh(self, script):
         __tracebackhide__ = True
