@@ -49,7 +49,7 @@ def _describe(details: ControllerDetails, seat: Seat, home: Home) -> dict[str, A
 
 
 def _member(store: ControllerDetails.Store, seat: Seat, home: Home) -> dict[str, Any]:
-    role = "leader" if seat.store_url == store.leader else "follower"
+    role = "leader" if seat.store_url == store.leader or len(store.endpoints) == 1 else "follower"
     return without_empty(
         {
             "endpoint": seat.store_url,
