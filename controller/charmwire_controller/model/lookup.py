@@ -1,6 +1,6 @@
 """From the names that people type to records, with help when there is no such thing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
@@ -8,6 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import Application, Machine, Model, ModelName, Relation, Storage, Unit
+from charmwire_controller.model import bookkeeping
 
 # An application and, perhaps, one of its endpoints.
 Spec = tuple[str, str]
@@ -20,13 +21,27 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
             return model
         if named := partition(SHARED).get(ModelName, model):
             return named.uuid
-    raise names.not_found("model", model, (each.name for each in partition(SHARED).all(ModelName)))
+    if not (known := [each.name for each in partition(SHARED).all(ModelName)]):
+        raise NotFound(f"model {names.quote(model)} not found: there are none; make one with `ctl add-model NAME`")
+    if model in bookkeeping.gone(partition(SHARED), "model"):
+        raise NotFound(
+            f"model {names.quote(model)} not found: it has been destroyed; "
+            f"choose from {names.listing(known)} with -m or `ctl switch`"
+        )
+    raise names.not_found("model", model, known)
+
+
+def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotFound:
+    """A name that has gone is no misspelling of another."""
+    if name in bookkeeping.gone(state, kind):
+        return NotFound(f"{kind} {names.quote(name)} not found: it has been removed")
+    return names.not_found(kind, name, known)
 
 
 def application(state: State, name: str) -> Application:
     found = queries.newest_application(state, name) if names.is_valid("application", name) else None
     if found is None:
-        raise names.not_found("application", name, (each.name for each in state.all(Application)))
+        raise _not_found(state, "application", name, (each.name for each in state.all(Application)))
     return found
 
 
@@ -39,14 +54,14 @@ def unit(state: State, name: str) -> Unit:
             raise NotFound(f"leader of {names.quote(owner.name)} not found: it has no units")
     found = state.get(Unit, name) if names.is_valid("unit", name) else None
     if found is None:
-        raise names.not_found("unit", name, (each.name for each in state.all(Unit)))
+        raise _not_found(state, "unit", name, (each.name for each in state.all(Unit)))
     return found
 
 
 def machine(state: State, name: str) -> Machine:
     found = state.get(Machine, name) if names.is_valid("machine", name) else None
     if found is None:
-        raise names.not_found("machine", name, (each.name for each in state.all(Machine)))
+        raise _not_found(state, "machine", name, (each.name for each in state.all(Machine)))
     return found
 
 

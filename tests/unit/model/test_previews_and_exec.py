@@ -1,10 +1,10 @@
-"""Dry runs of removals, and the relation context of a command."""
+"""What removals say, and the relation context of a command."""
 
 import pytest
 
-from charmwire.errors import Refused
+from charmwire.errors import NotFound, Refused
 from charmwire.v1.operator_pb2 import EnqueueRequest, RelationRequest, RemoveRequest
-from charmwire_controller.model import removal, tasks
+from charmwire_controller.model import lookup, removal, tasks
 
 
 def test_a_dry_run_lists_what_would_go_and_changes_nothing(related):
@@ -28,6 +28,14 @@ def test_a_removal_that_adds_force_says_so(related):
     notes = [related.do(removal.remove_units, RemoveRequest(names=["db/0"], force=bool(n))).notes for n in range(3)]
     joined = "unit db/0 is already being removed"
     assert list(map(list, notes)) == [[], [f"{joined}; from now on by force"], [joined]]
+
+
+def test_a_removed_name_is_not_taken_for_a_misspelling(related):
+    related.do(removal.remove_applications, RemoveRequest(names=["db"]))
+    related.settle()
+    for find, name in ((lookup.application, "db"), (lookup.unit, "db/0")):
+        with pytest.raises(NotFound, match="not found: it has been removed"):
+            find(related.state, name)
 
 
 @pytest.mark.parametrize(
