@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from tests.store.servers import Stock, running
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire import backup_file
+from charmwire import backup_file, ports
 from charmwire.v1.backups_pb2 import BackupPart
 
 # Each was made by the version in its name, and is never changed: every later version must open it.
@@ -16,6 +17,13 @@ FIXTURES = sorted(Path(__file__).parents[1].glob("fixtures/*.backup"))
 FIXTURE_PASSPHRASE = "fixture"
 
 WORKLOAD = 'sleep 600 >/dev/null 2>&1 & echo $! >"$OUT/pid-${JUJU_UNIT_NAME#*/}"'
+
+
+@pytest.fixture
+def stock_etcd(tmp_path):
+    with running(Stock(tmp_path)) as cluster:
+        eventually(lambda: ports.is_open("127.0.0.1", int(cluster.endpoints[0].rpartition(":")[2])))
+        yield cluster.endpoints[0]
 
 
 def drift(controller):
@@ -84,9 +92,9 @@ def test_a_lost_store_comes_back_on_etcd_under_surviving_agents(make_home, make_
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
-def test_a_backup_of_an_earlier_version_opens_in_a_new_home(make_home, fixture):
+def test_a_backup_of_an_earlier_version_opens_in_a_new_home(stock_etcd, make_home, fixture):
     controller = make_home()
-    flags = ("--restore", fixture, "--store", "embedded", "--passphrase-file", "-")
+    flags = ("--restore", fixture, "--etcd", stock_etcd, "--passphrase-file", "-")
     controller.ctl("bootstrap", *flags, input=f"\ufeff{FIXTURE_PASSPHRASE}\r\n")
     model = controller.model()
     eventually(lambda: drift(controller) == {"unit ping/0": "missing", "unit pong/0": "missing"})
