@@ -36,9 +36,7 @@ def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | N
 def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | None:
     """Subjects by name, and the ids of applications whose units are all concerned. None for everyone."""
     match record:
-        case (
-            steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | records.Storage() | secrets.SecretReader()
-        ):
+        case steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | secrets.SecretReader():
             return [record.unit], []
         case records.UnitState() | records.Ports() | records.WorkloadStatus() | records.StandingValues():
             return [], []  # Hooks read them, but they cause none.
@@ -48,7 +46,7 @@ def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | N
             return [record.owner.name], [record.owner.id]  # A reader hears of it through its SecretReader.
         case Terminal():
             return [record.unit], []
-        case records.Task():
+        case records.Task() | records.Storage():
             return [record.unit or MACHINE], []
         case records.Archive():
             return [MACHINE], []
