@@ -44,7 +44,7 @@ class Ending(enum.Enum):
     STOPPED = enum.auto()
     # A charm asked for it.
     REBOOT = enum.auto()
-    # The machine has been removed, or the controller no longer knows it.
+    # The controller no longer knows the machine.
     RETIRED = enum.auto()
 
 
@@ -131,7 +131,7 @@ async def _serve(
         if config.provider == "remote" and upkeep.is_removed(services.view.state, config.name):
             # While still connected, so that the machine is not gone from the model before we are from the host.
             await asyncio.to_thread(uninstall.uninstall, machine)
-            ending = Ending.RETIRED
+            ending = Ending.STOPPED  # Nothing is left that would start us again.
         elif config.service and machine.boot_id() != services.view.facts.boot_id:
             ending = Ending.REBOOT
         following.cancel()
