@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from charmwire.containers import building, images
+from charmwire.errors import InvalidInput
 from charmwire.formats import directives
 from charmwire_cli import options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp
@@ -24,7 +25,7 @@ async def report(progress: str) -> None:
 @click.option(
     "--from",
     "tarball",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False, path_type=Path),
     help="Import this tarball of a root file system, which must hold systemd.",
 )
 @click.option("--package", "packages", multiple=True, metavar="NAME,...", help="Install these in it too.")
@@ -35,6 +36,8 @@ def add_image(base: str, tarball: Path | None, packages: tuple[str, ...]) -> Non
     that exist keep theirs. Images are kept in $CHARMWIRE_IMAGES, by default /var/cache/charmwire/images.
     """
     base, wanted = base and directives.parse_base(base), options.split_commas(packages)
+    if tarball and not tarball.exists():
+        raise InvalidInput(f"cannot import {tarball}: there is no such file")
     if tarball:
         image = asyncio.run(building.unpack(tarball, base, wanted, report))
     else:

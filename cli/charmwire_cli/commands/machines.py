@@ -31,7 +31,7 @@ from charmwire_cli.session import Session, pass_session
 @options.constraints_option
 @click.option("--join", is_flag=True, help="Print a command that makes the host that runs it the machine.")
 @click.option("--expires", type=options.DURATION, help="How long that command is good for. Default: 24h.")
-@click.option("--private-key", type=click.Path(exists=True, dir_okay=False), help="The key to log in with, for ssh:.")
+@click.option("--private-key", type=click.Path(dir_okay=False), help="The key to log in with, for ssh:.")
 @options.ineffective("--disks", why="a machine has the disks of its host", takes_value=True)
 @options.ineffective("--public-key", why="no account is made, and ctl ssh logs in as you did", takes_value=True)
 @pass_session
@@ -97,6 +97,8 @@ def _add_over_ssh(session: Session, request: InviteRequest, target: str, private
     from charmwire_cli.hosts import joining, openssh
 
     request.ssh.CopyFrom(openssh.parse_destination(target.removeprefix("ssh:")))
+    if private_key and not os.path.isfile(private_key):
+        raise InvalidInput(f"cannot read the private key {private_key}: there is no such file")
     request.ssh.private_key = os.path.abspath(private_key) if private_key else ""
     terminal.note(f"created machine {joining.over_ssh(session, request)}")
 
