@@ -3,9 +3,10 @@
 import os
 import sys
 
-from charmwire import agent_service, daemon_log, processes
+from charmwire.disk import agent_service
+from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError
-from charmwire.machine_dir import MachineDir
+from charmwire.system import daemon_log, processes
 
 
 def main(arguments: list[str]) -> int:

@@ -11,9 +11,10 @@ import signal
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, NoReturn
 
-from charmwire import builds, daemon_log, interfaces, this_machine
+from charmwire.disk import builds
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused, Unauthenticated
-from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire.system import daemon_log, interfaces, this_machine
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
 from charmwire_agent import hosting, renewal

@@ -5,11 +5,12 @@ import contextlib
 import logging
 from typing import NoReturn
 
-from charmwire import builds, files, processes
+from charmwire.disk import builds
+from charmwire.disk.home import ControllerDir, Home
+from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.home import ControllerDir, Home
-from charmwire.machine_dir import MachineDir
 from charmwire.supervision import wait_for_event
+from charmwire.system import files, processes
 from charmwire.v1.records_pb2 import Machine
 from charmwire_agent import concerns
 from charmwire_agent.link import Link
@@ -62,7 +63,7 @@ class Hosting:
             await self._keep_running(directory)
 
     async def _install(self, directory: ControllerDir) -> None:
-        from charmwire import controller_kits
+        from charmwire.disk import controller_kits
         from charmwire.v1.controller_pb2 import GetKitRequest
         from charmwire.v1.controller_pb2_grpc import ControllersStub
 

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from charmwire import files, tls
-from charmwire.access import AccessDir
 from charmwire.errors import CharmwireError
+from charmwire.rpc.access import AccessDir
+from charmwire.system import files
+from charmwire.trust import tls
 from charmwire.v1.enrolment_pb2 import CertificateRequest
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 from charmwire_agent.link import Link

@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from charmwire import wire
 from charmwire.errors import Unavailable
-from charmwire.tls import Credentials
+from charmwire.rpc import wire
+from charmwire.trust.tls import Credentials
 from charmwire_agent.link import Method
 
 

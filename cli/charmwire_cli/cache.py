@@ -10,8 +10,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from charmwire import files, names
+from charmwire import names
 from charmwire.errors import Refused
+from charmwire.system import files
 
 VARIABLE = "CHARMWIRE_CACHE"
 _DAY = 24 * 3600

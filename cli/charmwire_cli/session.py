@@ -10,8 +10,8 @@ from charmwire import names
 from charmwire_cli import completion, invocation, terminal
 
 if TYPE_CHECKING:
-    from charmwire.connection import Connection
-    from charmwire.home import Home
+    from charmwire.disk.home import Home
+    from charmwire.rpc.connection import Connection
 
 F = TypeVar("F", bound=Callable[..., Any])
 Stub = TypeVar("Stub")
@@ -25,13 +25,13 @@ class Session:
 
     @functools.cached_property
     def home(self) -> "Home":
-        from charmwire.home import Home
+        from charmwire.disk.home import Home
 
         return Home()
 
     @functools.cached_property
     def connection(self) -> "Connection":
-        from charmwire.connection import Connection
+        from charmwire.rpc.connection import Connection
 
         return Connection.open(self.home)
 
@@ -42,14 +42,14 @@ class Session:
 
     def resolve(self, given: str | None) -> str:
         """The model that `[CONTROLLER:][USER/]NAME` stands for."""
-        from charmwire import model_choice
+        from charmwire.rpc import model_choice
 
         wanted = model_choice.reference(given)
         self.check_controller(wanted.controller)
         return model_choice.resolve(self.home, wanted._replace(controller=""))
 
     def check_controller(self, name: str) -> None:
-        from charmwire import model_choice
+        from charmwire.rpc import model_choice
 
         if not invocation.as_juju():
             model_choice.check_controller(self.home, name)

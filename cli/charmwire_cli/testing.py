@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charmwire import files, model_choice
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
-from charmwire.home import Home
+from charmwire.rpc import model_choice
+from charmwire.system import files
 from charmwire_cli.compat import shims
 
 if TYPE_CHECKING:

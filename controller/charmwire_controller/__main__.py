@@ -5,9 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from charmwire import builds, daemon_log, processes
+from charmwire.disk import builds
+from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.home import ControllerDir
+from charmwire.system import daemon_log, processes
 from charmwire_controller.daemon import private_store
 
 logger = logging.getLogger(__name__)

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
-from charmwire import durations, model_choice
-from charmwire.connection import Connection
+from charmwire import durations
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
-from charmwire.home import Home
-from charmwire.streams import Feed, resumed
+from charmwire.rpc import model_choice
+from charmwire.rpc.connection import Connection
+from charmwire.rpc.streams import Feed, resumed
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
 from charmwire.v1.gates_pb2_grpc import GatesStub

@@ -22,7 +22,7 @@ from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ArchivesStub, Machi
 from charmwire_controller.daemon import stores
 from charmwire_controller.database.layout import Layout
 
-TIMEOUT = 900
+TIMEOUT = 600
 PROVIDES = {"provides": {"link": {"interface": "link"}}}
 REQUIRES = {"requires": {"link": {"interface": "link"}}}
 PEERS = {"peers": {"link": {"interface": "link"}}}

@@ -25,7 +25,7 @@ def fleet(bench):
     with bench.home() as controller, bench.site(controller=controller.bootstrap()) as site:
         yield Row("Controller memory, idle", [resident_megabytes(controller.pid)], "MB", limit=80)
         with _simulated_machines(site, machines):
-            digest = site.upload(bench.charm("app", {"dispatch": ""}, {}))
+            digest = site.upload(bench.charm("app", {"hooks/start": ""}, {}))
             command, statuses, seconds = [CTL, "status", "--format", "json"], [], 0
             for numbers in (range(1), range(1, APPLICATIONS)):
                 seconds += timed(_deploy, site, digest, numbers, units)
@@ -41,7 +41,6 @@ def fleet(bench):
             yield Row(f"{whole}, deploy to settled", [seconds], simulated=True)
             work = f"From `ctl start` after a kill, until {machines} agents have reconnected"
             yield Row(work, [site.restart_controller()], simulated=True)
-            controller.destroy()
 
 
 def _deploy(site, digest, numbers, units):
@@ -59,6 +58,8 @@ def _simulated_machines(site, count):
             process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
             stack.callback(process.kill)
             assert process.stdout.readline(), "the simulated agents did not start"
+        # First, or it would start a real agent for each machine.
+        stack.callback(site.controller.destroy)
         site.add_machines(count)
         site.settle()
         yield

@@ -41,7 +41,7 @@ class Tally:
 
 def fan_out(bench):
     """one provider and up to 1,000 consumers: deploy, wake them all, idle, memory, a restart"""
-    sizes = sorted({bench.size(full, least) for full, least in ((100, 2), (250, 2), (500, 2), (1000, 4))})
+    sizes = sorted({bench.size(full, least) for full, least in ((100, 2), (300, 2), (1000, 4))})
     tally, costs = Tally(bench), []
     deploying, spawned, waking = (
         bench.curves.setdefault(label, [])

@@ -7,8 +7,8 @@ import asyncio
 import os
 import sys
 
-from charmwire import files, processes
-from charmwire.machine_dir import MachineDir
+from charmwire.disk.machine_dir import MachineDir
+from charmwire.system import files, processes
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_agent.link import Link
@@ -21,9 +21,10 @@ from charmwire_agent.view import View
 
 
 class EmptyHost:
-    """A machine, and each unit's workspace on it, with no file or process."""
+    """A machine, and each unit's workspace on it, with no file or process. Charms have every hook, or `only` one."""
 
-    def __init__(self):
+    def __init__(self, only=""):
+        self._only = only
         self.hooks = 0
         self.logs = None
 
@@ -40,9 +41,12 @@ class EmptyHost:
         pass
 
     def has_code(self, step):
+        return self._only in ("", step.hook)
+
+    def can_inspect(self, step):
         return True
 
-    can_inspect = is_ready_for = has_code
+    is_ready_for = can_inspect
 
     async def run(self, job):
         self.hooks += 1
@@ -75,7 +79,7 @@ async def _serve(machine):
     config = machine.config()
     link = Link(GrpcTransport(machine.access.credentials()), machine.access.addresses())
     facts = AgentFacts(pid=os.getpid(), boot_id=machine.boot_id(), address=config.address)
-    await run_agent(link, config.name, facts, machine.access, EmptyHost())
+    await run_agent(link, config.name, facts, machine.access, EmptyHost(only="start"))
 
 
 async def _main(machines):

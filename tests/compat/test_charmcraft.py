@@ -2,7 +2,7 @@
 
 import pytest
 
-from charmwire import this_machine
+from charmwire.system import this_machine
 from charmwire_cli import main
 
 BASE = "{name: ubuntu, channel: '22.04'}"

@@ -10,8 +10,8 @@ import pytest
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 
-from charmwire import processes
-from charmwire.home import Home
+from charmwire.disk.home import Home
+from charmwire.system import processes
 from charmwire_agent.tools.registry import TOOLS
 
 CHARMS = Path(__file__).with_name("charms")

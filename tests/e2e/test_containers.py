@@ -10,7 +10,7 @@ from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire.containers import network as bridges
-from charmwire.home import Home
+from charmwire.disk.home import Home
 
 CHARMS = Path(__file__).parents[2] / "charms"
 

@@ -15,7 +15,7 @@ from tests.support.controller import Ctl
 from tests.support.processes import kill, started_from
 from tests.support.waiting import eventually
 
-from charmwire import files
+from charmwire.system import files
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RelationRequest
 from charmwire.v1.operator_pb2_grpc import RelationsStub, UnitsStub
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest

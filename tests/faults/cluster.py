@@ -6,8 +6,8 @@ from tests.faults import hosts
 from tests.support.controller import Controller
 from tests.support.waiting import eventually
 
-from charmwire.connection import Connection
-from charmwire.machine_dir import MachineDir
+from charmwire.disk.machine_dir import MachineDir
+from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 

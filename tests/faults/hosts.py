@@ -5,8 +5,8 @@ import subprocess
 
 from tests.support import hosts
 
-from charmwire import processes
-from charmwire.home import ControllerDir
+from charmwire.disk.home import ControllerDir
+from charmwire.system import processes
 
 _NETWORK = "192.0.2"
 

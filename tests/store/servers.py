@@ -5,8 +5,9 @@ import contextlib
 import socket
 import time
 
-from charmwire import processes, tls
 from charmwire.errors import Unavailable
+from charmwire.system import processes
+from charmwire.trust import tls
 from charmwire_controller.store.base import LARGE_LIMITS
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.private_etcd import PrivateEtcd

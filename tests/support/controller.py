@@ -11,9 +11,9 @@ from pathlib import Path
 from tests.support.processes import kill, started_from
 from tests.support.waiting import TIMEOUT, eventually
 
-from charmwire import processes
-from charmwire.connection import Connection
-from charmwire.home import Home
+from charmwire.disk.home import Home
+from charmwire.rpc.connection import Connection
+from charmwire.system import processes
 from charmwire.v1.operator_pb2 import AddModelRequest, DestroyModelRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import StatusRequest, WaitProgress, WaitRequest

@@ -8,10 +8,10 @@ import os
 import weakref
 from pathlib import Path
 
-from charmwire import files
 from charmwire.errors import InvalidInput, Refused, TooLarge, Unavailable
 from charmwire.formats import zips
 from charmwire.state.snapshot import State
+from charmwire.system import files
 from charmwire.v1.operator_pb2 import ArchiveRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive

@@ -5,9 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
-from charmwire import files, inventory
+from charmwire.disk import inventory
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.formats import archive, zips
+from charmwire.system import files
 from charmwire_agent.host.archives import ArchiveCache
 
 

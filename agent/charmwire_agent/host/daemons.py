@@ -9,9 +9,9 @@ import contextlib
 import logging
 from pathlib import Path
 
-from charmwire import processes
 from charmwire.errors import Refused
-from charmwire.leftovers import Leftovers
+from charmwire.system import processes
+from charmwire.system.leftovers import Leftovers
 from charmwire_agent.host import groups
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from charmwire.machine_dir import MachineDir
+from charmwire.disk.machine_dir import MachineDir
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.search_path import SearchPath
 from charmwire_agent.host.spawning import Spawner

@@ -5,9 +5,11 @@ import logging
 import os
 from pathlib import Path
 
-from charmwire import files, inventory, names
+from charmwire import names
+from charmwire.disk import inventory
 from charmwire.errors import Refused
 from charmwire.state.snapshot import State
+from charmwire.system import files
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire_agent.host import environment

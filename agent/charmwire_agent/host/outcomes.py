@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import IO
 
-from charmwire import files
+from charmwire.system import files
 from charmwire.v1.agent_pb2 import FinishStepRequest
 
 # The length and the checksum of what follows.

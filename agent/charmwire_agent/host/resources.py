@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 from typing import IO
 
-from charmwire import files, names
+from charmwire import names
 from charmwire.formats import archive
+from charmwire.system import files
 from charmwire_agent.host.archives import ArchiveCache
 
 

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from charmwire import files, this_machine
 from charmwire.errors import Refused
+from charmwire.system import files, this_machine
 
 
 class SearchPath:

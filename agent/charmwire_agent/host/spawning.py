@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from charmwire import files
+from charmwire.system import files
 from charmwire_agent.host import groups
 
 logger = logging.getLogger(__name__)

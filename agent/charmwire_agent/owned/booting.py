@@ -4,9 +4,9 @@ import dataclasses
 import logging
 import time
 
-from charmwire import interfaces, programs
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused
-from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire.system import interfaces, programs
 from charmwire_agent.owned import system_files
 
 logger = logging.getLogger(__name__)

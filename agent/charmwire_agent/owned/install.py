@@ -10,10 +10,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire import agent_service, enrolment, files, interfaces, names, programs, tokens
+from charmwire import names
+from charmwire.disk import agent_service
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import InvalidInput, Refused
-from charmwire.machine_dir import MachineConfig, MachineDir
-from charmwire.tls import Credentials
+from charmwire.system import files, interfaces, programs
+from charmwire.trust import enrolment, tokens
+from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import Identity
 from charmwire_agent.owned.uninstall import SERVICES, remove_files
 

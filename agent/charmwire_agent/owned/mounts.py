@@ -5,9 +5,9 @@ import os
 import threading
 from pathlib import Path
 
-from charmwire import files, programs
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused
-from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire.system import files, programs
 from charmwire.v1.charm_pb2 import Charm
 
 # So that after a reboot it is there before the workload's own service starts.

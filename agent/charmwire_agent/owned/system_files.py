@@ -4,7 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from charmwire import files, this_machine
+from charmwire.system import files, this_machine
 from charmwire.version import JUJU_VERSION
 
 _MARK = "#!/bin/sh\n# Written by charmwire.\n"

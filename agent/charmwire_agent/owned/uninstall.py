@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from charmwire import agent_service, files, processes, programs
-from charmwire.leftovers import Leftovers
-from charmwire.machine_dir import MachineDir
+from charmwire.disk import agent_service
+from charmwire.disk.machine_dir import MachineDir
+from charmwire.system import files, processes, programs
+from charmwire.system.leftovers import Leftovers
 from charmwire_agent import hosting
 from charmwire_agent.owned import system_files
 from charmwire_agent.owned.mounts import Mounts

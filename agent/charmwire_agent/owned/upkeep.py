@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from charmwire import files
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import CharmwireError, Refused
 from charmwire.kits import installer, making
-from charmwire.machine_dir import MachineConfig, MachineDir
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.supervision import wait_for_event
+from charmwire.system import files
 from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage

@@ -5,8 +5,8 @@ import math
 import click
 
 from charmwire import names
+from charmwire.disk.home import Home
 from charmwire.errors import InvalidInput
-from charmwire.home import Home
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking
 from charmwire_cli.session import Session, pass_session

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from charmwire import model_choice, names
+from charmwire import names
+from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, Home
 from charmwire.errors import InvalidInput, Refused
-from charmwire.home import DEFAULT_MODEL, ControllerConfig, Home
+from charmwire.rpc import model_choice
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking, running, store_choice, teardown

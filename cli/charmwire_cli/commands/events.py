@@ -3,7 +3,7 @@
 import click
 
 from charmwire.errors import Unavailable
-from charmwire.streams import resumed
+from charmwire.rpc.streams import resumed
 from charmwire.v1.reports_pb2 import EventsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import options, terminal

@@ -104,7 +104,7 @@ def _add_over_ssh(session: Session, request: InviteRequest, target: str, private
 
 
 def _print_join_command(session: Session, request: InviteRequest) -> None:
-    from charmwire import interfaces
+    from charmwire.system import interfaces
     from charmwire_cli.hosts import joining
 
     invitation = session.stub(HostsStub).Invite(request)

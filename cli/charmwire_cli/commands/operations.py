@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-from charmwire import names, processes
+from charmwire import names
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import InvalidInput, Refused
-from charmwire.home import ControllerDir, Home
+from charmwire.system import processes
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking, running, service
 from charmwire_cli.output import Output, pass_output, to_json
@@ -52,7 +53,7 @@ def show_drift(output: Output) -> None:
         terminal.note("No model is held by a restore")
 
 
-@click.command(epilog=options.examples("pip install -U charmwire && ctl upgrade"))
+@click.command(epilog=options.examples("pip install -U . && ctl upgrade"))
 @click.option("--no-backup", is_flag=True, help="Take none first, as when the old build cannot start.")
 @_encrypt_option
 @options.passphrase_option

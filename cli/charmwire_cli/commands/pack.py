@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.errors import InvalidInput
+from charmwire.system import this_machine
 from charmwire_cli import options, terminal
 
 if TYPE_CHECKING:

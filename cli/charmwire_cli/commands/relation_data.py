@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from charmwire import names, values
-from charmwire.connection import Connection
 from charmwire.errors import CharmwireError, InvalidInput, TimedOut, Unavailable
+from charmwire.rpc.connection import Connection
 from charmwire.toolargs import flags, output, pairs, relations
 from charmwire.toolargs.following import Follower
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest

@@ -11,7 +11,7 @@ import click
 
 from charmwire import durations, names
 from charmwire.errors import NotFound
-from charmwire.streams import Feed
+from charmwire.rpc.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from charmwire import files, names
+from charmwire import names
+from charmwire.disk.home import DEFAULT_MODEL, Home
 from charmwire.errors import AlreadyExists, InvalidInput, Refused
-from charmwire.home import DEFAULT_MODEL, Home
+from charmwire.system import files
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ListUsersRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire.v1.records_pb2 import Identity
@@ -26,7 +27,7 @@ def add_user(name: str, read_only: bool, expires: float) -> None:
 
     The token in it works once. Until it has been used, adding the user again replaces it.
     """
-    from charmwire import tokens
+    from charmwire.trust import tokens
 
     if not expires:
         raise InvalidInput("cannot make a token that never expires; give --expires a time such as 1h")
@@ -46,7 +47,7 @@ def register(token: str) -> None:
 
     Your private key is made here, in $CHARMWIRE_HOME, and is sent nowhere.
     """
-    from charmwire import enrolment, tokens
+    from charmwire.trust import enrolment, tokens
 
     ticket = tokens.decode(sys.stdin.read().strip().removeprefix("ctl register") if token == "-" else token)
     if ticket.kind == Identity.MACHINE:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.errors import InvalidInput, Refused
+from charmwire.system import this_machine
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
 

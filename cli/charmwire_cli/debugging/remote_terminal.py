@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import click
 
-from charmwire.connection import Connection
+from charmwire.disk.home import Home
 from charmwire.errors import Refused, Unavailable
-from charmwire.home import Home
-from charmwire.streams import resumed
+from charmwire.rpc.connection import Connection
+from charmwire.rpc.streams import resumed
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
 from charmwire_cli import terminal

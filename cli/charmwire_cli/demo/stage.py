@@ -12,9 +12,9 @@ from pathlib import Path
 
 import click
 
-from charmwire import processes
+from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.home import Home
+from charmwire.system import processes
 from charmwire_cli import main
 from charmwire_cli.demo import examples
 

@@ -4,9 +4,11 @@ import dataclasses
 import os
 import uuid
 
-from charmwire import builds, files, ports, tls
+from charmwire.disk import builds
+from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 from charmwire.errors import AlreadyExists, CharmwireError, Refused
-from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
+from charmwire.system import files, ports
+from charmwire.trust import tls
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import building, listening, locking, running, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice

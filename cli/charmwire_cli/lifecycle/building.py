@@ -6,9 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from charmwire import builds
+from charmwire.disk import builds
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
-from charmwire.home import Home
 from charmwire_cli import cache
 
 

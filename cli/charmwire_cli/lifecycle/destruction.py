@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 
 from charmwire import names
-from charmwire.connection import Connection
+from charmwire.disk.home import Home
 from charmwire.errors import TimedOut, Unauthenticated, Unavailable
-from charmwire.home import Home
+from charmwire.rpc.connection import Connection
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import terminal

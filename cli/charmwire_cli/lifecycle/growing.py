@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from charmwire import controller_kits, processes
+from charmwire.disk import controller_kits
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Refused, TimedOut
-from charmwire.home import ControllerDir, Home
+from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal

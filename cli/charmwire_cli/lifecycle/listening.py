@@ -5,8 +5,9 @@ import ipaddress
 import re
 import socket
 
-from charmwire import interfaces, names, ports
+from charmwire import names
 from charmwire.errors import InvalidInput, Refused
+from charmwire.system import interfaces, ports
 
 LOOPBACK = "127.0.0.1"
 _EVERYWHERE = "0.0.0.0"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from charmwire import names
-from charmwire.connection import Connection
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut, Unavailable
-from charmwire.home import ControllerDir, Home
+from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import growing, running
 

@@ -3,9 +3,9 @@
 import contextlib
 import time
 
-from charmwire.connection import Connection
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
-from charmwire.home import Home
+from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.operator_pb2 import RemoveRequest

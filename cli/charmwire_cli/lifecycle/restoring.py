@@ -10,10 +10,12 @@ import time
 
 from cryptography import x509
 
-from charmwire import backup_file, builds, files, ports, processes, tls
 from charmwire.containers import instance
+from charmwire.disk import backup_file, builds
+from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
 from charmwire.errors import CharmwireError, Refused
-from charmwire.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
+from charmwire.system import files, ports, processes
+from charmwire.trust import tls
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli import terminal

@@ -5,17 +5,19 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from charmwire import builds, files, names, ports, processes
+from charmwire import names
+from charmwire.disk import builds
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Refused, TimedOut, Unavailable
-from charmwire.home import ControllerDir, Home
-from charmwire.leftovers import power_off
+from charmwire.system import files, ports, processes
+from charmwire.system.leftovers import power_off
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import service
 
 if TYPE_CHECKING:
-    from charmwire.connection import Connection
+    from charmwire.rpc.connection import Connection
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -31,7 +33,7 @@ def start_controllers(
     local = [each for each in home.controllers() if each.exists() and each.name not in leave_out]
     launch = _Launch(home, local, timeout)
     launch.keep_trying()
-    from charmwire.connection import Connection  # Only now, so that the controller's imports overlap with ours.
+    from charmwire.rpc.connection import Connection  # Only now, so that the controller's imports overlap with ours.
 
     while local and not any(map(_listens, local)):  # gRPC would wait out a back-off after each refused connection.
         launch.keep_trying()
@@ -97,7 +99,7 @@ class _Launch:
 
 def wait_for_agents(home: Home, timeout: float) -> int:
     """Return the number of machines once each one's present agent is connected. Other hosts are not ours to start."""
-    from charmwire.connection import Connection
+    from charmwire.rpc.connection import Connection
 
     deadline = time.monotonic() + timeout
     with Connection.open(home) as connection:

@@ -9,9 +9,10 @@ import time
 import zlib
 from pathlib import Path
 
-from charmwire import builds, files, processes
+from charmwire.disk import builds
+from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.home import ControllerDir
+from charmwire.system import files, processes
 
 _SYSTEM_UNITS = Path("/etc/systemd/system")
 _START_TIMEOUT = 20.0

@@ -3,9 +3,9 @@
 import contextlib
 import subprocess
 
-from charmwire import files, processes
+from charmwire.disk.home import ControllerDir, Home, Marker
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.home import ControllerDir, Home, Marker
+from charmwire.system import files, processes
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import building, running, service
 

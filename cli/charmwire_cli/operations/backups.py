@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from charmwire import backup_file, compatibility, files, names
+from charmwire import names
+from charmwire.disk import backup_file
 from charmwire.errors import InvalidInput, Refused, Unavailable
+from charmwire.rpc import compatibility
+from charmwire.system import files
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.version import __version__
 from charmwire_cli import terminal
 
 if TYPE_CHECKING:
-    from charmwire.connection import Connection
+    from charmwire.rpc.connection import Connection
 
 PASSPHRASE_VARIABLE = "CHARMWIRE_BACKUP_PASSPHRASE"
 _TRIES = 3

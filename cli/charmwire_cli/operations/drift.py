@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from charmwire import names
-from charmwire.home import Home
+from charmwire.disk.home import Home
 from charmwire.v1.backups_pb2 import Drift, DriftRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.output import timestamp, without_empty
 
 if TYPE_CHECKING:
-    from charmwire.connection import Connection
+    from charmwire.rpc.connection import Connection
 
 
 def read(connection: "Connection", patience: float = 0) -> Drift:

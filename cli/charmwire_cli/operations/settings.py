@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from charmwire import names
+from charmwire.disk.home import METRICS_OFF, ControllerConfig
 from charmwire.errors import InvalidInput
-from charmwire.home import METRICS_OFF, ControllerConfig
 
 _MIB = 1 << 20
 _QUOTAS = range(16, 100 * 1024 + 1)

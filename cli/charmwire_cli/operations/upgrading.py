@@ -9,11 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from charmwire import builds, compatibility, files, names, processes
-from charmwire.builds import Build
-from charmwire.connection import Connection
+from charmwire import names
+from charmwire.disk import builds
+from charmwire.disk.builds import Build
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import CharmwireError, Refused, TimedOut, Unavailable
-from charmwire.home import ControllerDir, Home
+from charmwire.rpc import compatibility
+from charmwire.rpc.connection import Connection
+from charmwire.system import files, processes
 from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.records_pb2 import Machine

@@ -12,10 +12,11 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
+from charmwire.system import this_machine
 from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from charmwire import this_machine
 from charmwire.errors import Refused
+from charmwire.system import this_machine
 
 _PROBE = """
 import importlib.util, json, os, platform, sys, sysconfig

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.formats import yaml_files
 from charmwire.formats.yaml_nodes import Node
+from charmwire.system import this_machine
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 

@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
 from charmwire.formats import archive, directives, references
+from charmwire.system import this_machine
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"
 

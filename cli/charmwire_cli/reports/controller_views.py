@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from charmwire import processes
-from charmwire.home import Home
+from charmwire.disk.home import Home
+from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Seat
 from charmwire_cli.output import timestamp, without_empty

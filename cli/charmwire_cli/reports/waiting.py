@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from charmwire import durations, names
 from charmwire.errors import Refused, TimedOut
-from charmwire.streams import Feed
+from charmwire.rpc.streams import Feed
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import terminal

@@ -10,7 +10,7 @@ import click
 
 from charmwire import names
 from charmwire.errors import TimedOut, Unavailable
-from charmwire.streams import resumed
+from charmwire.rpc.streams import resumed
 from charmwire.v1.operator_pb2 import TasksRequest
 from charmwire.v1.operator_pb2_grpc import TasksStub
 from charmwire.v1.records_pb2 import Task

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 
-from charmwire import controller_kits, names
+from charmwire import names
+from charmwire.disk import controller_kits
+from charmwire.disk.home import ControllerDir
 from charmwire.errors import PermissionDenied, Refused, Unavailable
-from charmwire.home import ControllerDir
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
-from charmwire import names, tls
+from charmwire import names
+from charmwire.disk.home import Home
 from charmwire.errors import PermissionDenied
-from charmwire.home import Home
 from charmwire.kits import installer, making
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
+from charmwire.trust import tls
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.hosts_pb2 import (
     FindMachineRequest,

@@ -7,8 +7,8 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.home import ControllerDir
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.supervision import wait_for_event

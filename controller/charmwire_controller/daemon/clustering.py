@@ -2,10 +2,10 @@
 
 import asyncio
 
-from charmwire import processes
+from charmwire.disk.home import ControllerDir
 from charmwire.errors import Unavailable
-from charmwire.home import ControllerDir
 from charmwire.state.tables import SHARED
+from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_controller.cluster import seats
 from charmwire_controller.cluster.membership import Membership

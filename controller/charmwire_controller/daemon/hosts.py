@@ -8,11 +8,11 @@ from typing import NoReturn
 
 import grpc
 
-from charmwire import files, interfaces
 from charmwire.containers import support
+from charmwire.disk.home import ControllerConfig, ControllerDir
 from charmwire.errors import TooLarge, Unavailable
-from charmwire.home import ControllerConfig, ControllerDir
-from charmwire.tls import Credentials
+from charmwire.system import files, interfaces
+from charmwire.trust.tls import Credentials
 from charmwire_controller.api import hosts, shells
 from charmwire_controller.api.router import Route
 from charmwire_controller.core import Core

@@ -10,9 +10,10 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import NoReturn
 
-from charmwire import files, ports, processes, tls
+from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire.errors import CharmwireError, Refused, Unavailable
-from charmwire.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
+from charmwire.system import files, ports, processes
+from charmwire.trust import tls
 from charmwire_controller.store.private_etcd import PrivateEtcd
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import functools
 import time
 from typing import IO
 
-from charmwire import backup_file, inventory
 from charmwire.containers import instance
-from charmwire.home import ControllerDir, Home
-from charmwire.tls import Credentials
+from charmwire.disk import backup_file, inventory
+from charmwire.disk.home import ControllerDir, Home
+from charmwire.trust.tls import Credentials
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.version import __version__
 from charmwire_controller.backups import loading

@@ -13,10 +13,12 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire import builds, daemon_log, wire
 from charmwire.containers import support
-from charmwire.home import ControllerConfig, ControllerDir
-from charmwire.tls import Credentials
+from charmwire.disk import builds
+from charmwire.disk.home import ControllerConfig, ControllerDir
+from charmwire.rpc import wire
+from charmwire.system import daemon_log
+from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
 from charmwire_controller.api import backups, cluster, controller, enrolment

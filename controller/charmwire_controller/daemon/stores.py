@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from charmwire.home import ControllerConfig, ControllerDir
-from charmwire.tls import Credentials
+from charmwire.disk.home import ControllerConfig, ControllerDir
+from charmwire.trust.tls import Credentials
 from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Store
 

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from charmwire.access import AccessDir
-from charmwire.tls import Credentials
+from charmwire.rpc.access import AccessDir
+from charmwire.trust.tls import Credentials
 
 
 @dataclasses.dataclass(frozen=True)

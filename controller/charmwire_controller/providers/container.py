@@ -3,13 +3,13 @@
 import asyncio
 import threading
 
-from charmwire import files, processes
 from charmwire.containers import building, furnishing, images, instance, network, support
 from charmwire.containers.instance import Container, Settings
+from charmwire.disk.home import Home
+from charmwire.disk.machine_dir import MachineConfig
 from charmwire.errors import Refused
-from charmwire.home import Home
 from charmwire.kits import making
-from charmwire.machine_dir import MachineConfig
+from charmwire.system import files, processes
 from charmwire_controller.providers.base import Order, Provider
 
 

@@ -7,11 +7,12 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
-from charmwire import names, tls
+from charmwire import names
+from charmwire.disk.home import ControllerConfig, ControllerDir
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.home import ControllerConfig, ControllerDir
 from charmwire.state.tables import SHARED
 from charmwire.supervision import wait_for_event
+from charmwire.trust import tls
 from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
 from charmwire_controller.core import Core
 from charmwire_controller.database.mirror import RecordChange

@@ -3,10 +3,10 @@
 import asyncio
 import threading
 
-from charmwire import files, ports, processes
-from charmwire.home import Home
-from charmwire.leftovers import power_off
-from charmwire.machine_dir import MachineConfig, MachineDir
+from charmwire.disk.home import Home
+from charmwire.disk.machine_dir import MachineConfig, MachineDir
+from charmwire.system import files, ports, processes
+from charmwire.system.leftovers import power_off
 from charmwire_controller.providers import loopback
 from charmwire_controller.providers.base import Order, Provider
 

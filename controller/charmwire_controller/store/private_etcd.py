@@ -10,10 +10,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire import processes
+from charmwire.disk.home import USUAL_ETCD_QUOTA
 from charmwire.errors import Refused, Unavailable
-from charmwire.home import USUAL_ETCD_QUOTA
-from charmwire.tls import STORE_NAME
+from charmwire.system import processes
+from charmwire.trust.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
 
 # Long enough to replay a large log on a slow disk.
@@ -26,7 +26,7 @@ class PrivateEtcd:
 
     data_dir: Path
     log_file: Path
-    # The member's lock file, as `charmwire.processes` knows it.
+    # The member's lock file, as `charmwire.system.processes` knows it.
     pid_file: Path
     client_port: int
     peer_port: int

@@ -6,8 +6,9 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from charmwire import files, tls
 from charmwire.errors import Refused
+from charmwire.system import files
+from charmwire.trust import tls
 
 # An agent renews its own every week, so a machine may be off for nearly this long.
 MACHINE_DAYS = 365

@@ -10,11 +10,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from charmwire import files, names, programs, this_machine
+from charmwire import names
 from charmwire.containers import images, mirrors
 from charmwire.containers.images import Details, Image
 from charmwire.errors import InvalidInput, Refused
 from charmwire.formats import directives
+from charmwire.system import files, programs, this_machine
 
 Report = Callable[[str], Awaitable[None]]
 

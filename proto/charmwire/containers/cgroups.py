@@ -4,8 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from charmwire import programs
 from charmwire.errors import Refused
+from charmwire.system import programs
 
 _ROOT = Path("/sys/fs/cgroup")
 

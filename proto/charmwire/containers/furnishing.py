@@ -3,9 +3,10 @@
 import os
 import re
 
-from charmwire import agent_service, files
 from charmwire.containers import mirrors
 from charmwire.containers.instance import MACHINE_PATH, Container
+from charmwire.disk import agent_service
+from charmwire.system import files
 
 # They would undo our network, wait for a cloud that is not there, or take apt's lock from under a charm.
 _MASKED = (

@@ -12,9 +12,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from charmwire import files, this_machine
 from charmwire.errors import NotFound, Refused
 from charmwire.formats import directives
+from charmwire.system import files, this_machine
 
 # What debootstrap calls the bases that it can build.
 SUITES = {

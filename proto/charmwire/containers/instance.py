@@ -15,12 +15,12 @@ import signal
 import time
 from pathlib import Path
 
-from charmwire import files, processes, programs
 from charmwire.containers import cgroups, network
 from charmwire.containers.images import Image
 from charmwire.containers.network import Network
-from charmwire.home import Home
-from charmwire.machine_dir import MachineDir
+from charmwire.disk.home import Home
+from charmwire.disk.machine_dir import MachineDir
+from charmwire.system import files, processes, programs
 
 # As the container sees them.
 MACHINE_PATH = Path("/var/lib/charmwire/machine")

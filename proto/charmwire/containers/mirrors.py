@@ -6,7 +6,7 @@ import re
 import ssl
 from pathlib import Path
 
-from charmwire import interfaces, programs
+from charmwire.system import interfaces, programs
 
 
 @dataclasses.dataclass

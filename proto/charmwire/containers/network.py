@@ -12,11 +12,11 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from charmwire import files, programs
 from charmwire.containers import mirrors
+from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.home import Home
-from charmwire.interfaces import ask_ip
+from charmwire.system import files, programs
+from charmwire.system.interfaces import ask_ip
 
 _RANGES = ("10.128.0.0/9", "172.16.0.0/12", "192.168.0.0/16")
 _PREFIX = 22

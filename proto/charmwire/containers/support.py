@@ -3,7 +3,8 @@
 import os
 import sys
 
-from charmwire import names, programs
+from charmwire import names
+from charmwire.system import programs
 
 # The Debian and Ubuntu package of each program.
 _PACKAGES = {

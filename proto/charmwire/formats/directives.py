@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
-from charmwire import names, this_machine
+from charmwire import names
 from charmwire.errors import InvalidInput
+from charmwire.system import this_machine
 from charmwire.v1.operator_pb2 import StorageWish
 
 MAX_STORAGE_COUNT = 1000

@@ -6,9 +6,9 @@ import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from charmwire import files
 from charmwire.formats.trees import on_disk
 from charmwire.formats.zips import CharmZip
+from charmwire.system import files
 
 
 def remove(root: Path, paths: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ import tarfile
 import threading
 from pathlib import Path
 
-from charmwire import files
+from charmwire.system import files
 
 _END = b"\nexit\n"
 _lock = threading.Lock()

@@ -12,9 +12,10 @@ import sysconfig
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from charmwire import builds, files, programs, this_machine
+from charmwire.disk import builds
+from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.home import Home
+from charmwire.system import files, programs, this_machine
 
 _UNNEEDED = (
     *("test", "tests", "idlelib", "tkinter", "turtledemo", "lib2to3", "ensurepip", "pydoc_data", "distutils"),

@@ -11,8 +11,8 @@ import zipfile
 import pytest
 from tests.support.processes import is_alive, kill
 
-from charmwire import this_machine
 from charmwire.errors import InvalidInput, Refused, Unavailable
+from charmwire.system import this_machine
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
 from charmwire_agent.host import groups, output, search_path

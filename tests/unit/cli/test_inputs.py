@@ -5,9 +5,10 @@ import hashlib
 import click
 import pytest
 
-from charmwire import model_choice, values
+from charmwire import values
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError, NotFound
-from charmwire.home import Home
+from charmwire.rpc import model_choice
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult
 from charmwire_cli import inputs

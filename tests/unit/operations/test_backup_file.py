@@ -5,8 +5,9 @@ import io
 
 import pytest
 
-from charmwire import backup_file, compatibility
+from charmwire.disk import backup_file
 from charmwire.errors import InvalidInput, Refused
+from charmwire.rpc import compatibility
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
 
 PARTS = [

@@ -9,9 +9,11 @@ import time
 
 import pytest
 
-from charmwire import builds, daemon_log, tls
+from charmwire.disk import builds
+from charmwire.disk.home import Home
 from charmwire.errors import InvalidInput
-from charmwire.home import Home
+from charmwire.system import daemon_log
+from charmwire.trust import tls
 from charmwire_cli.operations import settings
 from charmwire_cli.operations.doctor import host, store
 from charmwire_controller.daemon import metrics

@@ -9,9 +9,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from charmwire import this_machine
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire.formats import archive
+from charmwire.system import this_machine
 from charmwire_cli import packing
 from charmwire_cli.commands.pack import pack
 from charmwire_cli.packing import dispatch, interpreters

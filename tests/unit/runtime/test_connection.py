@@ -6,8 +6,11 @@ import types
 import grpc
 import pytest
 
-from charmwire import errors, ports, tls, wire
-from charmwire.connection import Connection
+from charmwire import errors
+from charmwire.rpc import wire
+from charmwire.rpc.connection import Connection
+from charmwire.system import ports
+from charmwire.trust import tls
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive

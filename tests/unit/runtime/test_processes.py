@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire import processes
-from charmwire.leftovers import Leftovers, Process, select
+from charmwire.system import processes
+from charmwire.system.leftovers import Leftovers, Process, select
 
 
 @pytest.fixture

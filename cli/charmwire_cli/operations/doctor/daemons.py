@@ -7,9 +7,11 @@ from collections.abc import Iterator
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
-from charmwire import names, processes, wire
+from charmwire import names
+from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Unauthenticated
-from charmwire.home import ControllerDir, Home
+from charmwire.rpc import wire
+from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal

@@ -11,9 +11,13 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
-from charmwire import builds, compatibility, durations, files, tls
+from charmwire import durations
+from charmwire.disk import builds
+from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
-from charmwire.home import Home
+from charmwire.rpc import compatibility
+from charmwire.system import files
+from charmwire.trust import tls
 from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning

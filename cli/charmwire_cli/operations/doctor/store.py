@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
-from charmwire import names, processes, tls
-from charmwire.home import USUAL_ETCD_QUOTA, ControllerDir
+from charmwire import names
+from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerDir
+from charmwire.system import processes
+from charmwire.trust import tls
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning
 
 RESTORE = "run `ctl stop`, then `ctl bootstrap --restore FILE` with the latest backup"

@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from charmwire import files, wire
-from charmwire.access import AccessDir
+from charmwire.disk.home import Home
 from charmwire.errors import Refused, Unavailable
-from charmwire.home import Home
-from charmwire.tls import Credentials
+from charmwire.rpc import wire
+from charmwire.rpc.access import AccessDir
+from charmwire.system import files
+from charmwire.trust.tls import Credentials
 from charmwire.version import __version__
 
 T = TypeVar("T")

@@ -5,7 +5,8 @@ from typing import Any
 
 import grpc
 
-from charmwire import errors, tls
+from charmwire import errors
+from charmwire.trust import tls
 
 # The same on every retry of a request, so that it applies once.
 REQUEST_ID = "charmwire-request-id"

@@ -14,8 +14,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from charmwire import this_machine
 from charmwire.errors import Refused
+from charmwire.system import this_machine
 
 PACKAGES = ("charmwire", "charmwire_agent", "charmwire_controller")
 # What those import. The libraries that only ctl needs stay behind.

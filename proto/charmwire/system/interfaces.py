@@ -6,7 +6,7 @@ import json
 import socket
 from typing import Any
 
-from charmwire import programs
+from charmwire.system import programs
 from charmwire.v1.records_pb2 import NetworkInterface
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire import files
-from charmwire.tls import Credentials
+from charmwire.system import files
+from charmwire.trust.tls import Credentials
 
 
 class AccessDir:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charmwire import files
 from charmwire.errors import InvalidInput, Refused
+from charmwire.system import files
 
 if TYPE_CHECKING:
     from cryptography import x509

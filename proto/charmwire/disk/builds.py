@@ -13,9 +13,9 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from charmwire import files
+from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.home import Home
+from charmwire.system import files
 from charmwire.version import __version__
 
 _CURRENT = "current"
@@ -106,7 +106,7 @@ def make_current(home: Home, build: Build) -> None:
 
 def install(home: Home, bytecode: Path | None = None) -> Build:
     """Copy this installation into the home, unless it is there already. `bytecode` is what `keep_bytecode` filled."""
-    from charmwire import installation
+    from charmwire.disk import installation
 
     found = installation.survey()
     build = Build(home.builds_root / f"{__version__}-{found.digest[:12]}")

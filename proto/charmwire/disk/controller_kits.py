@@ -3,9 +3,10 @@
 import os
 import shutil
 
-from charmwire import files, ports, tls
+from charmwire.disk.home import METRICS_OFF, ControllerConfig, ControllerDir
 from charmwire.errors import Refused
-from charmwire.home import METRICS_OFF, ControllerConfig, ControllerDir
+from charmwire.system import files, ports
+from charmwire.trust import tls
 from charmwire.v1.controller_pb2 import ControllerKit
 
 

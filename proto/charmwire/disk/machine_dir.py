@@ -18,9 +18,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire import files
-from charmwire.access import AccessDir
-from charmwire.tls import Credentials
+from charmwire.rpc.access import AccessDir
+from charmwire.system import files
+from charmwire.trust.tls import Credentials
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,8 +17,8 @@ from typing import IO
 from google.protobuf.message import DecodeError
 
 from charmwire.errors import InvalidInput
+from charmwire.rpc.wire import MAX_MESSAGE_BYTES
 from charmwire.v1.backups_pb2 import BackupPart
-from charmwire.wire import MAX_MESSAGE_BYTES
 
 FORMAT = 1
 

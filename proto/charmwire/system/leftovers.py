@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from charmwire import processes
-from charmwire.machine_dir import MachineDir
+from charmwire.disk.machine_dir import MachineDir
+from charmwire.system import processes
 
 _MARK = b"CHARMWIRE_TOOLS="
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from charmwire import files, tls, tokens
-from charmwire.access import AccessDir
-from charmwire.connection import Connection
 from charmwire.errors import Refused, Unauthenticated
+from charmwire.rpc.access import AccessDir
+from charmwire.rpc.connection import Connection
+from charmwire.system import files
+from charmwire.trust import tls, tokens
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 

@@ -16,10 +16,10 @@ import dataclasses
 import os
 from pathlib import Path
 
-from charmwire import files
-from charmwire.access import AccessDir
+from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import Refused
-from charmwire.machine_dir import MachineDir
+from charmwire.rpc.access import AccessDir
+from charmwire.system import files
 
 DEFAULT_MODEL = "default"
 METRICS_OFF = "off"
@@ -121,7 +121,7 @@ class ControllerDir:
 
     def begin_recovery(self) -> None:
         """Stop the controller. At its next start it drops every other controller and etcd member."""
-        from charmwire import processes
+        from charmwire.system import processes
 
         if not self.exists() or not self.has_etcd_data():
             raise Refused(f"cannot recover from {self.path}: it has no etcd data; choose another, or restore a backup")
@@ -130,7 +130,7 @@ class ControllerDir:
 
     def take_down(self) -> None:
         """End the controller and its etcd member, and remove both."""
-        from charmwire import processes
+        from charmwire.system import processes
 
         processes.stop([self.lock])  # First, or it would start the member again.
         processes.stop([self.etcd_lock])
@@ -151,7 +151,7 @@ class ControllerDir:
 
     def move_if_port_taken(self) -> ControllerConfig:
         """The settings, with a new port if another program has ours. Only for a controller that is not listening."""
-        from charmwire import ports
+        from charmwire.system import ports
 
         config = self.config()
         if not ports.is_free(config.listen or config.host, config.port):
@@ -246,7 +246,7 @@ class Home:
 
     def is_stopped(self) -> bool:
         """Whether its controllers are all on this host, and none is running."""
-        from charmwire import processes
+        from charmwire.system import processes
 
         local = self.controllers()
         return len(local) >= len(self.client.addresses()) and not any(processes.holder(each.lock) for each in local)

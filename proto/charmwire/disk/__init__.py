@@ -1,0 +1,1 @@
+"""What charmwire keeps on disk: the home, machines' directories, builds and backups."""

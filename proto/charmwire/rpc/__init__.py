@@ -1,0 +1,1 @@
+"""Calling the controllers: addresses, connections, streams and which versions work together."""

@@ -1,0 +1,1 @@
+"""Certificates, and the tokens that let a machine or a person get one."""
