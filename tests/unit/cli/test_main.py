@@ -158,7 +158,7 @@ def test_a_closed_pipe_ends_quietly():
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [("ctl remove-u", "remove-unit"), ("ctl deploy --over", "--overlay"), ("ctl remove-unit a", "")],
+    [("ctl remove-un", "remove-unit"), ("ctl deploy --over", "--overlay"), ("ctl remove-unit a", "")],
 )
 def test_bash_completes_without_a_controller(words, expected):
     script = f"""eval "$({CTL} completion bash)"; COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}

@@ -96,7 +96,8 @@ def test_output_is_rotated_under_its_running_writer(tmp_path):
 
 def test_a_daemons_log_is_bounded(tmp_path):
     script = (
-        "import logging, pathlib, sys; from charmwire import daemon_log; daemon_log.log_to(pathlib.Path(sys.argv[1]))\n"
+        "import logging, pathlib, sys; from charmwire.system import daemon_log\n"
+        "daemon_log.log_to(pathlib.Path(sys.argv[1]))\n"
         "for _ in range(40): logging.info('x' * 1_000_000)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "agent.log"], check=True)

@@ -51,7 +51,8 @@ def test_a_daemon_that_is_frozen_and_ignores_sigterm_still_stops(lock):
 
 async def test_a_daemons_child_does_not_keep_its_lock(lock):
     script = (
-        "import os, pathlib, sys, time; from charmwire import processes; processes.hold(pathlib.Path(sys.argv[1])); "
+        "import os, pathlib, sys, time; from charmwire.system import processes; "
+        "processes.hold(pathlib.Path(sys.argv[1])); "
         "print(os.posix_spawnp('sleep', ['sleep', '60'], os.environ), flush=True); time.sleep(60)"
     )
     pid = start(lock, sys.executable, "-c", script, str(lock))
