@@ -99,7 +99,9 @@ def _hashes(package: _Table) -> list[str]:
 
 def _index_option(registry: str, folder: Path, root: Path) -> str | None:
     """For the public index there is none, so that pip's own configuration and mirror apply."""
-    if not registry or urllib.parse.urlsplit(registry).hostname == "pypi.org":
+    from pip._internal.models.index import PyPI  # pip has no public name for its default index.
+
+    if not registry or urllib.parse.urlsplit(registry).hostname == PyPI.netloc:
         return None
     if "://" in registry:
         return f"--extra-index-url {registry}"

@@ -1,4 +1,5 @@
 import pytest
+from pip._internal.models.index import PyPI
 
 from charmwire.errors import InvalidInput
 from charmwire_cli.packing import dependencies, interpreters, poetry
@@ -21,7 +22,7 @@ libs = [{ name = "shared" }]
 [[package]]
 name = "alpha"
 version = "1"
-source = { registry = "https://pypi.org/simple" }
+source = { registry = "DEFAULT_INDEX" }
 dependencies = [{ name = "tester", marker = "sys_platform == 'win32'" }]
 [package.optional-dependencies]
 fast = [{ name = "speed" }]
@@ -43,7 +44,7 @@ version = "1"
 name = "shared"
 version = "1"
 source = { git = "https://example.org/shared?subdirectory=py&rev=main#abc123" }
-"""
+""".replace("DEFAULT_INDEX", PyPI.simple_url)
 LOCKED = ["alpha==1", "forked==2", "speed==3"]
 POETRY = """
 [tool.poetry.dependencies]
