@@ -167,7 +167,6 @@ def test_the_agent_has_jujus_tools_and_its_own():
     assert TOOLS.keys() ^ JUJU_TOOLS == {"juju-exec", "juju-run", "unit-wake"}
 
 
-@pytest.mark.timeout(400)  # It installs ops twice.
 def test_the_life_of_an_ops_charm(charmwire, tmp_path):
     witnesses = Witnesses(charmwire, tmp_path)
     witnesses.deploy()

@@ -9,7 +9,6 @@ import pytest
 
 
 @pytest.mark.root
-@pytest.mark.timeout(400)
 def test_nothing_acknowledged_is_lost_and_the_model_settles():
     # The seed starts with a frozen, a killed and a cut-off victim. The run makes its own checks, and stops by itself.
     command = [sys.executable, "-m", "tests.faults", "--seconds", "20", "--seed", "1"]

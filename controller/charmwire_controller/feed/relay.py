@@ -54,7 +54,8 @@ class Relay:
         """The client gets the yielded message at the end, as it then stands."""
         if self._inputs is not None:
             raise Refused("the terminal is in use")
-        self._inputs = inputs = asyncio.Queue()
+        self._inputs = asyncio.Queue()
+        inputs = self._inputs
         inputs.put_nowait(TerminalInput(window=self._window))
         self._outputs.put_nowait(started)
         exited = TerminalOutput.Exited(problem="its agent went away")

@@ -42,9 +42,10 @@ _RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl
 
 async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
     """The status as of this moment. For a large model, other calls are served while it is worked out."""
-    units, ready = _matching_units(live, patterns), {}
+    units = _matching_units(live, patterns)
     if len(units) <= UNITS_AT_ONCE:
         return of_model(live, now, patterns)
+    ready: dict[str, UnitStatus] = {}
     with live.pinned() as state:
         for start in range(0, len(units), UNITS_AT_ONCE):
             ready |= {unit.name: of_unit(state, unit, now) for unit in units[start : start + UNITS_AT_ONCE]}

@@ -56,7 +56,7 @@ class Installation:
     libraries: list[tuple[str, str]]
 
     def copy_to(self, packages: Path, bytecode: Path | None) -> None:
-        copier = _Copier(str(packages), bytecode and str(bytecode))
+        copier = _Copier(str(packages), str(bytecode) if bytecode else None)
         for source in self.sources:
             copier.write(source)
         for root, name in self.libraries:

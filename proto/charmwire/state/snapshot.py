@@ -100,10 +100,10 @@ class Snapshot(State):
         """Replace or, with None, delete a record. Returns the one before."""
         rows = self._tables.setdefault(table, {})
         old: R | None = rows.get(key)
-        if record is None:
-            rows.pop(key, None)
-        else:
+        if record is not None:
             rows[key] = record
+        elif rows.pop(key, None) is None:
+            return None
         for pin in self._pins:
             if not pin.covers(table, key):
                 pin.set(table, key, old)
@@ -196,8 +196,9 @@ class _Pin(Overlay):
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
         """The snapshot has it ready, unless the relation has moved on. It holds only until the next await."""
-        source = super() if relation in self._changed_relations else self.base
-        return source.backlog(unit, relation, remote_application)
+        if relation in self._changed_relations:
+            return super().backlog(unit, relation, remote_application)
+        return self.base.backlog(unit, relation, remote_application)
 
 
 def copy(record: R) -> R:

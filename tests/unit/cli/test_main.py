@@ -34,7 +34,8 @@ def ctl(capsys):
 
 
 @pytest.mark.parametrize("name", catalog.COMMANDS)
-def test_help_has_examples_that_parse(ctl, name):
+def test_help_has_examples_that_parse(ctl, name, monkeypatch):
+    monkeypatch.setattr(click.Path, "convert", lambda _, path, *context: path)  # The examples' files are not here.
     code, text, _ = ctl(f"{name} --help")
     assert code == 0
     assert ctl(f"help {name}")[1] == text

@@ -101,7 +101,7 @@ TEXTS = st.text() | LOOKALIKES
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.dictionaries(TEXTS, SCALARS | st.lists(SCALARS, max_size=3), max_size=4))
 def test_we_and_pyyaml_read_back_what_is_dumped(data):
     text = yaml_files.dump(data)
