@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from charmwire.errors import CharmwireError
 from charmwire.rpc.access import AccessDir
-from charmwire.system import files
 from charmwire.trust import tls
 from charmwire.v1.enrolment_pb2 import CertificateRequest
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
@@ -22,15 +20,12 @@ _LOOK_EVERY = 3600.0
 
 async def run(link: Link, access: AccessDir, use: Callable[[tls.Credentials], None]) -> NoReturn:
     """`use` is given the credentials for later connections."""
-    ca_file, certificate_file, _ = tls.Credentials.paths(access.path)
     while True:
         try:
-            # The file's age, because reading its dates would cost every agent the import of a large library.
-            if abs(time.time() - certificate_file.stat().st_mtime) > _RENEW_AFTER:
+            if access.certificate_age() > _RENEW_AFTER:
                 request = CertificateRequest(request=tls.signing_request(access.credentials().key))
                 renewed = await link.stub(EnrolmentStub).Renew(request)
-                files.write_private(ca_file, renewed.authority or ca_file.read_bytes())
-                files.write_private(certificate_file, renewed.certificate)
+                access.renew(renewed.authority, renewed.certificate)
                 use(access.credentials())
                 logger.info("renewed the certificate")
         except (CharmwireError, OSError) as error:

@@ -33,6 +33,10 @@ class Session:
     def connection(self) -> "Connection":
         from charmwire.rpc.connection import Connection
 
+        if self.home.registration.exists():  # In its own home, the controller renews the certificate.
+            from charmwire.trust import enrolment
+
+            enrolment.renew_if_old(self.home.client)
         return Connection.open(self.home)
 
     @functools.cached_property

@@ -170,7 +170,11 @@ def test_both_applications_and_their_relation_go_in_every_order(model, pair):
         ending = ["db-relation-departed", "db-relation-broken", "stop", "remove"]
         assert charm.history(f"{charm.name}-{x}/0")[-4:] == ending
     assert not hook_failures(model)
-    assert "-relation-departed relation-removed" in consumer.read("reasons") + provider.read("reasons")
+    # A hook that waits for the lock may start only after its application is dying too.
+    for charm in pair:
+        reasons = {tuple(line.split()[1:]) for line in charm.read("reasons").splitlines()}
+        assert {reason for hook, reason in reasons if hook == "stop"} == {"application-removed"}
+        assert {reason for _, reason in reasons} <= {"application-removed", "relation-removed"}
 
 
 def test_unrelating_and_relating_twenty_times_ends_with_one_working_relation(model, pair):
@@ -195,9 +199,12 @@ def test_unrelating_and_relating_twenty_times_ends_with_one_working_relation(mod
 
     assert model.ctl("relation-ids", "--unit", "consumer/0", "db").stdout == "db:20\n"
     assert consumer.read("seen") == "db:20 db:20"
+    assert "consumer/0 db-relation-departed relation-removed" in consumer.read("reasons")
     for charm in pair:
         history = charm.history(f"{charm.name}/0")
-        assert history[-3:] == ["db-relation-created", "db-relation-joined", "db-relation-changed"]
+        # The other side's write comes before or after the first changed.
+        last = [hook for hook, _ in itertools.groupby(history)][-3:]
+        assert last == ["db-relation-created", "db-relation-joined", "db-relation-changed"]
         assert history.count("db-relation-created") == history.count("db-relation-broken") + 1
 
 

@@ -1,5 +1,7 @@
 """A colleague's way in and out, and what a read-only one can do."""
 
+import os
+
 import pytest
 from tests.support.controller import Ctl
 from tests.support.waiting import eventually
@@ -22,6 +24,14 @@ def test_a_colleague_registers_works_under_their_own_name_and_is_shut_out(model,
     assert "has a controller of its own" in model.fails("register", token)
     assert {"user-name": "colleague", "access": "superuser", "status": "registered"} in model.json("users")
     assert "`ctl unregister`" in colleague.fails("destroy-controller", "--no-prompt")
+
+    certificate = colleague.home.client.path / "certificate.pem"
+    first = certificate.read_bytes()
+    colleague.ctl("models")
+    assert certificate.read_bytes() == first
+    os.utime(certificate, (0, 0))
+    colleague.ctl("models")
+    assert certificate.read_bytes() != first
 
     with colleague.spawn("events", "--follow", "--format", "json") as following:
         try:

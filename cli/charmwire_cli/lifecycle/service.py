@@ -48,7 +48,9 @@ def unit_text(directory: ControllerDir, service: Service) -> str:
     # Through a shell, because systemd refuses quotes and backslashes in a program's own path.
     command = " ".join(_quoted(word).replace("$", "$$") for word in (interpreter, *arguments))
     inherited = processes.daemon_environment()
-    variables: dict[str, str] = {name: inherited[name] for name in ("PATH", "LANG", "CHARMWIRE_CACHE") if name in inherited}
+    variables: dict[str, str] = {
+        name: inherited[name] for name in ("PATH", "LANG", "CHARMWIRE_CACHE") if name in inherited
+    }
     variables["CHARMWIRE_HOME"] = str(home.path)
     lines = [
         "[Unit]",

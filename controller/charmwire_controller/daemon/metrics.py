@@ -138,7 +138,9 @@ class Metrics(Collector):
                 self._durations.labels(hook).observe(event.hook_failed.duration)
 
     async def _gauges(self) -> list[Metric]:
-        gauges: list[Metric] = [GaugeMetricFamily(f"charmwire_{name}", text, value) for name, text, value in self._counts()]
+        gauges: list[Metric] = [
+            GaugeMetricFamily(f"charmwire_{name}", text, value) for name, text, value in self._counts()
+        ]
         with contextlib.suppress(CharmwireError, TimeoutError):
             size = await asyncio.wait_for(self._store.size(), _SIZE_TIMEOUT)
             gauges.append(GaugeMetricFamily("charmwire_store_size_bytes", "The size of the store's file.", size.total))

@@ -1,5 +1,6 @@
 """A directory with all that it takes to call the controllers: credentials and addresses."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,16 @@ class AccessDir:
 
     def credentials(self) -> Credentials:
         return Credentials.load(self.path)
+
+    def certificate_age(self) -> float:
+        """In seconds. It is the file's, because reading the dates in it would cost the import of a large library."""
+        return abs(time.time() - Credentials.paths(self.path)[1].stat().st_mtime)
+
+    def renew(self, authority: bytes, certificate: bytes) -> None:
+        """Both keys stay, so either file works with the old or the new other, and a crash breaks nothing."""
+        ca_file, certificate_file, _ = Credentials.paths(self.path)
+        files.write_private(ca_file, authority)
+        files.write_private(certificate_file, certificate)
 
     def addresses(self) -> list[str]:
         """Each as host:port. Read them again before every reconnection: a controller that lost its port moves."""

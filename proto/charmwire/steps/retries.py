@@ -12,6 +12,10 @@ from charmwire.v1.steps_pb2 import Step
 
 FIRST_DELAY = 5.0
 LONGEST_DELAY = 300.0
+# A failing hook may change what it sees, by writing out of band. After so many failures in a row, a change is
+# followed by a pause, so that such a hook cannot spin.
+PROMPT_FAILURES = 10
+SPIN_DELAY = 2.0
 
 
 def inputs_digest(state: State, unit: Unit) -> str:
@@ -34,6 +38,8 @@ def retry_time(state: State, unit: Unit) -> float | None:
     if not subject.progress.HasField("failure") or not _retries(state):
         return None
     failure = subject.progress.failure
+    if failure.count >= PROMPT_FAILURES and inputs_digest(state, unit) != failure.inputs:
+        return failure.time + SPIN_DELAY
     delay = FIRST_DELAY * 2.0 ** min(failure.count - 1, 10) * subject.jitter(failure.count)
     return failure.time + min(delay, LONGEST_DELAY)
 
@@ -52,6 +58,8 @@ def retry(subject: Subject, now: float) -> Step | None:
     elif not progress.HasField("failure") or subject.wanted_charm != progress.charm:
         step.retry = Step.RESUMED
     elif (due := retry_time(subject.state, subject.unit)) is None:
+        return None
+    elif due > now and progress.failure.count >= PROMPT_FAILURES:
         return None
     elif inputs_digest(subject.state, subject.unit) != progress.failure.inputs:
         step.retry = Step.INPUTS_CHANGED

@@ -1,14 +1,18 @@
 """Getting a certificate for a key that is made here and stays here. Every call blocks."""
 
+import contextlib
 from pathlib import Path
 
-from charmwire.errors import Refused, Unauthenticated
+from charmwire.errors import CharmwireError, Refused, Unauthenticated
 from charmwire.rpc.access import AccessDir
 from charmwire.rpc.connection import Connection
 from charmwire.system import files
 from charmwire.trust import tls, tokens
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
+
+_RENEW_AFTER = 365 * 24 * 3600.0
+_RENEWAL_TIMEOUT = 2.0
 
 
 def enrol(token: Token, directory: Path) -> tuple[tls.Credentials, Enrolled]:
@@ -29,8 +33,11 @@ def enrol(token: Token, directory: Path) -> tuple[tls.Credentials, Enrolled]:
     return tls.Credentials(ticket.ca, reply.certificate, key), reply
 
 
-def renew(access: AccessDir) -> None:
-    """Replace the certificate with a later one. The key stays, so that one file changes and a crash breaks nothing."""
-    request = CertificateRequest(request=tls.signing_request(access.credentials().key))
-    with Connection.to(access) as connection:
-        files.write_private(tls.Credentials.paths(access.path)[1], EnrolmentStub(connection).Renew(request).certificate)
+def renew_if_old(access: AccessDir) -> None:
+    """Replace a user's certificate, once a year. A failure is no matter: it has years left, and the next call tries."""
+    with contextlib.suppress(CharmwireError, OSError):
+        if access.certificate_age() > _RENEW_AFTER:
+            request = CertificateRequest(request=tls.signing_request(access.credentials().key))
+            with Connection.to(access) as connection:
+                renewed = EnrolmentStub(connection).Renew(request, timeout=_RENEWAL_TIMEOUT)
+            access.renew(renewed.authority, renewed.certificate)
