@@ -135,7 +135,7 @@ def test_an_apply_a_rollback_and_a_destruction_leave_nothing(controller, make_ch
 
 def test_both_applications_and_their_relation_go_in_every_order(model, pair):
     """The six orders run side by side, each with its own pair, and a seventh pair's commands race."""
-    provider, consumer = pair
+    provider, _ = pair
     for charm in pair:
         charm.set_hook("db-relation-departed", f"{RECORD_REASON}; gate departed")
     letters = "abcdefg"

@@ -12,9 +12,7 @@ from charmwire.v1.steps_pb2 import Step
 
 FIRST_DELAY = 5.0
 LONGEST_DELAY = 300.0
-# A failing hook may change what it sees, by writing out of band. After so many failures in a row, a change is
-# followed by a pause, so that such a hook cannot spin.
-PROMPT_FAILURES = 10
+PROMPT_RETRIES = 10
 SPIN_DELAY = 2.0
 
 
@@ -38,7 +36,7 @@ def retry_time(state: State, unit: Unit) -> float | None:
     if not subject.progress.HasField("failure") or not _retries(state):
         return None
     failure = subject.progress.failure
-    if failure.count >= PROMPT_FAILURES and inputs_digest(state, unit) != failure.inputs:
+    if _may_spin(subject) and inputs_digest(state, unit) != failure.inputs:
         return failure.time + SPIN_DELAY
     delay = FIRST_DELAY * 2.0 ** min(failure.count - 1, 10) * subject.jitter(failure.count)
     return failure.time + min(delay, LONGEST_DELAY)
@@ -57,9 +55,7 @@ def retry(subject: Subject, now: float) -> Step | None:
         step.retry, step.silent = Step.ABANDONED, True
     elif not progress.HasField("failure") or subject.wanted_charm != progress.charm:
         step.retry = Step.RESUMED
-    elif (due := retry_time(subject.state, subject.unit)) is None:
-        return None
-    elif due > now and progress.failure.count >= PROMPT_FAILURES:
+    elif (due := retry_time(subject.state, subject.unit)) is None or (_may_spin(subject) and now < due):
         return None
     elif inputs_digest(subject.state, subject.unit) != progress.failure.inputs:
         step.retry = Step.INPUTS_CHANGED
@@ -68,6 +64,11 @@ def retry(subject: Subject, now: float) -> Step | None:
     else:
         return None
     return step
+
+
+def _may_spin(subject: Subject) -> bool:
+    """A failing hook can change what it sees, by writing out of band. In the end a change is followed by a pause."""
+    return subject.progress.prompt_retries >= PROMPT_RETRIES
 
 
 def _retries(state: State) -> bool:

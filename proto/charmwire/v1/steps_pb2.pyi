@@ -208,6 +208,7 @@ class Progress(_message.Message):
     STEPPING_FIELD_NUMBER: _builtins.int
     STEPPING_FROM_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
+    PROMPT_RETRIES_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     version: _builtins.int
     """Goes up with every write of this record. A step that was chosen from an older version is refused."""
@@ -229,6 +230,8 @@ class Progress(_message.Message):
     """The gate that the stepping began at. Removing it ends the stepping."""
     released: _builtins.str
     """The name of the hook that has been let through its gate and has yet to begin."""
+    prompt_retries: _builtins.int
+    """How often in a row the unfinished hook has run again because its inputs changed."""
     @_builtins.property
     def running(self) -> Global___Run: ...
     @_builtins.property
@@ -267,10 +270,11 @@ class Progress(_message.Message):
         stepping: _builtins.bool = ...,
         stepping_from: _builtins.int = ...,
         released: _builtins.str = ...,
+        prompt_retries: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "charm", b"charm", "failure", b"failure", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "running", b"running", "unfinished", b"unfinished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "failure", b"failure", "installed", b"installed", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "failure", b"failure", "installed", b"installed", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "prompt_retries", b"prompt_retries", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__leader_settings_version: _TypeAlias = _typing.Literal["leader_settings_version"]  # noqa: Y015
     _WhichOneofArgType__leader_settings_version: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version"]  # noqa: Y015

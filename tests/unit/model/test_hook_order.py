@@ -87,7 +87,7 @@ def test_a_reboot_replays_start_and_a_new_address_reaches_the_other_side(related
 def test_a_failed_hook_backs_off_and_runs_at_once_when_its_inputs_change(related):
     configure(related, "web", 1)
     web, delays = related.state.get(Unit, "web/0"), []
-    for _ in range(8):
+    for _ in range(9):
         assert related.settle(failing=["config-changed"])["web/0"] == ["config-changed"]
         delays.append(steps.next_due(related.state, web) - related.now)
         related.now += delays[-1]
@@ -101,7 +101,7 @@ def test_a_failed_hook_backs_off_and_runs_at_once_when_its_inputs_change(related
 
 def test_a_hook_that_keeps_changing_its_own_inputs_and_failing_does_not_spin(related):
     configure(related, "web", 1)
-    for number in range(10):
+    for number in range(11):
         assert related.settle(failing=["config-changed"])["web/0"] == ["config-changed"]
         related.set("web/0", 0, number=str(number))
     assert related.next("web/0") is None

@@ -46,6 +46,7 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
     progress.unfinished.CopyFrom(step)
     if step.retry != Step.BACK_OFF:
         progress.ClearField("failure")
+    progress.prompt_retries = progress.prompt_retries + 1 if step.retry == Step.INPUTS_CHANGED else 0
     if step.kind == Step.UPDATE_STATUS:
         _spend_timers(txn, unit)
     workload.before(txn, unit, step)
