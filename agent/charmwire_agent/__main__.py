@@ -1,15 +1,24 @@
 """`python -m charmwire_agent DIR` runs the agent of the machine directory DIR."""
 
+import importlib
 import os
 import sys
 
 from charmwire.disk import agent_service
 from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError
-from charmwire.system import daemon_log, processes
+from charmwire.system import broods, daemon_log, processes
 
 
 def main(arguments: list[str]) -> int:
+    # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
+    if broods.is_parent():
+        with processes.importing():
+            importlib.import_module("charmwire_agent.daemon")  # gRPC starts no thread until it is used.
+        agents = [broods.Daemon(each.path, each.lock, each.output) for each in map(MachineDir, arguments)]
+        arguments = [str(broods.split(agents).argument)]
     if len(arguments) != 1 or arguments[0].startswith("-"):
         print("usage: python -m charmwire_agent MACHINE_DIRECTORY", file=sys.stderr)
         return 2
@@ -18,9 +27,6 @@ def main(arguments: list[str]) -> int:
         config = machine.config()
         processes.hold(machine.lock)
         daemon_log.log_to(machine.log)
-        # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
-        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
         with processes.importing():
             import asyncio
 

@@ -1,5 +1,8 @@
 """Local machines, and what their certificates are good for."""
 
+import os
+from pathlib import Path
+
 import grpc
 import pytest
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
@@ -10,11 +13,16 @@ from tests.support.waiting import eventually
 from charmwire import errors
 from charmwire.rpc import wire
 from charmwire.rpc.connection import Connection
+from charmwire.system import processes
 from charmwire.trust import tls
 from charmwire.v1.operator_pb2 import ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def test_a_machine_is_confined_and_goes_with_all_that_it_ran(model, make_charm):
@@ -49,6 +57,25 @@ def test_a_machine_is_confined_and_goes_with_all_that_it_ran(model, make_charm):
             write_as("web/0")
     assert not directory.path.exists()
     assert [is_alive(int(pid)) for pid in (agent, charm.read("pid-0"), charm.read("pid-1"))] == [False, False, True]
+
+
+def test_agents_that_start_together_are_each_a_daemon_of_their_own(model):
+    model.ctl("add-machine", "-n", 3)
+    model.wait()
+    pids = [model.agent_pid(number) for number in range(3)]
+    for number, pid in enumerate(pids):
+        directory = model.machine_dir(number)
+        assert processes.holder(directory.lock) == os.getsid(pid) == pid
+        assert Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0").endswith(f"charmwire_agent\0{directory.path}")
+        assert Path(f"/proc/{pid}/fd/2").samefile(directory.output)
+    [parent] = {parent_of(pid) for pid in pids}
+    assert parent != model.controller.pid
+
+    kill(pids[0])  # No sibling keeps its lock.
+    eventually(lambda: model.agent_pid(0) not in pids)
+    model.ctl("remove-machine", 1, 2)
+    model.wait()
+    eventually(lambda: not is_alive(parent))
 
 
 def test_an_agent_that_keeps_failing_is_reported_until_it_recovers(model):

@@ -5,21 +5,25 @@ import threading
 
 from charmwire.disk.home import Home
 from charmwire.disk.machine_dir import MachineConfig, MachineDir
-from charmwire.system import files, ports, processes
+from charmwire.system import broods, files, ports, processes
 from charmwire.system.leftovers import power_off
 from charmwire_controller.providers import loopback
 from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.nursery import Nursery
 
 
 class LocalProvider(Provider):
     def __init__(self, home: Home, network: str) -> None:
         self._home = home
         self._network = network
+        self._nursery = Nursery("charmwire_agent")
         self._lock = threading.Lock()
         self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
 
     async def start(self, order: Order) -> None:
-        await asyncio.to_thread(self._start, order)
+        with self._nursery.expecting():
+            directory = await asyncio.to_thread(self._prepare, order)
+        await self._nursery.start(broods.Daemon(directory.path, directory.lock, directory.output))
 
     async def stopped(self, model: str, name: str) -> str:
         directory = self._home.machine(model, name)
@@ -37,7 +41,7 @@ class LocalProvider(Provider):
         for path in (self._home.machines_root / model, *storage.glob("*/"), storage):
             files.remove_if_empty(path)
 
-    def _start(self, order: Order) -> None:
+    def _prepare(self, order: Order) -> MachineDir:
         directory = self._home.machine(order.model, order.name)
         if not directory.exists():
             storage = files.make_private_directory(self._home.storage(order.model))
@@ -45,7 +49,7 @@ class LocalProvider(Provider):
             directory.create(config, order.issue(), self._home.client.addresses())
         elif not processes.holder(directory.lock):
             order.renew(directory.access)
-        processes.start(processes.python_module("charmwire_agent", directory.path), directory.lock, directory.output)
+        return directory
 
     def _new_address(self, order: Order) -> str:
         with self._lock:

@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from charmwire.errors import Refused
 
@@ -35,29 +36,38 @@ def start(command: Sequence[str], lock: Path, output: Path, environment: Mapping
 
     It has no terminal and does not depend on the caller's directory. What it prints is appended to `output`.
     """
-    descriptor, running = _acquire(lock)
+    descriptor, running = acquire(lock)
     if running:
         return running
     try:
-        with contextlib.suppress(FileNotFoundError):
-            if output.stat().st_size > _OUTPUT_LIMIT:
-                output.replace(output.with_name(output.name + ".1"))
-        with open(os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as sink:
-            child = subprocess.Popen(
-                ["/bin/sh", "-c", _LAUNCH, lock, *command],
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
-                cwd="/",
-                env={**(daemon_environment() if environment is None else environment), _LOCK_VARIABLE: str(descriptor)},
-                pass_fds=[descriptor],
-                start_new_session=True,
-                umask=0o022,
-            )
+        variables = {**(daemon_environment() if environment is None else environment), _LOCK_VARIABLE: str(descriptor)}
+        return detach(["/bin/sh", "-c", _LAUNCH, str(lock), *command], output, variables, [descriptor])
     finally:
         os.close(descriptor)
+
+
+def detach(command: Sequence[str], output: Path, environment: Mapping[str, str], descriptors: Sequence[int]) -> int:
+    with open_output(output) as sink:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            cwd="/",
+            env=environment,
+            pass_fds=descriptors,
+            start_new_session=True,
+            umask=0o022,
+        )
     threading.Thread(target=child.wait, name=f"reap {child.pid}", daemon=True).start()
     return child.pid
+
+
+def open_output(output: Path) -> IO[bytes]:
+    with contextlib.suppress(FileNotFoundError):
+        if output.stat().st_size > _OUTPUT_LIMIT:
+            output.replace(output.with_name(output.name + ".1"))
+    return open(os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab")
 
 
 def daemon_environment() -> dict[str, str]:
@@ -88,10 +98,15 @@ def hold(lock: Path) -> None:
     if inherited := os.environ.pop(_LOCK_VARIABLE, None):
         os.set_inheritable(int(inherited), False)  # Or a hook's daemon would keep the lock after our death.
         return
-    descriptor, running = _acquire(lock)
+    descriptor, running = acquire(lock)
     if running:
         raise Refused(f"cannot run from {lock.parent}: process {running} already does")
     os.write(descriptor, f"{os.getpid()}\n".encode())
+
+
+def inherit(descriptor: int) -> None:
+    """Tell `hold` that this descriptor has the lock already."""
+    os.environ[_LOCK_VARIABLE] = str(descriptor)
 
 
 @contextlib.contextmanager
@@ -185,7 +200,7 @@ def last_words(output: Path) -> str:
         return ""
 
 
-def _acquire(lock: Path) -> tuple[int, int | None]:
+def acquire(lock: Path) -> tuple[int, int | None]:
     """A descriptor that holds the emptied lock file, or else the pid of its holder."""
     descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
     while not _try_lock(descriptor, fcntl.LOCK_EX):
