@@ -4,6 +4,7 @@ It takes each machine directory's lock before the machine is added, so the contr
 """
 
 import asyncio
+import logging
 import os
 import sys
 
@@ -91,4 +92,5 @@ async def _main(machines):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # Or each agent would tell of the controller's restart.
     asyncio.run(_main([MachineDir(path) for path in sys.argv[1:]]))

@@ -117,9 +117,10 @@ class PrivateEtcd:
             "client-cert-allowed-hostname": STORE_NAME,
             "peer-cert-allowed-hostname": STORE_NAME,
             "enable-grpc-gateway": "false",
-            # A lone member has nobody to wait for, and with the defaults takes 1.7 s to elect itself.
-            "heartbeat-interval": 100 if self.clustered else 10,
-            "election-timeout": 1000 if self.clustered else 100,
+            # A lone member has nobody to wait for, and with the defaults takes 1.7 s to elect itself. It wakes for
+            # every heartbeat, so a shorter one would cost an idle host more than it saves a start.
+            "heartbeat-interval": 100 if self.clustered else 40,
+            "election-timeout": 1000 if self.clustered else 200,
             # A member that comes back from a partition then does not depose the leader.
             "pre-vote": "true",
             # It makes each change of members wait 5 s. New ones come as learners, and we count before removing one.
