@@ -146,7 +146,8 @@ def test_on_anothers_etcd_only_our_keys_are_deleted(make_home, tmp_path):
             try:
                 if puts:
                     await store.transact([], puts)
-                return await keys_under(store, "/")
+                # A stopped controller's lease runs out by itself.
+                return [key for key in await keys_under(store, "/") if "/alive/" not in key]
             finally:
                 await store.close()
 
