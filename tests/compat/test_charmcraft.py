@@ -22,6 +22,7 @@ NAMES = {
     "a label": ("{base: ubuntu@24.04, platforms: {all: {build-on: [amd64], build-for: [all]}}}", "", ["all"]),
     "a label is not a path": ("platforms: {../up: {build-on: amd64}}", "", ["..-up"]),
     "short bases": (f"bases: [{BASE}]", "", ["ubuntu-22.04-amd64"]),
+    "bases by index": (f"bases: [{BASE.replace('22', '20')}, {BASE}]", "--bases-index=1", ["ubuntu-22.04-amd64"]),
     "long bases": (
         f"bases: [{{build-on: [{BASE}], run-on: [{BASE}, {{name: ubuntu, channel: 20.10, architectures: [a, b]}}]}}]",
         "",
@@ -48,6 +49,7 @@ def test_archives_have_charmcrafts_names(charm, recipe, flags, labels):
 def test_an_unknown_platform_is_refused(charm, capsys):
     assert main.run(["pack", "--platform", "s390x"], "charmcraft") != 0
     assert "this host builds amd64" in capsys.readouterr().err
+    assert main.run(["pack", "--bases-index", "3"], "charmcraft") != 0
     assert not list(charm.path.glob("*.charm"))
 
 

@@ -6,6 +6,7 @@ import click
 from click.core import ParameterSource
 
 from charmwire import names
+from charmwire.errors import NotFound
 from charmwire.formats import directives
 from charmwire.v1.operator_pb2 import DeployRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
@@ -13,6 +14,7 @@ from charmwire_cli import inputs, options, packing, terminal
 from charmwire_cli.deploying import applying, charms, placement
 from charmwire_cli.deploying.uploads import Uploads
 from charmwire_cli.output import Output
+from charmwire_cli.packing import stand_ins
 from charmwire_cli.session import Session, pass_session
 
 _FOR_BUNDLES = {"overlay", "map_machines", "dry_run"}
@@ -88,7 +90,7 @@ def deploy(
         )
         return
     _refuse_flags(is_bundle=False)
-    path = packing.locate(source)
+    path = _locate(source)
     request = DeployRequest(
         model=session.model,
         application="" if application is None else names.check("application", application),
@@ -113,6 +115,15 @@ def deploy(
         f'Deploying "{deployed.name}" from charm "{charm.name}", revision {deployed.charm.revision}{units}',
         *reply.notes,
     )
+
+
+def _locate(source: str) -> Path:
+    try:
+        return packing.locate(source)
+    except NotFound:
+        if path := stand_ins.find(source):
+            return path
+        raise
 
 
 def _refuse_flags(*, is_bundle: bool) -> None:

@@ -74,7 +74,8 @@ def status(
         return status_text.summary(found) if output.format == "summary" else status_text.oneline(found)
 
     def show(found: ModelStatus) -> None:
-        output.show(StatusDocument(found, controller, utc).build() if output.structured else None, lambda: text(found))
+        document = StatusDocument(found, controller, utc, session.home).build() if output.structured else None
+        output.show(document, lambda: text(found))
 
     if watch is not None:
         _watch(session, request, durations.parse(watch), output, text, show)

@@ -42,20 +42,30 @@ def charmcraft() -> None:
     "-o", "--output", type=click.Path(file_okay=False, path_type=Path), default=".", help="The folder to write to."
 )
 @click.option("--platform", help="Write only this platform's archive.")
+@click.option("--bases-index", multiple=True, type=options.COUNT, help="Write only this entry of `bases`, from 0.")
 @click.option("--format", "format_", type=click.Choice(["json"]), help="Also print the file's name on stdout.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the file's name.")
 @click.option("--destructive-mode", is_flag=True, hidden=True, expose_value=False)  # We always build on the host.
 @options.ineffective("--use-lxd", why=_HERE)
-@options.ineffective("--build-for", "--bases-index", why=_HERE, takes_value=True)
+@options.ineffective("--build-for", why=_HERE, takes_value=True)
 @options.ineffective("--force", why="nothing is linted")
 @_logging_flags
-def pack(project_dir: Path, output: Path, platform: str | None, format_: str | None, quiet: bool) -> None:
+def pack(
+    project_dir: Path,
+    output: Path,
+    platform: str | None,
+    bases_index: tuple[int, ...],
+    format_: str | None,
+    quiet: bool,
+) -> None:
     """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
     from charmwire_cli.commands.pack import build, save
     from charmwire_cli.packing import artifacts
     from charmwire_cli.packing.recipe import Recipe
 
-    labels = artifacts.platforms(Recipe.read(project_dir).document, this_machine.architecture())
+    labels = artifacts.platforms(Recipe.read(project_dir).document, this_machine.architecture(), bases_index)
+    if not labels:
+        raise InvalidInput("cannot pack: --bases-index names no entry of `bases` that builds on this host")
     if platform:
         if artifacts.in_file_name(platform) not in labels:
             raise InvalidInput(f"cannot pack for {names.quote(platform)}: this host builds {names.listing(labels)}")

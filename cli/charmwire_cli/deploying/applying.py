@@ -17,6 +17,7 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import options, packing, terminal
 from charmwire_cli.deploying import charms, plans, uploads
 from charmwire_cli.output import Output
+from charmwire_cli.packing import stand_ins
 from charmwire_cli.session import Session
 
 BUNDLE_FILE = "bundle.yaml"
@@ -106,9 +107,11 @@ class _Stager:
         try:
             path = packing.locate(application.charm)
         except NotFound:
-            if not self._borrow(application):
+            if self._borrow(application):
+                return
+            if not (stand_in := stand_ins.find(application.charm)):
                 raise
-            return
+            path = stand_in
         if path not in self._digests:
             self._digests[path], _ = charms.stage(path, self.uploads, check_base=self._check_base)
         application.charm = self._digests[path]

@@ -9,13 +9,19 @@ from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.formats import archive, zips
 from charmwire.formats.trees import Entry
-from charmwire_cli.packing import dependencies, dispatch, installer, sources, suitability
+from charmwire_cli.packing import dependencies, dispatch, installer, interpreters, preinstalled, sources, suitability
 from charmwire_cli.packing.recipe import Recipe
+from charmwire_cli.packing.requirements import Requirements
+
+# `charm build` leaves this in a reactive charm.
+LAYERS_BUILT = ".build.manifest"
 
 _FRAMEWORK = re.compile(rb"""(?mi)(?:^|["'])(ops|charmhelpers)(?![\w-])""")
 
 
 def is_needed(root: Path, recipe: Recipe) -> bool:
+    if (root / LAYERS_BUILT).is_file():
+        return False  # It installs its own wheelhouse, and may still hold its source's recipe.
     unbuilt_layers = (root / "layer.yaml").is_file() and not (root / "hooks/install").exists()
     if unbuilt_layers or any(part.plugin == "reactive" for part in recipe.parts):
         raise InvalidInput(
@@ -29,9 +35,7 @@ def is_needed(root: Path, recipe: Recipe) -> bool:
         raise InvalidInput(
             f"its entry point {names.quote(recipe.entrypoint)} is missing; add it or set charm-entrypoint"
         )
-    # A charm of hooks usually brings its libraries along, and its requirements.txt is for its tests.
-    expects_packages = has_dispatch and b"venv" in (root / "dispatch").read_bytes()
-    return not has_packages and (expects_packages or _lacks_its_framework(root))
+    return not has_packages and (_needs_its_requirements(root) or bool(not has_dispatch and preinstalled.lacking(root)))
 
 
 def build(
@@ -39,10 +43,15 @@ def build(
 ) -> Path | None:
     """Give `entries` a way to start, and return the zip of the dependencies if there are any."""
     code, part = _code_folder(root, recipe), recipe.python_part
-    wanted, python = dependencies.choose(code, part, warnings)
+    if (code / recipe.entrypoint).is_file() or _needs_its_requirements(root):
+        wanted, python = dependencies.choose(code, part, warnings)
+    else:
+        wanted, python = Requirements(origin="the hooks' imports"), interpreters.find()
     # Where the part's plugin would put them, since a charm's own scripts may count on that.
     flat = not part or part.plugin == "charm"
     folder = "venv" if flat else f"venv/lib/python{python.version}/site-packages"
+    if flat:  # The other layout is a virtualenv, which hides the system's packages.
+        wanted.supplement(preinstalled.lacking(code, python), code)
     packages = installer.install(code, wanted, python, folder, report) if wanted else None
     if packages:
         for path in [path for path in entries if path.partition("/")[0] == "venv"]:
@@ -93,6 +102,12 @@ def _imports_any(code: bytes, libraries: Iterable[str]) -> bool:
 def _code_folder(root: Path, recipe: Recipe) -> Path:
     part = recipe.python_part
     return root / part.source if part and part.is_local(root) else root
+
+
+def _needs_its_requirements(root: Path) -> bool:
+    """A charm of hooks usually brings its libraries along, and its requirements.txt is for its tests."""
+    has_dispatch = (root / "dispatch").is_file()
+    return (has_dispatch and b"venv" in (root / "dispatch").read_bytes()) or _lacks_its_framework(root)
 
 
 def _lacks_its_framework(root: Path) -> bool:

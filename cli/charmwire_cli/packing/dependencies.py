@@ -2,9 +2,12 @@
 
 import ast
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from charmwire import names
 from charmwire.errors import InvalidInput
@@ -83,14 +86,39 @@ def _read_files(root: Path, files: list[Path]) -> Requirements:
 
 def _from_project(root: Path, project: dict[str, Any], settings: Node) -> Requirements:
     table = project.get("project", {})
+    sources = project.get("tool", {}).get("uv", {}).get("sources", {})
     found = Requirements(origin="pyproject.toml")
     for line in (
         *table.get("dependencies", []),
         *(line for extra in settings["uv-extras"].texts() for line in table["optional-dependencies"][extra]),
-        *(line for group in settings["uv-groups"].texts() for line in project["dependency-groups"][group]),
+        *(line for group in settings["uv-groups"].texts() for line in _group(project, group)),
     ):
-        found.add(line, root)
+        found.add(_from_its_source(line, sources), root)
     return found
+
+
+def _group(project: dict[str, Any], name: str, within: tuple[str, ...] = ()) -> Iterator[str]:
+    if name in within:
+        raise ValueError(f"the group {name} includes itself")
+    for entry in project["dependency-groups"][name]:
+        yield from [entry] if isinstance(entry, str) else _group(project, entry["include-group"], (*within, name))
+
+
+def _from_its_source(line: str, sources: dict[str, Any]) -> str:
+    """The requirement as [tool.uv.sources] redirects it. Otherwise a library under test would come from the index."""
+    name = requirements.project_name(line)
+    source = next((each for key, each in sources.items() if requirements.project_name(key) == name), None)
+    if not isinstance(source, dict) or not source.keys() & {"path", "git", "url"}:
+        return line
+    wish = Requirement(line)
+    extras = f"[{','.join(sorted(wish.extras))}]" * bool(wish.extras)
+    marker = f" ; {wish.marker}" * bool(wish.marker)
+    if "path" in source:
+        return f"{os.path.join('.', source['path'])}{extras}{marker}"
+    revision = source.get("rev") or source.get("tag") or source.get("branch")
+    url = source.get("url") or f"git+{source['git']}" + f"@{revision}" * bool(revision)
+    url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    return f"{name}{extras} @ {url}{marker}"
 
 
 def _unconditional(project: dict[str, Any]) -> list[str]:

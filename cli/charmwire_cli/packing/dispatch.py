@@ -29,6 +29,12 @@ _GIVE_UP = """\
 echo "this charm's dependencies were built for Python {version}, which this machine lacks; install it" >&2
 exit 1
 """
+# Workers and services name the virtualenv's interpreter, which charmcraft's dispatch links too.
+_LINK = """\
+[ -e "$charm/venv/bin/python" ] || for python in {executable} python{version} python3; do
+    found=$(command -v "$python") && ln -sf "$found" "$charm/venv/bin/python" && break
+done
+"""
 _NOT_PYTHON = """\
 exec "$charm"/{entrypoint}
 """
@@ -60,7 +66,8 @@ def script(
         # Asking an interpreter for its version would add its start-up time to every hook.
         known = [_KNOWN_PYTHON] if os.path.basename(python.executable) == f"python{python.version}" else []
         steps = [*known, _SAME_VERSION, _GIVE_UP if native else _ANY_PYTHON]
-    return "".join([_START, *steps]).format(
+    link = [_LINK] if installed and packages != "venv" else []
+    return "".join([_START, *link, *steps]).format(
         entrypoint=shlex.quote(entrypoint),
         packages=shlex.quote(packages),
         executable=shlex.quote(python.executable),

@@ -91,7 +91,10 @@ def _pip(root: Path, wanted: Requirements, python: Interpreter, packages: Path) 
 
 def _cause(output: str) -> str:
     """The line in which pip comes closest to saying what went wrong."""
-    errors = re.findall(r"(?im)^error: (.+)", output) or output.strip().splitlines()[-1:] or ["pip failed"]
+    # "Exception:" heads a traceback, whose last line has the reason.
+    errors = (
+        re.findall(r"(?im)^error: (?!Exception:$)(.+)", output) or output.strip().splitlines()[-1:] or ["pip failed"]
+    )
     telling = [error for error in errors if re.match("No matching|Cannot install|Failed|Invalid|THESE", error)]
     return names.printable((telling or errors)[0].strip()[:200])
 

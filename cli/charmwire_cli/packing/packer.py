@@ -46,7 +46,8 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
     entries = archive.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
     entries |= _as_utf8(entries)
     entries |= {name: Entry.file(text) for name, text in recipe.split(entries, declared.bases, warnings).items()}
-    warnings += recipe.unbuilt(root)
+    if building.LAYERS_BUILT not in entries:
+        warnings += recipe.unbuilt(root)
     building.check_libraries(recipe, entries, warnings)
     packages = building.build(root, recipe, entries, warnings, report) if is_source else None
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import posixpath
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from charmwire import names
 from charmwire.formats import yaml_files
 from charmwire.formats.yaml_nodes import Node
 from charmwire.system import this_machine
+from charmwire_cli.packing import stamps
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 
@@ -38,6 +38,10 @@ class Part:
     @property
     def source(self) -> str:
         return posixpath.normpath(self.settings["source"].text("."))
+
+    @property
+    def scripts(self) -> str:
+        return "\n".join(node.text() for key, node in self.settings.entries().items() if key.startswith("override-"))
 
     def is_local(self, root: Path) -> bool:
         return not posixpath.isabs(self.source) and (root / self.source).is_dir()
@@ -109,7 +113,7 @@ class Recipe:
             steps = [
                 key
                 for key, node in part.settings.entries().items()
-                if (key.startswith("override-") and not re.fullmatch(r"\s*craftctl default\s*", node.text()))
+                if (key.startswith("override-") and stamps.does_more(node.text()))
                 or key in ("stage-packages", "stage-snaps")
             ]
             if part.plugin not in (*PYTHON_PLUGINS, "dump", "nil"):

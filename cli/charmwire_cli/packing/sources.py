@@ -9,6 +9,7 @@ from pathlib import Path
 from charmwire import names
 from charmwire.formats import trees, zips
 from charmwire.formats.trees import Entry
+from charmwire_cli.packing import stamps
 from charmwire_cli.packing.recipe import PYTHON_PLUGINS, Part, Recipe
 
 # What a source tree gathers and no charm runs. With .python-version, pyenv would look for that Python in every hook.
@@ -36,6 +37,8 @@ def collect(root: Path, recipe: Recipe, *, is_source: bool, warnings: list[str])
     for part in recipe.parts:
         if part.plugin in (*PYTHON_PLUGINS, "dump") and part.is_local(root):
             entries |= _moved(root, part, entries)
+        if part.is_local(root):
+            entries = stamps.files(root, part.scripts) | entries
     return entries
 
 

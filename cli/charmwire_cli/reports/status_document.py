@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+from charmwire.disk.home import Home
 from charmwire.v1.records_pb2 import Machine
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
@@ -36,7 +37,8 @@ def subordinates_by_principal(status: ModelStatus) -> dict[str, list[UnitStatus]
 
 
 class StatusDocument:
-    def __init__(self, status: ModelStatus, controller: str, utc: bool = False) -> None:
+    def __init__(self, status: ModelStatus, controller: str, utc: bool = False, home: Home | None = None) -> None:
+        self._home = home
         self._status = status
         self._controller = controller
         self._utc = utc
@@ -117,6 +119,7 @@ class StatusDocument:
                 "charm-name": application.charm,
                 "charm-rev": application.revision,
                 "charm-channel": application.channel,
+                "charm-version": application.charm_version,
                 "exposed": application.exposed,
                 **_life(application),
                 "application-status": self._value(application.status),
@@ -145,7 +148,7 @@ class StatusDocument:
         )
 
     def _storage(self, storage: StorageStatus) -> Document:
-        attachment = without_empty({"machine": storage.machine, "location": storage.location, "life": "alive"})
+        attachment = without_empty({"machine": storage.machine, "location": self._location(storage), "life": "alive"})
         return without_empty(
             {
                 "kind": "filesystem",
@@ -155,6 +158,13 @@ class StatusDocument:
                 "attachments": {"units": {storage.unit: attachment}} if storage.unit else None,
             }
         )
+
+    def _location(self, storage: StorageStatus) -> str:
+        """A local machine mounts nothing, so its storage stays in the home whatever the charm asks."""
+        is_local = any(each.name == storage.machine and each.kind == Machine.LOCAL for each in self._status.machines)
+        if is_local and self._home and (path := self._home.storage(self._status.uuid) / storage.name).is_dir():
+            return str(path)
+        return storage.location
 
 
 def instance_id(machine: MachineStatus) -> str:

@@ -178,6 +178,7 @@ def _of_application(
         name=application.name,
         charm=application.charm.name,
         revision=application.charm.revision,
+        charm_version=charm.version,
         channel=application.channel,
         base=application.base or next(filter(None, host_bases), ""),
         exposed=application.exposed,

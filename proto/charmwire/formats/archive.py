@@ -6,6 +6,7 @@ import io
 import re
 import shlex
 import stat
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,8 @@ from charmwire.v1.charm_pb2 import Charm
 ANY_PYTHON = "venv/any-python"
 
 _REVISION = "revision"
+_URL = ".juju-charm"
+_VERSION_BYTES = 255
 
 
 def read_charm(data: bytes, warnings: list[str] | None = None) -> Charm:
@@ -75,6 +78,13 @@ def unpack(archive_path: Path, destination: Path, previous: Path | None = None) 
         if _REVISION not in archive.members:
             unpacking.remove(destination, [_REVISION])
             (destination / _REVISION).write_text("0")
+        # Juju puts the charm's URL here, and charms compare it between hooks and units to notice a refresh.
+        unpacking.remove(destination, [_URL])
+        (destination / _URL).write_text(f"local:{charm.name}-{_checksum(archive)}")
+
+
+def _checksum(archive: zips.CharmZip) -> int:
+    return zlib.crc32(ascii([(path, each.info.CRC) for path, each in archive.members.items() if each.info]).encode())
 
 
 @contextlib.contextmanager
@@ -100,6 +110,9 @@ def _declared(archive: zips.CharmZip, warnings: list[str] | None) -> Charm:
     charm = metadata.parse(
         {name: archive.head(member, yaml_files.MAX_BYTES + 1) for name, member in found.items() if member}, warnings
     )
+    if stamp := archive.file("version"):
+        first_line = archive.head(stamp, _VERSION_BYTES).partition(b"\n")[0]
+        charm.version = names.printable(first_line.decode(errors="replace").strip())
     matches = (re.fullmatch(r"venv/lib/python(3\.[0-9]+)/site-packages", path) for path in archive.members)
     if ANY_PYTHON not in archive.members:
         charm.python = next((match[1] for match in matches if match), "")

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/charm.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"\x92\x05\n\x05\x43harm\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x13\n\x0bsubordinate\x18\x03 \x01(\x08\x12)\n\tendpoints\x18\x04 \x03(\x0b\x32\x16.charmwire.v1.Endpoint\x12\x16\n\x0e\x65xtra_bindings\x18\x05 \x03(\t\x12\x31\n\x07options\x18\x06 \x03(\x0b\x32 .charmwire.v1.Charm.OptionsEntry\x12\x31\n\x07\x61\x63tions\x18\x07 \x03(\x0b\x32 .charmwire.v1.Charm.ActionsEntry\x12\x31\n\x07storage\x18\x08 \x03(\x0b\x32 .charmwire.v1.Charm.StorageEntry\x12\x35\n\tresources\x18\t \x03(\x0b\x32\".charmwire.v1.Charm.ResourcesEntry\x12\r\n\x05\x62\x61ses\x18\n \x03(\t\x12\x0e\n\x06python\x18\x0b \x01(\t\x1a\x44\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Option:\x02\x38\x01\x1a\x44\n\x0c\x41\x63tionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Action:\x02\x38\x01\x1aI\n\x0cStorageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.StorageSpec:\x02\x38\x01\x1aL\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.charmwire.v1.ResourceSpec:\x02\x38\x01\"\xd4\x01\n\x08\x45ndpoint\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x04role\x18\x02 \x01(\x0e\x32\x1b.charmwire.v1.Endpoint.Role\x12\x11\n\tinterface\x18\x03 \x01(\t\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x17\n\x0f\x63ontainer_scope\x18\x05 \x01(\x08\x12\x10\n\x08optional\x18\x06 \x01(\x08\"B\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0c\n\x08PROVIDER\x10\x01\x12\x0c\n\x08REQUIRER\x10\x02\x12\x08\n\x04PEER\x10\x03\"\xad\x01\n\x06Option\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.charmwire.v1.Option.Type\x12$\n\x07\x64\x65\x66\x61ult\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"?\n\x04Type\x12\n\n\x06STRING\x10\x00\x12\x07\n\x03INT\x10\x01\x12\t\n\x05\x46LOAT\x10\x02\x12\x0b\n\x07\x42OOLEAN\x10\x03\x12\n\n\x06SECRET\x10\x04\"m\n\x06\x41\x63tion\x12\x13\n\x0b\x64\x65scription\x18\x01 \x01(\t\x12#\n\x06schema\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value\x12\x10\n\x08parallel\x18\x03 \x01(\x08\x12\x17\n\x0f\x65xecution_group\x18\x04 \x01(\t\"\x8e\x01\n\x0bStorageSpec\x12\r\n\x05\x62lock\x18\x01 \x01(\x08\x12\x10\n\x08location\x18\x02 \x01(\t\x12\x0f\n\x07minimum\x18\x03 \x01(\r\x12\x14\n\x07maximum\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x18\n\x10minimum_size_mib\x18\x05 \x01(\x04\x12\x11\n\tread_only\x18\x06 \x01(\x08\x42\n\n\x08_maximum\"5\n\x0cResourceSpec\x12\x10\n\x08\x66ilename\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\xa6\x01\n\x08\x43harmRef\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\r\x12\x38\n\tresources\x18\x04 \x03(\x0b\x32%.charmwire.v1.CharmRef.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/charm.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"\xa3\x05\n\x05\x43harm\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x13\n\x0bsubordinate\x18\x03 \x01(\x08\x12)\n\tendpoints\x18\x04 \x03(\x0b\x32\x16.charmwire.v1.Endpoint\x12\x16\n\x0e\x65xtra_bindings\x18\x05 \x03(\t\x12\x31\n\x07options\x18\x06 \x03(\x0b\x32 .charmwire.v1.Charm.OptionsEntry\x12\x31\n\x07\x61\x63tions\x18\x07 \x03(\x0b\x32 .charmwire.v1.Charm.ActionsEntry\x12\x31\n\x07storage\x18\x08 \x03(\x0b\x32 .charmwire.v1.Charm.StorageEntry\x12\x35\n\tresources\x18\t \x03(\x0b\x32\".charmwire.v1.Charm.ResourcesEntry\x12\r\n\x05\x62\x61ses\x18\n \x03(\t\x12\x0e\n\x06python\x18\x0b \x01(\t\x12\x0f\n\x07version\x18\x0c \x01(\t\x1a\x44\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Option:\x02\x38\x01\x1a\x44\n\x0c\x41\x63tionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Action:\x02\x38\x01\x1aI\n\x0cStorageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.StorageSpec:\x02\x38\x01\x1aL\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.charmwire.v1.ResourceSpec:\x02\x38\x01\"\xd4\x01\n\x08\x45ndpoint\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x04role\x18\x02 \x01(\x0e\x32\x1b.charmwire.v1.Endpoint.Role\x12\x11\n\tinterface\x18\x03 \x01(\t\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x17\n\x0f\x63ontainer_scope\x18\x05 \x01(\x08\x12\x10\n\x08optional\x18\x06 \x01(\x08\"B\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0c\n\x08PROVIDER\x10\x01\x12\x0c\n\x08REQUIRER\x10\x02\x12\x08\n\x04PEER\x10\x03\"\xad\x01\n\x06Option\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.charmwire.v1.Option.Type\x12$\n\x07\x64\x65\x66\x61ult\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"?\n\x04Type\x12\n\n\x06STRING\x10\x00\x12\x07\n\x03INT\x10\x01\x12\t\n\x05\x46LOAT\x10\x02\x12\x0b\n\x07\x42OOLEAN\x10\x03\x12\n\n\x06SECRET\x10\x04\"m\n\x06\x41\x63tion\x12\x13\n\x0b\x64\x65scription\x18\x01 \x01(\t\x12#\n\x06schema\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value\x12\x10\n\x08parallel\x18\x03 \x01(\x08\x12\x17\n\x0f\x65xecution_group\x18\x04 \x01(\t\"\x8e\x01\n\x0bStorageSpec\x12\r\n\x05\x62lock\x18\x01 \x01(\x08\x12\x10\n\x08location\x18\x02 \x01(\t\x12\x0f\n\x07minimum\x18\x03 \x01(\r\x12\x14\n\x07maximum\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x18\n\x10minimum_size_mib\x18\x05 \x01(\x04\x12\x11\n\tread_only\x18\x06 \x01(\x08\x42\n\n\x08_maximum\"5\n\x0cResourceSpec\x12\x10\n\x08\x66ilename\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\xa6\x01\n\x08\x43harmRef\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\r\x12\x38\n\tresources\x18\x04 \x03(\x0b\x32%.charmwire.v1.CharmRef.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,31 +43,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHARMREF_RESOURCESENTRY']._loaded_options = None
   _globals['_CHARMREF_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_CHARM']._serialized_start=70
-  _globals['_CHARM']._serialized_end=728
-  _globals['_CHARM_OPTIONSENTRY']._serialized_start=437
-  _globals['_CHARM_OPTIONSENTRY']._serialized_end=505
-  _globals['_CHARM_ACTIONSENTRY']._serialized_start=507
-  _globals['_CHARM_ACTIONSENTRY']._serialized_end=575
-  _globals['_CHARM_STORAGEENTRY']._serialized_start=577
-  _globals['_CHARM_STORAGEENTRY']._serialized_end=650
-  _globals['_CHARM_RESOURCESENTRY']._serialized_start=652
-  _globals['_CHARM_RESOURCESENTRY']._serialized_end=728
-  _globals['_ENDPOINT']._serialized_start=731
-  _globals['_ENDPOINT']._serialized_end=943
-  _globals['_ENDPOINT_ROLE']._serialized_start=877
-  _globals['_ENDPOINT_ROLE']._serialized_end=943
-  _globals['_OPTION']._serialized_start=946
-  _globals['_OPTION']._serialized_end=1119
-  _globals['_OPTION_TYPE']._serialized_start=1056
-  _globals['_OPTION_TYPE']._serialized_end=1119
-  _globals['_ACTION']._serialized_start=1121
-  _globals['_ACTION']._serialized_end=1230
-  _globals['_STORAGESPEC']._serialized_start=1233
-  _globals['_STORAGESPEC']._serialized_end=1375
-  _globals['_RESOURCESPEC']._serialized_start=1377
-  _globals['_RESOURCESPEC']._serialized_end=1430
-  _globals['_CHARMREF']._serialized_start=1433
-  _globals['_CHARMREF']._serialized_end=1599
-  _globals['_CHARMREF_RESOURCESENTRY']._serialized_start=1551
-  _globals['_CHARMREF_RESOURCESENTRY']._serialized_end=1599
+  _globals['_CHARM']._serialized_end=745
+  _globals['_CHARM_OPTIONSENTRY']._serialized_start=454
+  _globals['_CHARM_OPTIONSENTRY']._serialized_end=522
+  _globals['_CHARM_ACTIONSENTRY']._serialized_start=524
+  _globals['_CHARM_ACTIONSENTRY']._serialized_end=592
+  _globals['_CHARM_STORAGEENTRY']._serialized_start=594
+  _globals['_CHARM_STORAGEENTRY']._serialized_end=667
+  _globals['_CHARM_RESOURCESENTRY']._serialized_start=669
+  _globals['_CHARM_RESOURCESENTRY']._serialized_end=745
+  _globals['_ENDPOINT']._serialized_start=748
+  _globals['_ENDPOINT']._serialized_end=960
+  _globals['_ENDPOINT_ROLE']._serialized_start=894
+  _globals['_ENDPOINT_ROLE']._serialized_end=960
+  _globals['_OPTION']._serialized_start=963
+  _globals['_OPTION']._serialized_end=1136
+  _globals['_OPTION_TYPE']._serialized_start=1073
+  _globals['_OPTION_TYPE']._serialized_end=1136
+  _globals['_ACTION']._serialized_start=1138
+  _globals['_ACTION']._serialized_end=1247
+  _globals['_STORAGESPEC']._serialized_start=1250
+  _globals['_STORAGESPEC']._serialized_end=1392
+  _globals['_RESOURCESPEC']._serialized_start=1394
+  _globals['_RESOURCESPEC']._serialized_end=1447
+  _globals['_CHARMREF']._serialized_start=1450
+  _globals['_CHARMREF']._serialized_end=1616
+  _globals['_CHARMREF_RESOURCESENTRY']._serialized_start=1568
+  _globals['_CHARMREF_RESOURCESENTRY']._serialized_end=1616
 # @@protoc_insertion_point(module_scope)

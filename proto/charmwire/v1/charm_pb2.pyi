@@ -119,11 +119,14 @@ class Charm(_message.Message):
     RESOURCES_FIELD_NUMBER: _builtins.int
     BASES_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     summary: _builtins.str
     subordinate: _builtins.bool
     python: _builtins.str
     """The Python version ("3.12") that its packed dependencies need, if they need one."""
+    version: _builtins.str
+    """The first line of its `version` file."""
     @_builtins.property
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Endpoint]:
         """Sorted by name, without the implicit juju-info."""
@@ -156,10 +159,11 @@ class Charm(_message.Message):
         resources: _abc.Mapping[_builtins.str, Global___ResourceSpec] | None = ...,
         bases: _abc.Iterable[_builtins.str] | None = ...,
         python: _builtins.str = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "bases", b"bases", "endpoints", b"endpoints", "extra_bindings", b"extra_bindings", "name", b"name", "options", b"options", "python", b"python", "resources", b"resources", "storage", b"storage", "subordinate", b"subordinate", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "bases", b"bases", "endpoints", b"endpoints", "extra_bindings", b"extra_bindings", "name", b"name", "options", b"options", "python", b"python", "resources", b"resources", "storage", b"storage", "subordinate", b"subordinate", "summary", b"summary", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -144,6 +144,7 @@ class ApplicationStatus(_message.Message):
     UNITS_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    CHARM_VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     charm: _builtins.str
     revision: _builtins.int
@@ -154,6 +155,7 @@ class ApplicationStatus(_message.Message):
     workload_version: _builtins.str
     dying: _builtins.bool
     waiting_for: _builtins.str
+    charm_version: _builtins.str
     @_builtins.property
     def subordinate_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -183,10 +185,11 @@ class ApplicationStatus(_message.Message):
         units: _abc.Iterable[Global___UnitStatus] | None = ...,
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
+        charm_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "channel", b"channel", "charm", b"charm", "dying", b"dying", "exposed", b"exposed", "name", b"name", "revision", b"revision", "status", b"status", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "channel", b"channel", "charm", b"charm", "charm_version", b"charm_version", "dying", b"dying", "exposed", b"exposed", "name", b"name", "revision", b"revision", "status", b"status", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

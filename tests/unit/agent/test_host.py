@@ -184,7 +184,7 @@ async def test_an_upgrade_that_was_cut_short_leaves_nothing_of_the_older_charms(
     with pytest.raises(InvalidInput, match="cannot unpack the charm"):
         await bring_to("../escape")
     await bring_to("three")
-    assert sorted(os.listdir(tmp_path / "charm")) == ["metadata.yaml", "own", "revision", "three"]
+    assert sorted(os.listdir(tmp_path / "charm")) == [".juju-charm", "metadata.yaml", "own", "revision", "three"]
     os.truncate(tmp_path / "charm/three", 0)
     await bring_to("three", boot="after a power cut")
     assert (tmp_path / "charm/three").read_text() == "content"

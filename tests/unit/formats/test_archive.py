@@ -43,7 +43,7 @@ def write_tree(root, files):
 
 
 def files_in(root):
-    return {str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()}
+    return {str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()} - {".juju-charm"}
 
 
 def test_a_directory_packs_the_same_every_time_and_comes_back_as_it_was(tmp_path):

@@ -56,6 +56,16 @@ beta = "2.0"
 [tool.poetry.group.dev.dependencies]
 tester = "*"
 """
+UV_SOURCES = """
+project.dependencies = ["My_Library[fast]>=1"]
+[dependency-groups]
+outer = [{ include-group = "inner" }, "gamma>1"]
+inner = ["beta; os_name == 'posix'"]
+[tool.uv.sources]
+my-library = { path = "library", editable = true }
+beta = { git = "https://example.org/b", tag = "v1", subdirectory = "py" }
+gamma = { index = "other" }
+"""
 LIBRARY = '"""Uses PYDEPS."""\nPYDEPS = [\n    "Alpha>=9",\n    "beta",\n]\nraise SystemExit\n'
 
 
@@ -87,6 +97,10 @@ CASES = {
     "a uv group": (
         UV | part("plugin: uv, uv-groups: [libs]"),
         [*LOCKED[:2], "shared @ git+https://example.org/shared@abc123#subdirectory=py", LOCKED[2]],
+    ),
+    "uv's sources and groups without a lock": (
+        {"pyproject.toml": UV_SOURCES} | part("plugin: uv, uv-groups: [outer]"),
+        ["./library[fast]", 'beta @ git+https://example.org/b@v1#subdirectory=py ; os_name == "posix"', "gamma>1"],
     ),
     "the python plugin": ({"a.txt": "alpha"} | part("plugin: python, python-requirements: [a.txt]"), ["alpha"]),
     "binary packages": (

@@ -1,4 +1,5 @@
 import concurrent.futures
+import dataclasses
 import hashlib
 import os
 import subprocess
@@ -14,7 +15,7 @@ from charmwire.formats import archive
 from charmwire.system import this_machine
 from charmwire_cli import packing
 from charmwire_cli.commands.pack import pack
-from charmwire_cli.packing import dispatch, interpreters
+from charmwire_cli.packing import dispatch, interpreters, preinstalled, stand_ins
 
 RECIPE = """\
 name: web
@@ -84,6 +85,7 @@ def test_uv_lock_decides_the_version_and_the_content(tree, wheel, tmp_path):
     packed = prepare(root)
     assert run(unpacked(packed, tmp_path / "unit")).stdout == "1\n"
     assert packed.charm.python == ""
+    assert subprocess.check_output([tmp_path / "unit/venv/bin/python", "-I", "-c", code]) == b"1\n"
 
     (root / "uv.lock").write_text(lock.replace(digest, "0" * 64))
     with pytest.raises(
@@ -153,6 +155,59 @@ def test_hooks_get_the_framework_that_they_require_and_do_not_bring(tree, wheel,
     assert [(result.returncode, result.stdout) for result in results] == [(0, "install\n"), (0, ""), (1, "")]
     (root / "hooks/charmhelpers").mkdir()
     assert prepare(root).path.read_bytes() == archive.pack_directory(root)
+
+
+def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, monkeypatch):
+    wheel("six", "7")
+    bare = tmp_path / "bin/python3"
+    bare.parent.mkdir()
+    bare.write_text(f'#!/bin/sh\nexec {this_machine.base_interpreter()} -S "$@"\n')
+    bare.chmod(0o755)
+    python = dataclasses.replace(interpreters.find(), executable=str(bare))
+    root = tree(
+        {
+            "hooks/install": f"#!{bare}\nimport charmhelpers.core.hookenv",
+            "hooks/charmhelpers/core/hookenv.py": "import six\nimport yaml\nprint(six.VERSION)",
+            "hooks/charmhelpers/contrib/unused.py": "import jinja2",
+            "hooks/yaml.py": "",
+            "requirements.txt": "only-for-its-tests",
+        }
+    )
+    (root / "hooks/install").chmod(0o755)
+    lacking = preinstalled.lacking
+    monkeypatch.setattr(preinstalled, "lacking", lambda root, _=None: lacking(root, python))
+    assert run(unpacked(prepare(root), tmp_path / "unit"), JUJU_DISPATCH_PATH="hooks/install").stdout == "7\n"
+
+
+def test_a_built_reactive_charm_may_still_hold_its_recipe(tree):
+    root = tree({"charmcraft.yaml": "parts: {charm: {plugin: reactive}}", ".build.manifest": "{}", "layer.yaml": ""})
+    assert prepare(root).warnings == []
+
+
+def test_a_build_script_that_only_stamps_a_version_is_followed(tree, tmp_path):
+    script = "craftctl default  # As usual.\\ngit describe --always > $CRAFT_PART_INSTALL/version\\n"
+    root = tree({"charmcraft.yaml": f'parts: {{charm: {{override-build: "{script}"}}}}', "src/charm.py": ""})
+    git = ["git", "-C", root, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in ("init -q", "commit -q --allow-empty -m first", "tag -a -m one v1"):
+        subprocess.run([*git, *words.split()], check=True)
+    packed = prepare(root)
+    assert (packed.warnings, packed.charm.version) == ([], "v1")
+    assert (unpacked(packed, tmp_path / "unit") / "version").read_text() == "v1\n"
+
+
+def test_a_unit_can_tell_one_archive_from_another(tree, tmp_path):
+    def url(content, unit):
+        return (unpacked(prepare(tree({"file": content})), tmp_path / unit) / ".juju-charm").read_text()
+
+    assert url("old", "one") == url("old", "two") != url("new", "one")
+
+
+def test_ubuntu_has_a_stand_in_unless_a_folder_may_be_meant(tree, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert prepare(stand_ins.find("ch:ubuntu")).charm.name == "ubuntu"
+    assert "stand-in" in capsys.readouterr().err
+    tree({}, "ubuntu")
+    assert [stand_ins.find(name) for name in ("ubuntu", "./ubuntu-lite", "mysql")] == [None] * 3
 
 
 def test_declarations_saved_as_utf16_reach_the_unit_as_utf8(tree, tmp_path):
