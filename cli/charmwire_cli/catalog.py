@@ -17,6 +17,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "stop": Entry("controller", "Stop the controller and its agents, losing nothing."),
         "show-controller": Entry("controller", "Show the controller and its store."),
         "controllers": Entry("overviews", "List this home's controller.", ("list-controllers",)),
+        "clouds": Entry("overviews", "List this host as a cloud, for Juju's tools.", ("list-clouds",)),
         "whoami": Entry("overviews", "Show the controller, the current model and your user."),
         "destroy-controller": Entry("controller", "Destroy every model, then the controller.", ("kill-controller",)),
         "demo": Entry("demo", "Tell charmwire's story on a throwaway controller."),
@@ -120,6 +121,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     },
     "Actions and commands": {
         "actions": Entry("run", "List an application's actions.", ("list-actions",)),
+        "show-action": Entry("run", "Show an action's parameters."),
         "run": Entry("run", "Run an action."),
         "exec": Entry("run", "Run a shell command on units or machines.", attribute="exec_"),
         "operations": Entry("tasks", "List recent actions and commands.", ("list-operations",)),
@@ -138,6 +140,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     },
     "Storage": {
         "storage": Entry("storage", "List the storage.", ("list-storage",)),
+        "show-storage": Entry("storage", "Show where storage is attached."),
         "add-storage": Entry("storage", "Add storage to a unit."),
         "attach-storage": Entry("storage", "Attach detached storage to a unit."),
         "detach-storage": Entry("storage", "Detach storage and keep its files."),
@@ -156,7 +159,7 @@ ALIASES = {alias: name for name, entry in COMMANDS.items() for alias in entry.al
 
 _UNSUPPORTED = {
     "charmwire has no clouds; `add-machine` adds containers and hosts": (
-        "add-cloud update-cloud remove-cloud clouds list-clouds show-cloud regions update-public-clouds default-region"
+        "add-cloud update-cloud remove-cloud show-cloud regions update-public-clouds default-region"
     ),
     "charmwire has no clouds, so it needs no credentials": (
         "add-credential update-credential remove-credential credentials list-credentials show-credential "
@@ -178,8 +181,6 @@ _UNSUPPORTED = {
     "use `run`, which has run actions since Juju 3.0": "run-action",
     "use `bootstrap --restore FILE`": "restore-backup",
     "use `upgrade`, which moves the agents of every model": "upgrade-model upgrade-juju",
-    "use `actions APP --schema`": "show-action",
-    "use `storage --format yaml`": "show-storage",
     "a base is only a label here, which `deploy --base` sets": "set-application-base upgrade-machine",
     "use `add-model --config` or `model-config`": "model-defaults",
     "use `apply --dry-run --prune BUNDLE` to see the difference": "diff-bundle",

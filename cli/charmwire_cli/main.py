@@ -15,7 +15,7 @@ from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
 from charmwire_cli import catalog, terminal
-from charmwire_cli.compat import flags, versions
+from charmwire_cli.compat import flags, preparations, versions
 from charmwire_cli.invocation import COMPLETE_VARIABLE, Invocation
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in preparations.COMMANDS and ctx.ensure_object(Invocation).as_juju:
+            return args[0], preparations.passed_over(args[0]), args[1:]
         command = self.get_command(ctx, args[0]) if ctx.resilient_parsing else self.find(ctx, args[0])
         return args[0], command, flags.respell(command, args[1:], warn=not ctx.resilient_parsing) if command else []
 

@@ -1,5 +1,6 @@
 """Files that an operator gives a unit, and those that outlive it."""
 
+import json
 from pathlib import Path
 
 import jubilant
@@ -18,6 +19,8 @@ def test_storage_is_kept_reattached_and_destroyed(charmwire, juju, make_charm):
     juju.deploy(charm.path, storage={"logs": "1G,1"})
     assert storage() == {"data/0": ["db/0"], "logs/1": ["db/0"]}
     first = Path(charm.read("place"))
+    shown = json.loads(juju.cli("show-storage", "data/0", "--format=json"))
+    assert shown["data/0"]["attachments"]["units"]["db/0"]["location"] == str(first)
 
     juju.cli("detach-storage", "logs/1")
     assert storage() == {"data/0": ["db/0"], "logs/1": []}

@@ -12,7 +12,7 @@ from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, Home
 from charmwire.errors import InvalidInput, Refused
 from charmwire.rpc import model_choice
 from charmwire.version import __version__
-from charmwire_cli import options, terminal
+from charmwire_cli import invocation, options, terminal
 from charmwire_cli.lifecycle import locking, running, store_choice, teardown
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import controller_views
@@ -184,8 +184,15 @@ def stop(workloads: bool) -> None:
 def show_controller(name: str, output: Output) -> None:
     """Show the controller's processes, its store and its models."""
     session = open_session()
-    model_choice.check_controller(session.home, name)
-    output.show(_document(running.show(session.connection), session.home))
+    session.check_controller(name)
+    details = running.show(session.connection)
+    document = _document(details, session.home)
+    if invocation.as_juju():
+        facts = controller_views.in_jujus_words(details)
+        document = {
+            name or details.name: {"details": facts, "models": document["models"], "current-model": session.model}
+        }
+    output.show(document)
 
 
 def _document(details: "ControllerDetails", home: Home) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.lifecycle import running
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.reports import status_document, status_text
+from charmwire_cli.reports import controller_views, status_document, status_text
 from charmwire_cli.session import Session, open_session, pass_session
 
 
@@ -101,10 +101,7 @@ def controllers(output: Output) -> None:
         "current-model": session.model,
         "user": user.name,
         "access": access,
-        "uuid": details.uuid,
-        "api-endpoints": [run.address for run in details.controllers if not run.lost],
-        "cloud": status_document.CLOUD,
-        "agent-version": JUJU_VERSION,
+        **controller_views.in_jujus_words(details),
         "model-count": len(details.models),
         "machine-count": len(details.agents),
     }
@@ -112,6 +109,18 @@ def controllers(output: Output) -> None:
     row = (f"{details.name}*", session.model, user.name, access, len(details.models), len(details.agents), JUJU_VERSION)
     document = {"controllers": {details.name: described}, "current-controller": details.name}
     output.show(document, lambda: terminal.table(header, [row]))
+
+
+@click.command(epilog=options.examples("ctl clouds --format json"))
+@click.option("-c", "--controller", default="", hidden=True)
+@click.option("--all", "--client", is_flag=True, hidden=True, expose_value=False)  # Every list is the same.
+@pass_output("tabular")
+def clouds(controller: str, output: Output) -> None:
+    """List this host as Juju's built-in LXD cloud, which test suites look for."""
+    open_session().check_controller(controller)
+    name, summary = status_document.CLOUD, "Machines on the controller's host"
+    described = {"defined": "built-in", "type": "lxd", "description": summary, "regions": {name: {}}}
+    output.show({name: described}, lambda: terminal.table(("Cloud", "Type", "Description"), [(name, "lxd", summary)]))
 
 
 def _status(session: Session) -> ModelStatus:

@@ -10,7 +10,8 @@ from charmwire.errors import CharmwireError
 from charmwire.v1.operator_pb2 import ApplicationRequest, EnqueueReply, EnqueueRequest, TasksRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, TasksStub
 from charmwire.v1.records_pb2 import Task
-from charmwire_cli import completion, inputs, options, terminal
+from charmwire_cli import completion, inputs, invocation, options, terminal
+from charmwire_cli.compat import shell_words
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.session import Session, pass_session
 from charmwire_cli.tasks import results, watching
@@ -42,6 +43,19 @@ def actions(session: Session, application: str, schema: bool, output: Output) ->
             {name: action.description for name, action in declared},
             lambda: terminal.table(("Action", "Description"), rows),
         )
+
+
+@click.command(epilog=options.examples("ctl show-action database backup"))
+@click.argument("application", shell_complete=completion.applications)
+@click.argument("action")
+@pass_output("yaml")
+@pass_session
+def show_action(session: Session, application: str, action: str, output: Output) -> None:
+    """Show an action's description and parameters, as a JSON Schema."""
+    reply = session.stub(ApplicationsStub).Get(ApplicationRequest(model=session.model, application=application))
+    if action not in reply.charm.actions:
+        raise names.not_found("action", action, reply.charm.actions)
+    output.show(values.decode(reply.charm.actions[action].schema))
 
 
 @click.command(
@@ -106,7 +120,9 @@ def run(
 @click.option("--machine", multiple=True, metavar="MACHINE,...", shell_complete=completion.machines)
 @click.option("--all", "all_", is_flag=True, help="Every machine.")
 @click.option("--wait", "--timeout", type=options.DURATION, help="End it after this long; 0 for never. Default: 5m.")
-@click.option("--parallel", is_flag=True, help="Do not take the machine's lock, so that hooks can run beside it.")
+@click.option(
+    "--parallel/--no-parallel", default=None, help="Do not take the machine's lock, so that hooks can run beside it."
+)
 @click.option("-r", "--relation", default="", metavar="RELATION", help="Run in this relation's context.")
 @click.option("--remote-unit", default="", metavar="UNIT", help="The remote unit of that context.")
 @_background
@@ -124,7 +140,7 @@ def exec_(
     machine: tuple[str, ...],
     all_: bool,
     wait: float | None,
-    parallel: bool,
+    parallel: bool | None,
     relation: str,
     remote_unit: str,
     background: bool,
@@ -139,14 +155,15 @@ def exec_(
     if bool(unit or app or machine) == all_:
         raise click.UsageError("say where to run it: --all, or any of --unit, --application and --machine")
     patience = wait if wait is not None else 0 if background else _COMMAND_WAIT
+    join = shell_words.joined if invocation.as_juju() else shlex.join
     request = EnqueueRequest(
         model=session.model,
         units=options.split_commas(unit),
         applications=options.split_commas(app),
         machines=options.split_commas(machine),
         all_machines=all_,
-        command=command[0] if len(command) == 1 else shlex.join(command),
-        parallel=parallel,
+        command=command[0] if len(command) == 1 else join(command),
+        parallel=invocation.as_juju() if parallel is None else parallel,
         timeout=patience + _BACKSTOP if patience and not background else patience,
         relation=relation,
         remote_unit=remote_unit,

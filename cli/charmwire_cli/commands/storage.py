@@ -1,11 +1,13 @@
 """Storage: directories that can outlive their unit."""
 
+from typing import Any
+
 import click
 
 from charmwire import names
 from charmwire.v1.operator_pb2 import AddStorageRequest, AttachStorageRequest, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import StoragesStub
-from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, inputs, options, terminal
 from charmwire_cli.output import Output, pass_output
@@ -34,9 +36,27 @@ def storage(session: Session, output: Output) -> None:
         for each in status.storage
     ]
     output.show(
-        StatusDocument(status, session.home.controller_name()).build().get("storage", {}),
+        _document(session, status),
         lambda: terminal.table(("Unit", "Storage ID", "Type", "Size", "Status"), rows),
     )
+
+
+@click.command(epilog=options.examples("ctl show-storage data/0"))
+@_instances
+@pass_output("yaml")
+@pass_session
+def show_storage(session: Session, instances: tuple[str, ...], output: Output) -> None:
+    """Show the state of storage, and the unit and the path where it is attached."""
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
+    known = _document(session, status).get("storage", {})
+    if unknown := [name for name in instances if name not in known]:
+        raise names.not_found("storage", unknown[0], known)
+    output.show({name: known[name] for name in instances})
+
+
+def _document(session: Session, status: ModelStatus) -> dict[str, Any]:
+    home = session.home
+    return dict(StatusDocument(status, home.controller_name(), home=home).build().get("storage", {}))
 
 
 @click.command(epilog=options.examples("ctl add-storage database/0 data", "ctl add-storage database/0 logs=2,1G"))

@@ -8,6 +8,7 @@ from charmwire_cli import terminal
 
 # Every command of Juju's takes these.
 _GLOBAL_SWITCHES = ("--debug", "--verbose", "--quiet", "--show-log", "-B", "--no-browser-login")
+_LOGGING = "--logging-config"
 
 
 def command_first(arguments: list[str]) -> list[str]:
@@ -15,9 +16,9 @@ def command_first(arguments: list[str]) -> list[str]:
     position = 0
     while position < len(arguments):
         argument = arguments[position]
-        if argument in ("-m", "--model"):
+        if argument in ("-m", "--model", _LOGGING):
             position += 2
-        elif argument in _GLOBAL_SWITCHES or argument.startswith("--model="):
+        elif argument in _GLOBAL_SWITCHES or argument.startswith(("--model=", f"{_LOGGING}=")):
             position += 1
         else:
             break
@@ -48,8 +49,11 @@ def respell(command: click.Command, arguments: list[str], *, warn: bool) -> list
             spelled += [flag] if value == "true" else option.secondary_opts[:1]
         elif option and not (option.is_flag or option.count or equals):
             spelled += [argument, *itertools.islice(rest, 1)]  # Its value, which may look like a flag.
-        elif option or argument not in _GLOBAL_SWITCHES:
+        elif option or (argument not in _GLOBAL_SWITCHES and flag != _LOGGING):
             spelled.append(argument)
-        elif warn:
-            terminal.warn(f"{argument} has no effect in charmwire")
+        else:
+            if argument == _LOGGING:
+                next(rest, None)
+            if warn:
+                terminal.warn(f"{flag} has no effect in charmwire")
     return spelled

@@ -6,12 +6,25 @@ from charmwire.disk.home import Home
 from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Seat
+from charmwire.version import JUJU_VERSION
 from charmwire_cli.output import timestamp, without_empty
+from charmwire_cli.reports.status_document import CLOUD
 
 
 def listing(details: ControllerDetails, home: Home) -> list[dict[str, Any]]:
     seats = details.seats or [Seat(name=run.controller, joined=True) for run in details.controllers]
     return [_describe(details, seat, home) for seat in seats]
+
+
+def in_jujus_words(details: ControllerDetails) -> dict[str, Any]:
+    return {
+        "uuid": details.uuid,
+        "controller-uuid": details.uuid,
+        "api-endpoints": [run.address for run in details.controllers if not run.lost],
+        "cloud": CLOUD,
+        "region": CLOUD,
+        "agent-version": JUJU_VERSION,
+    }
 
 
 def status(details: ControllerDetails, seat: Seat) -> str:
