@@ -112,7 +112,7 @@ def _declared(archive: zips.CharmZip, warnings: list[str] | None) -> Charm:
     )
     if stamp := archive.file("version"):
         first_line = archive.head(stamp, _VERSION_BYTES).partition(b"\n")[0]
-        charm.version = names.printable(first_line.decode(errors="replace").strip())
+        charm.version = names.printable(first_line.decode("utf-8-sig", errors="replace").strip())
     matches = (re.fullmatch(r"venv/lib/python(3\.[0-9]+)/site-packages", path) for path in archive.members)
     if ANY_PYTHON not in archive.members:
         charm.python = next((match[1] for match in matches if match), "")

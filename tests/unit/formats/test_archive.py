@@ -182,3 +182,7 @@ def test_an_upgrade_neither_writes_nor_deletes_through_a_link(tmp_path):
     archive.unpack(new, unit, old)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"old": "mine", "both": "mine"}
     assert (unit / "data/both").read_text() == (unit / "file").read_text() == "new"
+
+
+def test_the_version_is_the_first_line_of_its_file():
+    assert archive.read_charm(zipped({"version": "\ufeffv1-é\r\nmore\r\n"})).version == "v1-é"
