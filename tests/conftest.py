@@ -10,6 +10,7 @@ def test_start_runs(model, make_charm):
 import functools
 import itertools
 import os
+import signal
 
 import pytest
 
@@ -18,6 +19,10 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # They start thousands of Python processes, which should not each compile our sources again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A run in the background or under nohup ignores these, and so would the processes to which the tests send them.
+for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.privileges"]
