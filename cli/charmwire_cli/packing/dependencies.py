@@ -115,10 +115,7 @@ def _from_its_source(line: str, sources: dict[str, Any]) -> str:
     marker = f" ; {wish.marker}" * bool(wish.marker)
     if "path" in source:
         return f"{os.path.join('.', source['path'])}{extras}{marker}"
-    revision = source.get("rev") or source.get("tag") or source.get("branch")
-    url = source.get("url") or f"git+{source['git']}" + f"@{revision}" * bool(revision)
-    url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-    return f"{name}{extras} @ {url}{marker}"
+    return f"{name}{extras} @ {requirements.source_url(source)}{marker}"
 
 
 def _unconditional(project: dict[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from charmwire_cli.packing.requirements import Requirements, read_toml
+from charmwire_cli.packing.requirements import Requirements, read_toml, source_url
 
 _Table = dict[str, Any]
 
@@ -59,9 +59,7 @@ def _lines(name: str, choices: str | _Table | list[_Table], locked: _Table) -> I
         if "path" in wish:
             line = f"./{wish['path']}{extras}"
         elif "git" in wish:
-            revision = locked.get("resolved_reference") or wish.get("rev") or wish.get("tag") or wish.get("branch")
-            line = f"{name}{extras} @ git+{wish['git']}" + f"@{revision}" * bool(revision)
-            line += f"#subdirectory={wish['subdirectory']}" if "subdirectory" in wish else ""
+            line = f"{name}{extras} @ {source_url(wish, locked.get('resolved_reference'))}"
         elif "url" in wish:
             line = f"{name}{extras} @ {wish['url']}"
         else:

@@ -87,3 +87,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(yaml_files.decode(yaml_files.read_bytes(path), path.name))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidInput(f"{path.name} is not valid TOML: {names.printable(str(error))}; correct it") from None
+
+
+def source_url(table: dict[str, Any], commit: str | None = None) -> str:
+    """pip's spelling of a `git` or `url` source, which uv and Poetry write alike. `commit` is a lock's."""
+    revision = commit or table.get("rev") or table.get("tag") or table.get("branch")
+    url: str = f"git+{table['git']}" + f"@{revision}" * bool(revision) if "git" in table else table["url"]
+    return f"{url}#subdirectory={table['subdirectory']}" if "subdirectory" in table else url

@@ -1,13 +1,11 @@
 """Charmhub's empty charms, which test suites deploy by name only to have a machine or a principal."""
 
-import hashlib
-import io
 from pathlib import Path
 
 from charmwire.errors import InvalidInput
-from charmwire.formats import archive, references, trees
-from charmwire.formats.trees import Entry
+from charmwire.formats import references
 from charmwire_cli import cache, terminal
+from charmwire_cli.packing import packer
 
 _NAMES = ("ubuntu", "ubuntu-lite")
 
@@ -35,11 +33,9 @@ def find(reference: str) -> Path | None:
     if name not in _NAMES or Path(name).exists():  # Whoever has ./ubuntu more likely meant that.
         return None
     terminal.warn(f"there is no charm store, so {name} is a stand-in that only turns active")
-    entries = {"metadata.yaml": Entry.file(_METADATA.format(name=name)), "hooks/start": Entry.file(_START, 0o755)}
-    stream = io.BytesIO()
-    trees.write(archive.with_revision(entries), stream)
-    path = cache.folder("archives") / f"{hashlib.sha256(stream.getvalue()).hexdigest()}.charm"
-    with cache.scratch() as scratch:
-        (scratch / "charm").write_bytes(stream.getvalue())
-        cache.keep(scratch / "charm", path)
-    return path
+    with cache.scratch() as root:
+        (root / "hooks").mkdir()
+        for path, text, mode in (("metadata.yaml", _METADATA.format(name=name), 0o644), ("hooks/start", _START, 0o755)):
+            (root / path).write_text(text)
+            (root / path).chmod(mode)
+        return packer.prepare(root, terminal.note).path
