@@ -44,6 +44,7 @@ class StatusDocument:
         self._utc = utc
         self._subordinates = subordinates_by_principal(status)
         self._applications = {application.name for application in status.applications}
+        self._local = {machine.name for machine in status.machines if machine.kind == Machine.LOCAL}
         self._relations: dict[str, dict[str, list[Document]]] = collections.defaultdict(dict)
         for relation in status.relations:
             self._note(relation)
@@ -161,7 +162,7 @@ class StatusDocument:
 
     def _location(self, storage: StorageStatus) -> str:
         """A local machine mounts nothing, so its storage stays in the home whatever the charm asks."""
-        is_local = any(each.name == storage.machine and each.kind == Machine.LOCAL for each in self._status.machines)
+        is_local = storage.machine in self._local
         if is_local and self._home and (path := self._home.storage(self._status.uuid) / storage.name).is_dir():
             return str(path)
         return storage.location
