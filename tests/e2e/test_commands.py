@@ -184,6 +184,7 @@ def worker(model, make_charm):
 
 def test_actions_by_hand(model, worker):
     assert list(model.json("actions", "worker")) == ["echo", "slow"]
+    assert model.json("show-action", "worker", "echo") == model.json("actions", "worker", "--schema")["echo"]
     result = model.ctl("run", "worker/leader", "echo", "a.b=x", "--params", "-", input="a: {b: overridden}")
     assert result.stdout == "got: x\nout\n" and "working" in result.stderr
     assert list(model.json("run", "worker/0", "worker/1", "worker/9", "echo", "a.b=1")) == ["worker/0", "worker/1"]
