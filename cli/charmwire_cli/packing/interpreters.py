@@ -10,9 +10,11 @@ from collections.abc import Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from charmwire import names
 from charmwire.errors import Refused
 from charmwire.system import this_machine
 
+_ANSWER_SECONDS = 30
 _PROBE = """
 import importlib.util, json, os, platform, sys, sysconfig
 print(json.dumps({
@@ -66,22 +68,41 @@ def _allows(requirement: str, version: str) -> bool:
 
 
 def _interpreters(requirement: str) -> Iterator[Interpreter]:
-    path = this_machine.hook_path(os.environ.get("PATH", ""))
+    path = _hook_path()
     minors = [minor for minor in range(8, 20) if any(_allows(requirement, f"3.{minor}.{last}") for last in (0, 99))]
     commands = ["python3", *(f"python3.{minor}" for minor in minors)]
     on_path = (shutil.which(command, path=path) for command in commands)
     for executable in itertools.chain(on_path, [this_machine.base_interpreter()]):
-        if executable and (found := _probe(executable, path)):
+        if executable and (found := _probe(executable)):
             yield found
 
 
-def _probe(executable: str, path: str) -> Interpreter | None:
-    # With only PATH, as in a hook, because version managers choose by the environment and the directory.
+def _probe(executable: str) -> Interpreter | None:
     try:
-        command = [executable, "-IS", "-c", _PROBE]
-        result = subprocess.run(
-            command, env={"PATH": path}, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
-        )
-        return Interpreter(**json.loads(result.stdout))
-    except (OSError, subprocess.SubprocessError, ValueError):
+        return Interpreter(**json.loads(ask(executable, "-IS", "-c", _PROBE)))
+    except (Refused, ValueError):
         return None
+
+
+def ask(executable: str, *arguments: str) -> bytes:
+    """What a Python prints when it is started with these arguments."""
+    try:
+        # With only PATH, as in a hook, because version managers choose by the environment and the directory.
+        return subprocess.run(
+            [executable, *arguments],
+            env={"PATH": _hook_path()},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+            check=True,
+        ).stdout
+    except subprocess.TimeoutExpired:
+        fault = f"did not answer in {_ANSWER_SECONDS} s"
+    except (OSError, subprocess.CalledProcessError):
+        fault = "does not start"
+    raise Refused(f"hooks' Python, {names.printable(executable)}, {fault}; repair it or put another first on PATH")
+
+
+def _hook_path() -> str:
+    return this_machine.hook_path(os.environ.get("PATH", ""))

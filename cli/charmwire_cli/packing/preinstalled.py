@@ -1,11 +1,8 @@
 """Packages that charms import without declaring them, because the python3 of Ubuntu's images has them."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
-from charmwire.system import this_machine
 from charmwire_cli.packing import interpreters
 
 _PACKAGES = {
@@ -34,13 +31,8 @@ def lacking(root: Path, python: interpreters.Interpreter | None = None) -> list[
     wanted = sorted(name for name in imported if not _is_brought(root, name))
     if not wanted:
         return []
-    result = subprocess.run(
-        [(python or interpreters.find()).executable, "-I", "-c", _PROBE, *wanted],
-        env={"PATH": this_machine.hook_path(os.environ.get("PATH", ""))},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    return [_PACKAGES[name] for name in wanted if name.encode() in result.stdout.split()]
+    missing = interpreters.ask((python or interpreters.find()).executable, "-I", "-c", _PROBE, *wanted).split()
+    return [_PACKAGES[name] for name in wanted if name.encode() in missing]
 
 
 def _head(path: Path) -> bytes:

@@ -179,6 +179,19 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
     assert run(unpacked(prepare(root), tmp_path / "unit"), JUJU_DISPATCH_PATH="hooks/install").stdout == "7\n"
 
 
+@pytest.mark.parametrize(
+    ("script", "seconds", "fault"), [("exit 1", 30, "does not start"), ("exec sleep 60", 0.1, "did not answer")]
+)
+def test_a_broken_python_is_not_taken_to_have_every_package(tree, tmp_path, monkeypatch, script, seconds, fault):
+    broken = tmp_path / "python3"
+    broken.write_text(f"#!/bin/sh\n{script}\n")
+    broken.chmod(0o755)
+    python = dataclasses.replace(interpreters.find(), executable=str(broken))
+    monkeypatch.setattr(interpreters, "_ANSWER_SECONDS", seconds)
+    with pytest.raises(Refused, match=fault):
+        preinstalled.lacking(tree({"hooks/install": "import six"}), python)
+
+
 def test_a_built_reactive_charm_may_still_hold_its_recipe(tree):
     root = tree({"charmcraft.yaml": "parts: {charm: {plugin: reactive}}", ".build.manifest": "{}", "layer.yaml": ""})
     assert prepare(root).warnings == []
