@@ -1,6 +1,7 @@
 """A full disk and a full etcd: a clear error, and recovery once there is room."""
 
 import contextlib
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -63,11 +64,22 @@ def test_a_full_disk_under_the_store(inside, make_charm, tmp_path, store):
     inside.ctl("bootstrap", "--store", store)
     inside.ctl("add-secret", "before", "value=kept")
     charm = make_charm("large", files={"ballast": os.urandom(MIB).hex()})
+    acknowledged = []
+
+    def refusal():
+        # etcd writes its log into room that it took earlier, so it may accept some changes before it stops.
+        name = f"large{len(acknowledged)}"
+        if (result := inside.ctl("deploy", charm, name, check=False)).returncode:
+            return result
+        acknowledged.append(name)
+        return None
+
     with inside.filled(inside.home.path):
-        refused = eventually(lambda: (result := inside.ctl("deploy", charm, check=False)).returncode and result)
-        assert "is full; free some space" in refused.stderr
-        assert "Next: free some space" in inside.ctl("doctor", check=False).stdout
+        assert "is full; free some space" in eventually(refusal).stderr
+        # Each time etcd is started again it gives that room back for a moment.
+        eventually(lambda: "Next: free some space" in inside.ctl("doctor", check=False).stdout)
     eventually(lambda: inside.ctl("add-secret", "after", "value=new"))
+    assert set(acknowledged) <= set(json.loads(inside.ctl("status", "--format=json").stdout)["applications"])
     assert "kept" in inside.ctl("show-secret", "before", "--reveal").stdout
 
 
