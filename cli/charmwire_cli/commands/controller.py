@@ -13,6 +13,7 @@ from charmwire.errors import InvalidInput, Refused
 from charmwire.rpc import model_choice
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.lifecycle import locking, running, store_choice, teardown
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import controller_views
@@ -36,7 +37,7 @@ _NO_CLOUD = "the controller is a process on this host"
         "ctl bootstrap --restore prod.backup --store etcd",
     )
 )
-@click.argument("cloud", default="localhost")
+@click.argument("cloud", default=CLOUD)
 @click.argument("name", default="")
 @click.option(
     "--listen",
@@ -82,7 +83,7 @@ def bootstrap(
     from charmwire_cli.lifecycle.bootstrap import bootstrap, new_config
     from charmwire_cli.operations import settings
 
-    if cloud not in ("localhost", "local"):
+    if cloud not in (CLOUD, "local"):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
     if passphrase_file and not restore:
         raise click.UsageError("--passphrase-file is for a backup; name one with --restore")

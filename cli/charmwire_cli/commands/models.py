@@ -13,10 +13,10 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, inputs, invocation, options, terminal
 from charmwire_cli.compat import juju_settings
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, open_session
 
-_CLOUD = "localhost"
 _NO_CLOUDS = "charmwire has no clouds, and machines run on this host"
 
 controller_option = click.option("-c", "--controller", default="", hidden=True)
@@ -33,7 +33,7 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
     """Add a model, and make it the current one."""
     session = open_session()
     session.check_controller(controller)
-    if cloud not in (None, _CLOUD, f"{_CLOUD}/{_CLOUD}"):
+    if cloud not in (None, CLOUD, f"{CLOUD}/{CLOUD}"):
         terminal.warn(f"the cloud {names.quote(cloud or '')} has no effect: {_NO_CLOUDS}")
     settings = juju_settings.effective(inputs.model_settings(config))
     request = AddModelRequest(name=names.check("model", name), settings=inputs.encode_given(settings))
@@ -119,8 +119,8 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
         "controller-name": session.home.controller_name(),
         "is-controller": False,
         "owner": owner,
-        "cloud": _CLOUD,
-        "region": _CLOUD,
+        "cloud": CLOUD,
+        "region": CLOUD,
         "type": "local",
         "life": "dying" if model.HasField("removal") else "alive",
         "status": {"current": _status(summary), "since": timestamp(model.removal.since or model.created)},

@@ -12,6 +12,7 @@ from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.lifecycle import running
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import controller_views, status_document, status_text
@@ -118,7 +119,7 @@ def controllers(output: Output) -> None:
 def clouds(controller: str, output: Output) -> None:
     """List this host as Juju's built-in LXD cloud, which test suites look for."""
     open_session().check_controller(controller)
-    name, summary = status_document.CLOUD, "Machines on the controller's host"
+    name, summary = CLOUD, "Machines on the controller's host"
     described = {"defined": "built-in", "type": "lxd", "description": summary, "regions": {name: {}}}
     output.show({name: described}, lambda: terminal.table(("Cloud", "Type", "Description"), [(name, "lxd", summary)]))
 

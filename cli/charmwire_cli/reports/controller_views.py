@@ -7,8 +7,8 @@ from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Seat
 from charmwire.version import JUJU_VERSION
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import timestamp, without_empty
-from charmwire_cli.reports.status_document import CLOUD
 
 
 def listing(details: ControllerDetails, home: Home) -> list[dict[str, Any]]:

@@ -1,9 +1,8 @@
 """A model's status in the shape of Juju's JSON and YAML."""
 
 import collections
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from charmwire.disk.home import Home
 from charmwire.v1.records_pb2 import Machine
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
@@ -15,12 +14,14 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.version import JUJU_VERSION
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import without_empty
 from charmwire_cli.reports import times
 
-Document = dict[str, Any]
+if TYPE_CHECKING:
+    from charmwire.disk.home import Home
 
-CLOUD = "localhost"
+Document = dict[str, Any]
 
 
 def charm_url(name: str, revision: int) -> str:
@@ -37,7 +38,7 @@ def subordinates_by_principal(status: ModelStatus) -> dict[str, list[UnitStatus]
 
 
 class StatusDocument:
-    def __init__(self, status: ModelStatus, controller: str, utc: bool = False, home: Home | None = None) -> None:
+    def __init__(self, status: ModelStatus, controller: str, utc: bool = False, home: "Home | None" = None) -> None:
         self._home = home
         self._status = status
         self._controller = controller

@@ -8,6 +8,7 @@ from charmwire import names
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import terminal
+from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.reports import status_document, times
 
 _VERSION_WIDTH = 15
@@ -73,7 +74,7 @@ def _text(table: Table, width: int | None = None) -> str:
 
 def _model(status: ModelStatus, controller: str, utc: bool) -> Table:
     header = ["Model", "Controller", "Cloud/Region", "Version", "SLA", "Timestamp"]
-    row = [status.name, controller, status_document.CLOUD, JUJU_VERSION, "unsupported", times.clock(status.now, utc)]
+    row = [status.name, controller, CLOUD, JUJU_VERSION, "unsupported", times.clock(status.now, utc)]
     if status.status.current != "available":
         header, row = [*header, "Notes"], [*row, status.status.current]
     return Table(header, [row])
