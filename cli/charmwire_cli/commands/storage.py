@@ -36,7 +36,7 @@ def storage(session: Session, output: Output) -> None:
         for each in status.storage
     ]
     output.show(
-        _document(session, status),
+        {"storage": _described(session, status)} if status.storage else {},
         lambda: terminal.table(("Unit", "Storage ID", "Type", "Size", "Status"), rows),
     )
 
@@ -48,15 +48,15 @@ def storage(session: Session, output: Output) -> None:
 def show_storage(session: Session, instances: tuple[str, ...], output: Output) -> None:
     """Show the state of storage, and the unit and the path where it is attached."""
     status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
-    known = _document(session, status).get("storage", {})
+    known = _described(session, status)
     if unknown := [name for name in instances if name not in known]:
         raise names.not_found("storage", unknown[0], known)
     output.show({name: known[name] for name in instances})
 
 
-def _document(session: Session, status: ModelStatus) -> dict[str, Any]:
+def _described(session: Session, status: ModelStatus) -> dict[str, Any]:
     home = session.home
-    return dict(StatusDocument(status, home.controller_name(), home=home).build().get("storage", {}))
+    return StatusDocument(status, home.controller_name(), home=home).storage()
 
 
 @click.command(epilog=options.examples("ctl add-storage database/0 data", "ctl add-storage database/0 logs=2,1G"))

@@ -66,9 +66,12 @@ class StatusDocument:
             "applications": {each.name: self._application(each) for each in status.applications},
         }
         if status.storage:
-            document["storage"] = {"storage": {each.name: self._storage(each) for each in status.storage}}
+            document["storage"] = {"storage": self.storage()}
         document["controller"] = {"timestamp": times.clock(status.now, self._utc)}
         return document
+
+    def storage(self) -> Document:
+        return {each.name: self._storage(each) for each in self._status.storage}
 
     def _note(self, relation: RelationStatus) -> None:
         for end, other in zip(relation.ends, reversed(relation.ends), strict=True):
