@@ -35,7 +35,11 @@ def is_needed(root: Path, recipe: Recipe) -> bool:
         raise InvalidInput(
             f"its entry point {names.quote(recipe.entrypoint)} is missing; add it or set charm-entrypoint"
         )
-    return not has_packages and (_needs_its_requirements(root) or bool(not has_dispatch and preinstalled.lacking(root)))
+    if has_packages:
+        return False
+    if _needs_its_requirements(root):
+        return True
+    return not has_dispatch and bool(preinstalled.lacking(root))
 
 
 def build(

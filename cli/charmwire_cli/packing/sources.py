@@ -35,10 +35,11 @@ def collect(root: Path, recipe: Recipe, *, is_source: bool, warnings: list[str])
     if is_source or recipe.document.content:
         _copy_in_links(root, entries, warnings)
     for part in recipe.parts:
-        if part.plugin in (*PYTHON_PLUGINS, "dump") and part.is_local(root):
+        if not part.is_local(root):
+            continue
+        if part.plugin in (*PYTHON_PLUGINS, "dump"):
             entries |= _moved(root, part, entries)
-        if part.is_local(root):
-            entries = stamps.files(root, part.scripts) | entries
+        entries = stamps.files(root, part.scripts) | entries
     return entries
 
 
