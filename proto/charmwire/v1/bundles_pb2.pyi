@@ -5,6 +5,7 @@ Bundles: a model's applications and relations as one declaration."""
 
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import operator_pb2 as _operator_pb2
+from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -389,7 +390,7 @@ class RollbackRequest(_message.Message):
     CONFIRMED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     to: _builtins.int
-    """Go to the state before this change. 0 for the last apply."""
+    """Undo this change and all after it. 0 for the last change, unless that is a rollback."""
     dry_run: _builtins.bool
     @_builtins.property
     def confirmed(self) -> Global___Confirmed: ...
@@ -529,9 +530,26 @@ Global___ExportReply: _TypeAlias = ExportReply  # noqa: Y015
 
 @_typing.final
 class Change(_message.Message):
-    """A stored apply or rollback."""
+    """A stored apply, refresh, change of config or rollback."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Change._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        APPLY: Change._Kind.ValueType  # 0
+        ROLLBACK: Change._Kind.ValueType  # 1
+        REFRESH: Change._Kind.ValueType  # 2
+        CONFIG: Change._Kind.ValueType  # 3
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    APPLY: Change.Kind.ValueType  # 0
+    ROLLBACK: Change.Kind.ValueType  # 1
+    REFRESH: Change.Kind.ValueType  # 2
+    CONFIG: Change.Kind.ValueType  # 3
 
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -556,20 +574,28 @@ class Change(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     DIFFERENCES_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     state: Global___Change.State.ValueType
     time: _builtins.float
     source: _builtins.str
+    """The bundle's file, or the application."""
     rollback_of: _builtins.int
-    """For a rollback, the change that it went back before."""
+    """For a rollback, the earliest change that it undid."""
+    kind: Global___Change.Kind.ValueType
     @_builtins.property
     def before(self) -> Global___Bundle:
-        """What was wanted before, with the model's own machines as labels."""
+        """Only in format 1, which kept all that was wanted before."""
 
     @_builtins.property
     def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Difference]: ...
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
+    @_builtins.property
+    def undo(self) -> Global___Undo:
+        """Not in listings. Absent from a format 1 change that was too big to be recorded whole."""
+
     def __init__(
         self,
         *,
@@ -581,14 +607,136 @@ class Change(_message.Message):
         before: Global___Bundle | None = ...,
         differences: _abc.Iterable[Global___Difference] | None = ...,
         cause: _common_pb2.Cause | None = ...,
+        kind: Global___Change.Kind.ValueType = ...,
+        undo: Global___Undo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "cause", b"cause"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "cause", b"cause", "undo", b"undo"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "cause", b"cause", "differences", b"differences", "number", b"number", "rollback_of", b"rollback_of", "source", b"source", "state", b"state", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "cause", b"cause", "differences", b"differences", "kind", b"kind", "number", b"number", "rollback_of", b"rollback_of", "source", b"source", "state", b"state", "time", b"time", "undo", b"undo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class Undo(_message.Message):
+    """What one change touched, and how those things were before it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OfApplication(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class RemovedUnitsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        KIND_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        FIELDS_FIELD_NUMBER: _builtins.int
+        ADDED_UNITS_FIELD_NUMBER: _builtins.int
+        REMOVED_UNITS_FIELD_NUMBER: _builtins.int
+        kind: Global___Difference.Kind.ValueType
+        @_builtins.property
+        def before(self) -> _records_pb2.Application:
+            """Its id and name, and the earlier values of `fields`. Of one that was removed, all that the operator had set."""
+
+        @_builtins.property
+        def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """Such as "charm", or "config.port" for one key of a map. A key that `before` lacks was not set."""
+
+        @_builtins.property
+        def added_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def removed_units(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+            """Each with its machine."""
+
+        def __init__(
+            self,
+            *,
+            kind: Global___Difference.Kind.ValueType = ...,
+            before: _records_pb2.Application | None = ...,
+            fields: _abc.Iterable[_builtins.str] | None = ...,
+            added_units: _abc.Iterable[_builtins.str] | None = ...,
+            removed_units: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["added_units", b"added_units", "before", b"before", "fields", b"fields", "kind", b"kind", "removed_units", b"removed_units"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OfRelation(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: _builtins.int
+        ID_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        APPLICATION_IDS_FIELD_NUMBER: _builtins.int
+        kind: Global___Difference.Kind.ValueType
+        id: _builtins.int
+        name: _builtins.str
+        @_builtins.property
+        def application_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """In the order of the name."""
+
+        def __init__(
+            self,
+            *,
+            kind: Global___Difference.Kind.ValueType = ...,
+            id: _builtins.int = ...,
+            name: _builtins.str = ...,
+            application_ids: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application_ids", b"application_ids", "id", b"id", "kind", b"kind", "name", b"name"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    APPLICATIONS_FIELD_NUMBER: _builtins.int
+    RELATIONS_FIELD_NUMBER: _builtins.int
+    MACHINES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def applications(self) -> _containers.RepeatedCompositeFieldContainer[Global___Undo.OfApplication]: ...
+    @_builtins.property
+    def relations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Undo.OfRelation]: ...
+    @_builtins.property
+    def machines(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Machine]:
+        """The kind, base and constraints of the removed units' machines."""
+
+    def __init__(
+        self,
+        *,
+        applications: _abc.Iterable[Global___Undo.OfApplication] | None = ...,
+        relations: _abc.Iterable[Global___Undo.OfRelation] | None = ...,
+        machines: _abc.Iterable[_records_pb2.Machine] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "relations", b"relations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Undo: _TypeAlias = Undo  # noqa: Y015
 
 @_typing.final
 class ChangeList(_message.Message):

@@ -784,10 +784,11 @@ class RefreshRequest(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
     PAUSE_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     charm: _builtins.str
-    """Empty to keep the charm and change only resources."""
+    """Empty to keep the charm, or with `revision` to go to that one of those that the controller holds."""
     trusted: _builtins.bool
     channel: _builtins.str
     revision: _builtins.int
@@ -795,6 +796,8 @@ class RefreshRequest(_message.Message):
     batch: _builtins.int
     """Upgrade this many units at a time, and wait `pause` between batches. 0 for all at once."""
     pause: _builtins.float
+    switch: _builtins.bool
+    """Allow a charm of another name."""
     @_builtins.property
     def config(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]: ...
     @_builtins.property
@@ -816,10 +819,11 @@ class RefreshRequest(_message.Message):
         base: _builtins.str = ...,
         batch: _builtins.int = ...,
         pause: _builtins.float = ...,
+        switch: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "revision", b"revision", "trusted", b"trusted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "application", b"application", "base", b"base", "batch", b"batch", "channel", b"channel", "charm", b"charm", "config", b"config", "model", b"model", "pause", b"pause", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trusted", b"trusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "application", b"application", "base", b"base", "batch", b"batch", "channel", b"channel", "charm", b"charm", "config", b"config", "model", b"model", "pause", b"pause", "resources", b"resources", "revision", b"revision", "storage", b"storage", "switch", b"switch", "trusted", b"trusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
     _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015

@@ -377,7 +377,7 @@ Global___Counter: _TypeAlias = Counter  # noqa: Y015
 
 @_typing.final
 class Gone(_message.Message):
-    """The latest names of one kind that have gone, oldest first."""
+    """A name whose holder has gone. Units and machines need none, since their numbers are never used again."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -389,7 +389,6 @@ class Gone(_message.Message):
         NEXT_UNIT_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         next_unit: _builtins.int
-        """An application's successor goes on from this unit number."""
         def __init__(
             self,
             *,
@@ -404,18 +403,27 @@ class Gone(_message.Message):
 
     KIND_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    NEXT_UNIT_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
+    name: _builtins.str
+    next_unit: _builtins.int
+    """An application's successor goes on from this unit number."""
     @_builtins.property
-    def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gone.Name]: ...
+    def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gone.Name]:
+        """Only in format 1, which kept the latest names of a kind in one record."""
+
     def __init__(
         self,
         *,
         kind: _builtins.str = ...,
         names: _abc.Iterable[Global___Gone.Name] | None = ...,
+        name: _builtins.str = ...,
+        next_unit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "names", b"names", "next_unit", b"next_unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1319,6 +1327,7 @@ class Storage(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
     REMOTE_FIELD_NUMBER: _builtins.int
+    DROPPED_BY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "data/0"."""
     unit: _builtins.str
@@ -1331,6 +1340,8 @@ class Storage(_message.Message):
     since: _builtins.float
     remote: _builtins.bool
     """Its files are on that machine's own disk, and so cannot move."""
+    dropped_by: _builtins.str
+    """The unit that lost it to a charm with no room for it, and gets it back from a charm that has."""
     @_builtins.property
     def removal(self) -> Global___Removal: ...
     def __init__(
@@ -1344,10 +1355,11 @@ class Storage(_message.Message):
         since: _builtins.float = ...,
         removal: Global___Removal | None = ...,
         remote: _builtins.bool = ...,
+        dropped_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "machine", b"machine", "name", b"name", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
