@@ -532,6 +532,7 @@ class Application(_message.Message):
     CONFIG_CAUSE_FIELD_NUMBER: _builtins.int
     CHARM_CAUSE_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    CONFIG_GRANTS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     name: _builtins.str
     subordinate: _builtins.bool
@@ -545,6 +546,8 @@ class Application(_message.Message):
     next_unit: _builtins.int
     waiting: _builtins.bool
     """An older holder of the name is still dying, and no hook runs until it is gone."""
+    config_grants: _builtins.int
+    """How often it has been granted a secret that its config names. Each grant runs config-changed."""
     @_builtins.property
     def charm(self) -> _charm_pb2.CharmRef: ...
     @_builtins.property
@@ -586,10 +589,11 @@ class Application(_message.Message):
         config_cause: _common_pb2.Cause | None = ...,
         charm_cause: _common_pb2.Cause | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        config_grants: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

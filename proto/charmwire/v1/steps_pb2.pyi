@@ -126,6 +126,8 @@ class Step(_message.Message):
     SECRET_FIELD_NUMBER: _builtins.int
     SECRET_LABEL_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    DEPOSED_EPOCH_FIELD_NUMBER: _builtins.int
     kind: Global___Step.Kind.ValueType
     hook: _builtins.str
     """"db-relation-changed"; for a task, the action's name or "exec"."""
@@ -146,9 +148,15 @@ class Step(_message.Message):
     secret: _builtins.str
     secret_label: _builtins.str
     task: _builtins.int
+    deposed_epoch: _builtins.int
+    """For leader-settings-changed: the Progress.deposed_epoch that it tells the charm of."""
     @_builtins.property
     def charm(self) -> _charm_pb2.CharmRef:
         """The files that must be in the charm directory."""
+
+    @_builtins.property
+    def waiting(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What Progress.waiting becomes when this step begins."""
 
     def __init__(
         self,
@@ -170,10 +178,12 @@ class Step(_message.Message):
         secret: _builtins.str = ...,
         secret_label: _builtins.str = ...,
         task: _builtins.int = ...,
+        waiting: _abc.Iterable[_builtins.str] | None = ...,
+        deposed_epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "charm", b"charm", "relation", b"relation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "charm", b"charm", "departing_unit", b"departing_unit", "digest", b"digest", "endpoint", b"endpoint", "hook", b"hook", "kind", b"kind", "reason", b"reason", "relation", b"relation", "remote_application", b"remote_application", "remote_unit", b"remote_unit", "retry", b"retry", "secret", b"secret", "secret_label", b"secret_label", "silent", b"silent", "storage", b"storage", "task", b"task", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "charm", b"charm", "departing_unit", b"departing_unit", "deposed_epoch", b"deposed_epoch", "digest", b"digest", "endpoint", b"endpoint", "hook", b"hook", "kind", b"kind", "reason", b"reason", "relation", b"relation", "remote_application", b"remote_application", "remote_unit", b"remote_unit", "retry", b"retry", "secret", b"secret", "secret_label", b"secret_label", "silent", b"silent", "storage", b"storage", "task", b"task", "version", b"version", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relation: _TypeAlias = _typing.Literal["relation"]  # noqa: Y015
     _WhichOneofArgType__relation: _TypeAlias = _typing.Literal["_relation", b"_relation"]  # noqa: Y015
@@ -209,6 +219,10 @@ class Progress(_message.Message):
     STEPPING_FROM_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
     PROMPT_RETRIES_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    LAST_SECRET_FIELD_NUMBER: _builtins.int
+    DEPOSED_EPOCH_FIELD_NUMBER: _builtins.int
+    STEPS_SINCE_UPGRADE_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     version: _builtins.int
     """Goes up with every write of this record. A step that was chosen from an older version is refused."""
@@ -232,6 +246,12 @@ class Progress(_message.Message):
     """The name of the hook that has been let through its gate and has yet to begin."""
     prompt_retries: _builtins.int
     """How often in a row the unfinished hook has run again because its inputs changed."""
+    last_secret: _builtins.str
+    """The id of the secret of the last secret-changed. The next one goes on from there."""
+    deposed_epoch: _builtins.int
+    """The epoch in which the unit stopped leading, until a hook has told the charm."""
+    steps_since_upgrade: _builtins.int
+    """How many steps have begun since upgrade-charm succeeded."""
     @_builtins.property
     def running(self) -> Global___Run: ...
     @_builtins.property
@@ -246,6 +266,10 @@ class Progress(_message.Message):
     def charm(self) -> _charm_pb2.CharmRef: ...
     @_builtins.property
     def attached_storage(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def waiting(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sources of work that were due and passed over, longest waiting first: see charmwire/steps/fairness.py."""
+
     def __init__(
         self,
         *,
@@ -271,10 +295,14 @@ class Progress(_message.Message):
         stepping_from: _builtins.int = ...,
         released: _builtins.str = ...,
         prompt_retries: _builtins.int = ...,
+        waiting: _abc.Iterable[_builtins.str] | None = ...,
+        last_secret: _builtins.str = ...,
+        deposed_epoch: _builtins.int = ...,
+        steps_since_upgrade: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "charm", b"charm", "failure", b"failure", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "running", b"running", "unfinished", b"unfinished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "failure", b"failure", "installed", b"installed", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "prompt_retries", b"prompt_retries", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config_digest", b"config_digest", "deposed_epoch", b"deposed_epoch", "failure", b"failure", "installed", b"installed", "last_secret", b"last_secret", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "prompt_retries", b"prompt_retries", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "steps_since_upgrade", b"steps_since_upgrade", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "version", b"version", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__leader_settings_version: _TypeAlias = _typing.Literal["leader_settings_version"]  # noqa: Y015
     _WhichOneofArgType__leader_settings_version: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version"]  # noqa: Y015
@@ -442,10 +470,13 @@ class Told(_message.Message):
     RELATION_FIELD_NUMBER: _builtins.int
     REMOTE_UNIT_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     relation: _builtins.int
     remote_unit: _builtins.str
     version: _builtins.int
+    turn: _builtins.int
+    """The Progress.version when it was last told. Of the members that have changed, the lowest goes first."""
     def __init__(
         self,
         *,
@@ -453,10 +484,11 @@ class Told(_message.Message):
         relation: _builtins.int = ...,
         remote_unit: _builtins.str = ...,
         version: _builtins.int = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["relation", b"relation", "remote_unit", b"remote_unit", "unit", b"unit", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["relation", b"relation", "remote_unit", b"remote_unit", "turn", b"turn", "unit", b"unit", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
