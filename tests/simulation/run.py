@@ -88,6 +88,6 @@ async def _destroy(world):
         await world.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
     await world.until(world.state.is_empty, "the end of the model")
     checks.teardown_was_complete(world, checks.Replay(world))
-    if (await world.store.page(f"{PREFIX}/v1/staging/", f"{PREFIX}/v1/staging0", 1)).entries:
+    if (await world.store.page(f"{PREFIX}/v2/staging/", f"{PREFIX}/v2/staging0", 1)).entries:
         await asyncio.sleep(2 * upkeep.INTERVAL)  # A crash left a change half staged, and that is swept on a schedule.
     await checks.nothing_is_left(world)

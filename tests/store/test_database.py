@@ -9,8 +9,7 @@ from tests.store.servers import eventually, keys_under, until
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED
 from charmwire.v1.records_pb2 import Bag, Counter
-from charmwire_controller.database import follower, upkeep, versions
-from charmwire_controller.database.database import Database
+from charmwire_controller.database import follower, upkeep
 from charmwire_controller.database.erase import erase
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.database.mirror import RecordChange
@@ -226,26 +225,6 @@ async def test_history_is_compacted_without_a_write(link, start, monkeypatch):
 
     await eventually(is_compacted, pytest.fail.Exception)
     assert (await link.get("/"))[1] == revision
-
-
-async def test_a_migration_and_the_refusal_of_a_newer_format(store, prefix):
-    old = Database(store, prefix)
-    running = asyncio.create_task(old.run())
-    await old.change(put(*(Counter(name=f"{n:03}") for n in range(300))))
-
-    def rename(key, value):
-        return [(key.replace("/Counter/", "/Tally/"), value)]
-
-    await asyncio.gather(*(versions.prepare(store, prefix, 2, {1: rename}) for _ in range(2)))
-    assert await keys_under(store, f"{prefix}/") == [
-        f"{prefix}/format",
-        f"{prefix}/v2/live/head",
-        *(f"{prefix}/v2/live/records/m/Tally/{n:03}" for n in range(300)),
-    ]
-    with pytest.raises(Refused, match="migrated by a newer"):
-        await running
-    with pytest.raises(Refused, match=r"format 2.*upgrade charmwire"):
-        await Database(store, prefix).run()
 
 
 async def test_erasing_leaves_the_neighbours(store, start, prefix):

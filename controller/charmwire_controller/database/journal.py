@@ -1,6 +1,7 @@
 """Writing a change's journal entry, which makes a retried request apply once."""
 
 import itertools
+from collections.abc import Iterable
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import Message
@@ -8,7 +9,9 @@ from google.protobuf.message import Message
 from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, Model
+from charmwire_controller.database.layout import Layout
 from charmwire_controller.database.txn import Txn
+from charmwire_controller.store.base import Entry, Put
 
 # Compared only within one store transaction, which one process makes.
 _sequence = itertools.count(1)
@@ -38,3 +41,37 @@ def record(txn: Txn, entry_id: str, reply: Message | None = None) -> None:
             if each is txn and reply is not None:
                 entry.reply.Pack(reply)
             each.put(entry)
+
+
+def place_in_commit(record: JournalEntry | LogBatch) -> tuple[float, str]:
+    within = record.sequence if isinstance(record, JournalEntry) else record.lines[0].time if record.lines else 0
+    return within, record.id
+
+
+def split_history(layout: Layout, entries: Iterable[Entry]) -> tuple[list[list[Put]], list[Entry]]:
+    """Prepare to copy records, whose keys are relative to the root: the journal and the log, and then the others.
+
+    Readers order history by the store's revisions, so it comes as groups that must be written one after another.
+    """
+    history, others = [], []
+    for entry in entries:
+        place = layout.parse(layout.root + entry.key)
+        record = place[1].FromString(entry.value) if place and place[1] in (JournalEntry, LogBatch) else None
+        if place and isinstance(record, JournalEntry | LogBatch):
+            history.append((entry.revision, place[0], record))
+        else:
+            others.append(entry)
+    history.sort(key=lambda each: (each[0], place_in_commit(each[2])))
+    groups: list[list[Put]] = [[]]
+    last: dict[tuple[str, type], tuple[float, str]] = {}
+    for number, (_, partition, record) in enumerate(history):
+        if isinstance(record, JournalEntry):
+            record.sequence = number
+        within = place_in_commit(record)
+        if within < last.get((partition, type(record)), within):
+            groups.append([])
+            last = {}
+        last[partition, type(record)] = within
+        key = layout.record(partition, type(record), record.id)
+        groups[-1].append(Put(key, record.SerializeToString(deterministic=True)))
+    return groups, others

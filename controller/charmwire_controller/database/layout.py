@@ -4,7 +4,7 @@ from google.protobuf.message import Message
 
 from charmwire.state.tables import TABLES
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Layout:

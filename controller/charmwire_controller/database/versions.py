@@ -1,42 +1,44 @@
 """The format of the stored keys: a newer one is refused, and an older one is migrated."""
 
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
 
-from charmwire.errors import Refused
-from charmwire_controller.database import staging
+from charmwire.errors import Refused, TooLarge, Unavailable
+from charmwire_controller.database import journal, migration, staging
 from charmwire_controller.database.layout import FORMAT, Layout
-from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, Unchanged
+from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged
 
-# Turns one key, relative to its format's root, and its value into those of the next format.
-Migration = Callable[[str, bytes], Iterable[tuple[str, bytes]]]
+logger = logging.getLogger(__name__)
 
-# By the format that each starts from.
-MIGRATIONS: Mapping[int, Migration] = {}
+# How long another controller's migration may stand still before this one takes it over.
+PATIENCE = 3.0
+_POLL = 0.1
+_RECORDS_A_PAGE = 200
+_CHUNKS_A_PAGE = 16
 
-# Small, because the entries may be chunks of archives.
-_PAGE_SIZE = 100
 
-
-async def prepare(
-    store: Store, prefix: str, version: int = FORMAT, migrations: Mapping[int, Migration] = MIGRATIONS
-) -> Unchanged:
+async def prepare(store: Store, prefix: str) -> Unchanged:
     """Bring the prefix to this format. Returns a guard that holds until it is migrated again or erased."""
-    layout = Layout(prefix, version)
+    layout, patience = Layout(prefix), PATIENCE
     while True:
         marker, _ = await store.get(layout.format)
         if marker is None:
-            await store.transact([Unchanged(layout.format, 0)], _announce(layout, version))
-        elif (found := version_of(marker)) == version:
+            await store.transact([Unchanged(layout.format, 0)], _announce(layout))
+        elif (found := version_of(marker)) == FORMAT:
             return Unchanged(marker.key, marker.revision)
-        elif found > version:
+        elif found > FORMAT:
             raise Refused(
-                f"cannot use the store: its data has format {found}, and this charmwire knows formats up to {version}; "
+                f"cannot use the store: its data has format {found}, and this charmwire knows formats up to {FORMAT}; "
                 "upgrade charmwire"
             )
-        elif found not in migrations:
+        elif found < migration.OLDEST_FORMAT:
             raise Refused(f"cannot use the store: its format {found} is too old; upgrade through an earlier release")
-        else:
-            await _migrate(store, prefix, marker, migrations[found])
+        elif not await _another_is_migrating(store, layout, patience):
+            await _migrate(store, Layout(prefix, found), layout, marker)
+            # If another controller took it over, both are slow, and must not take turns at it for ever.
+            patience *= 2
 
 
 def version_of(marker: Entry) -> int:
@@ -45,30 +47,62 @@ def version_of(marker: Entry) -> int:
     return int(marker.value)
 
 
-def _announce(layout: Layout, version: int) -> list[Put]:
-    return [Put(layout.format, str(version).encode()), Put(layout.head)]
+def _announce(layout: Layout) -> list[Put]:
+    return [Put(layout.format, str(FORMAT).encode()), Put(layout.head)]
 
 
-async def _migrate(store: Store, prefix: str, marker: Entry, migration: Migration) -> None:
-    """Copy to the next format's root and switch in one transaction. If anything interferes, nothing is switched."""
-    version = version_of(marker)
-    old, new = Layout(prefix, version), Layout(prefix, version + 1)
-    head, _ = await store.get(old.head)
-    pointer, _ = await store.get(old.pointer)
-    if pointer:
-        await staging.roll_forward(store, old, pointer)
+def _progress_key(new: Layout) -> str:
+    """Put by every transaction of a migration, to show that it is moving."""
+    return f"{new.root}migrating"
+
+
+async def _another_is_migrating(store: Store, new: Layout, patience: float) -> bool:
+    seen, _ = await store.get(_progress_key(new))
+    for _ in range(int(patience / _POLL) if seen else 0):
+        await asyncio.sleep(_POLL)
+        if (await store.get(_progress_key(new)))[0] != seen:
+            return True
+    return False
+
+
+async def _migrate(store: Store, old: Layout, new: Layout, marker: Entry) -> None:
+    """Copy to the new format's root and switch in one transaction. If anything interferes, nothing is switched."""
+    # Rewriting the marker shuts out running controllers of the old format, and any other that was migrating.
+    begin = [Put(marker.key, marker.value), DeletePrefix(new.root)]
+    if (claimed := await store.transact([Unchanged(marker.key, marker.revision)], begin)) is None:
         return
-    guards = [Unchanged(marker.key, marker.revision), Unchanged(old.head, head.revision if head else 0)]
-    # Names the state being copied. Controllers that migrate the same state write the same keys, side by side.
-    source = Put(f"{new.root}migrating", str(guards[1].revision).encode())
-    begun, _ = await store.get(source.key)
-    if begun is None or begun.value != source.value:
-        # Rewriting the marker shuts out running controllers of the old format.
-        if cleared := await store.transact(guards, [Put(marker.key, marker.value), DeletePrefix(new.root)]):
-            await store.transact([Unchanged(marker.key, cleared), guards[1]], [source])
-        return
-    async for page in store.range(old.root, _PAGE_SIZE):
-        converted = (pair for key, value, _ in page.entries for pair in migration(key.removeprefix(old.root), value))
-        if not await staging.write_in_pieces(store, guards, [Put(new.root + key, value) for key, value in converted]):
-            return
-    await store.transact(guards, [*_announce(new, version + 1), Delete(source.key), DeletePrefix(old.root)])
+    logger.info("migrating the store from format %s to format %d", marker.value.decode(), FORMAT)
+    ours, progress = Unchanged(marker.key, claimed), Put(_progress_key(new))
+    try:
+        await store.transact([ours], [progress])
+        if pointer := (await store.get(old.pointer))[0]:
+            await staging.roll_forward(store, old, pointer)
+        head, _ = await store.get(old.head)
+        if head is None:
+            raise Refused(f"cannot use the store: {old.head} has been deleted from it; restore a backup")
+        # A controller of the old format that starts from now on can write again.
+        guards = [ours, Unchanged(head.key, head.revision), Unchanged(old.pointer, 0)]
+        async for puts in _copies(store, old, new):
+            if not await staging.write_in_pieces(store, guards, puts, [progress]):
+                return
+        await store.transact(guards, [*_announce(new), Delete(progress.key), DeletePrefix(old.root)])
+    except TooLarge as error:
+        # A full etcd takes a plain deletion, and no transaction with a put. One that filled it may have been made.
+        with contextlib.suppress(Unavailable, StoreFull):
+            await store.transact([ours], [DeletePrefix(new.root)])
+        raise Refused(f"cannot migrate the store, which needs room for a second copy of its data: {error}") from None
+
+
+async def _copies(store: Store, old: Layout, new: Layout) -> AsyncIterator[list[Put]]:
+    """What the new root is to hold, as groups to write in turn. Leases and uncommitted changes are left behind."""
+    async for page in store.range(old.chunks, _CHUNKS_A_PAGE):
+        yield [Put(new.root + key.removeprefix(old.root), value) for key, value, _ in page.entries]
+    records = [
+        entry._replace(key=entry.key.removeprefix(old.root))
+        async for page in store.range(old.records, _RECORDS_A_PAGE)
+        for entry in page.entries
+    ]
+    history, others = journal.split_history(new, migration.convert(records))
+    yield [Put(new.root + key, value) for key, value, _ in others]
+    for group in history:
+        yield group

@@ -8,6 +8,7 @@ from typing import TypeVar
 from charmwire.errors import CursorExpired
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import LogBatch
+from charmwire_controller.database import journal
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
 
@@ -21,14 +22,9 @@ def in_commit_order(database: Database, partition: str, records: Iterable[A]) ->
     """The order is the same on every controller, and after a restart."""
 
     def position(record: A) -> tuple[int, tuple[float, str]]:
-        return database.revision_of(partition, type(record), record.id), place_in_commit(record)
+        return database.revision_of(partition, type(record), record.id), journal.place_in_commit(record)
 
     return sorted(records, key=position)
-
-
-def place_in_commit(record: Appended) -> tuple[float, str]:
-    within = record.sequence if isinstance(record, JournalEntry) else record.lines[0].time if record.lines else 0
-    return within, record.id
 
 
 def kept(database: Database, partition: str, table: type[A]) -> list[A]:

@@ -1,0 +1,81 @@
+"""From store format 1 to 2. tests/e2e/test_release.py does it to a home of the real release."""
+
+import asyncio
+
+import pytest
+
+from charmwire.errors import Refused
+from charmwire.v1.events_pb2 import Event, JournalEntry
+from charmwire.v1.records_pb2 import Counter, LogBatch, LogLine
+from charmwire_controller.database import versions
+from charmwire_controller.database.database import Database
+from charmwire_controller.database.layout import FORMAT, Layout
+from charmwire_controller.reports import streams
+from charmwire_controller.store.base import STOCK_LIMITS, Put, StoreFull
+from charmwire_controller.store.memory import MemoryStore
+
+
+@pytest.fixture(params=["memory", "etcd"])
+async def store(request, stock, connect):
+    return await connect(MemoryStore(STOCK_LIMITS) if request.param == "memory" else stock.store())
+
+
+async def keys_under(store, prefix):
+    return [entry.key async for page in store.range(prefix) for entry in page.entries]
+
+
+@pytest.fixture
+async def old(store, prefix):
+    """A store of format 1, whose history was written against the order of its keys and its clocks."""
+    layout = Layout(prefix, 1)
+    leftovers = [Put(f"{layout.alive}0"), Put(f"{layout.staging}token/open")]
+    await store.transact([], [Put(layout.format, b"1"), Put(layout.head), Put(f"{layout.chunks}m/d/g/0"), *leftovers])
+    for name in "cba":
+        records = [
+            JournalEntry(id=name, sequence=ord(name), events=[Event()]),
+            LogBatch(id=name, lines=[LogLine(time=ord(name))]),
+            Counter(name=name, next=7),
+        ]
+        await store.transact([], [Put(layout.record("m", type(r), name), r.SerializeToString()) for r in records])
+    return layout
+
+
+async def test_controllers_that_migrate_at_once_keep_the_records_and_the_order_of_history(store, prefix, old, start):
+    await asyncio.gather(*(versions.prepare(store, prefix) for _ in range(3)))
+    assert await keys_under(store, old.root) == []
+    outside_the_mirror = [key for key in await keys_under(store, Layout(prefix).root) if "/live/" not in key]
+    assert outside_the_mirror == [f"{Layout(prefix).chunks}m/d/g/0"]
+    database = await start(store)
+    await database.sync()
+    assert database.partition("m").get(Counter, "b").next == 7
+    for table in JournalEntry, LogBatch:
+        assert [each.id for each in streams.kept(database, "m", table)] == list("cba")
+
+
+async def test_a_migration_that_was_cut_short_is_begun_again(store, prefix, old, monkeypatch):
+    monkeypatch.setattr(versions, "PATIENCE", 0.2)
+    new = Layout(prefix)
+    await store.transact([], [Put(f"{new.root}migrating"), Put(stale := new.record("m", Counter, "since-deleted"))])
+    await versions.prepare(store, prefix)
+    keys = await keys_under(store, new.records)
+    assert stale not in keys and new.record("m", Counter, "a") in keys
+
+
+async def test_a_store_with_no_room_for_the_copy_stays_as_it_was(store, prefix, old, monkeypatch):
+    before, transact = await keys_under(store, f"{prefix}/"), store.transact
+
+    async def fill_up(guards, writes):
+        if any("/LogBatch/" in each.key for each in writes):
+            raise StoreFull("it is full")
+        return await transact(guards, writes)
+
+    monkeypatch.setattr(store, "transact", fill_up)
+    with pytest.raises(Refused, match="room for a second copy"):
+        await versions.prepare(store, prefix)
+    assert await keys_under(store, f"{prefix}/") == before
+
+
+async def test_a_newer_format_is_refused(store, prefix):
+    await store.transact([], [Put(Layout(prefix).format, b"%d" % (FORMAT + 1))])
+    with pytest.raises(Refused, match=rf"format {FORMAT + 1}.*upgrade charmwire"):
+        await Database(store, prefix).run()
