@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.errors import InvalidInput, PermissionDenied, TooLarge, Unavailable
+from charmwire.errors import InvalidInput, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.supervision import supervise
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import (
+    access,
     agent,
     archives,
     bundles,
@@ -26,7 +27,6 @@ from charmwire_controller.api import (
     terminals,
 )
 from charmwire_controller.api.call import Call, revoked
-from charmwire_controller.api.router import Access
 from charmwire_controller.database import journal
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
@@ -40,12 +40,6 @@ T = TypeVar("T")
 
 _APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks, terminals)
 _DUTIES = (changes, chunks, liveness, presence, reconciler, trimming)
-_ACCESS = {
-    Identity.OPERATOR: (Access.OPERATOR, "a user"),
-    Identity.READER: (Access.READER, "a read-only user"),
-    Identity.MACHINE: (Access.MACHINE, "a machine"),
-    Identity.TICKET: (Access.TICKET, "the holder of a token"),
-}
 
 
 class Core:
@@ -117,14 +111,14 @@ class Core:
         return await self.database.change(attempt)
 
     async def unary(self, method: str, identity_id: str, request_id: str, request: Any) -> Message:
-        call = await self._admit(method, identity_id, request_id, request)
+        call, request = await self._admit(method, identity_id, request_id, request)
         reply: Message = await self.routes[method].handler(call, request)
         return reply
 
     async def stream(
         self, method: str, identity_id: str, request_id: str, request: Any
     ) -> AsyncGenerator[Message, None]:
-        call = await self._admit(method, identity_id, request_id, request)
+        call, request = await self._admit(method, identity_id, request_id, request)
         async with contextlib.aclosing(self.routes[method].handler(call, request)) as replies:
             while self.database.partition(SHARED).get(Identity, identity_id):
                 # A time-out with no deadline is asyncio's way to interrupt one await from outside.
@@ -144,7 +138,8 @@ class Core:
                 yield reply
         raise cut_off() if self.database.partition(SHARED).get(Identity, identity_id) else revoked()
 
-    async def _admit(self, method: str, identity_id: str, request_id: str, request: object) -> Call:
+    async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[Call, Any]:
+        """The call, and the request to hand to its handler."""
         if self.database.available_since is None and self.other_controllers():
             raise cut_off()  # At once, so that the caller tries the next controller.
         identity = self.database.partition(SHARED).get(Identity, identity_id)
@@ -153,14 +148,16 @@ class Core:
             identity = self.database.partition(SHARED).get(Identity, identity_id)
         if identity is None or 0 < identity.expires <= self.database.now():
             raise revoked()
-        route = self.routes[method]
-        access, who = _ACCESS[identity.kind]
-        if access not in route.access:
-            raise PermissionDenied(f"permission denied: {who} may not call {method}")
+        rule = access.rule_for(identity, method)
         if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
             raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")
         request_id = request_id or f"{self.database.random.getrandbits(128):032x}"
-        return Call(self, identity, request_id, route.action, *_subject_of(request))
+        if isinstance(rule.on, access.FirstMessage):
+            first, request = await _peek(request)
+            target = rule.on.target(first)
+        else:
+            target = rule.on(request)
+        return Call(self, identity, request_id, self.routes[method].action, target), request
 
     async def _register(self) -> None:
         while True:
@@ -188,9 +185,16 @@ def cut_off() -> Unavailable:
     )
 
 
-def _subject_of(request: object) -> tuple[str | None, str]:
-    """The model that a request names, if it has that field, and the unit that it acts as."""
-    for field in ("actor", "attempt"):
-        if isinstance(inner := getattr(request, field, None), Message):
-            request = inner
-    return getattr(request, "model", None), getattr(request, "unit", "")
+async def _peek(requests: AsyncIterator[T]) -> tuple[T, AsyncIterator[T]]:
+    """A stream's first message, and the whole stream again."""
+    rest = aiter(requests)
+    first = await anext(rest, None)
+    if first is None:
+        raise InvalidInput("the request is empty; its first message must name the model")
+
+    async def whole() -> AsyncIterator[T]:
+        yield first
+        async for request in rest:
+            yield request
+
+    return first, whole()

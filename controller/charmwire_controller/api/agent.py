@@ -22,7 +22,7 @@ from charmwire.v1.agent_pb2 import (
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.feed.hub import Session
 from charmwire_controller.model import bookkeeping, presence, tasks
@@ -31,18 +31,18 @@ from charmwire_controller.reports import workload
 
 router = Router()
 
-router.change("Agent.BeginStep", access=Access.MACHINE)(begin.begin)
-router.change("Agent.FinishStep", access=Access.MACHINE)(finish.finish)
-router.read("Agent.OrderWrite", Access.MACHINE)(immediate.order_write)
-router.change("Agent.SetLeaderSettings", access=Access.MACHINE)(immediate.set_leader_settings)
-router.change("Agent.HoldLeadership", access=Access.MACHINE, once=False)(immediate.hold_leadership)
-router.change("Agent.SetStatus", access=Access.MACHINE)(immediate.set_status)
-router.change("Agent.SetWorkloadVersion", access=Access.MACHINE)(immediate.set_workload_version)
-router.read("Agent.GetGoalState", Access.MACHINE)(immediate.goal_state)
-router.change("Agent.LogTask", access=Access.MACHINE)(immediate.log_task)
+router.change("Agent.BeginStep")(begin.begin)
+router.change("Agent.FinishStep")(finish.finish)
+router.read("Agent.OrderWrite")(immediate.order_write)
+router.change("Agent.SetLeaderSettings")(immediate.set_leader_settings)
+router.change("Agent.HoldLeadership", once=False)(immediate.hold_leadership)
+router.change("Agent.SetStatus")(immediate.set_status)
+router.change("Agent.SetWorkloadVersion")(immediate.set_workload_version)
+router.read("Agent.GetGoalState")(immediate.goal_state)
+router.change("Agent.LogTask")(immediate.log_task)
 
 
-@router.unary("Agent.TakeSteps", access=Access.MACHINE)
+@router.unary("Agent.TakeSteps")
 async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
     """Each is admitted and journaled as a call of its own. They queue for the store together, in their order."""
 
@@ -63,7 +63,7 @@ async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
     return reply
 
 
-@router.stream("Agent.Connect", "connect", Access.MACHINE)
+@router.stream("Agent.Connect", "connect")
 async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIterator[Delta]:
     core, database = call.core, call.database
     heartbeats = aiter(heartbeats)
@@ -105,7 +105,7 @@ async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartb
         session.end()
 
 
-@router.read("Agent.GetStatus", Access.MACHINE)
+@router.read("Agent.GetStatus")
 def get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     unit, _ = attempts.current(state, attempt)
     reply = GetStatusReply(unit=immediate.unit_status(state, unit))
@@ -116,7 +116,7 @@ def get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     return reply
 
 
-@router.unary("Agent.UpdateMachineTask", "exec", Access.MACHINE)
+@router.unary("Agent.UpdateMachineTask", "exec")
 async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> Task:
     def work(txn: Txn) -> Task:
         task = tasks.find(txn, request.task)
@@ -127,7 +127,7 @@ async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> 
     return await call.change(work)
 
 
-@router.change("Agent.Log", access=Access.MACHINE)
+@router.change("Agent.Log")
 def log(txn: Txn, batch: LogBatch) -> Notes:
     bookkeeping.keep_log(txn, batch)
     return Notes()

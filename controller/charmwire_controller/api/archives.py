@@ -14,7 +14,7 @@ from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.records_pb2 import Application, Archive, Model
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model.archives import digests
 from charmwire_controller.store.base import MIB
@@ -42,10 +42,7 @@ async def find(call: Call, request: ArchiveRequest) -> Archive:
 
 @router.unary("Archives.Upload", "upload")
 async def upload(call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
-    first = await anext(requests, None)
-    if first is None:
-        raise InvalidInput("cannot upload: the request is empty; send the digest and size first")
-    call.model = first.model
+    first = await anext(requests)
     _check_digest(first.digest)
     if first.size > MAX_SIZE:
         raise TooLarge(f"cannot upload {first.size / MIB:.1f} MiB: a charm or resource may have {MAX_SIZE // MIB} MiB")
@@ -60,7 +57,7 @@ async def upload(call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     return await call.change(lambda txn: _finish(txn, archive, charm), once=False)
 
 
-@router.stream("Archives.Download", access=Access.OPERATOR | Access.MACHINE)
+@router.stream("Archives.Download")
 async def download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]:
     state = await call.read()
     if call.is_machine and request.digest not in _digests_for_machine(state, call.identity.name):

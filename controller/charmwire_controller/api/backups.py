@@ -8,7 +8,7 @@ from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupReq
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ModelName
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.backups import reading
 from charmwire_controller.database.layout import FORMAT, Layout
 from charmwire_controller.database.txn import Txn
@@ -20,7 +20,7 @@ def routes(store: Store, prefix: str, describe: Callable[[], BackupManifest]) ->
     """`describe` gives what no record holds: the controller's name, address and keys."""
     router = Router()
 
-    @router.stream("Backups.Create", access=Access.OPERATOR)
+    @router.stream("Backups.Create")
     async def create(call: Call, _: CreateBackupRequest) -> AsyncIterator[BackupPart]:
         await call.read()
         manifest = describe()
@@ -30,13 +30,13 @@ def routes(store: Store, prefix: str, describe: Callable[[], BackupManifest]) ->
         async for part in reading.parts(store, Layout(prefix)):
             yield part
 
-    @router.unary("Backups.GetDrift", access=Access.USERS)
+    @router.unary("Backups.GetDrift")
     async def get_drift(call: Call, _: DriftRequest) -> Drift:
         await call.read()
         found = (restores.drift(call.database.partition(model)) for model in call.database.models())
         return Drift(models=sorted(filter(None, found), key=lambda model: model.name))
 
-    @router.unary("Backups.ReportInventory", "report", Access.MACHINE)
+    @router.unary("Backups.ReportInventory", "report")
     async def report_inventory(call: Call, inventory: Inventory) -> Notes:
         def work(txn: Txn) -> Notes:
             if queries.restore_gate(txn):

@@ -4,7 +4,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan, RollbackRequest
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.duties import changes
 from charmwire_controller.model.bundles import apply, export, history
 
@@ -29,7 +29,7 @@ def export_bundle(state: Snapshot, _: ModelRequest) -> ExportReply:
     return ExportReply(bundle=export.export(state), charm_names=charms)
 
 
-@router.unary("Bundles.ListChanges", access=Access.USERS)
+@router.unary("Bundles.ListChanges")
 async def list_changes(call: Call, _: ModelRequest) -> ChangeList:
     await _catch_up(call)
     found = ChangeList(changes=history.listing(call.current()))

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from google.protobuf.message import Message
 
-from charmwire import names
-from charmwire.errors import PermissionDenied, Unauthenticated
-from charmwire.state import queries
+from charmwire.errors import Unauthenticated
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.records_pb2 import Identity, Unit
+from charmwire.v1.records_pb2 import Identity
+from charmwire_controller.api import access
 from charmwire_controller.database import journal
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
@@ -33,10 +32,12 @@ class Call:
     identity: Identity
     request_id: str
     action: str
+    target: access.Target
     # The model as the request spells it, and after the first read or change its UUID. None if it is about no model.
-    model: str | None
-    # The unit that the request acts as, if any.
-    unit: str = ""
+    model: str | None = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.model = self.target.model
 
     @property
     def database(self) -> Database:
@@ -45,6 +46,11 @@ class Call:
     @property
     def is_machine(self) -> bool:
         return self.identity.kind == Identity.MACHINE
+
+    @property
+    def may_write(self) -> bool:
+        """Whether the caller is a user who could run a command on any unit, so that nothing need be kept from them."""
+        return access.holds(self.identity, access.Right.WRITE)
 
     async def read(self) -> Snapshot:
         """The model's live records (else the shared ones), no older than any acknowledged write."""
@@ -102,17 +108,8 @@ class Call:
             raise revoked()
         if not self.is_machine:
             return None if self.model is None else lookup.model_uuid(partition, self.model)
-        own = self.identity.model
-        # Not through `lookup`, whose help with an unknown name would list the other models.
-        if self.model not in (None, "", own) and self.model != queries.model(partition(own)).name:
-            raise PermissionDenied(f"permission denied: machine {self.identity.name} belongs to another model")
-        if self.unit:
-            unit = partition(own).get(Unit, self.unit)
-            if not names.is_valid("unit", self.unit) or (unit and unit.machine != self.identity.name):
-                raise PermissionDenied(
-                    f"permission denied: unit {names.quote(self.unit)} is not on machine {self.identity.name}"
-                )
-        return own
+        access.confine(self.identity, partition(self.identity.model), self.target)
+        return self.identity.model
 
 
 def revoked() -> Unauthenticated:

@@ -12,7 +12,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.controller_pb2 import ControllerKit, EnableHaReply, EnableHaRequest, GetKitRequest, SeatProblem
 from charmwire.v1.records_pb2 import Identity, Seat
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.cluster import seats
 from charmwire_controller.database.txn import Txn
 
@@ -36,7 +36,7 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
             )
         return await call.change(lambda shared: seats.enable(shared, request, directory.name, down()))
 
-    @router.unary("Controllers.GetKit", access=Access.MACHINE)
+    @router.unary("Controllers.GetKit")
     async def get_kit(call: Call, request: GetKitRequest) -> ControllerKit:
         await call.read()
         shared = call.database.partition(SHARED)
@@ -45,7 +45,7 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
             raise Unavailable("this controller is not ready for others yet")
         return controller_kits.pack(directory)
 
-    @router.unary("Controllers.ReportProblem", access=Access.MACHINE)
+    @router.unary("Controllers.ReportProblem")
     async def report_problem(call: Call, request: SeatProblem) -> Notes:
         def work(txn: Txn) -> Notes:
             with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:

@@ -7,7 +7,7 @@ from charmwire.errors import Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest, UpgradeAgentRequest
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.cluster import seats, turns
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup
@@ -17,7 +17,7 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
     """`describe` gives what no record holds: the controller's name and its store."""
     router = Router()
 
-    @router.unary("Controllers.Show", access=Access.USERS)
+    @router.unary("Controllers.Show")
     async def show(call: Call, request: ShowControllerRequest) -> ControllerDetails:
         shared = await call.read()
         details = describe()

@@ -16,7 +16,7 @@ from charmwire.v1.enrolment_pb2 import (
 )
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.trust import renewal, tickets, users
 
 
@@ -33,7 +33,7 @@ def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]
             controller_name=controller_name,
         )
 
-    @router.unary("Enrolment.Enrol", "register", Access.TICKET)
+    @router.unary("Enrolment.Enrol", "register")
     async def enrol(call: Call, request: CertificateRequest) -> Enrolled:
         point = tls.requested_key(request.request).public_numbers()
         digest = hashlib.sha256(f"{point.x},{point.y}".encode()).digest()
@@ -41,7 +41,7 @@ def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]
         identity = await call.change(lambda shared: tickets.spend(shared, call.identity.id, digest), once=False)
         return enrolled(call, identity, request)
 
-    @router.unary("Enrolment.Renew", access=Access.USERS | Access.MACHINE)
+    @router.unary("Enrolment.Renew")
     async def renew(call: Call, request: CertificateRequest) -> Enrolled:
         await call.read()
         return enrolled(call, call.identity, request)
@@ -56,7 +56,7 @@ def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]
     async def remove(call: Call, request: RemoveUserRequest) -> Notes:
         return await call.change(lambda shared: users.remove(shared, request.name))
 
-    @router.unary("Users.List", access=Access.USERS)
+    @router.unary("Users.List")
     async def list_users(call: Call, request: ListUsersRequest) -> ListUsersReply:
         return users.listing(await call.read(), call.identity, call.database.now())
 

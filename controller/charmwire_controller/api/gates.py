@@ -8,7 +8,7 @@ from charmwire.v1.gates_pb2 import AttachRequest, GateList
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Attachment
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.model.hooks import breakpoints
 
 router = Router()
@@ -23,7 +23,7 @@ def list_gates(state: Snapshot, _: ModelRequest) -> GateList:
     return breakpoints.listing(state)
 
 
-@router.stream("Gates.Attach", "debug", Access.OPERATOR)
+@router.stream("Gates.Attach", "debug")
 async def attach(call: Call, request: AttachRequest) -> AsyncIterator[Attachment]:
     core = call.core
     token = request.id or f"{call.database.random.getrandbits(128):032x}"

@@ -21,7 +21,7 @@ from charmwire.v1.hosts_pb2 import (
 )
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup, machines, storage
 from charmwire_controller.trust import tickets
@@ -44,18 +44,18 @@ def routes(authority: tls.Credentials, home: Home, other_addresses: Callable[[],
             expires=ticket.expires,
         )
 
-    @router.unary("Hosts.GetInstaller", access=Access.OPERATOR | Access.MACHINE | Access.TICKET)
+    @router.unary("Hosts.GetInstaller")
     async def get_installer(call: Call, request: InstallerRequest) -> Installer:
         return Installer(content=await asyncio.to_thread(lambda: installer.of_kit(making.ensure(home))))
 
-    @router.read("Hosts.Find", Access.OPERATOR)
+    @router.read("Hosts.Find")
     def find(state: Snapshot, request: FindMachineRequest) -> Machine:
         target = request.target
         return lookup.machine(
             state, target if names.is_valid("machine", target) else lookup.unit(state, target).machine
         )
 
-    @router.unary("Hosts.ForgetStorage", "remove-storage", Access.MACHINE)
+    @router.unary("Hosts.ForgetStorage", "remove-storage")
     async def forget_storage(call: Call, request: ForgetStorageRequest) -> Notes:
         def work(txn: Txn) -> Notes:
             if instance := txn.get(Storage, request.name):

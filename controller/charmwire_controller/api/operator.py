@@ -6,7 +6,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import (
     applications,
@@ -50,7 +50,7 @@ def add_model(shared: Txn, request: api.AddModelRequest) -> Model:
     return models.create(shared, request.name, shared.cause.actor, request.settings)
 
 
-@router.unary("Models.List", access=Access.USERS)
+@router.unary("Models.List")
 async def list_models(call: Call, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
     states = [state for state in map(call.database.partition, call.database.models()) if state.get(Model, "model")]

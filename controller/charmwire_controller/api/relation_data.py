@@ -7,21 +7,19 @@ from charmwire.state import queries
 from charmwire.v1.records_pb2 import Bag, Leadership, Relation, StandingValues, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.model.relations import out_of_band
 
 router = Router()
 
-_READERS = Access.USERS | Access.MACHINE
-_WRITERS = Access.OPERATOR | Access.MACHINE
 
-router.read("RelationData.Get", _READERS)(out_of_band.get)
-router.read("RelationData.ListRelations", _READERS)(out_of_band.list_relations)
-router.change("RelationData.Set", "relation-set", _WRITERS)(out_of_band.write)
-router.change("RelationData.Wake", "wake", _WRITERS)(out_of_band.wake)
+router.read("RelationData.Get")(out_of_band.get)
+router.read("RelationData.ListRelations")(out_of_band.list_relations)
+router.change("RelationData.Set", "relation-set")(out_of_band.write)
+router.change("RelationData.Wake", "wake")(out_of_band.wake)
 
 
-@router.stream("RelationData.Watch", access=_READERS)
+@router.stream("RelationData.Watch")
 async def watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
     relation = request.relation
     sent: dict[str, int] = {}

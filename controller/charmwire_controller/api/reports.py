@@ -13,7 +13,7 @@ from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.model import lookup
 from charmwire_controller.reports import bags, events, history, logs, loops, status, status_log, streams
 from charmwire_controller.reports.pacing import Pace
@@ -29,7 +29,7 @@ _DETAILS_REST_FACTOR = 40
 _MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch}
 
 
-@router.unary("Reports.GetStatus", access=Access.USERS)
+@router.unary("Reports.GetStatus")
 async def get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
     return await status.of_live_model(await call.read(), call.database.now(), request.patterns)
 
@@ -103,13 +103,13 @@ async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.Log
         yield page
 
 
-@router.unary("Reports.GetStatusLog", access=Access.USERS)
+@router.unary("Reports.GetStatusLog")
 async def get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
     state = await call.read()
     return status_log.read(state, _journal(call), _target(state, request.entity), request, call.database.now())
 
 
-@router.unary("Reports.GetHistory", access=Access.USERS)
+@router.unary("Reports.GetHistory")
 async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
     state = await call.read()
     entries = _journal(call)
@@ -126,7 +126,7 @@ async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
     return pb.HookHistory(runs=shown[-request.last :], loops=loops.find(state, entries, is_wanted, call.database.now()))
 
 
-@router.unary("Reports.Why", access=Access.USERS)
+@router.unary("Reports.Why")
 async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     state, now = await call.read(), call.database.now()
     target = _target(state, request.target)
@@ -135,7 +135,7 @@ async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     return pb.Explanation(parts=parts, loops=loops.find(state, _journal(call), subjects.__contains__, now))
 
 
-@router.unary("Reports.ShowUnit", access=Access.USERS)
+@router.unary("Reports.ShowUnit")
 async def show_unit(call: Call, request: UnitRequest) -> pb.UnitDetails:
     state = await call.read()
     return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now())

@@ -1,7 +1,6 @@
-"""Which function answers which method, and who may call it."""
+"""Which function answers which method. `access.RULES` says who may call it."""
 
 import dataclasses
-import enum
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -17,24 +16,10 @@ UnaryHandler = TypeVar("UnaryHandler", bound=Callable[[Call, Any], Awaitable[Mes
 StreamHandler = TypeVar("StreamHandler", bound=Callable[[Call, Any], AsyncIterator[Message]])
 
 
-class Access(enum.Flag):
-    """The identities that may make a call."""
-
-    OPERATOR = enum.auto()
-    READER = enum.auto()
-    # A machine's agent. It is confined to its model, and to its own units where the request names one in `actor`,
-    # `attempt` or `unit`; a handler checks whatever else the request names.
-    MACHINE = enum.auto()
-    # The holder of a token that has not expired.
-    TICKET = enum.auto()
-    USERS = OPERATOR | READER
-
-
 @dataclasses.dataclass(frozen=True)
 class Route:
     # Takes the request, or an iterator of them where the client streams. Returns an awaitable or an iterator.
     handler: Callable[[Call, Any], Any]
-    access: Access
     # The command that a change made by this call is put down to.
     action: str = ""
 
@@ -45,50 +30,44 @@ class Router:
     def __init__(self) -> None:
         self.routes: dict[str, Route] = {}
 
-    def change(
-        self, method: str, action: str = "", access: Access = Access.OPERATOR, *, once: bool = True
-    ) -> Callable[[ChangeHandler], ChangeHandler]:
+    def change(self, method: str, action: str = "", *, once: bool = True) -> Callable[[ChangeHandler], ChangeHandler]:
         """A pure function that makes one transaction in the request's model. It may be run more than once."""
 
         def register(handler: ChangeHandler) -> ChangeHandler:
             async def handle(call: Call, request: Message) -> Message:
                 return await call.change(lambda txn: handler(txn, request), once=once)
 
-            self.routes[method] = Route(handle, access, action)
+            self.routes[method] = Route(handle, action)
             return handler
 
         return register
 
-    def read(self, method: str, access: Access = Access.USERS) -> Callable[[ReadHandler], ReadHandler]:
+    def read(self, method: str) -> Callable[[ReadHandler], ReadHandler]:
         """A pure function of the request's model, as of now."""
 
         def register(handler: ReadHandler) -> ReadHandler:
             async def handle(call: Call, request: Message) -> Message:
                 return handler(await call.read(), request)
 
-            self.routes[method] = Route(handle, access)
+            self.routes[method] = Route(handle)
             return handler
 
         return register
 
-    def unary(
-        self, method: str, action: str = "", access: Access = Access.OPERATOR
-    ) -> Callable[[UnaryHandler], UnaryHandler]:
+    def unary(self, method: str, action: str = "") -> Callable[[UnaryHandler], UnaryHandler]:
         """A coroutine that does its own reading and changing through the call."""
 
         def register(handler: UnaryHandler) -> UnaryHandler:
-            self.routes[method] = Route(handler, access, action)
+            self.routes[method] = Route(handler, action)
             return handler
 
         return register
 
-    def stream(
-        self, method: str, action: str = "", access: Access = Access.USERS
-    ) -> Callable[[StreamHandler], StreamHandler]:
+    def stream(self, method: str, action: str = "") -> Callable[[StreamHandler], StreamHandler]:
         """An async generator of replies."""
 
         def register(handler: StreamHandler) -> StreamHandler:
-            self.routes[method] = Route(handler, access, action)
+            self.routes[method] = Route(handler, action)
             return handler
 
         return register

@@ -17,7 +17,7 @@ from charmwire.v1.secret_calls_pb2 import (
 )
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.secrets import commands, tools
@@ -47,7 +47,7 @@ async def reveal(call: Call, request: RevealSecretRequest) -> RevealedSecret:
     return commands.reveal(state, _sealer(call, state), request)
 
 
-@router.unary("HookSecrets.Stage", access=Access.MACHINE)
+@router.unary("HookSecrets.Stage")
 async def stage(call: Call, request: StageSecretRequest) -> StageSecretReply:
     def work(txn: Txn) -> StageSecretReply:
         unit, _ = attempts.current(txn, request.attempt)
@@ -56,7 +56,7 @@ async def stage(call: Call, request: StageSecretRequest) -> StageSecretReply:
     return await call.change(work, once=False)
 
 
-@router.unary("HookSecrets.Read", access=Access.MACHINE)
+@router.unary("HookSecrets.Read")
 async def read(call: Call, request: ReadSecretRequest) -> ReadSecretReply:
     def work(txn: Txn) -> ReadSecretReply:
         unit, _ = attempts.act_in(txn, request.attempt)
@@ -66,7 +66,7 @@ async def read(call: Call, request: ReadSecretRequest) -> ReadSecretReply:
     return await call.change(work, once=False)
 
 
-@router.change("HookSecrets.Describe", access=Access.MACHINE, once=False)
+@router.change("HookSecrets.Describe", once=False)
 def describe(txn: Txn, request: DescribeSecretsRequest) -> SecretList:
     unit, _ = attempts.current(txn, request.attempt)
     return tools.describe(txn, unit, request)

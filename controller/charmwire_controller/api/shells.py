@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut
+from charmwire.state import queries
 from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
 from charmwire.v1.records_pb2 import Presence
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Route, Router
+from charmwire_controller.api.router import Route, Router
 from charmwire_controller.model import presence
 
 T = TypeVar("T")
@@ -35,18 +36,18 @@ def routes() -> dict[str, Route]:
     router = Router()
     waiting: dict[str, _Line] = {}
 
-    @router.stream("Hosts.Shell", "ssh", Access.OPERATOR)
+    @router.stream("Hosts.Shell", "ssh")
     async def shell(call: Call, inputs: AsyncIterator[ShellInput]) -> AsyncIterator[ShellOutput]:
         first = await anext(inputs := aiter(inputs), None)
         if first is None or not first.HasField("start"):
             raise InvalidInput("a shell's first message must be `start`")
-        call.model, machine = first.start.model, first.start.machine
-        await call.read()
+        machine = first.start.machine
+        model = queries.model(await call.read()).uuid
         this = call.core.this
         offer = Presence.ShellOffer(
             id=f"{call.database.random.getrandbits(128):032x}", run=this.run, address=this.address
         )
-        line = waiting[offer.id] = _Line(call.model, machine)
+        line = waiting[offer.id] = _Line(model, machine)
         line.inputs.put_nowait(first)
         passing = asyncio.create_task(_pass(inputs, line.inputs))
         try:
@@ -63,7 +64,7 @@ def routes() -> dict[str, Route]:
             passing.cancel()
             _hang_up(line.inputs)
 
-    @router.stream("Hosts.ServeShell", "ssh", Access.MACHINE)
+    @router.stream("Hosts.ServeShell", "ssh")
     async def serve(call: Call, outputs: AsyncIterator[ShellOutput]) -> AsyncIterator[ShellInput]:
         first = await anext(outputs := aiter(outputs), None)
         line = waiting.get(first.offer) if first else None

@@ -9,23 +9,18 @@ from charmwire.state.snapshot import Snapshot, State
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, TasksRequest
 from charmwire.v1.records_pb2 import Task
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import tasks
 
 router = Router()
 
-_RUNNERS = Access.OPERATOR | Access.MACHINE
 
-
-@router.unary("Tasks.Enqueue", "run", _RUNNERS)
+@router.unary("Tasks.Enqueue", "run")
 async def enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
     def work(txn: Txn) -> EnqueueReply:
         txn.cause.action = "run" if request.action else "exec"
-        reply = tasks.enqueue(txn, request)
-        for task in reply.tasks:
-            _check_owner(call, task)
-        return reply
+        return tasks.enqueue(txn, request)
 
     return await call.change(work)
 
@@ -37,14 +32,14 @@ def list_tasks(state: Snapshot, request: TasksRequest) -> TaskList:
     return TaskList(tasks=sorted(state.all(Task), key=lambda task: task.id))
 
 
-@router.unary("Tasks.Cancel", "cancel-task", _RUNNERS)
+@router.unary("Tasks.Cancel", "cancel-task")
 async def cancel(call: Call, request: TasksRequest) -> TaskList:
     return await call.change(
         lambda txn: TaskList(tasks=[tasks.cancel(txn, task) for task in _find(call, txn, request)])
     )
 
 
-@router.stream("Tasks.Watch", "cancel-task", _RUNNERS)
+@router.stream("Tasks.Watch", "cancel-task")
 async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
     sent: dict[int, Task] = {}
     try:

@@ -7,8 +7,9 @@ from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, Un
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Model, Task, Unit
 from charmwire.v1.terminals_pb2 import Terminal, TerminalInput, TerminalOutput
+from charmwire_controller.api import access
 from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Access, Router
+from charmwire_controller.api.router import Router
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import tasks
 from charmwire_controller.model.hooks import terminals
@@ -16,14 +17,13 @@ from charmwire_controller.model.hooks import terminals
 router = Router()
 
 
-@router.stream("Terminals.Open", "debug", Access.OPERATOR)
+@router.stream("Terminals.Open", "debug")
 async def open_terminal(call: Call, inputs: AsyncIterator[TerminalInput]) -> AsyncIterator[TerminalOutput]:
     core, inputs = call.core, aiter(inputs)
     first = await anext(inputs, None)
     if first is None or not first.HasField("open"):
         raise InvalidInput("a terminal's first message must be `open`")
     request, token = first.open, f"{call.database.random.getrandbits(128):032x}"
-    call.model = request.model
     # Before the record is stored, since an agent may answer that at once.
     relay = core.relays[token] = Relay(request.window)
     core.attachments.append(token)
@@ -72,15 +72,14 @@ def _is_over(state: State, terminal: Terminal) -> bool:
     return True
 
 
-@router.stream("Terminals.Serve", "debug", Access.MACHINE)
+@router.stream("Terminals.Serve", "debug")
 async def serve(call: Call, outputs: AsyncIterator[TerminalOutput]) -> AsyncIterator[TerminalInput]:
     outputs = aiter(outputs)
     first = await anext(outputs, None)
     if first is None or not first.HasField("started"):
         raise InvalidInput("a process's first message must be `started`")
     if terminal := (await call.read()).get(Terminal, first.started.terminal):
-        call.unit = terminal.unit
-        call.current()  # Which checks that the unit is this machine's.
+        access.confine(call.identity, call.current(), access.Target("", units=[terminal.unit]))
     if terminal is None or (relay := call.core.relays.get(terminal.id)) is None:
         raise NotFound("the terminal has been closed")
     with relay.process(first) as exited:

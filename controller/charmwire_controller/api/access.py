@@ -1,0 +1,244 @@
+"""Who may make each call, and on what. A call that is not in `RULES` is refused to everybody."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from charmwire import names
+from charmwire.errors import NotFound, PermissionDenied
+from charmwire.state import queries
+from charmwire.state.snapshot import State
+from charmwire.v1.agent_pb2 import Attempt
+from charmwire.v1.operator_pb2 import EnqueueRequest
+from charmwire.v1.records_pb2 import Identity, Unit
+
+
+class Right(enum.Enum):
+    """Juju's access levels. The first two are to the controller, and the others to one model."""
+
+    LOGIN = enum.auto()
+    SUPERUSER = enum.auto()
+    READ = enum.auto()
+    WRITE = enum.auto()
+    ADMIN = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """What one request acts on."""
+
+    # A name or a UUID, which a machine may leave empty to mean its own. None for the controller itself.
+    model: str | None
+    # A machine may name only its own units, and only itself.
+    units: Sequence[str] = ()
+    machines: Sequence[str] = ()
+    # It may reach anything in the model, so no machine may ask for it.
+    whole_model: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstMessage:
+    """Finds the target of a call whose client streams."""
+
+    target: Callable[[Any], Target]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """Only those whom a rule names may call."""
+
+    on: Callable[[Any], Target] | FirstMessage
+    # What a user must hold.
+    users: Right | None = None
+    machines: bool = False
+    tickets: bool = False
+
+
+def _controller(_: object) -> Target:
+    return Target(None)
+
+
+def _model(request: Any) -> Target:
+    return Target(request.model, whole_model=True)
+
+
+def _own_machine(_: object) -> Target:
+    """The machine of the caller's certificate. The handler refuses any task, storage or shell of another."""
+    return Target("")
+
+
+def _own_records(request: Any) -> Target:
+    """Tasks or an archive of a model. The handler refuses a machine those that are not its own."""
+    return Target(request.model)
+
+
+def _attempt(attempt: Attempt) -> Target:
+    return Target("", units=[attempt.unit])
+
+
+def _hook(request: Any) -> Target:
+    return _attempt(request.attempt)
+
+
+def _actor(request: Any) -> Target:
+    return Target(request.actor.model, units=[request.actor.unit])
+
+
+def _receivers(request: EnqueueRequest) -> Target:
+    """A machine runs commands on itself and its units. Actions are for users."""
+    beyond = bool(request.applications or request.all_machines or request.action)
+    return Target(request.model, request.units, request.machines, whole_model=beyond)
+
+
+_LOGIN = Rule(_controller, Right.LOGIN)
+_SUPERUSER = Rule(_controller, Right.SUPERUSER)
+_READ = Rule(_model, Right.READ)
+_WRITE = Rule(_model, Right.WRITE)
+_ADMIN = Rule(_model, Right.ADMIN)
+_AGENT = Rule(_own_machine, machines=True)
+_HOOK = Rule(_hook, machines=True)
+
+RULES: dict[str, Rule] = {
+    "Agent.BeginStep": Rule(lambda request: Target("", units=[request.unit]), machines=True),
+    "Agent.Connect": _AGENT,
+    "Agent.FinishStep": _HOOK,
+    "Agent.GetGoalState": Rule(_attempt, machines=True),
+    "Agent.GetStatus": Rule(_attempt, machines=True),
+    "Agent.HoldLeadership": Rule(_attempt, machines=True),
+    "Agent.Log": _AGENT,
+    "Agent.LogTask": _HOOK,
+    "Agent.OrderWrite": _HOOK,
+    "Agent.SetLeaderSettings": _HOOK,
+    "Agent.SetStatus": _HOOK,
+    "Agent.SetWorkloadVersion": _HOOK,
+    "Agent.TakeSteps": _AGENT,  # Each step in it is checked as a call of its own.
+    "Agent.UpdateMachineTask": _AGENT,
+    "Applications.Configure": _WRITE,
+    "Applications.Deploy": _WRITE,
+    "Applications.Get": _READ,
+    "Applications.Refresh": _WRITE,
+    "Applications.Remove": _WRITE,
+    "Archives.Download": Rule(_own_records, Right.WRITE, machines=True),
+    "Archives.Find": _WRITE,
+    "Archives.Upload": Rule(FirstMessage(_model), Right.WRITE),
+    "Backups.Create": _SUPERUSER,
+    "Backups.GetDrift": _LOGIN,
+    "Backups.ReportInventory": _AGENT,
+    "Bundles.Apply": _WRITE,
+    "Bundles.Export": _READ,
+    "Bundles.ListChanges": _READ,
+    "Bundles.Rollback": _WRITE,
+    "Controllers.EnableHa": _SUPERUSER,
+    "Controllers.GetKit": _AGENT,
+    "Controllers.ReportProblem": _AGENT,
+    "Controllers.Show": _LOGIN,
+    "Controllers.UpgradeAgent": _ADMIN,
+    "Enrolment.Enrol": Rule(_controller, tickets=True),
+    "Enrolment.Renew": Rule(_controller, Right.LOGIN, machines=True),
+    "Gates.Attach": _WRITE,
+    "Gates.Break": _WRITE,
+    "Gates.Continue": _WRITE,
+    "Gates.List": _READ,
+    "Gates.Unbreak": _WRITE,
+    "HookSecrets.Describe": _HOOK,
+    "HookSecrets.Read": _HOOK,
+    "HookSecrets.Stage": _HOOK,
+    "Hosts.Find": _ADMIN,
+    "Hosts.ForgetStorage": _AGENT,
+    "Hosts.GetInstaller": Rule(_controller, Right.SUPERUSER, machines=True, tickets=True),
+    "Hosts.Invite": _ADMIN,
+    "Hosts.ServeShell": _AGENT,
+    "Hosts.Shell": Rule(FirstMessage(lambda first: _model(first.start)), Right.ADMIN),
+    "Machines.Add": _WRITE,
+    "Machines.Remove": _WRITE,
+    "Models.Add": _SUPERUSER,
+    "Models.Configure": _WRITE,
+    "Models.Destroy": _ADMIN,
+    "Models.Get": _READ,
+    "Models.List": _LOGIN,
+    "RelationData.Get": Rule(_actor, Right.READ, machines=True),
+    "RelationData.ListRelations": Rule(_actor, Right.READ, machines=True),
+    "RelationData.Set": Rule(_actor, Right.WRITE, machines=True),
+    "RelationData.Wake": Rule(_actor, Right.WRITE, machines=True),
+    "RelationData.Watch": Rule(_actor, Right.READ, machines=True),
+    "Relations.Add": _WRITE,
+    "Relations.Remove": _WRITE,
+    "Reports.Events": _READ,
+    "Reports.GetHistory": _READ,
+    "Reports.GetStatus": _READ,
+    "Reports.GetStatusLog": _READ,
+    "Reports.Logs": _READ,
+    "Reports.ShowRelation": _READ,
+    "Reports.ShowUnit": _READ,
+    "Reports.Wait": _READ,
+    "Reports.WatchStatus": _READ,
+    "Reports.Why": _READ,
+    "Secrets.Add": _WRITE,
+    "Secrets.Grant": _WRITE,
+    "Secrets.List": _READ,
+    "Secrets.Remove": _WRITE,
+    "Secrets.Reveal": _ADMIN,
+    "Secrets.Revoke": _WRITE,
+    "Secrets.Update": _WRITE,
+    "Storages.Add": _WRITE,
+    "Storages.Attach": _WRITE,
+    "Storages.Detach": _WRITE,
+    "Storages.Remove": _WRITE,
+    "Tasks.Cancel": Rule(_own_records, Right.WRITE, machines=True),
+    "Tasks.Enqueue": Rule(_receivers, Right.WRITE, machines=True),
+    "Tasks.List": _READ,
+    "Tasks.Watch": Rule(_own_records, Right.WRITE, machines=True),
+    "Terminals.Open": Rule(FirstMessage(lambda first: _model(first.open)), Right.ADMIN),
+    "Terminals.Serve": _AGENT,
+    "Units.Add": _WRITE,
+    "Units.CancelHook": _WRITE,
+    "Units.Elect": _WRITE,
+    "Units.Remove": _WRITE,
+    "Units.Resolve": _WRITE,
+    "Users.Add": _SUPERUSER,
+    "Users.List": _LOGIN,
+    "Users.Remove": _SUPERUSER,
+}
+
+_RIGHTS = {Identity.OPERATOR: frozenset(Right), Identity.READER: frozenset({Right.LOGIN, Right.READ})}
+_DESCRIPTIONS = {
+    Identity.OPERATOR: "a user",
+    Identity.READER: "a read-only user",
+    Identity.MACHINE: "a machine",
+    Identity.TICKET: "the holder of a token",
+}
+
+
+def holds(identity: Identity, right: Right) -> bool:
+    """Whether the identity is a user with that right. A user has the same rights in every model."""
+    return right in _RIGHTS.get(identity.kind, ())
+
+
+def rule_for(identity: Identity, method: str) -> Rule:
+    """The method's rule, if it lets that identity call at all."""
+    rule = RULES.get(method)
+    if rule is None:
+        raise PermissionDenied(f"permission denied: {method} does not declare who may call it")
+    if not (
+        (rule.users is not None and holds(identity, rule.users))
+        or (rule.machines and identity.kind == Identity.MACHINE)
+        or (rule.tickets and identity.kind == Identity.TICKET)
+    ):
+        who = _DESCRIPTIONS.get(identity.kind, "this identity")
+        raise PermissionDenied(f"permission denied: {who} may not call {method}")
+    return rule
+
+
+def confine(machine: Identity, state: State, target: Target) -> None:
+    """Refuse a machine whatever is not its own. `state` is its model's. No refusal names what else there is."""
+    if target.model not in (None, "", machine.model) and target.model != queries.model(state).name:
+        raise PermissionDenied(f"permission denied: machine {machine.name} belongs to another model")
+    if target.whole_model or any(name != machine.name for name in target.machines):
+        raise PermissionDenied(f"permission denied: machine {machine.name} may only run commands on itself")
+    for name in target.units:
+        unit = state.get(Unit, name)
+        if unit is None and names.is_valid("unit", name):
+            raise NotFound(f"unit {names.quote(name)} not found on machine {machine.name}")
+        if unit is None or unit.machine != machine.name:
+            raise PermissionDenied(f"permission denied: unit {names.quote(name)} is not on machine {machine.name}")
