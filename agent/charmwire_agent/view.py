@@ -9,8 +9,8 @@ from typing import NoReturn, Protocol
 
 from google.protobuf.message import Message
 
-from charmwire.errors import CharmwireError, Unauthenticated
-from charmwire.state import queries, tables
+from charmwire.errors import CharmwireError, Unauthenticated, Unavailable
+from charmwire.state import patches, queries, tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.agent_pb2 import Delta, Heartbeat
 from charmwire.v1.records_pb2 import AgentFacts
@@ -47,6 +47,8 @@ class View:
         # How many times everything has been listed afresh.
         self.listings = 0
         self.connected = False
+        # The large records as the controller serialized them, which is what its patches apply to.
+        self._serialized: dict[tuple[type[Message], str], bytes] = {}
         self._link = link
         self._book = book
         self._clock_offset = clock() - asyncio.get_running_loop().time()
@@ -104,7 +106,7 @@ class View:
                 silence.reschedule(clock.time() + SILENCE)
 
     async def _heartbeats(self) -> AsyncIterator[Heartbeat]:
-        yield Heartbeat(facts=self.facts)
+        yield Heartbeat(facts=self.facts, takes_patches=True)
         while True:
             await asyncio.sleep(HEARTBEAT)
             yield Heartbeat()
@@ -140,16 +142,34 @@ class View:
         """None stands for a deletion. A table that only a newer controller has is left out."""
         records: dict[tuple[type[Message], str], Message | None] = {}
         if complete:
+            self._serialized = {}
             records = {(table, key): None for table in tables.TABLES.values() for key, _ in self.state.rows(table)}
         for part in parts:
             for deleted in part.deleted:
                 if table := tables.TABLES.get(deleted.table):
                     records[table, deleted.key] = None
-            for packed in part.put:
-                if table := tables.TABLES.get(packed.type_url.rpartition(".")[2]):
-                    record = table.FromString(packed.value)
-                    records[table, tables.key_of(record)] = record
+                    self._serialized.pop((table, deleted.key), None)
+            for table, value in self._values(part):
+                record = table.FromString(value)
+                place = (table, tables.key_of(record))
+                records[place] = record
+                if len(value) >= patches.LARGE_RECORD:
+                    self._serialized[place] = value
+                else:
+                    self._serialized.pop(place, None)
         return records
+
+    def _values(self, part: Delta) -> Iterator[tuple[type[Message], bytes]]:
+        for packed in part.put:
+            if table := tables.TABLES.get(packed.type_url.rpartition(".")[2]):
+                yield table, packed.value
+        for each in part.patched:
+            if table := tables.TABLES.get(each.key.table):
+                try:
+                    yield table, patches.apply(self._serialized.get((table, each.key.key), b""), each.patch)
+                except ValueError as error:
+                    # The next stream lists everything afresh.
+                    raise Unavailable(f"cannot update {each.key.table} {each.key.key}: {error}") from None
 
     def _set_clock(self, now: float) -> bool:
         """Returns whether it moved so far that the timers are wrong, as after a laptop's sleep."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from charmwire.errors import Unavailable
 from charmwire.v1.backups_pb2 import BackupPart
+from charmwire_controller.database import layers
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.store.base import MIB, Compacted, Entry, Store, end_of
 
@@ -23,8 +24,9 @@ async def parts(store: Store, layout: Layout) -> AsyncIterator[BackupPart]:
             part, size = BackupPart(), 0
             async for entry in _entries(store, prefix, page_size, revision):
                 key = entry.key.removeprefix(layout.root)
-                part.entries.entries.add(key=key, value=entry.value, revision=entry.revision)
-                count, size = count + 1, size + len(key) + len(entry.value)
+                value = await _whole_record(store, layout, entry, revision) if prefix == layout.records else entry.value
+                part.entries.entries.add(key=key, value=value, revision=entry.revision)
+                count, size = count + 1, size + len(key) + len(value)
                 if size >= _PART_SIZE:
                     yield part
                     part, size = BackupPart(), 0
@@ -43,6 +45,16 @@ async def _whole_revision(store: Store, layout: Layout) -> int:
             return revision
         await asyncio.sleep(pause)
     raise Unavailable("cannot take a backup: the store has not finished writing a large change; try again")
+
+
+async def _whole_record(store: Store, layout: Layout, entry: Entry, revision: int) -> bytes:
+    """A backup has no layers, so it holds nothing that has been overwritten."""
+    stored: list[bytes] = []
+    for key in layers.keys(layout, entry.key) if layers.is_patched(entry.value) else ():
+        if not (found := (await store.page(key, key + "\0", 1, revision)).entries):
+            break
+        stored.append(found[0].value)
+    return layers.assemble(stored, entry.value)
 
 
 async def _entries(store: Store, prefix: str, page_size: int, revision: int) -> AsyncIterator[Entry]:

@@ -17,6 +17,8 @@ class Layout:
         # Exists while a staged change is being rolled forward, and names it.
         self.pointer = f"{self.watched}pointer"
         self.records = f"{self.watched}records/"
+        # What large records are patches on: see layers.py.
+        self.layers = f"{self.watched}layers/"
         self.deletions = f"{self.watched}deleted/"
         self.staging = f"{self.root}staging/"
         # A key for each controller, under its lease.

@@ -1,6 +1,7 @@
 """The watched keys in memory, as indexed records. It shows whole changes only, and does no I/O."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from google.protobuf.message import Message
 
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
+from charmwire_controller.database import layers
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.store.base import Commit, Entry
 
@@ -35,6 +37,7 @@ class Mirror:
         self.pointer: Entry | None = None
         self._partitions: dict[str, Snapshot] = {}
         self._revisions: dict[str, int] = {}
+        self._layers: dict[str, bytes] = {}
         # Values and revisions that are heard of but not shown yet. None stands for a deletion.
         self._held: dict[str, tuple[bytes | None, int]] = {}
         self._listeners: dict[object, Listener] = {}
@@ -48,6 +51,11 @@ class Mirror:
     def revision_of(self, key: str) -> int:
         """When a watched key was last written, or 0 if it is absent."""
         return self._revisions.get(key, 0)
+
+    def layers_of(self, key: str) -> list[bytes]:
+        """What is stored beneath a record's key, from the bottom up. A small record has nothing there."""
+        present = itertools.takewhile(self._layers.__contains__, layers.keys(self._layout, key))
+        return [self._layers[each] for each in present]
 
     @contextlib.contextmanager
     def subscribed(self, listener: Listener) -> Iterator[None]:
@@ -78,6 +86,12 @@ class Mirror:
 
     def _show(self) -> None:
         held, self._held = self._held, {}
+        # Layers first, since the records of the same commit are made of them.
+        for key, (value, _) in held.items():
+            if value is None:
+                self._layers.pop(key, None)
+            elif key.startswith(self._layout.layers):
+                self._layers[key] = value
         changes = [change for key, (value, revision) in held.items() if (change := self._set(key, value, revision))]
         for name in {change.partition for change in changes if change.new is None}:
             if self._partitions[name].is_empty():
@@ -95,6 +109,8 @@ class Mirror:
         if (place := self._layout.parse(key)) is None:
             return None
         partition, table, name = place
+        if value is not None and layers.is_patched(value):
+            value = layers.assemble(self.layers_of(key), value)
         snapshot = self.partition(partition)
         old, new = snapshot.get(table, name), None if value is None else table.FromString(value)
         if old == new:

@@ -55,7 +55,7 @@ class Writer:
         await self._freshness.sync()
 
     def new_batch(self) -> Batch:
-        return Batch(self._layout, self._mirror, self._room(size=self._limits.size * 3 // 4))
+        return Batch(self._layout, self._mirror, self._room(size=self._limits.size * 3 // 4), self._limits)
 
     async def write(self, batch: Batch) -> bool:
         """True once the mirror shows the batch. False if nothing was written, and its changes must run again."""

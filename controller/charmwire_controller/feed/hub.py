@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import Message
 
+from charmwire.state import patches
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Delta
 from charmwire_controller.database.database import Database
@@ -25,23 +26,49 @@ class Session:
     model: str
     machine: str
     last_heard: float
+    takes_patches: bool = False
     wake: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     ended: bool = False
     owes_answer: bool = False
     resubscribe: bool = True
     topics: set[str] = dataclasses.field(default_factory=set)
     dirty: dict[Key, None] = dataclasses.field(default_factory=dict)
-    sent: set[Key] = dataclasses.field(default_factory=set)
+    # The versions that the agent holds. They are the mirror's own objects, so they cost little.
+    sent: dict[Key, Message] = dataclasses.field(default_factory=dict)
 
     def end(self) -> None:
         self.ended = True
         self.wake.set()
 
 
+class _Patches:
+    """The latest patches of large records, so that one is made once however many machines are sent it."""
+
+    _KEPT = 16
+
+    def __init__(self) -> None:
+        # By the identities of the two versions, which each entry keeps from being used again.
+        self._made: dict[tuple[int, int], tuple[Message, Message, bytes | None]] = {}
+
+    def between(self, old: Message, new: Message) -> bytes | None:
+        """None if the new version is better sent whole. An agent keeps the bytes of large records only."""
+        if (made := self._made.get((id(old), id(new)))) is not None:
+            return made[2]
+        if len(before := _serialized(old)) < patches.LARGE_RECORD:
+            return None
+        after = _serialized(new)
+        patch = patches.make(before, after)
+        made = self._made[id(old), id(new)] = (old, new, patch if len(patch) < len(after) else None)
+        if len(self._made) > self._KEPT:
+            del self._made[next(iter(self._made))]
+        return made[2]
+
+
 class Feed:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.sessions: dict[str, Session] = {}
+        self._patches = _Patches()
         # By model and topic.
         self._subscribers: dict[tuple[str, str], dict[Session, None]] = {}
 
@@ -72,7 +99,7 @@ class Feed:
                 session.dirty.update(dict.fromkeys(topics.keys_under(state, topic)))
             self._subscribe(session, wanted)
         dirty, session.dirty = session.dirty, {}
-        return _messages(state, session, list(dirty))
+        return _messages(state, session, list(dirty), self._patches)
 
     def _subscribe(self, session: Session, wanted: set[str]) -> None:
         for topic in session.topics - wanted:
@@ -85,7 +112,7 @@ class Feed:
         session.topics = wanted
 
 
-def _messages(state: State, session: Session, keys: list[Key]) -> list[Delta]:
+def _messages(state: State, session: Session, keys: list[Key], made: _Patches) -> list[Delta]:
     messages, size = [Delta()], 0
     for table, key in keys:
         record = state.get(table, key)
@@ -93,11 +120,19 @@ def _messages(state: State, session: Session, keys: list[Key]) -> list[Delta]:
             if size > MESSAGE_BYTES:
                 messages[-1].continued = True
                 messages, size = [*messages, Delta()], 0
-            session.sent.add((table, key))
-            packed = messages[-1].put.add()
-            packed.Pack(record, type_url_prefix="/")
-            size += len(packed.value) + 50
+            held, session.sent[table, key] = session.sent.get((table, key)), record
+            if held is not None and session.takes_patches and (value := made.between(held, record)):
+                messages[-1].patched.add(key=Delta.Key(table=table.__name__, key=key), patch=value)
+            else:
+                value = _serialized(record)
+                messages[-1].put.add(type_url=f"/{record.DESCRIPTOR.full_name}", value=value)
+            size += len(value) + 50
         elif (table, key) in session.sent:
-            session.sent.remove((table, key))
+            del session.sent[table, key]
             messages[-1].deleted.add(table=table.__name__, key=key)
     return messages
+
+
+def _serialized(record: Message) -> bytes:
+    """The same bytes every time, since a patch applies to bytes."""
+    return record.SerializeToString(deterministic=True)

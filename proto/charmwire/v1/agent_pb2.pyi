@@ -26,16 +26,20 @@ class Heartbeat(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FACTS_FIELD_NUMBER: _builtins.int
+    TAKES_PATCHES_FIELD_NUMBER: _builtins.int
+    takes_patches: _builtins.bool
+    """It understands Delta.patched. One that has yet to upgrade itself does not."""
     @_builtins.property
     def facts(self) -> _records_pb2.AgentFacts: ...
     def __init__(
         self,
         *,
         facts: _records_pb2.AgentFacts | None = ...,
+        takes_patches: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "takes_patches", b"takes_patches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -66,10 +70,33 @@ class Delta(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Patch(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        PATCH_FIELD_NUMBER: _builtins.int
+        patch: _builtins.bytes
+        """On the bytes of the version that this stream sent last: see charmwire/state/patches.py."""
+        @_builtins.property
+        def key(self) -> Global___Delta.Key: ...
+        def __init__(
+            self,
+            *,
+            key: Global___Delta.Key | None = ...,
+            patch: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "patch", b"patch"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COMPLETE_FIELD_NUMBER: _builtins.int
     CONTINUED_FIELD_NUMBER: _builtins.int
     PUT_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    PATCHED_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     CONTROLLERS_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
@@ -83,6 +110,8 @@ class Delta(_message.Message):
     @_builtins.property
     def deleted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delta.Key]: ...
     @_builtins.property
+    def patched(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delta.Patch]: ...
+    @_builtins.property
     def controllers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every controller's address, in a complete delta and in the answer to a heartbeat."""
 
@@ -93,12 +122,13 @@ class Delta(_message.Message):
         continued: _builtins.bool = ...,
         put: _abc.Iterable[_any_pb2.Any] | None = ...,
         deleted: _abc.Iterable[Global___Delta.Key] | None = ...,
+        patched: _abc.Iterable[Global___Delta.Patch] | None = ...,
         now: _builtins.float = ...,
         controllers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "continued", b"continued", "controllers", b"controllers", "deleted", b"deleted", "now", b"now", "put", b"put"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "continued", b"continued", "controllers", b"controllers", "deleted", b"deleted", "now", b"now", "patched", b"patched", "put", b"put"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -435,6 +465,9 @@ class SetLeaderSettingsRequest(_message.Message):
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
+    OMIT_VALUES_FIELD_NUMBER: _builtins.int
+    omit_values: _builtins.bool
+    """Leave the settings' values out of the reply. An agent that has yet to upgrade itself reads them from there."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -444,10 +477,11 @@ class SetLeaderSettingsRequest(_message.Message):
         *,
         attempt: Global___Attempt | None = ...,
         values: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        omit_values: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "omit_values", b"omit_values", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
