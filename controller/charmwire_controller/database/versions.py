@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from charmwire.errors import Refused, TooLarge, Unavailable
 from charmwire_controller.database import journal, migration, staging
 from charmwire_controller.database.layout import FORMAT, Layout
-from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged
+from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged, Write
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ async def _another_is_migrating(store: Store, new: Layout, patience: float) -> b
 async def _migrate(store: Store, old: Layout, new: Layout, marker: Entry) -> None:
     """Copy to the new format's root and switch in one transaction. If anything interferes, nothing is switched."""
     # Rewriting the marker shuts out running controllers of the old format, and any other that was migrating.
-    begin = [Put(marker.key, marker.value), DeletePrefix(new.root)]
+    begin: list[Write] = [Put(marker.key, marker.value), DeletePrefix(new.root)]
     if (claimed := await store.transact([Unchanged(marker.key, marker.revision)], begin)) is None:
         return
     logger.info("migrating the store from format %s to format %d", marker.value.decode(), FORMAT)

@@ -12,7 +12,7 @@ from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import Change
-from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.terminals_pb2 import Terminal
 
 R = TypeVar("R", bound=Message)
@@ -54,6 +54,8 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     Change: lambda r: str(r.number),
     Inventory: lambda r: r.machine,
     JournalEntry: lambda r: r.id,
+    Receipt: lambda r: r.id,
+    LargeReply: lambda r: r.id,
     Terminal: lambda r: r.id,
     **secret_tables.KEYS,
 }

@@ -195,7 +195,7 @@ Global___BackupManifest: _TypeAlias = BackupManifest  # noqa: Y015
 
 @_typing.final
 class Inventory(_message.Message):
-    """What is on a machine's disk. It is a record for as long as a restore holds the model."""
+    """What is on a machine's disk. It is a record for as long as a restored model has drift."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -241,6 +241,32 @@ class Inventory(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Inventory: _TypeAlias = Inventory  # noqa: Y015
+
+@_typing.final
+class LostFiles(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    UNIT_ID_FIELD_NUMBER: _builtins.int
+    PROGRESS_VERSION_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    unit_id: _builtins.int
+    progress_version: _builtins.int
+    """The Progress.version that the agent saw."""
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        unit_id: _builtins.int = ...,
+        progress_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress_version", b"progress_version", "unit", b"unit", "unit_id", b"unit_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LostFiles: _TypeAlias = LostFiles  # noqa: Y015
 
 @_typing.final
 class DriftRequest(_message.Message):
@@ -319,8 +345,11 @@ class Drift(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         BACKUP_CREATED_FIELD_NUMBER: _builtins.int
         FINDINGS_FIELD_NUMBER: _builtins.int
+        RELEASED_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         backup_created: _builtins.float
+        released: _builtins.bool
+        """The hold has ended, and hooks run."""
         @_builtins.property
         def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drift.Finding]: ...
         def __init__(
@@ -329,10 +358,11 @@ class Drift(_message.Message):
             name: _builtins.str = ...,
             backup_created: _builtins.float = ...,
             findings: _abc.Iterable[Global___Drift.Finding] | None = ...,
+            released: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_created", b"backup_created", "findings", b"findings", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_created", b"backup_created", "findings", b"findings", "name", b"name", "released", b"released"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -371,7 +401,7 @@ class Restore(_message.Message):
 
     @_builtins.property
     def unknown_machines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Local machines and containers that are taken down when the gate opens."""
+        """Local machines and containers that are taken down by `ctl continue --all --delete-newer`."""
 
     @_builtins.property
     def unknown_containers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

@@ -50,6 +50,11 @@ class BackupsStub:
                 request_serializer=charmwire_dot_v1_dot_backups__pb2.Inventory.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
                 _registered_method=True)
+        self.ReportLostFiles = channel.unary_unary(
+                '/charmwire.v1.Backups/ReportLostFiles',
+                request_serializer=charmwire_dot_v1_dot_backups__pb2.LostFiles.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
 
 
 class BackupsServicer:
@@ -63,14 +68,21 @@ class BackupsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetDrift(self, request, context):
-        """For every model that a restore holds.
+        """For every model that a restore holds, or that still has something newer than its backup.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReportInventory(self, request, context):
-        """From an agent, while a restore holds its model.
+        """From an agent, for as long as its model has drift.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportLostFiles(self, request, context):
+        """From an agent that has no files of a unit that has run before. The unit starts over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -92,6 +104,11 @@ def add_BackupsServicer_to_server(servicer, server):
             'ReportInventory': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportInventory,
                     request_deserializer=charmwire_dot_v1_dot_backups__pb2.Inventory.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
+            ),
+            'ReportLostFiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportLostFiles,
+                    request_deserializer=charmwire_dot_v1_dot_backups__pb2.LostFiles.FromString,
                     response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
     }
@@ -175,6 +192,33 @@ class Backups:
             target,
             '/charmwire.v1.Backups/ReportInventory',
             charmwire_dot_v1_dot_backups__pb2.Inventory.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportLostFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Backups/ReportLostFiles',
+            charmwire_dot_v1_dot_backups__pb2.LostFiles.SerializeToString,
             charmwire_dot_v1_dot_common__pb2.Notes.FromString,
             options,
             channel_credentials,

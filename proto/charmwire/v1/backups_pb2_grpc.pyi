@@ -35,9 +35,11 @@ class BackupsStub:
     Create: _grpc.UnaryStreamMultiCallable[_backups_pb2.CreateBackupRequest, _backups_pb2.BackupPart]
     """The manifest, then all that the store held at one revision, then the end."""
     GetDrift: _grpc.UnaryUnaryMultiCallable[_backups_pb2.DriftRequest, _backups_pb2.Drift]
-    """For every model that a restore holds."""
+    """For every model that a restore holds, or that still has something newer than its backup."""
     ReportInventory: _grpc.UnaryUnaryMultiCallable[_backups_pb2.Inventory, _common_pb2.Notes]
-    """From an agent, while a restore holds its model."""
+    """From an agent, for as long as its model has drift."""
+    ReportLostFiles: _grpc.UnaryUnaryMultiCallable[_backups_pb2.LostFiles, _common_pb2.Notes]
+    """From an agent that has no files of a unit that has run before. The unit starts over."""
 
 @_typing.type_check_only
 class BackupsAsyncStub(BackupsStub):
@@ -45,9 +47,11 @@ class BackupsAsyncStub(BackupsStub):
     Create: _aio.UnaryStreamMultiCallable[_backups_pb2.CreateBackupRequest, _backups_pb2.BackupPart]  # type: ignore[assignment]
     """The manifest, then all that the store held at one revision, then the end."""
     GetDrift: _aio.UnaryUnaryMultiCallable[_backups_pb2.DriftRequest, _backups_pb2.Drift]  # type: ignore[assignment]
-    """For every model that a restore holds."""
+    """For every model that a restore holds, or that still has something newer than its backup."""
     ReportInventory: _aio.UnaryUnaryMultiCallable[_backups_pb2.Inventory, _common_pb2.Notes]  # type: ignore[assignment]
-    """From an agent, while a restore holds its model."""
+    """From an agent, for as long as its model has drift."""
+    ReportLostFiles: _aio.UnaryUnaryMultiCallable[_backups_pb2.LostFiles, _common_pb2.Notes]  # type: ignore[assignment]
+    """From an agent that has no files of a unit that has run before. The unit starts over."""
 
 class BackupsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -64,7 +68,7 @@ class BackupsServicer(metaclass=_abc_1.ABCMeta):
         request: _backups_pb2.DriftRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_backups_pb2.Drift, _abc.Awaitable[_backups_pb2.Drift]]:
-        """For every model that a restore holds."""
+        """For every model that a restore holds, or that still has something newer than its backup."""
 
     @_abc_1.abstractmethod
     def ReportInventory(
@@ -72,6 +76,14 @@ class BackupsServicer(metaclass=_abc_1.ABCMeta):
         request: _backups_pb2.Inventory,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]:
-        """From an agent, while a restore holds its model."""
+        """From an agent, for as long as its model has drift."""
+
+    @_abc_1.abstractmethod
+    def ReportLostFiles(
+        self,
+        request: _backups_pb2.LostFiles,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]:
+        """From an agent that has no files of a unit that has run before. The unit starts over."""
 
 def add_BackupsServicer_to_server(servicer: BackupsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

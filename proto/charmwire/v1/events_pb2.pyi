@@ -19,11 +19,16 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
+if sys.version_info >= (3, 13):
+    from warnings import deprecated as _deprecated
+else:
+    from typing_extensions import deprecated as _deprecated
+
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class JournalEntry(_message.Message):
-    """One change. It is written in the change's own transaction, under the request's id, so a retry applies once."""
+    """One change. It is written in the change's own transaction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -42,8 +47,9 @@ class JournalEntry(_message.Message):
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
     @_builtins.property
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
     def reply(self) -> _any_pb2.Any:
-        """What a retry is answered with."""
+        """Only in store format 1."""
 
     def __init__(
         self,
@@ -62,6 +68,63 @@ class JournalEntry(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JournalEntry: _TypeAlias = JournalEntry  # noqa: Y015
+
+@_typing.final
+class Receipt(_message.Message):
+    """A request that has been carried out, kept so that a retry of it applies once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A keyed digest of the caller, the request id, the method and the request."""
+    time: _builtins.float
+    source: _builtins.int
+    """The same for one caller's calls of one method."""
+    reply: _builtins.bytes
+    """Compressed and encrypted. Empty if it is in a LargeReply."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        time: _builtins.float = ...,
+        source: _builtins.int = ...,
+        reply: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "reply", b"reply", "source", b"source", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
+
+@_typing.final
+class LargeReply(_message.Message):
+    """The reply of the Receipt with this id, which may outlive it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    reply: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        reply: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "reply", b"reply"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LargeReply: _TypeAlias = LargeReply  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):

@@ -216,12 +216,15 @@ class ContinueRequest(_message.Message):
     ALL_FIELD_NUMBER: _builtins.int
     RERUN_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    DELETE_NEWER_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     all: _builtins.bool
     rerun: _builtins.bool
     """After a hook: discard its writes and run it again."""
     step: _builtins.bool
     """Pause again before the next hook."""
+    delete_newer: _builtins.bool
+    """With `all`, after a restore: delete the units and machines that are newer than the backup."""
     @_builtins.property
     def units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -232,10 +235,11 @@ class ContinueRequest(_message.Message):
         all: _builtins.bool = ...,
         rerun: _builtins.bool = ...,
         step: _builtins.bool = ...,
+        delete_newer: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "model", b"model", "rerun", b"rerun", "step", b"step", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "delete_newer", b"delete_newer", "model", b"model", "rerun", b"rerun", "step", b"step", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -128,6 +128,7 @@ class Model(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
+    RESTORE_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     name: _builtins.str
     owner: _builtins.str
@@ -140,6 +141,10 @@ class Model(_message.Message):
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def removal(self) -> Global___Removal: ...
+    @_builtins.property
+    def restore(self) -> _backups_pb2.Restore:
+        """After the hold of a restore has ended, for as long as machines may have what is newer than the backup."""
+
     def __init__(
         self,
         *,
@@ -150,10 +155,11 @@ class Model(_message.Message):
         settings: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         removal: Global___Removal | None = ...,
+        restore: _backups_pb2.Restore | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "restore", b"restore"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "created", b"created", "name", b"name", "owner", b"owner", "removal", b"removal", "settings", b"settings", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "created", b"created", "name", b"name", "owner", b"owner", "removal", b"removal", "restore", b"restore", "settings", b"settings", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
