@@ -5,6 +5,7 @@ import functools
 import logging
 
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
+from charmwire.state import tables
 from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import UpdateMachineTaskRequest
 from charmwire.v1.records_pb2 import Task, TaskResult
@@ -26,7 +27,7 @@ class MachineTask:
         """Returns when the view shows that the task has ended, or the agent is stopping."""
         with self._services.view.watching(concerns.MACHINE, self._wake):
             while (task := self._open_task()) and not self._services.stopping.is_set():
-                if task.state == Task.PENDING and not (task.parallel or self._services.lock.take(self._wake)):
+                if task.state == Task.PENDING and not (task.parallel or self._take_lock()):
                     await wait_for_event(self._wake, None)
                     continue
                 try:
@@ -39,6 +40,15 @@ class MachineTask:
                 if self._open_task() and not self._services.stopping.is_set():
                     await wait_for_event(self._wake, RETRY_PAUSE)
         self._services.lock.leave(self._wake)
+
+    def _take_lock(self) -> bool:
+        """The machine's tasks hold one place in the lock's queue between them, as each unit does for its hooks."""
+        view = self._services.view
+        if any(
+            task.id < self._id and not task.parallel for task in view.state.find(tables.OPEN_TASKS_OF, view.machine)
+        ):
+            return False
+        return self._services.lock.take(self._wake)
 
     def _open_task(self) -> Task | None:
         task = self._services.view.state.get(Task, self._id)

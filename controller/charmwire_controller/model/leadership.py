@@ -4,12 +4,15 @@ from charmwire import names
 from charmwire.errors import PermissionDenied, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.steps.subject import TEARDOWN
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Event, LeaderChanged
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, Leadership, Presence, Unit
+from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup
+from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.timing import Timing
 
 # How long a leader's agent may be silent before another unit takes over.
@@ -21,7 +24,12 @@ HOLD = 35.0
 
 
 def appoint(txn: Txn, application: Application, unit: str) -> None:
-    epoch = queries.leadership(txn, application.id).epoch + 1
+    before = queries.leadership(txn, application.id)
+    epoch = before.epoch + 1
+    if (deposed := txn.get(Unit, before.unit)) and txn.get(Progress, deposed.name):
+        # Any of its hooks may have been told that it leads, whether or not leader-elected has run.
+        with attempts.advancing(txn, deposed) as progress:
+            progress.deposed_epoch = epoch
     txn.put(Leadership(application_id=application.id, unit=unit, epoch=epoch))
     txn.emit(Event(application=application.name, unit=unit, leader_changed=LeaderChanged(epoch=epoch)))
 
@@ -82,15 +90,31 @@ def _chosen_successor(state: State, current: Leadership) -> Unit | None:
     return unit if unit and not queries.is_dying(unit) else None
 
 
+def has_stopped_tearing_down(progress: Progress) -> bool:
+    """Whether a dying unit's teardown has ended, failed or been paused. It abandons any other failed hook at once."""
+    failed = progress.HasField("failure") and progress.unfinished.kind in TEARDOWN
+    return progress.removed or failed or progress.HasField("pause")
+
+
+def _is_unfit(state: State, unit: Unit) -> bool:
+    """A dying unit may lead, as in Juju, but only while its teardown is under way."""
+    return queries.is_dying(unit) and (unit.removal.forced or has_stopped_tearing_down(queries.progress(state, unit)))
+
+
 def _replacement(state: State, application: Application, leader: Unit | None, timing: Timing) -> Unit | None:
-    silent = leader is not None and _is_silent(state, leader, timing)
-    if leader and not silent and (not queries.is_dying(leader) or queries.is_dying(application)):
+    unfit = leader is not None and _is_unfit(state, leader)
+    if leader and not unfit and not _is_silent(state, leader, timing):
         return None
     candidates = [unit for unit in state.find(tables.UNITS_OF_APPLICATION, application.id) if unit != leader]
     if leader:
-        candidates = [unit for unit in candidates if queries.is_dying(application) or not queries.is_dying(unit)]
-        if not queries.is_dying(leader) or queries.is_dying(application):
-            candidates = [unit for unit in candidates if _is_connected(state, unit)]
+        # Only a unit that would not be replaced in its turn, or the lead would go round and round.
+        candidates = [
+            unit
+            for unit in candidates
+            if (queries.is_dying(leader) or not queries.is_dying(unit))
+            and not _is_unfit(state, unit)
+            and (_is_connected(state, unit) or (unfit and not queries.is_dying(unit)))
+        ]
 
     def rank(unit: Unit) -> tuple[bool, bool, bool, int]:
         failed = queries.progress(state, unit).HasField("failure")

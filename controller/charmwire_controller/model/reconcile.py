@@ -74,7 +74,10 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
         unit = state.get(Unit, new.unit)
         if unit is None or state.has(tables.STORAGE_OF_UNIT, unit.name):
             return True
-        if queries.is_dying(unit) and units.is_torn_down(state, unit):
+        if queries.is_dying(unit) and (
+            units.is_torn_down(state, unit)
+            or leadership.has_stopped_tearing_down(old) != leadership.has_stopped_tearing_down(new)
+        ):
             return True
     elif not (isinstance(record, Bag | Told | Wake | WorkloadStatus) or (isinstance(old, Scope) and new)):
         return True

@@ -5,10 +5,15 @@ import math
 from charmwire import names, steps
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
+from charmwire.steps.subject import Subject
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
+from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping
 from charmwire_controller.model.timing import Timing
+
+# A unit that a chatty relation keeps busy is never idle. It counts as settled this many steps after upgrade-charm.
+BUSY_STEPS = 20
 
 
 def replace(txn: Txn, application: Application, batch: int, pause: float) -> None:
@@ -74,4 +79,11 @@ def _is_well(txn: Txn, unit: Unit, application: Application) -> bool:
 
 
 def _is_settled(txn: Txn, unit: Unit) -> bool:
-    return not queries.is_mid_step(queries.progress(txn, unit)) and steps.next_step(txn, unit, txn.now) is None
+    subject = Subject(txn, unit)
+    progress = subject.progress
+    # Each waiting source adds a step, so that all of them have had a turn with the new code.
+    has_kept_up = progress.steps_since_upgrade > BUSY_STEPS + len(progress.waiting)
+    is_upgrading = subject.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
+    if has_kept_up and not (is_upgrading or progress.HasField("pause") or progress.running.step.retry):
+        return True
+    return not queries.is_mid_step(progress) and steps.next_step(txn, unit, txn.now) is None

@@ -19,10 +19,11 @@ def is_in_error(state: State, unit: Unit) -> bool:
     step: Step | None
     if progress.HasField("pause"):
         step = None if progress.pause.when == Gate.ON_ERROR else progress.pause.step
-    elif progress.HasField("running") and progress.running.step.kind != Step.TASK:
+    elif progress.running.step.retry == Step.INPUTS_CHANGED:
         step = progress.running.step
     else:
-        # The time only decides whether a back-off is over, and that is an error either way.
+        # The time only decides whether a back-off is over, and that is an error either way. A back-off's retry may be
+        # running, but it began before any new code or data that has come since, and those get a try of their own.
         step = retries.retry(Subject(state, unit), now=0)
     return step is None or step.retry == Step.BACK_OFF
 

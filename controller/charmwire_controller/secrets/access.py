@@ -5,12 +5,14 @@ ops takes "not found" in any error to mean that the secret does not exist, so no
 
 from collections.abc import Iterable
 
-from charmwire import secrets
+from charmwire import names, secrets
 from charmwire.errors import AlreadyExists, NotFound
+from charmwire.formats import options
 from charmwire.names import quote
 from charmwire.state import queries, secret_queries
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import Unit
+from charmwire.state.tables import key_of
+from charmwire.v1.records_pb2 import Application, Unit
 from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretReader
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.secrets import revisions
@@ -91,6 +93,21 @@ def track_latest(txn: Txn, unit: Unit, secret: Secret) -> None:
         reader.told = reader.told or secret.latest
     if before != secret.latest:
         revisions.review(txn, secret.id, before)
+
+
+def grant(txn: Txn, new: SecretGrant) -> None:
+    """Store the grant. If the application's config names the secret, its units run config-changed to read it."""
+    if txn.get(SecretGrant, key_of(new)):
+        return
+    txn.put(new)
+    application = txn.get(Application, f"{names.application_of(new.target)}/{new.application_id}")
+    if application is None:
+        return
+    config = options.effective(queries.charm(txn, application.charm), application.config)
+    if any(isinstance(value, str) and new.secret in value for value in config.values()):
+        with txn.edit(application) as draft:
+            draft.config_grants += 1
+            draft.config_cause.CopyFrom(txn.cause)
 
 
 def revoke(txn: Txn, grants: Iterable[SecretGrant]) -> None:

@@ -66,9 +66,8 @@ def _rotate_now(txn: Txn, request: UpdateSecretRequest) -> Notes:
 
 
 def grant(txn: Txn, request: GrantSecretRequest) -> Notes:
-
     for each in _grants(txn, request, "grant"):
-        txn.put(each)
+        access.grant(txn, each)
     return Notes()
 
 

@@ -96,7 +96,8 @@ def _grant(txn: Txn, unit: Unit, secret: Secret, change: SecretEdit.Access) -> N
             f"the other side of relation {side.endpoint}:{side.id} is {side.remote.application}"
         )
     target = change.unit or side.remote.application
-    txn.put(SecretGrant(secret=secret.id, application_id=side.remote.application_id, target=target, relation=side.id))
+    grant = SecretGrant(secret=secret.id, application_id=side.remote.application_id, target=target, relation=side.id)
+    access.grant(txn, grant)
 
 
 def _revoke(txn: Txn, unit: Unit, secret: Secret, change: SecretEdit.Access) -> None:

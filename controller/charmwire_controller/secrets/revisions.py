@@ -33,19 +33,8 @@ def add(txn: Txn, secret_id: str, content: Sealed) -> bool:
     if previous and previous.sealed.checksum == content.checksum:
         return False
     number = secret.highest + 1
-    expires = queries.need(txn, SecretRevision, f"{secret_id}/{secret.latest}").expires if previous else 0
     txn.put(SecretContent(secret=secret_id, revision=number, sealed=content))
-    txn.put(
-        SecretRevision(
-            secret=secret_id,
-            number=number,
-            owner=secret.owner,
-            created=txn.now,
-            updated=txn.now,
-            # A revision made to replace an expired one must not be born expired.
-            expires=expires if expires > txn.now else 0,
-        )
-    )
+    txn.put(SecretRevision(secret=secret_id, number=number, owner=secret.owner, created=txn.now, updated=txn.now))
     with txn.edit(secret) as draft:
         draft.highest = number
         if draft.rotates <= txn.now:

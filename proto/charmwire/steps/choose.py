@@ -1,9 +1,12 @@
-"""The next step of a unit. The order of the checks here is the order of the hooks."""
+"""The next step of a unit. Work is listed here in Juju's order, and `fairness` picks from the list."""
+
+from collections.abc import Iterator
 
 from charmwire import names, settings
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.steps import relations, retries, secrets
+from charmwire.steps import fairness, relations, retries, secrets
+from charmwire.steps.fairness import Due, Priority
 from charmwire.steps.subject import TEARDOWN, Subject, hook_name, plain
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Removal, Task, Unit
 from charmwire.v1.steps_pb2 import Step, Wake
@@ -15,16 +18,8 @@ def next_step(state: State, unit: Unit, now: float) -> Step | None:
     progress = subject.progress
     if unit.removal.forced or subject.application.waiting or progress.removed or progress.HasField("running"):
         return None
-    if progress.HasField("pause"):
-        step = _task(subject)
-    elif progress.HasField("unfinished"):
-        step = _upgrade(subject) or _task(subject) or retries.retry(subject, now)
-    elif subject.dying:
-        step = _task(subject) or _storage_detaching(subject) or relations.change(subject) or _ending(subject)
-    elif not progress.installed:
-        step = _storage_detaching(subject) or _storage_attached(subject) or plain(Step.INSTALL)
-    else:
-        step = _while_alive(subject, now)
+    due = [each for each in _due(subject, now) if each]
+    step = fairness.take_turn(progress.waiting, due, partial=queries.is_mid_step(progress))
     return step and _with_details(subject, step)
 
 
@@ -41,23 +36,56 @@ def next_due(state: State, unit: Unit) -> float | None:
     return min(time for time in (_update_status_time(subject), secrets.next_time(subject)) if time is not None)
 
 
-def _while_alive(subject: Subject, now: float) -> Step | None:
+def _due(subject: Subject, now: float) -> Iterator[Due | None]:
+    progress = subject.progress
+    if progress.HasField("pause"):
+        yield _from("tasks", _task(subject))
+    elif progress.HasField("unfinished"):
+        if upgrade := _upgrade(subject):  # The new code may be the cure, so the old is not tried again.
+            yield Due(fairness.UPGRADE, upgrade, Priority.FOLLOW_UP)
+        else:
+            yield _from("tasks", _task(subject))
+            yield _from("retry", retries.retry(subject, now))
+    elif subject.dying:
+        yield _from("tasks", _task(subject))
+        detaching = next(iter(_storage_detaching(subject)), None)
+        yield _from("teardown", detaching or relations.teardown(subject) or _ending(subject))
+    elif not progress.installed:
+        yield Due("install", [*_storage_detaching(subject), *_storage_attached(subject), plain(Step.INSTALL)][0])
+    else:
+        yield from _while_alive(subject, now)
+
+
+def _while_alive(subject: Subject, now: float) -> Iterator[Due | None]:
     progress = subject.progress
     if progress.started and progress.boot_id != queries.facts(subject.state, subject.unit.machine).boot_id:
-        return plain(Step.START)
-    return (
-        _upgrade(subject)
-        or relations.created(subject)
-        or _leadership(subject)
-        or secrets.due(subject, now)
-        or _task(subject)
-        or _storage_detaching(subject)
-        or _storage_attached(subject)
-        or (plain(Step.CONFIG_CHANGED) if progress.config_digest != subject.config_digest else None)
-        or (None if progress.started else plain(Step.START))
-        or relations.change(subject)
-        or (plain(Step.UPDATE_STATUS) if _update_status_time(subject) <= now else None)
-    )
+        yield Due("reboot", plain(Step.START), Priority.FOLLOW_UP)
+    yield _from(fairness.UPGRADE, _upgrade(subject))
+    yield _from(fairness.NEW_RELATIONS, relations.enter(subject))
+    yield _from("relation-created", relations.created(subject), Priority.FOLLOW_UP)
+    yield _from(fairness.LEADERSHIP, _leadership(subject))
+    yield from (Due(step.hook, step) for step in secrets.due(subject, now))
+    yield _from("tasks", _task(subject))
+    yield from (Due(step.storage, step) for step in (*_storage_detaching(subject), *_storage_attached(subject)))
+    if progress.config_digest != subject.config_digest:
+        knows_role = progress.started or progress.leader_epoch or progress.HasField("leader_settings_version")
+        yield Due("config", plain(Step.CONFIG_CHANGED), Priority.NORMAL if knows_role else Priority.BLOCKED)
+    for each in _once_configured(subject, now):
+        yield Due(each.source, each.step, Priority.BLOCKED) if subject.is_owed_config else each
+
+
+def _once_configured(subject: Subject, now: float) -> Iterator[Due]:
+    """What must come after the config-changed that follows install or upgrade-charm."""
+    if not subject.progress.started:
+        yield Due("start", plain(Step.START))
+        return
+    yield from relations.changes(subject)
+    if _update_status_time(subject) <= now:
+        yield Due("update-status", plain(Step.UPDATE_STATUS))
+
+
+def _from(source: str, step: Step | None, priority: Priority = Priority.NORMAL) -> Due | None:
+    return step and Due(source, step, priority)
 
 
 def _upgrade(subject: Subject) -> Step | None:
@@ -72,7 +100,8 @@ def _leadership(subject: Subject) -> Step | None:
     if leadership.unit == subject.unit.name:
         return plain(Step.LEADER_ELECTED) if progress.leader_epoch != leadership.epoch else None
     told = progress.leader_settings_version if progress.HasField("leader_settings_version") else None
-    return plain(Step.LEADER_SETTINGS_CHANGED) if told != _leader_settings_version(subject) else None
+    is_due = progress.deposed_epoch or told != _leader_settings_version(subject)
+    return plain(Step.LEADER_SETTINGS_CHANGED) if is_due else None
 
 
 def _leader_settings_version(subject: Subject) -> int:
@@ -99,24 +128,22 @@ def _staying_storage(subject: Subject) -> set[str]:
     return {each.name for each in subject.state.find(tables.STORAGE_OF_UNIT, subject.unit.name) if not each.detaching}
 
 
-def _storage_attached(subject: Subject) -> Step | None:
+def _storage_attached(subject: Subject) -> list[Step]:
     new = _staying_storage(subject) - set(subject.progress.attached_storage)
     if new and subject.progress.installed:
         # A rolling refresh adds the new charm's storage before the unit has the code that knows it.
         known = queries.charm(subject.state, subject.progress.charm).storage
         new = {instance for instance in new if instance.partition("/")[0] in known}
-    return _storage_step(Step.STORAGE_ATTACHED, new)
+    return _storage_steps(Step.STORAGE_ATTACHED, new)
 
 
-def _storage_detaching(subject: Subject) -> Step | None:
-    return _storage_step(Step.STORAGE_DETACHING, set(subject.progress.attached_storage) - _staying_storage(subject))
+def _storage_detaching(subject: Subject) -> list[Step]:
+    return _storage_steps(Step.STORAGE_DETACHING, set(subject.progress.attached_storage) - _staying_storage(subject))
 
 
-def _storage_step(kind: Step.Kind.ValueType, instances: set[str]) -> Step | None:
-    if not instances:
-        return None
-    instance = min(instances, key=names.natural)
-    return Step(kind=kind, hook=hook_name(kind, instance.partition("/")[0]), storage=instance)
+def _storage_steps(kind: Step.Kind.ValueType, instances: set[str]) -> list[Step]:
+    ordered = sorted(instances, key=names.natural)
+    return [Step(kind=kind, hook=hook_name(kind, each.partition("/")[0]), storage=each) for each in ordered]
 
 
 def _ending(subject: Subject) -> Step | None:
@@ -150,7 +177,7 @@ def _with_details(subject: Subject, step: Step) -> Step:
         case Step.LEADER_ELECTED:
             step.version = queries.leadership(state, unit.application_id).epoch
         case Step.LEADER_SETTINGS_CHANGED:
-            step.version = _leader_settings_version(subject)
+            step.version, step.deposed_epoch = _leader_settings_version(subject), progress.deposed_epoch
         case Step.RELATION_CHANGED:
             step.version = queries.bag(state, step.relation, step.remote_unit or step.remote_application).version
         case Step.RELATION_DEPARTED:

@@ -1,8 +1,10 @@
 """The order of hooks within relations."""
 
+from collections.abc import Iterator
+
 from charmwire.state import queries
-from charmwire.state.backlog import first
 from charmwire.state.queries import Side
+from charmwire.steps.fairness import Due, Priority
 from charmwire.steps.subject import Subject, hook_name
 from charmwire.v1.steps_pb2 import Scope, Step
 
@@ -13,43 +15,67 @@ def to_enter(subject: Subject) -> list[Side]:
     return [side for side in new if _charm_knows(subject, side) and not _is_still_in_predecessor(subject, side)]
 
 
-def created(subject: Subject) -> Step | None:
-    """Enter new relations, then relation-created for the oldest one that the charm has yet to hear of."""
+def enter(subject: Subject) -> Step | None:
     if to_enter(subject):
         return Step(kind=Step.ENTER_RELATIONS, hook=hook_name(Step.ENTER_RELATIONS), silent=True)
+    return None
+
+
+def created(subject: Subject) -> Step | None:
+    """relation-created for the oldest relation that the unit has entered and the charm has yet to hear of."""
     for side, scope in subject.entered:
         if not scope.created and not queries.is_dying(side.relation):
             return _step(subject, side, Step.RELATION_CREATED)
     return None
 
 
-def change(subject: Subject) -> Step | None:
-    """Any later hook of a relation. Peers come last, so that a dying unit can read their data to the end."""
-    ordered = sorted(subject.entered, key=lambda pair: subject.dying and pair[0].is_peer)
-    return next((step for side, scope in ordered if (step := _change_in(subject, side, scope))), None)
+def changes(subject: Subject) -> Iterator[Due]:
+    """The later hooks that are due in the relations of a unit that is alive."""
+    for side, scope in subject.entered:
+        if scope.owed:
+            yield Due(f"{side.id} owed", _step(subject, side, Step.RELATION_CHANGED, scope.owed), Priority.FOLLOW_UP)
+        yield from _changes_in(subject, side, scope)
 
 
-def _change_in(subject: Subject, side: Side, scope: Scope) -> Step | None:
-    if scope.owed:
-        return _step(subject, side, Step.RELATION_CHANGED, scope.owed)
-    backlog = subject.backlog(side)
-    if subject.dying or queries.is_dying(side.relation):
-        if backlog.known:
-            return _step(subject, side, Step.RELATION_DEPARTED, first(backlog.known))
-        step = _step(subject, side, Step.RELATION_BROKEN)
-        step.silent |= side.is_peer or not scope.created
-        return step
-    if not scope.created or side.is_implicit:
-        return None
-    if backlog.departed:
-        return _step(subject, side, Step.RELATION_DEPARTED, first(backlog.departed))
-    if queries.bag(subject.state, side.id, side.remote.application).version != scope.application_version:
-        return _step(subject, side, Step.RELATION_CHANGED)
-    if backlog.joined:
-        return _step(subject, side, Step.RELATION_JOINED, first(backlog.joined))
-    if backlog.changed:
-        return _step(subject, side, Step.RELATION_CHANGED, first(backlog.changed))
+def teardown(subject: Subject) -> Step | None:
+    """The next relation hook of a dying unit.
+
+    Peers come last, and as in Juju the unit stays in their relation, so that stop and remove can use its data.
+    """
+    for side, scope in sorted(subject.entered, key=lambda pair: pair[0].is_peer):
+        if scope.owed:
+            return _step(subject, side, Step.RELATION_CHANGED, scope.owed)
+        if not side.is_peer or subject.backlog(side).known:
+            return _leave(subject, side, scope)
     return None
+
+
+def _changes_in(subject: Subject, side: Side, scope: Scope) -> Iterator[Due]:
+    if queries.is_dying(side.relation):
+        yield Due(f"{side.id} departures", _leave(subject, side, scope))
+        return
+    if not scope.created or side.is_implicit:
+        return
+    backlog = subject.backlog(side)
+    if backlog.departed:
+        yield Due(f"{side.id} departures", _step(subject, side, Step.RELATION_DEPARTED, backlog.departed.first()))
+    # The charm should not act on a member that has left. Only a join adds one that can, so this wait is bounded.
+    priority = Priority.BLOCKED if backlog.departed else Priority.NORMAL
+    if queries.bag(subject.state, side.id, side.remote.application).version != scope.application_version:
+        yield Due(f"{side.id} application", _step(subject, side, Step.RELATION_CHANGED), priority)
+    if backlog.joined:
+        yield Due(f"{side.id} joins", _step(subject, side, Step.RELATION_JOINED, backlog.joined.first()), priority)
+    # A member that has just joined counts as changed too, but its hook is part of the turn of the joins.
+    if len(backlog.changed) > (scope.owed in backlog.changed):
+        yield Due(f"{side.id} units", _step(subject, side, Step.RELATION_CHANGED, backlog.changed.first()), priority)
+
+
+def _leave(subject: Subject, side: Side, scope: Scope) -> Step:
+    if known := subject.backlog(side).known:
+        return _step(subject, side, Step.RELATION_DEPARTED, known.first())
+    step = _step(subject, side, Step.RELATION_BROKEN)
+    step.silent |= side.is_peer or not scope.created
+    return step
 
 
 def _step(subject: Subject, side: Side, kind: Step.Kind.ValueType, remote_unit: str = "") -> Step:

@@ -10,17 +10,22 @@ from charmwire.v1.steps_pb2 import Step
 
 # secret-rotate and secret-expired repeat this far apart until the charm acts.
 REMINDER_INTERVAL = 300.0
+# Rotation and expiry add and remove revisions, so they come before the hooks that tell of revisions.
+_ORDER = (Step.SECRET_ROTATE, Step.SECRET_EXPIRED, Step.SECRET_CHANGED, Step.SECRET_REMOVE)
 
 
-def due(subject: Subject, now: float) -> Step | None:
-    """The secret hook that the unit should run now."""
-    ripe = [(kind, secret, revision) for time, kind, secret, revision in _owner_duties(subject) if time <= now]
-    # Rotation and expiry add and remove revisions, so they come before the hooks that tell of revisions.
-    urgent = [duty for duty in ripe if duty[0] != Step.SECRET_REMOVE]
-    untold = subject.state.find(secret_queries.UNTOLD_READS_OF_UNIT, subject.unit.name)
-    if untold and not urgent:
-        return _changed(subject, min(untold, key=lambda reader: reader.secret))
-    return _for_owner(subject, *min(urgent or ripe)) if ripe else None
+def due(subject: Subject, now: float) -> list[Step]:
+    """The next step of each secret hook that is due. Within one hook, no secret gets two turns while another waits."""
+    oldest: dict[Step.Kind.ValueType, tuple[float, str, int]] = {}
+    for time, kind, secret, revision in _owner_duties(subject):
+        if time <= now or kind == Step.SECRET_REMOVE:
+            duty = (time, secret, revision)
+            oldest[kind] = min(duty, oldest.get(kind, duty))
+    steps = {kind: _for_owner(subject, kind, secret, revision) for kind, (_, secret, revision) in oldest.items()}
+    if untold := subject.state.find(secret_queries.UNTOLD_READS_OF_UNIT, subject.unit.name):
+        last = subject.progress.last_secret
+        steps[Step.SECRET_CHANGED] = _changed(subject, min(untold, key=lambda each: (each.secret <= last, each.secret)))
+    return [steps[kind] for kind in _ORDER if kind in steps]
 
 
 def next_time(subject: Subject) -> float | None:
@@ -49,7 +54,7 @@ def _owner_duties(subject: Subject) -> Iterator[tuple[float, Step.Kind.ValueType
             if revision.expires:
                 yield _not_too_soon(revision.expires, revision), Step.SECRET_EXPIRED, revision.secret, revision.number
             if revision.obsolete and not revision.removal_told:
-                yield 0, Step.SECRET_REMOVE, revision.secret, revision.number
+                yield revision.created, Step.SECRET_REMOVE, revision.secret, revision.number
 
 
 def _not_too_soon(time: float, record: Secret | SecretRevision) -> float:

@@ -14,6 +14,7 @@ from charmwire.v1.steps_pb2 import Progress, Scope, Step
 TEARDOWN = (Step.STORAGE_DETACHING, Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP, Step.REMOVE)
 
 
+@functools.lru_cache(maxsize=1024)
 def hook_name(kind: Step.Kind.ValueType, prefix: str = "") -> str:
     """Such as "db-relation-joined", for RELATION_JOINED and "db"."""
     name = Step.Kind.Name(kind).lower().replace("_", "-")
@@ -56,7 +57,14 @@ class Subject:
 
     @property
     def config_digest(self) -> str:
-        return f"{self.application.config_digest}@{queries.facts(self.state, self.unit.machine).address}"
+        grants = f"+{self.application.config_grants}" if self.application.config_grants else ""
+        return f"{self.application.config_digest}{grants}@{queries.facts(self.state, self.unit.machine).address}"
+
+    @functools.cached_property
+    def is_owed_config(self) -> bool:
+        """Whether config-changed has yet to follow install or upgrade-charm."""
+        told = self.progress.config_digest
+        return not told.partition("@")[0] and told != self.config_digest
 
     def backlog(self, side: queries.Side) -> Backlog:
         if side.is_implicit:

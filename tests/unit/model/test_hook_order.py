@@ -42,7 +42,7 @@ def test_a_units_whole_life(bench):
     bench.do(removal.remove_units, RemoveRequest(names=["db/0"]))
     assert bench.settle() == {
         "db/0": ["data-storage-detaching", "ring-relation-departed db/1", "stop", "remove"],
-        "db/1": ["leader-elected", "ring-relation-departed db/0"],
+        "db/1": ["ring-relation-departed db/0", "leader-elected"],
     }
 
 

@@ -11,7 +11,7 @@ from charmwire.steps import secrets as steps
 from charmwire.steps.subject import Subject
 from charmwire.v1 import secret_calls_pb2 as calls
 from charmwire.v1.charm_pb2 import Endpoint
-from charmwire.v1.records_pb2 import Application, Leadership, Model, Relation, Unit
+from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit
 from charmwire.v1.secrets_pb2 import SecretContent, SecretEdit, SecretWrites
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller import secrets
@@ -32,6 +32,7 @@ class World:
     def __init__(self):
         self.state, self.now, self.random = Snapshot(), 1_000_000.0, random.Random(1)
         self.state.put(Model(uuid=UUID), Leadership(application_id=1, unit="db/0"))
+        self.state.put(Archive())
         for name, id in APPLICATIONS.items():
             self.state.put(Application(id=id, name=name))
             self.state.put(*(Unit(id=id * 10 + n, name=f"{name}/{n}", application_id=id) for n in (0, 1)))
@@ -64,7 +65,7 @@ class World:
         return Subject(view, unit)
 
     def due(self, unit):
-        return steps.due(self.subject(unit), self.now)
+        return next(iter(steps.due(self.subject(unit), self.now)), None)
 
     def hooks(self, unit):
         """Run the unit's secret hooks as a charm that ignores them would."""

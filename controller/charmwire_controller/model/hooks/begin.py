@@ -3,7 +3,7 @@
 from charmwire import names
 from charmwire.errors import Refused
 from charmwire.state import queries
-from charmwire.state.snapshot import State
+from charmwire.state.snapshot import State, copy
 from charmwire.steps import retries
 from charmwire.steps.subject import TEARDOWN, Subject
 from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
@@ -18,13 +18,17 @@ from charmwire_controller.model.hooks import attempts, effects, finish, gates, w
 
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
-    unit, step = attempts.working_unit(txn, request.unit, request.unit_id), request.step
+    unit, step = attempts.working_unit(txn, request.unit, request.unit_id), copy(request.step)
     subject = Subject(txn, unit)
     if subject.progress.version != request.progress_version or not _applies(subject, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
     attempts.act_as(txn, unit, step)
     with attempts.advancing(txn, unit) as progress:
         progress.since = txn.now
+        progress.steps_since_upgrade += 1
+        # Here and not at the commit: a step has had its turn however it ends.
+        progress.waiting[:] = step.waiting
+        step.ClearField("waiting")
         run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(subject, step))
         if step.kind == Step.TASK:
             tasks.start(txn, tasks.find(txn, step.task))

@@ -1,5 +1,6 @@
 """What a finished step changes in the record of what its unit has been told."""
 
+from charmwire.secrets import parse_uri
 from charmwire.state import queries
 from charmwire.steps import relations
 from charmwire.steps.subject import Subject
@@ -28,6 +29,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
         case Step.UPGRADE_CHARM:
             # No config has this digest, so config-changed follows.
             progress.config_digest = "@" + _address_in(progress.config_digest)
+            progress.steps_since_upgrade = 0
         case Step.CONFIG_CHANGED:
             if _address_in(progress.config_digest) not in ("", _address_in(step.digest)):
                 for side, _ in Subject(txn, unit).entered:
@@ -37,6 +39,10 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
             progress.leader_epoch = step.version
         case Step.LEADER_SETTINGS_CHANGED:
             progress.leader_settings_version = step.version
+            if progress.deposed_epoch == step.deposed_epoch:
+                progress.deposed_epoch = 0
+        case Step.SECRET_CHANGED:
+            progress.last_secret = parse_uri(step.secret)[1]
         case Step.STORAGE_ATTACHED:
             progress.attached_storage.append(step.storage)
         case Step.STORAGE_DETACHING:
@@ -49,7 +55,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
     if step.secret:
         secrets.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
-        _record_told(txn, scope, step)
+        _record_told(txn, scope, step, progress.version)
     workload.after(txn, unit, step)
 
 
@@ -61,8 +67,8 @@ def _enter(txn: Txn, unit: Unit) -> None:
             bag.present = True
 
 
-def _record_told(txn: Txn, scope: Scope, step: Step) -> None:
-    told = Told(unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version)
+def _record_told(txn: Txn, scope: Scope, step: Step, turn: int) -> None:
+    told = Told(unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version, turn=turn)
     if step.kind == Step.RELATION_BROKEN:
         txn.delete_all([scope])
         with txn.edit(queries.bag(txn, scope.relation, scope.unit)) as bag:
