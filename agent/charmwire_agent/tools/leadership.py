@@ -88,5 +88,6 @@ async def leader_set(hook: HookContext, call: Call) -> None:
     leadership = hook.part(Leadership)
     await leadership.require("write leadership settings")
     pairs.check_size("the leader settings", pairs.merged(leadership.settings, new))
-    stored = await hook.link.agent.SetLeaderSettings(SetLeaderSettingsRequest(attempt=hook.attempt, values=new))
-    leadership.settings = stored.values
+    request = SetLeaderSettingsRequest(attempt=hook.attempt, values=new, omit_values=True)
+    await hook.link.agent.SetLeaderSettings(request)
+    leadership.settings = pairs.merged(leadership.settings, new)

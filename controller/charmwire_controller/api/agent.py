@@ -71,7 +71,7 @@ async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIter
     if hello is None or not hello.HasField("facts"):
         raise InvalidInput("an agent's first message must carry its facts")
     token = f"{database.random.getrandbits(128):032x}"
-    session = Session(token, call.identity.model, call.identity.name, last_heard=database.now())
+    session = Session(token, call.identity.model, call.identity.name, database.now(), takes_patches=hello.takes_patches)
     core.feed.open(session)
     listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
     try:

@@ -237,7 +237,7 @@ async def test_a_bag_is_limited_as_a_whole(world):
 async def test_a_leader_elected_after_the_snapshot_reads_and_writes_its_applications_bag(world):
     world.lead()
     world.controller.replies["RelationData.Get"] = BagValues(values={"old": "1"})
-    world.controller.replies["Agent.SetLeaderSettings"] = LeaderSettings(values={"k": "v"})
+    world.controller.replies["Agent.SetLeaderSettings"] = LeaderSettings(version=1)
     hook = world.hook(CHANGED)
     assert await run(hook, "relation-set --app new=x; relation-get --app - web") == 'new: x\nold: "1"\n'
     assert await run(hook, "relation-get new web/0") == ""

@@ -44,7 +44,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
             settings.version += 1
             settings.cause.CopyFrom(txn.cause)
         pairs.check_size("the leader settings", settings.values)
-    return settings
+    return LeaderSettings(version=settings.version) if request.omit_values else settings
 
 
 def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
