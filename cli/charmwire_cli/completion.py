@@ -1,5 +1,6 @@
 """Live names for shell completion. Pass one as an argument's `shell_complete`."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,9 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 # A person is waiting at the prompt, so a controller that is down means no names rather than a retry.
 _PATIENCE = 1.0
+# A charm may call an option anything, and bash inserts it unquoted. We offer only what every shell takes as one plain
+# word, and ctl as no flag or assignment.
+_PLAIN_WORD = re.compile(r"\w[\w./:@+-]*")
 
 
 def _completer(find: Callable[["Session", click.Context], Iterable[str]]) -> Completer:
@@ -25,7 +29,8 @@ def _completer(find: Callable[["Session", click.Context], Iterable[str]]) -> Com
 
         session = Session(ctx.params.get("model"))
         try:
-            return sorted({name for name in find(session, ctx) if name.startswith(incomplete)}, key=names.natural)
+            found = {name for name in find(session, ctx) if name.startswith(incomplete)}
+            return sorted(filter(_PLAIN_WORD.fullmatch, found), key=names.natural)
         except (CharmwireError, OSError):
             return []
         finally:

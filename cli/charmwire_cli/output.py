@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from charmwire.errors import InvalidInput
-from charmwire_cli import invocation
+from charmwire_cli import invocation, terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,13 +38,13 @@ class Output:
         self._emit(text + "\n" * (text[-1:] not in "\n"))
 
     def write_bytes(self, data: bytes) -> None:
-        """Pass on another program's output untouched."""
+        """Pass on another program's output, adding nothing."""
         self._emit(data)
 
     def _emit(self, content: str | bytes) -> None:
         invocation.current().owes_document = False
         if self._path is None:
-            click.echo(content, nl=False, color=True)  # Or click would strip escape codes out of users' data.
+            terminal.relay(content)
             return
         try:
             with self._path.open(self._mode) as file:

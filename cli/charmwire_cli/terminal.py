@@ -1,5 +1,6 @@
 """Talking to the person: remarks and questions on stderr, and plain tables."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +8,9 @@ import click
 
 from charmwire import names
 from charmwire.errors import Refused
+
+# Control characters but for tabs and line ends, and those that reorder a line's text.
+_CONTROLS = re.compile(r"\r(?!\n)|[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def note(*lines: str) -> None:
@@ -21,6 +25,15 @@ def warn(text: str) -> None:
 
 def error(text: str) -> None:
     note(*f"ERROR {text}".split("\n"))
+
+
+def relay(content: str | bytes, *, err: bool = False) -> None:
+    """Print a charm's or a machine's text: exactly for a program, and with controls spelled out on a terminal."""
+    stream = sys.stderr if err else sys.stdout
+    if stream and stream.isatty():
+        text = content if isinstance(content, str) else content.decode(errors="backslashreplace")
+        content = _CONTROLS.sub(lambda match: names.printable(match[0]), text)
+    click.echo(content, nl=False, err=err, color=True)  # Or click would strip escape codes out of users' data.
 
 
 def is_interactive() -> bool:

@@ -87,8 +87,8 @@ def run(
 ) -> None:
     """Run an action on units, which may be APP/leader. Dots in a KEY nest it, and pairs override --params.
 
-    Exit codes are Juju's: 1 if the action's process fails or the wait runs out, and 0 otherwise, also after
-    action-fail and when there is no such unit or action.
+    It exits 1 if the action cannot start on one of the units, its process fails or the wait runs out. As in Juju,
+    action-fail alone leaves the exit code 0.
     """
     if background and wait is not None:
         raise click.UsageError("give --background or --wait, not both")
@@ -99,6 +99,7 @@ def run(
         return
     if background:
         _show_queued(reply, output)
+        _require_all_queued(reply)
         return
     if not output.structured:
         queued = ", ".join(f"task {task.id} on {task.unit}" for task in reply.tasks)
@@ -106,6 +107,7 @@ def run(
     patience = _ACTION_WAIT if wait is None else wait
     tasks = watching.watch(session, reply.tasks, patience, show_log=not output.structured, utc=utc)
     _finish(tasks, output, utc, "the action goes on: see `operations`, or stop it with `cancel-task`")
+    _require_all_queued(reply)
 
 
 @click.command(
@@ -173,6 +175,7 @@ def exec_(
         return
     if background:
         _show_queued(reply, output)
+        _require_all_queued(reply)
         return
     try:
         tasks = watching.watch(session, reply.tasks, patience, show_log=False, utc=utc, cancel_on_disconnect=True)
@@ -181,6 +184,7 @@ def exec_(
         raise
     _cancel(session, tasks)
     _finish(tasks, output, utc, "the command was cancelled there; allow it longer with --wait")
+    _require_all_queued(reply)
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[Sequence[str], str, Sequence[str]]:
@@ -195,8 +199,19 @@ def split_arguments(arguments: Sequence[str]) -> tuple[Sequence[str], str, Seque
 
 def _enqueue(session: Session, request: EnqueueRequest) -> EnqueueReply:
     reply = session.stub(TasksStub).Enqueue(request)
-    terminal.note(*reply.refusals)
+    if not (reply.tasks or reply.refusals):
+        reply.refusals.append("the model has no machines")
+    if not reply.tasks:
+        _require_all_queued(reply)
+    terminal.note(*dict.fromkeys(reply.refusals))
     return reply
+
+
+def _require_all_queued(reply: EnqueueReply) -> None:
+    """Fail if a target was refused. Juju exits 0 then, and so does its shim."""
+    if reply.refusals and not invocation.as_juju():
+        # With "task failed" in it, jubilant raises the same error as it does for Juju.
+        raise CharmwireError("task failed to start: " + "\n".join(dict.fromkeys(reply.refusals)))
 
 
 def _cancel(session: Session, tasks: Sequence[Task]) -> None:

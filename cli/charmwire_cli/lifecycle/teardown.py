@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+from pathlib import Path
 
 from charmwire.disk.home import ControllerDir, Home, Marker
 from charmwire.errors import CharmwireError, Unavailable
@@ -9,9 +10,14 @@ from charmwire.system import files, processes
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import building, running, service
 
+_UUID = "????????-????-????-????-????????????"
+
 
 def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
-    """Run no hook. If it is interrupted, doing it again finishes the job."""
+    """Run no hook. The backups that upgrades made share the storage's fate.
+
+    If it is interrupted, doing it again finishes the job.
+    """
     for directory in (*home.controllers(), *home.replaced_controllers()):
         service.remove(directory)
     running.stop(home, workloads=True, discard=not keep_storage)
@@ -28,9 +34,10 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
         terminal.warn(f"{error}; they stay there")
     building.keep_bytecode(home)
     remove_controller_files(home)
-    files.remove_tree(home.backups_root)
     if not keep_storage:
-        files.remove_tree(home.storage_root)
+        # Model by model first, since the operator may have mounted a disk for all storage.
+        for path in (*home.storage_root.glob(_UUID), home.storage_root, home.backups_root):
+            files.remove_tree(path)
     _release(home)
 
 
@@ -52,6 +59,7 @@ def remove_controller_files(home: Home) -> None:
         directory.remove()
     for path in (
         home.client.path,
+        *home.machines_root.glob(_UUID),
         home.machines_root,
         home.controllers_root,
         home.builds_root,
@@ -62,11 +70,16 @@ def remove_controller_files(home: Home) -> None:
         files.remove_tree(path)
 
 
+def mounts(home: Home) -> list[Path]:
+    """The mount points among our files, which no removal enters."""
+    return [each for each in files.mounts_below(home.path) if any(map(each.is_relative_to, home.entries()))]
+
+
 def _release(home: Home) -> None:
-    """Give up the home, unless it holds storage or backups."""
+    """Give up the home, unless it holds storage, backups or a mount."""
     for path in (*home.storage_root.glob("*/*/"), *home.storage_root.glob("*/"), home.storage_root):
         files.remove_if_empty(path)
-    if not home.storage_root.exists() and not home.backups_root.exists():
+    if not (home.storage_root.exists() or home.backups_root.exists() or mounts(home)):
         marker = Marker()
         with contextlib.suppress(CharmwireError):
             marker = files.load_settings(home.marker, Marker)

@@ -2,11 +2,8 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-
-import click
 
 from charmwire import names
 from charmwire.errors import TimedOut, Unavailable
@@ -63,7 +60,7 @@ def show_plain(tasks: Sequence[Task], output: Output, *, headed: bool) -> None:
             text = f"{results.label(task)}:\n".encode() + text + b"\n" * (text[-1:] not in b"\n")
         output.write_bytes(text)
         if errors := task.result.stderr:
-            click.echo(errors + b"\n" * (not errors.endswith(b"\n")), file=sys.stderr, nl=False)
+            terminal.relay(errors if errors.endswith(b"\n") else errors + b"\n", err=True)
         if task.result.message:
             terminal.note(*f"Task {task.id} {results.status(task)}: {task.result.message}".splitlines())
 

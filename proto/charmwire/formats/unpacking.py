@@ -1,4 +1,4 @@
-"""Putting an archive's members on disk, over whatever is there, without ever following a link."""
+"""Putting an archive's members on disk, over whatever is there, following no link and entering no mount."""
 
 import glob
 import os
@@ -13,17 +13,21 @@ from charmwire.system import files
 
 def remove(root: Path, paths: Iterable[str]) -> None:
     """Delete the paths, folders with all that they hold."""
+    mounts = files.mounts_below(root)
     for path in sorted(paths):
-        # Where the charm has swapped a folder for a link, what lies beyond it is not ours.
+        # Where the charm has swapped a folder for a link or a mount, what lies beyond it is not ours.
         parents = [on_disk(root, str(parent)) for parent in Path(path).parents[:-1]]
-        if all(parent.is_dir() and not parent.is_symlink() for parent in parents):
+        if all(parent.is_dir() and not parent.is_symlink() and parent not in mounts for parent in parents):
             files.remove_tree(on_disk(root, path))
 
 
 def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None:
+    mounts = files.mounts_below(root)
     # Folders come first, so by the time we reach a path, all its parents are real folders.
     for path, member in archive.members.items():
         target = on_disk(root, path)
+        if any(map(target.is_relative_to, mounts)):
+            continue
         permissions = stat.S_IMODE(member.mode)
         if member.is_folder:
             if target.is_symlink() or not target.is_dir():

@@ -22,7 +22,7 @@ fi
 umask 022
 mkdir -p "$root" || fail "cannot install the agent: cannot make $root"
 draft=$(mktemp -d "$root/.new-XXXXXX") || fail "cannot install the agent: cannot write to $root"
-trap 'rm -rf "$draft"; rmdir "$root" 2>/dev/null || true' EXIT
+trap 'grep -qsF "/${draft##*/}" /proc/self/mountinfo || rm -rf "$draft"; rmdir "$root" 2>/dev/null || true' EXIT
 trap 'exit 1' HUP INT TERM
 script_lines=$(sed -n '/^exit$/{=;q;}' "$0")
 tail -n "+$((script_lines + 1))" "$0" | tar -xzf - -C "$draft" ||
