@@ -50,8 +50,8 @@ def _temporary_root() -> Path:
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
     """A temporary folder, from which a file can be moved into the cache in one step."""
-    with tempfile.TemporaryDirectory(prefix="charmwire-", dir=folder("scratch")) as path:
-        yield Path(path)
+    with files.temporary_directory(folder("scratch")) as path:
+        yield path
 
 
 @contextlib.contextmanager

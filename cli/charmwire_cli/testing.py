@@ -105,7 +105,7 @@ class Sandbox:
 
     def close(self) -> None:
         if self.home.marker.exists():
-            self.ctl("destroy-controller", "--no-prompt", "--force")
+            self.ctl("destroy-controller", "--no-prompt", "--force", "--destroy-storage")
         self._is_started = False
         files.remove_tree(self._folder)
 

@@ -249,5 +249,13 @@ def test_force_cuts_a_stuck_destruction_short_and_released_storage_stays(control
 
     controller.bootstrap("--store", "embedded")
     assert (controller.home.storage(model.uuid) / "data/0/file").read_text() == "kept\n"
-    assert "1 storage instance" in controller.ctl("destroy-controller", input="yes\n").stderr
+    for command in (["destroy-controller"], ["destroy-controller", "--force"], ["kill-controller"]):
+        assert "--destroy-storage" in controller.fails(*command, "--no-prompt")
+    assert controller.pid, "a refusal changes nothing"
+
+    controller.home.backups_root.mkdir()
+    (controller.home.backups_root / "old.backup").touch()
+    assert "backups that its upgrades made stay" in controller.ctl(*destroy).stderr
+    assert (controller.home.backups_root / "old.backup").exists()
+    assert "1 storage instance" in controller.ctl("destroy-controller", "--destroy-storage", input="yes\n").stderr
     assert not controller.home.path.exists()

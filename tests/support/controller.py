@@ -111,7 +111,7 @@ class Controller(Ctl):
             connection.close()
         try:
             if self.home.marker.exists():
-                self.ctl("destroy-controller", "--no-prompt", "--force")
+                self.ctl("destroy-controller", "--no-prompt", "--force", "--destroy-storage")
         finally:
             left = started_from(self.home.path)
             kill(*left)

@@ -14,6 +14,21 @@ TAIL_BYTES = 8 * 1024
 CAPTURED_BYTES = 1024 * 1024
 
 
+def last_words(stderr: str, logged_error: str) -> str:
+    """What a failed hook said last: the end of its stderr, then of the last error that it gave to juju-log.
+
+    ops sends its traceback to juju-log, whatever else is on stderr. With both, neither can crowd the other out.
+    """
+    logged = logged_error.encode(errors="replace").decode().rstrip()
+    if not stderr or logged in stderr:
+        return stderr or logged
+    return f"{_end_of(stderr, TAIL_LINES // 2, TAIL_BYTES // 4)}\n{_end_of(logged, TAIL_LINES, TAIL_BYTES // 2)}"
+
+
+def _end_of(text: str, lines: int, characters: int) -> str:
+    return "\n".join(text[-characters:].split("\n")[-lines:])
+
+
 class Ration:
     """Logs the first lines of one source at once and, after a flood, its last ones at the end."""
 

@@ -18,7 +18,7 @@ from charmwire_agent.host.attendance import Attendance, in_paused_context
 from charmwire_agent.host.charm_dir import CharmDirectory
 from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.facilities import Facilities
-from charmwire_agent.host.output import TAIL_BYTES, Ration
+from charmwire_agent.host.output import TAIL_BYTES, Ration, last_words
 from charmwire_agent.host.resources import Resources
 from charmwire_agent.logs import clipped
 from charmwire_agent.tools import HookContext, HookResult, HookRun
@@ -146,8 +146,7 @@ class StepRun:
             return Outcome(kind=Outcome.SUCCEEDED, writes=reported.writes, task=task)
         if execution.status is None and self._job.stop.interrupted:
             return Outcome(kind=Outcome.INTERRUPTED, reason=execution.problem, task=task)
-        # ops sends its traceback to juju-log, and nothing to stderr.
-        stderr = execution.stderr.last_lines() or self._last_error.encode(errors="replace").decode()
+        stderr = last_words(execution.stderr.last_lines(), self._last_error)
         return Outcome(kind=Outcome.FAILED, reason=execution.problem, stderr=stderr, task=task)
 
     def _kill(self) -> None:

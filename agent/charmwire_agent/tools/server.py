@@ -5,13 +5,13 @@ import contextlib
 import functools
 import logging
 import os
-import shutil
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
+from charmwire.system import files
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor
 from charmwire_agent.link import Link
@@ -64,7 +64,8 @@ class ToolServer:
             launchers.write(directory / kind, command, TOOLS)
 
     def remove(self, directory: Path) -> None:
-        shutil.rmtree(directory, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            files.remove_tree(directory)
 
     def admit(self, hook: HookContext, directory: Path, search_path: str) -> dict[str, str]:
         """Take calls for the hook until it is closed. Returns the variables that its process needs."""

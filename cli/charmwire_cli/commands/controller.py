@@ -216,21 +216,31 @@ def _document(details: "ControllerDetails", home: Home) -> dict[str, Any]:
     }
 
 
-@click.command(epilog=options.examples("ctl destroy-controller", "ctl destroy-controller --no-prompt --force"))
+@click.command(
+    epilog=options.examples("ctl destroy-controller", "ctl destroy-controller --no-prompt --destroy-storage")
+)
 @click.argument("name", default="")
 @options.no_prompt_option
 @click.option("--force", is_flag=True, help="Skip the teardown hooks. Nothing needs to be running.")
 @click.option("--destroy-all-models", is_flag=True, expose_value=False, help="As in Juju; it always does.")
-@click.option("--destroy-storage", is_flag=True, help="Delete all storage, which is the default.")
+@click.option("--destroy-storage", is_flag=True, help="Delete all storage, released or not, and upgrades' backups.")
 @click.option("--release-storage", is_flag=True, help="Leave the storage directories in the home.")
-@click.option("-t", "--timeout", type=options.DURATION, help="Stop waiting for the hooks after this long.")
+@click.option(
+    "-t",
+    "--timeout",
+    "--model-timeout",
+    "timeout",
+    type=options.DURATION,
+    help="Stop waiting for the hooks after this long.",
+)
 @options.ineffective("--no-wait", why="only --force skips the wait for hooks, and it needs no other flag")
 def destroy_controller(
     name: str, no_prompt: bool, force: bool, destroy_storage: bool, release_storage: bool, timeout: float | None
 ) -> None:
     """Destroy every model, then the controller, leaving no process or file.
 
-    It lists what will be lost and asks first. On an etcd that is not its own, it deletes only its own keys.
+    It lists what will be lost and asks first. If there is storage, released or not, say what becomes of it. On an etcd
+    that is not its own, it deletes only its own keys.
     """
     from charmwire_cli.lifecycle import destruction, remotes
 
@@ -247,18 +257,21 @@ def destroy_controller(
         home.require_controller()
         raise InvalidInput(f"cannot destroy {home.path}: it has no {home.marker.name}, so it may not be charmwire's")
     model_choice.check_controller(home, name)
+    keep_storage = not destroy_storage
+    if is_undecided := not (destroy_storage or release_storage):
+        destruction.require_no_storage(home)
     if not no_prompt:
-        terminal.confirm("destroy the controller", destruction.losses(home, keep_storage=release_storage))
+        terminal.confirm("destroy the controller", destruction.losses(home, keep_storage=keep_storage))
     # Without a machine there is no hook to run.
     if not force and home.client.exists() and (running.may_have_machines(home) or not home.is_stopped()):
         with locking.exclusive(home):
             running.start_controllers(home)
+        if is_undecided:
+            destruction.require_no_storage(home)  # A stopped controller could not tell of other hosts' storage.
         # Not under the lock, so that a --force from another terminal can cut the wait short.
-        destruction.destroy_models(session, keep_storage=release_storage, timeout=timeout or None)
+        destruction.destroy_models(session, keep_storage=keep_storage, timeout=timeout or None)
     if force and home.client.exists():
         remotes.dismiss(home)
     with locking.exclusive(home):
-        teardown.destroy(home, force=force, keep_storage=release_storage)
-    terminal.note("Destroyed the controller")
-    if home.storage_root.exists():
-        terminal.note(f"Its storage stays in {home.storage_root}")
+        teardown.destroy(home, force=force, keep_storage=keep_storage)
+    terminal.note("Destroyed the controller", *destruction.remains(home))

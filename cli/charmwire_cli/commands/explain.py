@@ -12,7 +12,7 @@ from charmwire_cli.output import Output, pass_output
 from charmwire_cli.reports import event_views, times
 from charmwire_cli.session import Session, pass_session
 
-_STDERR_LINES = 20
+_STDERR_LINES = 30
 _RESULTS = {
     HookRun.RUNNING: "running",
     HookRun.SUCCEEDED: "ok",

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,7 +13,7 @@ import click
 
 from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.system import processes
+from charmwire.system import files, processes
 from charmwire_cli import main
 from charmwire_cli.demo import examples
 
@@ -64,11 +63,13 @@ def throwaway_home() -> Iterator[None]:
 def _clear_away(folder: Path) -> None:
     if Home(folder / "home").controllers():
         # In a process of its own, with its output kept, so that it also works when ours has nowhere to go.
-        command = processes.python_module("charmwire_cli", "destroy-controller", "--force", "--no-prompt")
+        command = processes.python_module(
+            "charmwire_cli", "destroy-controller", "--force", "--no-prompt", "--destroy-storage"
+        )
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True)
         if done.returncode:
             raise Refused(
                 f"cannot clean up after the demo: {done.stderr.decode(errors='replace').strip()}; "
                 f"run `ctl destroy-controller --force` with CHARMWIRE_HOME={folder / 'home'}"
             )
-    shutil.rmtree(folder)
+    files.remove_tree(folder)

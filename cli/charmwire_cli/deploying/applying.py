@@ -1,7 +1,6 @@
 """From a bundle file to a request that names uploaded charms and resources."""
 
 import functools
-import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import click
 
 from charmwire import names
 from charmwire.errors import NotFound
+from charmwire.system import files
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, ExportReply, Plan
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
@@ -69,8 +69,8 @@ def apply(
     bundle, warnings = read_bundle(path / BUNDLE_FILE if path.is_dir() else path, overlays)
     for warning in warnings:
         terminal.warn(warning)
-    with tempfile.TemporaryDirectory(prefix="charmwire-") as scratch:
-        stager = _Stager(session, Path(scratch), check_base)
+    with files.temporary_directory() as scratch:
+        stager = _Stager(session, scratch, check_base)
         for application in bundle.applications:
             stager.stage(application)
 

@@ -19,7 +19,7 @@ from charmwire_cli import terminal
 from charmwire_cli.hosts import openssh
 from charmwire_cli.session import Session
 
-_SCRATCH = 'd=$(mktemp -d) && trap "rm -r $d" EXIT && cd "$d" || exit'
+_SCRATCH = 'd=$(mktemp -d) && trap "rm -f $d/?; rmdir $d" EXIT && cd "$d" || exit'
 # curl makes one gRPC call: an empty request is five zero bytes, and ten bytes come before the reply's content.
 _JOIN = "; ".join(
     (

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import stat
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from charmwire import names
 from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
-from charmwire.system import this_machine
+from charmwire.system import files, this_machine
 from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements
@@ -39,7 +38,7 @@ def install(root: Path, wanted: Requirements, python: Interpreter, folder: str, 
             packages = scratch / "packages"
             packages.mkdir()
             _pip(root, wanted, python, packages)
-            shutil.rmtree(packages / "bin", ignore_errors=True)  # Its scripts name this machine's interpreter.
+            files.remove_tree(packages / "bin")  # Its scripts name this machine's interpreter.
             _compile(python, packages, folder)
             entries = {f"{folder}/{name}": _whatever_the_umask(entry) for name, entry in trees.scan(packages).items()}
             with (scratch / path.name).open("w+b") as stream:

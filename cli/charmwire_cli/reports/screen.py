@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
+from charmwire import names
+
 _HIDE_CURSOR, _SHOW_CURSOR, _ERASE_BELOW = "\x1b[?25l", "\x1b[?25h", "\x1b[J"
 
 
@@ -29,7 +31,7 @@ def cut(line: str, columns: int) -> str:
 
 
 class Screen:
-    """Draws nothing unless the stream is a terminal. The lines must be printable."""
+    """Draws nothing unless the stream is a terminal."""
 
     def __init__(self, stream: TextIO) -> None:
         self.is_live = can_redraw(stream)
@@ -42,7 +44,7 @@ class Screen:
         columns, rows = size(self._stream)
         if len(lines) >= rows:
             lines = [*lines[: rows - 2], f"... and {len(lines) - rows + 2} more lines"]
-        lines = [cut(line, columns) for line in lines]
+        lines = [cut(names.printable(line), columns) for line in lines]
         if lines != self._drawn:
             up = f"\x1b[{len(self._drawn)}A" if self._drawn else ""
             text = "".join(f"{line}\n" for line in lines)
