@@ -1,5 +1,7 @@
 """The rules for names, and the help that we give with a wrong one."""
 
+import bisect
+import heapq
 import re
 from collections.abc import Iterable
 
@@ -7,6 +9,9 @@ from charmwire.errors import InvalidInput, NotFound
 
 # Names end up in file names, with a prefix and a suffix.
 MAX_LENGTH = 100
+
+# Comparing two names closely is slow, so a suggestion looks only at this many.
+_CANDIDATES = 40
 
 _NUMBER = r"(?:0|[1-9][0-9]*)"
 _APPLICATION = r"[a-z][a-z0-9]*(?:-[0-9]*[a-z][a-z0-9]*)*"
@@ -71,9 +76,11 @@ def quote(text: str, limit: int = 120) -> str:
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
     """Some of the names, in order, for a message."""
-    ordered = sorted(names, key=natural)
-    rest = f" and {len(ordered) - limit} more" if len(ordered) > limit else ""
-    return ", ".join(map(printable, ordered[:limit])) + rest
+    every = list(names)
+    rest = f" and {len(every) - limit} more" if len(every) > limit else ""
+    # Nearly the natural order, at a tenth of its cost.
+    first = heapq.nsmallest(limit, every, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+    return ", ".join(map(printable, sorted(first, key=natural))) + rest
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -81,9 +88,23 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     import difflib
 
     known = set(known)
-    if near := difflib.get_close_matches(name[:MAX_LENGTH], known, n=1):
+    if near := difflib.get_close_matches(name[:MAX_LENGTH], _candidates(name[:MAX_LENGTH], known), n=1):
         return f"; did you mean {quote(near[0])}?"
     return f"; choose from {listing(known)}" if known else "; there are none"
+
+
+def _candidates(name: str, known: Iterable[str]) -> set[str]:
+    """All of a few names. Of many, those that begin or end most like this one: a typo leaves one end whole."""
+    usable = [each for each in known if len(each) <= MAX_LENGTH]
+    if len(usable) <= _CANDIDATES:
+        return set(usable)
+    ending_alike = _neighbours(name[::-1], sorted(each[::-1] for each in usable))
+    return {*_neighbours(name, sorted(usable)), *(each[::-1] for each in ending_alike)}
+
+
+def _neighbours(name: str, ordered: list[str]) -> list[str]:
+    place, reach = bisect.bisect(ordered, name), _CANDIDATES // 4
+    return ordered[max(place - reach, 0) : place + reach]
 
 
 def not_found(kind: str, name: str, known: Iterable[str]) -> NotFound:

@@ -49,6 +49,7 @@ def test_metrics_and_doctor(controller, make_charm):
     assert after["charmwire_hook_duration_seconds_count", "install"] == after["charmwire_units",] == 2
     assert after["charmwire_connected_agents",] == after["charmwire_store_available",] == 1
     assert after["charmwire_store_latency_seconds_count",] > 0 and after["charmwire_store_size_bytes",] > 0
+    assert after["charmwire_loop_longest_stall_seconds",] > 0
     assert "secret-ring" not in str(after)
 
     assert doctor(controller)[0] == set()

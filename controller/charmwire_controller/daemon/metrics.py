@@ -31,6 +31,8 @@ _SLOW = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 _KINDS = tuple(hook_name(kind) for kind in Step.Kind.values())
 _SCRAPE_TIMEOUT = 8.0
 _SIZE_TIMEOUT = 2.0
+# How often the loop is asked for a turn. A stall is measured to within this.
+_TICK = 0.1
 
 
 def kind_of(hook: str) -> str:
@@ -97,6 +99,17 @@ class Metrics(Collector):
             buckets=_QUICK,
             registry=registry,
         )
+        self._stalls = prometheus.Histogram(
+            "charmwire_loop_stall_seconds",
+            "How late the event loop was, sampled ten times a second.",
+            buckets=_QUICK,
+            registry=registry,
+        )
+        self._longest_stall = prometheus.Gauge(
+            "charmwire_loop_longest_stall_seconds",
+            "The longest that the event loop, and so every model, has been held up since the start.",
+            registry=registry,
+        )
 
     async def run(self) -> NoReturn:
         """Call it once the store has been read, so that the journal of earlier runs is not counted."""
@@ -104,8 +117,17 @@ class Metrics(Collector):
         database = self._core.database
         database.time_commits(self._commits.observe)
         with database.subscribed(self._notice):
-            await asyncio.Event().wait()
-        raise AssertionError("metrics are collected until they are cancelled")
+            await self._watch_loop()
+
+    async def _watch_loop(self) -> NoReturn:
+        longest = 0.0
+        while True:
+            due = self._loop.time() + _TICK
+            await asyncio.sleep(_TICK)
+            stall = max(self._loop.time() - due, 0)
+            longest = max(longest, stall)
+            self._stalls.observe(stall)
+            self._longest_stall.set(longest)
 
     def describe(self) -> list[Metric]:
         return []

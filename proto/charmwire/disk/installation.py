@@ -22,6 +22,7 @@ PACKAGES = ("charmwire", "charmwire_agent", "charmwire_controller")
 DISTRIBUTIONS = (
     "aetcd",
     "cryptography",
+    "google-re2",
     "grpcio",
     "grpcio-health-checking",
     "grpcio-reflection",

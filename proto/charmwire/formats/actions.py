@@ -1,6 +1,6 @@
 """Actions: their declarations, and the parameters of one run."""
 
-import re
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +13,10 @@ from charmwire.v1.common_pb2 import Value
 _TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 _BOUNDS = ("minimum", "maximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems")
 _NOT_SCHEMA = ("params", "parallel", "execution-group", "description")
+
+# Of the parameters of one run, and of an action's schema. Every item of a list or a map is one.
+MAX_VALUES = 20_000
+_PROBLEMS_SHOWN = 5
 
 _Path = tuple[str, ...]
 
@@ -44,30 +48,38 @@ def declared(name: str, node: Node) -> Action:
 
 def parameters(action: Action, given: Value) -> Value:
     """The parameters as the charm will see them: checked against the schema, with defaults filled in."""
-    import jsonschema
-    import referencing
+    from charmwire.formats import schemas  # Its libraries are slow to import.
 
+    if _is_too_large(given):
+        raise InvalidInput(f"the parameters hold more than {MAX_VALUES} values; pass a long list as one string")
+    if _is_too_large(action.schema):
+        raise InvalidInput(f"the action's schema holds more than {MAX_VALUES} values; shorten the charm's actions.yaml")
     schema = values.decode(action.schema) or {}
     data = values.decode(given)
     if not isinstance(data := {} if data is None else data, dict):
         raise InvalidInput("validation failed: the parameters must be a map of names to values")
-    filled = _fill_defaults(schema, data, ())
-    # An empty registry, because the default one fetches the URLs that a schema refers to.
-    validator = jsonschema.Draft4Validator(schema, registry=referencing.Registry())
-    try:
-        errors = list(validator.iter_errors(data))
-    except Exception as error:  # jsonschema raises whatever a malformed schema happens to cause.
-        reason = names.printable(str(error).partition("\n")[0][:200])
-        raise InvalidInput(f"the action's schema cannot be used: {reason}; fix the charm's actions.yaml") from None
+    filled = set(_fill_defaults(schema, data, ()))
+
+    def was_given(error: Any) -> bool:
+        path = tuple(error.absolute_path)
+        return not any(path[:length] in filled for length in range(1, len(path) + 1))
+
     # Juju checks only what was given, and real charms have defaults that break their own schemas.
-    problems = sorted(
-        _describe(error)
-        for error in errors
-        if not any(tuple(error.absolute_path)[: len(path)] == path for path in filled)
-    )
-    if problems:
-        raise InvalidInput(f"validation failed: {'; '.join(list(dict.fromkeys(problems))[:5])}")
+    errors = itertools.islice(filter(was_given, schemas.Check(schema).errors(data)), _PROBLEMS_SHOWN)
+    if problems := sorted(set(map(_describe, errors))):
+        raise InvalidInput(f"validation failed: {'; '.join(problems)}")
     return values.encode(data)
+
+
+def _is_too_large(value: Value) -> bool:
+    pending, count = [value], 0
+    while pending:
+        each = pending.pop()
+        count += len(each.list.items) + len(each.map.entries)
+        if count > MAX_VALUES:
+            return True
+        pending += [*each.list.items, *each.map.entries.values()]
+    return False
 
 
 def _properties(params: Node) -> dict[str, Any]:
@@ -134,12 +146,9 @@ def _describe(error: Any) -> str:
     match error.validator:
         case "required":
             missing = [names.quote(str(name)) for name in rule if name not in error.instance]
-            problem = f"{', '.join(missing)} property is missing and required"
+            problem = f"{', '.join(missing[:20])} property is missing and required"
         case "additionalProperties":
-            known, patterns = error.schema.get("properties", {}), error.schema.get("patternProperties", {})
-            extra = min(
-                key for key in error.instance if key not in known and not any(re.search(p, key) for p in patterns)
-            )
+            extra, known = error.message, error.schema.get("properties", {})
             problem = f"additional property {names.quote(extra)} is not allowed{names.suggestion(extra, known)}"
         case "type":
             problem = f"must be of type {rule if isinstance(rule, str) else ' or '.join(map(str, rule))}"

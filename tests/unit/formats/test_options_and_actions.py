@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from charmwire import values
@@ -106,3 +108,56 @@ def test_a_schema_is_never_fetched(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     with pytest.raises(InvalidInput, match="schema cannot be used: Unresolvable"):
         run({}, f"allOf: [$ref: '{(tmp_path / 'schema.json').as_uri()}']")
+
+
+HOST = "^([a-z0-9]+[-.]?)+$"
+NEAR_MISS = "node-203-0-113-25.central-1.compute.internal.example.com:443"
+DOUBLING = {f"d{n}": {"anyOf": [{"$ref": f"#/definitions/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {"not": {}}}
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+COSTLY = {
+    "pattern": ({"params": {"a": {"pattern": HOST}}}, {"a": NEAR_MISS}, "must satisfy pattern"),
+    "patternProperties": (
+        {"patternProperties": {HOST: {}}, "additionalProperties": False},
+        {NEAR_MISS: 1},
+        "is not allowed",
+    ),
+    "another draft": (
+        {"additionalProperties": {"$schema": DRAFT_7, "pattern": HOST}},
+        {"a": NEAR_MISS},
+        "must satisfy pattern",
+    ),
+    "doubling references": ({"definitions": DOUBLING, "$ref": "#/definitions/d0"}, {}, "more than 50000 steps"),
+    "endless reference": ({"allOf": [{"$ref": "#"}]}, {}, "refers to itself"),
+    "uniqueItems": (
+        {"params": {"a": {"uniqueItems": True}}},
+        {"a": [{"n": n % 8000} for n in range(8001)]},
+        "must satisfy uniqueItems",
+    ),
+    "long enum for each item": (
+        {"params": {"a": {"items": {"enum": list(range(5000))}}}},
+        {"a": [4999] * 5000},
+        "more than 50000 steps",
+    ),
+    "large pattern on long text": ({"params": {"a": {"pattern": "a.{999}b"}}}, {"a": "a" * 10**6}, "50000 steps"),
+    "lookahead": ({"params": {"a": {"pattern": "(?=a)"}}}, {"a": "a"}, "not in RE2's syntax"),
+    "too many values": ({}, {"a": [0] * 20_001}, "more than 20000 values"),
+}
+
+
+@pytest.mark.parametrize(("schema", "given", "message"), COSTLY.values(), ids=COSTLY.keys())
+def test_no_schema_or_value_makes_checking_endless(schema, given, message):
+    with pytest.raises(InvalidInput, match=message):
+        run(given, json.dumps(schema))
+
+
+def test_patterns_and_long_lists_still_pass_what_is_right():
+    items = {"type": "string", "pattern": HOST}
+    schema = {
+        "params": {"hosts": {"items": items, "uniqueItems": True}, "mixed": {"uniqueItems": True}},
+        "patternProperties": {"^é-": {"type": "integer"}},
+        "additionalProperties": False,
+    }
+    given = {"hosts": [f"node-{n}.example.com" for n in range(5000)], "mixed": [1, True, [0], [False]], "é-x": 1}
+    assert run(given, json.dumps(schema)) == given
+    with pytest.raises(InvalidInput, match="must be of type integer"):
+        run({"é-x": "1"}, json.dumps(schema))
