@@ -35,6 +35,7 @@ from charmwire_controller.duties import changes, chunks, liveness, presence, rec
 from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
+from charmwire_controller.store.base import StoreFull
 
 T = TypeVar("T")
 
@@ -112,7 +113,13 @@ class Core:
 
     async def unary(self, method: str, identity_id: str, request_id: str, request: Any) -> Message:
         call, request = await self._admit(method, identity_id, request_id, request)
-        reply: Message = await self.routes[method].handler(call, request)
+        try:
+            reply: Message = await self.routes[method].handler(call, request)
+        except StoreFull as error:
+            if not call.is_machine:
+                raise
+            # It is no fault of the hook's. The agent sends the call again, under the same id, until there is room.
+            raise Unavailable(str(error)) from error
         return reply
 
     async def stream(
