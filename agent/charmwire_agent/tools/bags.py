@@ -109,7 +109,9 @@ class Relations(Part):
         result.writes.bags.extend(self._writes)
 
     def _knows(self, side: Side, unit: str) -> bool:
-        return unit in (self.hook.unit.name, self.hook.remote_unit, *self.members(side))
+        """A unit whose bag has been dropped counts, so that a deferred departed event reads no data and goes on."""
+        dropped = names.is_valid("unit", unit) and names.unit_number(unit) < side.remote.dropped_below
+        return dropped or unit in (self.hook.unit.name, self.hook.remote_unit, *self.members(side))
 
     def _buffer(self, write: BagWrite) -> None:
         # A key's earlier value can no longer win, so a loop of writes need not grow the buffer.

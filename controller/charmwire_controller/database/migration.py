@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from charmwire.state import overtaken
 from charmwire.state.tables import R, key_of
+from charmwire.v1.steps_pb2 import Overtakes
 from charmwire_controller.store.base import Entry
 
 OLDEST_FORMAT = 1
@@ -79,5 +81,15 @@ def convert(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield from partition.entries()
 
 
+def _digest_overtaken_keys(partition: Partition) -> None:
+    for overtakes in partition.all(Overtakes):
+        for key in overtakes.keys:
+            overtakes.orders[overtaken.slot(key.endpoint or key.relation, key.application, key.key)] = key.order
+        overtakes.ClearField("keys")
+        partition.put(overtakes)
+
+
 # In order. Each is called for every partition, the shared one included.
-_CONVERSIONS: list[Callable[[Partition], None]] = []
+_CONVERSIONS: list[Callable[[Partition], None]] = [
+    _digest_overtaken_keys,
+]

@@ -24,7 +24,7 @@ from charmwire.v1.steps_pb2 import Overtakes, Progress, Scope, Told, Wake
 from charmwire_controller.database.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
-from charmwire_controller.model.relations import links
+from charmwire_controller.model.relations import departed, links
 from charmwire_controller.model.timing import Timing
 
 # Keeps a transaction small. What is left over is the next pass's.
@@ -43,6 +43,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
     for unit in ready[:UNITS_A_PASS]:
         if units.is_torn_down(txn, unit):
             units.forget(txn, unit)
+    departed.drop_bags(txn)
     for relation in sorted(txn.all(Relation), key=lambda each: each.id):
         links.forget_if_left(txn, relation)
     for application in sorted(txn.all(Application), key=lambda each: each.id):
@@ -70,6 +71,8 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
     record = new or old
     if isinstance(record, JournalEntry | LogBatch | StandingValues | Overtakes | Ports | UnitState):
         return False
+    if departed.frees_a_bag(state, old, new):
+        return True
     if isinstance(old, Progress) and isinstance(new, Progress) and old.charm == new.charm:
         unit = state.get(Unit, new.unit)
         if unit is None or state.has(tables.STORAGE_OF_UNIT, unit.name):

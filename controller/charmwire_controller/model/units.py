@@ -107,7 +107,7 @@ def nearly_gone(state: State) -> list[Unit]:
 
 
 def forget(txn: Txn, unit: Unit) -> None:
-    """Delete all that is the unit's, but for its databags, which others may still read."""
+    """Delete all that is the unit's, but for its databags, which stay until others have seen it depart."""
     secrets.forget_unit(txn, unit)
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
         txn.delete_all([scope, *txn.find(tables.TOLD_IN_SCOPE, f"{unit.name}/{scope.relation}")])

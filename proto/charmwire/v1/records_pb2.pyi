@@ -942,9 +942,12 @@ class Relation(_message.Message):
         APPLICATION_FIELD_NUMBER: _builtins.int
         ENDPOINT_FIELD_NUMBER: _builtins.int
         SUBORDINATE_FIELD_NUMBER: _builtins.int
+        DROPPED_BELOW_FIELD_NUMBER: _builtins.int
         application_id: _builtins.int
         application: _builtins.str
         subordinate: _builtins.bool
+        dropped_below: _builtins.int
+        """One more than the highest number of a departed unit whose bag has been dropped."""
         @_builtins.property
         def endpoint(self) -> _charm_pb2.Endpoint: ...
         def __init__(
@@ -954,10 +957,11 @@ class Relation(_message.Message):
             application: _builtins.str = ...,
             endpoint: _charm_pb2.Endpoint | None = ...,
             subordinate: _builtins.bool = ...,
+            dropped_below: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "endpoint", b"endpoint", "subordinate", b"subordinate"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "dropped_below", b"dropped_below", "endpoint", b"endpoint", "subordinate", b"subordinate"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -999,7 +1003,7 @@ Global___Relation: _TypeAlias = Relation  # noqa: Y015
 
 @_typing.final
 class Bag(_message.Message):
-    """A databag. It stays for as long as its relation does."""
+    """A databag. That of a unit that has gone stays until no other has yet to run its departed hook."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -2,14 +2,16 @@ import pytest
 
 from charmwire.errors import ExpectationFailed, NotFound, PermissionDenied, Refused, TooLarge
 from charmwire.state import queries
-from charmwire.v1.agent_pb2 import OrderWriteRequest
+from charmwire.v1.agent_pb2 import OrderWriteRequest, SetLeaderSettingsRequest
 from charmwire.v1.operator_pb2 import AddUnitsRequest, UnitRequest
-from charmwire.v1.records_pb2 import Unit
+from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
-from charmwire.v1.steps_pb2 import BagWrite
+from charmwire.v1.steps_pb2 import BagWrite, Overtakes
+from charmwire_controller.database import migration
 from charmwire_controller.model import leadership, units
 from charmwire_controller.model.hooks import immediate
 from charmwire_controller.model.relations import out_of_band
+from charmwire_controller.store.base import Entry
 
 
 def start_hook(bench, unit="db/0"):
@@ -98,3 +100,28 @@ def test_who_may_read_and_write_what(related):
         related.set("db/0", 7, key="1")
     with pytest.raises(TooLarge, match="16 MiB"):
         related.set("db/0", 0, key="x" * 2**24)
+
+
+def test_a_key_written_during_a_hook_is_noted_in_a_few_bytes_and_only_until_it_ends(related):
+    attempt = start_hook(related)
+    for n in range(200):
+        related.set("db/0", 0, **{f"{n:0500}": "1"})
+        related.set("db/0", 0, **{f"{n:0500}": ""})
+    assert related.state.get(Overtakes, "db/0").ByteSize() < 200 * 16
+    related.finish(attempt)
+    assert related.state.get(Overtakes, "db/0") is None
+
+
+def test_leader_set_is_not_answered_with_all_the_settings(related):
+    request = SetLeaderSettingsRequest(attempt=start_hook(related), values={"a": "x" * 5000}, omit_values=True)
+    assert related.do(immediate.set_leader_settings, request) == LeaderSettings(version=1)
+
+
+def test_a_key_overtaken_in_format_1_still_wins(related):
+    attempt = start_hook(related)
+    write = buffered(related, attempt, {"key": "hook", "other": "hook"})
+    old = Overtakes(unit="db/0", count=1, keys=[Overtakes.Key(relation=0, key="key", order=1)])
+    converted = migration.convert([Entry(f"{migration.RECORDS}u/Overtakes/db/0", old.SerializeToString(), 1)])
+    related.state.put(*(Overtakes.FromString(entry.value) for entry in converted if "/Overtakes/" in entry.key))
+    related.finish(attempt, bags=[write])
+    assert related.bag(0, "db/0") == {"other": "hook"}

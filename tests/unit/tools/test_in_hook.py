@@ -12,7 +12,7 @@ from tests.unit.tools.world import World, relation, relation_step
 from charmwire import values
 from charmwire.errors import ExpectationFailed
 from charmwire.v1.agent_pb2 import GetStatusReply, GoalState, OrderWriteReply
-from charmwire.v1.records_pb2 import Bag, LeaderSettings, Task, WorkloadStatus
+from charmwire.v1.records_pb2 import Bag, LeaderSettings, Relation, Task, WorkloadStatus
 from charmwire.v1.relation_data_pb2 import BagValues
 from charmwire.v1.steps_pb2 import BagWrite, Scope, Step, Writes
 from charmwire_agent.tools import dispatch, invoke
@@ -319,3 +319,8 @@ async def test_shapes_that_the_libraries_read(world):
     (in_yaml,) = yaml.safe_load(await run(hook, "network-get db"))["bind-addresses"]
     assert in_yaml.keys() - in_json.keys() == {"macaddress", "interfacename"}
     assert in_yaml["addresses"] == [in_json["addresses"][0] | {"address": "127.1.0.2"}]
+
+
+async def test_a_departed_unit_whose_bag_has_been_dropped_reads_as_empty(world):
+    world.state.get(Relation, 7).ends[0].dropped_below = 6
+    assert await run(world.hook(CHANGED), "relation-get --format=json - pg/5") == "{}\n"

@@ -15,6 +15,7 @@ from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import tasks
 from charmwire_controller.model.hooks import attempts, effects, finish, gates, workload
+from charmwire_controller.model.relations import departed
 
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
@@ -95,6 +96,8 @@ def _is_own_business(subject: Subject, step: Step) -> bool:
         return state.get(Told, f"{unit.name}/{step.relation}/{step.remote_unit}") is not None
     relation = state.get(Relation, step.relation)
     if relation is None or not names.is_valid("unit", step.remote_unit):
+        return False
+    if departed.has_left(state, relation.id, step.remote_unit):
         return False
     return queries.may_read(state, unit, queries.side(relation, unit.application_id), step.remote_unit)
 

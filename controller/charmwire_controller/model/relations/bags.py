@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 
 from charmwire import names
 from charmwire.errors import ExpectationFailed, InvalidInput
-from charmwire.state import queries
+from charmwire.state import overtaken, queries
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
 from charmwire.toolargs import pairs
@@ -108,13 +108,16 @@ class Pending:
 
 def net_effect(state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: Overtakes | None = None) -> Pending:
     """Fold the calls together, leaving out each key that a later out-of-band call has written."""
-    orders = {_slot(key): key.order for key in (overtakes.keys if overtakes else ())}
+    orders = (overtakes or Overtakes()).orders
+
+    def last_order(place: int | str, call: BagWrite, key: str) -> int:
+        return orders.get(overtaken.slot(place, call.application, key), 0)
 
     def surviving(call: BagWrite, *places: int | str) -> dict[str, str]:
         return {
             key: value
             for key, value in call.values.items()
-            if all(orders.get((place, call.application, key), 0) <= call.order for place in places)
+            if not orders or all(last_order(place, call, key) <= call.order for place in places)
         }
 
     pending = Pending()
@@ -164,19 +167,7 @@ def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
     """Note calls that came after whatever a hook of the unit has buffered so far, even if they changed nothing."""
     with txn.edit(Overtakes(unit=unit.name)) as overtakes:
         overtakes.count += 1
-        known = {_slot(key): key for key in overtakes.keys}
         for call in calls:
-            for name in sorted(call.values):
-                key = Overtakes.Key(application=call.application, key=name, order=overtakes.count)
-                if call.endpoint:
-                    key.endpoint = call.endpoint
-                else:
-                    key.relation = call.relation
-                if _slot(key) in known:
-                    known[_slot(key)].order = key.order
-                else:
-                    overtakes.keys.append(key)
-
-
-def _slot(key: Overtakes.Key) -> tuple[int | str, bool, str]:
-    return key.endpoint or key.relation, key.application, key.key
+            place = call.endpoint or call.relation
+            for key in call.values:
+                overtakes.orders[overtaken.slot(place, call.application, key)] = overtakes.count
