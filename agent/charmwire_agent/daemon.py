@@ -21,6 +21,7 @@ from charmwire_agent import hosting, renewal
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.machine import MachineHost
+from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.host.search_path import SearchPath
 from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.link import Link
@@ -65,7 +66,8 @@ async def run(machine: MachineDir) -> Ending:
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, services.leaving.set)
     commands, search_path = machine.path / "commands", facilities.search_path.default
     chores: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
-        Shells(link, view, commands, search_path, is_local=config.provider == "local").run,
+        Shells(link, view, commands, search_path, facilities.proxies, is_local=config.provider == "local").run,
+        functools.partial(facilities.proxies.follow, view),
         functools.partial(renewal.run, link, machine.access, transport.use),
         *([] if config.provider == "local" else [upkeep.Upkeep(services, machine, config).run]),
     ]
@@ -95,6 +97,7 @@ def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: Vi
         machine=machine,
         boot_id=view.facts.boot_id,
         mounts=Mounts(machine, config),
+        proxies=MachineProxies(machine, config, view.state),
         link=link,
         logs=logs,
         tools=ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log),

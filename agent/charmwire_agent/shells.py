@@ -19,6 +19,7 @@ from charmwire.v1.records_pb2 import Presence
 from charmwire.v1.terminals_pb2 import Window
 from charmwire_agent import concerns
 from charmwire_agent.host import groups
+from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.host.pseudo_terminal import PseudoTerminal
 from charmwire_agent.link import Link
 from charmwire_agent.view import View
@@ -32,12 +33,15 @@ _USUAL_USER = "ubuntu"
 
 
 class Shells:
-    def __init__(self, link: Link, view: View, commands: Path, search_path: str, *, is_local: bool) -> None:
+    def __init__(
+        self, link: Link, view: View, commands: Path, search_path: str, proxies: MachineProxies, *, is_local: bool
+    ) -> None:
         """On a local machine, `commands` stands in for the home folder."""
         self._link = link
         self._view = view
         self._commands = commands
         self._search_path = search_path
+        self._proxies = proxies
         self._is_local = is_local
 
     async def run(self) -> NoReturn:
@@ -104,6 +108,7 @@ class Shells:
         command = [shell, "-c", start.command] if start.command else [shell, "-l"]
         variables = {
             **dict.fromkeys(("USER", "LOGNAME"), account.pw_name),
+            **await self._proxies.prepare(),
             "HOME": home,
             "SHELL": shell,
             "PATH": self._search_path,

@@ -4,6 +4,7 @@ import dataclasses
 
 from charmwire.disk.machine_dir import MachineDir
 from charmwire_agent.host.archives import ArchiveCache
+from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.host.search_path import SearchPath
 from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.link import Link
@@ -17,6 +18,7 @@ class Facilities:
     machine: MachineDir
     boot_id: str
     mounts: Mounts
+    proxies: MachineProxies
     link: Link
     logs: Logs
     tools: ToolServer

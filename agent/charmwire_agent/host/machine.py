@@ -69,6 +69,7 @@ class MachineHost:
         search_path = self._facilities.search_path.default
         variables = {
             **environment.SYSTEM,
+            **await self._facilities.proxies.prepare(),
             "PATH": search_path,
             "HOME": str(self._commands),
             "JUJU_MACHINE_ID": task.machine,

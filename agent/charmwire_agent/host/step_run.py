@@ -40,6 +40,7 @@ class StepRun:
         self._execution = Execution(capture=self._is_task, log=self._log_output if self._path else None)
         self._juju_log = Ration(functools.partial(facilities.logs.juju_log, self._unit))
         self._last_error = ""
+        self._proxy_variables: dict[str, str] = {}
 
     @property
     def process_group(self) -> int | None:
@@ -49,6 +50,7 @@ class StepRun:
         reported, program = HookResult(), None
         try:
             await self._prepare_files()
+            self._proxy_variables = await self._facilities.proxies.prepare()
             program = self._program()
             terminal = terminal_queries.taking(self._job.state, self._job.unit, self._step)
             if terminal and (program or terminal.request.mode == OpenTerminalRequest.HOOKS):
@@ -129,6 +131,7 @@ class StepRun:
 
         try:
             variables = environment.of_job(job, self._charm.path, self._storage_location, facilities.link.addresses)
+            variables |= self._proxy_variables
             variables |= facilities.tools.admit(context, self._tools, search_path)
             variables |= overrides or {}
             await self._execution.run(facilities.spawner, program, variables, job.stop, started)

@@ -1,13 +1,18 @@
 """Taking the agent off a remote host. What charms installed stays, and so does storage that was not destroyed."""
 
+import contextlib
 import os
 from pathlib import Path
 
 from charmwire.disk import agent_service
 from charmwire.disk.machine_dir import MachineDir
+from charmwire.errors import CharmwireError
+from charmwire.state.snapshot import Snapshot
 from charmwire.system import files, processes, programs
 from charmwire.system.leftovers import Leftovers
+from charmwire.v1.records_pb2 import Model
 from charmwire_agent import hosting
+from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.owned import system_files
 from charmwire_agent.owned.mounts import Mounts
 
@@ -27,6 +32,8 @@ def uninstall(machine: MachineDir) -> None:
     if config.owned:
         Mounts(machine, config).release_all()
         system_files.remove(config.name)
+        with contextlib.suppress(CharmwireError):  # snapd may be down.
+            MachineProxies(machine, config, Snapshot()).apply(Model())
     remove_files(machine)
 
 

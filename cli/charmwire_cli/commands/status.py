@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 import click
 
-from charmwire import durations, names
+from charmwire import durations, names, status_filters
 from charmwire.errors import NotFound
 from charmwire.rpc.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
-from charmwire_cli import completion, options, terminal
+from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import relation_views, screen, status_text, times
 from charmwire_cli.reports.status_document import StatusDocument
@@ -33,7 +33,9 @@ _LOG_TYPES = {
 
 
 @click.command(
-    epilog=options.examples("ctl status --relations", "ctl status 'data*' --format json", "ctl status --watch")
+    epilog=options.examples(
+        "ctl status --relations", "ctl status error", "ctl status 'data*' --format json", "ctl status --watch"
+    )
 )
 @click.argument("patterns", metavar="[PATTERN]...", nargs=-1, shell_complete=completion.applications_or_units)
 @click.option("--relations", "--integrations", is_flag=True, help="Add a table of relations.")
@@ -46,8 +48,7 @@ _LOG_TYPES = {
     help="Show each change as it happens, at most once an interval.",
 )
 @options.utc_option
-@options.ineffective("--color", why="status is plain text")
-@click.option("--no-color", is_flag=True, hidden=True, expose_value=False)
+@options.no_color_option
 @pass_output("tabular", "summary", "oneline", "line", "short")
 @pass_session
 def status(
@@ -61,7 +62,9 @@ def status(
 ) -> None:
     """Show the model's applications, units and machines.
 
-    Each PATTERN is a glob for an application, a unit or a machine.
+    Each PATTERN is a glob for an application, a unit or a machine; a state such as error, active, idle or down;
+    exposed or "not exposed"; an open port such as 80/tcp; or an address or a subnet. A name that matches nothing is
+    an error.
     """
     if watch is not None and not re.fullmatch(r"[0-9.][0-9.a-z]*[a-z]", watch):
         patterns, watch = (*patterns, watch), "0s"  # It was `--watch PATTERN`.
@@ -82,9 +85,23 @@ def status(
         return
     found = session.stub(ReportsStub).GetStatus(request)
     show(found)
+    if (unknown := _unmatched_names(found, patterns)) and not invocation.as_juju():
+        raise NotFound(f"nothing matches {names.listing(map(names.quote, unknown))}; `ctl status` shows what there is")
     if not (output.structured or found.applications or found.machines):
         wanted = names.listing(map(names.quote, patterns))
         terminal.note("", f"Nothing matches {wanted}." if patterns else f"Model {names.quote(found.name)} is empty.")
+
+
+def _unmatched_names(found: ModelStatus, patterns: tuple[str, ...]) -> list[str]:
+    """A mistyped name must not read as all clear, as a state that nothing is in rightly does."""
+    units = [unit for application in found.applications for unit in application.units]
+    shown = [
+        *(each.name for each in found.applications),
+        *(each.name for each in found.machines),
+        *(unit.name for unit in units),
+        *(f"{names.application_of(unit.name)}/leader" for unit in units if unit.leader),
+    ]
+    return [name for name in status_filters.parse(patterns).names if not status_filters.parse([name]).has_name(*shown)]
 
 
 def _to_file() -> bool:

@@ -10,18 +10,16 @@ from charmwire_cli import invocation, terminal
 T = TypeVar("T")
 
 _INEFFECTIVE = """
-    agent-metadata-url agent-stream apt-ftp-proxy apt-http-proxy apt-https-proxy apt-mirror apt-no-proxy
-    authorized-keys backup-dir charmhub-url cloudinit-userdata container-image-metadata-defaults-disabled
-    container-image-metadata-url container-image-stream container-inherit-properties container-networking-method
-    default-base default-series default-space development disable-network-management disable-telemetry
-    egress-subnets enable-os-refresh-update enable-os-upgrade extra-info fan-config firewall-mode ftp-proxy
-    http-proxy https-proxy ignore-machine-addresses image-metadata-defaults-disabled image-metadata-url image-stream
+    agent-metadata-url agent-stream apt-mirror authorized-keys backup-dir charmhub-url cloudinit-userdata
+    container-image-metadata-defaults-disabled container-image-metadata-url container-image-stream
+    container-inherit-properties container-networking-method default-base default-series default-space development
+    disable-network-management disable-telemetry egress-subnets enable-os-refresh-update enable-os-upgrade extra-info
+    fan-config firewall-mode ignore-machine-addresses image-metadata-defaults-disabled image-metadata-url image-stream
     logforward-enabled logging-output lxd-snap-channel max-action-results-age max-action-results-size
-    max-status-history-age max-status-history-size mode net-bond-reconfigure-delay no-proxy
-    num-container-provision-workers num-provision-workers operator-storage project provisioner-harvest-mode proxy-ssh
-    resource-tags saas-ingress-allow secret-backend snap-http-proxy snap-https-proxy snap-store-assertions
-    snap-store-proxy snap-store-proxy-url ssh-allow ssl-hostname-verification storage-default-block-source
-    storage-default-filesystem-source test-mode transmit-vendor-metrics workload-storage
+    max-status-history-age max-status-history-size mode net-bond-reconfigure-delay num-container-provision-workers
+    num-provision-workers operator-storage project provisioner-harvest-mode proxy-ssh resource-tags saas-ingress-allow
+    secret-backend snap-store-assertions snap-store-proxy snap-store-proxy-url ssh-allow ssl-hostname-verification
+    storage-default-block-source storage-default-filesystem-source test-mode transmit-vendor-metrics workload-storage
 """
 # `model-config` lists these, so a file that it printed has them.
 _FACTS = "agent-version name type uuid"

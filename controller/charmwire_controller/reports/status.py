@@ -1,12 +1,12 @@
 """A model's status, with the values that Juju derives."""
 
 import asyncio
-import fnmatch
 from collections.abc import Mapping, Sequence
 
-from charmwire import names
+from charmwire import names, status_filters
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
+from charmwire.status_filters import StatusFilter
 from charmwire.steps import next_step
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.records_pb2 import (
@@ -42,11 +42,18 @@ _RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl
 
 async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
     """The status as of this moment. For a large model, other calls are served while it is worked out."""
-    units = _matching_units(live, patterns)
+    units = live.all(Unit)
     if len(units) <= UNITS_AT_ONCE:
         return of_model(live, now, patterns)
     ready: dict[str, UnitStatus] = {}
     with live.pinned() as state:
+        if patterns:
+            wanted, picked = status_filters.parse(patterns), []
+            at_once = UNITS_AT_ONCE if wanted.states else len(units)  # A state takes as long to find as to show.
+            for start in range(0, len(units), at_once):
+                picked += [unit for unit in units[start : start + at_once] if _picks_unit(wanted, state, unit, now)]
+                await asyncio.sleep(_BREATHER)
+            units = _with_families(state, picked)
         for start in range(0, len(units), UNITS_AT_ONCE):
             ready |= {unit.name: of_unit(state, unit, now) for unit in units[start : start + UNITS_AT_ONCE]}
             await asyncio.sleep(_BREATHER)
@@ -56,7 +63,7 @@ async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()
 def of_model(
     state: State, now: float, patterns: Sequence[str] = (), ready: Mapping[str, UnitStatus] | None = None
 ) -> ModelStatus:
-    """`ready` has the statuses of units that are worked out already."""
+    """`ready` has the statuses of the units to show, if they are worked out already."""
     model = queries.model(state)
     status = ModelStatus(name=model.name, uuid=model.uuid, now=now)
     if queries.is_dying(model):
@@ -64,8 +71,14 @@ def of_model(
     else:
         status.status.CopyFrom(_value("available", _RESTORED if queries.restore_gate(state) else "", model.created))
 
-    units = _matching_units(state, patterns)
-    shown: dict[str, list[Unit]] = {each.name: [] for each in state.all(Application) if _matches(patterns, each.name)}
+    wanted, units = status_filters.parse(patterns), state.all(Unit)
+    if ready is not None:
+        units = [unit for unit in units if unit.name in ready]
+    elif patterns:
+        units = _with_families(state, [unit for unit in units if _picks_unit(wanted, state, unit, now)])
+    shown: dict[str, list[Unit]] = {
+        each.name: [] for each in state.all(Application) if _picks_application(wanted, state, each)
+    }
     for unit in sorted(units, key=lambda unit: names.unit_number(unit.name)):
         shown.setdefault(names.application_of(unit.name), []).append(unit)
     for name in sorted(shown, key=names.natural):
@@ -75,7 +88,7 @@ def of_model(
 
     hosts, unit_names = {unit.machine for unit in units}, {unit.name for unit in units}
     for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
-        if machine.name in hosts or _matches(patterns, machine.name):
+        if machine.name in hosts or _picks_machine(wanted, state, machine):
             status.machines.append(of_machine(state, machine))
     for relation in sorted(state.all(Relation), key=lambda each: each.id):
         if not relation.removal.forced and any(end.application in shown for end in relation.ends):
@@ -150,22 +163,40 @@ def of_relation(state: State, relation: Relation) -> RelationStatus:
     )
 
 
-def _matches(patterns: Sequence[str], *candidates: str) -> bool:
-    return not patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in candidates)
+def _picks_unit(wanted: StatusFilter, state: State, unit: Unit, now: float) -> bool:
+    application = names.application_of(unit.name)
+    if wanted.has_name(unit.name, application, unit.machine):
+        return True
+    if f"{application}/leader" in wanted.words and queries.is_leader(state, unit):
+        return True
+    if wanted.states and workload.unit_status(state, unit).state in wanted.states:
+        return True
+    agent_states = wanted.states & status_filters.AGENT_STATES
+    if agent_states and _agent_value(state, unit, queries.progress(state, unit), now).current in agent_states:
+        return True
+    if wanted.exposure and queries.application_of(state, unit).exposed in wanted.exposure:
+        return True
+    if wanted.ports and wanted.has_port((state.get(Ports, unit.name) or Ports()).ranges):
+        return True
+    return bool(wanted.networks) and wanted.has_address(queries.facts(state, unit.machine).address)
 
 
-def _matching_units(state: State, patterns: Sequence[str]) -> list[Unit]:
+def _picks_application(wanted: StatusFilter, state: State, application: Application) -> bool:
+    if wanted.has_name(application.name) or application.exposed in wanted.exposure:
+        return True
+    return bool(wanted.states) and workload.application_status(state, application).state in wanted.states
+
+
+def _picks_machine(wanted: StatusFilter, state: State, machine: Machine) -> bool:
+    if wanted.has_name(machine.name) or wanted.has_address(queries.facts(state, machine.name).address):
+        return True
+    return bool(wanted.states) and of_machine(state, machine).agent.current in wanted.states
+
+
+def _with_families(state: State, picked: list[Unit]) -> list[Unit]:
     """A principal and its subordinates are shown together, whichever of them matches."""
-    units = state.all(Unit)
-    if not patterns:
-        return units
-    principals = {
-        unit.principal or unit.name
-        for unit in units
-        if _matches(patterns, unit.name, names.application_of(unit.name), unit.machine)
-        or (f"{names.application_of(unit.name)}/leader" in patterns and queries.is_leader(state, unit))
-    }
-    return [unit for unit in units if (unit.principal or unit.name) in principals]
+    principals = {unit.principal or unit.name for unit in picked}
+    return [unit for unit in state.all(Unit) if (unit.principal or unit.name) in principals]
 
 
 def _of_application(

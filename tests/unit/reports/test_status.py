@@ -226,3 +226,9 @@ def test_queries(world, kind, name, source, expected):
 def test_a_bad_query_is_refused_before_it_runs(source, problem):
     with pytest.raises(InvalidInput, match=problem):
         query.parse(source, "application", query_scopes.FIELDS)
+
+
+@pytest.mark.parametrize("patterns", [["idle"], ["active", "db/0"], ["lost"], ["db/leader"]])
+async def test_a_large_model_is_filtered_as_a_small_one_is(world, monkeypatch, patterns):
+    monkeypatch.setattr(status, "UNITS_AT_ONCE", 1)
+    assert await status.of_live_model(world.state, NOW, patterns) == status.of_model(world.state, NOW, patterns)

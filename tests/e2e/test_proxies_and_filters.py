@@ -1,0 +1,42 @@
+"""Juju's proxy settings and status filters, on a real model."""
+
+PROXY = "http://127.0.0.1:9"
+
+
+def test_proxies_reach_hooks_commands_and_shells(model, make_charm):
+    assert not model.ctl("model-config", f"http-proxy={PROXY}", "no-proxy=db", f"apt-https-proxy={PROXY}").stderr
+    charm = make_charm("web", {"install": 'echo "$http_proxy $NO_PROXY" >"$OUT/seen"; cp "$APT_CONFIG" "$OUT/apt"'})
+    model.ctl("deploy", charm)
+    model.wait()
+    assert charm.read("seen") == f"{PROXY} db"
+    assert f'Acquire::https::Proxy "{PROXY}";' in charm.read("apt")
+    for command in (("exec", "--unit", "web/0"), ("exec", "--machine", "0"), ("ssh", "0")):
+        assert model.ctl(*command, "echo $HTTP_PROXY").stdout == f"{PROXY}\n"
+    model.ctl("model-config", "--reset", "http-proxy,no-proxy,apt-https-proxy")
+    assert model.ctl("exec", "--unit", "web/0", "echo $http_proxy$no_proxy$APT_CONFIG").stdout == "\n"
+
+
+def test_status_filters(model, make_charm):
+    model.ctl("model-config", "automatically-retry-hooks=false")
+    model.ctl("deploy", make_charm("well", {"start": "open-port 80-90/tcp; status-set active"}))
+    model.ctl("deploy", make_charm("ill", {"start": "exit 1"}))
+    model.ctl("expose", "well")
+    model.wait("well", status="active")
+    model.wait("ill", status="error")
+    address = model.status().machines[0].facts.address
+    for words, shown in {
+        "error": ["ill"],
+        "active": ["well"],
+        "idle": ["ill", "well"],
+        "blocked": [],
+        "error well/leader": ["ill", "well"],
+        "exposed": ["well"],
+        "not exposed": ["ill"],
+        "85/tcp": ["well"],
+        "85/udp": [],
+        f"{address}/32": ["well"],
+    }.items():
+        assert list(model.json("status", *words.split())["applications"]) == shown, words
+    assert list(model.json("status", "started")["machines"]) == ["0", "1"]
+    for words in ("eror", "well wel*x", "7"):
+        assert "nothing matches" in model.fails("status", *words.split())
