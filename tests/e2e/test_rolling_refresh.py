@@ -81,5 +81,5 @@ def test_an_error_halts_it_until_a_refresh_or_a_rollback_supersedes_it(model, cl
     halt()
     model.ctl("rollback")
     model.wait(status="active")
-    assert sorted(upgraded(web, "cured")) == ["web/0", "web/1", "web/2", "web/3"]
+    assert upgraded(web, "applied") == ["web/1"]  # The others never left it.
     assert set(upgraded(web, "broken")) == {"web/1"} and client.breakpoints() == []

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
+from collections import Counter
 
 from tests.simulation.faults import Network
 from tests.simulation.hosts import ARCHIVES, KEYS, Write
@@ -38,6 +39,17 @@ class Wish:
     relations: set = dataclasses.field(default_factory=set)
 
 
+@dataclasses.dataclass
+class Listed:
+    """The last change that a rollback would undo."""
+
+    before: Wish
+    after: Wish
+    # The operator's `births` once it was made.
+    births_after: Counter
+    differences: list
+
+
 def _pair(requirer, provider):
     return (f"{GUEST}:host", f"{provider}:juju-info") if requirer == GUEST else (f"{requirer}:in", f"{provider}:out")
 
@@ -47,7 +59,9 @@ class Operator:
         self.world, self.rng = world, world.rng
         self.link = world.link(Network(world, world.outside, "admin"))
         self.wish = Wish()
-        self.before_last_apply = None
+        self.last_change = None
+        # How often each application's name and each relation has been created, which tells namesakes apart.
+        self.births = Counter()
         self.units = {}
         self._count = 0
         self._forced = []
@@ -110,6 +124,7 @@ class Operator:
             )
             reply = reply or await self.command("Applications.Deploy", api.DeployRequest, **fields)
             self.wish.applications[name], self.units[name] = wanted, list(reply.units)
+            self.births[name] += 1
 
     async def remove_application(self):
         if name := self._pick(self.wish.applications):
@@ -134,6 +149,7 @@ class Operator:
         if pair := self._pick(self._possible(self.wish) - self.wish.relations):
             await self.command("Relations.Add", api.RelationRequest, endpoints=self.rng.sample(pair, 2))
             self.wish.relations.add(pair)
+            self.births[pair] += 1
 
     async def unrelate(self):
         if pair := self._pick(self.wish.relations):
@@ -142,37 +158,78 @@ class Operator:
             if self.rng.random() < 0.5:
                 await self.command("Relations.Add", api.RelationRequest, endpoints=pair)
                 self.wish.relations.add(pair)
+                self.births[pair] += 1
 
     async def configure(self):
         if name := self._pick(self.wish.applications):
-            level = self.wish.applications[name].level = self.rng.randint(1, 3)
+            wish = copy.deepcopy(self.wish)
+            level = wish.applications[name].level = self.rng.randint(1, 3)
+            if wish != self.wish:
+                self._list(wish)
             await self.command("Applications.Configure", api.ConfigureRequest, application=name, set=_options(level))
 
     async def refresh(self, name=None, charm=None):
         if name := name or self._pick(set(self.wish.applications) - {GUEST}):
-            charm = self.wish.applications[name].charm = charm or self.rng.choice(CHARMS)
+            wish = copy.deepcopy(self.wish)
+            charm = wish.applications[name].charm = charm or self.rng.choice(CHARMS)
+            self._list(wish)
             fields = {"application": name, "charm": DIGESTS[charm], "batch": self.rng.choice([0, 0, 1])}
-            await self.command("Applications.Refresh", api.RefreshRequest, **fields)
+            await self.command("Applications.Refresh", api.RefreshRequest, switch=True, **fields)
 
     async def apply(self):
         wish = Wish({name: self._new(name) for name in self.rng.sample([*NAMES, GUEST], self.rng.randint(1, 2))})
         wish.relations = {pair for pair in sorted(self._possible(wish)) if self.rng.random() < 0.6}
         bundle = bundles.Bundle(relations=[{"endpoints": pair} for pair in sorted(wish.relations)])
         for name, wanted in wish.applications.items():
+            if name in self.wish.applications and self.wish.applications[name].charm != wanted.charm:
+                await self.refresh(name, wanted.charm)  # A bundle may not switch charms.
             wanted.level = self.rng.randint(1, 3)
             bundle.applications.add(
                 name=name, charm=DIGESTS[wanted.charm], units=wanted.units, options=_options(wanted.level)
             )
         plan = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
         if plan.change:
-            self.before_last_apply = self.wish
-        self._adopt(wish, plan)
+            self._list(wish, plan.differences)
+        assert wish == self.wish, "an apply that changed the model was not listed"
         again = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
         assert not again.differences, f"a second identical apply changed {again}"
 
     async def rollback(self):
-        if self.before_last_apply:
-            self._adopt(self.before_last_apply, await self.command("Bundles.Rollback", bundles.RollbackRequest))
+        """Undo the last listed change, as far as its applications and relations are still the same ones."""
+        plan = await self.command("Bundles.Rollback", bundles.RollbackRequest, may_be_refused=not self.last_change)
+        if not self.last_change:
+            assert not (plan and plan.differences), f"a repeated rollback changed {plan}"
+            return
+        wish = self._without(self.last_change)
+        self._adopt(wish, plan.differences)
+        if plan.change:
+            self.last_change = None
+
+    def _without(self, change):
+        wish = copy.deepcopy(self.wish)
+        before, after = change.before.applications, change.after.applications
+        same = {name for name in wish.applications if self.births[name] == change.births_after[name]}
+        revived = before.keys() - after.keys() - wish.applications.keys()
+        wish.applications |= {name: copy.copy(before[name]) for name in revived}
+        for name in same & after.keys():
+            if name not in before:
+                del wish.applications[name]
+                continue
+            wanted = wish.applications[name]
+            wanted.charm, wanted.level = before[name].charm, before[name].level
+            for each in change.differences:
+                if each.entity == "unit" and each.name.split("/")[0] == name:
+                    wanted.units += 1 if each.kind == bundles.Difference.REMOVE else -self.units[name].count(each.name)
+        for pair in change.after.relations - change.before.relations:
+            if self.births[pair] == change.births_after[pair]:
+                wish.relations.discard(pair)
+        wish.relations |= {
+            pair
+            for pair in change.before.relations - change.after.relations
+            if {end.split(":")[0] for end in pair} <= (same & after.keys()) | revived
+        }
+        wish.relations &= self._possible(wish)
+        return wish
 
     async def meddle(self):
         """Commands that must not change where the model ends up."""
@@ -220,12 +277,19 @@ class Operator:
     def _new(self, name):
         return Wanted(GUEST, 0) if name == GUEST else Wanted(self.rng.choice(CHARMS), self.rng.choice([1, 1, 1, 2]))
 
-    def _adopt(self, wish, plan):
+    def _list(self, wish, differences=()):
+        before = self.wish
+        self._adopt(wish, differences)
+        self.last_change = Listed(before, copy.deepcopy(wish), self.births.copy(), list(differences))
+
+    def _adopt(self, wish, differences):
+        self.births.update(wish.applications.keys() - self.wish.applications.keys())
+        self.births.update(wish.relations - self.wish.relations)
         self.wish = copy.deepcopy(wish)
-        for each in plan.differences:
+        for each in differences:
             if (each.entity, each.kind) == ("application", bundles.Difference.ADD):
                 self.units[each.name] = []
-        for each in plan.differences:
+        for each in differences:
             if each.entity == "unit":
                 units = self.units[each.name.split("/")[0]]
                 units.append(each.name) if each.kind == bundles.Difference.ADD else units.remove(each.name)

@@ -59,15 +59,16 @@ def apply(
 
 
 @click.command(epilog=options.examples("ctl rollback", "ctl rollback --to 3 --dry-run"))
-@click.option("--to", type=options.POSITIVE, metavar="N", help="Go back before this change instead of the last apply.")
+@click.option("--to", type=options.POSITIVE, metavar="N", help="Undo this change and all listed after it.")
 @_dry_run
 @options.no_prompt_option
 @pass_output("plain")
 @pass_session
 def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, output: Output) -> None:
-    """Want the state before an apply again, also while that apply is in flight.
+    """Undo the last change that `ctl changes` lists, also while it is in flight, and touch nothing else.
 
-    An application that has been removed comes back empty. On a terminal it asks before removing an application.
+    Repeating it changes nothing more; --to goes further back. An application that has been removed comes back empty.
+    On a terminal it asks before removing an application.
     """
 
     def attempt(dry_run: bool, confirmed: Confirmed | None) -> Plan:
@@ -81,10 +82,13 @@ def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, o
 @pass_output("tabular")
 @pass_session
 def changes(session: Session, output: Output) -> None:
-    """List the applies and rollbacks as running, done or superseded. JSON and YAML include their differences."""
+    """List the applies, refreshes, changes of config and rollbacks, as running, done or superseded.
+
+    JSON and YAML include their differences.
+    """
     listed = session.stub(BundlesStub).ListChanges(ModelRequest(model=session.model)).changes
     if not listed and not output.structured:
-        terminal.note("Nothing has been applied to this model.")
+        terminal.note("Nothing has been applied, refreshed or configured in this model.")
         return
     rows = [(each.number, _state(each), timestamp(each.time), _title(each), _tally(each)) for each in listed]
     output.show(
@@ -153,8 +157,12 @@ def _state(change: Change) -> str:
     return Change.State.Name(change.state).lower()
 
 
+def _kind(change: Change) -> str:
+    return Change.Kind.Name(change.kind).lower()
+
+
 def _title(change: Change) -> str:
-    return f"rollback to before {change.rollback_of}" if change.rollback_of else f"apply {change.source}"
+    return f"rollback to before {change.rollback_of}" if change.rollback_of else f"{_kind(change)} {change.source}"
 
 
 def _tally(change: Change) -> str:
@@ -167,7 +175,7 @@ def _describe(change: Change) -> dict[str, Any]:
     return without_empty(
         {
             "id": change.number,
-            "kind": "rollback" if change.rollback_of else "apply",
+            "kind": _kind(change),
             "status": _state(change),
             "time": timestamp(change.time),
             "source": change.source,

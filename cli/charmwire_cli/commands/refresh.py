@@ -17,18 +17,24 @@ from charmwire_cli.session import Session, pass_session
     epilog=options.examples(
         "ctl refresh database --path ./charms/database",
         "ctl refresh compute --path ./compute.charm --batch 2 --pause 10s",
+        "ctl refresh database --revision 3",
     )
 )
 @click.argument("application", shell_complete=completion.applications)
 @click.option("--path", type=click.Path(readable=False, path_type=Path), help="The new charm's folder or archive.")
-@click.option("--switch", metavar="CHARM", help="The new charm, by name or by path.")
+@click.option("--switch", metavar="CHARM", help="Change to a different charm, by name or by path.")
 @charms.config_option
 @charms.resource_option
 @charms.storage_option
 @options.base_option
 @charms.series_option
 @charms.channel_option
-@charms.revision_option
+@click.option(
+    "--revision",
+    type=options.COUNT,
+    metavar="N",
+    help="Go to a revision that the controller still holds. With --path or --switch, number the new one.",
+)
 @click.option("--trust", is_flag=True, help="Let it call credential-get.")
 @click.option("--force", "--force-base", is_flag=True, help="Do not warn that the charm is made for another base.")
 @click.option("--force-units", is_flag=True, hidden=True, expose_value=False)  # Units in error are always refreshed.
@@ -55,8 +61,9 @@ def refresh(
 ) -> None:
     """Move an application to new charm code. Units keep the files that the charm made, and may be in error.
 
-    Without --path, the charm's name is looked for in $CHARMWIRE_CHARM_PATH, unless only resources, options, storage
-    or trust are to change. With --batch, each batch must be settled and active before the next, and an error halts it.
+    Without --path or --revision, the charm's name is looked for in $CHARMWIRE_CHARM_PATH, unless only resources,
+    options, storage or trust are to change. With --batch, each batch must be settled and active before the next, and an
+    error halts it. `ctl rollback` undoes a refresh.
     """
     if pause is not None and batch is None:
         raise click.UsageError("--pause needs --batch")
@@ -76,14 +83,17 @@ def refresh(
         base=charms.base_label(base, series),
         batch=batch or 0,
         pause=pause or 0,
+        switch=bool(switch),
     )
     source = path or switch
-    if source or channel or revision is not None or not (config or resource or storage or trust):
+    if source or (revision is None and (channel or not (config or resource or storage or trust))):
         found = packing.locate(source) if source else _by_name(application, before.charm.name)
         request.charm, _ = charms.stage(found, uploads, check_base=not force)
     reply = uploads.send(lambda: applications.Refresh(request))
     if (charm := reply.application.charm) != before.charm:
         terminal.note(f'Refreshing "{application}" to charm "{charm.name}", revision {charm.revision}')
+    elif revision is not None:
+        terminal.note(f'"{application}" is already at revision {revision}')
     terminal.note(*reply.notes)
 
 

@@ -81,11 +81,11 @@ def attach_storage(session: Session, unit: str, instances: tuple[str, ...]) -> N
 
 @click.command(epilog=options.examples("ctl detach-storage data/0"))
 @_instances
-@options.ineffective("--force", why="the storage-detaching hook always runs")
+@click.option("--force", is_flag=True, help="Detach it even if the charm requires it. Its hook still runs.")
 @pass_session
-def detach_storage(session: Session, instances: tuple[str, ...]) -> None:
+def detach_storage(session: Session, instances: tuple[str, ...], force: bool) -> None:
     """Take storage away from its unit, and keep its files for another."""
-    request = RemoveRequest(model=session.model, names=instances)
+    request = RemoveRequest(model=session.model, names=instances, force=force)
     terminal.note(*session.stub(StoragesStub).Detach(request).notes)
 
 

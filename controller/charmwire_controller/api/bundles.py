@@ -6,7 +6,7 @@ from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.duties import changes
-from charmwire_controller.model.bundles import apply, export, history
+from charmwire_controller.model.bundles import apply, export, history, rollback
 
 router = Router()
 
@@ -18,9 +18,9 @@ async def apply_bundle(call: Call, request: ApplyRequest) -> Plan:
 
 
 @router.unary("Bundles.Rollback", "rollback")
-async def rollback(call: Call, request: RollbackRequest) -> Plan:
+async def roll_back(call: Call, request: RollbackRequest) -> Plan:
     await _catch_up(call)
-    return await call.change(lambda txn: apply.rollback(txn, request))
+    return await call.change(lambda txn: rollback.rollback(txn, request))
 
 
 @router.read("Bundles.Export")
@@ -34,7 +34,7 @@ async def list_changes(call: Call, _: ModelRequest) -> ChangeList:
     await _catch_up(call)
     found = ChangeList(changes=history.listing(call.current()))
     for change in found.changes:
-        change.ClearField("before")
+        change.ClearField("undo")
     return found
 
 

@@ -1,4 +1,4 @@
-"""Marking an apply or a rollback as done, the first time that its model is settled."""
+"""Marking a listed change as done, the first time that its model is settled."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -17,16 +17,16 @@ async def run(core: "Core") -> NoReturn:
     database = core.database
     await watch_models(
         core,
-        lambda change: history.running(database.partition(change.partition)) is not None,
+        lambda change: bool(history.running(database.partition(change.partition))),
         lambda look: completion(core, look.model),
     )
 
 
 def completion(core: "Core", model: str) -> Callable[[], Awaitable[None]] | None:
-    """The work that records the model's running change as done, if it is."""
+    """The work that records the model's running changes as done, if they are."""
     database = core.database
     state = database.partition(model)
     running = history.running(state)
-    if running is None or any(True for _ in activity.unsettled(state, database.partition(SHARED), database.now())):
+    if not running or any(True for _ in activity.unsettled(state, database.partition(SHARED), database.now())):
         return None
-    return functools.partial(core.change, model, functools.partial(history.mark_done, number=running.number))
+    return functools.partial(core.change, model, functools.partial(history.mark_done, numbers=running))

@@ -7,6 +7,7 @@ from charmwire import names
 from charmwire.errors import AlreadyExists, InvalidInput
 from charmwire.formats import options
 from charmwire.state import queries, tables
+from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.events_pb2 import ConfigChanged, Event
@@ -15,6 +16,7 @@ from charmwire.v1.records_pb2 import Application, Gone, LeaderSettings, Leadersh
 from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
+from charmwire_controller.model.bundles import history
 from charmwire_controller.model.relations import links
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -74,6 +76,7 @@ def configure(txn: Txn, request: ConfigureRequest) -> Notes:
             application.constraints.clear()
             application.constraints.update(request.constraints.values)
         change_config(txn, application, queries.charm(txn, application.charm), request.set, request.reset)
+    history.record(txn, Change.CONFIG, application.name)
     return Notes()
 
 
@@ -131,6 +134,7 @@ def reconcile(txn: Txn, application: Application) -> None:
 
 def _forget(txn: Txn, application: Application) -> None:
     secrets.forget_application(txn, application)
+    history.forget_application(txn, application)
     for table in (Leadership, LeaderSettings, WorkloadStatus):
         txn.delete(table, application.id)
     txn.delete_all([application, *txn.find(tables.STANDING_VALUES_OF, application.id)])

@@ -18,7 +18,7 @@ def digests(reference: CharmRef) -> list[str]:
 
 
 def _remembered(change: Change) -> list[str]:
-    return [digest for each in change.before.applications for digest in (each.charm, *each.resources.values())]
+    return [digest for edit in change.undo.applications for digest in digests(edit.before.charm)]
 
 
 _APPLICATIONS_USING = Index(Application, lambda application: digests(application.charm))

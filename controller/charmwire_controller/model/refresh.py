@@ -2,56 +2,120 @@
 
 import contextlib
 
-from charmwire.errors import InvalidInput, Refused
+from charmwire import names
+from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.formats import options
 from charmwire.state import queries, tables
+from charmwire.state.snapshot import copy
+from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
 from charmwire.v1.records_pb2 import Application
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import applications, archives, lookup, rollouts, storage
+from charmwire_controller.model.bundles import history
 from charmwire_controller.model.relations import links
 
 
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
+    """Refresh an application, and list that as a change."""
+    reply = carry_out(txn, request)
+    history.record(txn, Change.REFRESH, request.application)
+    return reply
+
+
+def carry_out(txn: Txn, request: RefreshRequest) -> RefreshReply:
     """A dying application may be refreshed too, since that can be what cures its failing teardown."""
     old = lookup.application(txn, request.application)
-    charm = archives.uploaded_charm(txn, request.charm or old.charm.digest)
+    draft = copy(old)
+    draft.charm.CopyFrom(_reference(txn, request, old))
+    charm = archives.uploaded_charm(txn, draft.charm.digest)
     if charm.subordinate != old.subordinate:
-        raise Refused(f"cannot refresh {old.name}: a charm cannot become, or stop being, a subordinate")
+        raise Refused(
+            f"cannot refresh {old.name}: a charm cannot become, or stop being, a subordinate; "
+            "deploy it as another application"
+        )
+    if request.charm and charm.name != old.charm.name and not request.switch:
+        raise Refused(
+            f"cannot refresh {old.name}: it runs the charm {names.quote(old.charm.name)}, and this one is "
+            f"{names.quote(charm.name)}; to change its charm, run `ctl refresh {old.name} --switch CHARM`"
+        )
+    draft.channel = request.channel or old.channel
+    draft.base = request.base or old.base
+    if request.HasField("trusted"):
+        draft.trusted = request.trusted
+    draft.storage.clear()
+    going_back = draft.charm.digest in {each.digest for each in _earlier(txn, old)} - {old.charm.digest}
+    draft.storage.update(storage.counts(charm, request.storage, old.storage, shrink=going_back))
+    notes = _carry_options_over(draft, charm)
+    applications.change_config(txn, draft, charm, request.config)
+    notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch, pause=request.pause)
+    return RefreshReply(application=draft, notes=notes)
+
+
+def adopt_charm(
+    txn: Txn, old: Application, draft: Application, *, going_back: bool, batch: int = 0, pause: float = 0
+) -> list[str]:
+    """Store the draft, and fit the application's peer relations, storage and rollout to its charm.
+
+    Storage that the charm has no room for is refused or, when going back to an earlier charm, detached and kept.
+    """
+    charm = archives.uploaded_charm(txn, draft.charm.digest)
     links.check_survive(txn, old, charm)
-    with txn.edit(old) as application:
-        application.charm.CopyFrom(_reference(txn, request, old.charm, charm))
-        application.charm_cause.CopyFrom(txn.cause)
-        application.channel = request.channel or old.channel
-        application.base = request.base or old.base
-        if request.HasField("trusted"):
-            application.trusted = request.trusted
-        application.storage.clear()
-        application.storage.update(storage.counts(charm, request.storage, old.storage))
-        notes = _carry_options_over(application, charm)
-        applications.change_config(txn, application, charm, request.config)
-    archives.refer_to(txn, application.charm)
-    if not queries.is_dying(application):
-        links.match_peers(txn, application, charm)
-        for unit in txn.find(tables.UNITS_OF_APPLICATION, application.id) if charm.storage or old.storage else ():
-            storage.match_charm(txn, unit, application, charm)
-    if application.charm != old.charm:
-        txn.emit(Event(application=old.name, charm_changed=CharmChanged(revision=application.charm.revision)))
-        rollouts.replace(txn, application, request.batch, request.pause)
-    return RefreshReply(application=application, notes=notes)
+    if draft.charm != old.charm:
+        draft.charm_cause.CopyFrom(txn.cause)
+    txn.put(draft)
+    archives.refer_to(txn, draft.charm)
+    notes = []
+    if not queries.is_dying(draft):
+        links.match_peers(txn, draft, charm)
+        if charm.storage or old.storage:
+            notes = storage.follow_refresh(txn, old, draft, detach=going_back)
+    if draft.charm != old.charm:
+        txn.emit(Event(application=old.name, charm_changed=CharmChanged(revision=draft.charm.revision)))
+        rollouts.replace(txn, draft, batch, pause)
+    return notes
 
 
-def _reference(txn: Txn, request: RefreshRequest, old: CharmRef, charm: Charm) -> CharmRef:
-    if request.HasField("revision"):
-        revision = request.revision
+def _reference(txn: Txn, request: RefreshRequest, application: Application) -> CharmRef:
+    old = application.charm
+    if request.charm:
+        charm = archives.uploaded_charm(txn, request.charm)
+        revision = request.revision if request.HasField("revision") else applications.next_revision(txn, charm)
+        reference = CharmRef(digest=request.charm, name=charm.name, revision=revision)
     else:
-        revision = applications.next_revision(txn, charm) if request.charm else old.revision
-    kept = {name: digest for name, digest in old.resources.items() if name in charm.resources}
-    reference = CharmRef(digest=request.charm or old.digest, name=charm.name, revision=revision, resources=kept)
+        reference = copy(_held_revision(txn, application, request.revision) if request.HasField("revision") else old)
+        charm = archives.uploaded_charm(txn, reference.digest)
+    reference.resources.update({name: digest for name, digest in old.resources.items() if name in charm.resources})
     applications.set_resources(reference, charm, request.resources)
     return reference
+
+
+def _earlier(txn: Txn, application: Application) -> list[CharmRef]:
+    """The charms that the application has had and that are still held, for a listed change or a unit that is behind."""
+    units = sorted(txn.find(tables.UNITS_OF_APPLICATION, application.id), key=lambda unit: unit.id)
+    # Reading the base keeps every busy unit's progress out of the transaction's guards.
+    running = [queries.progress(txn.base, unit).charm for unit in units]
+    return [*history.earlier_charms(txn, application), *(each for each in running if each.digest)]
+
+
+def _held_revision(txn: Txn, application: Application, revision: int) -> CharmRef:
+    """Of the application's charm: one that it has had, or that another application of the model runs."""
+    name = application.charm.name
+    others = [
+        CharmRef(digest=each.charm.digest, name=each.charm.name, revision=each.charm.revision)
+        for each in sorted(txn.all(Application), key=lambda each: each.id)
+    ]
+    held = [each for each in (application.charm, *_earlier(txn, application), *others) if each.name == name]
+    for each in held:
+        if each.revision == revision:
+            return each
+    raise NotFound(
+        f"cannot refresh {application.name}: the controller does not hold revision {revision} of {name}, only "
+        f"{names.listing({str(each.revision) for each in held}, limit=history.CHANGES_KEPT + 1)}; "
+        f"give its files with `ctl refresh {application.name} --path CHARM --revision {revision}`"
+    )
 
 
 def _carry_options_over(draft: Application, charm: Charm) -> list[str]:
@@ -64,5 +128,8 @@ def _carry_options_over(draft: Application, charm: Charm) -> list[str]:
                 continue
         del draft.config[name]
         why = "has another type" if name in charm.options else "is not"
-        notes.append(f"option {name} of {draft.name} {why} in the new charm, so its value is dropped")
+        notes.append(
+            f"option {name} of {draft.name} {why} in the new charm, so its value is dropped; "
+            "`ctl rollback` brings back both"
+        )
     return notes

@@ -1,6 +1,6 @@
 """Filesystem storage: directories that are attached to a unit and can outlive it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
@@ -14,32 +14,83 @@ from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, removal
 
 MAX_INSTANCES = 100
+_NAMED_IN_ADVICE = 100
 
 _DETACHING = tables.Index(Storage, lambda storage: [True] if storage.detaching else [])
+_DROPPED_BY = tables.Index(Storage, lambda storage: [storage.dropped_by] if storage.dropped_by else [])
 
 
-def counts(charm: Charm, wishes: Mapping[str, StorageWish], before: Mapping[str, int]) -> dict[str, int]:
-    """How many instances of each of the charm's storages a new unit gets."""
+def counts(
+    charm: Charm, wishes: Mapping[str, StorageWish], before: Mapping[str, int], *, shrink: bool = False
+) -> dict[str, int]:
+    """How many instances of each of the charm's storages a new unit gets. Only `shrink` lowers an earlier count."""
     wanted = {name: max(spec.minimum, before.get(name, 0)) for name, spec in charm.storage.items()}
+    if shrink:
+        wanted = {name: min(count, _most(charm, name)) for name, count in wanted.items()}
     for name, wish in wishes.items():
         wanted[name] = wish.count if wish.HasField("count") else max(wanted.get(name, 0), 1)
     for name, count in wanted.items():
+        if name not in wishes and before.get(name, 0) == count > (most := _most(charm, name)):
+            raise Refused(
+                f"new units are to have {count} of storage {name}, but the charm takes at most {most}; "
+                f"pass --storage {name}={most}, or say so in the bundle"
+            )
         _check_count(charm, name, count)
     return wanted
 
 
 def match_charm(txn: Txn, unit: Unit, application: Application, charm: Charm) -> None:
-    """Give the unit the instances that it lacks. It may hold none that the charm does not know."""
-    if queries.is_dying(unit):
-        return
-    for instance in txn.find(tables.STORAGE_OF_UNIT, unit.name):
-        if _kind(instance) not in charm.storage:
-            raise Refused(f"the new charm has no storage {_kind(instance)}, but {unit.name} uses it; detach it first")
+    """Give the unit the instances that it lacks."""
     is_new = txn.base.get(Unit, unit.name) is None
     for name in sorted(charm.storage):
         wanted = application.storage[name] if is_new else charm.storage[name].minimum
         for _ in range(wanted - len(_instances(txn, unit, name))):
             _create(txn, unit, charm, name)
+
+
+def follow_refresh(txn: Txn, old: Application, application: Application, *, detach: bool) -> list[str]:
+    """Fit each unit's storage to the application's new charm. What has no room is refused, or detached and kept."""
+    charm = queries.charm(txn, application.charm)
+    units = [unit for unit in txn.find(tables.UNITS_OF_APPLICATION, application.id) if not queries.is_dying(unit)]
+    units.sort(key=lambda unit: unit.id)
+    surplus = [instance for unit in units for instance in _surplus(txn, unit, charm)]
+    if surplus and not detach:
+        raise _in_the_way(old, queries.charm(txn, old.charm), surplus)
+    for instance in surplus:
+        with txn.edit(instance) as draft:
+            draft.detaching, draft.dropped_by = True, instance.unit
+    for unit in units:
+        _take_back(txn, unit, charm)
+        match_charm(txn, unit, application, charm)
+    if not surplus:
+        return []
+    kept = names.listing(instance.name for instance in surplus)
+    return [f"that charm has no room for storage {kept}, which is detached and keeps its files"]
+
+
+def _surplus(state: State, unit: Unit, charm: Charm) -> list[Storage]:
+    """The unit's newest instances beyond what the charm takes."""
+    kinds = sorted({_kind(instance) for instance in state.find(tables.STORAGE_OF_UNIT, unit.name)})
+    return [instance for kind in kinds for instance in _instances(state, unit, kind)[_most(charm, kind) :]]
+
+
+def _in_the_way(application: Application, charm: Charm, surplus: Sequence[Storage]) -> Refused:
+    named = " ".join(instance.name for instance in surplus[:_NAMED_IN_ADVICE])
+    force = " --force" if any(charm.storage[kind].minimum for kind in {*map(_kind, surplus)} & {*charm.storage}) else ""
+    rest = f", and likewise for {len(surplus) - _NAMED_IN_ADVICE} more" if len(surplus) > _NAMED_IN_ADVICE else ""
+    return Refused(
+        f"cannot refresh {application.name}: the new charm has no room for storage that is in use; "
+        f"first run `ctl detach-storage {named}{force}`{rest}, which keeps the files"
+    )
+
+
+def _take_back(txn: Txn, unit: Unit, charm: Charm) -> None:
+    """Return to the unit what an earlier charm had no room for, so that undoing a rollback finds its files again."""
+    for instance in sorted(txn.find(_DROPPED_BY, unit.name), key=lambda each: names.natural(each.name)):
+        kind = _kind(instance)
+        if not queries.is_dying(instance) and len(_instances(txn, unit, kind)) < _most(charm, kind):
+            with txn.edit(instance) as draft:
+                draft.unit, draft.detaching, draft.dropped_by, draft.since = unit.name, False, "", txn.now
 
 
 def add_requested(txn: Txn, request: AddStorageRequest) -> Added:
@@ -71,18 +122,26 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
     if storage.unit == unit.name and not storage.detaching:
         return
     if storage.unit:
-        raise Refused(f"cannot attach {name}: {storage.unit} still has it; detach it, and wait until it has let go")
+        remedy = "wait until it has let go" if storage.detaching else f"first run {_detach_command(txn, storage)}"
+        raise Refused(f"cannot attach {name}: {storage.unit} still has it; {remedy}")
     if storage.machine != unit.machine and (storage.remote or _is_remote(txn, unit)):
         where = f"machine {storage.machine}'s own disk" if storage.remote else "the controller's host"
         raise Refused(f"cannot attach {name} to {unit.name}: its files are on {where}; use a unit that is there")
     _check_count(charm, _kind(storage), len(_instances(txn, unit, _kind(storage))) + 1, growing=True)
     with txn.edit(storage) as draft:
         draft.unit, draft.machine, draft.since = unit.name, unit.machine, txn.now
+        draft.dropped_by = ""
 
 
 def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
     for name in request.names:
-        _detach(txn, lookup.storage(txn, name))
+        storage = lookup.storage(txn, name)
+        if _is_required(txn, storage) and not request.force:
+            raise Refused(
+                f"cannot detach {name}: the charm of {storage.unit} requires it; "
+                f"to leave the unit without it, run {_detach_command(txn, storage)}"
+            )
+        _detach(txn, storage)
     return Notes()
 
 
@@ -94,7 +153,10 @@ def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
             continue
         storage = lookup.storage(txn, name)
         if storage.unit and not (storage.detaching or request.force):
-            raise Refused(f"cannot remove {name}: it is attached to {storage.unit}; detach it first, or pass --force")
+            raise Refused(
+                f"cannot remove {name}: it is attached to {storage.unit}; "
+                f"first run {_detach_command(txn, storage)}, or pass --force"
+            )
         _detach(txn, storage)
         removal.mark(txn, storage, removal.wish(txn, Removal.REASON_UNSPECIFIED))
     return Notes(notes=notes)
@@ -130,14 +192,23 @@ def forget(txn: Txn, storage: Storage) -> None:
 
 
 def _detach(txn: Txn, storage: Storage) -> None:
+    if storage.unit:
+        with txn.edit(storage) as draft:
+            draft.detaching = True
+
+
+def _is_required(state: State, storage: Storage) -> bool:
+    """Whether detaching it would leave a living unit with fewer instances than its charm needs."""
     if not storage.unit or storage.detaching:
-        return
-    unit = queries.need(txn, Unit, storage.unit)
-    spec = _charm_of(txn, unit).storage.get(_kind(storage))
-    if spec and len(_instances(txn, unit, _kind(storage))) <= spec.minimum and not queries.is_dying(unit):
-        raise Refused(f"cannot detach {storage.name}: the charm of {unit.name} needs at least {spec.minimum}")
-    with txn.edit(storage) as draft:
-        draft.detaching = True
+        return False
+    unit = queries.need(state, Unit, storage.unit)
+    spec = _charm_of(state, unit).storage.get(_kind(storage))
+    return bool(spec and len(_instances(state, unit, _kind(storage))) <= spec.minimum and not queries.is_dying(unit))
+
+
+def _detach_command(state: State, storage: Storage) -> str:
+    force = " --force" if _is_required(state, storage) else ""
+    return f"`ctl detach-storage {storage.name}{force}`"
 
 
 def _set_detached(txn: Txn, storage: Storage) -> None:
@@ -159,15 +230,22 @@ def _check_count(charm: Charm, name: str, count: int, growing: bool = False) -> 
     spec = charm.storage[name]
     if spec.block and count:
         raise InvalidInput(f"storage {name} is a block device, which is not supported; declare it as a filesystem")
-    most = min(spec.maximum, MAX_INSTANCES) if spec.HasField("maximum") else MAX_INSTANCES
+    most = _most(charm, name)
     if count > most or (count < spec.minimum and not growing):
         raise InvalidInput(f"a unit cannot have {count} of storage {name}: the charm takes {spec.minimum} to {most}")
 
 
+def _most(charm: Charm, name: str) -> int:
+    if name not in charm.storage:
+        return 0
+    spec = charm.storage[name]
+    return min(spec.maximum, MAX_INSTANCES) if spec.HasField("maximum") else MAX_INSTANCES
+
+
 def _instances(state: State, unit: Unit, kind: str) -> list[Storage]:
-    return [
-        each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if _kind(each) == kind and not each.detaching
-    ]
+    """Those that the unit is to keep, oldest first."""
+    found = [each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if _kind(each) == kind]
+    return sorted((each for each in found if not each.detaching), key=lambda each: names.natural(each.name))
 
 
 def _is_remote(state: State, unit: Unit) -> bool:

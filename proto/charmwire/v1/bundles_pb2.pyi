@@ -20,6 +20,11 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
+if sys.version_info >= (3, 13):
+    from warnings import deprecated as _deprecated
+else:
+    from typing_extensions import deprecated as _deprecated
+
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
@@ -585,6 +590,7 @@ class Change(_message.Message):
     """For a rollback, the earliest change that it undid."""
     kind: Global___Change.Kind.ValueType
     @_builtins.property
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
     def before(self) -> Global___Bundle:
         """Only in format 1, which kept all that was wanted before."""
 

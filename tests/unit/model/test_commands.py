@@ -7,7 +7,7 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RefreshRequest, RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Archive, Gone, Machine, Relation, Unit
 from charmwire_controller.model import bookkeeping, machines, presence, refresh, removal
-from charmwire_controller.model.bundles import apply, history
+from charmwire_controller.model.bundles import apply, history, rollback
 from charmwire_controller.model.hooks import immediate
 
 
@@ -23,7 +23,7 @@ def leader(bench, name):
         (["db", "db"], InvalidInput, "peer endpoint"),
         (["db", "web"], AlreadyExists, "already exists"),
         (["two", "web"], InvalidInput, '"web:sql two:first", "web:sql two:second"'),
-        (["two:first", "web"], Refused, 'limit of 1; remove "web:sql db:sql" first'),
+        (["two:first", "web"], Refused, "limit of 1; first run `ctl remove-relation web:sql db:sql`"),
         (["two", "db"], InvalidInput, r"two has first \(provides sql\), second \(provides sql\), and db has sql"),
     ],
 )
@@ -92,10 +92,11 @@ def test_a_refresh_may_not_strand_a_relation(related, endpoints):
         related.do(refresh.refresh, RefreshRequest(application="db", charm=related.charm("db", **endpoints)))
 
 
-def test_an_archive_goes_when_its_last_unit_has_upgraded(bench):
+def test_an_archive_that_no_change_remembers_goes_when_its_last_unit_has_upgraded(bench):
     old = bench.deploy("db", units=2).application.charm.digest
     bench.settle()
     bench.do(refresh.refresh, RefreshRequest(application="db", charm=bench.charm("db")))
+    bench.do(lambda txn: txn.delete_all(txn.all(Change)))
     for unit, state in (("db/0", Archive.READY), ("db/1", Archive.COLLECTING)):
         assert bench.settle(unit) == {unit: ["upgrade-charm", "config-changed"]}
         assert bench.state.get(Archive, old).state == state
@@ -171,10 +172,10 @@ class TestApply:
         ]
         bench.settle()
 
-        plan = bench.do(apply.rollback, RollbackRequest())
+        plan = bench.do(rollback.rollback, RollbackRequest())
         assert any("api was already removed, so it comes back empty" in note for note in plan.notes)
         assert self.apply(bench, bundle, prune=True) == []
-        assert not bench.do(apply.rollback, RollbackRequest()).differences
+        assert not bench.do(rollback.rollback, RollbackRequest()).differences
 
     def test_history_is_bounded(self, bench, bundle):
         for level in range(history.CHANGES_KEPT + 2):
@@ -182,4 +183,4 @@ class TestApply:
             self.apply(bench, bundle)
         assert bench.state.count(Change) == history.CHANGES_KEPT
         with pytest.raises(NotFound, match="those from 3 to 22 are kept"):
-            bench.do(apply.rollback, RollbackRequest(to=2))
+            bench.do(rollback.rollback, RollbackRequest(to=2))

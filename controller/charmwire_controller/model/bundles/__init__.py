@@ -1,1 +1,1 @@
-"""Bundles: the model as one declaration, to apply, export and roll back."""
+"""Bundles, which declare a model as a whole, and the list of changes that can be rolled back."""

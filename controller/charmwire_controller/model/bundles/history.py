@@ -1,58 +1,114 @@
-"""The list of applies and rollbacks, each with what was wanted before it."""
+"""The list of applies, refreshes, changes of config and rollbacks, each with what undoes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from charmwire.errors import NotFound
+from charmwire.errors import NotFound, Refused
+from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
-from charmwire.v1.bundles_pb2 import Bundle, Change, Difference
+from charmwire.v1.bundles_pb2 import Change, Difference
+from charmwire.v1.charm_pb2 import CharmRef
+from charmwire.v1.records_pb2 import Application
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping
+from charmwire_controller.model.bundles import edits
 
 CHANGES_KEPT = 20
 DIFFERENCES_KEPT = 200
 
 _IN_STATE = Index(Change, lambda change: [change.state])
+_OF_WHOLE_MODEL = (Change.APPLY, Change.ROLLBACK)
 
 
 def listing(state: State) -> list[Change]:
     return sorted(state.all(Change), key=lambda change: change.number)
 
 
-def running(state: State) -> Change | None:
-    return next(iter(state.find(_IN_STATE, Change.RUNNING)), None)
+def running(state: State) -> list[int]:
+    return sorted(change.number for change in state.find(_IN_STATE, Change.RUNNING))
 
 
-def record(txn: Txn, before: Bundle, differences: Sequence[Difference], source: str, rollback_of: int) -> int:
-    if earlier := running(txn):
-        with txn.edit(earlier) as draft:
-            draft.state = Change.SUPERSEDED
+def record(txn: Txn, kind: Change.Kind.ValueType, source: str = "", rollback_of: int = 0) -> int:
+    """List what the transaction has done as a change. Returns its number, or 0 if there is nothing to list."""
+    differences = edits.differences(txn)
+    # The charms that a change remembers would keep a dying model from ending.
+    if not differences or queries.is_dying(queries.model(txn)):
+        return 0
     change = Change(
         number=bookkeeping.next_number(txn, "change", first=1),
+        kind=kind,
         time=txn.now,
         source=source[:200],
         rollback_of=rollback_of,
-        before=before,
+        undo=edits.undo(txn),
         differences=differences[:DIFFERENCES_KEPT],
         cause=txn.cause,
     )
+    for earlier in txn.find(_IN_STATE, Change.RUNNING):
+        if _supersedes(change, earlier):
+            with txn.edit(earlier) as draft:
+                draft.state = Change.SUPERSEDED
     txn.put(change)
     txn.delete_all(listing(txn)[:-CHANGES_KEPT])
     return change.number
 
 
-def mark_done(txn: Txn, number: int) -> None:
-    if (change := txn.get(Change, number)) and change.state == Change.RUNNING:
-        with txn.edit(change) as draft:
-            draft.state = Change.DONE
+def mark_done(txn: Txn, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        if (change := txn.get(Change, number)) and change.state == Change.RUNNING:
+            with txn.edit(change) as draft:
+                draft.state = Change.DONE
 
 
-def to_undo(state: State, number: int) -> Change:
-    """That change, or the last apply. Repeating a rollback thus changes nothing more."""
+def to_undo(state: State, number: int) -> list[Change]:
+    """That change and all after it, oldest first. For 0, the last change."""
     kept = listing(state)
-    found = [change for change in kept if (change.number == number if number else not change.rollback_of)]
-    if found:
-        return found[-1]
-    if number and kept:
+    if not kept:
+        raise NotFound("cannot roll back: no apply, refresh or change of config is on record in this model")
+    if number and not kept[0].number <= number <= kept[-1].number:
         raise NotFound(f"change {number} not found; those from {kept[0].number} to {kept[-1].number} are kept")
-    raise NotFound("cannot roll back: no apply is on record in this model")
+    found = [change for change in kept if change.number >= (number or kept[-1].number)]
+    for change in found:
+        if not change.HasField("undo"):
+            raise Refused(
+                f"cannot roll back change {change.number}: charmwire 0.1 recorded only part of it; "
+                "give the earlier bundle to `ctl apply BUNDLE --prune`"
+            )
+    return found
+
+
+def earlier_charms(state: State, application: Application) -> list[CharmRef]:
+    """What the application ran before each of the listed changes to its charm, newest first."""
+    return [
+        edit.before.charm
+        for change in reversed(listing(state))
+        for edit in change.undo.applications
+        if edit.before.id == application.id and edit.before.charm.digest
+    ]
+
+
+def forget_application(txn: Txn, application: Application) -> None:
+    """Let go of the earlier charms and options of an application that has gone, unless a rollback can revive it."""
+    touching = [
+        (change, index)
+        for change in txn.all(Change)
+        for index, edit in enumerate(change.undo.applications)
+        if edit.before.id == application.id
+    ]
+    if any(change.undo.applications[index].kind == Difference.REMOVE for change, index in touching):
+        return
+    for change, index in touching:
+        with txn.edit(change) as draft:
+            edit = draft.undo.applications[index]
+            edit.before.CopyFrom(Application(id=application.id, name=application.name))
+            edit.ClearField("fields")
+
+
+def _supersedes(later: Change, earlier: Change) -> bool:
+    if later.kind in _OF_WHOLE_MODEL and earlier.kind in _OF_WHOLE_MODEL:
+        return True
+    return not _touched(later).isdisjoint(_touched(earlier))
+
+
+def _touched(change: Change) -> set[tuple[int, str]]:
+    return {(edit.before.id, field) for edit in change.undo.applications for field in edit.fields}

@@ -1,15 +1,45 @@
-"""Which machine each of a bundle's new units goes on."""
+"""Which machine each of a bundle's new units goes on.
 
+A bundle describes places: its declared machines, and one for each unit that it puts on a new machine. The model does
+not store which machine became which place, so that is worked out from the units that are there.
+"""
+
+import dataclasses
 import itertools
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle
-from charmwire.v1.records_pb2 import Machine
+from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup, machines, units
 from charmwire_controller.model.bundles import export
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slot:
+    """One of the units that the bundle asks for."""
+
+    target: str
+    # How many of the application's earlier slots have the same target.
+    turn: int
+    # A declared machine's label, or a name for the new machine that this slot or its host asks for.
+    place: str
+    # It is to be beside a unit that the model lacks, so where its own unit is says nothing about the place.
+    is_adrift: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shape:
+    """What a place should be like, or what a machine is like."""
+
+    # Each application there, with its number of units.
+    load: frozenset[tuple[str, int]]
+    # Its base and constraints, and whether it is a container.
+    traits: frozenset[tuple[str, str]]
 
 
 class Placer:
@@ -17,69 +47,197 @@ class Placer:
         self._txn = txn
         self._wanted = {each.name: each for each in request.bundle.applications}
         self._declared = {machine.label: machine for machine in request.bundle.machines}
-        self._in_progress: list[str] = []
-        self.added: dict[str, list[str]] = {}
-        # A label means the machine that an earlier apply made for it, which the units already there show.
-        self._machines: dict[str, str] = {}
-        for name, application in export.living_applications(txn).items():
-            if name in self._wanted and not application.subordinate:
-                existing = export.living_units(txn, application)
-                for unit, target in zip(existing, _targets(self._wanted[name]), strict=False):
-                    if target in self._declared:
-                        self._machines.setdefault(target, unit.machine)
-        for label in self._declared if request.use_existing_machines else ():
-            if (machine := txn.get(Machine, label)) and not queries.is_dying(machine):
-                self._machines[label] = label
-        self._machines.update(request.machines)
+        self._living = {name: export.living_units(txn, lookup.application(txn, name)) for name in self._wanted}
+        # An application comes after any that it is placed beside.
+        self._slots: dict[str, list[_Slot]] = {}
+        for name in sorted(self._wanted):
+            self._lay_out(name, ())
+        # The machine of each application's slots, followed by those of its units that the bundle does not count.
+        self._hosts: dict[str, list[str]] = {}
+        # By place.
+        self._machines = {
+            label: label
+            for label in (self._declared if request.use_existing_machines else ())
+            if (machine := txn.get(Machine, label)) and not queries.is_dying(machine)
+        } | dict(request.machines)
+        if any(len(self._living[name]) < len(slots) for name, slots in self._slots.items()):
+            self._machines |= self._recognise_machines()
+
+    @property
+    def order(self) -> list[str]:
+        """The order in which the applications must get their units."""
+        return list(self._slots)
 
     def add_missing_units(self, name: str) -> None:
-        """Add the application's missing units, after those of any application that it is placed beside."""
-        if name in self.added:
+        slots = self._slots[name]
+        hosts = self._hosts[name] = self._seat(slots, self._living[name])
+        empty = [index for index, machine in enumerate(hosts) if not machine]
+        if not empty:
             return
-        if name in self._in_progress:
-            raise InvalidInput(
-                f"the placements of {names.listing(self._in_progress)} refer to each other; break the loop"
-            )
-        self._in_progress.append(name)
-        wanted, application = self._wanted[name], lookup.application(self._txn, name)
+        places = [self._machine_for(slots[index]) for index in empty]
+        added = units.add(self._txn, lookup.application(self._txn, name), len(places), places)
+        for index, unit in zip(empty, added, strict=True):
+            hosts[index] = lookup.unit(self._txn, unit).machine
+
+    def _lay_out(self, name: str, waiting: tuple[str, ...]) -> list[_Slot]:
+        if name in self._slots:
+            return self._slots[name]
+        if name in waiting:
+            raise InvalidInput(f"the placements of {names.listing(waiting)} refer to each other; break the loop")
+        wanted = self._wanted[name]
         if wanted.units > units.MAX_AT_ONCE:
             raise InvalidInput(f"{name} has {wanted.units} units, which is more than the limit of {units.MAX_AT_ONCE}")
-        have = len(export.living_units(self._txn, application))
-        targets = _targets(wanted)
-        places = [
-            self._machine(target, targets[:index].count(target))
-            for index, target in enumerate(targets)
-            if index >= have
-        ]
-        self.added[name] = units.add(self._txn, application, len(places), places) if places else []
-        self._in_progress.pop()
+        slots, turns = [], Counter[str]()
+        for index, target in enumerate(_targets(wanted)):
+            place, is_adrift = target if target in self._declared else f"{name}/{index}", False
+            host, _, number = target.removeprefix("lxd:").partition("/")
+            if host in self._wanted and host != "new" and host not in self._declared:
+                beside = self._lay_out(host, (*waiting, name))
+                position = int(number) if names.is_valid("machine", number) else turns[target]
+                if position < len(beside) and not target.startswith("lxd:"):
+                    place, is_adrift = beside[position].place, position >= len(self._living[host])
+            slots.append(_Slot(target, turns[target], place, is_adrift))
+            turns[target] += 1
+        self._slots[name] = slots
+        return slots
 
-    def _machine(self, target: str, turn: int) -> str:
+    def _recognise_machines(self) -> dict[str, str]:
+        """The machine that each place already has. What the request says of that comes first."""
+        wished: dict[str, Counter[str]] = defaultdict(Counter)
+        traits: dict[str, frozenset[tuple[str, str]]] = {}
+        present: list[Unit] = []
+        for name, slots in self._slots.items():
+            present += self._living[name] if slots else ()
+            for slot in slots if self._living[name] else ():
+                wished[slot.place][name] += 1
+                declared = self._declared.get(slot.place, Bundle.Machine())
+                traits.setdefault(slot.place, _traits(declared, is_container=slot.target.startswith("lxd:")))
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for unit in present:
+            found[unit.machine][names.application_of(unit.name)] += 1
+        places = {place: _Shape(frozenset(load.items()), traits[place]) for place, load in wished.items()}
+        candidates = {}
+        for name in sorted(found, key=int):  # As the places are: in the order in which a first deploy makes them.
+            machine = queries.need(self._txn, Machine, name)
+            candidates[name] = _Shape(
+                frozenset(found[name].items()), _traits(machine, machine.kind == Machine.CONTAINER)
+            )
+        known = self._in_slot_order()
+        if not all(places[place].traits <= candidates[machine].traits for place, machine in known.items()):
+            known = {}
+        known |= self._machines
+        taken = set(known.values())
+        return known | _pair_up(
+            {place: shape for place, shape in places.items() if place not in known},
+            {name: shape for name, shape in candidates.items() if name not in taken},
+        )
+
+    def _in_slot_order(self) -> dict[str, str]:
+        """Each place's machine if the units fill their first slots in order, as when a bundle has only grown."""
+        pairs = {
+            (slot.place, unit.machine)
+            for name, slots in self._slots.items()
+            for slot, unit in zip(slots, self._living[name], strict=False)
+            if not slot.is_adrift
+        } | self._machines.items()
+        is_one_to_one = len(pairs) == len(dict(pairs)) == len({machine for _, machine in pairs})
+        return dict(pairs - self._machines.items()) if is_one_to_one else {}
+
+    def _seat(self, slots: Sequence[_Slot], living: Iterable[Unit]) -> list[str]:
+        """The machine of the unit that fills each slot, or "" if none does. Surplus units follow."""
+        unseated = Counter(unit.machine for unit in living)
+        hosts = []
+        for slot in slots:
+            machine = self._machines.get(slot.place, "")
+            hosts.append(machine if unseated[machine] > 0 else "")
+            unseated[machine] -= 1
+        # A unit that is somewhere else still counts. It stands for a slot that has no machine, if there is one.
+        strays = deque(unseated.elements())
+        for index in sorted(range(len(slots)), key=lambda index: slots[index].place in self._machines):
+            if strays and not hosts[index]:
+                hosts[index] = strays.popleft()
+        return [*hosts, *strays]
+
+    def _machine_for(self, slot: _Slot) -> str:
+        """The placement of a new unit for the slot."""
+        is_beside = slot.target.partition("/")[0] in self._hosts
+        if slot.place in self._machines and not is_beside:
+            return self._machines[slot.place]
+        return self._resolve(slot.target, slot.turn)
+
+    def _resolve(self, target: str, turn: int) -> str:
         if (host := target.removeprefix("lxd:")) != target:
             # A machine that would only hold containers is not made, since they all run on the controller's host.
             is_unmade = host in self._declared and host not in self._machines
-            return "lxd:new" if is_unmade else f"lxd:{self._machine(host, turn)}"
+            return "lxd:new" if is_unmade else f"lxd:{self._resolve(host, turn)}"
         if target in self._declared:
             if target not in self._machines:
                 declared = self._declared[target]
                 self._machines[target] = machines.add(self._txn, declared.constraints, declared.base, automatic=True)
             return self._machines[target]
         host, _, number = target.partition("/")
-        if host not in self._wanted or target == "new":
+        if host not in self._hosts or target == "new":
             if names.is_valid("machine", target):
                 raise InvalidInput(f"machine {target} is not declared in the bundle; add it under `machines`")
             return target
-        self.add_missing_units(host)
-        hosts = export.living_units(self._txn, lookup.application(self._txn, host))
+        hosts = self._hosts[host]
         if number and not (names.is_valid("machine", number) and int(number) < len(hosts)):
             raise InvalidInput(f"cannot place a unit beside {names.quote(target)}: {host} has {len(hosts)} units")
         index = int(number) if number else turn
-        return hosts[index].machine if index < len(hosts) else "new"
+        return hosts[index] if index < len(hosts) else "new"
 
 
-def _targets(application: Bundle.Application) -> list[str]:
+def _targets(application: Bundle.Application) -> Iterable[str]:
     """One for each unit: the last placement repeats."""
     given = list(application.placements) or ["new"]
-    return list(
-        itertools.islice(itertools.chain(given, itertools.repeat(given[-1])), min(application.units, units.MAX_AT_ONCE))
+    return itertools.islice(itertools.chain(given, itertools.repeat(given[-1])), application.units)
+
+
+def _traits(machine: Machine | Bundle.Machine, is_container: bool) -> frozenset[tuple[str, str]]:
+    traits = {**machine.constraints, "base": machine.base, "kind": "container" if is_container else ""}
+    return frozenset((name, value) for name, value in traits.items() if value)
+
+
+def _pair_up(places: Mapping[str, _Shape], candidates: Mapping[str, _Shape]) -> dict[str, str]:
+    """Give places the machines that are most like them: in order if that fits, else the closest pairs first."""
+    if len(places) == len(candidates) and all(map(_fits, places.values(), candidates.values())):
+        return dict(zip(places, candidates, strict=True))
+    # Comparing shapes, of which there are few, keeps hundreds of like machines cheap.
+    vacant, unclaimed = _by_shape(places), _by_shape(candidates)
+    hosting = defaultdict(list)
+    for shape in unclaimed:
+        for application, _ in shape.load:
+            hosting[application].append(shape)
+    pairs = dict.fromkeys(
+        (place, machine)
+        for place in vacant
+        for application, _ in sorted(place.load)
+        for machine in hosting[application]
+    )
+    paired = {}
+    for place, machine in sorted(pairs, key=lambda pair: _distance(*pair)):
+        while vacant[place] and unclaimed[machine]:
+            paired[vacant[place].popleft()] = unclaimed[machine].popleft()
+    return paired
+
+
+def _by_shape(shapes: Mapping[str, _Shape]) -> dict[_Shape, deque[str]]:
+    grouped: dict[_Shape, deque[str]] = defaultdict(deque)
+    for name, shape in shapes.items():
+        grouped[shape].append(name)
+    return grouped
+
+
+def _fits(place: _Shape, machine: _Shape) -> bool:
+    return Counter(dict(machine.load)) <= Counter(dict(place.load)) and place.traits <= machine.traits
+
+
+def _distance(place: _Shape, machine: _Shape) -> tuple[int, ...]:
+    wished, found = Counter(dict(place.load)), Counter(dict(machine.load))
+    return (
+        -(wished & found).total(),
+        (found - wished).total(),
+        len(place.traits - machine.traits),
+        -len(place.traits & machine.traits),
+        (wished - found).total(),
     )

@@ -28,7 +28,7 @@ def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
         if 0 < end.endpoint.limit <= len(others):
             raise Refused(
                 f'cannot add relation "{name}": {end.application}:{end.endpoint.name} has reached its limit of '
-                f'{end.endpoint.limit}; remove "{others[0]}" first'
+                f"{end.endpoint.limit}; first run `ctl remove-relation {others[0]}`"
             )
     relation = _create(txn, pair)
     notes = ["an earlier holder of this name is still being removed; the relation starts when it has gone"]
@@ -66,9 +66,10 @@ def check_survive(state: State, application: Application, charm: Charm) -> None:
             problem = f"limits {side.endpoint} to {new.limit}"
         else:
             continue
+        name = queries.relation_name(side.relation)
         raise Refused(
-            f"cannot refresh {application.name}: the new charm {problem}, which would break relation "
-            f'"{queries.relation_name(side.relation)}"; remove that relation first'
+            f'cannot refresh {application.name}: that charm {problem}, which would break relation "{name}"; '
+            f"first run `ctl remove-relation {name}`"
         )
 
 

@@ -1,0 +1,161 @@
+"""What a transaction does to applications, units and relations: as differences to show, and as what undoes it.
+
+Both are read from the transaction's own writes, so they cost what it changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+from charmwire import names, values
+from charmwire.formats import options
+from charmwire.state import queries
+from charmwire.state.snapshot import State
+from charmwire.v1.bundles_pb2 import Difference, Undo
+from charmwire.v1.records_pb2 import Application, Machine, Relation, Unit
+from charmwire_controller.database.txn import Txn
+
+R = TypeVar("R", Application, Unit, Relation)
+
+# The fields of an Application that the operator sets, besides its charm.
+SCALARS = ("exposed", "trusted", "channel", "base")
+MAPS = ("config", "constraints", "annotations", "storage")
+
+
+def undo(txn: Txn) -> Undo:
+    found = Undo()
+    added, removed = _units_by_application(txn)
+    for old, new in _written(txn, Application, also={*added, *removed}):
+        edit = Undo.OfApplication(kind=_kind(old, new), before=Application(id=new.id, name=new.name))
+        if old is not None:
+            is_removed = edit.kind == Difference.REMOVE
+            fields = changed_fields(old, Application() if is_removed else new)
+            copy_fields(old, edit.before, fields)
+            edit.fields.extend([] if is_removed else fields)
+            edit.added_units.extend(unit.name for unit in added[new.id])
+            edit.removed_units.update({unit.name: unit.machine for unit in removed[new.id]})
+        if edit.kind != Difference.CHANGE or edit.fields or edit.added_units or edit.removed_units:
+            found.applications.append(edit)
+    for kind, relation in _relations(txn):
+        ids = [end.application_id for end in reversed(relation.ends)]
+        found.relations.add(kind=kind, id=relation.id, name=queries.relation_name(relation), application_ids=ids)
+    for name in sorted({unit.machine for units in removed.values() for unit in units}, key=int):
+        machine = queries.need(txn, Machine, name)
+        found.machines.add(name=name, kind=machine.kind, base=machine.base, constraints=machine.constraints)
+    return found
+
+
+def differences(txn: Txn) -> list[Difference]:
+    """Removals of applications and relations, then each application's changes, then new units and relations."""
+    added, removed = _units_by_application(txn)
+    applications = _written(txn, Application, also={*added, *removed})
+    relations = [
+        Difference(kind=kind, entity="relation", name=queries.relation_name(each)) for kind, each in _relations(txn)
+    ]
+    found = [
+        Difference(kind=Difference.REMOVE, entity="application", name=new.name)
+        for old, new in applications
+        if _kind(old, new) == Difference.REMOVE
+    ]
+    found += [each for each in relations if each.kind == Difference.REMOVE]
+    for old, new in applications:
+        if old is None:
+            detail = f"charm {new.charm.name}"
+            found.append(Difference(kind=Difference.ADD, entity="application", name=new.name, detail=detail))
+        elif _kind(old, new) == Difference.CHANGE:
+            found += _changes(txn, old, new)
+            found += [Difference(kind=Difference.REMOVE, entity="unit", name=unit.name) for unit in removed[new.id]]
+    found += [
+        Difference(kind=Difference.ADD, entity="unit", name=unit.name, detail=f"on machine {unit.machine}")
+        for _, new in applications
+        for unit in added[new.id]
+    ]
+    return found + [each for each in relations if each.kind == Difference.ADD]
+
+
+def changed_fields(old: Application, new: Application) -> list[str]:
+    """Such as "charm", or "config.port" for one key of a map."""
+    fields = [field for field in ("charm", *SCALARS) if getattr(old, field) != getattr(new, field)]
+    for field in MAPS:
+        before, after = getattr(old, field), getattr(new, field)
+        fields += [f"{field}.{key}" for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
+    return fields
+
+
+def copy_fields(source: Application, target: Application, fields: Iterable[str]) -> None:
+    for path in fields:
+        field, dot, key = path.partition(".")
+        if field == "charm":
+            target.charm.CopyFrom(source.charm)
+        elif not dot:
+            setattr(target, field, getattr(source, field))
+        elif key not in getattr(source, field):
+            getattr(target, field).pop(key, None)
+        elif field == "config":
+            target.config[key].CopyFrom(source.config[key])
+        else:
+            getattr(target, field)[key] = getattr(source, field)[key]
+
+
+def _written(txn: Txn, table: type[R], also: Iterable[int] = ()) -> list[tuple[R | None, R]]:
+    """The records that the transaction wrote, each after its earlier form. `also` adds unwritten ones by id."""
+    written = {key: record for (_, key), record in txn.changes.items() if isinstance(record, table)}
+    if ids := set(also):
+        written |= {key: record for key, record in txn.rows(table) if record.id in ids}
+    ordered = sorted(written, key=names.natural)
+    return [(txn.base.get(table, key), written[key]) for key in ordered]
+
+
+def _kind(old: R | None, new: R) -> Difference.Kind.ValueType:
+    if old is None:
+        return Difference.ADD
+    return Difference.REMOVE if queries.is_dying(new) and not queries.is_dying(old) else Difference.CHANGE
+
+
+def _units_by_application(txn: Txn) -> tuple[dict[int, list[Unit]], dict[int, list[Unit]]]:
+    """The units added and those removed. Subordinates are left out: they follow their relations."""
+    by_kind: dict[int, dict[int, list[Unit]]] = defaultdict(lambda: defaultdict(list))
+    for old, new in _written(txn, Unit):
+        if not new.principal:
+            by_kind[_kind(old, new)][new.application_id].append(new)
+    return by_kind[Difference.ADD], by_kind[Difference.REMOVE]
+
+
+def _relations(txn: Txn) -> list[tuple[Difference.Kind.ValueType, Relation]]:
+    """Those added or removed. Peer relations are left out: they follow their charms."""
+    found = [(_kind(old, new), new) for old, new in _written(txn, Relation) if len(new.ends) == 2]
+    return [(kind, relation) for kind, relation in found if kind != Difference.CHANGE]
+
+
+def _changes(state: State, old: Application, new: Application) -> list[Difference]:
+    found = []
+
+    def note(entity: str, name: str, detail: str) -> None:
+        found.append(Difference(kind=Difference.CHANGE, entity=entity, name=name, detail=detail))
+
+    was, now = old.charm, new.charm
+    if was != now:
+        is_same_code = (was.digest, was.revision) == (now.digest, now.revision)
+        code = [] if is_same_code else [f"{was.name}-{was.revision} -> {now.name}-{now.revision}"]
+        files = sorted({name for name, _ in set(was.resources.items()) ^ set(now.resources.items())})
+        note("charm", new.name, ", ".join(code + [f"resource {name}" for name in files]))
+    before, after = (options.effective(queries.charm(state, each.charm), each.config) for each in (old, new))
+    for name in sorted({*old.config, *new.config}):
+        if old.config.get(name) != new.config.get(name):
+            note("option", f"{new.name} {name}", f"{_shown(before.get(name))} -> {_shown(after.get(name))}")
+    for field in (*SCALARS, "constraints", "annotations", "storage"):
+        if getattr(old, field) != getattr(new, field):
+            note("setting", f"{new.name} {field}", f"{_shown(getattr(old, field))} -> {_shown(getattr(new, field))}")
+    return found
+
+
+def _shown(value: object) -> str:
+    match value:
+        case None:
+            return "unset"
+        case str():
+            return names.quote(value, 40)
+        case bool() | int() | float():
+            return str(value).lower()
+    pairs = values.decode(values.encode(value))
+    return names.quote(" ".join(f"{key}={item}" for key, item in sorted(pairs.items())), 60)

@@ -1,0 +1,231 @@
+"""Undoing listed changes, and nothing else.
+
+The changes are first taken back on paper, newest first, and only the net result is carried out. So an application or a
+unit that one of them removed and a later one put back is left running. Things are matched by id: one that has since
+taken the name of what a change touched is left alone.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from charmwire.errors import CharmwireError
+from charmwire.state import queries
+from charmwire.state.snapshot import State, copy
+from charmwire.v1.bundles_pb2 import Change, Difference, Plan, RollbackRequest, Undo
+from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
+from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
+from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import applications, lookup, machines, refresh, removal, storage, units
+from charmwire_controller.model.bundles import apply, edits, export, history
+from charmwire_controller.model.relations import links
+
+
+def rollback(txn: Txn, request: RollbackRequest) -> Plan:
+    lookup.require_live_model(txn, "roll back")
+    undone = history.to_undo(txn, request.to)
+    if not request.to and undone[0].kind == Change.ROLLBACK:
+        return Plan(notes=[_already_rolled_back(txn, undone[0])])
+    goal = _Goal(txn)
+    for change in reversed(undone):
+        goal.take_back(change)
+    take_back = txn.savepoint()
+    try:
+        notes = _carry_out(txn, goal)
+    except CharmwireError as error:
+        raise type(error)(f"cannot roll back: {str(error).removeprefix('cannot refresh ')}") from None
+    plan = Plan(differences=edits.differences(txn), notes=[*dict.fromkeys(goal.notes), *notes])
+    apply.check_confirmed(plan, request)
+    if request.dry_run or not plan.differences:
+        take_back()
+    else:
+        plan.change = history.record(txn, Change.ROLLBACK, rollback_of=undone[0].number)
+    return plan
+
+
+def _already_rolled_back(state: State, last: Change) -> str:
+    """A repeated rollback does nothing, so that a retry cannot reach further back than was meant."""
+    note = f"the last change is a rollback; `ctl rollback --to {last.number}` undoes it"
+    if state.get(Change, last.rollback_of - 1):
+        note += f", and `ctl rollback --to {last.rollback_of - 1}` goes further back"
+    return note
+
+
+@dataclasses.dataclass
+class _Holder:
+    """The application that has a name, at some point in the list of changes."""
+
+    application: Application
+    alive: bool
+    # Each living unit's machine.
+    units: dict[str, str]
+
+
+class _Goal:
+    """The part of the model that the changes touched, as it would be without them."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.holders: dict[str, _Holder | None] = {}
+        # The id of each relation that there should be, by name.
+        self.relations = {name: relation.id for name, relation in export.living_relations(state).items()}
+        self.dropped_relations: set[str] = set()
+        self.revived_relations: set[str] = set()
+        self.machines: dict[str, Machine] = {}
+        self.notes: list[str] = []
+
+    def take_back(self, change: Change) -> None:
+        self.machines |= {machine.name: machine for machine in change.undo.machines}
+        # Additions first, since one change can end an application or a relation and give its name to another.
+        for edit in sorted(change.undo.applications, key=lambda edit: edit.kind != Difference.ADD):
+            self._take_back_application(edit)
+        for link in sorted(change.undo.relations, key=lambda link: link.kind != Difference.ADD):
+            self._take_back_relation(link)
+
+    def _take_back_application(self, edit: Undo.OfApplication) -> None:
+        name = edit.before.name
+        holder = self.holders[name] = self._holder(name)
+        if edit.kind == Difference.REMOVE and not (holder and holder.alive):
+            self.holders[name] = _Holder(copy(edit.before), True, dict(edit.removed_units))
+        elif holder is None:
+            self.notes.append(f"{name} has been removed since, and stays removed")
+        elif edit.kind == Difference.REMOVE or holder.application.id != edit.before.id:
+            self.notes.append(f"another application has been deployed as {name} since, and is left alone")
+        elif edit.kind == Difference.ADD:
+            self.holders[name] = None
+            for relation in [each for each in self.revived_relations if name in _applications_of(each)]:
+                self.revived_relations.remove(relation)
+                del self.relations[relation]
+        else:
+            edits.copy_fields(edit.before, holder.application, edit.fields)
+            for unit in edit.added_units:
+                holder.units.pop(unit, None)
+            holder.units.update(edit.removed_units)
+
+    def _take_back_relation(self, link: Undo.OfRelation) -> None:
+        if link.kind == Difference.ADD:
+            if self.relations.get(link.name) == link.id:
+                del self.relations[link.name]
+                self.revived_relations.discard(link.name)
+                self.dropped_relations.add(link.name)
+            return
+        ends = [self._holder(name) for name in _applications_of(link.name)]
+        if [end.application.id for end in ends if end and end.alive] == list(link.application_ids):
+            self.relations.setdefault(link.name, link.id)
+            self.revived_relations.add(link.name)
+        elif link.name not in self.relations:
+            self.notes.append(f'relation "{link.name}" stays removed, as one of its applications has gone since')
+
+    def _holder(self, name: str) -> _Holder | None:
+        if name in self.holders:
+            return self.holders[name]
+        if (application := queries.newest_application(self._state, name)) is None:
+            return None
+        living = {unit.name: unit.machine for unit in _own_units(self._state, application)}
+        return _Holder(copy(application), not queries.is_dying(application), living)
+
+
+def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
+    notes = []
+    # Removals come first: they free the limits and endpoints that the rest may need.
+    for name, application in export.living_applications(txn).items():
+        if name in goal.holders and not _can_become(txn, application, goal.holders[name]):
+            removal.mark_application(txn, application, removal.wish(txn, Removal.APPLICATION_REMOVED))
+    for name, relation in export.living_relations(txn).items():
+        if name in goal.dropped_relations and name not in goal.relations:
+            removal.mark_relation(txn, relation, removal.wish(txn, Removal.RELATION_REMOVED))
+    replacements: dict[str, str] = {}
+    for name, holder in sorted(goal.holders.items()):
+        if holder is None:
+            continue
+        current = queries.newest_application(txn, name)
+        if holder.alive and (current is None or queries.is_dying(current)):
+            notes += _deploy(txn, holder.application)
+        notes += _restore_settings(txn, holder.application)
+        if holder.alive:
+            lost = _remove_surplus_units(txn, holder)
+            places = [_machine_for(txn, machine, goal, replacements) for machine in lost]
+            if places:
+                units.add(txn, lookup.application(txn, name), len(places), places)
+    for name in sorted(goal.revived_relations - export.living_relations(txn).keys()):
+        links.add(txn, RelationRequest(endpoints=name.split()))
+    return notes
+
+
+def _can_become(state: State, application: Application, holder: _Holder | None) -> bool:
+    """Whether it is the holder, or was put in the holder's place with the same charm by one of the changes."""
+    if holder is None:
+        return False
+    if holder.application.id == application.id:
+        return True
+    charm = queries.charm(state, holder.application.charm)
+    return (charm.name, charm.subordinate) == (application.charm.name, application.subordinate)
+
+
+def _deploy(txn: Txn, wanted: Application) -> list[str]:
+    request = DeployRequest(
+        application=wanted.name,
+        charm=wanted.charm.digest,
+        revision=wanted.charm.revision,
+        resources=wanted.charm.resources,
+        storage={name: StorageWish(count=count) for name, count in wanted.storage.items()},
+        units=0,
+    )
+    notes = applications.deploy(txn, request).notes
+    return [*notes, f"{wanted.name} was already removed, so it comes back empty: new units, and none of its data"]
+
+
+def _restore_settings(txn: Txn, wanted: Application) -> list[str]:
+    current = lookup.application(txn, wanted.name)
+    fields = edits.changed_fields(current, wanted)
+    if not fields:
+        return []
+    charm = queries.charm(txn, wanted.charm)
+    draft = copy(current)
+    edits.copy_fields(wanted, draft, [field for field in fields if not field.startswith("config.")])
+    counts = storage.counts(charm, {}, draft.storage, shrink=True)
+    draft.storage.clear()
+    draft.storage.update(counts)
+    for name in [name for name in draft.config if name not in charm.options]:
+        del draft.config[name]
+    given = {name: value for name, value in wanted.config.items() if name in charm.options}
+    applications.change_config(txn, draft, charm, given, reset=[name for name in draft.config if name not in given])
+    if "charm" in fields:
+        return refresh.adopt_charm(txn, current, draft, going_back=True)
+    txn.put(draft)
+    return []
+
+
+def _remove_surplus_units(txn: Txn, holder: _Holder) -> list[str]:
+    """Returns the machines of the units that are still to be put back. A surplus unit stands in for one of those."""
+    living = {unit.name: unit for unit in _own_units(txn, lookup.application(txn, holder.application.name))}
+    lost = Counter(machine for name, machine in sorted(holder.units.items()) if name not in living)
+    elsewhere = []
+    for unit in (unit for name, unit in living.items() if name not in holder.units):
+        if lost[unit.machine]:
+            lost[unit.machine] -= 1
+        else:
+            elsewhere.append(unit)
+    missing = sorted(lost.elements(), key=lambda machine: (txn.get(Machine, machine) is not None, int(machine)))
+    for unit in elsewhere[len(missing) :]:
+        removal.mark_unit(txn, unit, removal.wish(txn, Removal.UNIT_REMOVED))
+    return missing[len(elsewhere) :]
+
+
+def _machine_for(txn: Txn, name: str, goal: _Goal, replacements: dict[str, str]) -> str:
+    """The machine that a unit was on, or one like it for all the units that shared it."""
+    if (machine := txn.get(Machine, name)) and not queries.is_dying(machine):
+        return name
+    if name not in replacements:
+        was = goal.machines.get(name, Machine())
+        kind = was.kind if was.kind == Machine.CONTAINER else None
+        replacements[name] = machines.add(txn, was.constraints, was.base, automatic=True, kind=kind)
+    return replacements[name]
+
+
+def _own_units(state: State, application: Application) -> Sequence[Unit]:
+    return [] if application.subordinate else export.living_units(state, application)
+
+
+def _applications_of(relation: str) -> list[str]:
+    return [end.partition(":")[0] for end in relation.split()]
