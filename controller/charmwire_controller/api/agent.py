@@ -11,7 +11,9 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import (
     Attempt,
+    BeginStepRequest,
     Delta,
+    FinishStepRequest,
     GetStatusReply,
     Heartbeat,
     StepAnswers,
@@ -25,14 +27,14 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.feed.hub import Session
-from charmwire_controller.model import bookkeeping, presence, tasks
+from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, immediate
 from charmwire_controller.reports import workload
 
 router = Router()
 
-router.change("Agent.BeginStep")(begin.begin)
-router.change("Agent.FinishStep")(finish.finish)
+MAX_STEPS_AT_ONCE = 200
+
 router.read("Agent.OrderWrite")(immediate.order_write)
 router.change("Agent.SetLeaderSettings")(immediate.set_leader_settings)
 router.change("Agent.HoldLeadership", once=False)(immediate.hold_leadership)
@@ -42,9 +44,28 @@ router.read("Agent.GetGoalState")(immediate.goal_state)
 router.change("Agent.LogTask")(immediate.log_task)
 
 
+@router.change("Agent.BeginStep")
+def begin_step(txn: Txn, request: BeginStepRequest) -> StepReply:
+    machine_input.check_step(txn.base, request.unit, request.step)
+    return begin.begin(txn, request)
+
+
+@router.unary("Agent.FinishStep")
+async def finish_step(call: Call, request: FinishStepRequest) -> StepReply:
+    outcome = machine_input.outcome(request.outcome)
+
+    def work(txn: Txn) -> StepReply:
+        lines = machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now)
+        return finish.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
+
+    return await call.change(work)
+
+
 @router.unary("Agent.TakeSteps")
 async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
     """Each is admitted and journaled as a call of its own. They queue for the store together, in their order."""
+    if len(request.calls) > MAX_STEPS_AT_ONCE:
+        raise InvalidInput(f"cannot take more than {MAX_STEPS_AT_ONCE} steps in one call")
 
     def start(each: StepCalls.Call) -> Awaitable[Message]:
         if each.HasField("begin"):
@@ -70,12 +91,13 @@ async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIter
     hello = await anext(heartbeats, None)
     if hello is None or not hello.HasField("facts"):
         raise InvalidInput("an agent's first message must carry its facts")
+    facts = machine_input.facts(hello.facts)
     token = f"{database.random.getrandbits(128):032x}"
     session = Session(token, call.identity.model, call.identity.name, database.now(), takes_patches=hello.takes_patches)
     core.feed.open(session)
     listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
     try:
-        await call.change(lambda txn: presence.connect(txn, session.machine, token, core.this, hello.facts), once=False)
+        await call.change(lambda txn: presence.connect(txn, session.machine, token, core.this, facts), once=False)
         complete = True
         while not session.ended:
             messages = core.feed.drain(session)
@@ -122,12 +144,17 @@ async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> 
         task = tasks.find(txn, request.task)
         if task.unit or task.machine != call.identity.name:
             raise PermissionDenied(f"permission denied: task {task.id} is not for machine {call.identity.name}")
-        return tasks.finish(txn, task, request.result) if request.HasField("result") else tasks.start(txn, task)
+        if request.HasField("result"):
+            return tasks.finish(txn, task, machine_input.task_result(request.result))
+        return tasks.start(txn, task)
 
     return await call.change(work)
 
 
-@router.change("Agent.Log")
-def log(txn: Txn, batch: LogBatch) -> Notes:
-    bookkeeping.keep_log(txn, batch)
-    return Notes()
+@router.unary("Agent.Log")
+async def log(call: Call, batch: LogBatch) -> Notes:
+    def work(txn: Txn) -> Notes:
+        bookkeeping.keep_log(txn, machine_input.log_batch(txn.base, call.identity.name, batch, txn.now))
+        return Notes()
+
+    return await call.change(work)

@@ -12,7 +12,7 @@ from charmwire_controller.api.router import Route, Router
 from charmwire_controller.backups import reading
 from charmwire_controller.database.layout import FORMAT, Layout
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import restores
+from charmwire_controller.model import machine_input, restores
 from charmwire_controller.store.base import Store
 
 
@@ -40,7 +40,7 @@ def routes(store: Store, prefix: str, describe: Callable[[], BackupManifest]) ->
     async def report_inventory(call: Call, inventory: Inventory) -> Notes:
         def work(txn: Txn) -> Notes:
             if queries.restore_gate(txn):
-                txn.put(Inventory(machine=call.identity.name, units=inventory.units))
+                txn.put(machine_input.inventory(call.identity.name, inventory))
             return Notes()
 
         return await call.change(work, once=False)

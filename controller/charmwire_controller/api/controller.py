@@ -11,6 +11,7 @@ from charmwire_controller.api.router import Route, Router
 from charmwire_controller.cluster import seats, turns
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup
+from charmwire_controller.reports import redaction
 
 
 def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
@@ -29,7 +30,7 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
         for state in map(call.database.partition, call.database.models()):
             if (model := state.get(Model, "model")) is None:
                 continue
-            details.models.append(model)
+            details.models.append(model if call.may_write else redaction.model(model))
             for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
                 presence = state.get(Presence, machine.name) or Presence()
                 details.agents.add(

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 
 from charmwire.errors import Unavailable
-from charmwire.state.snapshot import Snapshot
 from charmwire.v1.gates_pb2 import AttachRequest, GateList
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Attachment
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model.hooks import breakpoints
+from charmwire_controller.reports import redaction
 
 router = Router()
 
@@ -18,9 +18,10 @@ router.change("Gates.Unbreak", "unbreak")(breakpoints.remove)
 router.change("Gates.Continue", "continue")(breakpoints.resume_requested)
 
 
-@router.read("Gates.List")
-def list_gates(state: Snapshot, _: ModelRequest) -> GateList:
-    return breakpoints.listing(state)
+@router.unary("Gates.List")
+async def list_gates(call: Call, _: ModelRequest) -> GateList:
+    found = breakpoints.listing(await call.read())
+    return found if call.may_write else redaction.gates(found)
 
 
 @router.stream("Gates.Attach", "debug")

@@ -22,6 +22,7 @@ from charmwire_controller.model import (
 )
 from charmwire_controller.model.hooks import recovery
 from charmwire_controller.model.relations import links
+from charmwire_controller.reports import redaction
 
 router = Router()
 
@@ -54,13 +55,20 @@ def add_model(shared: Txn, request: api.AddModelRequest) -> Model:
 async def list_models(call: Call, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
     states = [state for state in map(call.database.partition, call.database.models()) if state.get(Model, "model")]
-    found = sorted(map(models.summary, states), key=lambda each: (each.model.name, each.model.created))
+    found = sorted((_summary(call, state) for state in states), key=lambda each: (each.model.name, each.model.created))
     return api.ListModelsReply(models=found)
 
 
-@router.read("Models.Get")
-def get_model(state: Snapshot, _: api.ModelRequest) -> api.ModelSummary:
-    return models.summary(state)
+@router.unary("Models.Get")
+async def get_model(call: Call, _: api.ModelRequest) -> api.ModelSummary:
+    return _summary(call, await call.read())
+
+
+def _summary(call: Call, state: Snapshot) -> api.ModelSummary:
+    summary = models.summary(state)
+    if not call.may_write:
+        summary.model.CopyFrom(redaction.model(summary.model))
+    return summary
 
 
 @router.unary("Models.Destroy", "destroy-model")

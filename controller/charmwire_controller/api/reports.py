@@ -15,7 +15,7 @@ from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model import lookup
-from charmwire_controller.reports import bags, events, history, logs, loops, status, status_log, streams
+from charmwire_controller.reports import bags, events, history, logs, loops, redaction, status, status_log, streams
 from charmwire_controller.reports.pacing import Pace
 from charmwire_controller.reports.waits import Wait
 from charmwire_controller.reports.why import Why
@@ -99,7 +99,7 @@ async def read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb
 @router.stream("Reports.Logs")
 async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
     await call.read()
-    async for page in logs.read(call.database, _uuid(call), request):
+    async for page in logs.read(call.database, _uuid(call), request, with_output=call.may_write):
         yield page
 
 
@@ -132,7 +132,8 @@ async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
     subjects = {part.subject for part in parts}
-    return pb.Explanation(parts=parts, loops=loops.find(state, _journal(call), subjects.__contains__, now))
+    found = pb.Explanation(parts=parts, loops=loops.find(state, _journal(call), subjects.__contains__, now))
+    return found if call.may_write else redaction.explanation(found)
 
 
 @router.unary("Reports.ShowUnit")

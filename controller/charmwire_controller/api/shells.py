@@ -12,7 +12,7 @@ from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
 from charmwire.v1.records_pb2 import Presence
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
-from charmwire_controller.model import presence
+from charmwire_controller.model import machine_input, presence
 
 T = TypeVar("T")
 
@@ -54,7 +54,8 @@ def routes() -> dict[str, Route]:
             await _ring(call, line, offer)
             while output := await line.outputs.get():
                 if output.HasField("refusal"):
-                    raise Refused(f"cannot open a shell on machine {machine}: {output.refusal}")
+                    reason = machine_input.one_line(output.refusal, machine_input.MAX_REASON)
+                    raise Refused(f"cannot open a shell on machine {machine}: {reason}")
                 yield output
                 if output.HasField("exit_code"):
                     return

@@ -5,13 +5,15 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from charmwire.errors import CharmwireError, PermissionDenied
-from charmwire.state.snapshot import Snapshot, State
+from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, TasksRequest
 from charmwire.v1.records_pb2 import Task
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import tasks
+from charmwire_controller.reports import redaction
+from charmwire_controller.reports.pacing import Pace
 
 router = Router()
 
@@ -25,11 +27,11 @@ async def enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
     return await call.change(work)
 
 
-@router.read("Tasks.List")
-def list_tasks(state: Snapshot, request: TasksRequest) -> TaskList:
-    if request.ids:
-        return TaskList(tasks=[tasks.find(state, number) for number in request.ids])
-    return TaskList(tasks=sorted(state.all(Task), key=lambda task: task.id))
+@router.unary("Tasks.List")
+async def list_tasks(call: Call, request: TasksRequest) -> TaskList:
+    state = await call.read()
+    found = _find(call, state, request) if request.ids else sorted(state.all(Task), key=lambda task: task.id)
+    return TaskList(tasks=found if call.may_write else map(redaction.task, found))
 
 
 @router.unary("Tasks.Cancel", "cancel-task")
@@ -42,15 +44,18 @@ async def cancel(call: Call, request: TasksRequest) -> TaskList:
 @router.stream("Tasks.Watch", "cancel-task")
 async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
     sent: dict[int, Task] = {}
+    pace = Pace()
     try:
         async for state in call.follow([Task]):
-            found = _find(call, state, request)
-            for task in found:
-                if sent.get(task.id) != task:
-                    sent[task.id] = task
-                    yield task
+            with pace.look():
+                found = _find(call, state, request)
+                changed = [task for task in found if sent.get(task.id) is not task and sent.get(task.id) != task]
+            for task in changed:
+                sent[task.id] = task
+                yield task
             if not any(map(tasks.is_open, found)):
                 return
+            await pace.rest()
     except (asyncio.CancelledError, GeneratorExit):
         # When it is the controller that goes away, the caller comes back for the result.
         if request.cancel_on_disconnect and not call.core.stopping:
@@ -60,7 +65,7 @@ async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
 
 
 def _find(call: Call, state: State, request: TasksRequest) -> list[Task]:
-    return [_check_owner(call, tasks.find(state, number)) for number in request.ids]
+    return [_check_owner(call, tasks.find(state, number)) for number in dict.fromkeys(request.ids)]
 
 
 def _check_owner(call: Call, task: Task) -> Task:

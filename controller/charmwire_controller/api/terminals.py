@@ -11,7 +11,7 @@ from charmwire_controller.api import access
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.feed.relay import Relay
-from charmwire_controller.model import tasks
+from charmwire_controller.model import machine_input, tasks
 from charmwire_controller.model.hooks import terminals
 
 router = Router()
@@ -68,7 +68,7 @@ def _is_over(state: State, terminal: Terminal) -> bool:
     if not terminal.task or tasks.is_open(task := tasks.find(state, terminal.task)):
         return False
     if task.state != Task.COMPLETED:
-        raise Refused(f"the shell on {terminal.unit} did not finish: {task.result.message}")
+        raise Refused(f"the shell on {terminal.unit} did not finish: {machine_input.one_line(task.result.message)}")
     return True
 
 
@@ -82,6 +82,8 @@ async def serve(call: Call, outputs: AsyncIterator[TerminalOutput]) -> AsyncIter
         access.confine(call.identity, call.current(), access.Target("", units=[terminal.unit]))
     if terminal is None or (relay := call.core.relays.get(terminal.id)) is None:
         raise NotFound("the terminal has been closed")
+    for field in ("hook", "remote_unit", "script"):
+        setattr(first.started, field, machine_input.one_line(getattr(first.started, field)))
     with relay.process(first) as exited:
         passing = asyncio.create_task(_pass_output(relay, outputs, exited))
         try:
@@ -96,6 +98,7 @@ async def _pass_output(relay: Relay, outputs: AsyncIterator[TerminalOutput], exi
         async for output in outputs:
             if output.HasField("exited"):
                 exited.CopyFrom(output.exited)
+                exited.problem = machine_input.one_line(exited.problem, machine_input.MAX_REASON)
                 return
             await relay.to_client(TerminalOutput(data=output.data))
     finally:

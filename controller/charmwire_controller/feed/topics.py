@@ -29,6 +29,10 @@ def _of_bag(bag: records.Bag) -> list[str]:
     return [f"bag:{bag.relation}/{bag.owner}"]
 
 
+def _of_gate(gate: records.Gate) -> list[str]:
+    return _of_application(gate.rollout) if gate.HasField("rollout") else ["model"]
+
+
 def _of_storage(storage: records.Storage) -> list[str]:
     """Only a remote machine's own agent can delete its files, so it follows them after they are detached."""
     return [f"unit:{storage.unit}", *([f"machine:{storage.machine}"] if storage.remote else [])]
@@ -40,7 +44,7 @@ def _of_task(task: records.Task) -> list[str]:
 
 _TOPICS: dict[type[Message], Callable[[Any], Iterable[str]]] = {
     records.Model: lambda _: ["model"],
-    records.Gate: lambda _: ["model"],
+    records.Gate: _of_gate,
     records.Machine: lambda machine: [f"machine:{machine.name}"],
     records.Presence: lambda presence: [f"machine:{presence.machine}"],
     records.Unit: lambda unit: [f"machine:{unit.machine}"],

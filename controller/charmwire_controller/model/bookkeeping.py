@@ -56,4 +56,5 @@ def keep_log(txn: Txn, batch: LogBatch) -> None:
         return
     if not (len(batch.id) <= 64 and batch.id.isascii() and batch.id.isalnum()):
         raise InvalidInput("invalid id for a batch of log lines: use up to 64 letters and digits")
-    txn.put(batch)
+    if txn.get(LogBatch, batch.id) is None:  # What is in the log is never rewritten.
+        txn.put(batch)

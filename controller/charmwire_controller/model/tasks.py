@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Refused, TooLarge
 from charmwire.formats import actions
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.common_pb2 import Value
 from charmwire.v1.events_pb2 import Event, TaskChanged
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest
 from charmwire.v1.records_pb2 import Machine, Task, TaskResult, Unit
@@ -20,6 +21,14 @@ ENDED_KEPT = 500
 ENDED_BYTES_KEPT = 32 * 2**20
 LOG_LINES_KEPT = 500
 LOG_LINE_LENGTH = 2000
+# For one unit or machine.
+MAX_OPEN = 1000
+# Of one request's tasks together.
+MAX_ENQUEUED_BYTES = 64 * 2**20
+# Each costs a search for the name that was meant.
+MAX_UNKNOWN_TARGETS = 20
+# Each costs a look at the relation's other side.
+MAX_TARGETS_IN_RELATION = 20
 
 _EXPIRING = tables.Index(Task, lambda task: [True] if task.state == Task.PENDING and task.deadline else [])
 
@@ -45,10 +54,19 @@ def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
     if request.remote_unit:
         names.check("unit", request.remote_unit)
     reply = EnqueueReply()
+    targets = {type(each).__name__ + each.name: each for each in _targets(txn, request, reply)}.values()
+    if len(targets) * (len(request.command) + request.parameters.ByteSize()) > MAX_ENQUEUED_BYTES:
+        raise TooLarge(f"cannot queue more than {MAX_ENQUEUED_BYTES >> 20} MiB of tasks at once; name fewer units")
+    if request.relation and len(targets) > MAX_TARGETS_IN_RELATION:
+        raise InvalidInput(f"cannot run in a relation on more than {MAX_TARGETS_IN_RELATION} units at once; name fewer")
     drafts = []
-    for target in {type(each).__name__ + each.name: each for each in _targets(txn, request, reply)}.values():
+    checked: dict[str, Value | str] = {}
+    for target in targets:
+        # Unguarded, or every task that starts or ends would send this change round again.
+        if len(txn.base.find(tables.OPEN_TASKS_OF, target.name)) >= MAX_OPEN:
+            raise Refused(f"cannot queue a task for {target.name}: {MAX_OPEN} are waiting; see `ctl operations`")
         try:
-            drafts.append(_for_target(txn, request, target))
+            drafts.append(_for_target(txn, request, target, checked))
         except (NotFound, InvalidInput) as error:
             reply.refusals.append(str(error))
     if drafts:
@@ -116,7 +134,7 @@ def _targets(state: State, request: EnqueueRequest, reply: EnqueueReply) -> Iter
         return sorted(found, key=lambda unit: unit.id)
 
     for kind, wanted in (("unit", request.units), ("application", request.applications), ("machine", request.machines)):
-        for name in wanted:
+        for name in dict.fromkeys(wanted):
             try:
                 if kind == "application":
                     yield from units_of(name)
@@ -124,11 +142,16 @@ def _targets(state: State, request: EnqueueRequest, reply: EnqueueReply) -> Iter
                     yield lookup.unit(state, name) if kind == "unit" else lookup.machine(state, name)
             except NotFound as error:
                 reply.refusals.append(str(error))
+            if len(reply.refusals) > MAX_UNKNOWN_TARGETS:
+                raise NotFound(
+                    f"nothing was queued: more than {MAX_UNKNOWN_TARGETS} targets are unknown: {reply.refusals[0]}"
+                )
     if request.all_machines:
         yield from sorted(state.all(Machine), key=lambda machine: int(machine.name))
 
 
-def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine) -> Task:
+def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine, checked: dict[str, Value | str]) -> Task:
+    """`checked` remembers for each charm the parameters with its defaults, or the words of its refusal."""
     if isinstance(target, Machine):
         if request.action:
             raise InvalidInput(f"cannot run an action on machine {target.name}; name a unit")
@@ -138,13 +161,23 @@ def _for_target(state: State, request: EnqueueRequest, target: Unit | Machine) -
         side = out_of_band.find_side(state, target, request.relation)
         task.relation, task.remote_unit = side.id, _remote_unit(state, request, target, side)
     if request.action:
-        declared = queries.charm(state, queries.application_of(state, target).charm).actions
+        charm = queries.application_of(state, target).charm
+        declared = queries.charm(state, charm).actions
         if request.action not in declared:
-            hint = names.suggestion(request.action, declared)
+            if charm.digest not in checked:
+                checked[charm.digest] = names.suggestion(request.action, declared)
+            hint = checked[charm.digest]
             raise NotFound(f"action {names.quote(request.action)} not defined on unit {names.quote(target.name)}{hint}")
         action = declared[request.action]
         task.action, task.parallel = request.action, action.parallel and not action.execution_group
-        task.parameters.CopyFrom(actions.parameters(action, request.parameters))
+        if charm.digest not in checked:
+            try:
+                checked[charm.digest] = actions.parameters(action, request.parameters)
+            except InvalidInput as error:
+                checked[charm.digest] = str(error)
+        if isinstance(parameters := checked[charm.digest], str):
+            raise InvalidInput(parameters)
+        task.parameters.CopyFrom(parameters)
     return task
 
 

@@ -14,6 +14,10 @@ from charmwire_controller.model import bookkeeping, lookup
 from charmwire_controller.reports import activity, doing, workload
 
 MOST_LISTED = 50
+# Each is a look at all of an application's units.
+MAX_CONDITIONS = 20
+# How many of the units that have not published are asked why. Those that have failed or are paused come first.
+_MOST_EXAMINED = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +34,10 @@ class Wait:
                 f"cannot wait for status {names.quote(self.request.status)}"
                 + names.suggestion(self.request.status, workload.STATES)
             )
+        if len(self.request.data) > MAX_CONDITIONS:
+            raise InvalidInput(f"cannot wait for more than {MAX_CONDITIONS} keys at once; wait in several commands")
         gone = bookkeeping.gone(self.state, "application")
-        for name in self.request.applications:
+        for name in dict.fromkeys(self.request.applications):
             # An application that has just been removed is as settled as it will ever be.
             if self.request.status or name not in gone:
                 lookup.application(self.state, name)
@@ -106,16 +112,18 @@ class Wait:
         return self.state.find(tables.UNITS_OF_APPLICATION, holder.id) if holder else []
 
     def _is_met(self, condition: DataCondition) -> bool:
-        units = self._units(condition.application)
-        return sum(_has_published(self.state, unit, condition) for unit in units) >= max(condition.count, 1)
+        return len(_publishers(self.state, self._units(condition.application), condition)) >= max(condition.count, 1)
 
     def _tally(self, condition: DataCondition) -> WaitProgress.Tally:
         units = self._units(condition.application)
-        missing = [unit for unit in units if not _has_published(self.state, unit, condition)]
-        published = len(units) - len(missing)
+        publishers = _publishers(self.state, units, condition)
+        published = len(publishers)
         if published >= max(condition.count, 1):
             return WaitProgress.Tally(condition=condition, published=published)
-        reasons = [self._why_unpublished(unit, condition) for unit in missing]
+        stuck = {unit.id for unit in doing.units_with(self.state, "failure") + doing.units_with(self.state, "pause")}
+        missing = (unit for unit in units if unit.name not in publishers)
+        examined = heapq.nsmallest(_MOST_EXAMINED, missing, key=lambda unit: (unit.id not in stuck, unit.id))
+        reasons = [self._why_unpublished(unit, condition) for unit in examined]
         if len(units) < max(condition.count, 1):
             text = f"has only {len(units)} unit{'s' * (len(units) != 1)}" if units else "has no units"
             reasons.append(Activity(kind=Activity.UNMET, subject=condition.application, text=text))
@@ -158,6 +166,21 @@ def _published_values(state: State, unit: Unit, condition: DataCondition) -> set
     return {values[condition.key] for values in bags if condition.key in values}
 
 
-def _has_published(state: State, unit: Unit, condition: DataCondition) -> bool:
-    found = set() if queries.is_dying(unit) else _published_values(state, unit, condition)
-    return condition.value in found if condition.HasField("value") else bool(found)
+def _publishers(state: State, units: list[Unit], condition: DataCondition) -> set[str]:
+    """The names of those of one application's units that meet the condition."""
+    if not units:
+        return set()
+    key, wanted = condition.key, condition.value if condition.HasField("value") else None
+    living = {unit.id: unit.name for unit in units if not queries.is_dying(unit)}
+    holders = [
+        (living.get(each.owner_id, ""), each.values)
+        for each in state.all(StandingValues)
+        if each.endpoint == condition.endpoint
+    ]
+    for relation in state.find(tables.RELATIONS_OF_APPLICATION, units[0].application_id):
+        side = queries.side(relation, units[0].application_id)
+        if side.endpoint == condition.endpoint and not (queries.is_dying(relation) or relation.waiting):
+            bags = state.find(tables.UNIT_BAGS_OF_SIDE, f"{relation.id}/{condition.application}")
+            holders += [(bag.owner, bag.values) for bag in bags]
+    found = {name for name, values in holders if key in values and wanted in (None, values[key])}
+    return found.intersection(living.values())

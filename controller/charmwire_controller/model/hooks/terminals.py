@@ -1,7 +1,5 @@
 """The records of debug-hooks, debug-code and a debugger's shell."""
 
-from fnmatch import fnmatchcase
-
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, terminal_queries
@@ -13,7 +11,7 @@ from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, 
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import lookup, tasks
+from charmwire_controller.model import globs, lookup, tasks
 from charmwire_controller.model.hooks import writes
 
 # The command of a shell's task. It runs only if the terminal has gone before the task begins.
@@ -68,8 +66,10 @@ def _make_way(txn: Txn, unit: Unit, request: OpenTerminalRequest, holder: Contro
 def _check_hooks(state: State, unit: Unit, request: OpenTerminalRequest) -> None:
     references = (queries.application_of(state, unit).charm, queries.progress(state, unit).charm)
     known = {name for each in references if each.digest for name in _hooks_and_actions(queries.charm(state, each))}
+    if len(request.hooks) > globs.MAX_GLOBS:
+        raise InvalidInput(f"cannot debug more than {globs.MAX_GLOBS} hooks by name; use a glob, or name none for all")
     for pattern in request.hooks:
-        if not any(fnmatchcase(name, pattern) for name in known):
+        if not any(map(globs.matcher([pattern]), known)):
             hint = names.suggestion(pattern, sorted(known))
             raise NotFound(f"{unit.name} has no hook or action {names.quote(pattern)}{hint}")
 

@@ -10,11 +10,12 @@ from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import Overtakes, Writes
 from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import leadership, storage
+from charmwire_controller.model import leadership, machine_input, storage
 from charmwire_controller.model.relations import bags
 
 
 def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
+    machine_input.check_writes(writes)
     if any(call.application for call in writes.bags):
         leadership.require(txn, unit, "write relation settings", writes.leader_epoch)
     if writes.bags:
@@ -73,17 +74,25 @@ def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:
     # The tool has checked too, but a parallel action or a held hook may have opened the same port since.
     for other in txn.base.find(tables.UNITS_ON_MACHINE, unit.machine):
         theirs = txn.get(Ports, other.name) if other.name != unit.name else None
-        for own in ports.ranges:
-            if theirs and any(_overlap(own, each) for each in theirs.ranges):
-                raise Refused(f"cannot open {_spelled(own)}: {other.name} has it open on the same machine")
+        if theirs and (own := _first_overlap(ports, theirs)):
+            raise Refused(f"cannot open {_spelled(own)}: {other.name} has it open on the same machine")
     if ports.ranges:
         txn.put(Ports(unit=unit.name, ranges=ports.ranges))
     else:
         txn.delete(Ports, unit.name)
 
 
-def _overlap(one: PortRange, other: PortRange) -> bool:
-    return one.protocol == other.protocol != "icmp" and one.first <= other.last and other.first <= one.last
+def _first_overlap(own: Ports, theirs: Ports) -> PortRange | None:
+    """One of our ranges that shares a port with one of theirs, found in one sweep from the lowest port up."""
+    ranges = [(each, ports is own) for ports in (own, theirs) for each in ports.ranges if each.protocol != "icmp"]
+    # By protocol and side, the range so far that reaches highest.
+    highest: dict[tuple[str, bool], PortRange] = {}
+    for each, is_own in sorted(ranges, key=lambda pair: pair[0].first):
+        if (other := highest.get((each.protocol, not is_own))) and other.last >= each.first:
+            return each if is_own else other
+        if each.last > highest.setdefault((each.protocol, is_own), each).last:
+            highest[each.protocol, is_own] = each
+    return None
 
 
 def _spelled(ports: PortRange) -> str:

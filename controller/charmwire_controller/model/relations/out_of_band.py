@@ -102,8 +102,9 @@ def read(state: State, unit: Unit, side: Side, owner: str) -> BagValues:
     if owner == unit.name:
         bag = bags.own(state, side, bags.owner_for(unit, application=False))
     else:
-        if names.is_unit(owner) and not state.get(Bag, f"{side.id}/{owner}"):
-            lookup.unit(state, owner)
+        if names.is_unit(owner) and not (state.get(Bag, f"{side.id}/{owner}") or state.get(Unit, owner)):
+            # Not through `lookup`, whose help would name units that this one may not know of.
+            raise names.not_found("unit", owner, remote_units(state, unit, side))
         bag = queries.bag(state, side.id, owner)
     return BagValues(relation=side.id, endpoint=side.endpoint, owner=owner, values=bag.values, version=bag.version)
 
