@@ -15,7 +15,7 @@ from charmwire.v1.steps_pb2 import BagWrite, Pause, Progress, Writes
 from charmwire_controller.backups import reading
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.model import tasks
-from charmwire_controller.store.base import MIB, STOCK_LIMITS, weigh
+from charmwire_controller.store.base import MIB, STOCK_LIMITS, Put, weigh
 from charmwire_controller.store.memory import MemoryStore
 
 
@@ -163,3 +163,13 @@ async def test_a_backup_holds_whole_records(store, start, prefix):
         await database.change(merge(values))
     (entry,) = [entry async for part in reading.parts(store, Layout(prefix)) for entry in part.entries.entries]
     assert Bag.FromString(entry.value) == bag(database)
+
+
+async def test_the_first_write_after_a_migration_is_small_too(link, start, prefix):
+    old, value = Layout(prefix, 1), Bag(owner="db/0", values=ONE).SerializeToString()
+    await link.transact([], [Put(old.format, b"1"), Put(old.head), Put(old.record("m", Bag, "0/db/0"), value)])
+    database = await start(link)
+    stored(link)
+    await database.change(merge({"beat": "1"}))
+    assert stored(link) < 500
+    assert bag(database).values == ONE | {"beat": "1"}

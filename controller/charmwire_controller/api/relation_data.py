@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from charmwire.errors import NotFound
 from charmwire.state import queries
+from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, Leadership, Relation, StandingValues, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
 from charmwire_controller.api.call import Call
@@ -13,10 +14,14 @@ from charmwire_controller.model.relations import out_of_band
 router = Router()
 
 
-router.read("RelationData.Get")(out_of_band.get)
 router.read("RelationData.ListRelations")(out_of_band.list_relations)
 router.change("RelationData.Set", "relation-set")(out_of_band.write)
 router.change("RelationData.Wake", "wake")(out_of_band.wake)
+
+
+@router.read("RelationData.Get")
+def get(state: State, request: GetBagRequest) -> BagValues:
+    return _narrowed(out_of_band.get(state, request), request.key)
 
 
 @router.stream("RelationData.Watch")
@@ -41,4 +46,13 @@ async def watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
         ]
         for bag in changed:
             sent[bag.owner] = bag.version
-            yield bag
+            yield _narrowed(bag, request.key)
+
+
+def _narrowed(bag: BagValues, key: str) -> BagValues:
+    """Whoever waits for one key is not sent the rest of a large bag at each write."""
+    if key:
+        kept = {key: bag.values[key]} if key in bag.values else {}
+        bag.values.clear()
+        bag.values.update(kept)
+    return bag

@@ -4,8 +4,6 @@ import collections
 import random
 from collections.abc import Callable, Iterator
 
-from google.protobuf.message import Message
-
 from charmwire.errors import Refused
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED, TABLES
@@ -13,7 +11,7 @@ from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.backups import revival
-from charmwire_controller.database import journal, migration, staging, versions
+from charmwire_controller.database import journal, layers, migration, staging, versions
 from charmwire_controller.database.layout import FORMAT, Layout
 from charmwire_controller.database.txn import Change
 from charmwire_controller.store.base import Entry, Put, Store
@@ -74,8 +72,6 @@ def _revived(
             revival.revive_model(txn, manifest, survivors(name))
     for name, txn in change.partitions.items():
         for table in TABLES.values():
-            yield from (_put(layout, name, key, record) for key, record in txn.rows(table))
-
-
-def _put(layout: Layout, partition: str, key: str, record: Message) -> Put:
-    return Put(layout.record(partition, type(record), key), record.SerializeToString(deterministic=True))
+            for key, record in txn.rows(table):
+                value = record.SerializeToString(deterministic=True)
+                yield from layers.first_writes(layout, layout.record(name, table, key), value)

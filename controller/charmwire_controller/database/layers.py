@@ -52,7 +52,7 @@ def writes(
     own: Put | Delete = Delete(key)
     if record is not None:
         value = record.SerializeToString(deterministic=True)
-        if len(value) >= patches.LARGE_RECORD and not isinstance(record, _WRITTEN_ONCE):
+        if _is_layered(type(record), value):
             layers, top = _restack(stored if _may_build_on(stored, value, limits) else (), value)
             value = _PATCHED + top
         own = Put(key, value)
@@ -60,6 +60,18 @@ def writes(
         return [own]
     pairs = zip(itertools.zip_longest(stored, layers), keys(layout, key), strict=False)
     return [own, *(Delete(at) if new is None else Put(at, new) for (old, new), at in pairs if old != new)]
+
+
+def first_writes(layout: Layout, key: str, value: bytes) -> list[Put]:
+    """What stores a serialized record in an unused prefix, so that its first change is as cheap as any other."""
+    place = layout.parse(key)
+    if place is None or not _is_layered(place[1], value):
+        return [Put(key, value)]
+    return [Put(next(keys(layout, key)), value), Put(key, _PATCHED + patches.make(value, value))]
+
+
+def _is_layered(table: type[Message], value: bytes) -> bool:
+    return len(value) >= patches.LARGE_RECORD and table not in _WRITTEN_ONCE
 
 
 def _may_build_on(stored: Sequence[bytes], new: bytes, limits: Limits) -> bool:

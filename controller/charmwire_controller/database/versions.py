@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 
 from charmwire.errors import Refused, TooLarge, Unavailable
-from charmwire_controller.database import journal, migration, staging
+from charmwire_controller.database import journal, layers, migration, staging
 from charmwire_controller.database.layout import FORMAT, Layout
 from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged, Write
 
@@ -103,6 +103,6 @@ async def _copies(store: Store, old: Layout, new: Layout) -> AsyncIterator[list[
         for entry in page.entries
     ]
     history, others = journal.split_history(new, migration.convert(records))
-    yield [Put(new.root + key, value) for key, value, _ in others]
+    yield [put for key, value, _ in others for put in layers.first_writes(new, new.root + key, value)]
     for group in history:
         yield group

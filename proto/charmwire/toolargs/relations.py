@@ -111,7 +111,9 @@ class Read:
         return cls(reference(arguments), key, owner, application, wait, follow)
 
     def request(self, actor: Actor) -> GetBagRequest:
-        return GetBagRequest(actor=actor, relation=self.relation, owner=self.owner, application=self.application)
+        return GetBagRequest(
+            actor=actor, relation=self.relation, owner=self.owner, application=self.application, key=self.key
+        )
 
     def pick(self, bag: Mapping[str, str]) -> str | dict[str, str] | None:
         return bag.get(self.key) if self.key else dict(bag)

@@ -54,6 +54,7 @@ class GetBagRequest(_message.Message):
     RELATION_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     APPLICATION_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     relation: _builtins.str
     """"7", "auth:7", or "auth" if that endpoint has one relation. Empty if the unit has only one."""
     owner: _builtins.str
@@ -61,6 +62,8 @@ class GetBagRequest(_message.Message):
     bag with `application`, else its only unit.
     """
     application: _builtins.bool
+    key: _builtins.str
+    """If set, the other keys are left out of the answer."""
     @_builtins.property
     def actor(self) -> Global___Actor: ...
     def __init__(
@@ -70,10 +73,11 @@ class GetBagRequest(_message.Message):
         relation: _builtins.str = ...,
         owner: _builtins.str = ...,
         application: _builtins.bool = ...,
+        key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "application", b"application", "owner", b"owner", "relation", b"relation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "application", b"application", "key", b"key", "owner", b"owner", "relation", b"relation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,7 +57,9 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
     keys = changed if stored.version else sorted(bag.values)
     if not (keys or changed):
         return False
-    pairs.check_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
+    # Counting key by key takes long in a large bag, and a record is never smaller than its keys and values.
+    if bag.ByteSize() > pairs.MAX_MAP_BYTES:
+        pairs.check_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
     bag.version += 1
     bag.cause.CopyFrom(txn.cause)
     txn.put(bag)
