@@ -51,6 +51,8 @@ class Replay:
                     assert run.members == history.members_during(*about), f"relation-list gave {run.members}"
             case "hook_finished":
                 self._finished(entry, event, relation)
+            case "hook_failed":
+                assert "is full" not in event.hook_failed.reason, "it was blamed for a full store"
             case "task_changed" if event.task_changed.state == Task.COMPLETED:
                 for run in self.world.runs.values():
                     run.committed |= run.step.task == event.task_changed.task and run.succeeded

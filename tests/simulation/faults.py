@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.snapshot import copy
+from charmwire_controller.store.base import StoreFull
 
 # A request that changed nothing leaves no record, so these are the ones that may arrive again after later ones.
 REPEATED = (
@@ -27,6 +28,7 @@ class Weather:
         self.rng = rng
         self.loss = rng.choice([0, 0.01, 0.05])
         self.stormy = True
+        self.full_until = 0
 
     def chance(self, probability):
         return self.stormy and self.rng.random() < probability
@@ -49,7 +51,13 @@ class FlakyStore:
         return await self._call(self._store.get, key)
 
     async def transact(self, guards, writes):
+        if writes and asyncio.get_running_loop().time() < self._weather.full_until:
+            await self._call(asyncio.sleep, 0)
+            raise StoreFull("the store is full")
         return await self._call(self._store.transact, guards, writes)
+
+    async def defragment(self):
+        """It is no help: the weather decides when there is room again."""
 
     async def watch(self, prefix, after):
         async with contextlib.aclosing(self._store.watch(prefix, after)) as commits:
@@ -163,4 +171,6 @@ class Network:
         self._report_bug(task)
         if task.cancelled():
             raise Unavailable("the controller died")
+        if self._identity == "admin" and isinstance(task.exception(), StoreFull):
+            raise Unavailable("the operator tries again")
         return task.result()

@@ -157,6 +157,7 @@ class Workspace:
                 await self._write(context, relations, run)
         except CharmwireError:
             return False
+        await self.world.chatter.during(run)
         await asyncio.sleep(weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12) else 0.005)
         if step.charm.name == "broken" and step.kind == Step.CONFIG_CHANGED:
             return False

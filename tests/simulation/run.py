@@ -67,6 +67,9 @@ async def _calm(world):
     world.weather.stormy = False
     await world.operator.make_amends()
     await world.until(lambda: _is_quiet(world), "settled")
+    if world.rng.random() < 0.3:
+        await world.chatter.run()
+        await world.until(lambda: _is_quiet(world), "settled after the chatter")
     replay = checks.Replay(world)
     checks.settled_as_asked(world, replay)
     checks.consumers_saw_final_data(world, replay)

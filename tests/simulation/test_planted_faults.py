@@ -4,6 +4,7 @@ import pytest
 from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
+from charmwire.steps import fairness
 from charmwire_controller.database import guards, journal
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.relations import bags
@@ -18,7 +19,12 @@ def replace(target, values, merge=bags.merge):
     return merge(target, {**dict.fromkeys(target, ""), **values} if values else {})
 
 
+def fixed_priorities(waiting, due, take_turn=fairness.take_turn, **options):
+    return take_turn([], due, **options)
+
+
 FAULTS = {
+    "the next step is chosen by fixed priorities": (fairness, "take_turn", fixed_priorities),
     "a commit's attempt is not checked": (attempts, "current", any_attempt_will_do),
     "a write replaces the bag": (bags, "merge", replace),
     "a hook's commit beats a later out-of-band write": (bags, "overtake", lambda *_: None),

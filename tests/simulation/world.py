@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import random
 
+from tests.simulation.chatter import Chatter
 from tests.simulation.faults import FlakyStore, Network, Weather
 from tests.simulation.hosts import Disk
 from tests.simulation.machinery import Process
@@ -54,6 +55,7 @@ class World:
         self.loop = loop
         self.rng = random.Random(seed)
         self.weather = Weather(self.rng)
+        self.chatter = Chatter(self)
         self.hook_failures = self.rng.choice([0, 0.03, 0.1])
         # The smallest makes most commands go through staging.
         self.store = DictStore(
@@ -125,7 +127,9 @@ class World:
 
     def strike(self):
         """Do one kind of harm, some turns of the loop from now."""
-        harm = self.rng.choice([self._kill_controller, self._kill_agent, self._kill_agent, self._cut_agent])
+        harm = self.rng.choice(
+            [self._kill_controller, self._kill_agent, self._kill_agent, self._cut_agent, self._fill_store]
+        )
         self.loop.after_turns(self.rng.randint(1, 600), lambda: self.weather.stormy and harm())
 
     def cut_agent(self, name, seconds):
@@ -202,6 +206,11 @@ class World:
     def _cut_agent(self):
         if self.agents:
             self.cut_agent(self.rng.choice(sorted(self.agents)), self.rng.choice([1, 13]))
+
+    def _fill_store(self):
+        seconds = self.rng.choice([0.01, 0.05, 1])
+        self.note(f"the store is full for {seconds}s")
+        self.weather.full_until = self.loop.time() + seconds
 
     async def _later(self, seconds, action, *arguments):
         await asyncio.sleep(seconds)

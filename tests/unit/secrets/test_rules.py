@@ -321,6 +321,17 @@ def test_expiry_repeats_minutes_apart_until_the_revision_is_removed(world):
     assert world.get("web/0", uri, refresh=True) == "two"
 
 
+def test_a_new_revision_has_no_expiry_unless_it_is_given_one(world):
+    uri = world.shared(expires=world.now + 60)
+    world.get("web/0", uri)
+    world.edit("db/0", uri, "two")
+    world.now += 60
+    assert world.hooks("db/0") == [("secret-expired", 1)]
+    world.edit("db/0", uri, "three", expires=world.now + 60, remove_revisions=[1, 2])
+    world.now += 60
+    assert world.hooks("db/0") == [("secret-expired", 3)]
+
+
 def test_removing_revisions_never_reuses_a_number_and_ends_with_the_secret(world):
     uri = world.shared()
     world.edit("db/0", uri, "two")
