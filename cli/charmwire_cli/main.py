@@ -15,7 +15,7 @@ from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
 from charmwire_cli import catalog, terminal
-from charmwire_cli.compat import flags, preparations, versions
+from charmwire_cli.compat import flags, other_flags, preparations, versions
 from charmwire_cli.invocation import COMPLETE_VARIABLE, Invocation
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Commands(click.Group):
         if entry := catalog.COMMANDS.get(name):
             module = importlib.import_module(f"charmwire_cli.commands.{entry.module}")
             command: click.Command = getattr(module, entry.attribute or name.replace("-", "_"))
+            other_flags.add_to(command, name)
             return command
         return None
 

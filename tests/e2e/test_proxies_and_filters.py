@@ -40,3 +40,14 @@ def test_status_filters(model, make_charm):
     assert list(model.json("status", "started")["machines"]) == ["0", "1"]
     for words in ("eror", "well wel*x", "7"):
         assert "nothing matches" in model.fails("status", *words.split())
+
+
+def test_operations_are_filtered_and_paged_and_the_log_goes_to_a_file(model, make_charm, tmp_path):
+    model.ctl("deploy", make_charm("web", {"actions/greet": "juju-log hello"}, actions={"greet": {}}))
+    model.ctl("run", "web/0", "greet")
+    model.ctl("exec", "--unit", "web/0", "true")
+    action, command = model.json("operations", "--limit", "0")
+    assert list(model.json("operations", "--actions", "juju-exec")) == [command]
+    assert list(model.json("operations", "--offset", "1", "--limit", "1")) == [action]
+    assert not model.ctl("debug-log", "-o", tmp_path / "log").stdout
+    assert "hello" in (tmp_path / "log").read_text()

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 import click
 
@@ -51,6 +52,7 @@ _COLORS = {"INFO": "blue", "WARNING": "yellow", "ERROR": "red", "CRITICAL": "bri
 @options.utc_option
 @click.option("--color/--no-color", default=None, help="Color the levels. Default: only on a terminal.")
 @click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("-o", "--output", type=click.File("w", encoding="utf-8"), help="Write to this file.")
 @options.ineffective("--location", why="the log holds no source locations")
 @click.option("--retry", is_flag=True, hidden=True, expose_value=False)  # It always reconnects.
 @pass_session
@@ -70,6 +72,7 @@ def debug_log(
     utc: bool,
     color: bool | None,
     format_: str,
+    output: TextIO | None,
 ) -> None:
     """Show what hooks and agents have logged.
 
@@ -79,7 +82,7 @@ def debug_log(
         raise click.UsageError("--limit exits after so many lines and --tail never does; use -n with --tail")
     if lines is not None and (replay or limit):
         raise click.UsageError(f"--lines and {'--replay' if replay else '--limit'} both say where to start; give one")
-    follow = limit is None and sys.stdout.isatty() if tail is None else tail
+    follow = limit is None and output is None and sys.stdout.isatty() if tail is None else tail
     request = LogsRequest(
         model=session.model,
         follow=follow,
@@ -94,7 +97,7 @@ def debug_log(
     for page in _pages(session, request):
         shown = list(itertools.islice(page, left))
         texts = map(_json, shown) if format_ == "json" else (_text(line, date, ms, utc) for line in shown)
-        click.echo("".join(f"{text}\n" for text in texts), nl=False, color=color)
+        click.echo("".join(f"{text}\n" for text in texts), output, nl=False, color=color)
         if left is not None and not (left := left - len(shown)):
             return
 

@@ -72,10 +72,15 @@ def models(uuid: bool, controller: str, output: Output) -> None:
 
 @click.command(epilog=options.examples("ctl switch staging", "ctl switch"))
 @click.argument("model", required=False, shell_complete=completion.models)
-def switch(model: str | None) -> None:
+@click.option("-m", "--model", "flagged", hidden=True)
+@controller_option
+def switch(model: str | None, flagged: str | None, controller: str) -> None:
     """Make MODEL the one that commands use when they are not given -m. Without MODEL, show which that is."""
+    if model and flagged:
+        raise click.UsageError("name the model once")
     session = open_session()
-    if model is None:
+    session.check_controller(controller)
+    if (model := model or flagged) is None:
         prefix = f"{session.home.controller_name()}:{model_choice.OWNER}/" if invocation.as_juju() else ""
         click.echo(prefix + session.model)
         return

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import click
 
 from charmwire import durations, names, status_filters
-from charmwire.errors import NotFound
+from charmwire.errors import NotFound, Unavailable
 from charmwire.rpc.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
@@ -29,6 +29,8 @@ _LOG_TYPES = {
     "application": ("application",),
     "machine": ("machine",),
     "juju-machine": ("juju-machine",),
+    "container": ("machine",),
+    "juju-container": ("juju-machine",),
 }
 
 
@@ -48,6 +50,8 @@ _LOG_TYPES = {
     help="Show each change as it happens, at most once an interval.",
 )
 @options.utc_option
+@click.option("--retry-count", type=options.COUNT, default=0, help="Ask again so often if the controller is down.")
+@click.option("--retry-delay", type=options.DURATION, default="100ms", help="The pause before each of those.")
 @options.no_color_option
 @pass_output("tabular", "summary", "oneline", "line", "short")
 @pass_session
@@ -57,6 +61,8 @@ def status(
     relations: bool,
     storage: bool,
     watch: str | None,
+    retry_count: int,
+    retry_delay: float,
     utc: bool,
     output: Output,
 ) -> None:
@@ -83,13 +89,23 @@ def status(
     if watch is not None:
         _watch(session, request, durations.parse(watch), output, text, show)
         return
-    found = session.stub(ReportsStub).GetStatus(request)
+    found = _ask(session, request, retry_count, retry_delay)
     show(found)
     if (unknown := _unmatched_names(found, patterns)) and not invocation.as_juju():
         raise NotFound(f"nothing matches {names.listing(map(names.quote, unknown))}; `ctl status` shows what there is")
     if not (output.structured or found.applications or found.machines):
         wanted = names.listing(map(names.quote, patterns))
         terminal.note("", f"Nothing matches {wanted}." if patterns else f"Model {names.quote(found.name)} is empty.")
+
+
+def _ask(session: Session, request: StatusRequest, retries: int, delay: float) -> ModelStatus:
+    ask: Callable[[StatusRequest], ModelStatus] = session.stub(ReportsStub).GetStatus
+    for _ in range(retries):
+        try:
+            return ask(request)
+        except Unavailable:
+            time.sleep(delay)
+    return ask(request)
 
 
 def _unmatched_names(found: ModelStatus, patterns: tuple[str, ...]) -> list[str]:

@@ -16,6 +16,8 @@ from charmwire_cli.session import Session, pass_session
 from charmwire_cli.tasks import results, watching
 
 _STATUSES = ("pending", "running", "completed", "failed", "cancelled", "aborted")
+# The action that Juju lists a command as.
+_EXEC = "juju-exec"
 
 _wait = click.option("--wait", type=options.DURATION, help="Wait up to this long for the end.")
 _watch = click.option("--watch", is_flag=True, help="Wait for the end, however long it takes.")
@@ -59,7 +61,8 @@ def show_operation(
 @click.option("--units", multiple=True, metavar="UNIT,...")
 @click.option("--machines", multiple=True, metavar="MACHINE,...")
 @click.option("--status", multiple=True, metavar="STATUS,...", help=f"Any of {', '.join(_STATUSES)}.")
-@click.option("--limit", type=options.POSITIVE, metavar="N", help="Only the newest N.")
+@click.option("--limit", type=options.COUNT, metavar="N", help="Only the newest N; 0 for all.")
+@click.option("--offset", type=options.COUNT, default=0, metavar="N", help="Leave out the newest N first.")
 @options.utc_option
 @pass_output("plain")
 @pass_session
@@ -71,6 +74,7 @@ def operations(
     machines: tuple[str, ...],
     status: tuple[str, ...],
     limit: int | None,
+    offset: int,
     utc: bool,
     output: Output,
 ) -> None:
@@ -85,11 +89,12 @@ def operations(
         concerned = {name for task in tasks for name in (results.target(task), names.application_of(task.unit))}
         return (
             (not statuses or results.operation_status(tasks) in statuses)
-            and (not chosen or tasks[0].action in chosen)
+            and (not chosen or (tasks[0].action or _EXEC) in chosen)
             and (not targets or bool(targets & concerned))
         )
 
-    found = [tasks for tasks in _by_operation(session).values() if matches(tasks)][-(limit or 0) :]
+    found = [tasks for tasks in _by_operation(session).values() if matches(tasks)]
+    found = found[: -offset or None][-(limit or 0) :]
     if not found and not output.structured:
         terminal.note("No operations match.")
         return
@@ -159,7 +164,7 @@ def _describe(tasks: Sequence[Task], utc: bool) -> dict[str, Any]:
         {
             "summary": _summary(tasks),
             "status": results.operation_status(tasks),
-            "action": {"name": first.action or "juju-exec", "parameters": parameters},
+            "action": {"name": first.action or _EXEC, "parameters": parameters},
             "timing": {name: results.moment(seconds, utc=utc) for name, seconds in _times(tasks).items() if seconds},
             "tasks": {str(task.id): {"host": results.target(task)} | results.describe(task, utc=utc) for task in tasks},
         }

@@ -39,6 +39,9 @@ def respell(command: click.Command, arguments: list[str], *, warn: bool) -> list
     rest = iter(arguments)
     for argument in rest:
         flag, equals, value = argument.partition("=")
+        if flag.startswith("-") and flag not in options:  # Juju takes a flag with one dash or two.
+            flag = next((each for each in (f"-{flag}", flag[1:]) if each in options), flag)
+            argument = flag + equals + value
         option = options.get(flag)
         ends_options = not argument.startswith("-") and not command.context_settings.get(
             "allow_interspersed_args", True

@@ -10,7 +10,7 @@ from charmwire.errors import InvalidInput
 from charmwire.system import this_machine
 from charmwire.v1.operator_pb2 import StorageWish
 
-MAX_STORAGE_COUNT = 1000
+MAX_STORAGE_COUNT = 100
 
 SERIES = {
     "precise": "ubuntu@12.04",
