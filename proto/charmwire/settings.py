@@ -28,6 +28,13 @@ def _check_machine_kind(text: str) -> None:
         raise InvalidInput(f"{names.quote(text)} is not a kind of machine; use local or container")
 
 
+def base_of(text: str) -> str:
+    """The base that default-base names, if any."""
+    from charmwire.formats import directives
+
+    return text and directives.parse_base(text)
+
+
 def log_levels(config: str) -> dict[str, str]:
     """Module to level, from "<root>=INFO;unit=DEBUG". A bare level is the root's."""
     levels = {}
@@ -42,6 +49,7 @@ def log_levels(config: str) -> dict[str, str]:
 
 SETTINGS = {
     "automatically-retry-hooks": Setting(True, "Run a failed hook again without `ctl resolved`."),
+    "default-base": Setting("", "The base of each new machine that is given none.", base_of),
     "default-machine": Setting("local", "The kind of each new machine: local or container.", _check_machine_kind),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
     "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),

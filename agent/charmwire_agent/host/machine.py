@@ -88,4 +88,5 @@ class MachineHost:
     async def _delete(self, directory: Path) -> None:
         await self._daemons.pop(directory, Daemons(directory)).end()
         self._facilities.tools.remove(directory / "tools")
-        await asyncio.to_thread(files.remove_tree, directory)
+        for mount in await asyncio.to_thread(files.remove_tree, directory):
+            logger.warning("%s is a mount point, and stays with all that it holds", mount)

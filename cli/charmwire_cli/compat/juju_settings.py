@@ -12,7 +12,7 @@ T = TypeVar("T")
 _INEFFECTIVE = """
     agent-metadata-url agent-stream apt-mirror authorized-keys backup-dir charmhub-url cloudinit-userdata
     container-image-metadata-defaults-disabled container-image-metadata-url container-image-stream
-    container-inherit-properties container-networking-method default-base default-series default-space development
+    container-inherit-properties container-networking-method default-series default-space development
     disable-network-management disable-telemetry egress-subnets enable-os-refresh-update enable-os-upgrade extra-info
     fan-config firewall-mode ignore-machine-addresses image-metadata-defaults-disabled image-metadata-url image-stream
     logforward-enabled logging-output lxd-snap-channel max-action-results-age max-action-results-size

@@ -60,6 +60,8 @@ def add(
     """Without a kind, it is of the model's default-machine."""
     if kind is None:
         kind = _kind_of(txn, settings.text(queries.model(txn), "default-machine"))
+    if not base and kind != Machine.REMOTE:
+        base = settings.base_of(settings.text(queries.model(txn), "default-base"))
     name = bookkeeping.next_number(txn, "machine")
     if name - bookkeeping.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
         raise InvalidInput(
