@@ -5,14 +5,21 @@ not make a hook due: whatever a unit had been told, it has still been told after
 stays in its `.proto` file, marked `deprecated`, so that its conversion can read it.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from charmwire.state import overtaken
+from charmwire import names
+from charmwire.state import overtaken, queries
 from charmwire.state.tables import R, key_of
+from charmwire.v1.bundles_pb2 import Bundle, Change, Difference, Undo
+from charmwire.v1.charm_pb2 import CharmRef
+from charmwire.v1.records_pb2 import Application, Archive, Gone, Relation, Unit
 from charmwire.v1.steps_pb2 import Overtakes
+from charmwire_controller.model.bundles import edits
 from charmwire_controller.store.base import Entry
 
 OLDEST_FORMAT = 1
@@ -89,7 +96,119 @@ def _digest_overtaken_keys(partition: Partition) -> None:
         partition.put(overtakes)
 
 
+# Format 1 kept this many of a change's differences, and of the names of each kind that had gone.
+_LIST_LIMIT = 200
+# Stands for the id of an application or a relation that has gone, or that cannot be shown to be the one a change meant.
+_UNKNOWN_ID = 2**63
+
+
+def _keep_only_what_changes_touched(partition: Partition) -> None:
+    """Replace each change's copy of the whole model with what undoes its own differences."""
+    living = {each.name: each for each in partition.all(Application) if not each.HasField("removal")}
+    relations = {(queries.relation_name(each), each.cause.entry): each.id for each in partition.all(Relation)}
+    changes = sorted(partition.all(Change), key=lambda each: each.number)
+    held_since = _held_since(partition, living, changes) if changes else {}
+    for change in changes:
+        change.kind = Change.ROLLBACK if change.rollback_of else Change.APPLY
+        if len(change.differences) < _LIST_LIMIT:
+            same = {name: each for name, each in living.items() if held_since[name] <= change.time}
+            change.undo.CopyFrom(_undo_of(partition, change, same, relations))
+        change.ClearField("before")
+        partition.put(change)
+
+
+def _held_since(partition: Partition, living: Mapping[str, Application], changes: list[Change]) -> dict[str, float]:
+    """For each living application, the earliest time at which its name surely meant it. Format 1 recorded no ids."""
+    gone = [entry.name for entry in (partition.get(Gone, "application") or Gone()).names]
+    reused = {*gone, *(each.name for each in partition.all(Application) if each.HasField("removal"))}
+    times = {change.cause.entry: change.time for change in changes}
+    first_unit: dict[int, float] = {}
+    for unit in partition.all(Unit):
+        first_unit[unit.application_id] = min(unit.created, first_unit.get(unit.application_id, math.inf))
+    since = {}
+    for name, each in living.items():
+        causes = (times.get(cause.entry, math.inf) for cause in (each.charm_cause, each.config_cause))
+        is_first = name not in reused and len(gone) < _LIST_LIMIT
+        since[name] = 0 if is_first else min(first_unit.get(each.id, math.inf), *causes)
+    return since
+
+
+def _undo_of(
+    partition: Partition, change: Change, same: Mapping[str, Application], relations: Mapping[tuple[str, str], int]
+) -> Undo:
+    """`same` has the living applications that the change meant, and `relations` has ids by name and journal entry."""
+    undo, by_application = Undo(), defaultdict(list)
+    for each in change.differences:
+        if each.entity == "relation":
+            ends = [same.get(end.partition(":")[0]) for end in each.name.split()]
+            undo.relations.add(
+                kind=each.kind,
+                id=relations.get((each.name, change.cause.entry), _UNKNOWN_ID),
+                name=each.name,
+                application_ids=[end.id if end else _UNKNOWN_ID for end in ends],
+            )
+        else:
+            by_application[names.application_of(each.name.partition(" ")[0])].append(each)
+    wanted = {each.name: each for each in change.before.applications}
+    for name, differences in by_application.items():
+        was, now = wanted.get(name, Bundle.Application(name=name)), same.get(name, Application(id=_UNKNOWN_ID))
+        edit = undo.applications.add()
+        _describe_edit(edit, differences, was, _as_application(partition, was), now)
+        edit.before.id, edit.before.name = now.id, name
+    used = {machine for edit in undo.applications for machine in edit.removed_units.values()}
+    for machine in change.before.machines:
+        if machine.label in used:
+            undo.machines.add(name=machine.label, base=machine.base, constraints=machine.constraints)
+    return undo
+
+
+def _describe_edit(
+    edit: Undo.OfApplication, differences: list[Difference], was: Bundle.Application, old: Application, now: Application
+) -> None:
+    edit.kind = next((each.kind for each in differences if each.entity == "application"), Difference.CHANGE)
+    if edit.kind == Difference.REMOVE:
+        edit.before.CopyFrom(old)
+        # The units' names were not recorded.
+        edit.removed_units.update({f"{was.name}/lost-{index}": machine for index, machine in enumerate(was.placements)})
+    if edit.kind != Difference.CHANGE:
+        return
+    fields: set[str] = set()
+    removed: list[str] = []
+    for each in differences:
+        detail = each.name.partition(" ")[2]
+        if each.entity == "unit":
+            (edit.added_units if each.kind == Difference.ADD else removed).append(each.name)
+        elif each.entity == "charm":  # The options that it dropped were not among the differences.
+            fields |= {"charm", *(f"config.{key}" for key in old.config if key not in now.config)}
+        elif each.entity == "option":
+            fields.add(f"config.{detail}")
+        elif detail in edits.MAPS:
+            fields |= {f"{detail}.{key}" for key in (*getattr(old, detail), *getattr(now, detail))}
+        else:
+            fields.add(detail)
+    edit.fields.extend(sorted(fields))
+    edits.copy_fields(old, edit.before, edit.fields)
+    edit.removed_units.update(zip(reversed(removed), reversed(was.placements), strict=False))  # The newest went.
+
+
+def _as_application(partition: Partition, was: Bundle.Application) -> Application:
+    archive = (partition.get(Archive, was.charm) if was.charm else None) or Archive()
+    return Application(
+        charm=CharmRef(digest=was.charm, name=archive.charm.name, revision=was.revision, resources=was.resources),
+        config=was.options,
+        trusted=was.trust,
+        exposed=was.expose,
+        constraints=was.constraints,
+        storage={name: spec.minimum for name, spec in archive.charm.storage.items()}
+        | {name: wish.count for name, wish in was.storage.items()},
+        channel=was.channel,
+        base=was.base,
+        annotations=was.annotations,
+    )
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
+    _keep_only_what_changes_touched,
 ]
