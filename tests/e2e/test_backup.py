@@ -83,7 +83,19 @@ def test_a_lost_store_comes_back_on_etcd_under_surviving_agents(make_home, make_
 
     model.ctl("continue", "--all")
     model.wait()
-    assert charm.history("db/0") == [*history, "config-changed"]
+    assert [hook for hook in charm.history("db/0")[len(history) :] if "-relation-" not in hook] == ["config-changed"]
+    assert charm.history("db/1").count("install") == 2
+
+    # What is newer than the backup outlasts the hold, and the next agent too.
+    kill(agent := model.agent_pid())
+    eventually(lambda: model.agent_pid() != agent)
+    model.ctl("exec", "--unit", "db/0", "true")
+    assert drift(controller) == {"unit db/2": "unknown", "machine 1": "unknown"}
+    assert all(map(is_alive, workloads.values())) and model.machine_dir("1").path.exists()
+    assert (model.machine_dir().path / "units/unit-db-2/charm").is_dir()
+
+    model.ctl("continue", "--all", "--delete-newer")
+    model.wait()
     eventually(lambda: [number for number, pid in workloads.items() if is_alive(pid)] == [0])
     assert not model.machine_dir("1").path.exists() and controller.json("show-drift") == {}
     assert "db/1002" in model.ctl("add-unit", "db", "--to", "0").stderr
@@ -102,10 +114,22 @@ def test_a_backup_of_an_earlier_version_opens_in_a_new_home(stock_etcd, make_hom
     assert model.json("relation-get", "--unit", "ping/0", "-r", "0", "note", "ping/0") == "kept"
     assert "hunter2" in model.ctl("show-secret", "password", "--reveal").stdout
     installs = model.ctl("history", "ping/0").stdout.count("install")
+    assert "not running" in model.ctl("status").stdout
     model.ctl("continue", "--all")
     model.wait()
     assert (model.machine_dir().path / "units/unit-ping-0/charm/dispatch").exists()
-    assert model.ctl("history", "ping/0").stdout.count("install") == installs > 0
+    assert model.ctl("history", "ping/0").stdout.count("install") > installs > 0
+
+
+def test_a_unit_whose_machine_lost_its_folder_starts_over(model, make_charm):
+    charm = make_charm("db", {"start": WORKLOAD})
+    model.ctl("deploy", charm)
+    model.wait()
+    first, workload, agent = charm.history("db/0"), int(charm.read("pid-0")), model.agent_pid()
+    shutil.rmtree(model.machine_dir().path)
+    kill(agent)
+    eventually(lambda: charm.history("db/0") == first * 2)
+    assert not is_alive(workload)
 
 
 def test_a_bad_archive_is_refused_before_anything_changes(make_home, shared_controller, tmp_path):

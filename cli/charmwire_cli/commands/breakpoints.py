@@ -74,11 +74,16 @@ def unbreak(session: Session, ids: tuple[int, ...], all_: bool) -> None:
 @click.argument("units", nargs=-1, shell_complete=completion.units)
 @click.option("--all", "all_", is_flag=True, help="Every paused unit. It also ends the hold after a restore.")
 @click.option("--rerun", is_flag=True, help="Discard the held writes and run the hook again.")
+@click.option(
+    "--delete-newer",
+    is_flag=True,
+    help="With --all, after a restore: delete the units and machines that are newer than the backup.",
+)
 @pass_session
-def continue_(session: Session, units: tuple[str, ...], all_: bool, rerun: bool) -> None:
+def continue_(session: Session, units: tuple[str, ...], all_: bool, rerun: bool, delete_newer: bool) -> None:
     """Let paused units go on. Writes that were held after a hook are published."""
     options.require_names_or_all(units, all_, "units")
-    request = ContinueRequest(model=session.model, units=units, all=all_, rerun=rerun)
+    request = ContinueRequest(model=session.model, units=units, all=all_, rerun=rerun, delete_newer=delete_newer)
     terminal.note(*session.stub(GatesStub).Continue(request).notes)
 
 

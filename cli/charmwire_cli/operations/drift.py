@@ -34,7 +34,11 @@ def document(drift: Drift) -> dict[str, Any]:
         return without_empty({"kind": kind, "subject": found.subject, "machine": found.machine, "text": found.text})
 
     return {
-        model.name: {"backup": timestamp(model.backup_created), "findings": [finding(each) for each in model.findings]}
+        model.name: {
+            "backup": timestamp(model.backup_created),
+            "held": not model.released,
+            "findings": [finding(each) for each in model.findings],
+        }
         for model in drift.models
     }
 
@@ -42,13 +46,20 @@ def document(drift: Drift) -> dict[str, Any]:
 def lines(drift: Drift) -> Iterator[str]:
     for model in drift.models:
         taken = timestamp(model.backup_created)
-        yield f"Model {names.quote(model.name)} is as it was at {taken}, and its hooks are held."
+        if model.released:
+            yield f"Model {names.quote(model.name)} was restored to {taken}, and its hooks run again."
+        else:
+            yield f"Model {names.quote(model.name)} is as it was at {taken}, and its hooks are held."
         for each in model.findings:
             place = f" on machine {each.machine}" if each.subject.startswith("unit ") else ""
             yield names.printable(f"  {each.subject}{place}: {each.text}")
         if not model.findings:
             yield "  Its machines have the units and charms that the backup knows."
-        yield f"  `ctl continue --all -m {model.name}` lets them run; those that ran after the backup may run again."
+        command = f"ctl continue --all -m {model.name}"
+        if not model.released:
+            yield f"  `{command}` lets them run; those that ran after the backup may run again."
+        if model.released or any(each.kind == Drift.Finding.UNKNOWN and each.machine for each in model.findings):
+            yield f"  `{command} --delete-newer` deletes the units and machines that the backup does not know."
 
 
 def unknown_models(home: Home, details: ControllerDetails) -> Iterator[str]:

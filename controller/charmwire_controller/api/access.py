@@ -125,6 +125,7 @@ RULES: dict[str, Rule] = {
     "Backups.Create": _SUPERUSER,
     "Backups.GetDrift": _LOGIN,
     "Backups.ReportInventory": _AGENT,
+    "Backups.ReportLostFiles": Rule(lambda request: Target("", units=[request.unit]), machines=True),
     "Bundles.Apply": _WRITE,
     "Bundles.Export": _READ,
     "Bundles.ListChanges": _READ,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from charmwire import names
-from charmwire.state import queries
+from charmwire.state import queries, tables
 from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory, Restore
 from charmwire.v1.records_pb2 import (
     Attachment,
@@ -21,7 +21,7 @@ from charmwire.v1.records_pb2 import (
 from charmwire.v1.steps_pb2 import Overtakes, Progress
 from charmwire_controller.backups.skipping import Skip, skip_ahead
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import restores, tasks
+from charmwire_controller.model import lost_units, restores, tasks
 from charmwire_controller.model.hooks import breakpoints
 
 _OVERTAKEN = "the controller was restored from a backup, so it is not known whether this ran"
@@ -55,8 +55,19 @@ def revive_model(txn: Txn, manifest: BackupManifest, survivors: Survivors) -> No
     _end_work(txn)
     skip_ahead(txn, Skip.after(txn.now - manifest.created, survivors.highest_number()))
     # The backup may itself be of a model that a restore was holding.
-    txn.delete_all([*txn.all(Inventory), *(gate for gate in txn.all(Gate) if gate.HasField("restore"))])
+    txn.delete_all(gate for gate in txn.all(Gate) if gate.HasField("restore"))
+    restores.forget(txn)
+    _note_lost_machines(txn, survivors)
     restores.hold(txn, _compare(txn, manifest, survivors))
+
+
+def _note_lost_machines(txn: Txn, survivors: Survivors) -> None:
+    """Those that the home does not have are made anew, empty. A remote host's agent speaks for it."""
+    for machine in txn.all(Machine):
+        if machine.kind != Machine.REMOTE and machine.name not in survivors.machines:
+            txn.delete(Presence, machine.name)
+            for unit in txn.find(tables.UNITS_ON_MACHINE, machine.name):
+                lost_units.mark(txn, unit)
 
 
 def _end_streams(txn: Txn) -> None:
@@ -92,7 +103,7 @@ def _compare(txn: Txn, manifest: BackupManifest, survivors: Survivors) -> Restor
         if txn.get(Machine, name) is None:
             (restore.unknown_containers if name in survivors.containers else restore.unknown_machines).append(name)
             units = f", with {names.listing(unit.name for unit in inventory.units)}" if inventory.units else ""
-            text = f"the backup does not know it{units}; continuing ends its workloads and deletes it"
+            text = f"the backup does not know it{units}; it stays, unless you pass --delete-newer"
             restore.findings.add(kind=Drift.Finding.UNKNOWN, subject=f"machine {name}", machine=name, text=text)
     for name in survivors.storage:
         if txn.get(Storage, name) is None:

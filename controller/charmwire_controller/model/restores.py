@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 
 from charmwire import names
+from charmwire.errors import Refused
+from charmwire.rpc import compatibility
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.backups_pb2 import Drift, Inventory, Restore
-from charmwire.v1.records_pb2 import Gate, Machine, Removal
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.records_pb2 import Gate, Machine, Removal, Unit
+from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping
+from charmwire_controller.model import bookkeeping, lost_units
 
 Finding = Drift.Finding
 
@@ -19,49 +23,116 @@ def hold(txn: Txn, restore: Restore) -> None:
 
 
 def lift(txn: Txn) -> bool:
-    """Take the gate away, if there is one, and let go of what the backup does not know. Paused units stay paused."""
-    if (gate := queries.restore_gate(txn)) is None:
-        return False
-    txn.delete_all([gate, *txn.all(Inventory)])
+    """Take the gate away, if there is one. What is newer than the backup stays, and paused units stay paused."""
+    if gate := queries.restore_gate(txn):
+        txn.delete_all([gate])
+        with txn.edit(queries.model(txn)) as model:
+            model.restore.CopyFrom(gate.restore)
+        for progress in txn.all(Progress):
+            if progress.files_lost:
+                lost_units.withdraw(txn, queries.need(txn, Unit, progress.unit))
+    _forget_if_settled(txn)
+    return gate is not None
+
+
+def newer(state: State) -> list[Finding]:
+    """The units and machines that are newer than the backup, and the machines that have not said what they have."""
+    if (restore := queries.restore(state)) is None:
+        return []
+    kinds = (Finding.UNKNOWN, Finding.UNREPORTED)
+    return [each for each in _findings(state, restore) if each.kind in kinds and each.machine]
+
+
+def delete_newer(txn: Txn) -> None:
+    """After `lift`. Agents delete the units that they have no record of, as they do in any other model."""
+    if (restore := queries.restore(txn)) is None:
+        return
     # A dying machine with no units is one that its provider takes down.
     removal = Removal(reason=Removal.UNIT_REMOVED, forced=True, since=txn.now, cause=txn.cause)
-    unknown = {Machine.LOCAL: gate.restore.unknown_machines, Machine.CONTAINER: gate.restore.unknown_containers}
-    for kind, machines in unknown.items():
+    for kind, machines in ((Machine.LOCAL, restore.unknown_machines), (Machine.CONTAINER, restore.unknown_containers)):
         for name in machines:
             txn.put(Machine(name=name, kind=kind, created=txn.now, removal=removal))
-    return True
+    forget(txn)
+
+
+def forget(txn: Txn) -> None:
+    txn.delete_all(txn.all(Inventory))
+    with txn.edit(queries.model(txn)) as model:
+        model.ClearField("restore")
+
+
+def report(txn: Txn, inventory: Inventory) -> Notes:
+    """Take an agent's word for what its machine has."""
+    if (restore := queries.restore(txn)) and (machine := txn.get(Machine, inventory.machine)):
+        txn.put(inventory)
+        if any(each.kind == Finding.UNKNOWN for each in _of(txn, machine, restore)):
+            with txn.edit(machine) as kept:
+                kept.automatic = False  # Or it would go with the last unit that the backup knows.
+        _forget_if_settled(txn)
+    return Notes()
+
+
+def refuse_if_agents_would_delete(state: State) -> None:
+    """An agent from before 0.2 deletes the units that it has no record of as soon as the gate has gone."""
+    for finding in newer(state):
+        version = queries.facts(state, finding.machine).version
+        if finding.kind == Finding.UNKNOWN and version and compatibility.release(version) < (0, 2, 0):
+            raise Refused(
+                f"cannot keep {finding.subject}, which is newer than the backup: the agent of machine "
+                f"{finding.machine} is charmwire {version}, and would delete it; run `ctl upgrade` first, "
+                "or pass --delete-newer"
+            )
 
 
 def drift(state: State) -> Drift.Model | None:
-    if (gate := queries.restore_gate(state)) is None:
+    if (restore := queries.restore(state)) is None:
         return None
-    machines = sorted(state.all(Machine), key=lambda each: names.natural(each.name))
-    findings = [finding for machine in machines for finding in _of(state, machine, gate)]
+    is_held = queries.restore_gate(state) is not None
     return Drift.Model(
         name=queries.model(state).name,
-        backup_created=gate.restore.backup_created,
-        findings=[*findings, *gate.restore.findings],
+        backup_created=restore.backup_created,
+        findings=_findings(state, restore) if is_held else newer(state),
+        released=not is_held,
     )
 
 
-def _of(state: State, machine: Machine, gate: Gate) -> Iterator[Finding]:
+def _forget_if_settled(txn: Txn) -> None:
+    model = queries.model(txn)
+    if not model.HasField("restore"):
+        return
+    # The first test is the cheap one, for all but the last of many machines that report.
+    machines = (each for each in txn.all(Machine) if each.created <= model.restore.since)
+    if all(txn.get(Inventory, each.name) for each in machines) and not newer(txn):
+        forget(txn)
+
+
+def _findings(state: State, restore: Restore) -> list[Finding]:
+    machines = sorted(state.all(Machine), key=lambda each: names.natural(each.name))
+    return [*(finding for machine in machines for finding in _of(state, machine, restore)), *restore.findings]
+
+
+def _of(state: State, machine: Machine, restore: Restore) -> Iterator[Finding]:
     def finding(kind: Finding.Kind.ValueType, subject: str, text: str) -> Finding:
         return Finding(kind=kind, subject=subject, machine=machine.name, text=text)
 
     if (inventory := state.get(Inventory, machine.name)) is None:
-        yield finding(Finding.UNREPORTED, f"machine {machine.name}", "its agent has not reported since the restore")
+        if machine.created <= restore.since:
+            text = "its agent has not reported since the restore"
+            yield finding(Finding.UNREPORTED, f"machine {machine.name}", text)
         return
     known = {unit.name: unit for unit in state.find(tables.UNITS_ON_MACHINE, machine.name)}
     found = {unit.name: unit for unit in inventory.units}
     for name in sorted(known.keys() | found.keys(), key=names.natural):
         unit, files = known.get(name), found.get(name)
         if unit is None or (files and files.id not in (0, unit.id)):
-            text = "the backup does not know it; continuing ends its workload and deletes its files, with no hook"
+            text = "the backup does not know it; its workload and files stay, unless you pass --delete-newer"
             yield finding(Finding.UNKNOWN, f"unit {name}", text)
-        elif unit.created <= gate.restore.since and (progress := queries.progress(state, unit)).installed:
-            if not (files and files.charm):
-                text = "its files are gone, and its install hook does not run again; replace the unit if it needs that"
-                yield finding(Finding.MISSING, f"unit {name}", text)
-            elif files.charm != progress.charm.digest:
-                text = "it has another charm than the backup says; its next hook puts the backup's charm back"
-                yield finding(Finding.DIFFERENT, f"unit {name}", text)
+            continue
+        progress = queries.progress(state, unit)
+        was_installed = progress.installed and unit.created <= restore.since
+        if progress.files_lost or (was_installed and not files):
+            text = "its files are gone, so it is not running; continuing starts it over from its install hook"
+            yield finding(Finding.MISSING, f"unit {name}", text)
+        elif was_installed and files and files.charm != progress.charm.digest:
+            text = "it has another charm than the backup says; its next hook puts the backup's charm back"
+            yield finding(Finding.DIFFERENT, f"unit {name}", text)

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from charmwire import names
 from charmwire.state import tables
 from charmwire.state.snapshot import State
+from charmwire.v1.backups_pb2 import Restore
 from charmwire.v1.charm_pb2 import Charm, CharmRef, Endpoint
 from charmwire.v1.records_pb2 import (
     AgentFacts,
@@ -51,6 +52,14 @@ def model(state: State) -> Model:
 def restore_gate(state: State) -> Gate | None:
     """The gate that holds every hook after a restore, until the operator continues."""
     return next((gate for _, gate in state.rows(Gate) if gate.HasField("restore")), None)
+
+
+def restore(state: State) -> Restore | None:
+    """The latest restore, while it holds the model or a machine may still have what is newer than its backup."""
+    if gate := restore_gate(state):
+        return gate.restore
+    stored = state.get(Model, "model")
+    return stored.restore if stored and stored.HasField("restore") else None
 
 
 def newest_application(state: State, name: str) -> Application | None:

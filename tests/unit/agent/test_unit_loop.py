@@ -124,6 +124,7 @@ async def test_the_end_of_a_hook_that_wrote_nothing_goes_with_the_next_start(sta
 async def test_a_parallel_task_and_a_missing_hook_need_no_lock(stage, machine):
     machine.start()
     await begin(stage, machine)
+    machine.old_units = ["db/1"]
     stage.show(unit(1), Progress(unit="db/1", installed=True, charm=CHARM, leader_settings_version=0))
     assert await stage.is_quiet()
     stage.show(Task(id=5, unit="db/1", command="true", parallel=True))

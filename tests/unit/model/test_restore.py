@@ -4,24 +4,30 @@ import pytest
 
 from charmwire.errors import Refused
 from charmwire.state import queries
-from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory
+from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory, LostFiles
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, UnbreakRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest
-from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Task, Unit
+from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Presence, Task, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import BagWrite
 from charmwire_controller.backups import revival
 from charmwire_controller.backups.skipping import Skip
-from charmwire_controller.model import models, restores
+from charmwire_controller.model import lost_units, models, restores
 from charmwire_controller.model.hooks import breakpoints
 
 
-def restore(bench, **survivors):
-    bench.do(revival.revive_model, BackupManifest(created=bench.now - 60), revival.Survivors(**survivors))
+def restore(bench, machines=(), lost=(), **survivors):
+    kept = {each.name: Inventory() for each in bench.state.all(Machine) if each.name not in lost}
+    survivors = revival.Survivors(kept | dict(machines), **survivors)
+    bench.do(revival.revive_model, BackupManifest(created=bench.now - 60), survivors)
 
 
-def go_on(bench):
-    bench.do(breakpoints.resume_requested, ContinueRequest(all=True))
+def go_on(bench, **flags):
+    bench.do(breakpoints.resume_requested, ContinueRequest(all=True, **flags))
     return bench.settle()
+
+
+def subjects(bench):
+    return [each.subject for each in restores.drift(bench.state).findings]
 
 
 def test_numbers_move_ahead_and_no_hook_becomes_due(related):
@@ -88,6 +94,9 @@ def test_drift(related):
         "storage data/4": "UNKNOWN",
     }
     go_on(related)
+    assert related.state.get(Machine, "9") is None
+    assert subjects(related) == ["unit db/1", "machine 2", "machine 9"]
+    go_on(related, delete_newer=True)
     stray = related.state.get(Machine, "9")
     assert queries.is_dying(stray) and stray.kind == Machine.CONTAINER
     assert restores.drift(related.state) is None and not related.state.all(Inventory)
@@ -97,3 +106,54 @@ def test_destroying_a_held_model_runs_its_teardown(related):
     restore(related)
     related.do(models.destroy, DestroyModelRequest())
     assert related.settle()["db/0"][-2:] == ["stop", "remove"]
+
+
+def test_a_restore_is_forgotten_once_every_machine_has_reported_nothing_newer(related):
+    restore(related)
+    related.do(restores.report, Inventory(machine="0"))
+    go_on(related)
+    assert subjects(related) == ["machine 1"]
+    related.do(restores.report, Inventory(machine="1"))
+    assert restores.drift(related.state) is None
+
+
+def test_a_machine_with_a_newer_unit_does_not_go_with_the_last_known_one(related):
+    restore(related)
+    related.do(restores.report, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
+    assert [related.state.get(Machine, name).automatic for name in "01"] == [False, True]
+
+
+def test_the_hold_stays_while_an_old_agent_would_delete_a_newer_unit(related):
+    restore(related)
+    related.state.put(Presence(machine="0", facts={"version": "0.1.0"}))
+    related.do(restores.report, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
+    with pytest.raises(Refused, match="ctl upgrade"):
+        go_on(related)
+
+
+@pytest.mark.parametrize("request_", [{"all": True}, {"units": ["db/0"]}], ids=["all", "one"])
+def test_a_unit_on_a_machine_that_is_made_anew_starts_over(related, request_):
+    related.set("db/0", 0, ready="yes")
+    related.settle()
+    presence = related.state.get(Presence, "0")
+    restore(related, lost=["0"])
+    status = related.state.get(WorkloadStatus, related.state.get(Unit, "db/0").id)
+    assert (status.state, status.message) == ("waiting", lost_units.NOT_RUNNING)
+    assert not queries.facts(related.state, "0").address
+    related.state.put(presence)
+    assert related.settle() == {} and related.bag(0, "db/0")["ready"] == "yes"
+    related.do(breakpoints.resume_requested, ContinueRequest(**request_))
+    assert related.settle()["db/0"][0] == "install"
+    go_on(related)
+    assert queries.progress(related.state, related.state.get(Unit, "db/0")).started
+    assert "ready" not in related.bag(0, "db/0") and queries.bag(related.state, 0, "db/0").present
+
+
+def test_a_unit_whose_agent_finds_no_files_starts_over_once(related):
+    unit = related.state.get(Unit, "db/0")
+    lost = LostFiles(unit="db/0", unit_id=unit.id, progress_version=queries.progress(related.state, unit).version)
+    related.do(lost_units.report, lost)
+    hooks = related.settle()["db/0"]
+    assert hooks[0] == "install" and {"leader-elected", "start", "sql-relation-joined web/0"} <= set(hooks)
+    related.do(lost_units.report, lost)
+    assert related.settle() == {}

@@ -8,13 +8,14 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
 from charmwire.steps.subject import Subject
+from charmwire.v1.backups_pb2 import Drift
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Resumed
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
 from charmwire.v1.records_pb2 import Attachment, Gate, Unit
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, restores
+from charmwire_controller.model import bookkeeping, lookup, lost_units, restores
 from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
 
 MAX_BREAKPOINTS = 100
@@ -93,6 +94,8 @@ def listing(state: State) -> GateList:
 
 
 def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
+    if request.delete_newer and (request.step or not request.all):
+        raise InvalidInput("cannot delete what is newer than a backup for single units; use --delete-newer with --all")
     units = _paused_units(txn) if request.all else [lookup.unit(txn, name) for name in dict.fromkeys(request.units)]
     for unit in units:
         progress = queries.progress(txn, unit)
@@ -100,16 +103,32 @@ def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
             raise Refused(f"{unit.name} is not paused; `ctl why {unit.name}` says what it is doing")
         if request.rerun and progress.pause.when == Gate.BEFORE and not request.all:
             raise Refused(f"cannot rerun a hook of {unit.name}: it is paused before the hook; continue without --rerun")
+        lost_units.withdraw(txn, unit)
         resume(txn, unit, rerun=request.rerun, step=request.step)
-    if request.all and not request.step and restores.lift(txn):
-        return Notes(notes=["the restore no longer holds this model's hooks"])
-    return Notes(notes=[] if units else ["no unit is paused"])
+    notes = _continue_restored(txn, request.delete_newer) if request.all and not request.step else []
+    return Notes(notes=notes or ([] if units else ["no unit is paused"]))
+
+
+def _continue_restored(txn: Txn, delete_newer: bool) -> list[str]:
+    if queries.restore_gate(txn) and not delete_newer:
+        restores.refuse_if_agents_would_delete(txn)
+    notes = ["the restore no longer holds this model's hooks"] if restores.lift(txn) else []
+    newer = [each.subject for each in restores.newer(txn) if each.kind == Drift.Finding.UNKNOWN]
+    if delete_newer:
+        restores.delete_newer(txn)
+        notes += [f"deleting what is newer than the backup: {names.listing(newer)}"] if newer else []
+    elif newer:
+        command = f"ctl continue --all --delete-newer -m {queries.model(txn).name}"
+        notes.append(f"left alone, being newer than the backup: {names.listing(newer)}; `{command}` deletes that")
+    return notes
 
 
 def end_restore(txn: Txn) -> None:
-    """Open the gate of a restore, if there is one, and leave the pauses of breakpoints as they are."""
-    if gate := queries.restore_gate(txn):
-        restores.lift(txn)
+    """For a model that is destroyed: open a restore's gate, and delete what is newer than the backup too."""
+    gate = queries.restore_gate(txn)
+    restores.lift(txn)
+    restores.delete_newer(txn)
+    if gate:
         _remove(txn, [gate.id])
 
 
