@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable
 
-from charmwire.state import queries
 from charmwire.state.tables import SHARED
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest, Drift, DriftRequest, Inventory
 from charmwire.v1.common_pb2 import Notes
@@ -11,8 +10,7 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.backups import reading
 from charmwire_controller.database.layout import FORMAT, Layout
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import machine_input, restores
+from charmwire_controller.model import lost_units, machine_input, restores
 from charmwire_controller.store.base import Store
 
 
@@ -38,11 +36,9 @@ def routes(store: Store, prefix: str, describe: Callable[[], BackupManifest]) ->
 
     @router.unary("Backups.ReportInventory", "report")
     async def report_inventory(call: Call, inventory: Inventory) -> Notes:
-        def work(txn: Txn) -> Notes:
-            if queries.restore_gate(txn):
-                txn.put(machine_input.inventory(call.identity.name, inventory))
-            return Notes()
+        found = machine_input.inventory(call.identity.name, inventory)
+        return await call.change(lambda txn: restores.report(txn, found), once=False)
 
-        return await call.change(work, once=False)
+    router.change("Backups.ReportLostFiles", "report", once=False)(lost_units.report)
 
     return router.routes
