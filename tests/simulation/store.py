@@ -7,6 +7,8 @@ from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Si
 
 
 class DictStore:
+    may_maintain = True
+
     def __init__(self, limits):
         self.limits = limits
         self._entries = {}

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 from tests.store.servers import Private, Stock, eventually, running
+from tests.support.privileges import NEWER_ETCD
 
 from charmwire_controller.database.database import Database
 
@@ -17,6 +18,12 @@ def private(tmp_path_factory):
 @pytest.fixture(scope="package")
 def stock(tmp_path_factory):
     with running(Stock(tmp_path_factory.mktemp("stock"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def newer(tmp_path_factory):
+    with running(Private(tmp_path_factory.mktemp("newer"), binary=str(NEWER_ETCD))) as server:
         yield server
 
 

@@ -5,10 +5,14 @@ import contextlib
 import socket
 import time
 
+import grpc
+from aetcd import rpc
+
+from charmwire.disk.home import EtcdLogin
 from charmwire.errors import Unavailable
 from charmwire.system import processes
 from charmwire.trust import tls
-from charmwire_controller.store.base import LARGE_LIMITS
+from charmwire_controller.store.base import LARGE_LIMITS, end_of
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.private_etcd import PrivateEtcd
 
@@ -59,7 +63,8 @@ class Private:
 class Stock:
     """Members with etcd's own limits, as an operator might run them."""
 
-    def __init__(self, directory, size=1, flags=()):
+    def __init__(self, directory, size=1, flags=(), binary="etcd"):
+        self.binary = str(binary)
         self.directory = directory
         self.flags = flags
         urls = [f"http://127.0.0.1:{port}" for port in free_ports(2 * size)]
@@ -70,7 +75,7 @@ class Stock:
         cluster = ",".join(f"m{index}={peer}" for index, peer in enumerate(self.peers))
         for index, (client, peer) in enumerate(zip(self.endpoints, self.peers, strict=True)):
             command = [
-                "etcd",
+                self.binary,
                 f"--name=m{index}",
                 f"--data-dir={self.directory}/m{index}",
                 f"--listen-client-urls={client}",
@@ -89,6 +94,54 @@ class Stock:
 
     def store(self):
         return EtcdStore(self.endpoints)
+
+
+class Shared(Stock):
+    """A cluster with users, in which ours has only the keys under one prefix."""
+
+    LOGIN = EtcdLogin("tenant", "pässword of the tenant")
+    ROOT = EtcdLogin("root", "root")
+
+    def __init__(self, directory, prefix, size=1, flags=(), binary="etcd"):
+        super().__init__(directory, size, ["--bcrypt-cost=4", *flags], binary)
+        self.prefix = prefix
+        self._has_users = False
+
+    def start(self):
+        super().start()
+        if not self._has_users:
+            with self.channel() as channel:
+                add_users(channel, self.prefix, self.LOGIN)
+            self._has_users = True
+
+    def channel(self):
+        return grpc.insecure_channel(self.endpoints[0].removeprefix("http://"), _QUICK)
+
+    def store(self, login=LOGIN, **options):
+        return EtcdStore(self.endpoints, login=login, prefix=self.prefix, **options)
+
+    def set_password(self, password):
+        """Which also ends the user's tokens, as their expiry would."""
+        with self.channel() as channel:
+            auth = rpc.AuthStub(channel)
+            token = auth.Authenticate(rpc.AuthenticateRequest(name="root", password="root"), timeout=30).token
+            request = rpc.AuthUserChangePasswordRequest(name=self.LOGIN.user, password=password)
+            auth.UserChangePassword(request, metadata=[("token", token)], timeout=30)
+
+
+_QUICK = [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
+
+
+def add_users(channel, prefix, login):
+    """Root and one user who may read and write under the prefix, and then turn authentication on."""
+    auth, options = rpc.AuthStub(channel), {"wait_for_ready": True, "timeout": 30}
+    for each in (Shared.ROOT, login):
+        auth.UserAdd(rpc.AuthUserAddRequest(name=each.user, password=each.password), **options)
+        auth.RoleAdd(rpc.AuthRoleAddRequest(name=each.user), **options)
+        auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user=each.user, role=each.user), **options)
+    keys = {"permType": "READWRITE", "key": prefix.encode(), "range_end": end_of(prefix).encode()}
+    auth.RoleGrantPermission(rpc.AuthRoleGrantPermissionRequest(name=login.user, perm=keys), **options)
+    auth.AuthEnable(rpc.AuthEnableRequest(), **options)
 
 
 @contextlib.contextmanager

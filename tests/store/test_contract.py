@@ -22,14 +22,14 @@ from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore
 
 
-@pytest.fixture(params=["memory", "sqlite", "private", "stock"])
+@pytest.fixture(params=["memory", "sqlite", "private", "stock", pytest.param("newer", marks=pytest.mark.newer_etcd)])
 def kind(request):
     return request.param
 
 
 @pytest.fixture
 def server(kind, request):
-    return request.getfixturevalue(kind) if kind in ("private", "stock") else None
+    return request.getfixturevalue(kind) if kind not in ("memory", "sqlite") else None
 
 
 @pytest.fixture

@@ -49,6 +49,20 @@ _NO_CLOUD = "the controller is a process on this host"
 @click.option("--etcd-ca", "--etcd-cacert", "ca", type=_FILE, help="The CA that signed that cluster's certificates.")
 @click.option("--etcd-cert", "certificate", type=_FILE, help="A client certificate for that cluster.")
 @click.option("--etcd-key", "key", type=_FILE, help="The client certificate's key.")
+@click.option("--etcd-user", "user", metavar="NAME", help="Log in to that cluster as this user.")
+@click.option(
+    "--etcd-password-file",
+    "password_file",
+    type=click.Path(readable=False, path_type=Path),
+    metavar="FILE",
+    help="That user's password. Default: $CHARMWIRE_ETCD_PASSWORD, or it is asked for.",
+)
+@click.option(
+    "--etcd-maintenance",
+    "maintenance",
+    is_flag=True,
+    help="Compact and defragment that cluster and clear its alarms. Its other users lose their history too.",
+)
 @click.option("--metrics", default="", metavar="[HOST:]PORT|off", help="Default: a free port on loopback.")
 @click.option("--restore", type=click.Path(path_type=Path), metavar="FILE", help="Bring back this backup.")
 @options.passphrase_option
@@ -69,6 +83,9 @@ def bootstrap(
     ca: Path | None,
     certificate: Path | None,
     key: Path | None,
+    user: str | None,
+    password_file: Path | None,
+    maintenance: bool,
     metrics: str,
     restore: Path | None,
     passphrase_file: Path | None,
@@ -91,7 +108,18 @@ def bootstrap(
         raise InvalidInput(f"invalid controller name {names.quote(name)}: use only a-z, 0-9 and hyphens")
     if endpoints and not options.split_commas(endpoints):
         raise InvalidInput("--etcd names no endpoint; write it like https://HOST:2379")
-    choice = store_choice.choose(store, options.split_commas(endpoints), ca, certificate, key)
+    choice = store_choice.choose(
+        store,
+        options.split_commas(endpoints),
+        ca,
+        certificate,
+        key,
+        user=user,
+        password_file=password_file,
+        maintenance=maintenance,
+    )
+    if choice.login and not any(choice.tls) and not all(each.startswith("https://") for each in choice.endpoints):
+        terminal.warn("the etcd password travels unencrypted; use https:// endpoints")
     home = Home()
     config = new_config(name or "charmwire", choice, settings.metrics_address(metrics), listen)
     if restore:

@@ -99,28 +99,29 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
     """Show or change the settings of this home's controllers. A change takes effect at their next start.
 
     \b
-    metrics     PORT, HOST:PORT, off or default; further controllers take the following ports
-    etcd-quota  the size limit of a private etcd, such as 16G, or default
+    metrics             PORT, HOST:PORT, off or default; further controllers take the following ports
+    etcd-quota          the size limit of a private etcd, such as 16G, or default
+    etcd-program        the path of a private etcd's program
+    etcd-maintenance    true to compact and defragment an existing cluster, for all its users
+    etcd-user           the user to log in to an existing cluster as, or nothing
+    etcd-password-file  a file to copy that user's password from
     """
     from charmwire_cli.operations import settings
 
     home = Home()
     with locking.exclusive(home):
         local = _own_controllers(home)
-        present = settings.describe(local[0].config())
+        present = settings.describe(local[0])
         if not arguments:
             output.show(present)
         elif len(arguments) == 1 and "=" not in arguments[0]:
             if arguments[0] not in present:
                 raise InvalidInput(
-                    f"unknown setting {names.quote(arguments[0])}: this controller has {' and '.join(present)}"
+                    f"unknown setting {names.quote(arguments[0])}: this controller has {names.listing(present)}"
                 )
             output.write(to_json(present[arguments[0]]) if output.format == "json" else present[arguments[0]])
         else:
-            wishes = dict(map(options.pair, arguments))
-            configs = [settings.changed(each.config(), wishes, place) for place, each in enumerate(local)]
-            for directory, config in zip(local, configs, strict=True):
-                directory.save_config(config)
+            settings.change(local, dict(map(options.pair, arguments)))
             terminal.note("Saved; `ctl stop` and `ctl start` put it into effect, and leave workloads running")
 
 

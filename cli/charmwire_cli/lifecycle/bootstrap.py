@@ -80,6 +80,7 @@ def new_config(name: str, store: StoreChoice, metrics: str = "", listen: str | N
         etcd_endpoints=endpoints,
         etcd_program=store.program,
         etcd_peer_port=peer_port,
+        etcd_maintenance=store.maintenance,
         metrics=metrics,
     )
 
@@ -111,6 +112,7 @@ def write_keys(
     authority.save(directory.authority)
     tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
     files.write_private(directory.secrets_key, secrets_key)
+    directory.save_etcd_login(store.login)
     if store.program:
         tls.issue(authority, "store", [tls.STORE_NAME, _HOST]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):

@@ -1,8 +1,11 @@
 """Growing to three controllers. The wish is stored first, so that running this again finishes what was cut short."""
 
+import contextlib
+import json
 import time
 from collections.abc import Iterator, Sequence
 
+from charmwire import names
 from charmwire.disk import controller_kits
 from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Refused, TimedOut
@@ -29,6 +32,7 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
     )
     if at_home:
         request.replace.extend(_vanished(home, running.show(session.connection)))
+        _check_etcd(home, running.show(session.connection), request)
     reply = session.stub(ControllersStub).EnableHa(request)
     for seat in reply.retiring:
         terminal.note(f"Removing controller {seat.name}")
@@ -51,8 +55,8 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
                 )
         if waited > timeout:
             raise TimedOut(
-                f"not ready after {timeout:g}s: {'; '.join(waiting)}; run this again to go on waiting, "
-                "or give --replace N for a controller that is gone for good"
+                f"not ready after {timeout:g}s: {'; '.join([*waiting, *_etcd_errors(home)])}; "
+                "run this again to go on waiting, or give --replace N for a controller that is gone for good"
             )
         time.sleep(_POLL)
 
@@ -68,6 +72,29 @@ def remove_unseated(home: Home, details: ControllerDetails) -> None:
 
 def _local(home: Home) -> list[ControllerDir]:
     return [each for each in home.controllers() if each.exists()]
+
+
+def _check_etcd(home: Home, details: ControllerDetails, request: EnableHaRequest) -> None:
+    """Refuse before anything changes if a member is to start in the home, and no etcd here can run it."""
+    source = _source(home)
+    staying = [seat for seat in details.seats if not seat.retiring and seat.name not in request.replace]
+    # The first member restarts when it gets its seat.
+    starts_one = not details.seats or (len(staying) < 3 and not request.machines)
+    if starts_one and source.config().has_private_etcd:
+        source.choose_etcd()
+
+
+def _source(home: Home) -> ControllerDir:
+    """The controller that new ones in the home are made from."""
+    return max(_local(home), key=lambda each: bool(processes.holder(each.lock)))
+
+
+def _etcd_errors(home: Home) -> Iterator[str]:
+    """The errors with which the logs of the home's etcd members end."""
+    for directory in _local(home):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            entry = json.loads(processes.last_words(log := directory.etcd / "etcd.log"))
+            yield f"{log} ends with {names.quote(entry['msg'])}: {names.printable(entry['error'])}"
 
 
 def _vanished(home: Home, details: ControllerDetails) -> list[str]:
@@ -87,7 +114,7 @@ def _tend_home(home: Home, details: ControllerDetails) -> bool:
         # The first controller's endpoint is final only once it has joined.
         if not any(seat.joined for seat in details.seats):
             return False
-        source = max(_local(home), key=lambda each: bool(processes.holder(each.lock)))
+        source = _source(home)
         kit, config = controller_kits.pack(source), source.config()
         for directory in missing:
             controller_kits.install(kit, directory, config.host, sibling=config)

@@ -30,6 +30,8 @@ def choose_survivor(home: Home, name: str | None) -> ControllerDir:
     if _has_quorum(home):
         raise Refused(f"{_ATTEMPT}: it is not lost; `ctl enable-ha --replace N` replaces a controller that is gone")
     intact = [each for each in local if each.has_etcd_data()]
+    for each in intact if name is None else ():
+        each.choose_etcd()  # With the right etcd, nothing need be lost.
     listed = names.listing(each.name for each in intact)
     if not intact:
         raise Refused(f"{_ATTEMPT}: no etcd data is left in {home.path}; run `ctl bootstrap --restore FILE`")
@@ -40,6 +42,7 @@ def choose_survivor(home: Home, name: str | None) -> ControllerDir:
         )
     for each in intact:
         if name in (None, each.name):
+            each.choose_etcd()
             return each
     raise NotFound(f"{_ATTEMPT} from controller {names.quote(name or '')}: it has no data here; choose from {listed}")
 

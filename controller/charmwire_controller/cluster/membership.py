@@ -120,6 +120,7 @@ class Membership:
         if own.exists() and len(members) == 1 and not any(seat.joined for seat in self._shared.all(Seat)):
             return await cluster.move(members[0], settings.peer_url)  # The first, which may have left loopback.
         if not own.exists():
+            await asyncio.to_thread(own.check_program)
             await self._core.database.sync()
             if not any(seat.joined for seat in self._shared.all(Seat)):
                 raise Refused("the first controller's member is not ready for others")
@@ -145,8 +146,11 @@ class Membership:
 
     async def _retire(self) -> None:
         """One at a time, by any controller but its own, and never at the cost of the quorum."""
-        unwell = seats.down(self._shared, self._store.healthy_endpoints()) if self._member else set()
+        down = seats.down(self._shared, self._store.healthy_endpoints())
+        unwell = down if self._member else set()
         for seat in seats.leaving(self._core.database.partition):
+            if seats.awaits_successor(self._shared, seat, down):
+                continue
             if seat.name != self._name and seats.can_go(self._shared, seat, unwell):
                 for member in await self._store.cluster.members() if self._member else ():
                     if member.peer_url == seat.peer_url:

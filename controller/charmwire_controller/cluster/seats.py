@@ -60,6 +60,12 @@ def can_go(shared: State, seat: Seat, down: Collection[str]) -> bool:
     return 2 * sum(other.name not in down for other in voters) > len(voters)
 
 
+def awaits_successor(shared: State, seat: Seat, down: Collection[str]) -> bool:
+    """Whether it was replaced while it works. It then stays until the new one has joined, which may never happen."""
+    is_working = seat.retiring and seat.joined and seat.name not in down
+    return is_working and any(not (other.joined or other.retiring) for other in shared.all(Seat))
+
+
 def leaving(partition: Callable[[str], State]) -> list[Seat]:
     """Those that were replaced, and those whose machine is being removed."""
 

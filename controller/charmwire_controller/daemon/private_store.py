@@ -4,19 +4,20 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import logging
-import os
-import shutil
 import urllib.parse
 from collections.abc import Mapping
 from typing import NoReturn
 
 from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
-from charmwire.errors import CharmwireError, Refused, Unavailable
-from charmwire.system import files, ports, processes
+from charmwire.errors import CharmwireError, Unavailable
+from charmwire.system import etcd_versions, files, ports, processes
 from charmwire.trust import tls
 from charmwire_controller.store.private_etcd import PrivateEtcd
 
 logger = logging.getLogger(__name__)
+
+# Between two questions about the version, doubling from the first to the last.
+_VERSION_PAUSES = (0.1, 5.0)
 
 
 def start_in_background(directory: ControllerDir) -> concurrent.futures.Future[None]:
@@ -48,7 +49,10 @@ class OwnMember:
         import asyncio
 
         while True:
-            await processes.exited(self._directory.etcd_lock)
+            async with asyncio.TaskGroup() as tasks:
+                noting = tasks.create_task(self._note_version(), name="etcd version")
+                await processes.exited(self._directory.etcd_lock)
+                noting.cancel()
             try:
                 async with self._turn:
                     if self._is_wanted and not (member := self.settings()).pid():
@@ -58,6 +62,26 @@ class OwnMember:
                 await asyncio.sleep(2)
             else:
                 await asyncio.sleep(0.5)  # So that one that dies at once does not spin.
+
+    async def _note_version(self) -> None:
+        """Keep the cluster's version on disk, until it is the member's own and so can rise no further."""
+        import asyncio
+
+        pause, longest = _VERSION_PAUSES
+        while True:
+            with contextlib.suppress(CharmwireError, OSError):
+                own, cluster = await asyncio.to_thread(self.settings().versions)
+                # A new cluster has version 3.0 until its members have compared theirs.
+                if cluster and cluster >= (self._directory.etcd_version() or etcd_versions.OLDEST):
+                    self._directory.save_etcd_version(cluster)
+                if own and own == cluster:
+                    return
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, longest)
+
+    def check_program(self) -> None:
+        """Raises Refused if its etcd could not join the cluster."""
+        etcd_versions.check(self._directory.config().etcd_program, self._directory.etcd_version())
 
     async def open_up(self) -> None:
         """Restart the lone member so that others can join: with a cluster's timings, on the controller's address."""
@@ -94,10 +118,12 @@ def _start(directory: ControllerDir) -> None:
         with contextlib.suppress(Unavailable):  # It may be on its way out.
             _bring_up(_member(directory, config))
             return
-    if not processes.holder(directory.etcd_lock) and (moved := _relocated(config)) != config:
+    if not processes.holder(directory.etcd_lock) and (moved := _relocated(directory, config)) != config:
         logger.warning("etcd moves to %s, run by %s", moved.etcd_endpoints[0], moved.etcd_program)
         directory.save_config(config := moved)
-    _bring_up(_member(directory, config))
+    _bring_up(member := _member(directory, config))
+    if not member.clustered:  # It has no other member to wait for, so the data is now for its version.
+        directory.save_etcd_version(member.versions()[0])
 
 
 def _bring_up(member: PrivateEtcd) -> None:
@@ -115,6 +141,7 @@ def _restart(member: PrivateEtcd) -> None:
 
 def _start_alone(directory: ControllerDir, config: ControllerConfig) -> None:
     logger.warning("recovering the quorum: etcd drops every member but this one")
+    config = dataclasses.replace(config, etcd_program=directory.choose_etcd())
     member = dataclasses.replace(_member(directory, config), alone=True)
     member.stop()
     directory.save_config(dataclasses.replace(config, etcd_endpoints=[member.endpoint], other_controllers=[]))
@@ -124,10 +151,13 @@ def _start_alone(directory: ControllerDir, config: ControllerConfig) -> None:
 def _open_up(directory: ControllerDir) -> None:
     config = directory.config()
     member = _member(directory, config)
+    directory.choose_etcd()  # Before we stop the one that works.
     processes.stop([member.pid_file], grace=0.2)  # It would wait 2 s for our own watch to end.
     # The certificate first and for both addresses, so that after a crash it suits whichever the settings name.
     _reissue(directory, [tls.STORE_NAME, *dict.fromkeys([member.host, config.host])])
-    config = _relocated(dataclasses.replace(config, etcd_endpoints=[f"https://{config.host}:{member.client_port}"]))
+    config = _relocated(
+        directory, dataclasses.replace(config, etcd_endpoints=[f"https://{config.host}:{member.client_port}"])
+    )
     directory.save_config(config := dataclasses.replace(config, seated=True))
     _member(directory, config).start()
 
@@ -139,11 +169,9 @@ def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
     files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
 
 
-def _relocated(config: ControllerConfig) -> ControllerConfig:
+def _relocated(directory: ControllerDir, config: ControllerConfig) -> ControllerConfig:
     """The settings with whatever has been taken or removed since the last start replaced."""
-    program = config.etcd_program if os.access(config.etcd_program, os.X_OK) else shutil.which("etcd")
-    if not program:
-        raise Refused(f"cannot start etcd: {config.etcd_program} is gone and none is on PATH; install it again")
+    program = directory.choose_etcd()
     if config.seated:  # The other members know its ports.
         return dataclasses.replace(config, etcd_program=program)
     (host, client), peer = _own_address(config), config.etcd_peer_port
@@ -176,5 +204,6 @@ def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
         host=host,
         name=f"charmwire-{directory.name}",
         clustered=config.seated,
+        data_version=directory.etcd_version(),
         quota=config.etcd_quota or USUAL_ETCD_QUOTA,
     )

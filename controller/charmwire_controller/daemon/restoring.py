@@ -37,7 +37,7 @@ async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
     """Fill a new controller's store from an archive that is not encrypted."""
     config = directory.config()
     async with stores.opened(directory, config) as store:
-        await store.size()  # It fails at once if the store is out of reach.
+        await store.check()
         parts = backup_file.Reader(archive).parts()
         await loading.load(store, config.prefix, parts, functools.partial(_survivors, directory.home), time.time())
 

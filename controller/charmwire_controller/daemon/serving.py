@@ -60,8 +60,7 @@ async def _run(directory: ControllerDir) -> None:
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     config = _bind(server, directory)
     async with stores.opened(directory, config) as store:
-        if directory.fresh.exists():
-            await store.size()  # Later we wait out any outage, but a wrong --etcd should fail the bootstrap.
+        await stores.check_at_start(store, directory)
         registry = prometheus_client.CollectorRegistry()
         this = _this_run(directory, config, metrics.listen(directory, registry))
         core = Core(Database(store, config.prefix), this, directory.secrets_key.read_bytes())

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from charmwire.disk.home import ControllerConfig, ControllerDir
+from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
+from charmwire.errors import Unavailable
 from charmwire.trust.tls import Credentials
 from charmwire_controller.database.erase import erase
-from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Store
+from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 
 
 @contextlib.asynccontextmanager
@@ -16,6 +17,15 @@ async def opened(directory: ControllerDir, config: ControllerConfig) -> AsyncIte
         yield store
     finally:
         await store.close()
+
+
+async def check_at_start(store: Store, directory: ControllerDir) -> None:
+    """A wrong --etcd fails the bootstrap. Later we wait out any outage, but not an etcd that refuses us."""
+    if directory.fresh.exists():
+        await store.check()
+    elif directory.config().has_external_etcd:
+        with contextlib.suppress(Unavailable):
+            await store.check()
 
 
 async def erase_keys(directory: ControllerDir) -> None:
@@ -33,4 +43,12 @@ def _store(directory: ControllerDir, config: ControllerConfig) -> Store:
     from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 
     tls = EtcdTls(*(path.read_bytes() if path.exists() else None for path in Credentials.paths(directory.store_tls)))
-    return EtcdStore(config.etcd_endpoints, tls, limits=LARGE_LIMITS if config.has_private_etcd else STOCK_LIMITS)
+    if config.has_external_etcd:
+        login = directory.etcd_login()
+        return EtcdStore(
+            config.etcd_endpoints, tls, login=login, prefix=config.prefix, may_maintain=config.etcd_maintenance
+        )
+    store = EtcdStore(config.etcd_endpoints, tls, prefix=config.prefix, limits=LARGE_LIMITS)
+    # Three controllers may each have written two budgets, and most of the quota is for live data.
+    store.history_budget = min(HISTORY_BUDGET, (config.etcd_quota or USUAL_ETCD_QUOTA) // 16)
+    return store

@@ -12,7 +12,7 @@ from charmwire_controller.store.base import MIB, Store, StoreFull
 
 logger = logging.getLogger(__name__)
 
-# History is kept for at least this long, for watches that reconnect.
+# History is kept for this long, for watches that reconnect, unless it outgrows the store's budget first.
 INTERVAL = 300.0
 # Between two attempts to make room in a full store.
 ROOM_PAUSE = 2.0
@@ -24,17 +24,50 @@ class Upkeep:
     def __init__(self, store: Store, layout: Layout) -> None:
         self._store = store
         self._layout = layout
+        self._may_maintain = store.may_maintain
         self._full = False
         self._wanted = asyncio.Event()
         self._last_seen = 0
         self._compacted = 0
+        # In bytes, since the history last outgrew its budget.
+        self._written = 0
+        self._outgrown = asyncio.Event()
 
     def make_room(self) -> None:
         """Note that the store has refused a write for lack of space."""
-        self._full = True
-        self._wanted.set()
+        if self._may_maintain:
+            self._full = True
+            self._wanted.set()
 
     async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_by_time(), name="store upkeep by time")
+            if self._may_maintain:
+                self._store.on_write = self._count
+                tasks.create_task(self._keep_by_volume(), name="store upkeep by volume")
+        raise AssertionError("upkeep runs until it is cancelled")
+
+    def _count(self, size: int) -> None:
+        self._written += size
+        if self._written >= self._store.history_budget:
+            self._written = 0
+            self._outgrown.set()
+
+    async def _keep_by_volume(self) -> NoReturn:
+        """Each time, drop what came before the time before, so that one to two budgets of history remain."""
+        old = 0
+        while True:
+            await self._outgrown.wait()
+            self._outgrown.clear()
+            try:
+                _, revision = await self._store.get(self._layout.head)
+                if 0 < old <= revision:
+                    await self._store.compact(min([old, *self._store.being_read]))
+                old = revision
+            except (Unavailable, StoreFull, Refused) as error:
+                logger.warning("cannot compact the store: %s", error)
+
+    async def _keep_by_time(self) -> NoReturn:
         while True:
             full, self._full = self._full, False
             try:
@@ -47,6 +80,8 @@ class Upkeep:
 
     async def _tidy(self) -> None:
         await staging.sweep(self._store, self._layout)
+        if not self._may_maintain:
+            return
         _, revision = await self._store.get(self._layout.head)
         old, self._last_seen = self._last_seen, revision
         if self._compacted < old <= revision:

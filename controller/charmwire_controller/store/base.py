@@ -1,14 +1,17 @@
 """What every store does. A store that does not answer raises Unavailable, and a write's outcome is then unknown."""
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from charmwire.errors import TooLarge, Unavailable
 
 MIB = 1024 * 1024
 PAGE_SIZE = 2000
+# The history that a store may gather before its older part is compacted, however young that is.
+HISTORY_BUDGET = 32 * MIB
 # More than the framing that a guard or a write adds to its key and value.
 _FRAMING = 32
 
@@ -122,6 +125,27 @@ class Store(abc.ABC):
     """Reads are linearizable. Each transaction that changes something is durable and takes the next revision."""
 
     limits: Limits
+    # False for a cluster that others use too. Compacting, defragmenting and clearing alarms would affect them all.
+    may_maintain = True
+    history_budget = HISTORY_BUDGET
+    # Told the weight of each transaction's writes, once they are made.
+    on_write: Callable[[int], None] | None = None
+    # The revisions at which reads of several pages are in progress.
+    being_read: Sequence[int] = ()
+
+    @contextlib.contextmanager
+    def reading_at(self, revision: int) -> Iterator[None]:
+        """Meanwhile, no burst of writes makes this controller compact that revision. Its age still does."""
+        self.being_read = [*self.being_read, revision]
+        try:
+            yield
+        finally:
+            self.being_read = others = list(self.being_read)
+            others.remove(revision)
+
+    async def check(self) -> None:
+        """Raise at once if the store is out of reach, or will not do."""
+        await self.size()
 
     @abc.abstractmethod
     async def get(self, key: str) -> tuple[Entry | None, int]:
@@ -133,13 +157,12 @@ class Store(abc.ABC):
 
     async def range(self, prefix: str, page_size: int = PAGE_SIZE) -> AsyncIterator[Page]:
         """Everything under the prefix in key order, in one or more pages that all show one revision."""
-        start, revision = prefix, 0
-        while True:
-            page = await self.page(start, end_of(prefix), page_size, revision)
+        page = await self.page(prefix, end_of(prefix), page_size)
+        with self.reading_at(page.revision):
             yield page
-            if len(page.entries) < page_size:
-                return
-            start, revision = page.entries[-1].key + "\0", page.revision
+            while len(page.entries) == page_size:
+                page = await self.page(page.entries[-1].key + "\0", end_of(prefix), page_size, page.revision)
+                yield page
 
     @abc.abstractmethod
     async def transact(self, guards: Sequence[Guard], writes: Sequence[Write]) -> int | None:

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
+from charmwire.disk.home import EtcdLogin
 from charmwire.errors import CharmwireError, NotFound, Refused, TooLarge, Unavailable
+from charmwire.system import etcd_versions
 from charmwire_controller.store.base import (
     MIB,
     STOCK_LIMITS,
@@ -27,29 +30,54 @@ from charmwire_controller.store.base import (
     Unchanged,
     Write,
     end_of,
+    weigh,
 )
 from charmwire_controller.store.etcd_cluster import Cluster
-from charmwire_controller.store.etcd_members import EtcdTls, Member, Members
+from charmwire_controller.store.etcd_members import NO_LEADER, EtcdTls, Member, Members, is_stale_token
 
 __all__ = ["EtcdStore", "EtcdTls"]
+
+logger = logging.getLogger(__name__)
 
 _CALL_TIMEOUT = 3.5
 # A large request gets a second more for each of these.
 _BYTES_A_SECOND = 2 * MIB
 _PAGE_TIMEOUT = 15.0
 _MAINTENANCE_TIMEOUT = 120.0
-# A member that is cut off from its cluster then fails calls and ends watches, rather than falling silent.
-_REQUIRE_LEADER = (("hasleader", "true"),)
 # How long a member may be without a leader before a call to it fails. It has just started, or is in an election.
 _ELECTION_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+# Each change of the cluster's users or roles outdates a token, and those often come in a row.
+_TOKEN_ATTEMPTS = 3
+
+_Metadata = Sequence[tuple[str, str]]
+
+
+class Denied(Unavailable):
+    """etcd does not let our user do that. A running controller waits for this to be put right, as for any outage."""
 
 
 class EtcdStore(Store):
-    """`limits` are what the cluster is known to take. A larger transaction is still sent, and etcd decides."""
+    """`limits` are what the cluster is known to take. A larger transaction is still sent, and etcd decides.
 
-    def __init__(self, endpoints: Sequence[str], tls: EtcdTls | None = None, *, limits: Limits = STOCK_LIMITS) -> None:
+    Of its own accord it names no key outside `prefix`, so its user needs no rights elsewhere.
+    """
+
+    def __init__(
+        self,
+        endpoints: Sequence[str],
+        tls: EtcdTls | None = None,
+        *,
+        login: EtcdLogin | None = None,
+        prefix: str = "",
+        limits: Limits = STOCK_LIMITS,
+        may_maintain: bool = True,
+    ) -> None:
         self.limits = limits
-        self._members = Members(endpoints, tls)
+        self.may_maintain = may_maintain
+        self._prefix = f"{prefix.rstrip('/')}/"
+        # It is never written. We name it where a request needs some key that we may use.
+        self._own_key = f"{self._prefix}probe"
+        self._members = Members(endpoints, tls, login, self._own_key.encode())
         self.cluster = Cluster(
             lambda name, request: self._call(lambda m: getattr(m.cluster, name), request, repeatable=False)
         )
@@ -64,6 +92,21 @@ class EtcdStore(Store):
     async def use(self, endpoints: Sequence[str]) -> None:
         await self._members.replace(endpoints)
 
+    async def check(self) -> None:
+        """Raises Refused if the cluster answers but will not do."""
+        try:
+            await self.get(self._own_key)
+            await self.delete_prefix(self._own_key)  # There is nothing to delete, but it takes the right to write.
+        except Denied as error:
+            raise Refused(str(error)) from None
+        with contextlib.suppress(Denied):  # The releases that keep Status for root are new enough.
+            status = await self._call(lambda member: member.maintenance.Status, rpc.StatusRequest())
+            if (version := etcd_versions.parse(status.version)) and version < etcd_versions.OLDEST:
+                raise Refused(
+                    f"cannot use etcd at {self.members[0].endpoint}: it is etcd {version}; "
+                    f"upgrade it to {etcd_versions.OLDEST} or later"
+                )
+
     async def get(self, key: str) -> tuple[Entry | None, int]:
         reply = await self._call(lambda member: member.kv.Range, rpc.RangeRequest(key=key.encode()))
         return _entry(reply.kvs[0]) if reply.kvs else None, reply.header.revision
@@ -77,9 +120,11 @@ class EtcdStore(Store):
         request = rpc.TxnRequest(compare=map(_compare, guards), success=map(_operation, writes))
         if not writes:
             # etcd answers a transaction with no operations from the member's own copy, which may be stale.
-            request.success.add(request_range=rpc.RangeRequest(key=b"\0", count_only=True))
+            request.success.add(request_range=rpc.RangeRequest(key=self._own_key.encode(), count_only=True))
         timeout = _CALL_TIMEOUT + request.ByteSize() / _BYTES_A_SECOND
         reply = await self._call(lambda member: member.kv.Txn, request, timeout=timeout, repeatable=not writes)
+        if reply.succeeded and self.on_write:
+            self.on_write(weigh(writes))
         return reply.header.revision if reply.succeeded else None
 
     async def delete_prefix(self, prefix: str) -> None:
@@ -88,22 +133,38 @@ class EtcdStore(Store):
         await self._call(lambda member: member.kv.DeleteRange, request, timeout=_PAGE_TIMEOUT)
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
+        for may_log_in in (True, False):
+            try:
+                async with contextlib.aclosing(self._watch(prefix, after)) as commits:
+                    async for commit in commits:
+                        after = commit.revision
+                        yield commit
+            except _StaleToken:
+                if not may_log_in:
+                    raise
+
+    async def _watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
         member = await self._members.choose()
+        metadata = await self._metadata(member)
         create = rpc.WatchCreateRequest(
             key=prefix.encode(), range_end=end_of(prefix).encode(), start_revision=after + 1
         )
-        stream = member.watch.Watch(iter([rpc.WatchRequest(create_request=create)]), metadata=_REQUIRE_LEADER)
+        stream = member.watch.Watch(iter([rpc.WatchRequest(create_request=create)]), metadata=metadata)
         try:
-            with self._translated(member, stream):
+            with self._translated(member, stream, metadata):
                 async for reply in stream:
                     if reply.compact_revision:
                         raise Compacted(f"etcd no longer keeps revision {after}")
                     if reply.canceled:
+                        # Older etcds say "permission denied" of a watch whose token has expired.
+                        if "permission denied" in reply.cancel_reason or is_stale_token(reply.cancel_reason):
+                            kind = _StaleToken if member.forget_token(metadata) else Denied
+                            raise kind(self._denial(member, "it refuses our watch"))
                         raise Unavailable(f"etcd at {member.endpoint} ended a watch: {reply.cancel_reason}")
                     if reply.created and reply.header.revision > after > 0:
                         # A watch may start at the very revision that was compacted to, but older etcds then leave
                         # out that revision's deletions. This read fails in that case.
-                        await self.page("\0", "\1", 1, after)
+                        await self.page(prefix, prefix + "\0", 1, after)
                     for revision, events in itertools.groupby(reply.events, lambda event: event.kv.mod_revision):
                         yield Commit(revision, {event.kv.key.decode(): _value(event) for event in events})
             raise Unavailable(f"etcd at {member.endpoint} ended a watch")
@@ -115,10 +176,17 @@ class EtcdStore(Store):
         return int(reply.ID)
 
     async def renew_lease(self, lease: int) -> bool:
+        try:
+            return await self._renew_lease(lease)
+        except _StaleToken:
+            return await self._renew_lease(lease)
+
+    async def _renew_lease(self, lease: int) -> bool:
         member = await self._members.choose()
+        metadata = await self._metadata(member)
         requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-        stream = member.lease.LeaseKeepAlive(requests, timeout=_CALL_TIMEOUT, metadata=_REQUIRE_LEADER)
-        with self._translated(member, stream):
+        stream = member.lease.LeaseKeepAlive(requests, timeout=_CALL_TIMEOUT, metadata=metadata)
+        with self._translated(member, stream, metadata):
             return any([reply.TTL > 0 async for reply in stream])
 
     async def revoke_lease(self, lease: int) -> None:
@@ -137,8 +205,10 @@ class EtcdStore(Store):
     async def defragment(self) -> None:
         # One at a time, since a member serves nothing meanwhile. One that is down must not keep the rest full.
         for member in self._members.all:
-            with contextlib.suppress(Unavailable), self._translated(member):
-                await member.maintenance.Defragment(rpc.DefragmentRequest(), timeout=_MAINTENANCE_TIMEOUT)
+            try:
+                await self._send(member, member.maintenance.Defragment, rpc.DefragmentRequest(), _MAINTENANCE_TIMEOUT)
+            except Unavailable as error:
+                logger.warning("cannot defragment a member of etcd: %s", error)
         raised = await self._call(lambda member: member.maintenance.Alarm, rpc.AlarmRequest(action="GET"))
         for alarm in raised.alarms:
             if alarm.alarm == rpc.NOSPACE:  # etcd raises it again at the next write if there is still no room.
@@ -162,31 +232,72 @@ class EtcdStore(Store):
         while True:
             member = await self._members.choose()
             was_connected = member.is_connected()
-            call = method(member)(request, timeout=timeout, metadata=_REQUIRE_LEADER)
             try:
-                with self._translated(member, call):
-                    return await call
+                return await self._send(member, method(member), request, timeout)
             except _NoLeader:
                 if (pause := next(pauses, None)) is None:
                     raise
                 await asyncio.sleep(pause)
-            except Compacted:
+            except (Compacted, Denied):
                 raise
             except Unavailable:
                 if not others or not was_connected:
                     raise
                 others -= 1
 
+    async def _send(
+        self, member: Member, method: Callable[..., Awaitable[Any]], request: object, timeout: float
+    ) -> Any:
+        """etcd does nothing for a stale token, so even a write may be sent again with a new one."""
+        attempts_left = _TOKEN_ATTEMPTS
+        while True:
+            attempts_left -= 1
+            metadata = await self._metadata(member)
+            call = method(request, timeout=timeout, metadata=metadata)
+            try:
+                with self._translated(member, call, metadata):
+                    return await call
+            except _StaleToken:
+                if not attempts_left:
+                    raise
+
+    async def _metadata(self, member: Member) -> _Metadata:
+        with self._translated(member):
+            return await member.metadata()
+
+    def _denial(self, member: Member, reason: str) -> str:
+        return (
+            f"cannot use etcd at {member.endpoint}: {reason}; "
+            f"it takes the certificate, or the name and password, of a user who may read and write {self._prefix}"
+        )
+
+    def _explain(self, failure: grpc.aio.AioRpcError, member: Member, metadata: _Metadata) -> CharmwireError:
+        details = failure.details() or ""
+        reason = details.removeprefix("etcdserver: ")
+        if is_stale_token(details):
+            if member.forget_token(metadata):
+                return _StaleToken(self._denial(member, reason))
+            return Denied(self._denial(member, "it has users, and we have none"))
+        if any(phrase in details for phrase in ("permission denied", "authentication failed", "user name not found")):
+            return Denied(self._denial(member, reason))
+        if "database space exceeded" in details and not self.may_maintain:
+            return StoreFull(
+                "cannot write to etcd: it is full; have its operator compact and defragment it and disarm its alarm, "
+                "or raise its --quota-backend-bytes (`ctl controller-config etcd-maintenance=true` leaves the "
+                "first three to the controller, from its next start)"
+            )
+        return _explain(failure.code(), details, member.endpoint)
+
     @contextlib.contextmanager
-    def _translated(self, member: Member, call: Any = None) -> Iterator[None]:
+    def _translated(self, member: Member, call: Any = None, metadata: _Metadata = ()) -> Iterator[None]:
         """A call that is given is ended early if the member is found unable to answer it."""
         if call is not None:
             member.calls.add(call)
         try:
             yield
         except grpc.aio.AioRpcError as failure:
-            error = _explain(failure.code(), failure.details() or "", member.endpoint)
-            if isinstance(error, Unavailable) and not isinstance(error, Compacted):
+            error = self._explain(failure, member, metadata)
+            if isinstance(error, Unavailable) and not isinstance(error, Compacted | Denied):
                 self._members.demote(member)
             raise error from None
         except asyncio.CancelledError:
@@ -197,6 +308,10 @@ class EtcdStore(Store):
             raise
         finally:
             member.calls.discard(call)
+
+
+class _StaleToken(Denied):
+    """The member refused the request before acting on it, and the next one logs in again."""
 
 
 class _NoLeader(Unavailable):
@@ -221,10 +336,8 @@ def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireErr
         )
     if "lease not found" in details:
         return NotFound("cannot write to the store: the key's lease has ended")
-    if details == "etcdserver: no leader":
+    if details == NO_LEADER:
         return _NoLeader(f"etcd at {endpoint} has no leader; check that most of its members are running")
-    if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED) or "user name is empty" in details:
-        return Refused(f"cannot use etcd at {endpoint}: {details}; use the certificate of a user who may write there")
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return Unavailable(f"etcd at {endpoint} did not answer in time")
     if "Connection refused" in details:

@@ -18,6 +18,7 @@ from charmwire_controller.store.base import (
     Store,
     StoreFull,
     Write,
+    weigh,
 )
 from charmwire_controller.store.history import History
 
@@ -54,7 +55,10 @@ class LocalStore(Store):
                 f"cannot store this much at once: the embedded store takes {self.limits.size / MIB:.3g} MiB "
                 f"and {self.limits.operations} operations; use smaller values"
             )
-        return await self._call(lambda history: history.transact(guards, writes), writing=bool(writes))
+        revision = await self._call(lambda history: history.transact(guards, writes), writing=bool(writes))
+        if revision and self.on_write:
+            self.on_write(weigh(writes))
+        return revision
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
         def read(history: History) -> tuple[list[Commit], int, bool]:

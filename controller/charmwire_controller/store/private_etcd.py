@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import platform
 import shutil
 import socket
 import ssl
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from charmwire.disk.home import USUAL_ETCD_QUOTA
 from charmwire.errors import Refused, Unavailable
-from charmwire.system import processes
+from charmwire.system import etcd_versions, processes
 from charmwire.trust.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
 
@@ -43,6 +42,8 @@ class PrivateEtcd:
     joins: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Keep the data and drop every other member.
     alone: bool = False
+    # The version of its cluster, where that is known.
+    data_version: etcd_versions.Version | None = None
 
     @property
     def endpoint(self) -> str:
@@ -61,8 +62,7 @@ class PrivateEtcd:
     def start(self) -> int:
         """Start the member unless it is running, and return its pid once it serves."""
         pid = self.pid() or self.launch()
-        context = ssl.create_default_context(cafile=self.ca_file)
-        context.load_cert_chain(self.certificate_file, self.key_file)
+        context = self._tls_context()
         deadline = time.monotonic() + _START_TIMEOUT
         while not self._serves(context):
             if self.pid() is None:
@@ -75,6 +75,20 @@ class PrivateEtcd:
     def stop(self) -> None:
         processes.stop([self.pid_file])
 
+    def versions(self) -> tuple[etcd_versions.Version | None, etcd_versions.Version | None]:
+        """Its own and its cluster's, if it says. A cluster's is that of its oldest member, a few seconds later."""
+        import http.client
+
+        connection = http.client.HTTPSConnection(self.host, self.client_port, timeout=2, context=self._tls_context())
+        try:
+            connection.request("GET", "/version")
+            said = json.load(connection.getresponse())
+            return etcd_versions.parse(said["etcdserver"]), etcd_versions.parse(said["etcdcluster"])
+        except (OSError, http.client.HTTPException, ValueError, KeyError):
+            return None, None
+        finally:
+            connection.close()
+
     def launch(self) -> int:
         """Start it without waiting: a member of a cluster serves only once most of the others are up."""
         binary = shutil.which(self.binary)
@@ -82,18 +96,15 @@ class PrivateEtcd:
             raise Refused(
                 f"cannot start etcd: {self.binary} is not found; install etcd 3.4 or later and put it on PATH"
             )
+        version = etcd_versions.check(binary, self.data_version)
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         for file in (self.log_file, self.pid_file):
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # etcd takes any ETCD_* variable for a flag, and refuses to start if one is given both ways.
-        environment = {name: value for name, value in processes.daemon_environment().items() if name[:5] != "ETCD_"}
-        if platform.machine() in ("aarch64", "arm64"):
-            environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # etcd 3.4 asks for it.
-        command = [str(Path(binary).absolute()), *(f"--{flag}={value}" for flag, value in self._flags().items())]
+        environment = etcd_versions.environment(processes.daemon_environment())
+        command = [str(Path(binary).absolute()), *(f"--{flag}={value}" for flag, value in self._flags(version).items())]
         return processes.start(command, self.pid_file, self.log_file, environment)
 
-    def _flags(self) -> dict[str, object]:
-        """Only those that etcd 3.4, 3.5 and 3.6 all have."""
+    def _flags(self, version: etcd_versions.Version) -> dict[str, object]:
         peer = self.peer_url
         tls = {
             "trusted-ca-file": self.ca_file.absolute(),
@@ -116,6 +127,9 @@ class PrivateEtcd:
             # Machines' and users' certificates come from the same CA, and must not open the store.
             "client-cert-allowed-hostname": STORE_NAME,
             "peer-cert-allowed-hostname": STORE_NAME,
+            # That name is what admits a peer. etcd would also want its source address in its certificate, but the
+            # kernel chooses that one: 127.0.0.1 for all of loopback, and by the route on a host with several.
+            f"{'experimental-' if version < (3, 7) else ''}peer-skip-client-san-verification": "true",
             "enable-grpc-gateway": "false",
             # A lone member has nobody to wait for, and with the defaults takes 1.7 s to elect itself. It wakes for
             # every heartbeat, so a shorter one would cost an idle host more than it saves a start.
@@ -128,11 +142,19 @@ class PrivateEtcd:
             "max-txn-ops": LARGE_LIMITS.operations,
             "max-request-bytes": LARGE_LIMITS.size + MIB,
             "quota-backend-bytes": self.quota,
-            # etcd holds this many requests in memory, which by default is 100,000.
-            "snapshot-count": 5000,
+            # Requests stay in memory and in the write-ahead log until a snapshot, by default after 100,000 of them,
+            # however large they are. A snapshot is small, since it leaves the keys out.
+            "snapshot-count": 200,
+            "max-wals": 2,
             "logger": "zap",
-            "log-level": "error",
+            # Why it rejects a peer is only a warning.
+            "log-level": "warn",
         }
+
+    def _tls_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        context.load_cert_chain(self.certificate_file, self.key_file)
+        return context
 
     def _serves(self, context: ssl.SSLContext) -> bool:
         """A handshake, because an open port may be another program's, and etcd opens its own before it is ready."""

@@ -1,11 +1,7 @@
 """Making another controller of a control plane from what an existing one holds."""
 
-import os
-import shutil
-
-from charmwire.disk.home import METRICS_OFF, ControllerConfig, ControllerDir
-from charmwire.errors import Refused
-from charmwire.system import files, ports
+from charmwire.disk.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
+from charmwire.system import etcd_versions, files, ports
 from charmwire.trust import tls
 from charmwire.v1.controller_pb2 import ControllerKit
 
@@ -21,6 +17,8 @@ def pack(directory: ControllerDir) -> ControllerKit:
         etcd_endpoints=config.etcd_endpoints,
         private_etcd=config.has_private_etcd,
         etcd_quota=config.etcd_quota,
+        etcd_maintenance=config.etcd_maintenance,
+        etcd_version=str(directory.etcd_version() or ""),
         no_metrics=config.metrics == METRICS_OFF,
         authority=authority.certificate,
         authority_key=authority.key,
@@ -29,6 +27,8 @@ def pack(directory: ControllerDir) -> ControllerKit:
     if not config.has_private_etcd:
         paths = tls.Credentials.paths(directory.store_tls)
         kit.store_ca, kit.store_certificate, kit.store_key = (p.read_bytes() if p.exists() else b"" for p in paths)
+    if login := directory.etcd_login():
+        kit.etcd_user, kit.etcd_password = login.user, login.password
     return kit
 
 
@@ -41,12 +41,15 @@ def install(
     """
     taken = [port for each in directory.home.controllers() if each.exists() for port in _ports(each.config())]
     port, endpoints, peer_port = ports.pick(host, avoid=taken), list(kit.etcd_endpoints), 0
-    program = _find_etcd(sibling.etcd_program if sibling else "") if kit.private_etcd else ""
+    version = etcd_versions.parse(kit.etcd_version)
+    program = etcd_versions.choose(sibling.etcd_program if sibling else "", version) if kit.private_etcd else ""
     authority = tls.Credentials(kit.authority, kit.authority, kit.authority_key)
     authority.save(directory.authority)
     tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", host]).save(directory.server_tls)
     files.write_private(directory.secrets_key, kit.secrets_key)
+    directory.save_etcd_login(EtcdLogin(kit.etcd_user, kit.etcd_password) if kit.etcd_user else None)
     if program:
+        directory.save_etcd_version(version)
         client_port = ports.pick(host, avoid=[*taken, port])
         peer_port = ports.pick(host, avoid=[*taken, port, client_port])
         endpoints.insert(0, f"https://{host}:{client_port}")
@@ -71,18 +74,13 @@ def install(
         etcd_peer_port=peer_port,
         seated=True,
         etcd_quota=kit.etcd_quota,
+        etcd_maintenance=kit.etcd_maintenance,
         metrics=METRICS_OFF if kit.no_metrics else "",
         on_machine=sibling is None,
         listen=sibling.listen if sibling else "",
         fixed_port=sibling.fixed_port if sibling else True,
     )
     directory.save_config(config)  # Last: with this, the controller exists.
-
-
-def _find_etcd(preferred: str) -> str:
-    if program := (preferred and shutil.which(preferred)) or shutil.which("etcd"):
-        return os.path.abspath(program)
-    raise Refused("cannot run a controller: there is no etcd on PATH; install it (Debian: etcd-server)")
 
 
 def _ports(config: ControllerConfig) -> list[int]:

@@ -15,11 +15,15 @@ upgrade-backups/         the backups that `ctl upgrade` took
 import dataclasses
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import Refused
 from charmwire.rpc.access import AccessDir
 from charmwire.system import files
+
+if TYPE_CHECKING:
+    from charmwire.system.etcd_versions import Version
 
 DEFAULT_MODEL = "default"
 METRICS_OFF = "off"
@@ -30,6 +34,12 @@ USUAL_ETCD_QUOTA = 8 << 30
 class Marker:
     # Bootstrap made the home's directory, so that goes with the controller.
     made_directory: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class EtcdLogin:
+    user: str
+    password: str = dataclasses.field(repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +74,8 @@ class ControllerConfig:
     metrics_port: int = 0
     # In bytes, for a private etcd; 0 for USUAL_ETCD_QUOTA.
     etcd_quota: int = 0
+    # The operator lets us compact and defragment another's etcd and clear its alarms, which affects all its users.
+    etcd_maintenance: bool = False
 
     @property
     def address(self) -> str:
@@ -104,6 +116,8 @@ class ControllerDir:
         # Present while a systemd unit is installed for it.
         self.service = path / "service.json"
         self._config = path / "controller.json"
+        self._etcd_login = path / "etcd-login.json"
+        self._etcd_version = self.etcd / "version"
 
     @property
     def home(self) -> "Home":
@@ -119,12 +133,39 @@ class ControllerDir:
     def has_etcd_data(self) -> bool:
         return (self.etcd / "data" / "member" / "wal").is_dir()
 
+    def etcd_login(self) -> EtcdLogin | None:
+        return files.load_settings(self._etcd_login, EtcdLogin) if self._etcd_login.exists() else None
+
+    def save_etcd_login(self, login: EtcdLogin | None) -> None:
+        if login:
+            files.save_settings(self._etcd_login, login)
+        else:
+            self._etcd_login.unlink(missing_ok=True)
+
+    def etcd_version(self) -> "Version | None":
+        """The version that its private etcd's cluster was last seen to have, which an older etcd cannot serve."""
+        from charmwire.system import etcd_versions
+
+        return etcd_versions.parse(self._etcd_version.read_text()) if self._etcd_version.exists() else None
+
+    def save_etcd_version(self, version: "Version | None") -> None:
+        if version and version != self.etcd_version():
+            files.make_private_directory(self.etcd)
+            files.write_private(self._etcd_version, f"{version}\n")
+
+    def choose_etcd(self) -> str:
+        """The program that can run its private etcd. Raises Refused if there is none."""
+        from charmwire.system import etcd_versions
+
+        return etcd_versions.choose(self.config().etcd_program, self.etcd_version())
+
     def begin_recovery(self) -> None:
         """Stop the controller. At its next start it drops every other controller and etcd member."""
         from charmwire.system import processes
 
         if not self.exists() or not self.has_etcd_data():
             raise Refused(f"cannot recover from {self.path}: it has no etcd data; choose another, or restore a backup")
+        self.choose_etcd()
         files.write_private(self.recovering, "")
         processes.stop([self.lock])
 

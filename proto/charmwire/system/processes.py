@@ -77,6 +77,7 @@ def daemon_environment() -> dict[str, str]:
         "CHARMWIRE_TOOLS",
         "CHARMWIRE_MODEL",
         "CHARMWIRE_BACKUP_",
+        "CHARMWIRE_ETCD_",
         "GRPC_ENABLE_FORK_SUPPORT",
         "GRPC_VERBOSITY",
         "OLDPWD",

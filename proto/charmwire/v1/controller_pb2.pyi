@@ -303,6 +303,10 @@ class ControllerKit(_message.Message):
     MACHINE_NETWORK_FIELD_NUMBER: _builtins.int
     ETCD_QUOTA_FIELD_NUMBER: _builtins.int
     NO_METRICS_FIELD_NUMBER: _builtins.int
+    ETCD_USER_FIELD_NUMBER: _builtins.int
+    ETCD_PASSWORD_FIELD_NUMBER: _builtins.int
+    ETCD_MAINTENANCE_FIELD_NUMBER: _builtins.int
+    ETCD_VERSION_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     name: _builtins.str
     prefix: _builtins.str
@@ -318,6 +322,12 @@ class ControllerKit(_message.Message):
     machine_network: _builtins.str
     etcd_quota: _builtins.int
     no_metrics: _builtins.bool
+    etcd_user: _builtins.str
+    """Only for another's etcd."""
+    etcd_password: _builtins.str
+    etcd_maintenance: _builtins.bool
+    etcd_version: _builtins.str
+    """Of the private etcd's cluster, such as "3.5"."""
     @_builtins.property
     def etcd_endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -338,10 +348,14 @@ class ControllerKit(_message.Message):
         machine_network: _builtins.str = ...,
         etcd_quota: _builtins.int = ...,
         no_metrics: _builtins.bool = ...,
+        etcd_user: _builtins.str = ...,
+        etcd_password: _builtins.str = ...,
+        etcd_maintenance: _builtins.bool = ...,
+        etcd_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "authority_key", b"authority_key", "etcd_endpoints", b"etcd_endpoints", "etcd_quota", b"etcd_quota", "machine_network", b"machine_network", "name", b"name", "no_metrics", b"no_metrics", "operator", b"operator", "prefix", b"prefix", "private_etcd", b"private_etcd", "secrets_key", b"secrets_key", "store_ca", b"store_ca", "store_certificate", b"store_certificate", "store_key", b"store_key", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "authority_key", b"authority_key", "etcd_endpoints", b"etcd_endpoints", "etcd_maintenance", b"etcd_maintenance", "etcd_password", b"etcd_password", "etcd_quota", b"etcd_quota", "etcd_user", b"etcd_user", "etcd_version", b"etcd_version", "machine_network", b"machine_network", "name", b"name", "no_metrics", b"no_metrics", "operator", b"operator", "prefix", b"prefix", "private_etcd", b"private_etcd", "secrets_key", b"secrets_key", "store_ca", b"store_ca", "store_certificate", b"store_certificate", "store_key", b"store_key", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -82,6 +82,16 @@ def test_refusals(shared, grown, wish, message):
         enable(shared, **wish)
 
 
+def test_a_working_controller_stays_until_its_successor_has_joined(shared):
+    enable(shared, "1 2")
+    all_join(shared)
+    enable(shared, "3", replace="2")
+    assert seats.awaits_successor(shared, shared.get(Seat, "2"), down=[])
+    assert not seats.awaits_successor(shared, shared.get(Seat, "2"), down=["2"])
+    all_join(shared)
+    assert not seats.awaits_successor(shared, shared.get(Seat, "2"), down=[])
+
+
 def test_a_machine_stays_until_its_controller_has_left_and_the_dead_leave_first(shared):
     enable(shared, "1 2")
     all_join(shared)

@@ -1,0 +1,150 @@
+"""etcd as people run it: shared with others, with users, and in several versions."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import grpc
+import pytest
+from tests.store.servers import Private, Shared, add_users, running
+from tests.support.privileges import NEWER_ETCD
+from tests.support.processes import started_from
+from tests.support.waiting import eventually
+
+from charmwire.disk.home import EtcdLogin
+from charmwire.system import processes
+from charmwire.trust import tls
+
+
+def findings(controller, **options):
+    checks = json.loads(controller.ctl("doctor", "--format", "json", check=False, **options).stdout)["checks"]
+    return {each["check"]: f"{each['message']}; {each['remedy']}" for each in checks if each["status"] != "ok"}
+
+
+@pytest.fixture
+def program(tmp_path):
+    """The only `etcd` on `program.env`'s PATH: a link that the test points elsewhere, as a package manager would."""
+
+    class Program:
+        def __init__(self):
+            self.path = tmp_path / "bin/etcd"
+            others = [each for each in os.get_exec_path() if not Path(each, "etcd").exists()]
+            self.env = {"PATH": os.pathsep.join([str(self.path.parent), *others])}
+
+        def install(self, target):
+            self.path.parent.mkdir(exist_ok=True)
+            self.path.unlink(missing_ok=True)
+            self.path.symlink_to(target)
+
+        def pretend(self, version):
+            (fake := tmp_path / f"etcd-{version}").write_text(f"#!/bin/sh\necho 'etcd Version: {version}'\n")
+            fake.chmod(0o755)
+            self.install(fake)
+
+    return Program()
+
+
+def test_a_user_with_a_password_and_only_our_prefix(make_home, tmp_path):
+    one, two, password = make_home("one"), make_home("two"), Shared.LOGIN.password
+    (file := tmp_path / "password").write_bytes(f"\ufeff{password}\r\n".encode())
+    with running(Shared(tmp_path, "/charmwire/")) as cluster:
+        flags = "--etcd", cluster.endpoints[0], "--etcd-user", "tenant"
+        assert "needs a password" in one.fails("bootstrap", *flags)
+        refusal = one.fails("bootstrap", *flags, env={"CHARMWIRE_ETCD_PASSWORD": "hunter2"})
+        assert "authentication failed" in refusal and "hunter2" not in refusal
+        one.ctl("bootstrap", *flags, env={"CHARMWIRE_ETCD_PASSWORD": password})
+        one.ctl("enable-ha")
+        cluster.set_password(password)
+        one.add_model("kept")
+        assert "etcd-maintenance=true" in (found := findings(one))["compaction"]
+        assert not found.keys() & {"etcd", "quorum", "store", "controller"}
+        seen = [Path(f"/proc/{pid}/{name}") for pid in started_from(one.home.path) for name in ("cmdline", "environ")]
+        seen += one.home.controllers_root.glob("*/controller.*")
+        assert not [path for path in seen if password.encode() in path.read_bytes()]
+
+        one.ctl("create-backup", "--filename", tmp_path / "backup")
+        one.ctl("destroy-controller", "--no-prompt")
+        two.ctl("bootstrap", "--restore", tmp_path / "backup", *flags, "--etcd-password-file", file)
+        assert "kept" in two.json("show-controller")["models"]
+
+        two.ctl("stop")
+        cluster.set_password("changed")
+        assert "authentication failed" in two.fails("start")
+        assert "etcd-password-file" in findings(two)["etcd"]
+        file.write_text("changed")
+        two.ctl("controller-config", f"etcd-password-file={file}", "etcd-maintenance=true")
+        two.ctl("start")
+        assert two.json("controller-config") == {
+            "metrics": "default",
+            "etcd-maintenance": "true",
+            "etcd-user": "tenant",
+        }
+        assert not findings(two).keys() & {"etcd", "compaction"}
+        two.destroy()
+
+
+def test_a_user_with_a_certificate_and_only_our_prefix(make_home, tmp_path):
+    controller = make_home()
+    with running(Private(tmp_path / "cluster")) as cluster:
+        own = cluster.credentials
+        credentials = grpc.ssl_channel_credentials(own.ca, own.key, own.certificate)
+        with grpc.secure_channel(cluster.etcd.endpoint.removeprefix("https://"), credentials) as channel:
+            add_users(channel, "/charmwire/", EtcdLogin("store", "unused"))
+        ca, certificate, key = tls.Credentials.paths(tmp_path / "cluster/tls")
+        controller.bootstrap(
+            "--etcd", cluster.etcd.endpoint, "--etcd-ca", ca, "--etcd-cert", certificate, "--etcd-key", key
+        )
+        controller.ctl("add-model", "more")
+        assert "already" in controller.fails("add-model", "more")  # A change that only reads.
+        assert not findings(controller).keys() & {"etcd", "quorum", "store", "controller"}
+        controller.ctl("destroy-controller", "--no-prompt")
+
+
+def test_bootstrap_refuses_an_old_etcd(make_home, program):
+    program.pretend("3.3.25")
+    refusal = (controller := make_home()).fails("bootstrap", env=program.env)
+    assert "it is etcd 3.3; install etcd 3.4 or later, or give --store embedded" in refusal
+    assert not controller.home.path.exists()
+
+
+def test_three_members_on_another_address_and_an_older_etcd(make_home, program):
+    controller, real = make_home(), shutil.which("etcd")
+    controller.env |= program.env
+    program.install(real)
+    controller.bootstrap("--listen", "127.0.0.2")
+    controller.ctl("enable-ha", "--timeout", "60s")
+    members = [processes.holder(each.etcd_lock) for each in controller.home.controllers()]
+
+    program.pretend("3.3.25")
+    assert "it is etcd 3.3" in controller.fails("enable-ha", "--replace", "2")
+    assert [processes.holder(each.etcd_lock) for each in controller.home.controllers()] == members
+    controller.ctl("stop")
+    assert "it is etcd 3.3" in controller.fails("start")
+    assert "it is etcd 3.3" in controller.fails("recover-quorum", "--from", "0", "--no-prompt")
+    found = findings(controller)
+    assert "install etcd" in found["etcd"] and "recover-quorum" not in str(found)
+
+    program.install(real)
+    controller.ctl("start")
+    controller.ctl("enable-ha", "--replace", "2")
+    assert [each.name for each in controller.home.controllers()] == ["0", "1", "3"]
+
+
+@pytest.mark.newer_etcd
+def test_an_upgrade_of_etcd_keeps_the_data_and_is_not_taken_back(make_home, program):
+    controller = make_home()
+    controller.env |= program.env
+    program.install(shutil.which("etcd"))
+    controller.bootstrap().add_model("kept")
+    program.install(NEWER_ETCD)
+    controller.ctl("stop")
+    controller.ctl("start")
+    assert "kept" in controller.json("show-controller")["models"]
+    assert eventually(controller.home.controller().etcd_version) >= (3, 5)
+
+    program.pretend("3.4.23")
+    controller.ctl("stop")
+    assert "it is etcd 3.4, and the store's data is for 3." in controller.fails("start")
+    controller.ctl("controller-config", f"etcd-program={NEWER_ETCD}")
+    controller.ctl("start")
