@@ -151,7 +151,7 @@ async def test_space_is_given_back(store, p):
     assert after.in_use < before.in_use - 4 * MIB
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "private", "stock"])
+@pytest.mark.parametrize("kind", ["sqlite", "private", "stock", pytest.param("newer", marks=pytest.mark.newer_etcd)])
 async def test_a_watch_resumes_across_a_restart(store, server, connect, tmp_path, p):
     lease = await store.grant_lease(60)
     seen = await store.transact([], [Put(p + "seen", lease=lease)])
@@ -187,10 +187,10 @@ async def test_leases(store, p):
 async def test_the_limits_are_true(store, kind, p):
     operations, size = store.limits
     many = [Put(f"{p}{n}") for n in range(operations + 1)]
-    with pytest.raises(TooLarge, match="--max-txn-ops" if kind in ("private", "stock") else "operations"):
+    with pytest.raises(TooLarge, match="operations" if kind in ("memory", "sqlite") else "--max-txn-ops"):
         await store.transact([], many)
     for excess in (MIB // 4, 2 * MIB) if kind == "stock" else (2 * MIB,):
-        with pytest.raises(TooLarge, match="--max-request-bytes" if kind in ("private", "stock") else "MiB"):
+        with pytest.raises(TooLarge, match="MiB" if kind in ("memory", "sqlite") else "--max-request-bytes"):
             await put(store, p, bytes(size + excess))
     assert await keys_under(store, p) == []
     assert await store.transact([Unchanged(write.key, 0) for write in many[1:]], many[1:])

@@ -55,7 +55,8 @@ def save(packed: "PackedCharm", output: Path) -> None:
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         if output.exists() and not output.is_file():  # A pipe or a device, which must not be replaced.
-            output.write_bytes(packed.path.read_bytes())
+            with packed.path.open("rb") as source, output.open("wb") as target:
+                shutil.copyfileobj(source, target)
             return
         try:
             shutil.copyfile(packed.path, partial)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound
+from charmwire.formats import archive_size
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire_cli import inputs, options
@@ -44,6 +45,7 @@ class Uploads:
         self._files: dict[str, _Upload] = {}
 
     def add_charm(self, path: Path, digest: str) -> str:
+        archive_size.check(path.stat().st_size, "cannot upload the charm")
         self._files[digest] = _Upload(self._session.model, digest, path, is_charm=True)
         return digest
 
@@ -52,6 +54,7 @@ class Uploads:
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise InvalidInput(f"{cannot}: it is not a regular file")
+            archive_size.check(path.stat().st_size, f"cannot upload resource {names.quote(name)}")
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire.formats import archive, metadata, trees, yaml_files, zips
+from charmwire.formats import archive, archive_size, metadata, trees, yaml_files, zips
 from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import cache
@@ -35,6 +35,7 @@ def prepare(path: Path, report: Callable[[str], None]) -> PackedCharm:
     with archive.explained(f"cannot use {names.printable(str(path))}"):
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
+        archive_size.check(path.stat().st_size)
         charm = archive.inspect(path, warnings)
         return PackedCharm(path, _digest(path), charm, warnings + suitability.python_warnings(charm, zips.paths(path)))
 
@@ -57,6 +58,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
             shutil.copyfile(packages, made)
         with made.open("r+b" if packages else "w+b") as stream:
             trees.write(entries, stream)
+        archive_size.check(made.stat().st_size)
         charm = archive.inspect(made, folder=root)
         digest = _digest(made)
         path = cache.folder("archives") / f"{digest}.charm"

@@ -20,21 +20,28 @@ async def parts(store: Store, layout: Layout) -> AsyncIterator[BackupPart]:
     count = 0
     try:
         revision = await _whole_revision(store, layout)
-        for prefix, page_size in ((layout.chunks, _CHUNKS_A_PAGE), (layout.records, _RECORDS_A_PAGE)):
-            part, size = BackupPart(), 0
-            async for entry in _entries(store, prefix, page_size, revision):
-                key = entry.key.removeprefix(layout.root)
-                value = await _whole_record(store, layout, entry, revision) if prefix == layout.records else entry.value
-                part.entries.entries.add(key=key, value=value, revision=entry.revision)
-                count, size = count + 1, size + len(key) + len(value)
-                if size >= _PART_SIZE:
-                    yield part
-                    part, size = BackupPart(), 0
-            if size:
+        with store.reading_at(revision):
+            async for part in _parts_at(store, layout, revision):
+                count += len(part.entries.entries)
                 yield part
     except Compacted:
         raise Unavailable("cannot finish the backup: the store dropped its history meanwhile; try again") from None
     yield BackupPart(end=BackupPart.End(entries=count))
+
+
+async def _parts_at(store: Store, layout: Layout, revision: int) -> AsyncIterator[BackupPart]:
+    for prefix, page_size in ((layout.chunks, _CHUNKS_A_PAGE), (layout.records, _RECORDS_A_PAGE)):
+        part, size = BackupPart(), 0
+        async for entry in _entries(store, prefix, page_size, revision):
+            key = entry.key.removeprefix(layout.root)
+            value = await _whole_record(store, layout, entry, revision) if prefix == layout.records else entry.value
+            part.entries.entries.add(key=key, value=value, revision=entry.revision)
+            size += len(key) + len(value)
+            if size >= _PART_SIZE:
+                yield part
+                part, size = BackupPart(), 0
+        if size:
+            yield part
 
 
 async def _whole_revision(store: Store, layout: Layout) -> int:
