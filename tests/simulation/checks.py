@@ -148,7 +148,7 @@ async def nothing_is_left(world):
     keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
     left = [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
     assert not left, f"the store still holds {left}"
-    assert [each.name for each in world.observer.partition(tables.SHARED).get(Gone, "model").names] == ["simulated"]
+    assert [each.name for each in world.observer.partition(tables.SHARED).all(Gone)] == ["simulated"]
 
 
 def _memberships(state):

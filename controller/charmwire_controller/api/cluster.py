@@ -27,12 +27,12 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
         if config.store == "embedded":
             raise Refused(
                 "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
-                "`ctl create-backup --filename F`, then `ctl bootstrap --restore F --store etcd`"
+                "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --store etcd`"
             )
         if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
             raise Refused(
                 "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
-                "`ctl create-backup --filename F`, then `ctl bootstrap --restore F --listen ADDRESS`"
+                "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
             )
         return await call.change(lambda shared: seats.enable(shared, request, directory.name, down()))
 

@@ -77,7 +77,7 @@ async def destroy_model(call: Call, request: api.DestroyModelRequest) -> api.Des
         try:
             uuid = lookup.model_uuid(shared.change.partition, request.model)
         except NotFound:
-            if request.model not in bookkeeping.gone(shared, "model"):
+            if not bookkeeping.has_gone(shared, "model", request.model):
                 raise
             return api.DestroyModelReply(notes=[f"model {request.model} has already been destroyed"])
         return api.DestroyModelReply(uuid=uuid, notes=models.destroy(shared.change.partition(uuid), request))

@@ -5,7 +5,7 @@ A version and every note of having seen it move by the same amount, so no hook b
 
 import dataclasses
 
-from charmwire.v1.records_pb2 import Application, Bag, Counter, Gone, LeaderSettings, Leadership
+from charmwire.v1.records_pb2 import Application, Bag, Counter, LeaderSettings, Leadership
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
 from charmwire_controller.database.txn import Txn
@@ -58,10 +58,9 @@ def _skip_names(txn: Txn, skip: Skip) -> None:
     for application in txn.all(Application):
         with txn.edit(application) as moved_application:
             moved_application.next_unit += skip.names
-    if gone := txn.get(Gone, "application"):
+    for gone in bookkeeping.gone(txn, "application"):
         with txn.edit(gone) as moved_gone:
-            for name in moved_gone.names:
-                name.next_unit += skip.names
+            moved_gone.next_unit += skip.names
     for secret in txn.all(Secret):
         with txn.edit(secret) as moved_secret:
             moved_secret.highest += skip.names

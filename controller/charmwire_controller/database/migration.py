@@ -207,8 +207,17 @@ def _as_application(partition: Partition, was: Bundle.Application) -> Applicatio
     )
 
 
+def _give_each_gone_name_a_record(partition: Partition) -> None:
+    """Units and machines need none, and storage needs one for each name without its number."""
+    for listed in partition.take(Gone):
+        for each in listed.names if listed.kind not in ("unit", "machine") else ():
+            name = names.application_of(each.name) if listed.kind == "storage" else each.name
+            partition.put(Gone(kind=listed.kind, name=name, next_unit=each.next_unit))
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
     _keep_only_what_changes_touched,
+    _give_each_gone_name_a_record,
 ]

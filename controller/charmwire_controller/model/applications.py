@@ -12,7 +12,7 @@ from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
-from charmwire.v1.records_pb2 import Application, Gone, LeaderSettings, Leadership, WorkloadStatus
+from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
@@ -32,10 +32,6 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
             f"cannot add application {names.quote(name)}: application already exists; "
             "give the new one another name, or use `ctl refresh` or `ctl add-unit`"
         )
-    predecessors: list[Application | Gone.Name] = [
-        *holders,
-        bookkeeping.gone(txn, "application").get(name, Gone.Name()),
-    ]
     revision = request.revision if request.HasField("revision") else next_revision(txn, charm)
     application = Application(
         id=bookkeeping.next_id(txn),
@@ -47,7 +43,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
         storage=storage.counts(charm, request.storage, {}),
         channel=request.channel,
         base=request.base,
-        next_unit=max(each.next_unit for each in predecessors),
+        next_unit=bookkeeping.next_unit(txn, name),
         waiting=bool(holders),
         charm_cause=txn.cause,
     )

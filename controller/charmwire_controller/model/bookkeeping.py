@@ -1,12 +1,17 @@
 """Numbers that are never used twice, the memory of what has gone, and the log."""
 
+from charmwire import names
 from charmwire.errors import InvalidInput
+from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, LifeChanged
-from charmwire.v1.records_pb2 import Counter, Gone, LogBatch
+from charmwire.v1.records_pb2 import Counter, Gone, LogBatch, Machine, Storage, Unit
 from charmwire_controller.database.txn import Txn
 
-GONE_NAMES_KEPT = 200
+_GONE_OF_KIND = tables.Index(Gone, lambda gone: [gone.kind], is_prefix=True)
+_STORAGE_NUMBERED = tables.Index(Storage, lambda storage: [names.unit_number(storage.name)])
+# No name that we store is longer, and a longer one would make too long a key.
+_LONGEST_NAME = 1000
 
 
 def next_number(txn: Txn, counter: str, first: int = 0) -> int:
@@ -25,16 +30,36 @@ def next_id(txn: Txn) -> int:
     return next_number(txn, "id", first=1)
 
 
-def gone(state: State, kind: str) -> dict[str, Gone.Name]:
-    stored = state.get(Gone, kind)
-    return {entry.name: entry for entry in stored.names} if stored else {}
+def has_gone(state: State, kind: str, name: str) -> bool:
+    """Whether something of that name has gone. A unit, machine or storage is known by its number, which was its own."""
+    if kind == "machine":
+        was_made = names.is_valid("machine", name) and int(name) < peek_number(state, "machine")
+        return was_made and state.get(Machine, name) is None
+    if kind not in ("unit", "storage"):
+        return len(name) <= _LONGEST_NAME and state.get(Gone, f"{kind}/{name}") is not None
+    if not names.is_valid("unit", name):
+        return False
+    prefix, number = names.application_of(name), names.unit_number(name)
+    if kind == "unit":
+        return number < next_unit(state, prefix) and state.get(Unit, name) is None
+    was_made = state.get(Gone, f"storage/{prefix}") is not None and number < peek_number(state, "storage")
+    return was_made and not state.has(_STORAGE_NUMBERED, number)
+
+
+def gone(state: State, kind: str) -> list[Gone]:
+    return state.find(_GONE_OF_KIND, kind)
+
+
+def next_unit(state: State, application: str) -> int:
+    """The first unit number that no holder of the application's name has used."""
+    gone = state.get(Gone, f"application/{application}") or Gone()
+    return max([gone.next_unit, *(each.next_unit for each in state.find(tables.APPLICATIONS_NAMED, application))])
 
 
 def remember_gone(txn: Txn, kind: str, name: str, next_unit: int = 0) -> None:
-    entries = gone(txn, kind)
-    earlier = entries.pop(name, Gone.Name())
-    entries[name] = Gone.Name(name=name, next_unit=max(next_unit, earlier.next_unit))
-    txn.put(Gone(kind=kind, names=list(entries.values())[-GONE_NAMES_KEPT:]))
+    if kind not in ("unit", "machine"):
+        with txn.edit(Gone(kind=kind, name=names.application_of(name) if kind == "storage" else name)) as draft:
+            draft.next_unit = max(draft.next_unit, next_unit)
 
 
 def emit_life(txn: Txn, entity: str, name: str, life: str, relation: int | None = None) -> None:

@@ -23,7 +23,7 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
             return named.uuid
     if not (known := [each.name for each in partition(SHARED).all(ModelName)]):
         raise NotFound(f"model {names.quote(model)} not found: there are none; make one with `ctl add-model NAME`")
-    if model in bookkeeping.gone(partition(SHARED), "model"):
+    if bookkeeping.has_gone(partition(SHARED), "model", model):
         raise NotFound(
             f"model {names.quote(model)} not found: it has been destroyed; "
             f"choose from {names.listing(known)} with -m or `ctl switch`"
@@ -33,9 +33,15 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
 
 def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotFound:
     """A name that has gone is no misspelling of another."""
-    if name in bookkeeping.gone(state, kind):
+    if bookkeeping.has_gone(state, kind, name):
         return NotFound(f"{kind} {names.quote(name)} not found: it has been removed")
     return names.not_found(kind, name, known)
+
+
+def never_existed(kind: str, name: str) -> NotFound:
+    """For a removal of something numbered. The nearest name is only a sibling, which it would be wrong to suggest."""
+    listing = "storage" if kind == "storage" else "status"
+    return NotFound(f"{kind} {names.quote(name)} not found; `ctl {listing}` shows what there is")
 
 
 def application(state: State, name: str) -> Application:
@@ -68,7 +74,7 @@ def machine(state: State, name: str) -> Machine:
 def storage(state: State, name: str) -> Storage:
     found = state.get(Storage, name) if names.is_valid("unit", name) else None
     if found is None:
-        raise names.not_found("storage", name, (each.name for each in state.all(Storage)))
+        raise _not_found(state, "storage", name, (each.name for each in state.all(Storage)))
     return found
 
 

@@ -51,6 +51,9 @@ def carry_out(txn: Txn, request: RefreshRequest) -> RefreshReply:
     notes = _carry_options_over(draft, charm)
     applications.change_config(txn, draft, charm, request.config)
     notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch, pause=request.pause)
+    notes += storage.new_units_only(old, draft, charm)
+    if request.batch and draft.charm == old.charm:
+        notes.append("--batch has no effect, since the charm and its resources stay the same")
     return RefreshReply(application=draft, notes=notes)
 
 

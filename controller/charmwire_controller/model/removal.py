@@ -48,7 +48,7 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in dict.fromkeys(request.names):
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
-        if not holders and name not in bookkeeping.gone(txn, "application"):
+        if not holders and not bookkeeping.has_gone(txn, "application", name):
             lookup.application(txn, name)
         notes += _notes("application", name, holders, request.force)
         for holder in holders:
@@ -61,11 +61,13 @@ def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
     removal = wish(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
     notes = []
     for name in dict.fromkeys(request.names):
-        if name in bookkeeping.gone(txn, "unit") and not txn.get(Unit, name):
+        if bookkeeping.has_gone(txn, "unit", name):
             notes += _notes("unit", name, [])
             continue
+        if not name.endswith("/leader") and not (names.is_valid("unit", name) and txn.get(Unit, name)):
+            raise lookup.never_existed("unit", name)
         unit = lookup.unit(txn, name)
-        if unit.principal and not queries.is_dying(unit):
+        if unit.principal and not queries.is_dying(unit) and unit.principal not in request.names:
             raise Refused(
                 f"cannot remove unit {unit.name}: it is a subordinate of {unit.principal}; "
                 "remove their relation, or that unit"
@@ -94,10 +96,11 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
     removal = wish(txn, Removal.UNIT_REMOVED, request.force)
     notes = []
     for name in dict.fromkeys(request.names):
-        if name in bookkeeping.gone(txn, "machine"):
+        if bookkeeping.has_gone(txn, "machine", name):
             notes += _notes("machine", name, [])
             continue
-        machine = lookup.machine(txn, name)
+        if not (names.is_valid("machine", name) and (machine := txn.get(Machine, name))):
+            raise lookup.never_existed("machine", name)
         units = txn.find(tables.UNITS_ON_MACHINE, name)
         if not request.force and (staying := [unit.name for unit in units if not queries.is_dying(unit)]):
             raise Refused(
@@ -181,7 +184,7 @@ def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal)
 def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
     if len(endpoints) == 1 and names.is_valid("machine", endpoints[0]):
         return int(endpoints[0]) < bookkeeping.peek_number(txn, "relation")
-    return any(lookup.means(endpoints, name) for name in bookkeeping.gone(txn, "relation"))
+    return any(lookup.means(endpoints, each.name) for each in bookkeeping.gone(txn, "relation"))
 
 
 def _notes(kind: str, name: str, holders: list[M], force: bool = False) -> list[str]:

@@ -1,6 +1,6 @@
 """Filesystem storage: directories that are attached to a unit and can outlive it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
@@ -39,11 +39,10 @@ def counts(
     return wanted
 
 
-def match_charm(txn: Txn, unit: Unit, application: Application, charm: Charm) -> None:
-    """Give the unit the instances that it lacks."""
-    is_new = txn.base.get(Unit, unit.name) is None
+def match_charm(txn: Txn, unit: Unit, application: Application, charm: Charm, had: Container[str] = ()) -> None:
+    """Give the unit the instances that it lacks: of a storage that it `had` before, only those that the charm needs."""
     for name in sorted(charm.storage):
-        wanted = application.storage[name] if is_new else charm.storage[name].minimum
+        wanted = charm.storage[name].minimum if name in had else application.storage[name]
         for _ in range(wanted - len(_instances(txn, unit, name))):
             _create(txn, unit, charm, name)
 
@@ -61,11 +60,20 @@ def follow_refresh(txn: Txn, old: Application, application: Application, *, deta
             draft.detaching, draft.dropped_by = True, instance.unit
     for unit in units:
         _take_back(txn, unit, charm)
-        match_charm(txn, unit, application, charm)
+        match_charm(txn, unit, application, charm, had=old.storage)
     if not surplus:
         return []
     kept = names.listing(instance.name for instance in surplus)
     return [f"that charm has no room for storage {kept}, which is detached and keeps its files"]
+
+
+def new_units_only(old: Application, new: Application, charm: Charm) -> list[str]:
+    """Notes for the counts that have been raised, which the units that exist do not follow."""
+    return [
+        f"only new units of {new.name} get {count} of storage {name}; `ctl add-storage UNIT {name}` adds to the others"
+        for name, count in sorted(new.storage.items())
+        if count > max(old.storage.get(name, count), charm.storage[name].minimum)
+    ]
 
 
 def _surplus(state: State, unit: Unit, charm: Charm) -> list[Storage]:
@@ -134,24 +142,30 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
 
 
 def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
+    notes = []
     for name in request.names:
-        storage = lookup.storage(txn, name)
+        if bookkeeping.has_gone(txn, "storage", name):
+            notes.append(f"storage {name} has already been removed")
+            continue
+        storage = _to_take_away(txn, name)
+        if not storage.unit:
+            notes.append(f"storage {name} is already detached")
         if _is_required(txn, storage) and not request.force:
             raise Refused(
                 f"cannot detach {name}: the charm of {storage.unit} requires it; "
                 f"to leave the unit without it, run {_detach_command(txn, storage)}"
             )
         _detach(txn, storage)
-    return Notes()
+    return Notes(notes=notes)
 
 
 def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in request.names:
-        if name in bookkeeping.gone(txn, "storage"):
+        if bookkeeping.has_gone(txn, "storage", name):
             notes.append(f"storage {name} has already been removed")
             continue
-        storage = lookup.storage(txn, name)
+        storage = _to_take_away(txn, name)
         if storage.unit and not (storage.detaching or request.force):
             raise Refused(
                 f"cannot remove {name}: it is attached to {storage.unit}; "
@@ -189,6 +203,12 @@ def forget(txn: Txn, storage: Storage) -> None:
     if txn.get(Storage, storage.name):
         txn.delete(Storage, storage.name)
         bookkeeping.note_gone(txn, "storage", storage.name)
+
+
+def _to_take_away(state: State, name: str) -> Storage:
+    if names.is_valid("unit", name) and (storage := state.get(Storage, name)):
+        return storage
+    raise lookup.never_existed("storage", name)
 
 
 def _detach(txn: Txn, storage: Storage) -> None:

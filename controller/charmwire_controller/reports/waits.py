@@ -36,10 +36,9 @@ class Wait:
             )
         if len(self.request.data) > MAX_CONDITIONS:
             raise InvalidInput(f"cannot wait for more than {MAX_CONDITIONS} keys at once; wait in several commands")
-        gone = bookkeeping.gone(self.state, "application")
         for name in dict.fromkeys(self.request.applications):
             # An application that has just been removed is as settled as it will ever be.
-            if self.request.status or name not in gone:
+            if self.request.status or not bookkeeping.has_gone(self.state, "application", name):
                 lookup.application(self.state, name)
         for condition in self.request.data:
             application = lookup.application(self.state, condition.application)

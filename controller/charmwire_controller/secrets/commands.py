@@ -89,7 +89,7 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
         secret = _operators(txn, request.secret, "remove")
     except NotFound:
         name = secrets.parse_uri(request.secret)[1] if secrets.is_uri(request.secret) else request.secret
-        if name not in bookkeeping.gone(txn, "secret"):
+        if not bookkeeping.has_gone(txn, "secret", name):
             raise
         return Notes(notes=[f"secret {name} is already gone"])
     if not request.revision:

@@ -9,6 +9,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.database.txn import Txn
+from charmwire_controller.model import bookkeeping
 from charmwire_controller.trust import tickets
 
 # The user that bootstrap makes, whose certificate starts, stops and destroys the controller.
@@ -28,7 +29,8 @@ def add(shared: Txn, request: AddUserRequest) -> Identity:
         raise InvalidInput(f"invalid user name {names.quote(name)}: events use it for something else; choose another")
     earlier = _by_name(shared).get(name)
     if earlier and not earlier.invited:
-        raise AlreadyExists(f"cannot add user {names.quote(name)}: they exist; `ctl remove-user` frees the name")
+        remedy = "choose another name" if name == FIRST_USER else f"`ctl remove-user {name}` frees the name"
+        raise AlreadyExists(f"cannot add user {names.quote(name)}: they exist; {remedy}")
     user = Identity(
         id=earlier.id if earlier else f"user-{shared.change.new_token()}",
         kind=Identity.READER if request.read_only else Identity.OPERATOR,
@@ -42,10 +44,13 @@ def remove(shared: Txn, name: str) -> Notes:
     users = _by_name(shared)
     if name == FIRST_USER:
         raise Refused(f"cannot remove user {names.quote(name)}: the controller's own host starts and stops it as them")
+    if name not in users and bookkeeping.has_gone(shared, "user", name):
+        return Notes(notes=[f"user {name} has already been removed"])
     if name not in users:
         raise NotFound(f"there is no user {names.quote(name)}; the users are {names.listing(sorted(users))}")
     tickets.withdraw(shared, users[name].id)
     shared.delete(Identity, users[name].id)
+    bookkeeping.remember_gone(shared, "user", name)
     return Notes()
 
 

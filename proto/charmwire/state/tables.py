@@ -27,7 +27,7 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     records.Seat: lambda r: r.name,
     records.Model: lambda r: "model",
     records.Counter: lambda r: r.name,
-    records.Gone: lambda r: r.kind,
+    records.Gone: lambda r: f"{r.kind}/{r.name}",
     records.Application: lambda r: f"{r.name}/{r.id}",
     records.Unit: lambda r: r.name,
     records.Machine: lambda r: r.name,

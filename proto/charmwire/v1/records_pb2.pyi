@@ -20,6 +20,11 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
+if sys.version_info >= (3, 13):
+    from warnings import deprecated as _deprecated
+else:
+    from typing_extensions import deprecated as _deprecated
+
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
@@ -413,9 +418,11 @@ class Gone(_message.Message):
     NEXT_UNIT_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     name: _builtins.str
+    """For storage, without the number."""
     next_unit: _builtins.int
     """An application's successor goes on from this unit number."""
     @_builtins.property
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
     def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gone.Name]:
         """Only in format 1, which kept the latest names of a kind in one record."""
 

@@ -5,8 +5,8 @@ from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, Difference, RollbackRequest
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RefreshRequest, RelationRequest, RemoveRequest
-from charmwire.v1.records_pb2 import Application, Archive, Gone, Machine, Relation, Unit
-from charmwire_controller.model import bookkeeping, machines, presence, refresh, removal
+from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Unit
+from charmwire_controller.model import machines, presence, refresh, removal, storage
 from charmwire_controller.model.bundles import apply, history, rollback
 from charmwire_controller.model.hooks import immediate
 
@@ -77,13 +77,72 @@ def test_only_a_machine_that_was_made_for_a_unit_goes_with_it(bench):
     assert [each.name for each in bench.state.all(Machine) if machines.is_vacated(bench.state, each)] == ["1"]
 
 
-def test_the_list_of_names_that_have_gone_is_bounded(bench):
-    for number in range(bookkeeping.GONE_NAMES_KEPT + 1):
-        bench.do(bookkeeping.remember_gone, "unit", f"db/{number}")
-    assert len(bench.state.get(Gone, "unit").names) == bookkeeping.GONE_NAMES_KEPT
-    assert bench.do(removal.remove_units, RemoveRequest(names=["db/1"])).notes
-    with pytest.raises(NotFound):
-        bench.do(removal.remove_units, RemoveRequest(names=["db/0"]))
+def test_a_removal_of_any_size_can_be_repeated(bench):
+    bench.deploy("db", units=251, storage={"data": {"minimum": 1}})
+    for number in range(250):
+        bench.deploy(f"app{number}", units=0)
+    removals = [
+        (removal.remove_units, [f"db/{number}" for number in range(250)]),
+        (removal.remove_machines, [str(number) for number in range(250)]),
+        (storage.remove_requested, [f"data/{number}" for number in range(250)]),
+        (removal.remove_applications, [f"app{number}" for number in range(250)]),
+    ]
+    for remove, names in removals:
+        bench.do(remove, RemoveRequest(names=names, force=True))
+    bench.reconcile()
+    for table, module in (Machine, machines), (Storage, storage):
+        for each in bench.state.all(table):
+            if module.is_vacated(bench.state, each):
+                bench.do(module.forget, each)
+    for remove, names in removals:
+        notes = bench.do(remove, RemoveRequest(names=names)).notes
+        assert len(notes) == 250 and all(note.endswith("has already been removed") for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("remove", "name"),
+    [
+        (removal.remove_units, "db/1"),
+        (removal.remove_machines, "10"),
+        (storage.remove_requested, "data/1"),
+        (storage.detach_requested, "dat/0"),
+    ],
+)
+def test_a_removal_of_what_never_was_does_not_suggest_a_living_sibling(bench, remove, name):
+    bench.deploy("db", storage={"data": {"minimum": 1}})
+    with pytest.raises(NotFound, match=f'"{name}" not found; `ctl \\w+` shows what there is$'):
+        bench.do(remove, RemoveRequest(names=[name]))
+
+
+def test_the_units_that_a_machine_is_said_to_host_can_be_removed_as_listed(bench):
+    bench.deploy("web")
+    bench.deploy("agent", 0, subordinate=True, requires={"host": {"interface": "juju-info", "container_scope": True}})
+    bench.relate("agent", "web")
+    bench.settle()
+    with pytest.raises(Refused, match="it hosts agent/0, web/0; remove those units first"):
+        bench.do(removal.remove_machines, RemoveRequest(names=["0"]))
+    bench.do(removal.remove_units, RemoveRequest(names=["agent/0", "web/0"]))
+    bench.do(removal.remove_machines, RemoveRequest(names=["0"]))
+
+
+def test_required_storage_is_removed_as_its_refusals_advise(bench):
+    bench.deploy("db", storage={"data": {"minimum": 1}})
+    bench.settle()
+    for refused in storage.remove_requested, storage.detach_requested:
+        with pytest.raises(Refused, match="`ctl detach-storage data/0 --force`"):
+            bench.do(refused, RemoveRequest(names=["data/0"]))
+    bench.do(storage.detach_requested, RemoveRequest(names=["data/0"], force=True))
+    bench.do(storage.remove_requested, RemoveRequest(names=["data/0"]))
+
+
+def test_a_refresh_gives_every_unit_the_new_storage_that_it_asks_for(bench):
+    bench.deploy("db", units=2)
+    request = RefreshRequest(application="db", charm=bench.charm("db", storage={"logs": {}}))
+    request.storage["logs"].count = 2
+    assert not bench.do(refresh.refresh, request).notes
+    assert bench.state.count(Storage) == 4
+    more = RefreshRequest(application="db", storage={"logs": {"count": 3}})
+    assert "only new units of db get 3" in bench.do(refresh.refresh, more).notes[0]
 
 
 @pytest.mark.parametrize("endpoints", [{}, {"provides": {"sql": "other"}}, {"requires": {"sql": "sql"}}])
@@ -176,6 +235,10 @@ class TestApply:
         assert any("api was already removed, so it comes back empty" in note for note in plan.notes)
         assert self.apply(bench, bundle, prune=True) == []
         assert not bench.do(rollback.rollback, RollbackRequest()).differences
+
+    def test_a_machine_that_the_bundle_lacks_cannot_be_mapped(self, bench, bundle):
+        with pytest.raises(InvalidInput, match='cannot map machine "8"'):
+            self.apply(bench, bundle, machines={"8": "0"})
 
     def test_history_is_bounded(self, bench, bundle):
         for level in range(history.CHANGES_KEPT + 2):

@@ -34,9 +34,9 @@ def migrate(bench):
         change.ClearField("undo")  # Until now it has held the archives, as `before` did in format 1.
     rows = [(table, *row) for table in TABLES.values() for row in bench.state.rows(table)]
     gone = [record for table, _, record in rows if table is Gone and record.kind == "application"]
-    if gone and gone[0].name:
-        rows = [row for row in rows if row[0] is not Gone]
-        rows.append((Gone, "application", Gone(kind="application", names=[{"name": each.name} for each in gone])))
+    rows = [row for row in rows if row[0] is not Gone]
+    listed = [{"name": each.name, "next_unit": each.next_unit} for each in gone]
+    rows.append((Gone, "application", Gone(kind="application", names=listed)))
     old = [Entry(f"{migration.RECORDS}u/{t.__name__}/{key}", each.SerializeToString(), 1) for t, key, each in rows]
     bench.state = Snapshot()
     for entry in migration.convert(old):
@@ -81,3 +81,12 @@ def test_one_whose_differences_were_cut_short_is_refused(bench):
     migrate(bench)
     with pytest.raises(Refused, match="recorded only part of it"):
         bench.do(rollback.rollback, RollbackRequest())
+
+
+def test_a_removal_from_before_can_be_repeated(bench):
+    bench.deploy("db", units=2)
+    bench.do(removal.remove_applications, RemoveRequest(names=["db"]))
+    bench.settle()
+    migrate(bench)
+    assert bench.do(removal.remove_units, RemoveRequest(names=["db/1"])).notes
+    assert bench.deploy("db").units == ["db/2"]

@@ -152,7 +152,7 @@ def test_data_is_counted_by_distinct_units(world):
 
 
 def test_unknown_names_are_refused_but_what_has_just_gone_is_settled(world):
-    world.state.put(Gone(kind="application", names=[{"name": "old"}]))
+    world.state.put(Gone(kind="application", name="old"))
     assert progress(world, applications=["old"]).outcome == WaitProgress.DONE
     with pytest.raises(NotFound, match="web"):
         progress(world, applications=["wbe"])

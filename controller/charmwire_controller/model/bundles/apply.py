@@ -132,6 +132,7 @@ class _Applier:
             new.storage.update(storage.counts(charm, wanted.storage, {} if prune else old.storage))
             left_out = [name for name in old.config if prune and name not in wanted.options]
             applications.change_config(self.txn, new, charm, wanted.options, left_out)
+        self.notes += storage.new_units_only(old, new, charm)
 
     def _scale_down(self, wanted: Bundle.Application) -> None:
         """The newest units go. A count of 0 may be a count left out, so only --prune acts on it."""

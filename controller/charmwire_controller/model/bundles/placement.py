@@ -47,6 +47,11 @@ class Placer:
         self._txn = txn
         self._wanted = {each.name: each for each in request.bundle.applications}
         self._declared = {machine.label: machine for machine in request.bundle.machines}
+        if unknown := sorted(request.machines.keys() - self._declared.keys()):
+            raise InvalidInput(
+                f"cannot map machine {names.quote(unknown[0])}: the bundle does not declare it"
+                + names.suggestion(unknown[0], self._declared)
+            )
         self._living = {name: export.living_units(txn, lookup.application(txn, name)) for name in self._wanted}
         # An application comes after any that it is placed beside.
         self._slots: dict[str, list[_Slot]] = {}
