@@ -19,6 +19,7 @@ from charmwire_controller.api import (
     archives,
     bundles,
     gates,
+    limits,
     operator,
     relation_data,
     reports,
@@ -163,7 +164,9 @@ class Core:
             first, request = await _peek(request)
             target = rule.on.target(first)
         else:
-            target = rule.on(request)
+            first, target = request, rule.on(request)
+        if isinstance(first, Message):
+            limits.check(first)
         return Call(self, identity, request_id, self.routes[method].action, target), request
 
     async def _register(self) -> None:

@@ -1,17 +1,21 @@
 """The words that `ctl status` takes, which are Juju's. A word that could also be a name picks both."""
 
 import dataclasses
-import fnmatch
+import functools
 import ipaddress
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from charmwire import globs
+from charmwire.errors import InvalidInput
 from charmwire.v1.records_pb2 import PortRange
 
 WORKLOAD_STATES = frozenset(("active", "blocked", "error", "maintenance", "terminated", "unknown", "waiting"))
 AGENT_STATES = frozenset(("allocating", "executing", "failed", "idle", "lost", "paused", "rebooting"))
 MACHINE_STATES = frozenset(("down", "error", "pending", "started", "stopped"))
 _STATES = WORKLOAD_STATES | AGENT_STATES | MACHINE_STATES
+
+MAX_WORDS = 1000
 
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -29,7 +33,11 @@ class StatusFilter:
     networks: list[_Network] = dataclasses.field(default_factory=list)
 
     def has_name(self, *candidates: str) -> bool:
-        return not self.words or any(fnmatch.fnmatchcase(name, word) for word in self.words for name in candidates)
+        return not self.words or any(map(self._matches, candidates))
+
+    @functools.cached_property
+    def _matches(self) -> Callable[[str], bool]:
+        return globs.matcher(self.words)
 
     def has_port(self, opened: Iterable[PortRange]) -> bool:
         return any(
@@ -44,6 +52,8 @@ class StatusFilter:
 
 
 def parse(words: Sequence[str]) -> StatusFilter:
+    if len(words) > MAX_WORDS:
+        raise InvalidInput(f"cannot filter by more than {MAX_WORDS} words; use a glob, or an application's name")
     found = StatusFilter(words)
     for before, word, after in zip(("", *words), words, (*words[1:], ""), strict=False):
         if word in _STATES:

@@ -30,6 +30,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
         """Act between two turns of the loop, which can be at any await of any task."""
         self._alarms.setdefault(self._turn + turns, []).append(action)
 
+    def run_in_executor(self, executor, function, *arguments):
+        """A thread would run in real time, so its work is done at once."""
+        done = self.create_future()
+        done.set_result(function(*arguments))
+        return done
+
     def select(self, timeout):
         self._turn += 1
         if actions := self._alarms.pop(self._turn, None):

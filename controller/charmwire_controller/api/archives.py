@@ -26,8 +26,6 @@ MAX_SIZE = 256 * MIB
 RESERVATION = 600.0
 # A reservation that is this recent is not worth a write to renew.
 _RECENT = 60.0
-# Reading a charm up to this size is quicker than handing it to a thread.
-_SMALL = MIB
 
 
 @router.unary("Archives.Find", "upload")
@@ -89,7 +87,7 @@ async def _receive(first: UploadRequest, rest: AsyncIterator[UploadRequest]) -> 
 async def _read_charm(data: bytes) -> Charm:
     from charmwire.formats.archive import read_charm  # Only uploads need YAML and JSON Schema.
 
-    return read_charm(data) if len(data) <= _SMALL else await asyncio.to_thread(read_charm, data)
+    return await asyncio.to_thread(read_charm, data)  # Even a small archive can unpack to a great deal.
 
 
 async def _begin(call: Call, digest: str, size: int) -> Archive:

@@ -38,9 +38,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
     if model is None:
         return
     # Looking at the base keeps the progress of every unit that is still busy out of this transaction's guards.
-    # Subordinates go first: their principals wait for them.
-    ready = sorted(units.nearly_gone(txn.base), key=lambda unit: (not unit.principal, unit.id))
-    for unit in ready[:UNITS_A_PASS]:
+    for unit in units.nearly_gone(txn.base, UNITS_A_PASS):
         if units.is_torn_down(txn, unit):
             units.forget(txn, unit)
     departed.drop_bags(txn)

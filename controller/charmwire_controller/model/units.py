@@ -98,12 +98,15 @@ def is_torn_down(state: State, unit: Unit) -> bool:
     return not (queries.is_mid_step(progress) or progress.installed or progress.attached_storage)
 
 
-def nearly_gone(state: State) -> list[Unit]:
-    """The dying units that are torn down or forced. Those with hooks still to run cost next to nothing."""
+def nearly_gone(state: State, limit: int) -> list[Unit]:
+    """Up to so many dying units that are torn down or forced. Those with hooks still to run cost next to nothing."""
     if not (dying := dict(state.bucket(tables.DYING_UNITS, True))):
         return []
-    uninstalled = (dying[name] for name in dying.keys() - dict(state.bucket(_INSTALLED, True)).keys())
-    return [*state.find(_FORCED, True), *(u for u in uninstalled if not u.removal.forced and is_torn_down(state, u))]
+    uninstalled = dying.keys() - dict(state.bucket(_INSTALLED, True)).keys()
+    candidates = [dying[name] for name in uninstalled | dict(state.bucket(_FORCED, True)).keys()]
+    # Subordinates go first: their principals wait for them.
+    candidates.sort(key=lambda unit: (not unit.principal, unit.id))
+    return list(itertools.islice((u for u in candidates if u.removal.forced or is_torn_down(state, u)), limit))
 
 
 def forget(txn: Txn, unit: Unit) -> None:

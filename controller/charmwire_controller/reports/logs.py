@@ -4,13 +4,12 @@ import functools
 import itertools
 from collections.abc import AsyncIterator, Callable
 
-from charmwire import names
+from charmwire import globs, names
 from charmwire.errors import InvalidInput
 from charmwire.settings import LOG_LEVELS
 from charmwire.v1.records_pb2 import LogBatch, LogLine
 from charmwire.v1.reports_pb2 import LogPage, LogsRequest
 from charmwire_controller.database.database import Database
-from charmwire_controller.model import globs
 from charmwire_controller.reports import redaction, streams
 
 Filter = Callable[[LogLine], bool]

@@ -49,9 +49,10 @@ async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()
     with live.pinned() as state:
         if patterns:
             wanted, picked = status_filters.parse(patterns), []
-            at_once = UNITS_AT_ONCE if wanted.states else len(units)  # A state takes as long to find as to show.
-            for start in range(0, len(units), at_once):
-                picked += [unit for unit in units[start : start + at_once] if _picks_unit(wanted, state, unit, now)]
+            for start in range(0, len(units), UNITS_AT_ONCE):
+                picked += [
+                    unit for unit in units[start : start + UNITS_AT_ONCE] if _picks_unit(wanted, state, unit, now)
+                ]
                 await asyncio.sleep(_BREATHER)
             units = _with_families(state, picked)
         for start in range(0, len(units), UNITS_AT_ONCE):

@@ -1,6 +1,6 @@
 """The records of debug-hooks, debug-code and a debugger's shell."""
 
-from charmwire import names
+from charmwire import globs, names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
@@ -11,7 +11,7 @@ from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, 
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import globs, lookup, tasks
+from charmwire_controller.model import lookup, tasks
 from charmwire_controller.model.hooks import writes
 
 # The command of a shell's task. It runs only if the terminal has gone before the task begins.
