@@ -58,10 +58,19 @@ def erase(directory: ControllerDir) -> None:
     asyncio.run(stores.erase_keys(directory))
 
 
+def undo_migration(directory: ControllerDir) -> None:
+    """For `ctl upgrade`, which puts the old build back if this one has never served."""
+    import asyncio
+
+    from charmwire_controller.daemon import stores
+
+    asyncio.run(stores.undo_migration(directory))
+
+
 def main() -> int:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger's failed handshake would grow our output.
-    commands = {"run": run, "restore": restore, "recover": recover, "erase": erase}
+    commands = {"run": run, "restore": restore, "recover": recover, "erase": erase, "undo-migration": undo_migration}
     if len(sys.argv) != 3 or sys.argv[1] not in commands:
         print(f"usage: python -m charmwire_controller {'|'.join(commands)} DIR", file=sys.stderr)
         return 2

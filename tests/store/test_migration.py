@@ -42,6 +42,7 @@ async def old(store, prefix):
 
 async def test_controllers_that_migrate_at_once_keep_the_records_and_the_order_of_history(store, prefix, old, start):
     await asyncio.gather(*(versions.prepare(store, prefix) for _ in range(3)))
+    await versions.confirm_migration(store, prefix)
     assert await keys_under(store, old.root) == []
     outside_the_mirror = [key for key in await keys_under(store, Layout(prefix).root) if "/live/" not in key]
     assert outside_the_mirror == [f"{Layout(prefix).chunks}m/d/g/0"]
@@ -73,6 +74,31 @@ async def test_a_store_with_no_room_for_the_copy_stays_as_it_was(store, prefix, 
     with pytest.raises(Refused, match="room for a second copy"):
         await versions.prepare(store, prefix)
     assert await keys_under(store, f"{prefix}/") == before
+
+
+async def test_a_migration_can_be_undone_until_it_is_confirmed(store, prefix, old):
+    before = await keys_under(store, f"{prefix}/")
+    await versions.prepare(store, prefix)
+    await versions.undo_migration(store, prefix)
+    assert await keys_under(store, f"{prefix}/") == before and (await store.get(old.format))[0].value == b"1"
+    await versions.prepare(store, prefix)
+    await versions.confirm_migration(store, prefix)
+    migrated = await keys_under(store, f"{prefix}/")
+    await versions.undo_migration(store, prefix)
+    assert await keys_under(store, f"{prefix}/") == migrated and (await store.get(old.format))[0].value == b"2"
+
+
+async def test_an_old_controller_that_keeps_starting_is_shut_out(store, prefix, old, monkeypatch, start):
+    monkeypatch.setattr(versions, "PATIENCE", 0.1)
+    transact, late = store.transact, Counter(name="late", next=1)
+
+    async def interfere(guards, writes):
+        if any("/chunks/" in each.key for each in writes) and (await store.get(old.format))[0].value == b"1":
+            await transact([], [Put(old.head), Put(old.record("m", Counter, "late"), late.SerializeToString())])
+        return await transact(guards, writes)
+
+    monkeypatch.setattr(store, "transact", interfere)
+    assert (await start(store)).partition("m").get(Counter, "late") == late
 
 
 async def test_a_newer_format_is_refused(store, prefix):

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from charmwire import names
 from charmwire.disk import builds
@@ -32,6 +33,8 @@ AGENTS_AT_ONCE = 8
 BACKUPS_KEPT = 3
 # For a process to come back, once nothing holds it up.
 _RESTART = 60.0
+# The first controller of a new series may have the whole store to copy.
+_MIGRATION = 600.0
 # It also has a build to download.
 _REMOTE_RESTART = 300.0
 _IMPORTS = "import charmwire_controller.daemon.serving, charmwire_agent.daemon"
@@ -105,26 +108,48 @@ def _back_up(home: Home, connection: Connection, passphrase: str) -> Path:
 
 
 def _roll_controllers(home: Home, connection: Connection, old: Build | None, new: Build) -> int:
-    """One at a time, and each is serving again before the next stops. Their etcd members are not touched."""
+    """Within a series one at a time, each serving again before the next stops. Their etcd members are not touched."""
     local = [each for each in home.controllers() if each.exists()]
+    # Another series may have another store format, which the controllers of the old one cannot share.
+    at_once = old is not None and compatibility.release(old.name)[:2] != compatibility.release(new.name)[:2]
     count = 0
     for directory in local:
-        if processes.holder(directory.lock) and _build_of(connection, directory) == new.name:
+        if at_once and not count:
+            group = local
+        elif processes.holder(directory.lock) and _build_of(connection, directory) == new.name:
             continue
-        terminal.note(f"Restarting controller {directory.name}")
-        processes.stop([directory.lock])
+        else:
+            group = [directory]
+        terminal.note(*(f"Restarting controller {each.name}" for each in group))
+        processes.stop(each.lock for each in group)
         try:
-            running.start_controllers(home)
+            running.start_controllers(home, _MIGRATION if at_once else running.DEFAULT_TIMEOUT)
             _wait_for_controller(connection, directory)
         except CharmwireError as error:
             if count or old is None or old.name == new.name or not old.interpreter.exists():
                 raise
-            processes.stop([directory.lock])
-            builds.make_current(home, old)
-            running.start_controllers(home)
-            raise Refused(f"cannot upgrade, so build {old.name} runs again: {error}") from None
+            _go_back(home, group, old, new, str(error))
         count += 1
     return count
+
+
+def _go_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Build, reason: str) -> NoReturn:
+    processes.stop(each.lock for each in group)
+    # Whether this worked shows when the old build starts. One that is too broken for it has migrated nothing.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        undo = new.command("charmwire_controller", "undo-migration", group[0].path)
+        subprocess.run(undo, stdin=subprocess.DEVNULL, capture_output=True, timeout=_RESTART)
+    builds.make_current(home, old)
+    try:
+        running.start_controllers(home)
+    except CharmwireError as error:
+        processes.stop(each.lock for each in group)
+        builds.make_current(home, new)
+        raise Refused(
+            f"cannot upgrade ({reason}), and build {old.name} does not start either ({error}); run `ctl upgrade` "
+            f"again, or install charmwire {old.manifest().version} and restore the newest of {home.backups_root}"
+        ) from None
+    raise Refused(f"cannot upgrade, so build {old.name} runs again: {reason}")
 
 
 def _build_of(connection: Connection, directory: ControllerDir) -> str:

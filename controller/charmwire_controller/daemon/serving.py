@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from charmwire.containers import support
 from charmwire.disk import builds
 from charmwire.disk.home import ControllerConfig, ControllerDir
+from charmwire.errors import Unavailable
 from charmwire.rpc import wire
 from charmwire.system import daemon_log
 from charmwire.trust.tls import Credentials
@@ -25,8 +26,10 @@ from charmwire_controller.api import backups, cluster, controller, enrolment
 from charmwire_controller.cluster import turns
 from charmwire_controller.core import Core
 from charmwire_controller.daemon import clustering, handlers, hosts, metrics, restoring, stores
+from charmwire_controller.database import versions
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers import keeper
+from charmwire_controller.store.base import Store
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +90,7 @@ async def _run(directory: ControllerDir) -> None:
                     directory.fresh.unlink()
                 tasks.create_task(metrics.Metrics(core, store, registry).run(), name="metrics")
                 await peers.start(tasks)
+                await _confirm_migration(store, config.prefix)
                 started.set()
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
@@ -95,6 +99,14 @@ async def _run(directory: ControllerDir) -> None:
             finally:
                 core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
+
+
+async def _confirm_migration(store: Store, prefix: str) -> None:
+    while True:
+        try:
+            return await versions.confirm_migration(store, prefix)
+        except Unavailable:
+            await asyncio.sleep(0.1)
 
 
 def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig:

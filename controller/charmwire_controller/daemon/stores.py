@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire.errors import Unavailable
 from charmwire.trust.tls import Credentials
+from charmwire_controller.database import versions
 from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 
@@ -33,6 +34,12 @@ async def erase_keys(directory: ControllerDir) -> None:
     config = directory.config()
     async with opened(directory, config) as store:
         await erase(store, config.prefix)
+
+
+async def undo_migration(directory: ControllerDir) -> None:
+    config = directory.config()
+    async with opened(directory, config) as store:
+        await versions.undo_migration(store, config.prefix)
 
 
 def _store(directory: ControllerDir, config: ControllerConfig) -> Store:

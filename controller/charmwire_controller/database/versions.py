@@ -21,12 +21,12 @@ _CHUNKS_A_PAGE = 16
 
 async def prepare(store: Store, prefix: str) -> Unchanged:
     """Bring the prefix to this format. Returns a guard that holds until it is migrated again or erased."""
-    layout, patience = Layout(prefix), PATIENCE
+    layout, tries = Layout(prefix), 0
     while True:
         marker, _ = await store.get(layout.format)
         if marker is None:
             await store.transact([Unchanged(layout.format, 0)], _announce(layout))
-        elif (found := version_of(marker)) == FORMAT:
+        elif (found := version_of(marker)) == FORMAT and not await _is_unfinished(store, prefix):
             return Unchanged(marker.key, marker.revision)
         elif found > FORMAT:
             raise Refused(
@@ -35,16 +35,44 @@ async def prepare(store: Store, prefix: str) -> Unchanged:
             )
         elif found < migration.OLDEST_FORMAT:
             raise Refused(f"cannot use the store: its format {found} is too old; upgrade through an earlier release")
-        elif not await _another_is_migrating(store, layout, patience):
-            await _migrate(store, Layout(prefix, found), layout, marker)
-            # If another controller took it over, both are slow, and must not take turns at it for ever.
-            patience *= 2
+        # If another controller took it over, both are slow, and must not take turns at it for ever.
+        elif not await _another_is_migrating(store, layout, PATIENCE * 2**tries):
+            await _migrate(store, prefix, marker, shut_out=tries > 0 or found == FORMAT)
+            tries += 1
+
+
+async def confirm_migration(store: Store, prefix: str) -> None:
+    """Delete the keys of the old format, which are the way back until this controller takes its first call."""
+    old = _old_layout(prefix)
+    if (await store.get(old.head))[0]:
+        await store.delete_prefix(old.root)
+
+
+async def undo_migration(store: Store, prefix: str) -> None:
+    """Go back to the old format, unless the migration has been confirmed. No controller of this format may run."""
+    old, new = _old_layout(prefix), Layout(prefix)
+    head, _ = await store.get(old.head)
+    marker, _ = await store.get(old.format)
+    if head and marker and version_of(marker) == FORMAT:
+        back = Put(marker.key, str(migration.OLDEST_FORMAT).encode())
+        await store.transact([Unchanged(head.key, head.revision)], [back, DeletePrefix(new.root)])
+    elif head and marker:
+        await store.transact([Unchanged(marker.key, marker.revision)], [DeletePrefix(new.root)])
 
 
 def version_of(marker: Entry) -> int:
     if not marker.value.isdigit():
         raise Refused(f"cannot use the store: {marker.key} was not written by charmwire; use another key prefix")
     return int(marker.value)
+
+
+def _old_layout(prefix: str) -> Layout:
+    return Layout(prefix, migration.OLDEST_FORMAT)
+
+
+async def _is_unfinished(store: Store, prefix: str) -> bool:
+    """Whether the marker names this format only to shut out the old one's controllers."""
+    return bool((await store.get(_old_layout(prefix).head))[0]) and not (await store.get(Layout(prefix).head))[0]
 
 
 def _announce(layout: Layout) -> list[Put]:
@@ -65,13 +93,17 @@ async def _another_is_migrating(store: Store, new: Layout, patience: float) -> b
     return False
 
 
-async def _migrate(store: Store, old: Layout, new: Layout, marker: Entry) -> None:
-    """Copy to the new format's root and switch in one transaction. If anything interferes, nothing is switched."""
-    # Rewriting the marker shuts out running controllers of the old format, and any other that was migrating.
-    begin: list[Write] = [Put(marker.key, marker.value), DeletePrefix(new.root)]
+async def _migrate(store: Store, prefix: str, marker: Entry, *, shut_out: bool) -> None:
+    """Copy to the new format's root and switch in one transaction. If anything interferes, nothing is switched.
+
+    Rewriting the marker stops the old format's running controllers, and any other that was migrating. An old one that
+    is started again would spoil every try, so with `shut_out` the marker names the new format from the start.
+    """
+    old, new = _old_layout(prefix), Layout(prefix)
+    begin: list[Write] = [Put(marker.key, str(FORMAT).encode() if shut_out else marker.value), DeletePrefix(new.root)]
     if (claimed := await store.transact([Unchanged(marker.key, marker.revision)], begin)) is None:
         return
-    logger.info("migrating the store from format %s to format %d", marker.value.decode(), FORMAT)
+    logger.info("migrating the store to format %d", FORMAT)
     ours, progress = Unchanged(marker.key, claimed), Put(_progress_key(new))
     try:
         await store.transact([ours], [progress])
@@ -80,12 +112,11 @@ async def _migrate(store: Store, old: Layout, new: Layout, marker: Entry) -> Non
         head, _ = await store.get(old.head)
         if head is None:
             raise Refused(f"cannot use the store: {old.head} has been deleted from it; restore a backup")
-        # A controller of the old format that starts from now on can write again.
         guards = [ours, Unchanged(head.key, head.revision), Unchanged(old.pointer, 0)]
         async for puts in _copies(store, old, new):
             if not await staging.write_in_pieces(store, guards, puts, [progress]):
                 return
-        await store.transact(guards, [*_announce(new), Delete(progress.key), DeletePrefix(old.root)])
+        await store.transact(guards, [*_announce(new), Delete(progress.key)])
     except TooLarge as error:
         # A full etcd takes a plain deletion, and no transaction with a put. One that filled it may have been made.
         with contextlib.suppress(Unavailable, StoreFull):
