@@ -18,6 +18,7 @@ def test_run_and_exec_fail_unless_every_target_was_queued(model, make_charm):
         assert "task failed to start" in model.fails(*line.split()), line
     for line in ("cancel-task 99", "resolved web/9", "wait wbe"):
         assert "not found" in model.fails(*line.split()), line
+    assert "nothing matches" in model.fails("graph", "wbe")
 
 
 def test_why_shows_a_logged_traceback_beside_stderr(model, make_charm):

@@ -84,5 +84,5 @@ def test_an_upgrade_rolls_everything_and_leaves_work_alone(make_home, make_charm
     assert str(new.path) in Path(charm.read("tools"), "relation-set").read_text()
     assert [path.stat().st_mode & 0o777 for path in home.backups_root.iterdir()] == [0o600]
     assert "downgrade" in controller.fails("upgrade")
-    controller.ctl("destroy-controller", "--no-prompt", "--force")
+    controller.ctl("destroy-controller", "--no-prompt", "--force", "--destroy-storage")
     assert not home.path.exists()

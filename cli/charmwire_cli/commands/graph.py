@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.v1.reports_pb2 import StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.reports import graphs
+from charmwire_cli.reports import graphs, matching
 from charmwire_cli.session import Session, pass_session
 
 _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
@@ -19,6 +19,7 @@ _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
 def graph(session: Session, patterns: tuple[str, ...], format_: str) -> None:
     """Draw the applications and their relations, with their status. Arrows point at providers."""
     status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model, patterns=patterns))
+    matching.require_names(status, patterns)
     if picture := _FORMATS[format_](status):
         click.echo(picture)
     else:

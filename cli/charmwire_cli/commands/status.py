@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import click
 
-from charmwire import durations, names, status_filters
+from charmwire import durations, names
 from charmwire.errors import NotFound, Unavailable
 from charmwire.rpc.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
@@ -17,7 +17,7 @@ from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLog
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.reports import relation_views, screen, status_text, times
+from charmwire_cli.reports import matching, relation_views, screen, status_text, times
 from charmwire_cli.reports.status_document import StatusDocument
 from charmwire_cli.session import Session, pass_session
 
@@ -91,8 +91,8 @@ def status(
         return
     found = _ask(session, request, retry_count, retry_delay)
     show(found)
-    if (unknown := _unmatched_names(found, patterns)) and not invocation.as_juju():
-        raise NotFound(f"nothing matches {names.listing(map(names.quote, unknown))}; `ctl status` shows what there is")
+    if not invocation.as_juju():
+        matching.require_names(found, patterns)
     if not (output.structured or found.applications or found.machines):
         wanted = names.listing(map(names.quote, patterns))
         terminal.note("", f"Nothing matches {wanted}." if patterns else f"Model {names.quote(found.name)} is empty.")
@@ -106,18 +106,6 @@ def _ask(session: Session, request: StatusRequest, retries: int, delay: float) -
         except Unavailable:
             time.sleep(delay)
     return ask(request)
-
-
-def _unmatched_names(found: ModelStatus, patterns: tuple[str, ...]) -> list[str]:
-    """A mistyped name must not read as all clear, as a state that nothing is in rightly does."""
-    units = [unit for application in found.applications for unit in application.units]
-    shown = [
-        *(each.name for each in found.applications),
-        *(each.name for each in found.machines),
-        *(unit.name for unit in units),
-        *(f"{names.application_of(unit.name)}/leader" for unit in units if unit.leader),
-    ]
-    return [name for name in status_filters.parse(patterns).names if not status_filters.parse([name]).has_name(*shown)]
 
 
 def _to_file() -> bool:

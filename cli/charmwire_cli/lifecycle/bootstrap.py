@@ -45,6 +45,11 @@ def claim(home: Home, created: bool) -> None:
                 f"cannot bootstrap: {home.path} already has a controller; `ctl start` starts it, "
                 "`ctl destroy-controller` removes it, and CHARMWIRE_HOME chooses another home"
             )
+        if home.replaced_controllers():
+            raise Refused(
+                f"cannot bootstrap: {home.replaced_root} holds a controller that a restore set aside; restore again, "
+                "remove it with `ctl destroy-controller --force`, or set CHARMWIRE_HOME to another folder"
+            )
         teardown.remove_controller_files(home)  # All that an interrupted bootstrap or destruction left.
         return
     if taken := [path.name for path in home.entries() if os.path.lexists(path)]:

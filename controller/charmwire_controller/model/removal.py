@@ -33,9 +33,9 @@ def _with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Req
         marked = [event.life_changed for event in txn.events if event.HasField("life_changed")]
         reply.notes.extend(f"will remove {each.entity} {each.name}" for each in marked)
         for unit in (lookup.unit(txn, each.name) for each in marked if each.entity == "unit"):
-            fate = "remove" if unit.removal.destroy_storage else "detach"
-            owned = sorted(each.name for each in txn.find(tables.STORAGE_OF_UNIT, unit.name))
-            reply.notes.extend(f"will {fate} storage {name}" for name in owned)
+            for disk in sorted(txn.find(tables.STORAGE_OF_UNIT, unit.name), key=lambda each: each.name):
+                fate = "remove" if unit.removal.destroy_storage and not disk.detaching else "detach"
+                reply.notes.append(f"will {fate} storage {disk.name}")
         take_back()
         return reply
 

@@ -180,7 +180,8 @@ def release(txn: Txn, unit: Unit) -> None:
     """The unit has gone. Its storage stays, unless the operator said otherwise."""
     for storage in txn.find(tables.STORAGE_OF_UNIT, unit.name):
         _set_detached(txn, storage)
-        if unit.removal.destroy_storage:
+        # What the operator was detaching, to keep it, is no longer the unit's to take along.
+        if unit.removal.destroy_storage and not storage.detaching:
             removal.mark(txn, storage, unit.removal)
 
 
