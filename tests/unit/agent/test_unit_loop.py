@@ -203,3 +203,19 @@ async def test_a_bare_command_found_running_fails_and_never_runs_again(stage, ma
     machine.start()
     result = (await stage.expect("Agent.UpdateMachineTask")).request.result
     assert result == TaskResult(failed=True, message="interrupted: the agent restarted")
+
+
+async def test_the_machines_own_commands_take_turns_with_its_units(stage, machine):
+    first, second = (Task(id=number, machine="0", command="true") for number in (5, 6))
+    stage.show(first, second, deleted=[unit(0)])
+    machine.start()
+    call = await stage.expect("Agent.UpdateMachineTask")
+    stage.show(unit(0))
+    assert call.request.task == 5 and await stage.is_quiet()
+    stage.show(deleted=[first])
+    call.answer(Refused("it was cancelled"))
+    await begin(stage, machine)
+    assert await stage.is_quiet()
+    machine.results.put_nowait(Result(Outcome()))
+    calls = [await stage.calls.get(), await stage.calls.get()]
+    assert {each.method for each in calls} == {"Agent.FinishStep", "Agent.UpdateMachineTask"}
