@@ -28,11 +28,11 @@ from charmwire_controller.api import (
     terminals,
 )
 from charmwire_controller.api.call import Call, revoked
-from charmwire_controller.database import journal
+from charmwire_controller.database import journal, receipts
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Change, Txn
-from charmwire_controller.duties import changes, chunks, liveness, presence, reconciler, trimming
+from charmwire_controller.duties import changes, chunks, liveness, presence, receipt_expiry, reconciler, trimming
 from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
@@ -41,7 +41,7 @@ from charmwire_controller.store.base import StoreFull
 T = TypeVar("T")
 
 _APIS = (agent, archives, bundles, gates, operator, relation_data, reports, secrets, tasks, terminals)
-_DUTIES = (changes, chunks, liveness, presence, reconciler, trimming)
+_DUTIES = (changes, chunks, liveness, presence, receipt_expiry, reconciler, trimming)
 
 
 class Core:
@@ -49,6 +49,7 @@ class Core:
         self.database = database
         self.this = this
         self.secrets_key = secrets_key
+        self.receipt_keys = receipts.Keys(secrets_key)
         self.routes = {method: route for api in _APIS for method, route in api.router.routes.items()}
         self.feed = Feed(database)
         # The Attachment of each stream that is open here. A client may come back before its old stream has ended.
@@ -167,7 +168,7 @@ class Core:
             first, target = request, rule.on(request)
         if isinstance(first, Message):
             limits.check(first)
-        return Call(self, identity, request_id, self.routes[method].action, target), request
+        return Call(self, identity, method, request_id, request, self.routes[method].action, target), request
 
     async def _register(self) -> None:
         while True:

@@ -5,7 +5,7 @@ from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
 from charmwire.steps import fairness
-from charmwire_controller.database import guards, journal
+from charmwire_controller.database import guards, receipts
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.relations import bags
 
@@ -28,7 +28,7 @@ FAULTS = {
     "a commit's attempt is not checked": (attempts, "current", any_attempt_will_do),
     "a write replaces the bag": (bags, "merge", replace),
     "a hook's commit beats a later out-of-band write": (bags, "overtake", lambda *_: None),
-    "a retried request applies again": (journal, "earlier_reply", lambda *_: None),
+    "a retried request applies again": (receipts.Request, "earlier_reply", lambda *_: None),
     "a transaction does not guard what it read": (guards.Reads, "guards", lambda *_: []),
 }
 

@@ -1,7 +1,7 @@
 """The calls of agents."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from google.protobuf.message import Message
 
@@ -23,6 +23,7 @@ from charmwire.v1.agent_pb2 import (
 )
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
+from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
@@ -44,10 +45,13 @@ router.read("Agent.GetGoalState")(immediate.goal_state)
 router.change("Agent.LogTask")(immediate.log_task)
 
 
-@router.change("Agent.BeginStep")
-def begin_step(txn: Txn, request: BeginStepRequest) -> StepReply:
-    machine_input.check_step(txn.base, request.unit, request.step)
-    return begin.begin(txn, request)
+@router.unary("Agent.BeginStep")
+async def begin_step(call: Call, request: BeginStepRequest) -> StepReply:
+    def work(txn: Txn) -> StepReply:
+        machine_input.check_step(txn.base, request.unit, request.step)
+        return begin.begin(txn, request)
+
+    return await _advance(call, request.unit, work)
 
 
 @router.unary("Agent.FinishStep")
@@ -58,7 +62,23 @@ async def finish_step(call: Call, request: FinishStepRequest) -> StepReply:
         lines = machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now)
         return finish.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
 
-    return await call.change(work)
+    return await _advance(call, request.attempt.unit, work)
+
+
+async def _advance(call: Call, unit: str, step: Callable[[Txn], StepReply]) -> StepReply:
+    """These calls need no receipt. A unit makes one at a time, so a retry is of its latest; any older one is fenced."""
+    request_id = call.request.id
+
+    def work(txn: Txn) -> StepReply:
+        progress = txn.get(Progress, unit)
+        if progress and progress.last_request == request_id:
+            return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
+        reply = step(txn)
+        with txn.edit(Progress(unit=unit)) as advanced:
+            advanced.last_request = request_id
+        return reply
+
+    return await call.change(work, once=False)
 
 
 @router.unary("Agent.TakeSteps")

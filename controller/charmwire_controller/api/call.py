@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -14,7 +15,7 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.api import access
-from charmwire_controller.database import journal
+from charmwire_controller.database import journal, receipts
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Change, Txn
@@ -30,7 +31,10 @@ M = TypeVar("M", bound=Message)
 class Call:
     core: "Core"
     identity: Identity
+    method: str
     request_id: str
+    # A message, or an iterator of them where the client streams.
+    message: object
     action: str
     target: access.Target
     # The model as the request spells it, and after the first read or change its UUID. None if it is about no model.
@@ -52,6 +56,12 @@ class Call:
         """Whether the caller is a user who could run a command on any unit, so that nothing need be kept from them."""
         return access.holds(self.identity, access.Right.WRITE)
 
+    @functools.cached_property
+    def request(self) -> receipts.Request:
+        """What a retry of this call is recognised by."""
+        assert isinstance(self.message, Message), "a stream of requests is never retried as a whole"
+        return receipts.Request(self.core.receipt_keys, self.identity.id, self.method, self.request_id, self.message)
+
     async def read(self) -> Snapshot:
         """The model's live records (else the shared ones), no older than any acknowledged write."""
         await self.database.sync()
@@ -64,17 +74,19 @@ class Call:
 
     async def change(self, work: Callable[[Txn], M], *, once: bool = True) -> M:
         """Commit what `work` writes, with its journal entry. With `once`, a retried request gets the first reply."""
+        request = self.request if once else None
 
         def attempt(change: Change) -> tuple[str | None, M]:
             model = self._authorize(change.partition)
             txn = change.partition(model or SHARED)
-            entry = self.request_id if once else change.new_token()
-            if once and (reply := journal.earlier_reply(txn, entry)) is not None:
+            if request and (reply := request.earlier_reply(txn)) is not None:
                 return model, cast(M, reply)
             actor = f"machine-{self.identity.name}" if self.is_machine else self.identity.name
-            change.cause = Cause(actor=actor, action=self.action, entry=entry)
+            change.cause = Cause(actor=actor, action=self.action, entry=change.new_token())
             result = work(txn)
-            journal.record(txn, entry, result if once else None)
+            journal.record(txn, change.cause.entry)
+            if request:
+                request.record(txn, result)
             return model, result
 
         self.model, result = await self.database.change(attempt)

@@ -9,7 +9,7 @@ from charmwire.errors import InvalidInput, NotFound
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import reports_pb2 as pb
-from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
@@ -26,7 +26,7 @@ router = Router()
 _REDRAW = 0.2
 # A wait's details are only for show, and take the processor from the very hooks that it waits for.
 _DETAILS_REST_FACTOR = 40
-_MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch}
+_MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch, Receipt, LargeReply}
 
 
 @router.unary("Reports.GetStatus")

@@ -17,8 +17,10 @@ from charmwire.state import overtaken, queries
 from charmwire.state.tables import R, key_of
 from charmwire.v1.bundles_pb2 import Bundle, Change, Difference, Undo
 from charmwire.v1.charm_pb2 import CharmRef
+from charmwire.v1.events_pb2 import JournalEntry, Receipt
 from charmwire.v1.records_pb2 import Application, Archive, Gone, Relation, Unit
 from charmwire.v1.steps_pb2 import Overtakes
+from charmwire_controller.database import receipts
 from charmwire_controller.model.bundles import edits
 from charmwire_controller.store.base import Entry
 
@@ -215,9 +217,20 @@ def _give_each_gone_name_a_record(partition: Partition) -> None:
             partition.put(Gone(kind=listed.kind, name=name, next_unit=each.next_unit))
 
 
+def _move_request_ids_out_of_the_journal(partition: Partition) -> None:
+    """The replies are dropped, being in plain and tied to no caller. The latest ids stay, so no retry applies twice."""
+    entries = [entry for entry in partition.all(JournalEntry) if entry.HasField("reply")]
+    for entry in sorted(entries, key=lambda each: each.time)[-1000:]:
+        partition.put(Receipt(id=receipts.FORMAT_1 + entry.id, time=entry.time))
+    for entry in entries:
+        entry.ClearField("reply")
+        partition.put(entry)
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
     _keep_only_what_changes_touched,
     _give_each_gone_name_a_record,
+    _move_request_ids_out_of_the_journal,
 ]

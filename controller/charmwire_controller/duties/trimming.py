@@ -35,7 +35,7 @@ class Bound:
 
 
 BOUNDS: Mapping[type[Message], Bound] = {
-    # An entry is what makes a retried request apply once, so it should outlive the retries.
+    # A burst must not push events out before those who follow the journal have read them.
     JournalEntry: Bound(count=10_000, size=8 * 2**20, min_age=120),
     LogBatch: Bound(count=10_000, size=16 * 2**20),
 }

@@ -6,7 +6,7 @@ from google.protobuf.message import Message
 
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import (
     Application,
     Bag,
@@ -67,7 +67,9 @@ def reconcile(txn: Txn, timing: Timing) -> None:
 def may_have_work(state: State, old: Message | None, new: Message | None) -> bool:
     """Whether one record's change is worth a pass. The ordinary running of hooks is not."""
     record = new or old
-    if isinstance(record, JournalEntry | LogBatch | StandingValues | Overtakes | Ports | UnitState):
+    if isinstance(record, JournalEntry | LogBatch | Receipt | LargeReply):
+        return False
+    if isinstance(record, StandingValues | Overtakes | Ports | UnitState):
         return False
     if departed.frees_a_bag(state, old, new):
         return True
