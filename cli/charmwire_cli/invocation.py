@@ -10,6 +10,8 @@ class Invocation:
         self.as_juju = as_juju
         # JSON or YAML was asked for and none is printed yet. If the command fails now, Juju prints {}.
         self.owes_document = False
+        # What -m said, which the commands that an error advises need too.
+        self.model: str | None = None
 
 
 def current() -> Invocation:

@@ -5,6 +5,8 @@ import gc
 import importlib
 import io
 import os
+import re
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -124,8 +126,24 @@ def run(arguments: Sequence[str], program: str = "ctl") -> int:
             raise
         if invocation.owes_document:
             click.echo("{}")
-        terminal.error(_describe(error))
+        text = _describe(error)
+        terminal.error(advice_for_model(text, invocation.model) if invocation.model else text)
         return error.exit_code if isinstance(error, click.ClickException) else 1
+
+
+def advice_for_model(text: str, model: str) -> str:
+    """Name the model in each advised command that takes one, which would otherwise act on the current model."""
+    ctx = click.Context(ctl)
+
+    def with_model(advice: re.Match[str]) -> str:
+        name, arguments = advice.groups()
+        command = ctl.get_command(ctx, name)
+        takes_model = command is not None and any("--model" in each.opts for each in command.params)
+        if not takes_model or name == "switch" or "-m" in arguments.split():
+            return advice[0]
+        return f"`ctl {name} -m {shlex.quote(model)}{arguments}`"
+
+    return re.sub(r"`ctl ([a-z-]+)((?: [^`]*)?)`", with_model, text)
 
 
 def _describe(error: Exception) -> str:

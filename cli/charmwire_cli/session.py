@@ -89,6 +89,7 @@ def pass_session(function: F) -> F:
     )
     @functools.wraps(function)
     def wrapper(*args: Any, model: str | None, **kwargs: Any) -> Any:
+        invocation.current().model = model
         return function(open_session(model), *args, **kwargs)
 
     return cast(F, wrapper)

@@ -83,7 +83,10 @@ def _reachable(addresses: Sequence[str]) -> list[str]:
             return found
     remedy = "open the way there"
     if all(interfaces.is_loopback(interfaces.split(each)[0]) for each in addresses):
-        remedy = "it listens on loopback only, and `ctl bootstrap --listen ADDRESS` opens a controller to other hosts"
+        remedy = (
+            "it listens on loopback only; on its host, move it to an address with `ctl create-backup --filename F`, "
+            "`ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
+        )
     raise Refused(f"cannot reach the controller at {names.listing(addresses)} from this host; {remedy}")
 
 

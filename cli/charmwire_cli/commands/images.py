@@ -67,4 +67,5 @@ def list_images(output: Output) -> None:
 @click.argument("base")
 def remove_image(base: str) -> None:
     """Delete a base's image, if no container lies on it."""
-    images.remove(directives.parse_base(base))
+    if not images.remove(directives.parse_base(base)):
+        terminal.note(f"There is no image of {base}; `ctl images` lists them")

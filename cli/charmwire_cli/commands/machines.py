@@ -109,7 +109,10 @@ def _print_join_command(session: Session, request: InviteRequest) -> None:
 
     invitation = session.stub(HostsStub).Invite(request)
     if all(interfaces.is_loopback(interfaces.split(each)[0]) for each in invitation.addresses):
-        terminal.warn("the controller listens on loopback only; `ctl bootstrap --listen` opens one to other hosts")
+        terminal.warn(
+            "the controller listens on loopback only; move it to an address with `ctl create-backup --filename F`, "
+            "`ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
+        )
     terminal.note(f"created machine {invitation.machine}")
     terminal.note(f"Run this on its host, as root. It works once, until {timestamp(invitation.expires)}:")
     click.echo(joining.join_command(invitation))

@@ -104,8 +104,8 @@ def remove_user(name: str, no_prompt: bool) -> None:
     stub = open_session().stub(UsersStub)
     if not no_prompt:
         terminal.confirm(f"remove user {names.quote(name)}")
-    stub.Remove(RemoveUserRequest(name=name))
-    terminal.note(f"Removed user {names.quote(name)}")
+    notes = stub.Remove(RemoveUserRequest(name=name)).notes
+    terminal.note(*(notes or [f"Removed user {names.quote(name)}"]))
 
 
 @click.command(epilog=options.examples("ctl users", "ctl users --format json"))

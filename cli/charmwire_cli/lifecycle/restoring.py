@@ -85,7 +85,7 @@ def _refuse_if_running(home: Home) -> None:
         if not daemons.ask(home, address).trouble:
             raise Refused(
                 f"cannot restore into {home.path}: its controller at {address} still serves; "
-                "use `ctl enable-ha --replace` to mend the cluster, or stop the controllers on their hosts first"
+                "use `ctl enable-ha --replace N` to mend the cluster, or stop the controllers on their hosts first"
             )
 
 

@@ -49,7 +49,7 @@ def changed(config: ControllerConfig, wishes: Mapping[str, str], place: int = 0)
         if key in _PRIVATE_KEYS and not config.has_private_etcd:
             raise InvalidInput(f"cannot set {key}: it is for a private etcd, and this controller has none")
         if key in _EXTERNAL_KEYS and not config.has_external_etcd:
-            raise InvalidInput(f"cannot set {key}: it is for a cluster that was named with `ctl bootstrap --etcd`")
+            raise InvalidInput(f"cannot set {key}: it is for a cluster that was named with `ctl bootstrap --etcd URL`")
         if key == "metrics":
             config = dataclasses.replace(config, metrics=metrics_address(value, place))
         elif key == "etcd-quota":

@@ -12,7 +12,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from charmwire.errors import NotFound, Refused
+from charmwire.errors import Refused
 from charmwire.formats import directives
 from charmwire.system import files, this_machine
 
@@ -94,11 +94,13 @@ def publish(draft: Path, details: Details) -> Image:
     return image
 
 
-def remove(base: str) -> None:
+def remove(base: str) -> bool:
+    """Returns whether there was such an image."""
     folder = cache() / base
     if not find(base):
-        raise NotFound(f"there is no image of {base}; `ctl images` lists them")
+        return False
     if users := [user for path in folder.iterdir() for user in Image(path).users()]:
         raise Refused(f"cannot remove the image of {base}: the container in {users[0]} lies on it; remove that first")
     (folder / "current").unlink()
     files.remove_tree(folder)
+    return True

@@ -55,7 +55,8 @@ def controller(address: str, directory: ControllerDir | None, answer: Answer) ->
     if not answer.trouble:
         return ok("controller", f"{name} is serving" + (f" (process {pid})" if pid else ""))
     if not answer.knows_us:
-        return problem("controller", f"{name} does not know this home's user", "ask for a token, and `ctl register`")
+        remedy = "ask for a token, and run `ctl unregister` and `ctl register TOKEN`"
+        return problem("controller", f"{name} does not know this home's user", remedy)
     if directory is None:
         return problem("controller", f"{name} does not serve: {answer.trouble}", "look at its host")
     if directory.restoring.exists():

@@ -71,14 +71,16 @@ def _is_synchronised() -> bool | None:
 
 def certificates(home: Home, now: float) -> Iterator[Finding]:
     restore = "put the files back, or run `ctl stop` and `ctl bootstrap --restore FILE`, which issues new ones"
-    holders = {home.client.path: restore if home.controllers() else "ask for a new token, and run `ctl register`"}
+    register = "ask for a new token, and run `ctl unregister` and `ctl register TOKEN`"
+    holders = {home.client.path: restore if home.controllers() else register}
     for each in home.controllers():
         holders |= dict.fromkeys((each.authority, each.server_tls), restore)
         if tls.Credentials.paths(each.store_tls)[1].exists():
             holders[each.store_tls] = restore if each.config().has_private_etcd else "replace them with etcd's present"
     for machine in home.machines():
         if machine.exists():
-            holders[machine.access.path] = f"replace the machine: `ctl remove-machine --force {machine.path.name}`"
+            model, number = machine.path.parts[-2:]
+            holders[machine.access.path] = f"replace the machine: `ctl remove-machine -m {model} --force {number}`"
     ends, troubled = [], False
     for directory, remedy in holders.items():
         try:
