@@ -28,6 +28,7 @@ from charmwire_controller.api import (
     terminals,
 )
 from charmwire_controller.api.call import Call, revoked
+from charmwire_controller.api.receiving import Receiver
 from charmwire_controller.database import journal, receipts
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.mirror import RecordChange
@@ -52,6 +53,7 @@ class Core:
         self.receipt_keys = receipts.Keys(secrets_key)
         self.routes = {method: route for api in _APIS for method, route in api.router.routes.items()}
         self.feed = Feed(database)
+        self.receiver = Receiver()
         # The Attachment of each stream that is open here. A client may come back before its old stream has ended.
         self.attachments: list[str] = []
         # The Terminals whose clients are connected here.

@@ -5,6 +5,7 @@ import hashlib
 import io
 import random
 import time
+import tracemalloc
 import uuid
 import zipfile
 
@@ -12,18 +13,19 @@ import pytest
 from tests.store.faults import Link
 from tests.store.servers import keys_under, until
 
-from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TooLarge, Unavailable
+from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TimedOut, TooLarge, Unavailable
+from charmwire.formats import archive_size
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.records_pb2 import Application, Archive, ControllerRun, Identity, Model, Unit
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.api import archives
+from charmwire_controller.api import receiving
 from charmwire_controller.core import Core
 from charmwire_controller.database.chunks import CHUNK_SIZE
 from charmwire_controller.database.database import Database
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.duties import chunks
-from charmwire_controller.store.base import STOCK_LIMITS
+from charmwire_controller.store.base import MIB, STOCK_LIMITS
 from charmwire_controller.store.memory import MemoryStore
 
 DATA = random.Random(1).randbytes(3 * CHUNK_SIZE + 5)
@@ -120,7 +122,7 @@ BAD = {
     "not a digest": ({"digest": "../x"}, InvalidInput),
     "cut short": ({"size": len(DATA) + 1}, InvalidInput),
     "too long": ({"size": 1}, InvalidInput),
-    "over the limit": ({"size": archives.MAX_SIZE + 1}, TooLarge),
+    "over the limit": ({"size": archive_size.MAX_SIZE + 1}, TooLarge),
     "not a charm": ({"charm": True}, InvalidInput),
 }
 
@@ -212,3 +214,40 @@ async def test_a_machine_downloads_only_what_its_units_use(controller):
         assert await controller.download(data, "m0") == data
     with pytest.raises(PermissionDenied):
         await controller.download(other, "m0")
+
+
+async def repeated(block, count):
+    for _ in range(count):
+        yield UploadRequest(data=block)
+
+
+async def test_an_upload_is_not_held_in_memory():
+    block, count = bytes(MIB), 32
+    first = UploadRequest(digest=digest_of(block * count), size=count * MIB)
+    tracemalloc.start()
+    try:
+        async with receiving.Receiver().receive(first, repeated(block, count)) as (file, _):
+            assert file.tell() == first.size
+            assert tracemalloc.get_traced_memory()[1] < 8 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+async def test_large_uploads_take_turns_and_a_stalled_one_loses_its_own(monkeypatch):
+    async def stalled():
+        reading.append(None)
+        yield await asyncio.Future()
+
+    async def upload(first, rest):
+        async with receiver.receive(first, rest):
+            return len(reading)
+
+    receiver, reading = receiving.Receiver(), []
+    large = [asyncio.create_task(upload(UploadRequest(size=99 * MIB), stalled())) for _ in range(receiving.AT_ONCE + 1)]
+    await asyncio.sleep(0)
+    assert await upload(UploadRequest(digest=digest_of(b"x"), size=1), repeated(b"x", 1)) == receiving.AT_ONCE
+    monkeypatch.setattr(receiving, "PATIENCE", 0.01)
+    for task in large[:-1]:
+        task.cancel()
+    with pytest.raises(TimedOut, match="upload it again"):
+        await large[-1]

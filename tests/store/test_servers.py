@@ -93,7 +93,7 @@ async def test_a_database_rides_out_the_loss_of_members(tmp_path, connect, start
 
 async def test_a_full_etcd_says_so_and_recovers(tmp_path, connect, start):
     def write(number):
-        state = UnitState(unit="a/0", values={"k": str(number) + "x" * MIB})
+        state = UnitState(unit="a/0", values={"k": str(number) + os.urandom(MIB // 2).hex()})
         return database.change(lambda change: change.shared.put(state))
 
     with running(Private(tmp_path, quota=8 * MIB)) as server:

@@ -3,10 +3,11 @@
 import asyncio
 
 import pytest
-from tests.store.servers import Private, eventually, running
+from tests.store.servers import Private, eventually, keys_under, running
 
 from charmwire.v1.records_pb2 import UnitState
 from charmwire_controller.database import upkeep
+from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import MIB, Compacted, Put, StoreFull
 from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore
@@ -81,7 +82,7 @@ async def test_a_burst_spares_a_read_in_progress(connect, start):
         await store.page("/read/", "/read0", 1, first.revision)
 
 
-async def test_anothers_etcd_keeps_its_history_and_its_alarm(tmp_path, stack, connect, start, monkeypatch):
+async def test_anothers_etcd_keeps_its_history_and_its_alarm(tmp_path, stack, connect, start, prefix, monkeypatch):
     async def sweep(*_):
         swept.release()
 
@@ -101,3 +102,6 @@ async def test_anothers_etcd_keeps_its_history_and_its_alarm(tmp_path, stack, co
     assert (await store.page("/theirs", "/theirt", 1, theirs)).entries[0].value == b"old"
     with pytest.raises(StoreFull):
         await write(database, 2)
+    await database.crash()
+    await erase(store, prefix)
+    assert await keys_under(store, "/") == ["/theirs"]

@@ -58,7 +58,6 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
             shutil.copyfile(packages, made)
         with made.open("r+b" if packages else "w+b") as stream:
             trees.write(entries, stream)
-        archive_size.check(made.stat().st_size)
         charm = archive.inspect(made, folder=root)
         digest = _digest(made)
         path = cache.folder("archives") / f"{digest}.charm"

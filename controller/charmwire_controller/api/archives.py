@@ -1,12 +1,11 @@
 """Charms and resources, stored once in each model under the SHA-256 of their bytes."""
 
-import asyncio
-import hashlib
 import re
 from collections.abc import AsyncIterator
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TooLarge, Unavailable
+from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, Unavailable
+from charmwire.formats import archive_size
 from charmwire.state.snapshot import State
 from charmwire.state.tables import UNITS_ON_MACHINE
 from charmwire.v1.charm_pb2 import Charm, CharmRef
@@ -17,11 +16,9 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model.archives import digests
-from charmwire_controller.store.base import MIB
 
 router = Router()
 
-MAX_SIZE = 256 * MIB
 # How long an archive is kept for the command that follows its upload.
 RESERVATION = 600.0
 # A reservation that is this recent is not worth a write to renew.
@@ -42,16 +39,14 @@ async def find(call: Call, request: ArchiveRequest) -> Archive:
 async def upload(call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests)
     _check_digest(first.digest)
-    if first.size > MAX_SIZE:
-        raise TooLarge(f"cannot upload {first.size / MIB:.1f} MiB: a charm or resource may have {MAX_SIZE // MIB} MiB")
+    archive_size.check(first.size, "cannot upload")
     _refuse_if_dying(await call.read())
     # Nothing is stored until all is verified, so a bad upload cannot spoil a good one of the same digest.
-    data = await _receive(first, requests)
-    charm = await _read_charm(data) if first.charm else None
-    archive = await _begin(call, first.digest, len(data))
-    if archive.state == Archive.UPLOADING and not await call.database.chunks.write(_model(call), archive, data):
-        _refuse_if_dying(call.current())
-        raise _interrupted()
+    async with call.core.receiver.receive(first, requests) as (file, charm):
+        archive = await _begin(call, first.digest, first.size)
+        if archive.state == Archive.UPLOADING and not await call.database.chunks.write(_model(call), archive, file):
+            _refuse_if_dying(call.current())
+            raise _interrupted()
     return await call.change(lambda txn: _finish(txn, archive, charm), once=False)
 
 
@@ -64,30 +59,6 @@ async def download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]:
         )
     async for data in call.database.chunks.read(_model(call), _ready(state, request.digest)):
         yield Chunk(data=data)
-
-
-async def _receive(first: UploadRequest, rest: AsyncIterator[UploadRequest]) -> bytes:
-    parts: list[bytes] = []
-    digest, size = hashlib.sha256(), 0
-    message: UploadRequest | None = first
-    while message is not None:
-        parts.append(message.data)
-        digest.update(parts[-1])
-        size += len(parts[-1])
-        if size > first.size:
-            raise InvalidInput(f"cannot upload: more than the announced {first.size} bytes arrived; upload it again")
-        message = await anext(rest, None)
-    if size < first.size:
-        raise InvalidInput(f"cannot upload: only {size} of {first.size} bytes arrived; upload it again")
-    if digest.hexdigest() != first.digest:
-        raise InvalidInput("cannot upload: the data does not match its digest; upload it again")
-    return b"".join(parts)
-
-
-async def _read_charm(data: bytes) -> Charm:
-    from charmwire.formats.archive import read_charm  # Only uploads need YAML and JSON Schema.
-
-    return await asyncio.to_thread(read_charm, data)  # Even a small archive can unpack to a great deal.
 
 
 async def _begin(call: Call, digest: str, size: int) -> Archive:

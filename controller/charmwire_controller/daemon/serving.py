@@ -67,6 +67,7 @@ async def _run(directory: ControllerDir) -> None:
         registry = prometheus_client.CollectorRegistry()
         this = _this_run(directory, config, metrics.listen(directory, registry))
         core = Core(Database(store, config.prefix), this, directory.secrets_key.read_bytes())
+        core.receiver.directory = directory.path
         peers = clustering.Clustering(core, directory, store)
         core.routes.update(controller.routes(peers.describe))
         core.routes.update(cluster.routes(directory, peers.down))

@@ -1,7 +1,9 @@
 """The bytes of archives. They are kept outside the watched prefix, so no mirror holds them."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import IO
 
 from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.records_pb2 import Archive
@@ -23,22 +25,23 @@ class Chunks:
         self._follower = follower
         self._writer = writer
 
-    async def write(self, model: str, archive: Archive, data: bytes) -> bool:
+    async def write(self, model: str, archive: Archive, file: IO[bytes]) -> bool:
         """Store the chunks that are missing. False if that copy of the archive is being collected, or has been.
 
-        The data must match the digest: every upload of one archive then writes the same bytes to the same keys.
+        The file must match the digest: every upload of one archive then writes the same bytes to the same keys.
         """
         with self._writer.noting_trouble():
             try:
-                for offset in range(0, len(data), CHUNK_SIZE):
-                    chunk = Put(self._key(model, archive, offset), data[offset : offset + CHUNK_SIZE])
+                file.seek(0)
+                for offset in range(0, archive.size, CHUNK_SIZE):
+                    chunk = Put(self._key(model, archive, offset), await asyncio.to_thread(file.read, CHUNK_SIZE))
                     if not await self._write_one(model, archive, chunk):
                         return False
             except StoreFull:
                 await self._give_back(model, archive)
                 raise
         # Another upload of the same bytes may have given back the chunks that we wrote first.
-        return len(data) <= CHUNK_SIZE or (await self._store.get(self._key(model, archive, 0)))[0] is not None
+        return archive.size <= CHUNK_SIZE or (await self._store.get(self._key(model, archive, 0)))[0] is not None
 
     async def read(self, model: str, archive: Archive) -> AsyncIterator[bytes]:
         for offset in range(0, archive.size, CHUNK_SIZE):

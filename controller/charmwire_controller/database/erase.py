@@ -2,7 +2,7 @@
 
 from charmwire_controller.database import migration, versions
 from charmwire_controller.database.layout import Layout
-from charmwire_controller.store.base import Delete, DeletePrefix, Store
+from charmwire_controller.store.base import Delete, DeletePrefix, Store, StoreFull
 
 
 async def erase(store: Store, prefix: str) -> None:
@@ -12,4 +12,9 @@ async def erase(store: Store, prefix: str) -> None:
         # A migration leaves keys of the next format if it is cut short, and of the old one until it is confirmed.
         formats = range(migration.OLDEST_FORMAT, versions.version_of(marker) + 2)
         roots = [DeletePrefix(Layout(prefix, each).root) for each in formats]
-        await store.transact([], [Delete(marker.key), *roots])
+        try:
+            await store.transact([], [Delete(marker.key), *roots])
+        except StoreFull:
+            # A full etcd takes only plain deletions. The marker goes last, so that this can be repeated.
+            for key in (*(root.key for root in roots), marker.key):
+                await store.delete_prefix(key)

@@ -25,10 +25,10 @@ _URL = ".juju-charm"
 _VERSION_BYTES = 255
 
 
-def read_charm(data: bytes, warnings: list[str] | None = None) -> Charm:
+def read_charm(data: bytes | IO[bytes], warnings: list[str] | None = None) -> Charm:
     """What an archive declares, once it is known to unpack and to have entry points that can start."""
     with explained("cannot use the charm"):
-        return inspect(io.BytesIO(data), warnings)
+        return inspect(io.BytesIO(data) if isinstance(data, bytes) else data, warnings)
 
 
 def inspect(source: Path | IO[bytes], warnings: list[str] | None = None, *, folder: Path | None = None) -> Charm:
