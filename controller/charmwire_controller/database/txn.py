@@ -7,10 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 from google.protobuf.message import Message
 
+from charmwire.errors import InvalidInput
 from charmwire.state.snapshot import Overlay, State, copy
 from charmwire.state.tables import SHARED, Index, R, key_of
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event
+
+# A short request can multiply applications by units by storage. Changing or removing what exists has no such limit.
+MAX_NEW_RECORDS = 50_000
 
 
 @dataclasses.dataclass
@@ -54,6 +58,7 @@ class Txn(Overlay):
         # Key prefixes within a table; "" for all of it.
         self.scans: set[tuple[type[Message], str]] = set()
         self.events: list[Event] = []
+        self._created = 0
 
     @property
     def shared(self) -> "Txn":
@@ -78,8 +83,14 @@ class Txn(Overlay):
     def put(self, record: R) -> R:
         """Store the record, unless it is there already. Nobody may change it afterwards."""
         key = key_of(record)
-        if self.get(type(record), key) != record:
+        if (old := self.get(type(record), key)) != record:
             self.set(type(record), key, record)
+        self._created += old is None
+        if self._created > MAX_NEW_RECORDS:
+            raise InvalidInput(
+                f"cannot add more than {MAX_NEW_RECORDS:,} units, storage instances and other records in one change; "
+                "add them in several"
+            )
         return record
 
     @contextlib.contextmanager

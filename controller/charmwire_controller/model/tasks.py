@@ -26,7 +26,7 @@ MAX_OPEN = 1000
 # Of one request's tasks together.
 MAX_ENQUEUED_BYTES = 64 * 2**20
 # Each costs a search for the name that was meant.
-MAX_UNKNOWN_TARGETS = 20
+MAX_UNKNOWN_TARGETS = 10
 # Each costs a look at the relation's other side.
 MAX_TARGETS_IN_RELATION = 20
 

@@ -14,6 +14,7 @@ from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import bookkeeping, leadership, lookup, machines, storage, tasks
 
 MAX_AT_ONCE = 10_000
+_SUBORDINATES_A_PASS = 200
 
 _FORCED = tables.Index(Unit, lambda unit: [True] if unit.removal.forced else [])
 _INSTALLED = tables.Index(Progress, lambda progress: [True] if progress.installed and not progress.removed else [])
@@ -50,7 +51,7 @@ def add_subordinates(txn: Txn, relation: Relation) -> None:
     subordinates = [end for end in relation.ends if end.subordinate]
     if len(subordinates) != 1 or len(relation.ends) != 2:
         return
-    wanted = subordinates[0]
+    wanted, room = subordinates[0], _SUBORDINATES_A_PASS
     for scope in sorted(txn.find(tables.SCOPES_OF_RELATION, relation.id), key=lambda each: each.unit):
         unit = queries.need(txn, Unit, scope.unit)
         if unit.principal or queries.is_dying(unit):
@@ -61,6 +62,8 @@ def add_subordinates(txn: Txn, relation: Relation) -> None:
         ):
             application = queries.need(txn, Application, f"{wanted.application}/{wanted.application_id}")
             _create(txn, application, unit.machine, principal=unit.name)
+            if not (room := room - 1):
+                return  # The rest are the next pass's.
 
 
 def _create(txn: Txn, application: Application, machine: str, principal: str = "", attach: Sequence[str] = ()) -> Unit:

@@ -19,8 +19,9 @@ from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.steps_pb2 import Outcome, Progress, Step
 from charmwire_controller.api import limits
 from charmwire_controller.api.router import Route
+from charmwire_controller.database import txn
 from charmwire_controller.feed import topics
-from charmwire_controller.model import machine_input, tasks
+from charmwire_controller.model import machine_input, tasks, units
 
 
 def play(story):
@@ -178,7 +179,7 @@ def test_the_work_that_one_request_can_ask_for_is_bounded(bench, monkeypatch):
     monkeypatch.setattr(tasks, "MAX_OPEN", 1)
     bench.do(tasks.enqueue, api.EnqueueRequest(units=["a/0"], command="x"))
     for message, asked in {
-        "more than 20 targets": api.EnqueueRequest(units=[f"b/{n}" for n in range(1000)], command="x"),
+        "more than 10 targets": api.EnqueueRequest(units=[f"b/{n}" for n in range(1000)], command="x"),
         "64 MiB": api.EnqueueRequest(applications=["a"], command="x" * 2**20),
         "are waiting": api.EnqueueRequest(units=["a/0"], command="x"),
     }.items():
@@ -189,3 +190,11 @@ def test_the_work_that_one_request_can_ask_for_is_bounded(bench, monkeypatch):
     with pytest.raises(InvalidInput, match="100 globs"):
         globs.matcher(f"{n}*" for n in range(101))
     assert not globs.matcher(["*a" * 90 + "b"])("a" * 100)
+
+
+def test_a_change_that_would_add_too_many_records_adds_none(bench, monkeypatch):
+    bench.deploy("a")
+    monkeypatch.setattr(txn, "MAX_NEW_RECORDS", 50)
+    with pytest.raises(InvalidInput, match="add them in several"):
+        bench.do(units.add_requested, api.AddUnitsRequest(application="a", count=60, placements=["0"] * 60))
+    assert bench.state.count(Unit) == 1
