@@ -41,34 +41,51 @@ class Session:
         self.wake.set()
 
 
-class _Patches:
-    """The latest patches of large records, so that one is made once however many machines are sent it."""
+@dataclasses.dataclass
+class _Encoded:
+    # Held so that its `id` is not used again.
+    record: Message
+    value: bytes
+    # The latest patch that was made to this version, and the version that it starts from.
+    patch: bytes = b""
+    patched: Message | None = None
+
+
+class _Encoder:
+    """Remembers the large records sent last, so that each is serialized and compared once for all machines."""
 
     _KEPT = 16
 
     def __init__(self) -> None:
-        # By the identities of the two versions, which each entry keeps from being used again.
-        self._made: dict[tuple[int, int], tuple[Message, Message, bytes | None]] = {}
+        self._recent: dict[int, _Encoded] = {}
 
-    def between(self, old: Message, new: Message) -> bytes | None:
+    def whole(self, record: Message) -> bytes:
+        return self._encode(record).value
+
+    def patch(self, old: Message, new: Message) -> bytes | None:
         """None if the new version is better sent whole. An agent keeps the bytes of large records only."""
-        if (made := self._made.get((id(old), id(new)))) is not None:
-            return made[2]
-        if len(before := _serialized(old)) < patches.LARGE_RECORD:
+        if len(before := self.whole(old)) < patches.LARGE_RECORD:
             return None
-        after = _serialized(new)
-        patch = patches.make(before, after)
-        made = self._made[id(old), id(new)] = (old, new, patch if len(patch) < len(after) else None)
-        if len(self._made) > self._KEPT:
-            del self._made[next(iter(self._made))]
-        return made[2]
+        after = self._encode(new)
+        if after.patched is not old:
+            after.patch, after.patched = patches.make(before, after.value), old
+        return after.patch if len(after.patch) < len(after.value) else None
+
+    def _encode(self, record: Message) -> _Encoded:
+        # The same bytes every time, since a patch applies to bytes.
+        encoded = self._recent.pop(id(record), None) or _Encoded(record, record.SerializeToString(deterministic=True))
+        if len(encoded.value) >= patches.LARGE_RECORD:
+            self._recent[id(record)] = encoded
+            if len(self._recent) > self._KEPT:
+                del self._recent[next(iter(self._recent))]
+        return encoded
 
 
 class Feed:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.sessions: dict[str, Session] = {}
-        self._patches = _Patches()
+        self._encoder = _Encoder()
         # By model and topic.
         self._subscribers: dict[tuple[str, str], dict[Session, None]] = {}
 
@@ -99,7 +116,7 @@ class Feed:
                 session.dirty.update(dict.fromkeys(topics.keys_under(state, topic)))
             self._subscribe(session, wanted)
         dirty, session.dirty = session.dirty, {}
-        return _messages(state, session, list(dirty), self._patches)
+        return _messages(state, session, list(dirty), self._encoder)
 
     def _subscribe(self, session: Session, wanted: set[str]) -> None:
         for topic in session.topics - wanted:
@@ -112,7 +129,7 @@ class Feed:
         session.topics = wanted
 
 
-def _messages(state: State, session: Session, keys: list[Key], made: _Patches) -> list[Delta]:
+def _messages(state: State, session: Session, keys: list[Key], encoder: _Encoder) -> list[Delta]:
     messages, size = [Delta()], 0
     for table, key in keys:
         record = state.get(table, key)
@@ -121,18 +138,13 @@ def _messages(state: State, session: Session, keys: list[Key], made: _Patches) -
                 messages[-1].continued = True
                 messages, size = [*messages, Delta()], 0
             held, session.sent[table, key] = session.sent.get((table, key)), record
-            if held is not None and session.takes_patches and (value := made.between(held, record)):
+            if held is not None and session.takes_patches and (value := encoder.patch(held, record)):
                 messages[-1].patched.add(key=Delta.Key(table=table.__name__, key=key), patch=value)
             else:
-                value = _serialized(record)
+                value = encoder.whole(record)
                 messages[-1].put.add(type_url=f"/{record.DESCRIPTOR.full_name}", value=value)
             size += len(value) + 50
         elif (table, key) in session.sent:
             del session.sent[table, key]
             messages[-1].deleted.add(table=table.__name__, key=key)
     return messages
-
-
-def _serialized(record: Message) -> bytes:
-    """The same bytes every time, since a patch applies to bytes."""
-    return record.SerializeToString(deterministic=True)
