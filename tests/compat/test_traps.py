@@ -169,11 +169,11 @@ def test_the_odd_shapes_of_network_get_resource_get_and_goal_state(scene):
     datetime.datetime.strptime(units["db/0"]["since"], "%Y-%m-%d %H:%M:%SZ")
 
 
-def test_members_are_those_told_and_a_bag_outlives_its_unit(scene):
+def test_members_are_those_told_and_a_bag_lasts_through_the_departed_hook(scene):
     *joins, departure = scene.web.read("members").splitlines()
     assert [len(each.split()) for each in joins] == [1, 2, 3]
     assert departure == "db/0 db/1 | db/2"
-    assert run(scene, "web/0", 'relation-get -r "$(relation-ids db)" name db/2') == "db/2\n"
+    assert run(scene, "web/0", 'relation-get -r "$(relation-ids db)" --format=json - db/2') == "{}\n"
 
 
 def test_the_leader_hears_its_own_peer_write_once(scene):
