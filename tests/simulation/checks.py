@@ -3,7 +3,7 @@
 import collections
 
 from tests.simulation.contract import TEARDOWN, UnitHistory
-from tests.simulation.hosts import KEYS
+from tests.simulation.hosts import KEYS, VERSIONS
 from tests.simulation.operator import GUEST
 from tests.simulation.world import PREFIX
 
@@ -70,7 +70,7 @@ class Replay:
             assert run.succeeded and not run.committed, "it was committed twice, or without having succeeded"
             assert run.step.hook == hook, f"{run.step.hook} is what ran"
             run.committed = True
-            self.charms[event.unit] = run.step.charm.name
+            self.charms[event.unit] = VERSIONS.get(run.step.charm.digest)
             if any("lead" in each.bag_changed.keys for each in entry.events if each.bag_changed.writer == event.unit):
                 leader = self.leaders[self.world.units[event.unit].application_id]
                 assert leader == (event.unit, run.epoch), "it wrote as a deposed leader"

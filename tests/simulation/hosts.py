@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import hashlib
 import io
 import zipfile
 
@@ -27,16 +28,19 @@ _METADATA = {
 
 
 def _pack(name):
+    charm = "guest" if name == "guest" else "host"  # The others are versions of one charm.
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(
-            zipfile.ZipInfo("metadata.yaml"), f"name: {name}\nsummary: s\ndescription: d\n{_METADATA[name]}"
+            zipfile.ZipInfo("metadata.yaml"), f"name: {charm}\nsummary: {name}\ndescription: d\n{_METADATA[name]}"
         )
         archive.writestr(zipfile.ZipInfo("config.yaml"), "options: {level: {type: int, default: 0}}")
     return data.getvalue()
 
 
 ARCHIVES = {name: _pack(name) for name in _METADATA}
+DIGESTS = {name: hashlib.sha256(data).hexdigest() for name, data in ARCHIVES.items()}
+VERSIONS = {digest: name for name, digest in DIGESTS.items()}
 
 
 @dataclasses.dataclass
@@ -159,7 +163,7 @@ class Workspace:
             return False
         await self.world.chatter.during(run)
         await asyncio.sleep(weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12) else 0.005)
-        if step.charm.name == "broken" and step.kind == Step.CONFIG_CHANGED:
+        if VERSIONS.get(step.charm.digest) == "broken" and step.kind == Step.CONFIG_CHANGED:
             return False
         return not weather.chance(self.world.hook_failures)
 

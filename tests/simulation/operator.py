@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import copy
 import dataclasses
-import hashlib
 from collections import Counter
 
 from tests.simulation.faults import Network
-from tests.simulation.hosts import ARCHIVES, KEYS, Write
+from tests.simulation.hosts import ARCHIVES, DIGESTS, KEYS, Write
 
 from charmwire.errors import NotFound, Refused
 from charmwire.v1 import bundles_pb2 as bundles
@@ -22,7 +21,6 @@ from charmwire_agent.link import Method
 NAMES = ("a", "b", "c")
 GUEST = "guest"
 CHARMS = ("plain", "plain", "plain", "ring", "ring", "broken")
-DIGESTS = {name: hashlib.sha256(data).hexdigest() for name, data in ARCHIVES.items()}
 
 
 @dataclasses.dataclass
@@ -174,15 +172,13 @@ class Operator:
             charm = wish.applications[name].charm = charm or self.rng.choice(CHARMS)
             self._list(wish)
             fields = {"application": name, "charm": DIGESTS[charm], "batch": self.rng.choice([0, 0, 1])}
-            await self.command("Applications.Refresh", api.RefreshRequest, switch=True, **fields)
+            await self.command("Applications.Refresh", api.RefreshRequest, **fields)
 
     async def apply(self):
         wish = Wish({name: self._new(name) for name in self.rng.sample([*NAMES, GUEST], self.rng.randint(1, 2))})
         wish.relations = {pair for pair in sorted(self._possible(wish)) if self.rng.random() < 0.6}
         bundle = bundles.Bundle(relations=[{"endpoints": pair} for pair in sorted(wish.relations)])
         for name, wanted in wish.applications.items():
-            if name in self.wish.applications and self.wish.applications[name].charm != wanted.charm:
-                await self.refresh(name, wanted.charm)  # A bundle may not switch charms.
             wanted.level = self.rng.randint(1, 3)
             bundle.applications.add(
                 name=name, charm=DIGESTS[wanted.charm], units=wanted.units, options=_options(wanted.level)

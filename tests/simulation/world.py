@@ -6,7 +6,7 @@ import random
 
 from tests.simulation.chatter import Chatter
 from tests.simulation.faults import FlakyStore, Network, Weather
-from tests.simulation.hosts import Disk
+from tests.simulation.hosts import VERSIONS, Disk
 from tests.simulation.machinery import Process
 from tests.simulation.store import DictStore
 
@@ -146,7 +146,7 @@ class World:
             if change.table in (Unit, Machine):
                 self._machines_changed.set()
             if change.table is Progress and change.new:
-                self.charm_at[change.key, change.new.running.attempt] = change.new.charm.name
+                self.charm_at[change.key, change.new.running.attempt] = VERSIONS.get(change.new.charm.digest)
             if change.table is Unit:
                 self.units[change.key] = change.new or change.old
             if (

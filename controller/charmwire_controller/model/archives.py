@@ -17,12 +17,12 @@ def digests(reference: CharmRef) -> list[str]:
     return [reference.digest, *reference.resources.values()] if reference.digest else []
 
 
-def _remembered(change: Change) -> list[str]:
+def remembered(change: Change) -> list[str]:
     return [digest for edit in change.undo.applications for digest in digests(edit.before.charm)]
 
 
 _APPLICATIONS_USING = Index(Application, lambda application: digests(application.charm))
-_CHANGES_USING = Index(Change, _remembered)
+_CHANGES_USING = Index(Change, remembered)
 _UNITS_USING = Index(Progress, lambda progress: digests(progress.charm))
 
 

@@ -157,6 +157,14 @@ def test_a_record_costs_what_was_changed(bench):
     assert all(change.ByteSize() < 200 for change in bench.state.all(Change))
 
 
+def test_old_changes_go_when_the_charms_that_they_hold_are_too_big(bench):
+    bench.deploy("db")
+    for _ in range(4):
+        bench.state.get(Archive, application(bench, "db").charm.digest).size = history.ARCHIVE_BYTES_KEPT // 2
+        upgrade(bench, "db", bench.charm("db"))
+    assert [change.number for change in history.listing(bench.state)] == [3, 4]
+
+
 class TestAnotherCharm:
     def test_a_refresh_needs_switch(self, bench):
         bench.deploy("db")

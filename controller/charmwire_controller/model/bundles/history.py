@@ -8,13 +8,15 @@ from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.v1.bundles_pb2 import Change, Difference
 from charmwire.v1.charm_pb2 import CharmRef
-from charmwire.v1.records_pb2 import Application
+from charmwire.v1.records_pb2 import Application, Archive
 from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping
+from charmwire_controller.model import archives, bookkeeping
 from charmwire_controller.model.bundles import edits
 
 CHANGES_KEPT = 20
 DIFFERENCES_KEPT = 200
+# Of the charms and resources that the changes keep in the store. The last change is kept whatever it holds.
+ARCHIVE_BYTES_KEPT = 512 * 2**20
 
 _IN_STATE = Index(Change, lambda change: [change.state])
 _OF_WHOLE_MODEL = (Change.APPLY, Change.ROLLBACK)
@@ -49,7 +51,7 @@ def record(txn: Txn, kind: Change.Kind.ValueType, source: str = "", rollback_of:
             with txn.edit(earlier) as draft:
                 draft.state = Change.SUPERSEDED
     txn.put(change)
-    txn.delete_all(listing(txn)[:-CHANGES_KEPT])
+    _trim(txn)
     return change.number
 
 
@@ -102,6 +104,17 @@ def forget_application(txn: Txn, application: Application) -> None:
             edit = draft.undo.applications[index]
             edit.before.CopyFrom(Application(id=application.id, name=application.name))
             edit.ClearField("fields")
+
+
+def _trim(txn: Txn) -> None:
+    held: set[str] = set()
+    size = 0
+    for age, change in enumerate(reversed(listing(txn))):
+        for digest in set(archives.remembered(change)) - held:
+            held.add(digest)
+            size += (txn.get(Archive, digest) or Archive()).size
+        if age >= CHANGES_KEPT or (age and size > ARCHIVE_BYTES_KEPT):
+            txn.delete(Change, change.number)
 
 
 def _supersedes(later: Change, earlier: Change) -> bool:
