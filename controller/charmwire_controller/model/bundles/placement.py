@@ -209,20 +209,27 @@ def _pair_up(places: Mapping[str, _Shape], candidates: Mapping[str, _Shape]) -> 
         return dict(zip(places, candidates, strict=True))
     # Comparing shapes, of which there are few, keeps hundreds of like machines cheap.
     vacant, unclaimed = _by_shape(places), _by_shape(candidates)
+    paired = {}
+
+    def pair(place: _Shape, machine: _Shape) -> None:
+        while vacant[place] and unclaimed[machine]:
+            paired[vacant[place].popleft()] = unclaimed[machine].popleft()
+
+    for shape in [shape for shape in vacant if shape in unclaimed]:
+        pair(shape, shape)
     hosting = defaultdict(list)
     for shape in unclaimed:
-        for application, _ in shape.load:
+        for application, _ in shape.load if unclaimed[shape] else ():
             hosting[application].append(shape)
-    pairs = dict.fromkeys(
+    related = dict.fromkeys(
         (place, machine)
         for place in vacant
+        if vacant[place]
         for application, _ in sorted(place.load)
         for machine in hosting[application]
     )
-    paired = {}
-    for place, machine in sorted(pairs, key=lambda pair: _distance(*pair)):
-        while vacant[place] and unclaimed[machine]:
-            paired[vacant[place].popleft()] = unclaimed[machine].popleft()
+    for place, machine in sorted(related, key=lambda shapes: _distance(*shapes)):
+        pair(place, machine)
     return paired
 
 
