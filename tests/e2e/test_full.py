@@ -124,11 +124,18 @@ def test_a_full_etcd(controller, make_charm, tmp_path):
 
     # Live data alone is over the quota.
     set_quota("64M")
+    bystander, other = make_charm("bystander", {"start": "gate full; state-set started=yes"}), controller.model()
+    other.ctl("deploy", bystander)
+    bystander.wait_at("full")
     model.ctl("deploy", charm, "--resource", resource(17))
     set_quota("16M")
     eventually(lambda: "etcd-quota" in model.fails("add-secret", "second", "value=2"))
+    bystander.open("full")
     assert "app" in model.json("status")["applications"]
     assert "etcd-quota=SIZE" in controller.ctl("doctor", check=False).stdout.splitlines()[-1]
     controller.ctl("create-backup", "--filename", tmp_path / "backup")
     set_quota("64M")
     eventually(lambda: model.ctl("add-secret", "third", "value=3"))
+    # Another model's hook ended meanwhile, and its commit waited.
+    other.ctl("wait", "--fail-on-error")
+    assert bystander.history("bystander/0").count("start") == 1
