@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 from tests.e2e.test_upgrade import Installation, program_of
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire.disk import builds
 from charmwire.system import processes
+from charmwire.v1.controller_pb2 import ShowControllerRequest
+from charmwire.v1.controller_pb2_grpc import ControllersStub
 
 RELEASE = "e0cd705"
 PEER_HOOKS = {
@@ -20,7 +22,10 @@ PEER_HOOKS = {
         state-set started=yes; open-port 8080/tcp; status-set active serving; juju-log started
         echo kept >"$(storage-get -s "$(storage-list data)" location)/file"
     """,
-    "leader-elected": 'leader-set founder="$JUJU_UNIT_NAME"; secret-add --label root password=charms-own',
+    "leader-elected": """
+        [ -n "$(leader-get founder)" ] || secret-add --label root password=charms-own
+        leader-set founder="$JUJU_UNIT_NAME"
+    """,
     "actions/report": "action-log first; action-log second; action-set answer=42",
 }
 CLIENT_HOOKS = {
@@ -178,3 +183,58 @@ def test_three_controllers_go_back_after_a_failed_upgrade_and_then_forward(relea
     controller.model().wait()
     assert "kept" in controller.ctl("show-secret", "later", "--reveal").stdout
     assert charm.history("app/0") == hooks
+
+
+def test_an_agent_of_the_release_works_with_todays_controller(release, make_home, make_charm, tmp_path):
+    controller, archive = make_home(), tmp_path / "backup"
+    hook = 'leader-set a=b; relation-set -r "$(relation-ids ring)" n="$(config-get n)"; status-set active'
+    charm = make_charm(
+        "app", {"config-changed": hook}, config={"n": {"type": "int", "default": 0}}, peers={"ring": "r"}
+    )
+    for command in (
+        ("bootstrap", "--store", "embedded"),
+        ("deploy", charm),
+        ("wait",),
+        ("create-backup", "--filename", archive),
+        ("deploy", make_charm("newer"), "--to", "0"),
+        ("wait",),
+    ):
+        controller.ctl(*command, env=release)
+    old = builds.current(controller.home)
+    kill(controller.pid)
+    controller.ctl("bootstrap", "--restore", archive, "--store", "embedded")
+    model = controller.model()
+    assert program_of(model.agent_pid()) == old.interpreter != program_of(controller.pid)
+
+    model.ctl("config", "app", "n=1")
+    eventually(lambda: model.json("breakpoints")["paused"])
+    model.ctl("continue", "app/0")
+    model.wait(status="active")
+    assert model.json("relation-get", "--unit", "app/0", "-r", "ring", "n", "app/0") == "1"
+
+    # It would delete the unit that the backup lacks.
+    assert "run `ctl upgrade` first" in model.fails("continue", "--all")
+    controller.ctl("upgrade", "--no-backup")
+    assert "unit newer/0" in model.ctl("continue", "--all").stderr
+    model.ctl("exec", "--unit", "app/0", "true")
+    assert (model.machine_dir().path / "units/unit-newer-0/charm").is_dir()
+
+
+@pytest.mark.root
+def test_remote_machines_and_the_controllers_on_them_follow(release, network, make_charm):
+    controller, charm = network.controller, make_charm("app", peers={"ring": "ring"})
+    controller.env |= network.variables
+    controller.ctl("bootstrap", "--store", "etcd", "--listen", network.hub.address, env=release)
+    for host in (network.add_host(), network.add_host()):
+        host.sh(controller.ctl("add-machine", "--join", env=release).stdout)
+    for command in (("deploy", charm, "-n", 2, "--to", "0,1"), ("enable-ha", "--to", "0,1"), ("wait",)):
+        controller.ctl(*command, env=release)
+    hooks = charm.read("history")
+
+    controller.ctl("upgrade", timeout=300)
+    details = controller.stub(ControllersStub).Show(ShowControllerRequest())
+    assert [each.build for each in (*details.controllers, *details.agents)] == [
+        builds.current(controller.home).name
+    ] * 5
+    controller.model().wait()
+    assert hooks and charm.read("history") == hooks
