@@ -113,3 +113,17 @@ def test_a_password_in_an_endpoint_is_not_repeated():
     with pytest.raises(InvalidInput, match="--etcd-user") as refusal:
         EtcdStore(["https://me:hunter2@127.0.0.1:1"])
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("binary", ["etcd", pytest.param(NEWER_ETCD, marks=pytest.mark.newer_etcd, id="newer")])
+async def test_a_signed_token_that_has_expired_is_renewed(tmp_path, stack, open_store, binary):
+    (key := tmp_path / "key").write_text("only for this test")
+    flags = [f"--auth-token=jwt,sign-method=HS256,priv-key={key},ttl=2s"]
+    store = open_store(stack.enter_context(running(Shared(tmp_path, "/ours/", flags=flags, binary=binary))).store())
+    _, before = await store.get("/ours/key")
+    first = await store.members[0].metadata()
+    async with contextlib.aclosing(store.watch("/ours/", before)) as commits, asyncio.timeout(30):
+        while await store.members[0].metadata() == first:
+            revision = await store.transact([], [Put("/ours/key")])
+            assert (await anext(commits)).revision == revision
+            await asyncio.sleep(0.2)
