@@ -1,7 +1,9 @@
 """A request id makes one caller's one request apply once, and no other."""
 
+import asyncio
 import os
 import random
+import types
 
 import pytest
 
@@ -12,9 +14,11 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import Counter
 from charmwire_controller.database import migration, receipts
+from charmwire_controller.database.database import Database
 from charmwire_controller.database.txn import Change
 from charmwire_controller.duties import receipt_expiry
-from charmwire_controller.store.base import Entry
+from charmwire_controller.store.base import STOCK_LIMITS, Entry
+from charmwire_controller.store.memory import MemoryStore
 
 FIRST = {"caller": "alice", "method": "Units.Add", "request_id": "ab" * 16, "message": Notes(notes=["one"])}
 
@@ -84,3 +88,19 @@ def test_old_receipts_go_but_not_right_after_an_outage():
     state.put(*(Receipt(id=str(n), time=n / 1000) for n in range(receipt_expiry.ALWAYS_KEPT + 1)))
     assert receipt_expiry.excess(state, 3600, listening_since=3590) == ([], [])
     assert receipt_expiry.excess(state, 3600, listening_since=0) == (["0"], [])
+
+
+async def test_the_duty_deletes_what_is_in_excess(monkeypatch):
+    monkeypatch.setattr(receipt_expiry, "MOST_OF_ONE_SOURCE", 1)
+    monkeypatch.setattr(receipt_expiry, "_PAUSE", 0)
+    database = Database(MemoryStore(STOCK_LIMITS), "/test")
+    core = types.SimpleNamespace(database=database, listening_since=0)
+    records = [each for n in range(200) for each in (Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=b"x"))]
+    async with asyncio.timeout(30), asyncio.TaskGroup() as group:
+        tasks = [group.create_task(database.run()), group.create_task(receipt_expiry.run(core))]
+        await database.change(lambda change: [change.shared.put(each) for each in records])
+        while database.partition(SHARED).count(Receipt) > 1:
+            await asyncio.sleep(0.01)
+        for task in tasks:
+            task.cancel()
+    assert [each.id for table in (Receipt, LargeReply) for each in database.partition(SHARED).all(table)] == ["199"] * 2
