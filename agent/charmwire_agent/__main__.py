@@ -4,10 +4,9 @@ import importlib
 import os
 import sys
 
-from charmwire.disk import agent_service
-from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError
-from charmwire.system import broods, daemon_log, processes
+from charmwire_host import agent_service, broods, daemon_log, processes
+from charmwire_host.machine_dir import MachineDir
 
 
 def main(arguments: list[str]) -> int:

@@ -11,10 +11,7 @@ import signal
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, NoReturn
 
-from charmwire.disk import builds
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused, Unauthenticated
-from charmwire.system import daemon_log, interfaces, this_machine
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
 from charmwire_agent import hosting, renewal
@@ -34,6 +31,8 @@ from charmwire_agent.transport import GrpcTransport
 from charmwire_agent.units.services import Services
 from charmwire_agent.units.supervisor import Supervisor
 from charmwire_agent.view import View
+from charmwire_host import builds, daemon_log, interfaces, this_machine
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)
 

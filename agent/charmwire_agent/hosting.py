@@ -5,16 +5,15 @@ import contextlib
 import logging
 from typing import NoReturn
 
-from charmwire.disk import builds
-from charmwire.disk.home import ControllerDir, Home
-from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.supervision import wait_for_event
-from charmwire.system import files, processes
 from charmwire.v1.records_pb2 import Machine
 from charmwire_agent import concerns
 from charmwire_agent.link import Link
 from charmwire_agent.view import View
+from charmwire_host import builds, files, processes
+from charmwire_host.home import ControllerDir, Home
+from charmwire_host.machine_dir import MachineDir
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +62,9 @@ class Hosting:
             await self._keep_running(directory)
 
     async def _install(self, directory: ControllerDir) -> None:
-        from charmwire.disk import controller_kits
         from charmwire.v1.controller_pb2 import GetKitRequest
         from charmwire.v1.controller_pb2_grpc import ControllersStub
+        from charmwire_host import controller_kits
 
         kit = await self._link.stub(ControllersStub).GetKit(GetKitRequest(), timeout=_CALL_TIMEOUT)
         await asyncio.to_thread(controller_kits.install, kit, directory, self._view.facts.address)

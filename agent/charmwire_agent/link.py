@@ -19,8 +19,8 @@ from google.protobuf.message import Message
 
 from charmwire import durations
 from charmwire.errors import Unavailable
-from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2_grpc import AgentStub
+from charmwire_host.supervision import wait_for_event
 
 FIRST_PAUSE = 0.02
 LONGEST_PAUSE = 0.5

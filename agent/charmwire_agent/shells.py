@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 
 from charmwire import names
 from charmwire.errors import CharmwireError, Refused
-from charmwire.supervision import wait_for_event
 from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Presence
@@ -23,6 +22,7 @@ from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.host.pseudo_terminal import PseudoTerminal
 from charmwire_agent.link import Link
 from charmwire_agent.view import View
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import Refused
-from charmwire.system import files
+from charmwire_host import files
 
 VARIABLE = "CHARMWIRE_CACHE"
 _DAY = 24 * 3600

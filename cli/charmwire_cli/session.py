@@ -10,8 +10,8 @@ from charmwire import names
 from charmwire_cli import completion, invocation, terminal
 
 if TYPE_CHECKING:
-    from charmwire.disk.home import Home
     from charmwire.rpc.connection import Connection
+    from charmwire_host.home import Home
 
 F = TypeVar("F", bound=Callable[..., Any])
 Stub = TypeVar("Stub")
@@ -25,7 +25,7 @@ class Session:
 
     @functools.cached_property
     def home(self) -> "Home":
-        from charmwire.disk.home import Home
+        from charmwire_host.home import Home
 
         return Home()
 

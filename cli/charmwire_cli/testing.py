@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
 from charmwire.rpc import model_choice
-from charmwire.system import files
 from charmwire_cli.compat import shims
+from charmwire_host import files
+from charmwire_host.home import Home
 
 if TYPE_CHECKING:
     import jubilant

@@ -5,11 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from charmwire.disk import builds
-from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.system import daemon_log, processes
 from charmwire_controller.daemon import private_store
+from charmwire_host import builds, daemon_log, processes
+from charmwire_host.home import ControllerDir
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from google.protobuf.message import Message
 from charmwire import names
 from charmwire.errors import InvalidInput, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
-from charmwire.supervision import supervise
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import (
     access,
@@ -38,6 +37,7 @@ from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
 from charmwire_controller.store.base import StoreFull
+from charmwire_host.supervision import supervise
 
 T = TypeVar("T")
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from charmwire import durations
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
 from charmwire.rpc import model_choice
 from charmwire.rpc.connection import Connection
@@ -31,6 +30,7 @@ from charmwire.v1.relation_data_pb2 import (
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire.v1.reports_pb2 import EventsRequest, ModelStatus, StatusRequest, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire_host.home import Home
 
 M = TypeVar("M")
 

@@ -8,8 +8,6 @@ import logging
 import os
 import sys
 
-from charmwire.disk.machine_dir import MachineDir
-from charmwire.system import files, processes
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_agent.link import Link
@@ -19,6 +17,8 @@ from charmwire_agent.units.interface import Result
 from charmwire_agent.units.services import Services
 from charmwire_agent.units.supervisor import Supervisor
 from charmwire_agent.view import View
+from charmwire_host import files, processes
+from charmwire_host.machine_dir import MachineDir
 
 
 class EmptyHost:

@@ -10,7 +10,7 @@ import yaml
 from tests.benchmarks.bench import PROVIDES, REQUIRES, timed
 from tests.benchmarks.results import Row
 
-from charmwire.containers import images, support
+from charmwire_host.nspawn import images, support
 
 ROOT = Path(__file__).parents[2]
 ANSIBLE = ROOT / ".tools/ansible"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from charmwire.system import this_machine
 from charmwire_cli import main
+from charmwire_host import this_machine
 
 BASE = "{name: ubuntu, channel: '22.04'}"
 NAMES = {

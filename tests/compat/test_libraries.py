@@ -10,9 +10,9 @@ import pytest
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 
-from charmwire.disk.home import Home
-from charmwire.system import processes
 from charmwire_agent.tools.registry import TOOLS
+from charmwire_host import processes
+from charmwire_host.home import Home
 
 CHARMS = Path(__file__).with_name("charms")
 

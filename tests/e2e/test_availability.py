@@ -9,9 +9,9 @@ from tests.store.servers import Stock, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
 
-from charmwire.system import files, processes
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
+from charmwire_host import files, processes
 
 
 def details(controller):

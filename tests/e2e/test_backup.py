@@ -9,9 +9,8 @@ from tests.store.servers import Stock, running
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire.disk import backup_file
-from charmwire.system import ports
 from charmwire.v1.backups_pb2 import BackupPart
+from charmwire_host import backup_file, ports
 
 # Each was made by the version in its name, and is never changed: every later version must open it.
 FIXTURES = sorted(Path(__file__).parents[1].glob("fixtures/*.backup"))

@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire.containers import network as bridges
-from charmwire.disk.home import Home
+from charmwire_host.home import Home
+from charmwire_host.nspawn import network as bridges
 
 CHARMS = Path(__file__).parents[2] / "charms"
 

@@ -12,9 +12,9 @@ from tests.support.privileges import NEWER_ETCD
 from tests.support.processes import started_from
 from tests.support.waiting import eventually
 
-from charmwire.disk.home import EtcdLogin
-from charmwire.system import processes
 from charmwire.trust import tls
+from charmwire_host import processes
+from charmwire_host.home import EtcdLogin
 
 
 def findings(controller, **options):

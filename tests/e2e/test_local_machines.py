@@ -13,12 +13,12 @@ from tests.support.waiting import eventually
 from charmwire import errors
 from charmwire.rpc import wire
 from charmwire.rpc.connection import Connection
-from charmwire.system import processes
 from charmwire.trust import tls
 from charmwire.v1.operator_pb2 import ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
+from charmwire_host import processes
 
 
 def parent_of(pid):

@@ -9,8 +9,7 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import is_alive, kill
 
-from charmwire.disk import builds
-from charmwire.system import ports
+from charmwire_host import builds, ports
 
 # It stands in for a systemd that accepts everything, and runs the command that the test took from the unit.
 _SYSTEMCTL = """#!/bin/sh

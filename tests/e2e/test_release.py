@@ -10,10 +10,9 @@ from tests.e2e.test_upgrade import Installation, program_of
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire.disk import builds
-from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
+from charmwire_host import builds, processes
 
 RELEASE = "e0cd705"
 PEER_HOOKS = {

@@ -15,13 +15,13 @@ from tests.support.controller import Ctl
 from tests.support.processes import kill, started_from
 from tests.support.waiting import eventually
 
-from charmwire.system import files
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RelationRequest
 from charmwire.v1.operator_pb2_grpc import RelationsStub, UnitsStub
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire.v1.reports_pb2 import EventsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire_host import files
 
 CHARMS = Path(__file__).parents[2] / "charms"
 STORY = ("database", "identity", "compute")

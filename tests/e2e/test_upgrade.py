@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
-from charmwire.disk import builds, installation
+from charmwire_host import builds, installation
 
 
 class Installation:

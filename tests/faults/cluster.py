@@ -6,10 +6,10 @@ from tests.faults import hosts
 from tests.support.controller import Controller
 from tests.support.waiting import eventually
 
-from charmwire.disk.machine_dir import MachineDir
 from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
+from charmwire_host.machine_dir import MachineDir
 
 # Longer than any fault lasts, so that a call that runs out of it is a failure.
 PATIENCE = 90.0

@@ -5,8 +5,8 @@ import subprocess
 
 from tests.support import hosts
 
-from charmwire.disk.home import ControllerDir
-from charmwire.system import processes
+from charmwire_host import processes
+from charmwire_host.home import ControllerDir
 
 _NETWORK = "192.0.2"
 

@@ -8,13 +8,13 @@ import time
 import grpc
 from aetcd import rpc
 
-from charmwire.disk.home import EtcdLogin
 from charmwire.errors import Unavailable
-from charmwire.system import processes
 from charmwire.trust import tls
 from charmwire_controller.store.base import LARGE_LIMITS, end_of
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.private_etcd import PrivateEtcd
+from charmwire_host import processes
+from charmwire_host.home import EtcdLogin
 
 
 def free_ports(count):

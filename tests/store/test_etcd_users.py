@@ -8,12 +8,12 @@ import pytest
 from tests.store.servers import Shared, keys_under, running, until
 from tests.support.privileges import NEWER_ETCD
 
-from charmwire.disk.home import EtcdLogin
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Counter
 from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import Put
 from charmwire_controller.store.etcd import Denied, EtcdStore
+from charmwire_host.home import EtcdLogin
 
 
 @pytest.fixture(scope="module", params=["etcd", pytest.param(NEWER_ETCD, marks=pytest.mark.newer_etcd, id="newer")])

@@ -10,13 +10,13 @@ import pytest
 from tests.store.servers import Private, Stock, eventually, running, until
 
 from charmwire.errors import InvalidInput, Refused, Unavailable
-from charmwire.system import processes
 from charmwire.trust import tls
 from charmwire.v1.records_pb2 import Counter, UnitState
 from charmwire_controller.store.base import MIB, Put, StoreFull
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.etcd_members import parse_endpoint
 from charmwire_controller.store.sqlite import SqliteStore
+from charmwire_host import processes
 
 CA = EtcdTls(ca=b"pem")
 ENDPOINTS = {

@@ -11,13 +11,13 @@ from pathlib import Path
 from tests.support.processes import kill, started_from
 from tests.support.waiting import TIMEOUT, eventually
 
-from charmwire.disk.home import Home
 from charmwire.rpc.connection import Connection
-from charmwire.system import processes
 from charmwire.v1.operator_pb2 import AddModelRequest, DestroyModelRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import StatusRequest, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire_host import processes
+from charmwire_host.home import Home
 
 CTL = str(Path(sys.executable).with_name("ctl"))
 

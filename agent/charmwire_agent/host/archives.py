@@ -11,11 +11,11 @@ from pathlib import Path
 from charmwire.errors import InvalidInput, Refused, TooLarge, Unavailable
 from charmwire.formats import zips
 from charmwire.state.snapshot import State
-from charmwire.system import files
 from charmwire.v1.operator_pb2 import ArchiveRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive
 from charmwire_agent.link import Link
+from charmwire_host import files
 
 
 class ArchiveCache:

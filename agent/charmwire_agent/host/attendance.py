@@ -11,7 +11,6 @@ from pathlib import Path
 from charmwire.errors import CharmwireError
 from charmwire.state import queries
 from charmwire.state.snapshot import Overlay, copy
-from charmwire.toolargs import pairs
 from charmwire.v1.records_pb2 import Bag, Presence
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
@@ -19,6 +18,7 @@ from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.pseudo_terminal import PseudoTerminal
 from charmwire_agent.link import Link
 from charmwire_agent.units.interface import Job
+from charmwire_host.hookargs import pairs
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
-from charmwire.disk import inventory
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.formats import archive, zips
-from charmwire.system import files
 from charmwire_agent.host.archives import ArchiveCache
+from charmwire_host import files, inventory
 
 
 class CharmDirectory:

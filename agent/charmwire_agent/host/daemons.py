@@ -10,9 +10,9 @@ import logging
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire.system import processes
-from charmwire.system.leftovers import Leftovers
 from charmwire_agent.host import groups
+from charmwire_host import processes
+from charmwire_host.leftovers import Leftovers
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from charmwire.disk.machine_dir import MachineDir
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.host.search_path import SearchPath
@@ -11,6 +10,7 @@ from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
 from charmwire_agent.owned.mounts import Mounts
 from charmwire_agent.tools import ToolServer
+from charmwire_host.machine_dir import MachineDir
 
 
 @dataclasses.dataclass(frozen=True)

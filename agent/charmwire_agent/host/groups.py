@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire.system.leftovers import Leftovers
+from charmwire_host.leftovers import Leftovers
 
 GRACE = 2.0
 _POLL = 0.02

@@ -6,10 +6,8 @@ import os
 from pathlib import Path
 
 from charmwire import names
-from charmwire.disk import inventory
 from charmwire.errors import Refused
 from charmwire.state.snapshot import State
-from charmwire.system import files
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire_agent.host import environment
@@ -18,6 +16,7 @@ from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.facilities import Facilities
 from charmwire_agent.host.workspace import UnitWorkspace
 from charmwire_agent.units.interface import Stop
+from charmwire_host import files, inventory
 
 logger = logging.getLogger(__name__)
 

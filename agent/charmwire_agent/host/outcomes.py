@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import IO
 
-from charmwire.system import files
 from charmwire.v1.agent_pb2 import FinishStepRequest
+from charmwire_host import files
 
 # The length and the checksum of what follows.
 _HEADER = struct.Struct("!II")

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from charmwire import settings
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
-from charmwire.supervision import wait_for_event
-from charmwire.system import files, programs
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent import concerns
 from charmwire_agent.view import View
+from charmwire_host import files, programs
+from charmwire_host.machine_dir import MachineConfig, MachineDir
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

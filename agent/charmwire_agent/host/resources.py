@@ -8,8 +8,8 @@ from typing import IO
 
 from charmwire import names
 from charmwire.formats import archive
-from charmwire.system import files
 from charmwire_agent.host.archives import ArchiveCache
+from charmwire_host import files
 
 
 class Resources:

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire.system import files, this_machine
+from charmwire_host import files, this_machine
 
 
 class SearchPath:

@@ -19,8 +19,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from charmwire.system import files
 from charmwire_agent.host import groups
+from charmwire_host import files
 
 logger = logging.getLogger(__name__)
 

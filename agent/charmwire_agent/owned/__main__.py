@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError
+from charmwire_host.machine_dir import MachineDir
 
 
 def main(arguments: list[str]) -> int:

@@ -4,10 +4,10 @@ import dataclasses
 import logging
 import time
 
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused
-from charmwire.system import interfaces, programs
 from charmwire_agent.owned import system_files
+from charmwire_host import interfaces, programs
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)
 

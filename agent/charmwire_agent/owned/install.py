@@ -11,14 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from charmwire import names
-from charmwire.disk import agent_service
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import files, interfaces, programs
 from charmwire.trust import enrolment, tokens
 from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import Identity
 from charmwire_agent.owned.uninstall import SERVICES, remove_files
+from charmwire_host import agent_service, files, interfaces, programs
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 _CONNECT_TIMEOUT = 4.0
 # Stands in for systemd. $0 is the machine's settings, which go first when it is uninstalled.

@@ -5,10 +5,10 @@ import os
 import threading
 from pathlib import Path
 
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import Refused
-from charmwire.system import files, programs
 from charmwire.v1.charm_pb2 import Charm
+from charmwire_host import files, programs
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 # So that after a reboot it is there before the workload's own service starts.
 _UNIT = """\

@@ -4,8 +4,8 @@ import contextlib
 import json
 from pathlib import Path
 
-from charmwire.system import files, this_machine
 from charmwire.version import JUJU_VERSION
+from charmwire_host import files, this_machine
 
 _MARK = "#!/bin/sh\n# Written by charmwire.\n"
 _MACHINES = Path("/var/lib/charmwire")

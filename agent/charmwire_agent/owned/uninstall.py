@@ -4,17 +4,16 @@ import contextlib
 import os
 from pathlib import Path
 
-from charmwire.disk import agent_service
-from charmwire.disk.machine_dir import MachineDir
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import Snapshot
-from charmwire.system import files, processes, programs
-from charmwire.system.leftovers import Leftovers
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent import hosting
 from charmwire_agent.host.proxies import MachineProxies
 from charmwire_agent.owned import system_files
 from charmwire_agent.owned.mounts import Mounts
+from charmwire_host import agent_service, files, processes, programs
+from charmwire_host.leftovers import Leftovers
+from charmwire_host.machine_dir import MachineDir
 
 SERVICES = Path("/etc/systemd/system")
 

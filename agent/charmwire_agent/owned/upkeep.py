@@ -6,18 +6,18 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.kits import installer, making
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.supervision import wait_for_event
-from charmwire.system import files
 from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_agent import concerns
 from charmwire_agent.units.services import Services
+from charmwire_host import files
+from charmwire_host.agent_bundle import installer, making
+from charmwire_host.machine_dir import MachineConfig, MachineDir
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

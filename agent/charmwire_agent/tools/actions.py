@@ -4,12 +4,12 @@ from typing import Any
 
 from charmwire import names, values
 from charmwire.errors import InvalidInput, Refused, TooLarge
-from charmwire.toolargs import output, pairs
-from charmwire.toolargs.flags import Spec
 from charmwire.v1.agent_pb2 import LogTaskRequest
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, Toolbox, readable
+from charmwire_host.hookargs import output, pairs
+from charmwire_host.hookargs.flags import Spec
 
 toolbox = Toolbox()
 

@@ -4,7 +4,6 @@ from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
-from charmwire.toolargs import flags, pairs, relations
 from charmwire.v1.agent_pb2 import OrderWriteRequest
 from charmwire.v1.records_pb2 import Bag
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, SetBagRequest
@@ -12,6 +11,7 @@ from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire.v1.steps_pb2 import BagWrite, Step
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.leadership import Leadership
+from charmwire_host.hookargs import flags, pairs, relations
 
 
 class Relations(Part):

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire.supervision import wait_for_event
-from charmwire.toolargs import flags, output, pairs
 from charmwire_agent.tools.context import HookContext
 from charmwire_agent.tools.registry import TOOLS
 from charmwire_agent.tools.tool import Call, Caller, NotInHook, OutOfBand, Tool
+from charmwire_host.hookargs import flags, output, pairs
+from charmwire_host.supervision import wait_for_event
 
 # A hook whose last line is `relation-get --wait KEY &` races that call, and must not lose at random.
 LAST_LINE_SECONDS = 1.0

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from charmwire.errors import PermissionDenied
 from charmwire.state import queries
 from charmwire.state.snapshot import State
-from charmwire.toolargs import output, pairs
-from charmwire.toolargs.flags import Spec
 from charmwire.v1.agent_pb2 import SetLeaderSettingsRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+from charmwire_host.hookargs import output, pairs
+from charmwire_host.hookargs.flags import Spec
 
 toolbox = Toolbox()
 

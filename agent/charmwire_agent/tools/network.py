@@ -6,8 +6,6 @@ from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.toolargs import output, relations
-from charmwire.toolargs.flags import Flag, Spec
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import AgentFacts, NetworkInterface, PortRange, Ports, Unit
 from charmwire_agent.tools import ports
@@ -15,6 +13,8 @@ from charmwire_agent.tools.bags import Relations
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.ports import Span
 from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+from charmwire_host.hookargs import output, relations
+from charmwire_host.hookargs.flags import Flag, Spec
 
 toolbox = Toolbox()
 

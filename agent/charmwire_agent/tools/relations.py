@@ -8,12 +8,12 @@ import itertools
 from charmwire import names
 from charmwire.errors import InvalidInput, Unavailable
 from charmwire.state import queries
-from charmwire.toolargs import flags, output, relations
-from charmwire.toolargs.following import Follower
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.tools.bags import Relations
 from charmwire_agent.tools.context import HookContext
 from charmwire_agent.tools.tool import Call, NotInHook, OutOfBand, Toolbox
+from charmwire_host.hookargs import flags, output, relations
+from charmwire_host.hookargs.following import Follower
 
 toolbox = Toolbox()
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from charmwire import durations, names, secrets, values
 from charmwire.errors import InvalidInput
-from charmwire.toolargs import flags, output, pairs, relations, secret_values
-from charmwire.toolargs.flags import Arguments, Flag, Spec
 from charmwire.v1.secret_calls_pb2 import DescribeSecretsRequest, ReadSecretRequest, SecretDetails, StageSecretRequest
 from charmwire.v1.secret_calls_pb2_grpc import HookSecretsStub
 from charmwire.v1.secrets_pb2 import SecretEdit, SecretWrites
 from charmwire_agent.tools.bags import Relations
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, Toolbox
+from charmwire_host.hookargs import flags, output, pairs, relations, secret_values
+from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 
 toolbox = Toolbox()
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
-from charmwire.system import files
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor
 from charmwire_agent.link import Link
@@ -22,6 +21,7 @@ from charmwire_agent.tools.dispatch import dispatch, report
 from charmwire_agent.tools.registry import TOOLS
 from charmwire_agent.tools.tool import Origin, OutOfBand
 from charmwire_agent.tools.wire import Conversation
+from charmwire_host import files
 
 logger = logging.getLogger(__name__)
 

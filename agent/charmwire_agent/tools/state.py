@@ -3,11 +3,11 @@
 from charmwire import values
 from charmwire.errors import NotFound, TooLarge
 from charmwire.names import quote
-from charmwire.toolargs import output, pairs
-from charmwire.toolargs.flags import Flag, Spec
 from charmwire.v1.records_pb2 import UnitState
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, Toolbox
+from charmwire_host.hookargs import output, pairs
+from charmwire_host.hookargs.flags import Flag, Spec
 
 toolbox = Toolbox()
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from charmwire.errors import InvalidInput
 from charmwire.names import quote
-from charmwire.toolargs import output
-from charmwire.toolargs.flags import Flag, Spec
 from charmwire.v1.agent_pb2 import SetStatusRequest, SetWorkloadVersionRequest
 from charmwire.v1.records_pb2 import WorkloadStatus
 from charmwire_agent.tools.context import HookContext
 from charmwire_agent.tools.leadership import Leadership
 from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox, readable
+from charmwire_host.hookargs import output
+from charmwire_host.hookargs.flags import Flag, Spec
 
 toolbox = Toolbox()
 

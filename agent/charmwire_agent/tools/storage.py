@@ -6,10 +6,10 @@ import re
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
-from charmwire.toolargs import output
-from charmwire.toolargs.flags import Flag, Spec, invalid_value
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, Toolbox
+from charmwire_host.hookargs import output
+from charmwire_host.hookargs.flags import Flag, Spec, invalid_value
 
 toolbox = Toolbox()
 

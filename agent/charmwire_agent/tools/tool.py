@@ -9,12 +9,12 @@ from typing import Any, Protocol, TypeVar
 from charmwire import durations
 from charmwire.errors import CharmwireError, NotFound, Refused, Unavailable
 from charmwire.state.snapshot import State
-from charmwire.toolargs import relations
-from charmwire.toolargs.flags import Arguments, Spec
 from charmwire.v1.records_pb2 import Model, Unit
 from charmwire.v1.relation_data_pb2 import Actor
 from charmwire_agent.link import Link
 from charmwire_agent.tools.context import HookContext
+from charmwire_host.hookargs import relations
+from charmwire_host.hookargs.flags import Arguments, Spec
 
 # A call that has spent its time waiting for the agent still gets a try at the controller.
 _LAST_TRY = 0.5

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from charmwire.errors import InvalidInput, PermissionDenied, Refused
 from charmwire.formats import options
 from charmwire.state import queries
-from charmwire.toolargs import output
-from charmwire.toolargs.flags import Flag, Spec
 from charmwire.v1.agent_pb2 import GoalState
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Application
 from charmwire_agent.tools.context import HookContext, HookResult, Part
 from charmwire_agent.tools.tool import Call, OutOfBand, Toolbox
+from charmwire_host.hookargs import output
+from charmwire_host.hookargs.flags import Flag, Spec
 
 toolbox = Toolbox()
 

@@ -18,7 +18,7 @@ import struct
 from collections.abc import Callable
 
 from charmwire.errors import CharmwireError
-from charmwire.toolargs import pairs
+from charmwire_host.hookargs import pairs
 
 _HEADER = struct.Struct("!cI")
 _CREDENTIALS = struct.Struct("3i")

@@ -8,8 +8,6 @@ from typing import cast
 
 from charmwire import names, values
 from charmwire.errors import InvalidInput, NotFound, Refused, Unavailable
-from charmwire.toolargs import relations
-from charmwire.toolargs.flags import Arguments, Flag, Spec
 from charmwire.v1.operator_pb2 import EnqueueRequest, TasksRequest
 from charmwire.v1.operator_pb2_grpc import TasksStub
 from charmwire.v1.records_pb2 import Task, Unit
@@ -18,6 +16,8 @@ from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.link import Link
 from charmwire_agent.tools.context import HookContext
 from charmwire_agent.tools.tool import Call, NotInHook, OutOfBand, Toolbox
+from charmwire_host.hookargs import relations
+from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 
 toolbox = Toolbox()
 

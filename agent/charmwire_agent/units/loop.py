@@ -9,12 +9,12 @@ from charmwire import durations, settings, steps
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
 from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
-from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Run, Step
 from charmwire_agent.units.interface import Job, Result, Stop, Workspace
 from charmwire_agent.units.services import RESTARTED, RETRY_PAUSE, Services
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import logging
 
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
 from charmwire.state import tables
-from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import UpdateMachineTaskRequest
 from charmwire.v1.records_pb2 import Task, TaskResult
 from charmwire_agent import concerns
 from charmwire_agent.units.interface import Stop
 from charmwire_agent.units.services import RESTARTED, RETRY_PAUSE, Services
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from charmwire import durations
-from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import Task
 from charmwire_agent.link import Link
 from charmwire_agent.logs import Logs
@@ -14,6 +13,7 @@ from charmwire_agent.units.courier import Courier
 from charmwire_agent.units.interface import Host, Stop
 from charmwire_agent.units.lock import MachineLock
 from charmwire_agent.view import View
+from charmwire_host.supervision import wait_for_event
 
 T = TypeVar("T")
 

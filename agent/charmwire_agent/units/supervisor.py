@@ -8,7 +8,6 @@ from typing import Any
 from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.state import queries, tables
-from charmwire.supervision import wait_for_event
 from charmwire.v1.backups_pb2 import Inventory, LostFiles
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.v1.records_pb2 import Unit
@@ -16,6 +15,7 @@ from charmwire_agent import concerns
 from charmwire_agent.units.loop import UnitLoop, wanted_unit
 from charmwire_agent.units.machine_tasks import MachineTask
 from charmwire_agent.units.services import RETRY_PAUSE, Services
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

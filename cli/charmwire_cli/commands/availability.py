@@ -5,11 +5,11 @@ import math
 import click
 
 from charmwire import names
-from charmwire.disk.home import Home
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking
 from charmwire_cli.session import Session, pass_session
+from charmwire_host.home import Home
 
 
 @click.command(epilog=options.examples("ctl enable-ha", "ctl enable-ha --to 1,2", "ctl enable-ha --replace 2 --to 5"))

@@ -113,7 +113,7 @@ def export_bundle(session: Session, filename: Path | None, include_charm_default
     It names each charm. A deploy or an apply finds it in $CHARMWIRE_CHARM_PATH, or else takes it, with its resources,
     from the application of the same name in one of this controller's models.
     """
-    from charmwire.formats.bundles import dump_bundle
+    from charmwire_cli.bundles import dump_bundle
 
     exported = session.stub(BundlesStub).Export(ModelRequest(model=session.model))
     if not exported.bundle.applications:

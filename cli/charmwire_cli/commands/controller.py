@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from charmwire import names
-from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, Home
 from charmwire.errors import InvalidInput, Refused
 from charmwire.rpc import model_choice
 from charmwire.version import __version__
@@ -18,6 +17,7 @@ from charmwire_cli.lifecycle import locking, running, store_choice, teardown
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.reports import controller_views
 from charmwire_cli.session import open_session
+from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, Home
 
 if TYPE_CHECKING:
     from charmwire.v1.controller_pb2 import ControllerDetails

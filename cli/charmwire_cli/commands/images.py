@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from charmwire.containers import building, images
 from charmwire.errors import InvalidInput
 from charmwire.formats import directives
 from charmwire_cli import options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp
+from charmwire_host.nspawn import building, images
 
 
 async def report(progress: str) -> None:

@@ -84,8 +84,8 @@ def _build_image(session: Session, base: str) -> None:
     """Here, where its progress shows. A controller on another host builds it, or says why it cannot."""
     import asyncio
 
-    from charmwire.containers import building, images, support
     from charmwire_cli.commands.images import report
+    from charmwire_host.nspawn import building, images, support
 
     base = base or images.default_base()
     if session.home.controllers() and not support.problem() and not images.find(base):
@@ -104,8 +104,8 @@ def _add_over_ssh(session: Session, request: InviteRequest, target: str, private
 
 
 def _print_join_command(session: Session, request: InviteRequest) -> None:
-    from charmwire.system import interfaces
     from charmwire_cli.hosts import joining
+    from charmwire_host import interfaces
 
     invitation = session.stub(HostsStub).Invite(request)
     if all(interfaces.is_loopback(interfaces.split(each)[0]) for each in invitation.addresses):

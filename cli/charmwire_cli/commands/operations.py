@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from charmwire import names
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import processes
 from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking, running, service
 from charmwire_cli.output import Output, pass_output, to_json
 from charmwire_cli.session import open_session
+from charmwire_host import processes
+from charmwire_host.home import ControllerDir, Home
 
 _encrypt_option = click.option("--encrypt", is_flag=True, help="Ask for a passphrase to encrypt the backup with.")
 

@@ -9,8 +9,8 @@ import click
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire.system import this_machine
 from charmwire_cli import options, terminal
+from charmwire_host import this_machine
 
 if TYPE_CHECKING:
     from charmwire_cli.packing import PackedCharm

@@ -14,12 +14,12 @@ import click
 from charmwire import names, values
 from charmwire.errors import CharmwireError, InvalidInput, TimedOut, Unavailable
 from charmwire.rpc.connection import Connection
-from charmwire.toolargs import flags, output, pairs, relations
-from charmwire.toolargs.following import Follower
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.session import Session, open_session, pass_session
+from charmwire_host.hookargs import flags, output, pairs, relations
+from charmwire_host.hookargs.following import Follower
 
 _OWN_FLAGS = (
     flags.Flag("u unit", "The unit to act as, such as identity/0 or identity/leader. Required.", ""),

@@ -170,7 +170,7 @@ def show_secret(
 def _values(pairs: Sequence[str], file: str | None) -> dict[str, bytes]:
 
     from charmwire.formats import yaml_files
-    from charmwire.toolargs import secret_values
+    from charmwire_host.hookargs import secret_values
 
     def read(path: str) -> bytes:
         if path == "-":

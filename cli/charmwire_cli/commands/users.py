@@ -6,9 +6,7 @@ from typing import Any
 import click
 
 from charmwire import names
-from charmwire.disk.home import DEFAULT_MODEL, Home
 from charmwire.errors import AlreadyExists, InvalidInput, Refused
-from charmwire.system import files
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ListUsersRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire.v1.records_pb2 import Identity
@@ -16,6 +14,8 @@ from charmwire_cli import options, terminal
 from charmwire_cli.lifecycle import locking
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import open_session
+from charmwire_host import files
+from charmwire_host.home import DEFAULT_MODEL, Home
 
 
 @click.command(epilog=options.examples("ctl add-user maria", "ctl add-user dashboard --read-only --expires 1h"))

@@ -7,9 +7,9 @@ import click
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import this_machine
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
+from charmwire_host import this_machine
 
 _HERE = "the charm is packed for this host"
 _project_dir = click.option(

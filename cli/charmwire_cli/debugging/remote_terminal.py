@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 import click
 
-from charmwire.disk.home import Home
 from charmwire.errors import Refused, Unavailable
 from charmwire.rpc.connection import Connection
 from charmwire.rpc.streams import resumed
@@ -18,6 +17,7 @@ from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalInput, Termi
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
 from charmwire_cli import terminal
 from charmwire_cli.debugging import keyboard
+from charmwire_host.home import Home
 
 # Readline turns this on, and a shell that is killed leaves it so.
 _END_BRACKETED_PASTE = b"\x1b[?2004l"

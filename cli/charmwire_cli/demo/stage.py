@@ -11,11 +11,11 @@ from pathlib import Path
 
 import click
 
-from charmwire.disk.home import Home
 from charmwire.errors import Refused
-from charmwire.system import files, processes
 from charmwire_cli import main
 from charmwire_cli.demo import examples
+from charmwire_host import files, processes
+from charmwire_host.home import Home
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

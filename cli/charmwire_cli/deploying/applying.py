@@ -9,7 +9,6 @@ import click
 
 from charmwire import names
 from charmwire.errors import NotFound
-from charmwire.system import files
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, ExportReply, Plan
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
@@ -19,6 +18,7 @@ from charmwire_cli.deploying import charms, plans, uploads
 from charmwire_cli.output import Output
 from charmwire_cli.packing import stand_ins
 from charmwire_cli.session import Session
+from charmwire_host import files
 
 BUNDLE_FILE = "bundle.yaml"
 
@@ -63,7 +63,7 @@ def apply(
     ask: bool = False,
     check_base: bool = True,
 ) -> None:
-    from charmwire.formats.bundles import read_bundle
+    from charmwire_cli.bundles import read_bundle
 
     use_existing, machines = read_machine_map(map_machines)
     bundle, warnings = read_bundle(path / BUNDLE_FILE if path.is_dir() else path, overlays)

@@ -6,10 +6,10 @@ import click
 
 from charmwire import names
 from charmwire.formats import directives
-from charmwire.system import this_machine
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import options, packing, terminal
 from charmwire_cli.deploying.uploads import Uploads
+from charmwire_host import this_machine
 
 config_option = click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Set options.")
 resource_option = click.option("--resource", multiple=True, metavar="NAME=FILE", help="Attach a file as a resource.")

@@ -4,14 +4,13 @@ import dataclasses
 import os
 import uuid
 
-from charmwire.disk import builds
-from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 from charmwire.errors import AlreadyExists, CharmwireError, Refused
-from charmwire.system import files, ports
 from charmwire.trust import tls
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import building, listening, locking, running, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice
+from charmwire_host import builds, files, ports
+from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
 
 _HOST = "127.0.0.1"
 

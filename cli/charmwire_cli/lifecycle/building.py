@@ -6,10 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-from charmwire.disk import builds
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
 from charmwire_cli import cache
+from charmwire_host import builds
+from charmwire_host.home import Home
 
 
 def install(home: Home) -> builds.Build:

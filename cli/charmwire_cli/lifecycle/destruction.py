@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from charmwire import names
-from charmwire.disk.home import Home
 from charmwire.errors import Refused, TimedOut, Unauthenticated, Unavailable
 from charmwire.rpc.connection import Connection
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary
@@ -15,6 +14,7 @@ from charmwire_cli import terminal
 from charmwire_cli.lifecycle import running, teardown
 from charmwire_cli.reports.waiting import wait_until_gone
 from charmwire_cli.session import Session
+from charmwire_host.home import Home
 
 _NO_ANSWER = (Unavailable, TimedOut, Unauthenticated)
 

@@ -6,16 +6,15 @@ import time
 from collections.abc import Iterator, Sequence
 
 from charmwire import names
-from charmwire.disk import controller_kits
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Refused, TimedOut
-from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import running, service
 from charmwire_cli.reports.controller_views import status
 from charmwire_cli.session import Session
+from charmwire_host import controller_kits, processes
+from charmwire_host.home import ControllerDir, Home
 
 _POLL = 0.1
 # A problem that is on record may be from before its cause was put right, and the agent tries again this soon.

@@ -7,7 +7,7 @@ import socket
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import interfaces, ports
+from charmwire_host import interfaces, ports
 
 LOOPBACK = "127.0.0.1"
 _EVERYWHERE = "0.0.0.0"

@@ -5,8 +5,8 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from charmwire.disk.home import Home
 from charmwire.errors import Refused
+from charmwire_host.home import Home
 
 
 @contextlib.contextmanager

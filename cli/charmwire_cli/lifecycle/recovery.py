@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from charmwire import names
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut, Unavailable
 from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import growing, running
+from charmwire_host.home import ControllerDir, Home
 
 # Longer than an election.
 _PATIENCE = 4.0

@@ -3,7 +3,6 @@
 import contextlib
 import time
 
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
 from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
@@ -12,6 +11,7 @@ from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub
 from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
+from charmwire_host.home import Home
 
 _PATIENCE = 5.0
 # Controllers on machines leave the quorum one by one, with an election each.

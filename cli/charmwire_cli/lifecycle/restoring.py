@@ -10,11 +10,7 @@ import time
 
 from cryptography import x509
 
-from charmwire.containers import instance
-from charmwire.disk import backup_file, builds
-from charmwire.disk.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
 from charmwire.errors import CharmwireError, Refused
-from charmwire.system import files, ports, processes
 from charmwire.trust import tls
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.v1.controller_pb2 import ControllerDetails
@@ -23,6 +19,9 @@ from charmwire_cli.lifecycle import bootstrap, building, locking, running, servi
 from charmwire_cli.lifecycle.store_choice import StoreChoice
 from charmwire_cli.operations.backups import Backup
 from charmwire_cli.operations.doctor import daemons
+from charmwire_host import backup_file, builds, files, ports, processes
+from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
+from charmwire_host.nspawn import instance
 
 
 def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreChoice) -> ControllerDetails:

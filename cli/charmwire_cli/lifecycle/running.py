@@ -6,15 +6,14 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from charmwire import names
-from charmwire.disk import builds
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Refused, TimedOut, Unavailable
-from charmwire.system import files, ports, processes
-from charmwire.system.leftovers import power_off
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import service
+from charmwire_host import builds, files, ports, processes
+from charmwire_host.home import ControllerDir, Home
+from charmwire_host.leftovers import power_off
 
 if TYPE_CHECKING:
     from charmwire.rpc.connection import Connection
@@ -124,7 +123,7 @@ def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
     if workloads:
         count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
         if containers(home):
-            from charmwire.containers import instance
+            from charmwire_host.nspawn import instance
 
             count += instance.power_off_all(home, 0 if discard else instance.SHUTDOWN_GRACE)
     else:

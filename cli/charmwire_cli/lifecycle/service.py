@@ -9,10 +9,9 @@ import time
 import zlib
 from pathlib import Path
 
-from charmwire.disk import builds
-from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
-from charmwire.system import files, processes
+from charmwire_host import builds, files, processes
+from charmwire_host.home import ControllerDir
 
 _SYSTEM_UNITS = Path("/etc/systemd/system")
 _START_TIMEOUT = 20.0

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from charmwire.disk.home import EtcdLogin
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import etcd_versions
+from charmwire_host import etcd_versions
+from charmwire_host.home import EtcdLogin
 
 PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
 _LONGEST_PASSWORD = 4096

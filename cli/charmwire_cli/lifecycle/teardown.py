@@ -4,11 +4,11 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-from charmwire.disk.home import ControllerDir, Home, Marker
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.system import files, processes
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import building, running, service
+from charmwire_host import files, processes
+from charmwire_host.home import ControllerDir, Home, Marker
 
 _UUID = "????????-????-????-????-????????????"
 
@@ -52,7 +52,7 @@ def undo_bootstrap(home: Home) -> None:
 
 def remove_controller_files(home: Home) -> None:
     if home.kits_root.exists():
-        from charmwire.containers import instance
+        from charmwire_host.nspawn import instance
 
         instance.remove_all(home)
     for directory in home.controllers():

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 import click
 
 from charmwire import names
-from charmwire.disk import backup_file
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.rpc import compatibility
-from charmwire.system import files
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.version import __version__
 from charmwire_cli import terminal
+from charmwire_host import backup_file, files
 
 if TYPE_CHECKING:
     from charmwire.rpc.connection import Connection

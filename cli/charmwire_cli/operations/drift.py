@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from charmwire import names
-from charmwire.disk.home import Home
 from charmwire.v1.backups_pb2 import Drift, DriftRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.output import timestamp, without_empty
+from charmwire_host.home import Home
 
 if TYPE_CHECKING:
     from charmwire.rpc.connection import Connection

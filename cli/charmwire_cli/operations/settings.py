@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from charmwire import names
-from charmwire.disk.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 from charmwire.errors import InvalidInput
-from charmwire.system import etcd_versions
 from charmwire_cli.lifecycle import store_choice
+from charmwire_host import etcd_versions
+from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 
 _MIB = 1 << 20
 _QUOTAS = range(16, 100 * 1024 + 1)

@@ -11,13 +11,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from charmwire import names
-from charmwire.disk import builds
-from charmwire.disk.builds import Build
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import CharmwireError, Refused, TimedOut, Unavailable
 from charmwire.rpc import compatibility
 from charmwire.rpc.connection import Connection
-from charmwire.system import files, processes
 from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.records_pb2 import Machine
@@ -25,6 +21,9 @@ from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.lifecycle import building, locking, running
 from charmwire_cli.operations import backups
+from charmwire_host import builds, files, processes
+from charmwire_host.builds import Build
+from charmwire_host.home import ControllerDir, Home
 
 Agent = ControllerDetails.Agent
 

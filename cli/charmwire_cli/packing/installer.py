@@ -15,10 +15,10 @@ from charmwire import names
 from charmwire.errors import Refused
 from charmwire.formats import trees
 from charmwire.formats.trees import Entry
-from charmwire.system import files, this_machine
 from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements
+from charmwire_host import files, this_machine
 
 # Raise it when what goes into the zip changes.
 _FORMAT = 1

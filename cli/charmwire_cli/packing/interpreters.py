@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from charmwire import names
 from charmwire.errors import Refused
-from charmwire.system import this_machine
+from charmwire_host import this_machine
 
 _ANSWER_SECONDS = 30
 _PROBE = """

@@ -8,8 +8,8 @@ from pathlib import Path
 from charmwire import names
 from charmwire.formats import yaml_files
 from charmwire.formats.yaml_nodes import Node
-from charmwire.system import this_machine
 from charmwire_cli.packing import stamps
+from charmwire_host import this_machine
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
-from charmwire.formats import archive, directives, references
-from charmwire.system import this_machine
+from charmwire.formats import archive, directives
+from charmwire_cli.bundles import references
+from charmwire_host import this_machine
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from charmwire.errors import InvalidInput
-from charmwire.formats import references
 from charmwire_cli import cache, terminal
+from charmwire_cli.bundles import references
 from charmwire_cli.packing import packer
 
 _NAMES = ("ubuntu", "ubuntu-lite")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from charmwire.disk.home import Home
-from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerRun, Seat
 from charmwire.version import JUJU_VERSION
 from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import timestamp, without_empty
+from charmwire_host import processes
+from charmwire_host.home import Home
 
 
 def listing(details: ControllerDetails, home: Home) -> list[dict[str, Any]]:

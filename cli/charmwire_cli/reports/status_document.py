@@ -19,7 +19,7 @@ from charmwire_cli.output import without_empty
 from charmwire_cli.reports import times
 
 if TYPE_CHECKING:
-    from charmwire.disk.home import Home
+    from charmwire_host.home import Home
 
 Document = dict[str, Any]
 

@@ -8,7 +8,6 @@ from google.protobuf.message import Message
 from charmwire.errors import CharmwireError, InvalidInput, PermissionDenied, Unavailable
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot
-from charmwire.supervision import wait_for_event
 from charmwire.v1.agent_pb2 import (
     Attempt,
     BeginStepRequest,
@@ -31,6 +30,7 @@ from charmwire_controller.feed.hub import Session
 from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, immediate
 from charmwire_controller.reports import workload
+from charmwire_host.supervision import wait_for_event
 
 router = Router()
 

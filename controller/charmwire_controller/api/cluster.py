@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection
 
 from charmwire import names
-from charmwire.disk import controller_kits
-from charmwire.disk.home import ControllerDir
 from charmwire.errors import PermissionDenied, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
@@ -15,6 +13,8 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.cluster import seats
 from charmwire_controller.database.txn import Txn
+from charmwire_host import controller_kits
+from charmwire_host.home import ControllerDir
 
 
 def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dict[str, Route]:

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from charmwire import names
-from charmwire.disk.home import Home
 from charmwire.errors import PermissionDenied
-from charmwire.kits import installer, making
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.trust import tls
@@ -25,6 +23,8 @@ from charmwire_controller.api.router import Route, Router
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import lookup, machines, storage
 from charmwire_controller.trust import tickets
+from charmwire_host.agent_bundle import installer, making
+from charmwire_host.home import Home
 
 
 def routes(authority: tls.Credentials, home: Home, other_addresses: Callable[[], list[str]]) -> dict[str, Route]:

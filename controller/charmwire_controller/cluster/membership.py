@@ -7,17 +7,17 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from charmwire.disk.home import ControllerDir
 from charmwire.errors import CharmwireError, Refused
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
-from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Seat
 from charmwire_controller.cluster import seats
 from charmwire_controller.core import Core
 from charmwire_controller.daemon.private_store import OwnMember
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.database.txn import Txn
+from charmwire_host.home import ControllerDir
+from charmwire_host.supervision import wait_for_event
 
 if TYPE_CHECKING:
     from charmwire_controller.store.etcd import EtcdStore

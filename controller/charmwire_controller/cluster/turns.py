@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import ControllerRun, Seat
 from charmwire_controller.core import Core
 from charmwire_controller.database import lease
 from charmwire_controller.database.mirror import RecordChange
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from typing import NoReturn
 
 import grpc
 
-from charmwire.containers import support
-from charmwire.disk.home import ControllerConfig, ControllerDir
 from charmwire.errors import TooLarge, Unavailable
-from charmwire.system import files, interfaces
 from charmwire.trust.tls import Credentials
 from charmwire_controller.api import hosts, shells
 from charmwire_controller.api.router import Route
 from charmwire_controller.core import Core
 from charmwire_controller.trust import renewal
+from charmwire_host import files, interfaces
+from charmwire_host.home import ControllerConfig, ControllerDir
+from charmwire_host.nspawn import support
 
 logger = logging.getLogger(__name__)
 

@@ -11,17 +11,16 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from charmwire.disk import builds
-from charmwire.disk.home import METRICS_OFF, ControllerDir
 from charmwire.errors import CharmwireError, Refused
 from charmwire.steps.subject import hook_name
-from charmwire.system import ports
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.core import Core
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.store.base import Store
+from charmwire_host import builds, ports
+from charmwire_host.home import METRICS_OFF, ControllerDir
 
 logger = logging.getLogger(__name__)
 

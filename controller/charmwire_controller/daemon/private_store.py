@@ -8,11 +8,11 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import NoReturn
 
-from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.system import etcd_versions, files, ports, processes
 from charmwire.trust import tls
 from charmwire_controller.store.private_etcd import PrivateEtcd
+from charmwire_host import etcd_versions, files, ports, processes
+from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 
 logger = logging.getLogger(__name__)
 

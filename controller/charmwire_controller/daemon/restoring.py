@@ -4,15 +4,15 @@ import functools
 import time
 from typing import IO
 
-from charmwire.containers import instance
-from charmwire.disk import backup_file, inventory
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.trust.tls import Credentials
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.version import __version__
 from charmwire_controller.backups import loading
 from charmwire_controller.backups.revival import Survivors
 from charmwire_controller.daemon import stores
+from charmwire_host import backup_file, inventory
+from charmwire_host.home import ControllerDir, Home
+from charmwire_host.nspawn import instance
 
 
 def manifest(directory: ControllerDir) -> BackupManifest:

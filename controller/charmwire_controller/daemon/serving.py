@@ -13,12 +13,8 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire.containers import support
-from charmwire.disk import builds
-from charmwire.disk.home import ControllerConfig, ControllerDir
 from charmwire.errors import Unavailable
 from charmwire.rpc import wire
-from charmwire.system import daemon_log
 from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
@@ -30,6 +26,9 @@ from charmwire_controller.database import versions
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers import keeper
 from charmwire_controller.store.base import Store
+from charmwire_host import builds, daemon_log
+from charmwire_host.home import ControllerConfig, ControllerDir
+from charmwire_host.nspawn import support
 
 logger = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire.errors import Unavailable
 from charmwire.trust.tls import Credentials
 from charmwire_controller.database import versions
 from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
+from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 
 
 @contextlib.asynccontextmanager

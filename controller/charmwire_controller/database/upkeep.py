@@ -5,10 +5,10 @@ import logging
 from typing import NoReturn
 
 from charmwire.errors import Refused, Unavailable
-from charmwire.supervision import wait_for_event
 from charmwire_controller.database import staging
 from charmwire_controller.database.layout import Layout
 from charmwire_controller.store.base import MIB, Store, StoreFull
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

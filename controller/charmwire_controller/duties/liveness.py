@@ -6,10 +6,10 @@ import logging
 from typing import TYPE_CHECKING, NoReturn
 
 from charmwire.state.tables import SHARED
-from charmwire.supervision import supervise
 from charmwire.v1.records_pb2 import ControllerRun
 from charmwire_controller.database import lease
 from charmwire_controller.database.txn import Change
+from charmwire_host.supervision import supervise
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core

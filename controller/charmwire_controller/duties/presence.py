@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from charmwire.state.tables import SHARED
-from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.duties import faults
 from charmwire_controller.model import presence
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.leadership import SILENCE
+from charmwire_host.supervision import wait_for_event
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core

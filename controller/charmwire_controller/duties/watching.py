@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from charmwire.state.tables import SHARED
-from charmwire.supervision import wait_for_event
 from charmwire_controller.database.mirror import RecordChange
 from charmwire_controller.duties import faults
+from charmwire_host.supervision import wait_for_event
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core

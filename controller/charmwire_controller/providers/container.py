@@ -3,14 +3,14 @@
 import asyncio
 import threading
 
-from charmwire.containers import building, furnishing, images, instance, network, support
-from charmwire.containers.instance import Container, Settings
-from charmwire.disk.home import Home
-from charmwire.disk.machine_dir import MachineConfig
 from charmwire.errors import Refused
-from charmwire.kits import making
-from charmwire.system import files, processes
 from charmwire_controller.providers.base import Order, Provider
+from charmwire_host import files, processes
+from charmwire_host.agent_bundle import making
+from charmwire_host.home import Home
+from charmwire_host.machine_dir import MachineConfig
+from charmwire_host.nspawn import building, furnishing, images, instance, network, support
+from charmwire_host.nspawn.instance import Container, Settings
 
 
 class ContainerProvider(Provider):

@@ -8,10 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
 from charmwire import names
-from charmwire.disk.home import ControllerConfig, ControllerDir
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.tables import SHARED
-from charmwire.supervision import wait_for_event
 from charmwire.trust import tls
 from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
 from charmwire_controller.core import Core
@@ -24,6 +22,8 @@ from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
 from charmwire_controller.providers.remote import RemoteProvider
 from charmwire_controller.trust import renewal
+from charmwire_host.home import ControllerConfig, ControllerDir
+from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 

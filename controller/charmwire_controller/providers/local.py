@@ -3,13 +3,13 @@
 import asyncio
 import threading
 
-from charmwire.disk.home import Home
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
-from charmwire.system import broods, files, ports, processes
-from charmwire.system.leftovers import power_off
 from charmwire_controller.providers import loopback
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.nursery import Nursery
+from charmwire_host import broods, files, ports, processes
+from charmwire_host.home import Home
+from charmwire_host.leftovers import power_off
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 
 class LocalProvider(Provider):

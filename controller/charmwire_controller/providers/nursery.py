@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from charmwire.system import broods, processes
+from charmwire_host import broods, processes
 
 
 class Nursery:

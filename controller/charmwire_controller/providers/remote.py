@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Callable
 
 from charmwire.state.snapshot import State
-from charmwire.supervision import wait_for_event
 from charmwire.v1.records_pb2 import Machine, Presence, Storage
 from charmwire_controller.database.database import Database
 from charmwire_controller.providers.base import Order, Provider
+from charmwire_host.supervision import wait_for_event
 
 # How long a connected agent gets to see that it is to go, and to clear its units away.
 _TIME_TO_LEAVE = 15.0

@@ -10,9 +10,7 @@ from typing import Any
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
-from charmwire.disk.home import EtcdLogin
 from charmwire.errors import CharmwireError, NotFound, Refused, TooLarge, Unavailable
-from charmwire.system import etcd_versions
 from charmwire_controller.store.base import (
     MIB,
     STOCK_LIMITS,
@@ -34,6 +32,8 @@ from charmwire_controller.store.base import (
 )
 from charmwire_controller.store.etcd_cluster import Cluster
 from charmwire_controller.store.etcd_members import NO_LEADER, EtcdTls, Member, Members, is_stale_token
+from charmwire_host import etcd_versions
+from charmwire_host.home import EtcdLogin
 
 __all__ = ["EtcdStore", "EtcdTls"]
 

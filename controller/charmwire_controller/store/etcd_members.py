@@ -11,8 +11,8 @@ import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire import names
-from charmwire.disk.home import EtcdLogin
 from charmwire.errors import InvalidInput, Unavailable
+from charmwire_host.home import EtcdLogin
 
 _CONNECT_TIMEOUT = 2.0
 # With several members, each is asked how it is this often, and has this long to say.

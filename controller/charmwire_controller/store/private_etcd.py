@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire.disk.home import USUAL_ETCD_QUOTA
 from charmwire.errors import Refused, Unavailable
-from charmwire.system import etcd_versions, processes
 from charmwire.trust.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
+from charmwire_host import etcd_versions, processes
+from charmwire_host.home import USUAL_ETCD_QUOTA
 
 # Long enough to replay a large log on a slow disk.
 _START_TIMEOUT = 60.0
@@ -25,7 +25,7 @@ class PrivateEtcd:
 
     data_dir: Path
     log_file: Path
-    # The member's lock file, as `charmwire.system.processes` knows it.
+    # The member's lock file, as `charmwire_host.processes` knows it.
     pid_file: Path
     client_port: int
     peer_port: int

@@ -7,8 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from charmwire.errors import Refused
-from charmwire.system import files
 from charmwire.trust import tls
+from charmwire_host import files
 
 # An agent renews its own every week, so a machine may be off for nearly this long.
 MACHINE_DAYS = 365

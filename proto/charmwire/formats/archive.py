@@ -13,9 +13,10 @@ from typing import IO
 
 from charmwire import names
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.formats import metadata, trees, unpacking, yaml_files, zips
+from charmwire.formats import metadata, trees, yaml_files, zips
 from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
+from charmwire_host import unpacking
 
 # Marks packages that lie in one version's folder, but which the charm's dispatch gives to any Python.
 ANY_PYTHON = "venv/any-python"

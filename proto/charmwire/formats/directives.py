@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire.system import this_machine
 from charmwire.v1.operator_pb2 import StorageWish
+from charmwire_host import this_machine
 
 MAX_STORAGE_COUNT = 100
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire.system import files
 from charmwire.trust.tls import Credentials
+from charmwire_host import files
 
 
 class AccessDir:

@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from charmwire.disk.home import Home
 from charmwire.errors import Refused, Unavailable
 from charmwire.rpc import wire
 from charmwire.rpc.access import AccessDir
-from charmwire.system import files
 from charmwire.trust.tls import Credentials
 from charmwire.version import __version__
+from charmwire_host import files
+from charmwire_host.home import Home
 
 T = TypeVar("T")
 

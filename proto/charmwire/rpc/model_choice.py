@@ -4,8 +4,8 @@ import os
 from typing import NamedTuple
 
 from charmwire import names
-from charmwire.disk.home import DEFAULT_MODEL, Home
 from charmwire.errors import InvalidInput, NotFound
+from charmwire_host.home import DEFAULT_MODEL, Home
 
 # In order of precedence.
 VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")

@@ -6,10 +6,10 @@ from pathlib import Path
 from charmwire.errors import CharmwireError, Refused, Unauthenticated
 from charmwire.rpc.access import AccessDir
 from charmwire.rpc.connection import Connection
-from charmwire.system import files
 from charmwire.trust import tls, tokens
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
+from charmwire_host import files
 
 _RENEW_AFTER = 365 * 24 * 3600.0
 _RENEWAL_TIMEOUT = 2.0

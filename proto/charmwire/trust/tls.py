@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from charmwire.errors import InvalidInput, Refused
-from charmwire.system import files
+from charmwire_host import files
 
 if TYPE_CHECKING:
     from cryptography import x509

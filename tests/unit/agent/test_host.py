@@ -12,7 +12,6 @@ import pytest
 from tests.support.processes import is_alive, kill
 
 from charmwire.errors import InvalidInput, Refused, Unavailable
-from charmwire.system import this_machine
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
 from charmwire_agent.host import groups, output, search_path
@@ -22,6 +21,7 @@ from charmwire_agent.host.execution import Execution, Program
 from charmwire_agent.host.outcomes import OutcomeFile
 from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.units.interface import Stop
+from charmwire_host import this_machine
 
 
 async def run(tmp_path, script, mode=0o755, stop=None, **options):

@@ -3,11 +3,11 @@
 import os
 import subprocess
 
-from charmwire.disk.machine_dir import MachineConfig, MachineDir
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent.host import proxies
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 
 def model(**settings):

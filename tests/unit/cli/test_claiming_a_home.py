@@ -2,9 +2,9 @@
 
 import pytest
 
-from charmwire.disk.home import Home
 from charmwire.errors import Refused
 from charmwire_cli.lifecycle import bootstrap, teardown
+from charmwire_host.home import Home
 
 
 @pytest.fixture

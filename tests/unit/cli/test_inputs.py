@@ -6,7 +6,6 @@ import click
 import pytest
 
 from charmwire import values
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError, NotFound
 from charmwire.rpc import model_choice
 from charmwire.v1.charm_pb2 import Charm
@@ -15,6 +14,7 @@ from charmwire_cli import inputs
 from charmwire_cli.deploying import charms
 from charmwire_cli.deploying.uploads import Uploads
 from charmwire_cli.tasks import results
+from charmwire_host.home import Home
 
 OPTION_FILES = {
     "under the application": ("web: {port: 1}\ndb: {port: 2}", {"port": 1}),

@@ -2,8 +2,8 @@ import pytest
 
 from charmwire import values
 from charmwire.errors import InvalidInput
-from charmwire.formats.bundles import dump_bundle, read_bundle
 from charmwire.v1.bundles_pb2 import Bundle
+from charmwire_cli.bundles import dump_bundle, read_bundle
 
 EXPORTED = """\
 default-base: ubuntu@24.04

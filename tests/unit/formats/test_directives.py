@@ -1,7 +1,8 @@
 import pytest
 
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives, references
+from charmwire.formats import directives
+from charmwire_cli.bundles import references
 
 
 def test_constraints_add_up_and_come_back_in_jujus_forms():

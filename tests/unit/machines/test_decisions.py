@@ -9,12 +9,12 @@ import tarfile
 import pytest
 from cryptography import x509
 
-from charmwire.containers import mirrors, network, support
 from charmwire.errors import InvalidInput, Refused
 from charmwire.trust import tls
 from charmwire_cli.hosts import copying, openssh
 from charmwire_cli.lifecycle import listening
 from charmwire_controller.trust import renewal
+from charmwire_host.nspawn import mirrors, network, support
 
 
 def networks(*texts):

@@ -5,10 +5,10 @@ import io
 
 import pytest
 
-from charmwire.disk import backup_file
 from charmwire.errors import InvalidInput, Refused
 from charmwire.rpc import compatibility
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
+from charmwire_host import backup_file
 
 PARTS = [
     BackupPart(manifest=BackupManifest(name="prod", secrets_key=b"the key")),

@@ -9,14 +9,13 @@ import time
 
 import pytest
 
-from charmwire.disk import builds
-from charmwire.disk.home import Home
 from charmwire.errors import InvalidInput
-from charmwire.system import daemon_log
 from charmwire.trust import tls
 from charmwire_cli.operations import settings
 from charmwire_cli.operations.doctor import host, store
 from charmwire_controller.daemon import metrics
+from charmwire_host import builds, daemon_log
+from charmwire_host.home import Home
 
 UP = store.Member("up", answers=True, has_leader=True)
 LONELY = dataclasses.replace(UP, has_leader=False)
@@ -96,7 +95,7 @@ def test_output_is_rotated_under_its_running_writer(tmp_path):
 
 def test_a_daemons_log_is_bounded(tmp_path):
     script = (
-        "import logging, pathlib, sys; from charmwire.system import daemon_log\n"
+        "import logging, pathlib, sys; from charmwire_host import daemon_log\n"
         "daemon_log.log_to(pathlib.Path(sys.argv[1]))\n"
         "for _ in range(40): logging.info('x' * 1_000_000)"
     )

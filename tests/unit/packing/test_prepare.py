@@ -12,10 +12,10 @@ from click.testing import CliRunner
 
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire.formats import archive
-from charmwire.system import this_machine
 from charmwire_cli import packing
 from charmwire_cli.commands.pack import pack
 from charmwire_cli.packing import dispatch, interpreters, preinstalled, stand_ins
+from charmwire_host import this_machine
 
 RECIPE = """\
 name: web

@@ -9,12 +9,12 @@ import pytest
 from charmwire import errors
 from charmwire.rpc import wire
 from charmwire.rpc.connection import Connection
-from charmwire.system import ports
 from charmwire.trust import tls
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive
 from charmwire_controller.daemon import handlers
+from charmwire_host import ports
 
 
 class ScriptedCore:

@@ -3,8 +3,8 @@
 import pytest
 
 from charmwire.errors import Refused
-from charmwire.system import etcd_versions
-from charmwire.system.etcd_versions import parse
+from charmwire_host import etcd_versions
+from charmwire_host.etcd_versions import parse
 
 CASES = {
     "the oldest": ("3.4.0", "", ""),

@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
-from charmwire.system import processes
-from charmwire.system.leftovers import Leftovers, Process, select
+from charmwire_host import processes
+from charmwire_host.leftovers import Leftovers, Process, select
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_daemon_that_is_frozen_and_ignores_sigterm_still_stops(lock):
 
 async def test_a_daemons_child_does_not_keep_its_lock(lock):
     script = (
-        "import os, pathlib, sys, time; from charmwire.system import processes; "
+        "import os, pathlib, sys, time; from charmwire_host import processes; "
         "processes.hold(pathlib.Path(sys.argv[1])); "
         "print(os.posix_spawnp('sleep', ['sleep', '60'], os.environ), flush=True); time.sleep(60)"
     )

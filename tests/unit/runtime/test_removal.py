@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from charmwire.system import files
+from charmwire_host import files
 
 ROOT = Path(__file__).parents[3]
 
@@ -25,7 +25,7 @@ def outside(tmp_path):
 
 def in_mount_namespace(folder, mounts, code):
     """What the code prints, after the shell commands. Their mounts end with the process."""
-    program = "from pathlib import Path\nfrom charmwire.system import files\n" + textwrap.dedent(code)
+    program = "from pathlib import Path\nfrom charmwire_host import files\n" + textwrap.dedent(code)
     command = ["unshare", "--mount", "sh", "-ec", f'{mounts}; exec "$0" -c "$1"', sys.executable, program]
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
@@ -61,7 +61,7 @@ def test_a_folder_that_is_itself_a_mount_is_not_emptied(tmp_path, outside):
 @pytest.mark.root
 def test_a_refresh_deletes_no_old_path_inside_a_mount(tmp_path, outside):
     code = """
-        from charmwire.formats import unpacking
+        from charmwire_host import unpacking
         unpacking.remove(Path("charm"), ["share", "share/precious", "old"])
     """
     in_mount_namespace(tmp_path, "mkdir -p charm/share charm/old; mount --bind outside charm/share", code)

@@ -1,7 +1,7 @@
 import pytest
 
 from charmwire import errors
-from charmwire.toolargs import secret_values
+from charmwire_host.hookargs import secret_values
 
 GOOD = {
     "text keeps its equals signs": (["token=a=b", "empty="], None, {"token": b"a=b", "empty": b""}),

@@ -8,14 +8,14 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
 from charmwire import names
-from charmwire.disk.home import ControllerDir, Home
 from charmwire.errors import Unauthenticated
 from charmwire.rpc import wire
-from charmwire.system import processes
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning
+from charmwire_host import processes
+from charmwire_host.home import ControllerDir, Home
 
 _TIMEOUT = 3.0
 

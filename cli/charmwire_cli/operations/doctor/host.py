@@ -12,16 +12,15 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from charmwire import durations
-from charmwire.disk import builds
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
 from charmwire.rpc import compatibility
-from charmwire.system import files
 from charmwire.trust import tls
 from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning
 from charmwire_cli.output import timestamp
+from charmwire_host import builds, files
+from charmwire_host.home import Home
 
 _MIB = 1 << 20
 # etcd sets its log aside 64 MiB at a time, and needs as much again as its data to defragment.

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from charmwire import names
-from charmwire.disk.home import Home
 from charmwire.errors import CharmwireError
 from charmwire_cli.operations.doctor import daemons, host, store
 from charmwire_cli.operations.doctor.findings import Finding, Verdict, problem
 from charmwire_cli.output import without_empty
+from charmwire_host.home import Home
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,11 +12,11 @@ import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire import names
-from charmwire.disk.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 from charmwire.errors import Refused
-from charmwire.system import etcd_versions, processes
 from charmwire.trust import tls
 from charmwire_cli.operations.doctor.findings import Finding, Verdict, ok, problem, warning
+from charmwire_host import etcd_versions, processes
+from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 
 RESTORE = "run `ctl stop`, then `ctl bootstrap --restore FILE` with the latest backup"
 

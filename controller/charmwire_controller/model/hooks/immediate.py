@@ -4,7 +4,6 @@ from charmwire import names
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.toolargs import pairs
 from charmwire.v1 import agent_pb2 as agent
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
@@ -13,6 +12,7 @@ from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import leadership, tasks
 from charmwire_controller.model.hooks import attempts, workload
 from charmwire_controller.model.relations import bags
+from charmwire_host.hookargs import pairs
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 

@@ -4,7 +4,6 @@ from charmwire import names
 from charmwire.errors import Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.toolargs import pairs
 from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import Overtakes, Writes
@@ -12,6 +11,7 @@ from charmwire_controller import secrets
 from charmwire_controller.database.txn import Txn
 from charmwire_controller.model import leadership, machine_input, storage
 from charmwire_controller.model.relations import bags
+from charmwire_host.hookargs import pairs
 
 
 def publish(txn: Txn, unit: Unit, writes: Writes) -> None:

@@ -9,11 +9,11 @@ from charmwire.errors import ExpectationFailed, InvalidInput
 from charmwire.state import overtaken, queries
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
-from charmwire.toolargs import pairs
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, Relation, StandingValues, Unit
 from charmwire.v1.steps_pb2 import BagWrite, Overtakes
 from charmwire_controller.database.txn import Txn
+from charmwire_host.hookargs import pairs
 
 
 @dataclasses.dataclass(frozen=True)

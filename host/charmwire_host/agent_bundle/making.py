@@ -1,0 +1,126 @@
+"""Making the kit of the build that this process runs from. Every call blocks."""
+
+import compileall
+import fcntl
+import fnmatch
+import os
+import platform
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from charmwire.errors import Refused
+from charmwire_host import builds, files, programs, this_machine
+from charmwire_host.home import Home
+
+_UNNEEDED = (
+    *("test", "tests", "idlelib", "tkinter", "turtledemo", "lib2to3", "ensurepip", "pydoc_data", "distutils"),
+    *("site-packages", "dist-packages", "config-*", "*.opt-?.pyc", "sitecustomize.*"),
+    *("_tkinter.*", "_test*", "xx*", "_xx*", "_curses*", "_dbm.*", "_gdbm.*", "nis.*", "readline.*"),
+)
+_IS_UNNEEDED = re.compile("|".join(map(fnmatch.translate, _UNNEEDED))).match
+_LAUNCHER = """\
+#!/bin/sh
+here=$(readlink -f "$0")
+runtime=${{here%/*/*}}/runtime
+exec "$runtime/lib/{loader}" --library-path "$runtime/lib" "$runtime/bin/python" {flags} "$@"
+"""
+# Python would call itself by the bare binary, which does not run without our loader.
+_SITE = """\
+import os
+import sys
+
+kit = os.path.dirname(sys.base_prefix)
+sys.executable = sys._base_executable = f"{kit}/runtime/python"
+if "charmwire" in sys._xoptions:
+    sys.executable, sys.prefix = f"{kit}/bin/python", kit
+    sys.path.append("%s/lib/python%d.%d/site-packages" % (kit, *sys.version_info[:2]))
+"""
+
+
+def ensure(home: Home) -> Path:
+    """The kit's folder in the home."""
+    if sys.platform != "linux":
+        raise Refused("cannot give other machines an agent: it is a copy of the controller's, which must run on Linux")
+    build = builds.running() or builds.current(home)
+    kit = files.make_private_directory(home.kits_root) / build.manifest().name
+    with open(home.kits_root / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not kit.exists():
+            files.remove_tree(draft := home.kits_root / ".draft")
+            _assemble(build, files.make_private_directory(draft))
+            draft.replace(kit)
+    return kit
+
+
+def prune(kits: Path, keep: Collection[str]) -> None:
+    for path in kits.glob("[!.]*"):
+        if path.name.removesuffix(".sh") not in keep:
+            files.remove_tree(path)
+
+
+def _assemble(build: builds.Build, kit: Path) -> None:
+    if (build.path / "runtime").exists():  # This controller runs from a kit itself.
+        _share_tree(build.path, kit)
+        return
+    packages = kit / build.packages.relative_to(build.path)
+    for package in ("charmwire", "charmwire_agent"):  # A container cannot save bytecode in its read-only kit.
+        compileall.compile_dir(build.packages / package, quiet=2)
+    _share_tree(build.packages, packages)
+    _share(build.path / "build.json", kit / "build.json")
+
+    runtime, interpreter = kit / "runtime", Path(this_machine.base_interpreter())
+    library = runtime / sys.platlibdir / f"python{build.manifest().python}"
+    _share_tree(Path(sysconfig.get_path("stdlib")), library, pruned=True)
+    if not (library / "lib-dynload").exists():
+        (library / "lib-dynload").mkdir()  # Python finds its prefix by it.
+    _share(interpreter, files.make_private_directory(runtime / "bin") / "python")
+    (library / "sitecustomize.py").write_text(_SITE)
+
+    originals = [Path(sysconfig.get_path("stdlib"), each.relative_to(library)) for each in library.rglob("*.so")]
+    listed = _list_libraries(interpreter, [str(each) for each in (*originals, *build.packages.rglob("*.so"))])
+    if not (loader := re.search(r"^\s*(/\S*/ld[-.6][^/\s]*) ", listed, re.MULTILINE)):
+        raise Refused(
+            f"cannot copy {interpreter} for other machines: ldd finds no loader; use a dynamically linked one"
+        )
+    for name, path in dict([*_libraries(listed), (Path(loader[1]).name, loader[1])]).items():
+        if not path.startswith(str(build.packages)):
+            _share(Path(path), files.make_private_directory(runtime / "lib") / name)
+    for path, flags in ((runtime / "python", ""), (kit / "bin/python", "-X charmwire")):
+        files.write_public(path, _LAUNCHER.format(loader=Path(loader[1]).name, flags=flags), executable=True)
+
+
+def _list_libraries(interpreter: Path, modules: list[str]) -> str:
+    """As ldd does. That starts several processes for each file, where glibc's loader can list them all in one."""
+    if platform.libc_ver()[0] != "glibc" or re.search(r"[\s:]", "".join(modules)) or "=" in str(interpreter):
+        return programs.run("ldd", interpreter, *modules, check=False)
+    return programs.run("env", "LD_TRACE_LOADED_OBJECTS=1", f"LD_PRELOAD={':'.join(modules)}", interpreter, check=False)
+
+
+def _libraries(listed: str) -> Iterator[tuple[str, str]]:
+    for name, path in re.findall(r"^\s*(\S+) => (/.*) \(0x", listed, re.MULTILINE):
+        yield os.path.basename(name), path
+
+
+def _share_tree(source: Path, target: Path, *, pruned: bool = False) -> None:
+    for folder, folders, names in os.walk(source):
+        if pruned:
+            folders[:] = [each for each in folders if not _IS_UNNEEDED(each)]
+            names = [each for each in names if not _IS_UNNEEDED(each)]
+        os.makedirs(inside := os.path.join(target, os.path.relpath(folder, source)), exist_ok=True)
+        for name in names:
+            _share(os.path.join(folder, name), os.path.join(inside, name))
+
+
+def _share(source: Path | str, target: Path | str) -> None:
+    """By a hard link where that can be: package managers replace a file, and never write into it."""
+    real = os.path.realpath(source) if os.path.islink(source) else source
+    try:
+        os.link(real, target)
+    except FileNotFoundError:
+        pass  # A dangling link, or bytecode that Python was just replacing.
+    except OSError:
+        shutil.copy2(real, target)

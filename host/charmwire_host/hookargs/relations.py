@@ -1,0 +1,148 @@
+"""The relation tools' arguments, and the out-of-band requests that they stand for."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from charmwire import names, values
+from charmwire.errors import InvalidInput
+from charmwire.v1.relation_data_pb2 import (
+    Actor,
+    GetBagRequest,
+    ListRelationsReply,
+    ListRelationsRequest,
+    SetBagRequest,
+)
+from charmwire_host.hookargs import output, pairs
+from charmwire_host.hookargs.flags import Arguments, Flag, Spec, invalid_value
+
+DEFAULT_TIMEOUT = 60
+
+RELATION = Flag("r relation", "The relation: 7, db:7, or an endpoint that has only one. By default, the hook's.", "")
+TIMEOUT = Flag(
+    "timeout", "Out of band, how long to keep trying through an outage; 0 for no end.", f"{DEFAULT_TIMEOUT}s"
+)
+
+GET = Spec(
+    "relation-get",
+    "[KEY|-] [UNIT|APPLICATION]",
+    "Print a relation's data: one value, or with - the whole bag.",
+    (
+        RELATION,
+        Flag("app", "Read an application's bag."),
+        Flag("wait", "Wait until KEY is set. Not inside a hook."),
+        Flag("follow", "Print the data now and after each change. Not inside a hook."),
+        Flag("timeout", "How long to wait or follow (by default, for ever) or to try through an outage (60s).", ""),
+        *output.FORMATS,
+    ),
+    "With no name it reads the other side's data.",
+)
+SET = Spec(
+    "relation-set",
+    "[KEY=VALUE ...]",
+    "Merge values into the unit's bag. An empty value deletes its key.",
+    (
+        RELATION,
+        Flag("app", "Write the application's bag. Only the leader may."),
+        Flag("all", "Write to every relation of the endpoint that -r names, present and future."),
+        Flag("expect", "Write only if the bag holds this KEY=VALUE; KEY= expects it unset. May be repeated.", ""),
+        pairs.FILE,
+        TIMEOUT,
+        output.IGNORED_FORMAT,
+    ),
+    "A hook's writes appear when it succeeds. Out of band, a write is stored when the call returns.",
+)
+IDS = Spec("relation-ids", "[ENDPOINT]", "List the ids of an endpoint's relations.", (TIMEOUT, *output.FORMATS))
+LIST = Spec(
+    "relation-list",
+    "",
+    "List the units on a relation's other side.",
+    (RELATION, Flag("app", "Print the other side's application instead."), TIMEOUT, *output.FORMATS),
+)
+
+
+def reference(arguments: Arguments) -> str:
+    """What -r says: an id, an endpoint, or "" if it is absent. All up to the last colon is ignored."""
+    text = arguments.text("relation")
+    tail = text.rpartition(":")[2]
+    if is_id(tail):
+        return str(int(tail))
+    if text and not names.is_valid("endpoint", text):
+        raise invalid_value("-r", text, "invalid relation id; write it like 7, db:7 or db")
+    return text
+
+
+def is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
+def timeout(arguments: Arguments) -> float | None:
+    """None for no end."""
+    if "timeout" in arguments.given:
+        return arguments.seconds("timeout") or None
+    return None if arguments.on("wait") or arguments.on("follow") else DEFAULT_TIMEOUT
+
+
+@dataclasses.dataclass(frozen=True)
+class Read:
+    """One relation-get."""
+
+    relation: str
+    # Empty for the whole bag.
+    key: str
+    owner: str
+    application: bool
+    wait: bool
+    follow: bool
+
+    @classmethod
+    def parse(cls, arguments: Arguments) -> "Read":
+        key, owner = map(values.text, arguments.operands(optional=2))
+        key = "" if key == "-" else key
+        application, wait, follow = arguments.on("app"), arguments.on("wait"), arguments.on("follow")
+        if owner and not (names.is_valid("unit", owner) or names.is_valid("application", owner)):
+            raise InvalidInput(f"invalid unit or application name {names.quote(owner)}")
+        if owner and not application and not names.is_unit(owner):
+            raise InvalidInput(f"expected unit name, got application name {names.quote(owner)}; add --app for its bag")
+        if wait and follow:
+            raise InvalidInput("cannot use --wait with --follow, which waits too; choose one")
+        if wait and not key:
+            raise InvalidInput("--wait needs the key to wait for")
+        owner = names.application_of(owner) if application else owner
+        return cls(reference(arguments), key, owner, application, wait, follow)
+
+    def request(self, actor: Actor) -> GetBagRequest:
+        return GetBagRequest(
+            actor=actor, relation=self.relation, owner=self.owner, application=self.application, key=self.key
+        )
+
+    def pick(self, bag: Mapping[str, str]) -> str | dict[str, str] | None:
+        return bag.get(self.key) if self.key else dict(bag)
+
+
+def write(arguments: Arguments, files: Mapping[str, bytes], relation: str = "", endpoint: str = "") -> SetBagRequest:
+    """One relation-set, without its actor. The relation and its endpoint stand in for an absent -r."""
+    target = reference(arguments) or (endpoint if arguments.on("all") else relation)
+    expect = pairs.from_words(arguments.given.get("expect", ()))
+    new = pairs.from_arguments(arguments, files)
+    pairs.check_size("the relation data", new)
+    return SetBagRequest(
+        relation=target, application=arguments.on("app"), all=arguments.on("all"), values=new, expect=expect
+    )
+
+
+def ids_request(arguments: Arguments, actor: Actor, endpoint: str = "") -> ListRelationsRequest:
+    return ListRelationsRequest(actor=actor, endpoint=values.text(arguments.operands(optional=1)[0]) or endpoint)
+
+
+def ids(reply: ListRelationsReply) -> list[str]:
+    return sorted(f"{relation.endpoint}:{relation.id}" for relation in reply.relations)
+
+
+def members_request(arguments: Arguments, actor: Actor, relation: str = "") -> ListRelationsRequest:
+    arguments.operands()
+    return ListRelationsRequest(actor=actor, relation=reference(arguments) or relation)
+
+
+def members(arguments: Arguments, reply: ListRelationsReply) -> str | list[str]:
+    (relation,) = reply.relations
+    return relation.remote_application if arguments.on("app") else sorted(relation.remote_units)

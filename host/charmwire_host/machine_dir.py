@@ -1,0 +1,96 @@
+"""The directory that a provider writes for a machine, and that `python -m charmwire_agent DIR` runs from.
+
+    machine.json   MachineConfig; written last, so a directory that has it is whole
+    access/        the agent's credentials and the controllers' addresses
+    boot-token     replaced when the machine is powered off or reboots
+    agent.lock     held by the running agent
+    agent.log      the agent's own log, which it rotates
+    agent.out      what the agent's process printed
+    kits/, kit     on a container or a remote machine: its kits, and a link to the one that the agent starts from
+    sockets/       in a container: a socket for each controller of its host, named by the controller's address
+
+The rest is the agent's. Every unit's CHARMWIRE_TOOLS lies inside, which is how its processes are recognised.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from charmwire.rpc.access import AccessDir
+from charmwire.trust.tls import Credentials
+from charmwire_host import files
+
+
+@dataclasses.dataclass(frozen=True)
+class MachineConfig:
+    model_uuid: str
+    name: str
+    # The id of the Identity that its certificate names.
+    identity: str
+    # Where its units listen and are reached. A remote machine looks again at each start.
+    address: str
+    # The storage instance "data/0" is the directory <storage_root>/data/0.
+    storage_root: str
+    # "local", "container" or "remote".
+    provider: str = "local"
+    # The agent is root on a system that is the machine's alone, and may write outside its directory.
+    owned: bool = False
+    # systemd starts the agent, also after a reboot.
+    service: bool = False
+
+
+class MachineDir:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).absolute()
+        self.access = AccessDir(self.path / "access")
+        self.lock = self.path / "agent.lock"
+        self.log = self.path / "agent.log"
+        self.output = self.path / "agent.out"
+        self.kits = self.path / "kits"
+        self.kit = self.path / "kit"
+        self.sockets = self.path / "sockets"
+        self.settings = self.path / "machine.json"
+        self._boot_token = self.path / "boot-token"
+
+    def create(self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str]) -> None:
+        files.make_private_directory(self.path)
+        self.access.create(credentials, addresses)
+        self.power_cycle()
+        self.save_config(config)
+
+    def save_config(self, config: MachineConfig) -> None:
+        files.save_settings(self.settings, config)
+
+    def use_kit(self, name: str) -> None:
+        files.replace_link(self.kit, Path(self.kits.name, name))
+
+    def exists(self) -> bool:
+        return self.settings.exists()
+
+    def remove(self) -> None:
+        self.settings.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a machine.
+        files.remove_tree(self.path)
+
+    def config(self) -> MachineConfig:
+        return files.load_settings(self.settings, MachineConfig)
+
+    def boot_id(self) -> str:
+        """Changes when the host or this machine restarts, and not when only the agent does."""
+        return f"{_host_boot_id()}/{self._boot_token.read_text().strip()}"
+
+    def power_cycle(self) -> None:
+        """Make the next `boot_id` a new one."""
+        files.write_private(self._boot_token, os.urandom(8).hex() + "\n")
+
+
+def _host_boot_id() -> str:
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    import subprocess
+
+    with contextlib.suppress(OSError):
+        command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]  # macOS
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return ""

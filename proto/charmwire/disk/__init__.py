@@ -1,1 +1,0 @@
-"""What charmwire keeps on disk: the home, machines' directories, builds and backups."""

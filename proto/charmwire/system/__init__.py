@@ -1,1 +1,0 @@
-"""The operating system: files, processes, ports and programs."""
