@@ -5,9 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import NoReturn
 
+from charmwire.client import tls
+from charmwire.client.access import AccessDir
 from charmwire.errors import CharmwireError
-from charmwire.rpc.access import AccessDir
-from charmwire.trust import tls
 from charmwire.v1.enrolment_pb2 import CertificateRequest
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 from charmwire_agent.link import Link

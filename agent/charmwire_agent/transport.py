@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
+from charmwire.client import wire
+from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
-from charmwire.rpc import wire
-from charmwire.trust.tls import Credentials
 from charmwire_agent.link import Method
 
 

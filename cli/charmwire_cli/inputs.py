@@ -15,7 +15,7 @@ from charmwire.v1.operator_pb2 import StorageWish
 from charmwire_cli import options, terminal
 
 if TYPE_CHECKING:
-    from charmwire.formats.yaml_nodes import Node
+    from charmwire.charm.yaml_nodes import Node
 
 
 def path(text: str) -> Path:
@@ -90,7 +90,7 @@ def action_parameters(arguments: Iterable[str], file: str | None, *, as_strings:
 
 
 def storage_wishes(flags: Iterable[str]) -> dict[str, StorageWish]:
-    from charmwire.formats import directives
+    from charmwire.charm import directives
 
     warnings: list[str] = []
     wishes = directives.parse_storage_flags(flags, warnings)
@@ -105,7 +105,7 @@ def _files_and_pairs(flags: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
 
 
 def _document(file: str) -> "Node":
-    from charmwire.formats import yaml_files
+    from charmwire.charm import yaml_files
 
     if file == "-":
         return yaml_files.parse(sys.stdin.buffer.read(yaml_files.MAX_BYTES + 1), "stdin")
@@ -115,7 +115,7 @@ def _document(file: str) -> "Node":
 def _text_of(key: str, value: str) -> str:
     if not value.startswith("@"):
         return value
-    from charmwire.formats import yaml_files
+    from charmwire.charm import yaml_files
 
     try:
         return yaml_files.decode(yaml_files.read_bytes(path(value[1:])), value[1:])
@@ -124,7 +124,7 @@ def _text_of(key: str, value: str) -> str:
 
 
 def _yaml_value(key: str, text: str) -> Any:
-    from charmwire.formats import yaml_files
+    from charmwire.charm import yaml_files
 
     try:
         value = yaml_files.load(text, key)

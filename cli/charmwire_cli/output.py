@@ -61,7 +61,7 @@ def to_json(data: object) -> str:
 
 
 def to_yaml(data: object) -> str:
-    from charmwire.formats import yaml_files
+    from charmwire.charm import yaml_files
 
     return yaml_files.dump(data)
 

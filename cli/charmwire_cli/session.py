@@ -10,7 +10,7 @@ from charmwire import names
 from charmwire_cli import completion, invocation, terminal
 
 if TYPE_CHECKING:
-    from charmwire.rpc.connection import Connection
+    from charmwire.client.connection import Connection
     from charmwire_host.home import Home
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,10 +31,10 @@ class Session:
 
     @functools.cached_property
     def connection(self) -> "Connection":
-        from charmwire.rpc.connection import Connection
+        from charmwire.client.connection import Connection
 
         if self.home.registration.exists():  # In its own home, the controller renews the certificate.
-            from charmwire.trust import enrolment
+            from charmwire.client import enrolment
 
             enrolment.renew_if_old(self.home.client)
         return Connection.open(self.home)
@@ -46,14 +46,14 @@ class Session:
 
     def resolve(self, given: str | None) -> str:
         """The model that `[CONTROLLER:][USER/]NAME` stands for."""
-        from charmwire.rpc import model_choice
+        from charmwire.client import model_choice
 
         wanted = model_choice.reference(given)
         self.check_controller(wanted.controller)
         return model_choice.resolve(self.home, wanted._replace(controller=""))
 
     def check_controller(self, name: str) -> None:
-        from charmwire.rpc import model_choice
+        from charmwire.client import model_choice
 
         if not invocation.as_juju():
             model_choice.check_controller(self.home, name)

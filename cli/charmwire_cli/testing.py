@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from charmwire.client import model_choice
 from charmwire.errors import CharmwireError
-from charmwire.rpc import model_choice
 from charmwire_cli.compat import shims
 from charmwire_host import files
 from charmwire_host.home import Home
@@ -22,7 +22,7 @@ from charmwire_host.home import Home
 if TYPE_CHECKING:
     import jubilant
 
-    from charmwire.client import Client
+    from charmwire.client.client import Client
 
 _LOG_LINES = 200
 
@@ -132,7 +132,7 @@ class Model:
 
     @functools.cached_property
     def client(self) -> "Client":
-        from charmwire.client import Client
+        from charmwire.client.client import Client
 
         return Client(self.model, home=self.home)
 

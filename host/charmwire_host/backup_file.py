@@ -16,8 +16,8 @@ from typing import IO
 
 from google.protobuf.message import DecodeError
 
+from charmwire.client.wire import MAX_MESSAGE_BYTES
 from charmwire.errors import InvalidInput
-from charmwire.rpc.wire import MAX_MESSAGE_BYTES
 from charmwire.v1.backups_pb2 import BackupPart
 
 FORMAT = 1

@@ -1,6 +1,6 @@
 """Making another controller of a control plane from what an existing one holds."""
 
-from charmwire.trust import tls
+from charmwire.client import tls
 from charmwire.v1.controller_pb2 import ControllerKit
 from charmwire_host import etcd_versions, files, ports
 from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin

@@ -17,8 +17,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from charmwire.client.access import AccessDir
 from charmwire.errors import Refused
-from charmwire.rpc.access import AccessDir
 from charmwire_host import files
 from charmwire_host.machine_dir import MachineDir
 

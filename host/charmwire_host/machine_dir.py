@@ -18,8 +18,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire.rpc.access import AccessDir
-from charmwire.trust.tls import Credentials
+from charmwire.client.access import AccessDir
+from charmwire.client.tls import Credentials
 from charmwire_host import files
 
 

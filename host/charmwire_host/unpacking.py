@@ -6,8 +6,8 @@ import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from charmwire.formats.trees import on_disk
-from charmwire.formats.zips import CharmZip
+from charmwire.charm.trees import on_disk
+from charmwire.charm.zips import CharmZip
 from charmwire_host import files
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from charmwire.client import Client
+    from charmwire.client.client import Client
 
 __all__ = ["Client"]
 
@@ -11,7 +11,7 @@ __all__ = ["Client"]
 def __getattr__(name: str) -> object:
     # Importing gRPC takes a tenth of a second, which most importers of this package never need.
     if name == "Client":
-        from charmwire.client import Client
+        from charmwire.client.client import Client
 
         return Client
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

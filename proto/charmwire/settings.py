@@ -30,7 +30,7 @@ def _check_machine_kind(text: str) -> None:
 
 def base_of(text: str) -> str:
     """The base that default-base names, if any."""
-    from charmwire.formats import directives
+    from charmwire.charm import directives
 
     return text and directives.parse_base(text)
 

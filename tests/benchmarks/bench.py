@@ -15,8 +15,8 @@ import yaml
 from tests.support.controller import Controller
 from tests.support.processes import kill
 
-from charmwire.client import Client
-from charmwire.formats import archive
+from charmwire.charm import archive
+from charmwire.client.client import Client
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ArchivesStub, MachinesStub, ModelsStub, RelationsStub
 from charmwire_controller.daemon import stores

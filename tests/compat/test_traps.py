@@ -12,7 +12,7 @@ import yaml
 from tests.support.charms import Charm
 from tests.support.waiting import eventually
 
-from charmwire.client import Client
+from charmwire.client.client import Client
 
 # A probe's output is kept as $OUT/NAME, with its errors and its exit code if it fails.
 PROBES = {

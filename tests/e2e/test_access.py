@@ -10,8 +10,7 @@ from tests.support.controller import TIMEOUT, Ctl
 from tests.support.waiting import eventually
 
 from charmwire import v1
-from charmwire.rpc import wire
-from charmwire.trust import enrolment, tokens
+from charmwire.client import enrolment, tokens, wire
 from charmwire.v1.enrolment_pb2 import AddUserRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire_controller.api import access

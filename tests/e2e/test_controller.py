@@ -19,7 +19,7 @@ from tests.support.controller import CTL
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
 
-from charmwire.trust import tls
+from charmwire.client import tls
 from charmwire_controller.store.base import Put
 
 WORKLOAD = {

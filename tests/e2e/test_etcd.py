@@ -12,7 +12,7 @@ from tests.support.privileges import NEWER_ETCD
 from tests.support.processes import started_from
 from tests.support.waiting import eventually
 
-from charmwire.trust import tls
+from charmwire.client import tls
 from charmwire_host import processes
 from charmwire_host.home import EtcdLogin
 

@@ -7,9 +7,9 @@ import time
 import pytest
 from tests.support.waiting import eventually
 
+from charmwire.client import tls
+from charmwire.client.connection import Connection
 from charmwire.errors import Unauthenticated
-from charmwire.rpc.connection import Connection
-from charmwire.trust import tls
 from charmwire.v1.hosts_pb2 import InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 

@@ -11,9 +11,8 @@ from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire import errors
-from charmwire.rpc import wire
-from charmwire.rpc.connection import Connection
-from charmwire.trust import tls
+from charmwire.client import tls, wire
+from charmwire.client.connection import Connection
 from charmwire.v1.operator_pb2 import ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest

@@ -1,6 +1,6 @@
 """Request ids over gRPC, as a client that retries sends them."""
 
-from charmwire.rpc import wire
+from charmwire.client import wire
 from charmwire.v1.operator_pb2 import AddUnitsRequest
 from charmwire.v1.operator_pb2_grpc import UnitsStub
 

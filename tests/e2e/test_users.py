@@ -6,9 +6,9 @@ import pytest
 from tests.support.controller import Ctl
 from tests.support.waiting import eventually
 
+from charmwire.client import enrolment, tls, tokens
+from charmwire.client.connection import Connection
 from charmwire.errors import InvalidInput, PermissionDenied, Refused, Unauthenticated
-from charmwire.rpc.connection import Connection
-from charmwire.trust import enrolment, tls, tokens
 from charmwire.v1.enrolment_pb2 import AddUserRequest, CertificateRequest, ListUsersRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub, UsersStub
 

@@ -6,7 +6,7 @@ from tests.faults import hosts
 from tests.support.controller import Controller
 from tests.support.waiting import eventually
 
-from charmwire.rpc.connection import Connection
+from charmwire.client.connection import Connection
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_host.machine_dir import MachineDir

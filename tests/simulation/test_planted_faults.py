@@ -4,7 +4,7 @@ import pytest
 from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
-from charmwire.steps import fairness
+from charmwire.uniter import fairness
 from charmwire_controller.database import guards, receipts
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.relations import bags

@@ -8,8 +8,8 @@ import time
 import grpc
 from aetcd import rpc
 
+from charmwire.client import tls
 from charmwire.errors import Unavailable
-from charmwire.trust import tls
 from charmwire_controller.store.base import LARGE_LIMITS, end_of
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.private_etcd import PrivateEtcd

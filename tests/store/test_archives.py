@@ -13,8 +13,8 @@ import pytest
 from tests.store.faults import Link
 from tests.store.servers import keys_under, until
 
+from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TimedOut, TooLarge, Unavailable
-from charmwire.formats import archive_size
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.records_pb2 import Application, Archive, ControllerRun, Identity, Model, Unit

@@ -9,8 +9,8 @@ import socket
 import pytest
 from tests.store.servers import Private, Stock, eventually, running, until
 
+from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused, Unavailable
-from charmwire.trust import tls
 from charmwire.v1.records_pb2 import Counter, UnitState
 from charmwire_controller.store.base import MIB, Put, StoreFull
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls

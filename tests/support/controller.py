@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support.processes import kill, started_from
 from tests.support.waiting import TIMEOUT, eventually
 
-from charmwire.rpc.connection import Connection
+from charmwire.client.connection import Connection
 from charmwire.v1.operator_pb2 import AddModelRequest, DestroyModelRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import StatusRequest, WaitProgress, WaitRequest

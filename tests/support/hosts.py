@@ -12,7 +12,7 @@ from tests.support import privileges
 from tests.support.controller import Controller
 from tests.support.waiting import TIMEOUT, eventually
 
-from charmwire.rpc.connection import Connection
+from charmwire.client.connection import Connection
 
 # As init does, it reaps orphans.
 _IDLE = "echo ready; while :; do sleep 3600 & wait; done"

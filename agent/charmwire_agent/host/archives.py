@@ -8,8 +8,8 @@ import os
 import weakref
 from pathlib import Path
 
+from charmwire.charm import zips
 from charmwire.errors import InvalidInput, Refused, TooLarge, Unavailable
-from charmwire.formats import zips
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import ArchiveRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub

@@ -5,8 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
+from charmwire.charm import archive, zips
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.formats import archive, zips
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_host import files, inventory
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from charmwire import names
-from charmwire.formats import archive
+from charmwire.charm import archive
 from charmwire_agent.host.archives import ArchiveCache
 from charmwire_host import files
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from charmwire import names
+from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire.formats import archive
 from charmwire.state import queries, terminal_queries
 from charmwire.v1.records_pb2 import Task
 from charmwire.v1.steps_pb2 import Outcome, Step

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from charmwire import names
+from charmwire.client import enrolment, tokens
+from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
-from charmwire.trust import enrolment, tokens
-from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import Identity
 from charmwire_agent.owned.uninstall import SERVICES, remove_files
 from charmwire_host import agent_service, files, interfaces, programs

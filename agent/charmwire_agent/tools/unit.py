@@ -3,8 +3,8 @@
 import datetime
 from collections.abc import Mapping
 
+from charmwire.charm import options
 from charmwire.errors import InvalidInput, PermissionDenied, Refused
-from charmwire.formats import options
 from charmwire.state import queries
 from charmwire.v1.agent_pb2 import GoalState
 from charmwire.v1.charm_pb2 import Charm

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 
-from charmwire import durations, settings, steps
+from charmwire import durations, settings, uniter
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
 from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
@@ -60,8 +60,8 @@ class UnitLoop:
         progress = queries.progress(state, unit)
         if progress.HasField("running"):
             await self._finish(self._left_over(progress.running))
-        elif (step := steps.next_step(state, unit, now)) is None:
-            due = steps.next_due(state, unit)
+        elif (step := uniter.next_step(state, unit, now)) is None:
+            due = uniter.next_due(state, unit)
             await self._rest(None if due is None else due - now if due > now else RETRY_PAUSE)
         elif not (step.silent or self._workspace.can_inspect(step) or self._last_fetched == step.charm.digest):
             await self._fetch(step.charm.digest)
@@ -130,7 +130,7 @@ class UnitLoop:
         review = functools.partial(self._review, job, asyncio.get_running_loop().time())
         result = await self._services.oversee(self._workspace.run(job), job.stop, self._wake, review)
         if result.outcome.kind == Outcome.FAILED and job.step.kind != Step.TASK:
-            result.outcome.inputs = steps.inputs_digest(job.state, job.unit)
+            result.outcome.inputs = uniter.inputs_digest(job.state, job.unit)
         return result
 
     def _review(self, job: Job, started: float) -> float | None:
@@ -184,7 +184,7 @@ class UnitLoop:
 
     def _failed_commit(self, outcome: Outcome, reason: str) -> Outcome:
         unit = self._unit()
-        inputs = steps.inputs_digest(self._view.state, unit) if unit else ""
+        inputs = uniter.inputs_digest(self._view.state, unit) if unit else ""
         task = TaskResult(failed=True, message=reason) if outcome.HasField("task") else None
         return Outcome(kind=Outcome.FAILED, reason=reason, stderr=outcome.stderr, inputs=inputs, task=task)
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from charmwire import names
-from charmwire.formats.yaml_nodes import Node
+from charmwire.charm.yaml_nodes import Node
 
 _MERGED_BY_KEY = ("options", "annotations", "bindings", "storage", "devices", "resources", "offers")
 # Two ways to say one thing. An overlay that uses one replaces the other too.

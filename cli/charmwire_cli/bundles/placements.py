@@ -4,7 +4,7 @@ import graphlib
 import re
 
 from charmwire import names
-from charmwire.formats.yaml_nodes import Node
+from charmwire.charm.yaml_nodes import Node
 from charmwire.v1.bundles_pb2 import Bundle
 
 _CONTAINERS = ("lxd", "lxc", "kvm")

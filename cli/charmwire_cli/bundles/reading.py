@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from charmwire import names, values
+from charmwire.charm import directives, yaml_files
+from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.formats import directives, yaml_files
-from charmwire.formats.yaml_nodes import Node
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire.v1.common_pb2 import Value
 from charmwire_cli.bundles import overlays as merging

@@ -4,8 +4,8 @@ import dataclasses
 import re
 
 from charmwire import names
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives
 
 _FORM = re.compile(r"(?P<store>cs:|ch:|local:)?(?P<folders>(?:[^/]+/)*)(?P<name>[^/]+?)(?:-(?P<revision>[0-9]{1,9}))?")
 

@@ -4,7 +4,7 @@ import collections
 from typing import Any
 
 from charmwire import names, values
-from charmwire.formats import directives, yaml_files
+from charmwire.charm import directives, yaml_files
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire_cli.bundles import placements
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import click
 
-from charmwire.formats import directives
+from charmwire.charm import directives
 from charmwire.v1.operator_pb2 import (
     ApplicationRequest,
     ConfigureModelRequest,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from charmwire import names
+from charmwire.client import model_choice
 from charmwire.errors import InvalidInput, Refused
-from charmwire.rpc import model_choice
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
 from charmwire_cli.compat.cloud import CLOUD

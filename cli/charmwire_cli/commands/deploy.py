@@ -6,8 +6,8 @@ import click
 from click.core import ParameterSource
 
 from charmwire import names
+from charmwire.charm import directives
 from charmwire.errors import NotFound
-from charmwire.formats import directives
 from charmwire.v1.operator_pb2 import DeployRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 from charmwire_cli import inputs, options, packing, terminal

@@ -2,8 +2,8 @@
 
 import click
 
+from charmwire.client.streams import resumed
 from charmwire.errors import Unavailable
-from charmwire.rpc.streams import resumed
 from charmwire.v1.reports_pb2 import EventsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import options, terminal

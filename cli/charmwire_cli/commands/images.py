@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives
 from charmwire_cli import options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp
 from charmwire_host.nspawn import building, images

@@ -8,8 +8,8 @@ from typing import TextIO
 import click
 
 from charmwire import names
+from charmwire.client.streams import resumed
 from charmwire.errors import CursorExpired, Unavailable
-from charmwire.rpc.streams import resumed
 from charmwire.v1.records_pb2 import LogLine
 from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

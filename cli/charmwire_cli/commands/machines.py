@@ -5,8 +5,8 @@ import os
 import click
 
 from charmwire import names, settings
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives
 from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.operator_pb2 import AddMachinesRequest, ModelRequest, RemoveRequest

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from charmwire import names
+from charmwire.client import model_choice
 from charmwire.errors import NotFound, Refused
-from charmwire.rpc import model_choice
 from charmwire.v1.operator_pb2 import AddModelRequest, ListModelsRequest, ModelRequest, ModelSummary
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION

@@ -3,7 +3,7 @@
 import click
 
 from charmwire import names
-from charmwire.formats import directives
+from charmwire.charm import directives
 from charmwire.v1.enrolment_pb2 import ListUsersReply, ListUsersRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire.v1.operator_pb2 import ApplicationRequest

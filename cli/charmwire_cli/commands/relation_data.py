@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from charmwire import names, values
+from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, InvalidInput, TimedOut, Unavailable
-from charmwire.rpc.connection import Connection
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_cli import completion, options, terminal

@@ -169,7 +169,7 @@ def show_secret(
 
 def _values(pairs: Sequence[str], file: str | None) -> dict[str, bytes]:
 
-    from charmwire.formats import yaml_files
+    from charmwire.charm import yaml_files
     from charmwire_host.hookargs import secret_values
 
     def read(path: str) -> bytes:

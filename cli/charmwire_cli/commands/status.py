@@ -10,8 +10,8 @@ from collections.abc import Callable
 import click
 
 from charmwire import durations, names
+from charmwire.client.streams import Feed
 from charmwire.errors import NotFound, Unavailable
-from charmwire.rpc.streams import Feed
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

@@ -27,7 +27,7 @@ def add_user(name: str, read_only: bool, expires: float) -> None:
 
     The token in it works once. Until it has been used, adding the user again replaces it.
     """
-    from charmwire.trust import tokens
+    from charmwire.client import tokens
 
     if not expires:
         raise InvalidInput("cannot make a token that never expires; give --expires a time such as 1h")
@@ -47,7 +47,7 @@ def register(token: str) -> None:
 
     Your private key is made here, in $CHARMWIRE_HOME, and is sent nowhere.
     """
-    from charmwire.trust import enrolment, tokens
+    from charmwire.client import enrolment, tokens
 
     ticket = tokens.decode(sys.stdin.read().strip().removeprefix("ctl register") if token == "-" else token)
     if ticket.kind == Identity.MACHINE:

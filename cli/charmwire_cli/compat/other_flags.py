@@ -61,7 +61,7 @@ def add_to(command: click.Command, name: str) -> None:
 
 def _check_controller(ctx: click.Context, parameter: click.Parameter, name: str | None) -> None:
     if name and not ctx.resilient_parsing:
-        from charmwire.rpc import model_choice
+        from charmwire.client import model_choice
         from charmwire_host.home import Home
 
         model_choice.check_controller(Home(), name)

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Self
 
 from charmwire import names
-from charmwire.client import Client
+from charmwire.client.client import Client
 from charmwire.errors import CharmwireError, CursorExpired, InvalidInput
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import PausedUnit

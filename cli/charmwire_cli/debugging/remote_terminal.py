@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import click
 
+from charmwire.client.connection import Connection
+from charmwire.client.streams import resumed
 from charmwire.errors import Refused, Unavailable
-from charmwire.rpc.connection import Connection
-from charmwire.rpc.streams import resumed
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
 from charmwire_cli import terminal

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from charmwire import names
-from charmwire.formats import directives
+from charmwire.charm import directives
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import options, packing, terminal
 from charmwire_cli.deploying.uploads import Uploads

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from charmwire import names
+from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound
-from charmwire.formats import archive_size
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire_cli import inputs, options

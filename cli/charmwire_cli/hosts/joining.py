@@ -9,8 +9,8 @@ import tempfile
 import time
 from typing import IO
 
+from charmwire.client import tls
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire.trust import tls
 from charmwire.v1.hosts_pb2 import FindMachineRequest, InstallerRequest, Invitation, InviteRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.operator_pb2 import RemoveRequest

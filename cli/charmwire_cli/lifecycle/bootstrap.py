@@ -4,8 +4,8 @@ import dataclasses
 import os
 import uuid
 
+from charmwire.client import tls
 from charmwire.errors import AlreadyExists, CharmwireError, Refused
-from charmwire.trust import tls
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import building, listening, locking, running, teardown
 from charmwire_cli.lifecycle.store_choice import StoreChoice

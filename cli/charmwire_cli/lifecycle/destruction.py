@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from charmwire import names
+from charmwire.client.connection import Connection
 from charmwire.errors import Refused, TimedOut, Unauthenticated, Unavailable
-from charmwire.rpc.connection import Connection
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import terminal

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from charmwire import names
+from charmwire.client.connection import Connection
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut, Unavailable
-from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.lifecycle import growing, running
 from charmwire_host.home import ControllerDir, Home

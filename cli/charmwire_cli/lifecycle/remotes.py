@@ -3,8 +3,8 @@
 import contextlib
 import time
 
+from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError
-from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.operator_pb2 import RemoveRequest

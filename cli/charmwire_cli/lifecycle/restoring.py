@@ -10,8 +10,8 @@ import time
 
 from cryptography import x509
 
+from charmwire.client import tls
 from charmwire.errors import CharmwireError, Refused
-from charmwire.trust import tls
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli import terminal

@@ -16,7 +16,7 @@ from charmwire_host.home import ControllerDir, Home
 from charmwire_host.leftovers import power_off
 
 if TYPE_CHECKING:
-    from charmwire.rpc.connection import Connection
+    from charmwire.client.connection import Connection
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -32,7 +32,7 @@ def start_controllers(
     local = [each for each in home.controllers() if each.exists() and each.name not in leave_out]
     launch = _Launch(home, local, timeout)
     launch.keep_trying()
-    from charmwire.rpc.connection import Connection  # Only now, so that the controller's imports overlap with ours.
+    from charmwire.client.connection import Connection  # Only now, so that the controller's imports overlap with ours.
 
     while local and not any(map(_listens, local)):  # gRPC would wait out a back-off after each refused connection.
         launch.keep_trying()
@@ -98,7 +98,7 @@ class _Launch:
 
 def wait_for_agents(home: Home, timeout: float) -> int:
     """Return the number of machines once each one's present agent is connected. Other hosts are not ours to start."""
-    from charmwire.rpc.connection import Connection
+    from charmwire.client.connection import Connection
 
     deadline = time.monotonic() + timeout
     with Connection.open(home) as connection:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from charmwire import names
+from charmwire.client import compatibility
 from charmwire.errors import InvalidInput, Refused, Unavailable
-from charmwire.rpc import compatibility
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.version import __version__
@@ -20,7 +20,7 @@ from charmwire_cli import terminal
 from charmwire_host import backup_file, files
 
 if TYPE_CHECKING:
-    from charmwire.rpc.connection import Connection
+    from charmwire.client.connection import Connection
 
 PASSPHRASE_VARIABLE = "CHARMWIRE_BACKUP_PASSPHRASE"
 _TRIES = 3

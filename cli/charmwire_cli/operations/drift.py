@@ -12,7 +12,7 @@ from charmwire_cli.output import timestamp, without_empty
 from charmwire_host.home import Home
 
 if TYPE_CHECKING:
-    from charmwire.rpc.connection import Connection
+    from charmwire.client.connection import Connection
 
 
 def read(connection: "Connection", patience: float = 0) -> Drift:

@@ -89,7 +89,7 @@ def metrics_address(text: str, place: int = 0) -> str:
 
 
 def _quota(text: str) -> int:
-    from charmwire.formats.directives import parse_size
+    from charmwire.charm.directives import parse_size
 
     if text in ("", "default"):
         return 0

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from charmwire import names
+from charmwire.client import compatibility
+from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, Refused, TimedOut, Unavailable
-from charmwire.rpc import compatibility
-from charmwire.rpc.connection import Connection
 from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.records_pb2 import Machine

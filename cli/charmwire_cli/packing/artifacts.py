@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from charmwire.formats.yaml_nodes import Node
+from charmwire.charm.yaml_nodes import Node
 
 
 def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> list[str]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 from charmwire import names
+from charmwire.charm import archive, zips
+from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput
-from charmwire.formats import archive, zips
-from charmwire.formats.trees import Entry
 from charmwire_cli.packing import dependencies, dispatch, installer, interpreters, preinstalled, sources, suitability
 from charmwire_cli.packing.recipe import Recipe
 from charmwire_cli.packing.requirements import Requirements

@@ -10,8 +10,8 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from charmwire import names
+from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
-from charmwire.formats.yaml_nodes import Node
 from charmwire_cli.packing import interpreters, poetry, requirements, uv_lock
 from charmwire_cli.packing.recipe import Part
 from charmwire_cli.packing.requirements import Requirements

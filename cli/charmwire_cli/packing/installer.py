@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from charmwire import names
+from charmwire.charm import trees
+from charmwire.charm.trees import Entry
 from charmwire.errors import Refused
-from charmwire.formats import trees
-from charmwire.formats.trees import Entry
 from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements

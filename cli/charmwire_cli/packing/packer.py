@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from charmwire import names
+from charmwire.charm import archive, archive_size, metadata, trees, yaml_files, zips
+from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput
-from charmwire.formats import archive, archive_size, metadata, trees, yaml_files, zips
-from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import cache
 from charmwire_cli.packing import building, sources, suitability

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from charmwire import names
-from charmwire.formats import yaml_files
-from charmwire.formats.yaml_nodes import Node
+from charmwire.charm import yaml_files
+from charmwire.charm.yaml_nodes import Node
 from charmwire_cli.packing import stamps
 from charmwire_host import this_machine
 

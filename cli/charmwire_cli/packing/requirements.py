@@ -10,8 +10,8 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from charmwire import names
+from charmwire.charm import yaml_files
 from charmwire.errors import InvalidInput
-from charmwire.formats import yaml_files
 
 _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links)\b)[\s=]*(.+)")
 _MAX_NESTING = 10

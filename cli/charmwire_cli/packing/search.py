@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from charmwire import names
+from charmwire.charm import archive, directives
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
-from charmwire.formats import archive, directives
 from charmwire_cli.bundles import references
 from charmwire_host import this_machine
 

@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 
 from charmwire import names
-from charmwire.formats import trees, zips
-from charmwire.formats.trees import Entry
+from charmwire.charm import trees, zips
+from charmwire.charm.trees import Entry
 from charmwire_cli.packing import stamps
 from charmwire_cli.packing.recipe import PYTHON_PLUGINS, Part, Recipe
 

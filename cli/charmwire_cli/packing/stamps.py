@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from charmwire.formats.trees import Entry
+from charmwire.charm.trees import Entry
 
 _LINE = re.compile(
     r"""(?mx) ^[ \t]* git [ ]+

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 
 from charmwire import durations, names
+from charmwire.client.streams import Feed
 from charmwire.errors import Refused, TimedOut
-from charmwire.rpc.streams import Feed
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import terminal

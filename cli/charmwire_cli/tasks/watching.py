@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from charmwire import names
+from charmwire.client.streams import resumed
 from charmwire.errors import TimedOut, Unavailable
-from charmwire.rpc.streams import resumed
 from charmwire.v1.operator_pb2 import TasksRequest
 from charmwire.v1.operator_pb2_grpc import TasksStub
 from charmwire.v1.records_pb2 import Task

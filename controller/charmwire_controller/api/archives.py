@@ -4,8 +4,8 @@ import re
 from collections.abc import AsyncIterator
 
 from charmwire import names
+from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, Unavailable
-from charmwire.formats import archive_size
 from charmwire.state.snapshot import State
 from charmwire.state.tables import UNITS_ON_MACHINE
 from charmwire.v1.charm_pb2 import Charm, CharmRef

@@ -2,8 +2,8 @@
 
 import hashlib
 
+from charmwire.client import tls
 from charmwire.state.tables import SHARED
-from charmwire.trust import tls
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import (
     AddUserReply,

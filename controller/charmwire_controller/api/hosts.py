@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from charmwire import names
+from charmwire.client import tls
 from charmwire.errors import PermissionDenied
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
-from charmwire.trust import tls
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.hosts_pb2 import (
     FindMachineRequest,

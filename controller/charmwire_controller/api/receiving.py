@@ -77,6 +77,6 @@ async def _copy(first: UploadRequest, rest: AsyncIterator[UploadRequest], file: 
 
 
 def _read_charm(file: IO[bytes]) -> Charm:
-    from charmwire.formats.archive import read_charm  # Only uploads need YAML and JSON Schema.
+    from charmwire.charm.archive import read_charm  # Only uploads need YAML and JSON Schema.
 
     return read_charm(file)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from google.protobuf import descriptor_pool, message_factory
 
+from charmwire.client import compatibility, wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
-from charmwire.rpc import compatibility, wire
 from charmwire.state.tables import SHARED
 from charmwire.version import __version__
 from charmwire_controller.trust import tickets

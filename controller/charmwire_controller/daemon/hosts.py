@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import grpc
 
+from charmwire.client.tls import Credentials
 from charmwire.errors import TooLarge, Unavailable
-from charmwire.trust.tls import Credentials
 from charmwire_controller.api import hosts, shells
 from charmwire_controller.api.router import Route
 from charmwire_controller.core import Core

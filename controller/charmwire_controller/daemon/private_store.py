@@ -8,8 +8,8 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import NoReturn
 
+from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.trust import tls
 from charmwire_controller.store.private_etcd import PrivateEtcd
 from charmwire_host import etcd_versions, files, ports, processes
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir

@@ -4,7 +4,7 @@ import functools
 import time
 from typing import IO
 
-from charmwire.trust.tls import Credentials
+from charmwire.client.tls import Credentials
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.version import __version__
 from charmwire_controller.backups import loading

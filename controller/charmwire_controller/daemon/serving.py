@@ -13,9 +13,9 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
+from charmwire.client import wire
+from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
-from charmwire.rpc import wire
-from charmwire.trust.tls import Credentials
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
 from charmwire_controller.api import backups, cluster, controller, enrolment

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
-from charmwire.trust.tls import Credentials
 from charmwire_controller.database import versions
 from charmwire_controller.database.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 
 from charmwire import names
+from charmwire.charm import options
 from charmwire.errors import AlreadyExists, InvalidInput
-from charmwire.formats import options
 from charmwire.state import queries, tables
 from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.charm_pb2 import Charm, CharmRef

@@ -3,8 +3,8 @@
 import contextlib
 
 from charmwire import names
+from charmwire.charm import options
 from charmwire.errors import InvalidInput, NotFound, Refused
-from charmwire.formats import options
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import copy
 from charmwire.v1.bundles_pb2 import Change

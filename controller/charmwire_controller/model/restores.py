@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from charmwire import names
+from charmwire.client import compatibility
 from charmwire.errors import Refused
-from charmwire.rpc import compatibility
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.backups_pb2 import Drift, Inventory, Restore

@@ -2,10 +2,10 @@
 
 import math
 
-from charmwire import names, steps
+from charmwire import names, uniter
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
-from charmwire.steps.subject import Subject
+from charmwire.uniter.subject import Subject
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.database.txn import Txn
@@ -86,4 +86,4 @@ def _is_settled(txn: Txn, unit: Unit) -> bool:
     is_upgrading = subject.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
     if has_kept_up and not (is_upgrading or progress.HasField("pause") or progress.running.step.retry):
         return True
-    return not queries.is_mid_step(progress) and steps.next_step(txn, unit, txn.now) is None
+    return not queries.is_mid_step(progress) and uniter.next_step(txn, unit, txn.now) is None

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from charmwire import names
+from charmwire.charm import actions
 from charmwire.errors import InvalidInput, NotFound, Refused, TooLarge
-from charmwire.formats import actions
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Value

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from charmwire.rpc.access import AccessDir
-from charmwire.trust.tls import Credentials
+from charmwire.client.access import AccessDir
+from charmwire.client.tls import Credentials
 
 
 @dataclasses.dataclass(frozen=True)

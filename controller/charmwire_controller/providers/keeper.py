@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
 from charmwire import names
+from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.tables import SHARED
-from charmwire.trust import tls
 from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
 from charmwire_controller.core import Core
 from charmwire_controller.database.mirror import RecordChange

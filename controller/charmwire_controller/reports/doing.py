@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
-from charmwire.steps import next_step
+from charmwire.uniter import next_step
 from charmwire.v1.records_pb2 import ControllerRun, Gate, Machine, Presence, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.steps_pb2 import Pause, Progress, Step

@@ -7,7 +7,7 @@ from charmwire import names, status_filters
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
-from charmwire.steps import next_step
+from charmwire.uniter import next_step
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.records_pb2 import (
     Application,

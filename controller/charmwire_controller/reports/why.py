@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from charmwire import durations, names
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.steps import next_step, retry_time
-from charmwire.steps.subject import rollout_holding
+from charmwire.uniter import next_step, retry_time
+from charmwire.uniter.subject import rollout_holding
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation
 from charmwire.v1.steps_pb2 import Progress

@@ -2,8 +2,8 @@
 
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.steps import retries
-from charmwire.steps.subject import Subject
+from charmwire.uniter import retries
+from charmwire.uniter.subject import Subject
 from charmwire.v1.records_pb2 import Application, Gate, Presence, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress, Step
 

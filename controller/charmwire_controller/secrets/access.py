@@ -6,8 +6,8 @@ ops takes "not found" in any error to mean that the secret does not exist, so no
 from collections.abc import Iterable
 
 from charmwire import names, secrets
+from charmwire.charm import options
 from charmwire.errors import AlreadyExists, NotFound
-from charmwire.formats import options
 from charmwire.names import quote
 from charmwire.state import queries, secret_queries
 from charmwire.state.snapshot import State

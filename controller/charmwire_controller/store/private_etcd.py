@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from charmwire.client.tls import STORE_NAME
 from charmwire.errors import Refused, Unavailable
-from charmwire.trust.tls import STORE_NAME
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
 from charmwire_host import etcd_versions, processes
 from charmwire_host.home import USUAL_ETCD_QUOTA

@@ -6,8 +6,8 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from charmwire.client import tls
 from charmwire.errors import Refused
-from charmwire.trust import tls
 from charmwire_host import files
 
 # An agent renews its own every week, so a machine may be off for nearly this long.

@@ -1,9 +1,9 @@
 """Tickets: identities that expire, and whose one right is to be traded for another identity's certificate."""
 
 from charmwire import durations
+from charmwire.client import tls, tokens
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state.snapshot import State
-from charmwire.trust import tls, tokens
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.database.txn import Txn
 

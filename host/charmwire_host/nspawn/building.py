@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from charmwire import names
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput, Refused
-from charmwire.formats import directives
 from charmwire_host import files, programs, this_machine
 from charmwire_host.nspawn import images, mirrors
 from charmwire_host.nspawn.images import Details, Image

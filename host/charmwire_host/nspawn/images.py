@@ -12,8 +12,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from charmwire.charm import directives
 from charmwire.errors import Refused
-from charmwire.formats import directives
 from charmwire_host import files, this_machine
 
 # What debootstrap calls the bases that it can build.

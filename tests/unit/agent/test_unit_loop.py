@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from charmwire import steps
+from charmwire import uniter
 from charmwire.errors import Refused, TooLarge
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest, StepAnswers, StepReply
 from charmwire.v1.charm_pb2 import CharmRef
@@ -162,7 +162,7 @@ async def test_a_commit_that_is_too_large_fails_the_hook(stage, machine):
     machine.results.put_nowait(Result(WROTE))
     (await stage.expect("Agent.FinishStep")).answer(TooLarge("too big"))
     outcome = (await stage.expect("Agent.FinishStep")).request.outcome
-    inputs = steps.inputs_digest(stage.view.state, unit(0))
+    inputs = uniter.inputs_digest(stage.view.state, unit(0))
     assert outcome == Outcome(kind=Outcome.FAILED, reason="too big", inputs=inputs)
 
 

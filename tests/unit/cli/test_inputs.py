@@ -6,8 +6,8 @@ import click
 import pytest
 
 from charmwire import values
+from charmwire.client import model_choice
 from charmwire.errors import CharmwireError, NotFound
-from charmwire.rpc import model_choice
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult
 from charmwire_cli import inputs

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
+from charmwire.charm.archive_size import MAX_SIZE
 from charmwire.errors import TooLarge
-from charmwire.formats.archive_size import MAX_SIZE
 from charmwire_cli import packing
 from charmwire_cli.deploying.uploads import Uploads
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from charmwire.client import tls, tokens
 from charmwire.errors import CharmwireError, InvalidInput
 from charmwire.state.snapshot import Snapshot
-from charmwire.trust import tls, tokens
 from charmwire.v1.enrolment_pb2 import AddUserRequest
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.database.txn import Change

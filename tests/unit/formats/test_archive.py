@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
+from charmwire.charm import archive, zips
 from charmwire.errors import CharmwireError, InvalidInput
-from charmwire.formats import archive, zips
 
 METADATA = "name: web\nsummary: s\ndescription: d\nrequires: {db: mysql}\n"
 SCRIPT = "#!/bin/sh\n"
@@ -93,7 +93,7 @@ def test_in_an_archive_only_hooks_are_made_executable(tmp_path):
 def test_names_are_utf8_whatever_the_locale(tmp_path):
     root = write_tree(tmp_path / "web", {"metadata.yaml": METADATA, "thé/café": ""})
     code = (
-        "from pathlib import Path; from charmwire.formats import archive\n"
+        "from pathlib import Path; from charmwire.charm import archive\n"
         "Path('a.charm').write_bytes(archive.pack_directory(Path('web')))\n"
         "archive.unpack(Path('a.charm'), Path('unit'))"
     )

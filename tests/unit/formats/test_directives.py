@@ -1,7 +1,7 @@
 import pytest
 
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives
 from charmwire_cli.bundles import references
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from charmwire import values
+from charmwire.charm import metadata
 from charmwire.errors import InvalidInput
-from charmwire.formats import metadata
 from charmwire.v1.charm_pb2 import Endpoint, Option
 
 HEAD = "name: web\nsummary: Pages\ndescription: Serves pages.\n"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from charmwire import values
+from charmwire.charm import actions, options, yaml_files
 from charmwire.errors import InvalidInput
-from charmwire.formats import actions, options, yaml_files
 from charmwire.v1.charm_pb2 import Charm, Option
 
 CHARM = Charm(name="web", options={name: Option(type=kind) for name, kind in options.TYPES.items()})

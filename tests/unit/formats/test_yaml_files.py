@@ -3,8 +3,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from charmwire.charm import yaml_files
 from charmwire.errors import CharmwireError
-from charmwire.formats import yaml_files
 
 TEXT = "name: Crème\nnotes: |\n  one\n  two\n"
 SAVED_AS = {

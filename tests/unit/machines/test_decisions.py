@@ -9,8 +9,8 @@ import tarfile
 import pytest
 from cryptography import x509
 
+from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused
-from charmwire.trust import tls
 from charmwire_cli.hosts import copying, openssh
 from charmwire_cli.lifecycle import listening
 from charmwire_controller.trust import renewal

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from charmwire import steps
+from charmwire import uniter
 from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
@@ -80,7 +80,7 @@ class Bench:
         self.do(presence.connect, machine, "session", ControllerRun(), AgentFacts(boot_id=boot, address=address))
 
     def next(self, unit):
-        return steps.next_step(self.state, self.state.get(Unit, unit), self.now)
+        return uniter.next_step(self.state, self.state.get(Unit, unit), self.now)
 
     def begin(self, name, absent=False, step=None):
         unit = self.state.get(Unit, name)
@@ -90,7 +90,7 @@ class Bench:
         return Attempt(unit=name, unit_id=unit.id, attempt=self.do(begin.begin, request).attempt)
 
     def finish(self, attempt, failed=False, **writes):
-        inputs = steps.inputs_digest(self.state, self.state.get(Unit, attempt.unit)) if failed else ""
+        inputs = uniter.inputs_digest(self.state, self.state.get(Unit, attempt.unit)) if failed else ""
         outcome = Outcome(kind=Outcome.FAILED if failed else Outcome.SUCCEEDED, inputs=inputs, writes=writes)
         self.do(finish.finish, FinishStepRequest(attempt=attempt, outcome=outcome))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from charmwire import steps
+from charmwire import uniter
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.agent_pb2 import FinishStepRequest
 from charmwire.v1.charm_pb2 import StorageSpec
@@ -89,7 +89,7 @@ def test_a_failed_hook_backs_off_and_runs_at_once_when_its_inputs_change(related
     web, delays = related.state.get(Unit, "web/0"), []
     for _ in range(9):
         assert related.settle(failing=["config-changed"])["web/0"] == ["config-changed"]
-        delays.append(steps.next_due(related.state, web) - related.now)
+        delays.append(uniter.next_due(related.state, web) - related.now)
         related.now += delays[-1]
     assert delays[:6] == [pytest.approx(delay, rel=0.2) for delay in (5, 10, 20, 40, 80, 160)]
     assert delays[-1] == pytest.approx(300)
@@ -105,7 +105,7 @@ def test_a_hook_that_keeps_changing_its_own_inputs_and_failing_does_not_spin(rel
         assert related.settle(failing=["config-changed"])["web/0"] == ["config-changed"]
         related.set("web/0", 0, number=str(number))
     assert related.next("web/0") is None
-    due = steps.next_due(related.state, related.state.get(Unit, "web/0"))
+    due = uniter.next_due(related.state, related.state.get(Unit, "web/0"))
     assert due == pytest.approx(related.now + 2)
     related.now = due
     assert related.next("web/0").retry == Step.INPUTS_CHANGED

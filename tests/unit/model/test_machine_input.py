@@ -6,8 +6,8 @@ import pytest
 from tests.benchmarks.counting import Rig
 
 from charmwire import globs
+from charmwire.charm import actions
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, PermissionDenied, TooLarge
-from charmwire.formats import actions
 from charmwire.state.snapshot import copy
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.agent_pb2 import BeginStepRequest

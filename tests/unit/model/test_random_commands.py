@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from charmwire import steps
+from charmwire import uniter
 from charmwire.errors import CharmwireError
 from charmwire.state import queries, tables
 from charmwire.v1 import gates_pb2 as gates
@@ -139,7 +139,7 @@ class Player:
             if not [name for name in sorted(each.name for each in self.state.all(Unit)) if self.turn(name, 0)]:
                 if not any(map(queries.is_mid_step, self.state.all(Progress))):
                     return
-                self.bench.now += steps.retries.LONGEST_DELAY
+                self.bench.now += uniter.retries.LONGEST_DELAY
         pytest.fail("the model never comes to rest")
 
 

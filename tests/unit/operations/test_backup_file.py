@@ -5,8 +5,8 @@ import io
 
 import pytest
 
+from charmwire.client import compatibility
 from charmwire.errors import InvalidInput, Refused
-from charmwire.rpc import compatibility
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
 from charmwire_host import backup_file
 

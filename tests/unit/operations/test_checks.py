@@ -9,8 +9,8 @@ import time
 
 import pytest
 
+from charmwire.client import tls
 from charmwire.errors import InvalidInput
-from charmwire.trust import tls
 from charmwire_cli.operations import settings
 from charmwire_cli.operations.doctor import host, store
 from charmwire_controller.daemon import metrics

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire.formats import archive
 from charmwire_cli import packing
 from charmwire_cli.commands.pack import pack
 from charmwire_cli.packing import dispatch, interpreters, preinstalled, stand_ins

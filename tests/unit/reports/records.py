@@ -2,7 +2,7 @@
 
 from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot, copy
-from charmwire.steps import inputs_digest
+from charmwire.uniter import inputs_digest
 from charmwire.v1.charm_pb2 import Charm, CharmRef, Endpoint
 from charmwire.v1.records_pb2 import (
     AgentFacts,

@@ -7,9 +7,8 @@ import grpc
 import pytest
 
 from charmwire import errors
-from charmwire.rpc import wire
-from charmwire.rpc.connection import Connection
-from charmwire.trust import tls
+from charmwire.client import tls, wire
+from charmwire.client.connection import Connection
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive

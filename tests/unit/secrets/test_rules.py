@@ -7,8 +7,8 @@ import pytest
 from charmwire import errors
 from charmwire.state import secret_tables
 from charmwire.state.snapshot import Snapshot
-from charmwire.steps import secrets as steps
-from charmwire.steps.subject import Subject
+from charmwire.uniter import secrets as steps
+from charmwire.uniter.subject import Subject
 from charmwire.v1 import secret_calls_pb2 as calls
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit

@@ -8,8 +8,8 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
 from charmwire import names
+from charmwire.client import wire
 from charmwire.errors import Unauthenticated
-from charmwire.rpc import wire
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal

@@ -12,9 +12,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from charmwire import durations
+from charmwire.client import compatibility, tls
 from charmwire.errors import CharmwireError
-from charmwire.rpc import compatibility
-from charmwire.trust import tls
 from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.operations.doctor.findings import Finding, ok, problem, warning

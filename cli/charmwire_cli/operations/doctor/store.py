@@ -12,8 +12,8 @@ import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
 from charmwire import names
+from charmwire.client import tls
 from charmwire.errors import Refused
-from charmwire.trust import tls
 from charmwire_cli.operations.doctor.findings import Finding, Verdict, ok, problem, warning
 from charmwire_host import etcd_versions, processes
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from charmwire import names, values
-from charmwire.formats import options
+from charmwire.charm import options
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.bundles_pb2 import Difference, Undo

@@ -4,8 +4,8 @@ from charmwire import names
 from charmwire.errors import Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
-from charmwire.steps import retries
-from charmwire.steps.subject import TEARDOWN, Subject
+from charmwire.uniter import retries
+from charmwire.uniter.subject import TEARDOWN, Subject
 from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted

@@ -2,8 +2,8 @@
 
 from charmwire.secrets import parse_uri
 from charmwire.state import queries
-from charmwire.steps import relations
-from charmwire.steps.subject import Subject
+from charmwire.uniter import relations
+from charmwire.uniter.subject import Subject
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
 from charmwire_controller import secrets

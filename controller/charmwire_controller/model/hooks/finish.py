@@ -1,9 +1,9 @@
 """After a step has run: its writes and the unit's progress go in one transaction, or the hook has failed."""
 
-from charmwire import steps
+from charmwire import uniter
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import copy
-from charmwire.steps.subject import TEARDOWN
+from charmwire.uniter.subject import TEARDOWN
 from charmwire.v1.agent_pb2 import FinishStepRequest, StepReply
 from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit
@@ -95,7 +95,7 @@ def fail(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Outcome, e
 
 def _inputs_of_refusal(txn: Txn, unit: Unit, run: Run) -> str:
     """What a hook saw is not known when its commit is refused, so it gets one more try at once, and no more."""
-    return steps.inputs_digest(txn, unit) if run.step.retry or run.cancel else ""
+    return uniter.inputs_digest(txn, unit) if run.step.retry or run.cancel else ""
 
 
 def _finish_task(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Outcome) -> None:

@@ -4,7 +4,7 @@ from charmwire import globs, names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, terminal_queries
 from charmwire.state.snapshot import State
-from charmwire.steps.subject import hook_name
+from charmwire.uniter.subject import hook_name
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, Unit

@@ -4,9 +4,9 @@ import contextlib
 import re
 
 from charmwire import names, version
+from charmwire.charm import directives
+from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
-from charmwire.formats import directives
-from charmwire.formats.yaml_nodes import Node
 
 
 def check(metadata: Node, warnings: list[str]) -> None:

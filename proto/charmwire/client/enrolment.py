@@ -3,10 +3,10 @@
 import contextlib
 from pathlib import Path
 
+from charmwire.client import tls, tokens
+from charmwire.client.access import AccessDir
+from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, Refused, Unauthenticated
-from charmwire.rpc.access import AccessDir
-from charmwire.rpc.connection import Connection
-from charmwire.trust import tls, tokens
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 from charmwire_host import files

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from charmwire import names, values
+from charmwire.charm.yaml_nodes import Node, resolve
 from charmwire.errors import InvalidInput
-from charmwire.formats.yaml_nodes import Node, resolve
 from charmwire.v1.charm_pb2 import Action
 from charmwire.v1.common_pb2 import Value
 
@@ -48,7 +48,7 @@ def declared(name: str, node: Node) -> Action:
 
 def parameters(action: Action, given: Value) -> Value:
     """The parameters as the charm will see them: checked against the schema, with defaults filled in."""
-    from charmwire.formats import schemas  # Its libraries are slow to import.
+    from charmwire.charm import schemas  # Its libraries are slow to import.
 
     if _is_too_large(given):
         raise InvalidInput(f"the parameters hold more than {MAX_VALUES} values; pass a long list as one string")

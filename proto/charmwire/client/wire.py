@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from charmwire import errors
-from charmwire.trust import tls
+from charmwire.client import tls
 
 # The same on every retry of a request, so that it applies once.
 REQUEST_ID = "charmwire-request-id"

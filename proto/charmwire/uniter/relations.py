@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from charmwire.state import queries
 from charmwire.state.queries import Side
-from charmwire.steps.fairness import Due, Priority
-from charmwire.steps.subject import Subject, hook_name
+from charmwire.uniter.fairness import Due, Priority
+from charmwire.uniter.subject import Subject, hook_name
 from charmwire.v1.steps_pb2 import Scope, Step
 
 

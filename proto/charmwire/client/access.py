@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire.trust.tls import Credentials
+from charmwire.client.tls import Credentials
 from charmwire_host import files
 
 

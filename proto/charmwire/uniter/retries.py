@@ -5,8 +5,8 @@ import hashlib
 from charmwire import settings
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
-from charmwire.steps import secrets
-from charmwire.steps.subject import TEARDOWN, Subject
+from charmwire.uniter import secrets
+from charmwire.uniter.subject import TEARDOWN, Subject
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Storage, Unit
 from charmwire.v1.steps_pb2 import Step
 

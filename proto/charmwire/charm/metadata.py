@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from charmwire import names
+from charmwire.charm import actions, directives, options, platforms, yaml_files
+from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
-from charmwire.formats import actions, directives, options, platforms, yaml_files
-from charmwire.formats.yaml_nodes import Node
 from charmwire.v1.charm_pb2 import Charm, Endpoint, Option, ResourceSpec, StorageSpec
 
 FILES = ("metadata.yaml", "config.yaml", "actions.yaml", "manifest.yaml", "charmcraft.yaml")

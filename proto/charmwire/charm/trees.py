@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from charmwire import names
+from charmwire.charm import yaml_files, zips
 from charmwire.errors import InvalidInput
-from charmwire.formats import yaml_files, zips
 
 # Juju's own list, then what changes without the charm changing. A .jujuignore can take any of it back with "!".
 IGNORED = (

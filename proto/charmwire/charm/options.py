@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from charmwire import names, values
+from charmwire.charm.yaml_nodes import resolve, spell
 from charmwire.errors import InvalidInput
-from charmwire.formats.yaml_nodes import resolve, spell
 from charmwire.v1.charm_pb2 import Charm, Option
 from charmwire.v1.common_pb2 import Value
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from charmwire import secrets
 from charmwire.state import queries, secret_queries
-from charmwire.steps.subject import Subject, hook_name
+from charmwire.uniter.subject import Subject, hook_name
 from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
 

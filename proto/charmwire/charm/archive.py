@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO
 
 from charmwire import names
+from charmwire.charm import metadata, trees, yaml_files, zips
+from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.formats import metadata, trees, yaml_files, zips
-from charmwire.formats.trees import Entry
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_host import unpacking
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from charmwire import names, settings
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.steps import fairness, relations, retries, secrets
-from charmwire.steps.fairness import Due, Priority
-from charmwire.steps.subject import TEARDOWN, Subject, hook_name, plain
+from charmwire.uniter import fairness, relations, retries, secrets
+from charmwire.uniter.fairness import Due, Priority
+from charmwire.uniter.subject import TEARDOWN, Subject, hook_name, plain
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Removal, Task, Unit
 from charmwire.v1.steps_pb2 import Step, Wake
 

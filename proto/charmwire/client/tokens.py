@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
+from charmwire.client import tls
 from charmwire.errors import InvalidInput
-from charmwire.trust import tls
 from charmwire.v1.enrolment_pb2 import Token
 from charmwire.v1.records_pb2 import Identity
 

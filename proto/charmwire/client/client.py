@@ -10,10 +10,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from charmwire import durations
+from charmwire.client import model_choice
+from charmwire.client.connection import Connection
+from charmwire.client.streams import Feed, resumed
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
-from charmwire.rpc import model_choice
-from charmwire.rpc.connection import Connection
-from charmwire.rpc.streams import Feed, resumed
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
 from charmwire.v1.gates_pb2_grpc import GatesStub

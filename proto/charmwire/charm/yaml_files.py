@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from charmwire import names
+from charmwire.charm.yaml_nodes import Node, Scalar, resolve
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.formats.yaml_nodes import Node, Scalar, resolve
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 50

@@ -10,10 +10,10 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
+from charmwire.client import wire
+from charmwire.client.access import AccessDir
+from charmwire.client.tls import Credentials
 from charmwire.errors import Refused, Unavailable
-from charmwire.rpc import wire
-from charmwire.rpc.access import AccessDir
-from charmwire.trust.tls import Credentials
 from charmwire.version import __version__
 from charmwire_host import files
 from charmwire_host.home import Home

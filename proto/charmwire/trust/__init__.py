@@ -1,1 +1,0 @@
-"""Certificates, and the tokens that let a machine or a person get one."""
