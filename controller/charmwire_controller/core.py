@@ -28,15 +28,15 @@ from charmwire_controller.api import (
 )
 from charmwire_controller.api.call import Call, revoked
 from charmwire_controller.api.receiving import Receiver
-from charmwire_controller.database import journal, receipts
-from charmwire_controller.database.database import Database
-from charmwire_controller.database.mirror import RecordChange
-from charmwire_controller.database.txn import Change, Txn
-from charmwire_controller.duties import changes, chunks, liveness, presence, receipt_expiry, reconciler, trimming
+from charmwire_controller.db import journal, receipts
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import models
 from charmwire_controller.store.base import StoreFull
+from charmwire_controller.workers import changes, chunks, liveness, presence, receipt_expiry, reconciler, trimming
 from charmwire_host.supervision import supervise
 
 T = TypeVar("T")

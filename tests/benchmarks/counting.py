@@ -22,9 +22,9 @@ from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, Identity
 from charmwire_agent.link import Link
 from charmwire_controller.core import Core
-from charmwire_controller.database.database import Database
-from charmwire_controller.reports import activity
+from charmwire_controller.db.database import Database
 from charmwire_controller.store.base import LARGE_LIMITS, NoneNewer, weigh
+from charmwire_controller.views import activity
 
 # How long a message and a commit take. They decide only what is grouped.
 LATENCY = 0.001

@@ -11,7 +11,7 @@ from tests.simulation.world import PREFIX, World
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.gates_pb2 import UnbreakRequest
 from charmwire.v1.records_pb2 import Model
-from charmwire_controller.database import upkeep
+from charmwire_controller.db import upkeep
 
 
 class Failed(AssertionError):

@@ -4,7 +4,7 @@ import pytest
 from tests.simulation.run import simulate
 
 from charmwire.state import patches
-from charmwire_controller.database import layers
+from charmwire_controller.db import layers
 
 
 @pytest.mark.parametrize("seed", range(10))

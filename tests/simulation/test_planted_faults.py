@@ -5,7 +5,7 @@ from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
 from charmwire.uniter import fairness
-from charmwire_controller.database import guards, receipts
+from charmwire_controller.db import guards, receipts
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.relations import bags
 

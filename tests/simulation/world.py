@@ -22,10 +22,10 @@ from charmwire_agent.units.services import Services
 from charmwire_agent.units.supervisor import Supervisor
 from charmwire_agent.view import View
 from charmwire_controller.core import Core
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 from charmwire_controller.model import machines
-from charmwire_controller.reports import activity
 from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Limits
+from charmwire_controller.views import activity
 
 PREFIX = "/simulation"
 ADDRESSES = ("first", "second")

@@ -6,7 +6,7 @@ import pytest
 from tests.store.servers import Private, Stock, eventually, running
 from tests.support.privileges import NEWER_ETCD
 
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 
 
 @pytest.fixture(scope="package")

@@ -21,12 +21,12 @@ from charmwire.v1.records_pb2 import Application, Archive, ControllerRun, Identi
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api import receiving
 from charmwire_controller.core import Core
-from charmwire_controller.database.chunks import CHUNK_SIZE
-from charmwire_controller.database.database import Database
-from charmwire_controller.database.layout import Layout
-from charmwire_controller.duties import chunks
+from charmwire_controller.db.chunks import CHUNK_SIZE
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.layout import Layout
 from charmwire_controller.store.base import MIB, STOCK_LIMITS
 from charmwire_controller.store.memory import MemoryStore
+from charmwire_controller.workers import chunks
 
 DATA = random.Random(1).randbytes(3 * CHUNK_SIZE + 5)
 

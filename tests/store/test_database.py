@@ -9,10 +9,10 @@ from tests.store.servers import eventually, keys_under, until
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED
 from charmwire.v1.records_pb2 import Bag, Counter
-from charmwire_controller.database import follower, upkeep
-from charmwire_controller.database.erase import erase
-from charmwire_controller.database.layout import Layout
-from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.db import follower, upkeep
+from charmwire_controller.db.erase import erase
+from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.store.base import STOCK_LIMITS, Compacted, Put
 from charmwire_controller.store.memory import MemoryStore
 

@@ -12,8 +12,8 @@ from charmwire.state.tables import key_of
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Bag, LeaderSettings, StandingValues, Task, UnitState
 from charmwire.v1.steps_pb2 import BagWrite, Pause, Progress, Writes
-from charmwire_controller.backups import reading
-from charmwire_controller.database.layout import Layout
+from charmwire_controller.backup import reading
+from charmwire_controller.db.layout import Layout
 from charmwire_controller.model import tasks
 from charmwire_controller.store.base import MIB, STOCK_LIMITS, Put, weigh
 from charmwire_controller.store.memory import MemoryStore

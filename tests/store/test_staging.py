@@ -9,8 +9,8 @@ from tests.store.servers import Stock, eventually, keys_under, running
 
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.v1.records_pb2 import Counter, UnitState
-from charmwire_controller.database import staging, writer
-from charmwire_controller.database.layout import Layout
+from charmwire_controller.db import staging, writer
+from charmwire_controller.db.layout import Layout
 from charmwire_controller.store.base import MIB, Limits, StoreFull
 from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore

@@ -6,8 +6,8 @@ import pytest
 from tests.store.servers import Private, eventually, keys_under, running
 
 from charmwire.v1.records_pb2 import UnitState
-from charmwire_controller.database import upkeep
-from charmwire_controller.database.erase import erase
+from charmwire_controller.db import upkeep
+from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import MIB, Compacted, Put, StoreFull
 from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore

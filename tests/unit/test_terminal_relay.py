@@ -18,7 +18,7 @@ from charmwire_agent.host.spawning import Spawner
 from charmwire_agent.link import Link
 from charmwire_agent.units.interface import Job, Stop
 from charmwire_controller.core import Core
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 from charmwire_controller.store.memory import MemoryStore
 
 UNIT = Unit(id=2, name="db/0", application_id=1, machine="0")

@@ -25,11 +25,11 @@ from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Session
 from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, immediate
-from charmwire_controller.reports import workload
+from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
 router = Router()

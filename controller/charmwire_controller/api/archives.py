@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import Application, Archive, Model
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.archives import digests
 
 router = Router()

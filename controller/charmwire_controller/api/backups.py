@@ -8,8 +8,8 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ModelName
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
-from charmwire_controller.backups import reading
-from charmwire_controller.database.layout import FORMAT, Layout
+from charmwire_controller.backup import reading
+from charmwire_controller.db.layout import FORMAT, Layout
 from charmwire_controller.model import lost_units, machine_input, restores
 from charmwire_controller.store.base import Store
 

@@ -5,8 +5,8 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.duties import changes
 from charmwire_controller.model.bundles import apply, export, history, rollback
+from charmwire_controller.workers import changes
 
 router = Router()
 

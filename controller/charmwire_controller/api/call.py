@@ -15,10 +15,10 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.api import access
-from charmwire_controller.database import journal, receipts
-from charmwire_controller.database.database import Database
-from charmwire_controller.database.mirror import RecordChange
-from charmwire_controller.database.txn import Change, Txn
+from charmwire_controller.db import journal, receipts
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import lookup
 
 if TYPE_CHECKING:

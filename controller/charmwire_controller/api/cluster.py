@@ -11,8 +11,8 @@ from charmwire.v1.controller_pb2 import ControllerKit, EnableHaReply, EnableHaRe
 from charmwire.v1.records_pb2 import Identity, Seat
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
-from charmwire_controller.cluster import seats
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.ha import seats
 from charmwire_host import controller_kits
 from charmwire_host.home import ControllerDir
 

@@ -8,10 +8,10 @@ from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
-from charmwire_controller.cluster import seats, turns
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.ha import seats, turns
 from charmwire_controller.model import lookup
-from charmwire_controller.reports import redaction
+from charmwire_controller.views import redaction
 
 
 def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:

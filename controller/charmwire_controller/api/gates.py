@@ -9,7 +9,7 @@ from charmwire.v1.records_pb2 import Attachment
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model.hooks import breakpoints
-from charmwire_controller.reports import redaction
+from charmwire_controller.views import redaction
 
 router = Router()
 

@@ -7,7 +7,7 @@ from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
     bookkeeping,
@@ -22,7 +22,7 @@ from charmwire_controller.model import (
 )
 from charmwire_controller.model.hooks import recovery
 from charmwire_controller.model.relations import links
-from charmwire_controller.reports import redaction
+from charmwire_controller.views import redaction
 
 router = Router()
 

@@ -15,10 +15,10 @@ from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model import lookup
-from charmwire_controller.reports import bags, events, history, logs, loops, redaction, status, status_log, streams
-from charmwire_controller.reports.pacing import Pace
-from charmwire_controller.reports.waits import Wait
-from charmwire_controller.reports.why import Why
+from charmwire_controller.views import bags, events, history, logs, loops, redaction, status, status_log, streams
+from charmwire_controller.views.pacing import Pace
+from charmwire_controller.views.waits import Wait
+from charmwire_controller.views.why import Why
 
 router = Router()
 

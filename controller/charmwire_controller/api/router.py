@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from charmwire.state.snapshot import Snapshot
 from charmwire_controller.api.call import Call
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 ChangeHandler = TypeVar("ChangeHandler", bound=Callable[[Txn, Any], Message])
 ReadHandler = TypeVar("ReadHandler", bound=Callable[[Snapshot, Any], Message])

@@ -18,10 +18,10 @@ from charmwire.v1.secret_calls_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.hooks import attempts
-from charmwire_controller.secrets import commands, tools
-from charmwire_controller.secrets.sealing import Sealer
+from charmwire_controller.model.secrets import commands, tools
+from charmwire_controller.model.secrets.sealing import Sealer
 
 router = Router()
 

@@ -10,10 +10,10 @@ from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, Ta
 from charmwire.v1.records_pb2 import Task
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tasks
-from charmwire_controller.reports import redaction
-from charmwire_controller.reports.pacing import Pace
+from charmwire_controller.views import redaction
+from charmwire_controller.views.pacing import Pace
 
 router = Router()
 

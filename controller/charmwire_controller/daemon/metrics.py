@@ -17,7 +17,7 @@ from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.core import Core
-from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.store.base import Store
 from charmwire_host import builds, ports
 from charmwire_host.home import METRICS_OFF, ControllerDir

@@ -7,8 +7,8 @@ from typing import IO
 from charmwire.client.tls import Credentials
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.version import __version__
-from charmwire_controller.backups import loading
-from charmwire_controller.backups.revival import Survivors
+from charmwire_controller.backup import loading
+from charmwire_controller.backup.revival import Survivors
 from charmwire_controller.daemon import stores
 from charmwire_host import backup_file, inventory
 from charmwire_host.home import ControllerDir, Home

@@ -19,13 +19,13 @@ from charmwire.errors import Unavailable
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire.version import __version__
 from charmwire_controller.api import backups, cluster, controller, enrolment
-from charmwire_controller.cluster import turns
 from charmwire_controller.core import Core
 from charmwire_controller.daemon import clustering, handlers, hosts, metrics, restoring, stores
-from charmwire_controller.database import versions
-from charmwire_controller.database.database import Database
-from charmwire_controller.providers import keeper
+from charmwire_controller.db import versions
+from charmwire_controller.db.database import Database
+from charmwire_controller.ha import turns
 from charmwire_controller.store.base import Store
+from charmwire_controller.workers import provisioner
 from charmwire_host import builds, daemon_log
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.nspawn import support
@@ -95,7 +95,7 @@ async def _run(directory: ControllerDir) -> None:
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
                 tasks.create_task(hosts.run(core, directory), name="hosts")
-                await turns.while_keeper(core, lambda: keeper.keep(core, directory, config))
+                await turns.while_keeper(core, lambda: provisioner.keep(core, directory, config))
             finally:
                 core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.

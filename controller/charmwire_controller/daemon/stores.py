@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
-from charmwire_controller.database import versions
-from charmwire_controller.database.erase import erase
+from charmwire_controller.db import versions
+from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from charmwire.state import patches
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Delta
-from charmwire_controller.database.database import Database
-from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.feed import topics
 
 Key = tuple[type[Message], str]

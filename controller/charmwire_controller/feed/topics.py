@@ -11,8 +11,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
 from charmwire.v1.terminals_pb2 import Terminal
-from charmwire_controller import secrets
-from charmwire_controller.model import archives, tasks
+from charmwire_controller.model import archives, secrets, tasks
 
 
 def _of_unit(record: Any) -> list[str]:

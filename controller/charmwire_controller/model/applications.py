@@ -13,9 +13,8 @@ from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import archives, bookkeeping, lookup, secrets, storage, units
 from charmwire_controller.model.bundles import history
 from charmwire_controller.model.relations import links
 

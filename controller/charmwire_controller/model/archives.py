@@ -9,7 +9,7 @@ from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.records_pb2 import Application, Archive
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.timing import Timing
 
 

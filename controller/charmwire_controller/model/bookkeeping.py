@@ -6,7 +6,7 @@ from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, LifeChanged
 from charmwire.v1.records_pb2 import Counter, Gone, LogBatch, Machine, Storage, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 _GONE_OF_KIND = tables.Index(Gone, lambda gone: [gone.kind], is_prefix=True)
 _STORAGE_NUMBERED = tables.Index(Storage, lambda storage: [names.unit_number(storage.name)])

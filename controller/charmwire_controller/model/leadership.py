@@ -10,7 +10,7 @@ from charmwire.v1.events_pb2 import Event, LeaderChanged
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, Leadership, Presence, Unit
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.timing import Timing

@@ -5,7 +5,7 @@ from charmwire.v1.backups_pb2 import LostFiles
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import Bag, Ports, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Step, Wake
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tasks
 from charmwire_controller.model.hooks import attempts, workload
 

@@ -12,7 +12,7 @@ from charmwire.v1.bundles_pb2 import Change
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, removal
 from charmwire_controller.model.hooks import breakpoints
 

@@ -3,7 +3,7 @@
 from charmwire.errors import Refused
 from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, Presence
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup
 
 

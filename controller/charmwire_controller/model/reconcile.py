@@ -21,7 +21,7 @@ from charmwire.v1.records_pb2 import (
     WorkloadStatus,
 )
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Scope, Told, Wake
-from charmwire_controller.database.txn import Change, Txn
+from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.relations import departed, links

@@ -10,7 +10,7 @@ from charmwire.state import queries, tables
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Machine, Model, Relation, Removal, Storage, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup
 
 M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)

@@ -11,7 +11,7 @@ from charmwire.v1.backups_pb2 import Drift, Inventory, Restore
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import Gate, Machine, Removal, Unit
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lost_units
 
 Finding = Drift.Finding

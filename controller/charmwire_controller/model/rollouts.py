@@ -8,7 +8,7 @@ from charmwire.state import queries, tables
 from charmwire.uniter.subject import Subject
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping
 from charmwire_controller.model.timing import Timing
 

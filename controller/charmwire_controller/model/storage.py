@@ -10,7 +10,7 @@ from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import Added, AddStorageRequest, AttachStorageRequest, RemoveRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Storage, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, removal
 
 MAX_INSTANCES = 100

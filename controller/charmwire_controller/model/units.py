@@ -9,9 +9,8 @@ from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Wake
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping, leadership, lookup, machines, storage, tasks
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import bookkeeping, leadership, lookup, machines, secrets, storage, tasks
 
 MAX_AT_ONCE = 10_000
 _SUBORDINATES_A_PASS = 200

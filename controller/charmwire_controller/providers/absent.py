@@ -5,7 +5,7 @@ import asyncio
 from charmwire.errors import Refused, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import Seat
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 from charmwire_controller.providers.base import Order, Provider
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Machine, Presence, Storage
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_host.supervision import wait_for_event
 

@@ -5,7 +5,7 @@ from charmwire.client import tls, tokens
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import ControllerRun, Identity
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 DEFAULT_LIFETIME = 24 * 3600.0
 MAX_LIFETIME = 30 * 24 * 3600.0

@@ -8,7 +8,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply
 from charmwire.v1.records_pb2 import Identity
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping
 from charmwire_controller.trust import tickets
 

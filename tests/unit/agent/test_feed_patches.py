@@ -10,7 +10,7 @@ from charmwire.state import patches
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import key_of
 from charmwire.v1.records_pb2 import Presence
-from charmwire_controller.database.mirror import RecordChange
+from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.feed.hub import Feed, Session
 
 LARGE = random.Random(0).randbytes(2**19).hex()

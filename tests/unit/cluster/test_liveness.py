@@ -11,9 +11,9 @@ from charmwire.errors import Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.records_pb2 import AgentFacts, Attachment, ControllerRun, Identity, Presence
-from charmwire_controller.cluster import turns
 from charmwire_controller.core import Core
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
+from charmwire_controller.ha import turns
 from charmwire_controller.model import machines, presence
 from charmwire_controller.store.base import LARGE_LIMITS
 

@@ -10,8 +10,8 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import EnableHaRequest
 from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.records_pb2 import ControllerRun, Counter, Machine, Model, ModelName, Presence, Seat
-from charmwire_controller.cluster import seats, turns
-from charmwire_controller.database.txn import Change
+from charmwire_controller.db.txn import Change
+from charmwire_controller.ha import seats, turns
 from charmwire_controller.model import machines, removal
 
 MODEL = "0c2d7a52-6b1e-4c55-9d53-6f1f3d1b7a10"

@@ -9,7 +9,7 @@ from charmwire.errors import CharmwireError, InvalidInput
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.enrolment_pb2 import AddUserRequest
 from charmwire.v1.records_pb2 import Identity
-from charmwire_controller.database.txn import Change
+from charmwire_controller.db.txn import Change
 from charmwire_controller.trust import users
 
 TICKET = tls.issue(tls.new_authority("test"), "ticket")

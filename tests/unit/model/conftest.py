@@ -14,7 +14,7 @@ from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest
 from charmwire.v1.records_pb2 import AgentFacts, Archive, ControllerRun, Machine, Model, Presence, Unit
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome
-from charmwire_controller.database.txn import Change
+from charmwire_controller.db.txn import Change
 from charmwire_controller.model import applications, presence, reconcile
 from charmwire_controller.model.hooks import begin, finish
 from charmwire_controller.model.relations import links, out_of_band

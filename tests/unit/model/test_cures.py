@@ -9,8 +9,8 @@ from charmwire.v1.records_pb2 import Archive, Unit
 from charmwire.v1.secret_calls_pb2 import GrantSecretRequest
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire_controller.model import applications, refresh
-from charmwire_controller.reports import workload
-from charmwire_controller.secrets import commands
+from charmwire_controller.model.secrets import commands
+from charmwire_controller.views import workload
 
 CURES = {
     "new code": lambda bench: bench.do(refresh.refresh, RefreshRequest(application="db", charm=bench.charm("db"))),

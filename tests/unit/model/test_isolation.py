@@ -14,7 +14,7 @@ from charmwire.v1.gates_pb2 import AttachRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest, TasksRequest
 from charmwire.v1.records_pb2 import AgentFacts, Attachment, ControllerRun, Identity, Storage
 from charmwire_controller.core import Core
-from charmwire_controller.database.database import Database
+from charmwire_controller.db.database import Database
 from charmwire_controller.model import machines, models, presence
 from charmwire_controller.store.base import LARGE_LIMITS
 

@@ -19,7 +19,7 @@ from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.steps_pb2 import Outcome, Progress, Step
 from charmwire_controller.api import limits
 from charmwire_controller.api.router import Route
-from charmwire_controller.database import txn
+from charmwire_controller.db import txn
 from charmwire_controller.feed import topics
 from charmwire_controller.model import machine_input, tasks, units
 

@@ -13,12 +13,12 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import Counter
-from charmwire_controller.database import migration, receipts
-from charmwire_controller.database.database import Database
-from charmwire_controller.database.txn import Change
-from charmwire_controller.duties import receipt_expiry
+from charmwire_controller.db import migration, receipts
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import STOCK_LIMITS, Entry
 from charmwire_controller.store.memory import MemoryStore
+from charmwire_controller.workers import receipt_expiry
 
 FIRST = {"caller": "alice", "method": "Units.Add", "request_id": "ab" * 16, "message": Notes(notes=["one"])}
 

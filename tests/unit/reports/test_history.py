@@ -4,7 +4,7 @@ from tests.unit.reports.records import NOW
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Gate
 from charmwire.v1.reports_pb2 import HookRun
-from charmwire_controller.reports import history, loops
+from charmwire_controller.views import history, loops
 
 
 def event(**kind):

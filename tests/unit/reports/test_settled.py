@@ -22,9 +22,9 @@ from charmwire.v1.records_pb2 import (
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Wake
 from charmwire_controller.model import reconcile
-from charmwire_controller.reports import activity, workload
-from charmwire_controller.reports.waits import Wait
-from charmwire_controller.reports.why import Why
+from charmwire_controller.views import activity, workload
+from charmwire_controller.views.waits import Wait
+from charmwire_controller.views.why import Why
 
 DYING = Removal(reason=Removal.UNIT_REMOVED)
 PAUSE = Pause(gate=4, step=CONFIG_CHANGED, since=NOW - 3)

@@ -13,7 +13,7 @@ from charmwire.v1.records_pb2 import Bag, Ports, Presence, Relation, Removal, St
 from charmwire.v1.steps_pb2 import Pause, Progress, Run
 from charmwire_cli.reports import graphs, query, query_scopes, relation_views, status_text
 from charmwire_cli.reports.status_document import StatusDocument
-from charmwire_controller.reports import bags, status
+from charmwire_controller.views import bags, status
 
 DYING = Removal(reason=Removal.UNIT_REMOVED)
 

@@ -7,11 +7,11 @@ from charmwire.errors import CursorExpired, InvalidInput
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
-from charmwire_controller.database.database import Database
-from charmwire_controller.duties import trimming
-from charmwire_controller.duties.trimming import Bound, Pile
-from charmwire_controller.reports import events, logs, streams
+from charmwire_controller.db.database import Database
 from charmwire_controller.store.memory import MemoryStore
+from charmwire_controller.views import events, logs, streams
+from charmwire_controller.workers import trimming
+from charmwire_controller.workers.trimming import Bound, Pile
 
 MODEL = "m"
 

@@ -14,10 +14,10 @@ from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit
 from charmwire.v1.secrets_pb2 import SecretContent, SecretEdit, SecretWrites
 from charmwire.v1.steps_pb2 import Step
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Change
-from charmwire_controller.secrets import commands, tools
-from charmwire_controller.secrets.sealing import Sealer
+from charmwire_controller.db.txn import Change
+from charmwire_controller.model import secrets
+from charmwire_controller.model.secrets import commands, tools
+from charmwire_controller.model.secrets.sealing import Sealer
 
 UUID = "5d1c8f0e-7a43-4f5b-9c11-0123456789ab"
 SEALER = Sealer(bytes(32), UUID)

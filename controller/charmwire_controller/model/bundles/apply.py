@@ -10,7 +10,7 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, Difference, P
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
 from charmwire.v1.records_pb2 import Application, Removal
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import applications, archives, lookup, refresh, removal, storage
 from charmwire_controller.model.bundles import edits, export, history
 from charmwire_controller.model.bundles.placement import Placer

@@ -13,7 +13,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.bundles_pb2 import Difference, Undo
 from charmwire.v1.records_pb2 import Application, Machine, Relation, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 R = TypeVar("R", Application, Unit, Relation)
 

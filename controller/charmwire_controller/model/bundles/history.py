@@ -9,7 +9,7 @@ from charmwire.state.tables import Index
 from charmwire.v1.bundles_pb2 import Change, Difference
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Archive
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import archives, bookkeeping
 from charmwire_controller.model.bundles import edits
 

@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle
 from charmwire.v1.records_pb2 import Machine, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, units
 from charmwire_controller.model.bundles import export
 

@@ -15,7 +15,7 @@ from charmwire.state.snapshot import State, copy
 from charmwire.v1.bundles_pb2 import Change, Difference, Plan, RollbackRequest, Undo
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import applications, lookup, machines, refresh, removal, storage, units
 from charmwire_controller.model.bundles import apply, edits, export, history
 from charmwire_controller.model.relations import links

@@ -11,7 +11,7 @@ from charmwire.v1.agent_pb2 import Attempt
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Run, Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 
 def working_unit(state: State, name: str, unit_id: int) -> Unit:

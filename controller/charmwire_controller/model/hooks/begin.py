@@ -11,9 +11,8 @@ from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
 from charmwire.v1.steps_pb2 import Progress, Run, Step, Told, Wake, Writes
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import tasks
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import secrets, tasks
 from charmwire_controller.model.hooks import attempts, effects, finish, gates, workload
 from charmwire_controller.model.relations import departed
 

@@ -14,7 +14,7 @@ from charmwire.v1.events_pb2 import Resumed
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
 from charmwire.v1.records_pb2 import Attachment, Gate, Unit
 from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, lost_units, restores
 from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
 

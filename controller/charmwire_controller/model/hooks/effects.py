@@ -6,8 +6,8 @@ from charmwire.uniter import relations
 from charmwire.uniter.subject import Subject
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import secrets
 from charmwire_controller.model.hooks import workload
 from charmwire_controller.model.relations import bags
 

@@ -8,7 +8,7 @@ from charmwire.v1.agent_pb2 import FinishStepRequest, StepReply
 from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Failure, Outcome, Overtakes, Progress, Run, Step, Writes
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, leadership, tasks
 from charmwire_controller.model.hooks import attempts, effects, gates, writes
 from charmwire_controller.model.relations import bags

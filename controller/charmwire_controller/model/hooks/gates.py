@@ -7,7 +7,7 @@ from charmwire.state import queries
 from charmwire.v1.events_pb2 import Paused
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Writes
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.hooks import attempts
 
 

@@ -8,7 +8,7 @@ from charmwire.v1 import agent_pb2 as agent
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Overtakes, Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import leadership, tasks
 from charmwire_controller.model.hooks import attempts, workload
 from charmwire_controller.model.relations import bags

@@ -8,7 +8,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import ResolveRequest, UnitRequest
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, tasks
 from charmwire_controller.model.hooks import attempts, breakpoints, finish
 

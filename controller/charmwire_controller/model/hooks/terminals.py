@@ -10,7 +10,7 @@ from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, tasks
 from charmwire_controller.model.hooks import writes
 

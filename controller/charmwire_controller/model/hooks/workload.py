@@ -4,7 +4,7 @@ from charmwire import names
 from charmwire.v1.events_pb2 import Event, StatusChanged
 from charmwire.v1.records_pb2 import Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 MESSAGE_LENGTH = 4000
 

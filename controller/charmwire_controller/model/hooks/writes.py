@@ -7,9 +7,8 @@ from charmwire.state.snapshot import State
 from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import Overtakes, Writes
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import leadership, machine_input, storage
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import leadership, machine_input, secrets, storage
 from charmwire_controller.model.relations import bags
 from charmwire_host.hookargs import pairs
 

@@ -12,7 +12,7 @@ from charmwire.state.snapshot import State, copy
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, Relation, StandingValues, Unit
 from charmwire.v1.steps_pb2 import BagWrite, Overtakes
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_host.hookargs import pairs
 
 

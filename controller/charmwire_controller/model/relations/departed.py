@@ -7,7 +7,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, Relation, Unit
 from charmwire.v1.steps_pb2 import Progress, Told
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 
 # Keeps a transaction small. What is left over is the next pass's.
 BAGS_A_PASS = 100

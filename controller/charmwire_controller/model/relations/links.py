@@ -8,9 +8,8 @@ from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
 from charmwire.v1.records_pb2 import Application, Relation, Removal
-from charmwire_controller import secrets
-from charmwire_controller.database.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, removal
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import bookkeeping, lookup, removal, secrets
 from charmwire_controller.model.relations import bags, inference
 
 

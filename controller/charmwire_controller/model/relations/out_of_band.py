@@ -20,7 +20,7 @@ from charmwire.v1.relation_data_pb2 import (
     WakeRequest,
 )
 from charmwire.v1.steps_pb2 import BagWrite, Scope, Wake
-from charmwire_controller.database.txn import Txn
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup
 from charmwire_controller.model.relations import bags
 

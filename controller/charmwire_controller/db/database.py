@@ -1,0 +1,94 @@
+"""A controller's records: read from a mirror of the store, and changed by functions of that mirror."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from google.protobuf.message import Message
+
+from charmwire.state.snapshot import Snapshot
+from charmwire_controller.db.chunks import Chunks
+from charmwire_controller.db.committer import Committer
+from charmwire_controller.db.follower import Follower
+from charmwire_controller.db.freshness import Freshness
+from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.lease import Lease
+from charmwire_controller.db.mirror import Listener, Mirror
+from charmwire_controller.db.txn import Change
+from charmwire_controller.db.upkeep import Upkeep
+from charmwire_controller.db.writer import Writer
+from charmwire_controller.store.base import Store
+
+T = TypeVar("T")
+
+
+class Database:
+    """Any number of them may share a store and a prefix. Calls raise Unavailable while the store does not answer."""
+
+    def __init__(
+        self, store: Store, prefix: str, *, clock: Callable[[], float] = time.time, rng: random.Random | None = None
+    ) -> None:
+        self.now = clock
+        self.random = rng or random.SystemRandom()
+        self._layout = layout = Layout(prefix)
+        self._mirror = mirror = Mirror(layout)
+        self._follower = follower = Follower(store, prefix, mirror, clock)
+        self._freshness = Freshness(store, layout, follower)
+        self._upkeep = Upkeep(store, layout)
+        self._writer = Writer(store, layout, mirror, follower, self._freshness, self._upkeep, self.random)
+        self._committer = Committer(self._writer, clock, self.random)
+        self.lease = Lease(store, layout, self._writer)
+        self.chunks = Chunks(store, layout, mirror, follower, self._writer)
+
+    async def run(self) -> NoReturn:
+        """Serve the other methods, through any outage. Raises Refused if the store's data is not for this build."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._follower.run(), name="store watch")
+                tasks.create_task(self._freshness.run(), name="store reads")
+                tasks.create_task(self._committer.run(), name="store commits")
+                tasks.create_task(self._writer.finish_abandoned(), name="staged changes")
+                tasks.create_task(self._upkeep.run(), name="store upkeep")
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+        raise AssertionError("the database's tasks run until they are cancelled")
+
+    @property
+    def available_since(self) -> float | None:
+        """When the latest outage ended, or None during one."""
+        return self._follower.available_since
+
+    async def sync(self) -> None:
+        """Wait until the mirror holds every write that any controller had acknowledged when this was called."""
+        await self._freshness.sync()
+
+    async def change(self, work: Callable[[Change], T]) -> T:
+        """Commit all that `work` writes or none of it, and return its result once the mirror shows the writes.
+
+        `work` may run several times, and must have no other effect. What it returns or raises counts only once its
+        reads are known to be fresh. After Unavailable, or if the caller is cancelled, it may have been committed.
+        """
+        return await self._committer.change(work)
+
+    def partition(self, name: str) -> Snapshot:
+        """One object for as long as the partition has records, and an empty one otherwise."""
+        return self._mirror.partition(name)
+
+    def models(self) -> list[str]:
+        """The UUIDs of the models that have records, sorted."""
+        return self._mirror.models()
+
+    def revision_of(self, partition: str, table: type[Message], key: str | int) -> int:
+        """The store's revision when the record was last written, or 0. Changes committed together share one."""
+        return self._mirror.revision_of(self._layout.record(partition, table, str(key)))
+
+    def time_commits(self, timer: Callable[[float], None]) -> None:
+        """From now on, tell it how many seconds each transaction took in the store."""
+        self._writer.timer = timer
+
+    def subscribed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
+        """Call the listener each time that the mirror has taken a whole commit. It must not block or raise."""
+        return self._mirror.subscribed(listener)

@@ -1,0 +1,97 @@
+"""Whether a model is settled, and if not, why not. The answer is exact for the one revision that it is given."""
+
+from collections.abc import Collection, Iterator
+
+from charmwire import names
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Relation, Storage, Unit
+from charmwire.v1.reports_pb2 import Activity
+from charmwire_controller.model import reconcile
+from charmwire_controller.views import blockers, doing
+
+
+def unsettled(state: State, shared: State, now: float, applications: Collection[str] = ()) -> Iterator[Activity]:
+    """Every reason why the model is not settled, at most one for a unit. The cheapest to find come first.
+
+    With `applications`, only they, their relations, machines and storage count. A related application does not, even
+    if it is about to write to them: a consumer can be settled while its provider is paused or in a long hook.
+    """
+    holders = [each for each in state.all(Application) if not applications or each.name in applications]
+    holders.sort(key=lambda each: each.id)
+    ids = {holder.id for holder in holders}
+    busy = {unit.name: unit for unit in doing.units_with(state, "running") if unit.application_id in ids}
+    yield from filter(None, (_of_unit(state, unit, now) for unit in busy.values()))
+
+    units = [unit for holder in holders for unit in state.find(tables.UNITS_OF_APPLICATION, holder.id)]
+    hosts = {unit.machine for unit in units}
+    for machine in state.all(Machine):
+        if not applications or machine.name in hosts:
+            yield from _of_machine(state, shared, machine)
+    for holder in holders:
+        yield from _held_up(holder, holder.name, blockers.of_application(state, holder))
+    for relation in state.all(Relation):
+        if any(end.application_id in ids for end in relation.ends):
+            yield from _held_up(relation, f"relation {relation.id}", blockers.of_relation(state, relation))
+    yield from _rollouts(state, holders)
+    yield from _of_storage(state, applications)
+    yield from filter(None, (_of_unit(state, unit, now) for unit in units if unit.name not in busy))
+
+    if not applications:
+        yield from _of_model(state)
+    if reconcile.has_work(state, shared, now):
+        yield Activity(kind=Activity.DUE, subject="controller", text="carrying out a change")
+
+
+def is_unit_settled(state: State, shared: State, unit: Unit, now: float) -> bool:
+    """Whether the unit's agent is connected and has nothing to do."""
+    return doing.stranded(state, shared, unit) is None and _of_unit(state, unit, now) is None
+
+
+def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
+    if activity := doing.of_unit(state, unit, now):
+        return activity
+    if queries.is_dying(unit):
+        return next(_held_up(unit, unit.name, blockers.of_unit(state, unit, now)))
+    return None
+
+
+def _of_machine(state: State, shared: State, machine: Machine) -> Iterator[Activity]:
+    subject = f"machine {machine.name}"
+    yield from _held_up(machine, subject, blockers.of_machine(state, machine))
+    # A dying machine's agent matters for as long as it has units to tear down.
+    needs_agent = not queries.is_dying(machine) or state.has(tables.UNITS_ON_MACHINE, machine.name)
+    if needs_agent and (activity := doing.disconnection(state, shared, machine)):
+        yield activity
+    for task in state.find(tables.OPEN_TASKS_OF, machine.name):
+        yield Activity(kind=Activity.RUNNING, subject=subject, text=f"running task {task.id}", since=task.started)
+
+
+def _rollouts(state: State, holders: list[Application]) -> Iterator[Activity]:
+    by_id = {holder.id: holder for holder in holders}
+    for gate in state.all(Gate):
+        if gate.HasField("rollout") and (holder := by_id.get(gate.rollout.application_id)):
+            text = f"rolling refresh, now at {names.listing(gate.rollout.admitted, 4) or 'its start'}"
+            yield Activity(kind=Activity.HELD, subject=holder.name, text=text)
+
+
+def _of_storage(state: State, applications: Collection[str]) -> Iterator[Activity]:
+    for storage in state.all(Storage):
+        going = queries.is_dying(storage) or storage.detaching
+        if going and (not applications or names.application_of(storage.unit) in applications):
+            text = f"detaching from {storage.unit}" if storage.unit else "being removed"
+            yield Activity(kind=Activity.DYING, subject=f"storage {storage.name}", text=text)
+
+
+def _of_model(state: State) -> Iterator[Activity]:
+    yield from _held_up(queries.model(state), "model", blockers.of_model(state))
+    if any(archive.state == Archive.COLLECTING for archive in state.all(Archive)):
+        yield Activity(kind=Activity.DUE, subject="controller", text="deleting unused archives")
+
+
+def _held_up(thing: queries.Mortal, subject: str, blocker: str) -> Iterator[Activity]:
+    if queries.is_dying(thing):
+        text = f"dying, waiting for {blocker}"
+        yield Activity(kind=Activity.DYING, subject=subject, text=text, since=thing.removal.since)
+    elif blocker:
+        yield Activity(kind=Activity.HELD, subject=subject, text=f"waiting for {blocker}")

@@ -1,0 +1,291 @@
+"""A model's status, with the values that Juju derives."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from charmwire import names, status_filters
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import Snapshot, State
+from charmwire.status_filters import StatusFilter
+from charmwire.uniter import next_step
+from charmwire.v1.charm_pb2 import StorageSpec
+from charmwire.v1.records_pb2 import (
+    Application,
+    Machine,
+    PortRange,
+    Ports,
+    Presence,
+    Relation,
+    Storage,
+    Unit,
+    WorkloadStatus,
+)
+from charmwire.v1.reports_pb2 import (
+    ApplicationStatus,
+    MachineStatus,
+    ModelStatus,
+    RelationStatus,
+    StatusValue,
+    StorageStatus,
+    UnitStatus,
+)
+from charmwire.v1.steps_pb2 import Progress
+from charmwire_controller.views import blockers, doing, workload
+
+UNITS_AT_ONCE = 200
+# Long enough for a call to take several turns of the event loop.
+_BREATHER = 0.001
+_SILENT = "agent is not communicating with the server"
+
+_RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl continue --all`"
+
+
+async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
+    """The status as of this moment. For a large model, other calls are served while it is worked out."""
+    units = live.all(Unit)
+    if len(units) <= UNITS_AT_ONCE:
+        return of_model(live, now, patterns)
+    ready: dict[str, UnitStatus] = {}
+    with live.pinned() as state:
+        if patterns:
+            wanted, picked = status_filters.parse(patterns), []
+            for start in range(0, len(units), UNITS_AT_ONCE):
+                picked += [
+                    unit for unit in units[start : start + UNITS_AT_ONCE] if _picks_unit(wanted, state, unit, now)
+                ]
+                await asyncio.sleep(_BREATHER)
+            units = _with_families(state, picked)
+        for start in range(0, len(units), UNITS_AT_ONCE):
+            ready |= {unit.name: of_unit(state, unit, now) for unit in units[start : start + UNITS_AT_ONCE]}
+            await asyncio.sleep(_BREATHER)
+        return of_model(state, now, patterns, ready)
+
+
+def of_model(
+    state: State, now: float, patterns: Sequence[str] = (), ready: Mapping[str, UnitStatus] | None = None
+) -> ModelStatus:
+    """`ready` has the statuses of the units to show, if they are worked out already."""
+    model = queries.model(state)
+    status = ModelStatus(name=model.name, uuid=model.uuid, now=now)
+    if queries.is_dying(model):
+        status.status.CopyFrom(_value("destroying", f"waiting for {blockers.of_model(state)}", model.removal.since))
+    else:
+        status.status.CopyFrom(_value("available", _RESTORED if queries.restore_gate(state) else "", model.created))
+
+    wanted, units = status_filters.parse(patterns), state.all(Unit)
+    if ready is not None:
+        units = [unit for unit in units if unit.name in ready]
+    elif patterns:
+        units = _with_families(state, [unit for unit in units if _picks_unit(wanted, state, unit, now)])
+    shown: dict[str, list[Unit]] = {
+        each.name: [] for each in state.all(Application) if _picks_application(wanted, state, each)
+    }
+    for unit in sorted(units, key=lambda unit: names.unit_number(unit.name)):
+        shown.setdefault(names.application_of(unit.name), []).append(unit)
+    for name in sorted(shown, key=names.natural):
+        if application := queries.newest_application(state, name):
+            statuses = [ready[unit.name] if ready else of_unit(state, unit, now) for unit in shown[name]]
+            status.applications.append(_of_application(state, application, shown[name], statuses))
+
+    hosts, unit_names = {unit.machine for unit in units}, {unit.name for unit in units}
+    for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
+        if machine.name in hosts or _picks_machine(wanted, state, machine):
+            status.machines.append(of_machine(state, machine))
+    for relation in sorted(state.all(Relation), key=lambda each: each.id):
+        if not relation.removal.forced and any(end.application in shown for end in relation.ends):
+            status.relations.append(of_relation(state, relation))
+    for storage in sorted(state.all(Storage), key=lambda each: names.natural(each.name)):
+        if not patterns or storage.unit in unit_names:
+            status.storage.append(_of_storage(state, storage))
+    return status
+
+
+def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
+    progress = queries.progress(state, unit)
+    wanted = queries.application_of(state, unit).charm
+    charm = progress.charm if progress.HasField("charm") else wanted
+    ports = state.get(Ports, unit.name)
+    dying = queries.is_dying(unit)
+    return UnitStatus(
+        name=unit.name,
+        workload=workload_value(workload.unit_status(state, unit)),
+        agent=_agent_value(state, unit, progress, now),
+        leader=queries.is_leader(state, unit),
+        machine=unit.machine,
+        address=queries.facts(state, unit.machine).address,
+        ports=_port_names(ports.ranges) if ports else (),
+        principal=unit.principal,
+        charm=charm.name,
+        revision=charm.revision,
+        upgrading=charm != wanted,
+        workload_version=_workload_version(state, unit.id),
+        hook=progress.running.step.hook or progress.pause.step.hook,
+        dying=dying,
+        waiting_for=blockers.of_unit(state, unit, now) if dying else "",
+    )
+
+
+def of_machine(state: State, machine: Machine) -> MachineStatus:
+    presence = state.get(Presence, machine.name)
+    instance = _value("running", "", machine.created)
+    if presence and presence.connected:
+        agent = _value("started", "", presence.since)
+    elif presence:
+        stopped = queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, machine.name)
+        agent = _value("stopped" if stopped else "down", machine.problem or _SILENT * (not stopped), presence.since)
+    else:
+        message = machine.problem or machine.progress
+        agent = _value("error" if machine.problem else "pending", message, machine.created)
+        instance = _value("provisioning error" if machine.problem else "allocating", message, machine.created)
+    facts = queries.facts(state, machine.name)
+    return MachineStatus(
+        name=machine.name,
+        agent=agent,
+        instance=instance,
+        facts=facts,
+        connected=bool(presence and presence.connected),
+        base=facts.base or machine.base,
+        constraints=machine.constraints,
+        kind=machine.kind,
+        dying=queries.is_dying(machine),
+        waiting_for=blockers.of_machine(state, machine),
+    )
+
+
+def of_relation(state: State, relation: Relation) -> RelationStatus:
+    dying = queries.is_dying(relation)
+    return RelationStatus(
+        id=relation.id,
+        ends=relation.ends,
+        container_scope=relation.container_scope,
+        status="broken" if dying else "joined" if state.has(tables.SCOPES_OF_RELATION, relation.id) else "joining",
+        dying=dying,
+        waiting_for=blockers.of_relation(state, relation),
+    )
+
+
+def _picks_unit(wanted: StatusFilter, state: State, unit: Unit, now: float) -> bool:
+    application = names.application_of(unit.name)
+    if wanted.has_name(unit.name, application, unit.machine):
+        return True
+    if f"{application}/leader" in wanted.words and queries.is_leader(state, unit):
+        return True
+    if wanted.states and workload.unit_status(state, unit).state in wanted.states:
+        return True
+    agent_states = wanted.states & status_filters.AGENT_STATES
+    if agent_states and _agent_value(state, unit, queries.progress(state, unit), now).current in agent_states:
+        return True
+    if wanted.exposure and queries.application_of(state, unit).exposed in wanted.exposure:
+        return True
+    if wanted.ports and wanted.has_port((state.get(Ports, unit.name) or Ports()).ranges):
+        return True
+    return bool(wanted.networks) and wanted.has_address(queries.facts(state, unit.machine).address)
+
+
+def _picks_application(wanted: StatusFilter, state: State, application: Application) -> bool:
+    if wanted.has_name(application.name) or application.exposed in wanted.exposure:
+        return True
+    return bool(wanted.states) and workload.application_status(state, application).state in wanted.states
+
+
+def _picks_machine(wanted: StatusFilter, state: State, machine: Machine) -> bool:
+    if wanted.has_name(machine.name) or wanted.has_address(queries.facts(state, machine.name).address):
+        return True
+    return bool(wanted.states) and of_machine(state, machine).agent.current in wanted.states
+
+
+def _with_families(state: State, picked: list[Unit]) -> list[Unit]:
+    """A principal and its subordinates are shown together, whichever of them matches."""
+    principals = {unit.principal or unit.name for unit in picked}
+    return [unit for unit in state.all(Unit) if (unit.principal or unit.name) in principals]
+
+
+def _of_application(
+    state: State, application: Application, units: list[Unit], statuses: list[UnitStatus]
+) -> ApplicationStatus:
+    charm = queries.charm(state, application.charm)
+    versions = [each.workload_version for each in sorted(statuses, key=lambda each: not each.leader)]
+    host_bases = (queries.facts(state, unit.machine).base for unit in units)
+    return ApplicationStatus(
+        name=application.name,
+        charm=application.charm.name,
+        revision=application.charm.revision,
+        charm_version=charm.version,
+        channel=application.channel,
+        base=application.base or next(filter(None, host_bases), ""),
+        exposed=application.exposed,
+        subordinate=application.subordinate,
+        subordinate_to=_principals(state, application, units),
+        status=workload_value(workload.application_status(state, application)),
+        workload_version=_workload_version(state, application.id) or next(filter(None, versions), ""),
+        bindings=[*(endpoint.name for endpoint in charm.endpoints), *charm.extra_bindings],
+        units=statuses,
+        dying=queries.is_dying(application),
+        waiting_for=blockers.of_application(state, application),
+    )
+
+
+def _principals(state: State, application: Application, units: list[Unit]) -> list[str]:
+    found = {names.application_of(unit.principal) for unit in units if unit.principal}
+    for relation in state.find(tables.RELATIONS_OF_APPLICATION, application.id) if application.subordinate else ():
+        remote = queries.newest_application(state, queries.side(relation, application.id).remote.application)
+        if relation.container_scope and not queries.is_dying(relation) and remote and not remote.subordinate:
+            found.add(remote.name)
+    return sorted(found)
+
+
+def _agent_value(state: State, unit: Unit, progress: Progress, now: float) -> StatusValue:
+    presence = state.get(Presence, unit.machine)
+    if presence and not presence.connected:
+        return _value("lost", _SILENT, presence.since)
+    if progress.HasField("running"):
+        return _value("executing", f"running {doing.step_name(progress.running.step)}", progress.running.started)
+    if progress.HasField("pause"):
+        return _value("paused", doing.pause_place(progress.pause), progress.pause.since)
+    if not progress.version:
+        return _value("allocating", "", unit.created)
+    # Between two hooks a unit is not idle, or a caller that polls for idle agents would stop too soon.
+    if step := next_step(state, unit, now):
+        return _value("executing", doing.about_to(step), progress.since)
+    return _value("idle", "", progress.since)
+
+
+def _of_storage(state: State, storage: Storage) -> StorageStatus:
+    unit = state.get(Unit, storage.unit)
+    current, spec = "detached", StorageSpec()
+    if unit:
+        attached = storage.name in queries.progress(state, unit).attached_storage
+        current = "detaching" if storage.detaching else "attached" if attached else "attaching"
+        specs = queries.charm(state, queries.application_of(state, unit).charm).storage
+        spec = specs.get(storage.name.partition("/")[0], spec)
+    return StorageStatus(
+        name=storage.name,
+        status=_value(current, "", storage.since),
+        unit=storage.unit,
+        machine=unit.machine if unit else storage.machine,
+        size_mib=storage.size_mib,
+        location=spec.location,
+        read_only=spec.read_only,
+        dying=queries.is_dying(storage),
+    )
+
+
+def _port_names(ranges: Sequence[PortRange]) -> list[str]:
+    spelled = []
+    for protocol, first, last in sorted({(each.protocol, each.first, each.last) for each in ranges}):
+        numbers = f"{first}-{last}" if last > first else str(first)
+        spelled.append(protocol if protocol == "icmp" else f"{numbers}/{protocol}")
+    return spelled
+
+
+def _workload_version(state: State, owner_id: int) -> str:
+    stored = state.get(WorkloadStatus, owner_id)
+    return stored.workload_version if stored else ""
+
+
+def workload_value(status: WorkloadStatus) -> StatusValue:
+    return _value(status.state, status.message, status.since)
+
+
+def _value(current: str, message: str, since: float) -> StatusValue:
+    return StatusValue(current=current, message=message, since=since)

@@ -1,0 +1,133 @@
+"""What a unit, an application or a machine is doing or waiting for, in a few plain lines."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from charmwire import durations, names
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.uniter import next_step, retry_time
+from charmwire.uniter.subject import rollout_holding
+from charmwire.v1.records_pb2 import Application, Gate, Machine, Task, Unit
+from charmwire.v1.reports_pb2 import Activity, Explanation
+from charmwire.v1.steps_pb2 import Progress
+from charmwire_controller.model.hooks import writes
+from charmwire_controller.views import blockers, doing, expectations, workload
+
+MOST_UNITS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Why:
+    state: State
+    shared: State
+    now: float
+
+    def parts(self, target: Unit | Application | Machine) -> list[Explanation.Part]:
+        if isinstance(target, Unit):
+            return [self._unit(target)]
+        if isinstance(target, Machine):
+            part, units = self._machine(target), self.state.find(tables.UNITS_ON_MACHINE, target.name)
+        else:
+            holders = self.state.find(tables.APPLICATIONS_NAMED, target.name)
+            part = self._application(target)
+            units = [unit for holder in holders for unit in self.state.find(tables.UNITS_OF_APPLICATION, holder.id)]
+        if len(units) > MOST_UNITS:
+            part.details.append(f"these are the {MOST_UNITS} worst off of its {len(units)} units")
+        return [part, *map(self._unit, sorted(units, key=self._gravity)[:MOST_UNITS])]
+
+    def _gravity(self, unit: Unit) -> tuple[int, int, int]:
+        activity = self._activity(unit)
+        severity = workload.STATES.index(workload.unit_status(self.state, unit).state)
+        return activity.kind if activity else Activity.UNMET, severity, unit.id
+
+    def _activity(self, unit: Unit) -> Activity | None:
+        return doing.stranded(self.state, self.shared, unit) or doing.of_unit(self.state, unit, self.now)
+
+    def _application(self, application: Application) -> Explanation.Part:
+        part = Explanation.Part(subject=application.name)
+        if blocker := blockers.of_application(self.state, application):
+            part.summary = f"{'dying' if queries.is_dying(application) else 'not started'}, waiting for {blocker}"
+            return part
+        part.summary = workload.describe(workload.application_status(self.state, application))
+        if not self.state.has(tables.UNITS_OF_APPLICATION, application.id):
+            remedy = "relate it to a principal" if application.subordinate else f"run `ctl add-unit {application.name}`"
+            part.details.append(f"it has no units; {remedy}")
+        for gate in self.state.all(Gate):
+            if gate.rollout.application_id == application.id:
+                batch = names.listing(gate.rollout.admitted) or "its first batch"
+                part.details.append(f"a rolling refresh goes on once {batch} is settled and active")
+        return part
+
+    def _machine(self, machine: Machine) -> Explanation.Part:
+        part = Explanation.Part(subject=f"machine {machine.name}")
+        if lost := doing.disconnection(self.state, self.shared, machine):
+            part.summary = lost.text + self._for(lost.since)
+        else:
+            facts = queries.facts(self.state, machine.name)
+            part.summary = f"connected at {facts.address}, agent pid {facts.pid}"
+            holder = self._lock_holder(machine.name)
+            part.details.append(f"its hook lock is held by {holder}" if holder else "its hook lock is free")
+        if blocker := blockers.of_machine(self.state, machine):
+            part.details.append(f"dying, waiting for {blocker}")
+        return part
+
+    def _unit(self, unit: Unit) -> Explanation.Part:
+        progress, activity = queries.progress(self.state, unit), self._activity(unit)
+        part = Explanation.Part(subject=unit.name, stderr=progress.failure.stderr)
+        if activity:
+            part.summary = activity.text + ("" if activity.kind == Activity.ERROR else self._for(activity.since))
+            part.details.extend(self._about(unit, progress, activity))
+        else:
+            part.summary = f"idle, {workload.describe(workload.unit_status(self.state, unit))}"
+        if progress.HasField("failure") and not (activity and activity.kind == Activity.ERROR):
+            part.details.append(f"its {progress.unfinished.hook} hook has failed: {progress.failure.reason}")
+        if queries.is_dying(unit):
+            blocker = blockers.of_unit(self.state, unit, self.now)
+            part.details.append(f"dying{self._for(unit.removal.since)}, waiting for {blocker}")
+        elif activity is None:
+            if rollout_holding(self.state, unit):
+                part.details.append("a rolling refresh has yet to reach it")
+            part.details.extend(expectations.of_unit(self.state, self.shared, unit, self.now))
+        return part
+
+    def _about(self, unit: Unit, progress: Progress, activity: Activity) -> Iterator[str]:
+        if activity.kind == Activity.RUNNING:
+            if (cause := progress.running.cause).actor:
+                yield f"cause: {cause.actor}, {cause.action or 'a change'}{', out of band' * cause.out_of_band}"
+            if progress.running.cancel:
+                yield "it has been told to end"
+        elif activity.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
+            yield f"behind {holder} for the lock of machine {unit.machine}"
+        elif activity.kind == Activity.PAUSED:
+            yield f"held by breakpoint {progress.pause.gate}"
+            if keys := {change.key for change in writes.held(self.state, unit).changes}:
+                yield f"it has yet to publish {names.listing(keys)}"
+            yield f"`ctl continue {unit.name}` lets it go on"
+        elif activity.kind == Activity.ERROR:
+            yield from self._about_failure(unit, progress)
+
+    def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[str]:
+        count, ago = progress.failure.count, durations.describe(self.now - progress.failure.time)
+        yield f"it failed {ago} ago" + (f", {count} times in a row" if count > 1 else "")
+        if progress.HasField("running") or next_step(self.state, unit, self.now):
+            yield "it is being retried now"
+        elif (due := retry_time(self.state, unit)) is None:
+            yield "it does not retry by itself: automatically-retry-hooks is off"
+        else:
+            yield f"it retries in {durations.describe(due - self.now)}, or when its data or config changes"
+        yield f"`ctl resolved {unit.name}` retries now; with --no-retry it skips the hook"
+
+    def _lock_holder(self, machine: str) -> str:
+        for unit in doing.units_with(self.state, "running"):
+            run = queries.progress(self.state, unit).running
+            task = self.state.get(Task, run.step.task) if run.step.kind == run.step.TASK else None
+            if unit.machine == machine and not (task and task.parallel):
+                return f"{unit.name} ({doing.step_name(run.step)}{self._for(run.started)})"
+        for task in self.state.find(tables.OPEN_TASKS_OF, machine):
+            if task.state == Task.RUNNING and not task.parallel:
+                return f"task {task.id} (running{self._for(task.started)})"
+        return ""
+
+    def _for(self, since: float) -> str:
+        return f" for {durations.describe(self.now - since)}" if since else ""

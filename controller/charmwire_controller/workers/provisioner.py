@@ -1,0 +1,234 @@
+"""Keeps the providers' machines and storage in line with the records of every model."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, NoReturn
+
+from charmwire import names
+from charmwire.client import tls
+from charmwire.errors import CharmwireError, Unavailable
+from charmwire.state.tables import SHARED
+from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
+from charmwire_controller.core import Core
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import machines, storage
+from charmwire_controller.providers.absent import AbsentProvider
+from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.container import ContainerProvider
+from charmwire_controller.providers.local import LocalProvider
+from charmwire_controller.providers.remote import RemoteProvider
+from charmwire_controller.trust import renewal
+from charmwire_host.home import ControllerConfig, ControllerDir
+from charmwire_host.supervision import wait_for_event
+
+logger = logging.getLogger(__name__)
+
+# What decides whether a machine or a storage instance is vacated.
+_TABLES = (Model, Machine, Unit, Storage)
+# An agent that has run for this long is not in a crash loop.
+_STEADY = 5.0
+# This many failures in a row are retried at once, and not reported.
+_FREE_FAILURES = 2
+_MAX_PAUSE = 10.0
+
+
+async def keep(core: Core, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
+    absent = AbsentProvider(core.database) if config.on_machine else None
+    providers: dict[Machine.Kind.ValueType, Provider] = {
+        Machine.LOCAL: absent or LocalProvider(directory.home, config.machine_network),
+        Machine.CONTAINER: absent or ContainerProvider(directory.home),
+        Machine.REMOTE: RemoteProvider(core.database),
+    }
+    await Keeper(core, providers, tls.Credentials.load(directory.authority)).run()
+
+
+def pause_after(failures: int) -> float:
+    return 0.0 if failures <= _FREE_FAILURES else min(0.25 * 2.0 ** min(failures - _FREE_FAILURES, 10), _MAX_PAUSE)
+
+
+class Keeper:
+    """One task tends each machine for its whole life, so its start and its removal never overlap."""
+
+    def __init__(
+        self, core: Core, providers: Mapping["Machine.Kind.ValueType", Provider], authority: tls.Credentials
+    ) -> None:
+        self._core = core
+        self._providers = providers
+        self._authority = authority
+        self._changed = asyncio.Event()
+        self._stale: set[str] = set()
+        self._tasks = asyncio.TaskGroup()
+        # By model and name: set when the machine is to go.
+        self._vacated: dict[tuple[str, str], asyncio.Event] = {}
+        self._erasing: set[tuple[str, str]] = set()
+
+    async def run(self) -> NoReturn:
+        with self._core.database.subscribed(self._notice):
+            self._stale.update(self._core.database.models())
+            async with self._tasks:
+                while True:
+                    stale, self._stale = self._stale, set()
+                    for model in sorted(stale):
+                        await self._survey(model)
+                    await wait_for_event(self._changed, None)
+        raise AssertionError("the keeper runs until it is cancelled")
+
+    def _notice(self, changes: Sequence[RecordChange]) -> None:
+        for change in changes:
+            if change.table in _TABLES and change.partition != SHARED:
+                self._stale.add(change.partition)
+                self._changed.set()
+
+    async def _survey(self, model: str) -> None:
+        state = self._core.database.partition(model)
+        for machine in state.all(Machine):
+            key = model, machine.name
+            if key not in self._vacated:
+                self._vacated[key] = asyncio.Event()
+                tending = self._tend(self._providers[machine.kind], *key)
+                self._tasks.create_task(tending, name=f"machine {machine.name} of {model}")
+            if machines.is_vacated(state, machine):
+                self._vacated[key].set()
+        for instance in state.all(Storage):
+            if (key := (model, instance.name)) not in self._erasing and storage.is_vacated(state, instance):
+                self._erasing.add(key)
+                # Containers keep theirs beside local machines', so that it can move between them.
+                erasing = self._erase(self._providers[Machine.REMOTE if instance.remote else Machine.LOCAL], *key)
+                self._tasks.create_task(erasing, name=f"storage {instance.name} of {model}")
+        if state.get(Model, "model") is None:
+            for provider in self._providers.values():
+                await provider.tidy(model)
+
+    async def _tend(self, provider: Provider, model: str, name: str) -> None:
+        await _until(self._vacated[model, name], self._keep_running(provider, model, name))
+
+        def forget(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                machines.forget(txn, machine)
+
+        async def remove() -> None:
+            await provider.destroy(model, name)
+            await self._core.change(model, forget)
+
+        await _persist(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
+        del self._vacated[model, name]
+
+    async def _keep_running(self, provider: Provider, model: str, name: str) -> NoReturn:
+        failures = 0
+        while True:
+            try:
+                await self._start(provider, model, name)
+                try:
+                    reason = await asyncio.wait_for(provider.stopped(model, name), _STEADY)
+                except TimeoutError:
+                    failures = 0
+                    clear = functools.partial(self._set_problem, model, name, "")
+                    await _persist(f"clear the problem of machine {name} of {model}", clear)
+                    reason = await provider.stopped(model, name)
+                logger.warning("the agent of machine %s of %s stopped: %s", name, model, reason)
+                problem = f"its agent keeps stopping: {reason}"
+            except Unavailable:
+                await asyncio.sleep(0.2)
+                continue
+            except (CharmwireError, OSError) as error:
+                logger.warning("cannot start machine %s of %s: %s", name, model, error)
+                problem = f"cannot start it: {error}"
+            failures += 1
+            if failures > _FREE_FAILURES:
+                await self._report(model, name, problem)
+            await asyncio.sleep(pause_after(failures))
+
+    async def _start(self, provider: Provider, model: str, name: str) -> None:
+        if self._core.other_controllers():
+            await self._core.database.sync()  # If we were frozen, another may have removed the machine since.
+        machine = self._core.database.partition(model).get(Machine, name)
+        identity = (machine and machine.identity) or await self._core.change(
+            model, lambda txn: machines.enrol(txn, name)
+        )
+        if machine and identity:
+            order = Order(
+                model,
+                name,
+                identity,
+                issue=lambda: tls.issue(self._authority, identity, days=renewal.MACHINE_DAYS),
+                renew=lambda access: renewal.renew_in_place(self._authority, access.path),
+                report=functools.partial(self._set_progress, model, name),
+                base=machine.base,
+            )
+            await provider.prepare(order)
+            await _uninterrupted(provider.start(order))
+        else:
+            self._vacated[model, name].set()
+
+    async def _erase(self, provider: Provider, model: str, name: str) -> None:
+        def forget(txn: Txn) -> None:
+            if instance := txn.get(Storage, name):
+                storage.forget(txn, instance)
+
+        async def remove() -> None:
+            await provider.destroy_storage(model, name)
+            await self._core.change(model, forget)
+
+        await _persist(f"remove storage {name} of {model}", remove)
+        self._erasing.remove((model, name))
+
+    async def _report(self, model: str, name: str, problem: str) -> None:
+        with contextlib.suppress(CharmwireError):  # The next failure reports it again.
+            await self._set_problem(model, name, names.printable(problem)[:500])
+
+    async def _set_progress(self, model: str, name: str, progress: str) -> None:
+        def record(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                with txn.edit(machine) as draft:
+                    draft.progress = progress
+
+        with contextlib.suppress(CharmwireError):  # An outage is no reason to give up a long build.
+            await self._core.change(model, record)
+
+    async def _set_problem(self, model: str, name: str, problem: str) -> None:
+        def record(txn: Txn) -> None:
+            if machine := txn.get(Machine, name):
+                with txn.edit(machine) as draft:
+                    draft.problem = problem
+
+        machine = self._core.database.partition(model).get(Machine, name)
+        if machine and machine.problem != problem:
+            await self._core.change(model, record)
+
+
+async def _persist(
+    what: str, work: Callable[[], Awaitable[None]], report: Callable[[str], Awaitable[None]] | None = None
+) -> None:
+    """Repeat the work until it succeeds."""
+    failures = _FREE_FAILURES
+    while True:
+        try:
+            return await work()
+        except (CharmwireError, OSError) as error:
+            logger.warning("cannot %s yet: %s", what, error)
+            if report and not isinstance(error, Unavailable):
+                await report(f"cannot remove it: {error}")
+        failures += 1
+        await asyncio.sleep(min(pause_after(failures), 2.0))
+
+
+async def _until(event: asyncio.Event, work: Coroutine[Any, Any, NoReturn]) -> None:
+    """Do the work until the event is set, and not at all if it is set already."""
+    async with asyncio.TaskGroup() as tasks:
+        working = tasks.create_task(work)
+        await event.wait()
+        working.cancel()
+
+
+async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Finish the work even if we are cancelled: a provider's thread would go on anyway, behind the removal."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

@@ -1,0 +1,132 @@
+"""Keeps each model's journal and log, and the shared journal, within bounds by deleting the oldest records."""
+
+import asyncio
+import collections
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from google.protobuf.message import Message
+
+from charmwire.state.tables import SHARED
+from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.records_pb2 import LogBatch
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.txn import Change
+from charmwire_controller.views import streams
+
+if TYPE_CHECKING:
+    from charmwire_controller.core import Core
+
+# A stock etcd takes 128 operations a transaction.
+BATCH = 100
+# Young records may take this many times the room.
+HARD_FACTOR = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    count: int
+    size: int
+    # Records younger than this are kept beyond the bound.
+    min_age: float = 0
+
+
+BOUNDS: Mapping[type[Message], Bound] = {
+    # A burst must not push events out before those who follow the journal have read them.
+    JournalEntry: Bound(count=10_000, size=8 * 2**20, min_age=120),
+    LogBatch: Bound(count=10_000, size=16 * 2**20),
+}
+
+
+class Pile:
+    """One partition's records of one table, oldest first."""
+
+    def __init__(self, bound: Bound) -> None:
+        self._bound = bound
+        # Key to time and size.
+        self._records: collections.OrderedDict[str, tuple[float, int]] = collections.OrderedDict()
+        self._size = 0
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, record: streams.Appended) -> None:
+        size = record.ByteSize()
+        self._records[record.id] = (record.time if isinstance(record, JournalEntry) else 0, size)
+        self._size += size
+
+    def remove(self, key: str) -> None:
+        self._size -= self._records.pop(key, (0, 0))[1]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._records) > self._bound.count or self._size > self._bound.size
+
+    def excess(self, now: float) -> list[str]:
+        """The next batch to delete. It goes a little below the bound, so that not every write brings a deletion."""
+        bound, count, size = self._bound, len(self._records), self._size
+        if not self.is_full:
+            return []
+        factor = HARD_FACTOR if count > bound.count * HARD_FACTOR or size > bound.size * HARD_FACTOR else 0
+        keys: list[str] = []
+        for key, (time, record_size) in self._records.items():
+            fullness = max(count / bound.count, size / bound.size)
+            is_young = now < time + bound.min_age
+            # The newest stays whatever its size: it is every caught-up reader's place.
+            if len(keys) == BATCH or count == 1 or fullness <= 0.9 or (is_young and not 0 < 0.9 * factor < fullness):
+                break
+            keys.append(key)
+            count, size = count - 1, size - record_size
+        return keys
+
+
+async def run(core: "Core") -> NoReturn:
+    await trim(core.database, BOUNDS)
+
+
+async def trim(database: Database, bounds: Mapping[type[Message], Bound], pause: float = 1.0) -> NoReturn:
+    piles: dict[tuple[str, type[Message]], Pile] = {}
+    full = asyncio.Event()
+
+    def add(partition: str, table: type[Message], records: list[Any]) -> None:
+        pile = piles.setdefault((partition, table), Pile(bounds[table]))
+        for record in streams.in_commit_order(database, partition, records):
+            pile.add(record)
+        if pile.is_full:
+            full.set()
+
+    def notice(changes: Sequence[RecordChange]) -> None:
+        added = collections.defaultdict(list)
+        for change in changes:
+            place = (change.partition, change.table)
+            if change.old is not None and place in piles:
+                piles[place].remove(change.key)
+                if not piles[place]:
+                    del piles[place]
+            if change.new is not None and change.table in bounds:
+                added[place].append(change.new)
+        for (partition, table), records in added.items():
+            add(partition, table, records)
+
+    await database.sync()
+    for partition in (SHARED, *database.models()):
+        for table in bounds:
+            add(partition, table, database.partition(partition).all(table))
+    with database.subscribed(notice):
+        while True:
+            await full.wait()
+            for (partition, table), pile in list(piles.items()):
+                while keys := pile.excess(database.now()):
+                    await database.change(functools.partial(_delete, partition, table, keys))
+            if not any(pile.is_full for pile in piles.values()):
+                full.clear()
+            # Young records come of age with no write to say so; meanwhile the next batch gathers.
+            await asyncio.sleep(pause)
+
+
+def _delete(partition: str, table: type[Message], keys: list[str], change: Change) -> None:
+    for key in keys:
+        change.partition(partition).delete(table, key)
