@@ -10,7 +10,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCE = "agent/charmwire_agent/tools/client.c"
+SOURCE = "agent/charmwire_agent/hooktools/client.c"
 BINARY = "tool-client"
 
 
@@ -27,7 +27,7 @@ class CompileClient(BuildHookInterface):  # type: ignore[type-arg]
             self.app.display_warning(f"cannot compile {SOURCE}, so hook tools will use the slower client: {error}")
             return
         if version != "editable":
-            build_data["force_include"][str(binary)] = f"charmwire_agent/tools/{BINARY}"
+            build_data["force_include"][str(binary)] = f"charmwire_agent/hooktools/{BINARY}"
             build_data["pure_python"] = False
             # It is a program, not an extension, so any Python will do.
             build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")

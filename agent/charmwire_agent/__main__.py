@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
             import asyncio
 
             from charmwire_agent import daemon
-            from charmwire_agent.owned import booting
+            from charmwire_agent.install import booting
 
         ending = asyncio.run(daemon.run(machine))
         if ending == daemon.Ending.REBOOT:

@@ -14,23 +14,24 @@ from typing import Any, NoReturn
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
-from charmwire_agent import hosting, renewal
-from charmwire_agent.host.archives import ArchiveCache
-from charmwire_agent.host.facilities import Facilities
-from charmwire_agent.host.machine import MachineHost
-from charmwire_agent.host.proxies import MachineProxies
-from charmwire_agent.host.search_path import SearchPath
-from charmwire_agent.host.spawning import Spawner
-from charmwire_agent.link import Link
-from charmwire_agent.logs import Logs
-from charmwire_agent.owned import booting, uninstall, upkeep
-from charmwire_agent.owned.mounts import Mounts
+from charmwire_agent import hosting
+from charmwire_agent.connection import renewal
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.logs import Logs
+from charmwire_agent.connection.transport import GrpcTransport
+from charmwire_agent.connection.view import View
+from charmwire_agent.hooktools import ToolServer
+from charmwire_agent.install import booting, uninstall, upkeep
+from charmwire_agent.install.mounts import Mounts
+from charmwire_agent.runner.archives import ArchiveCache
+from charmwire_agent.runner.facilities import Facilities
+from charmwire_agent.runner.machine import MachineHost
+from charmwire_agent.runner.proxies import MachineProxies
+from charmwire_agent.runner.search_path import SearchPath
+from charmwire_agent.runner.spawning import Spawner
 from charmwire_agent.shells import Shells
-from charmwire_agent.tools import ToolServer
-from charmwire_agent.transport import GrpcTransport
-from charmwire_agent.units.services import Services
-from charmwire_agent.units.supervisor import Supervisor
-from charmwire_agent.view import View
+from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import builds, daemon_log, interfaces, this_machine
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 

@@ -8,8 +8,8 @@ from typing import NoReturn
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.v1.records_pb2 import Machine
 from charmwire_agent import concerns
-from charmwire_agent.link import Link
-from charmwire_agent.view import View
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.view import View
 from charmwire_host import builds, files, processes
 from charmwire_host.home import ControllerDir, Home
 from charmwire_host.machine_dir import MachineDir

@@ -17,11 +17,11 @@ from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Presence
 from charmwire.v1.terminals_pb2 import Window
 from charmwire_agent import concerns
-from charmwire_agent.host import groups
-from charmwire_agent.host.proxies import MachineProxies
-from charmwire_agent.host.pseudo_terminal import PseudoTerminal
-from charmwire_agent.link import Link
-from charmwire_agent.view import View
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.view import View
+from charmwire_agent.runner import groups
+from charmwire_agent.runner.proxies import MachineProxies
+from charmwire_agent.runner.pseudo_terminal import PseudoTerminal
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from charmwire.state.snapshot import copy
 from charmwire.state.tables import SHARED
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, Identity
-from charmwire_agent.link import Link
+from charmwire_agent.connection.link import Link
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.store.base import LARGE_LIMITS, NoneNewer, weigh

@@ -10,13 +10,13 @@ import sys
 
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.v1.steps_pb2 import Outcome
-from charmwire_agent.link import Link
-from charmwire_agent.logs import Logs
-from charmwire_agent.transport import GrpcTransport
-from charmwire_agent.units.interface import Result
-from charmwire_agent.units.services import Services
-from charmwire_agent.units.supervisor import Supervisor
-from charmwire_agent.view import View
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.logs import Logs
+from charmwire_agent.connection.transport import GrpcTransport
+from charmwire_agent.connection.view import View
+from charmwire_agent.uniter.interface import Result
+from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import files, processes
 from charmwire_host.machine_dir import MachineDir
 

@@ -16,7 +16,7 @@ from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Gate, Machine
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest, WakeRequest
-from charmwire_agent.link import Method
+from charmwire_agent.connection.link import Method
 
 NAMES = ("a", "b", "c")
 GUEST = "guest"

@@ -16,11 +16,11 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import AgentFacts, Bag, ControllerRun, Identity, Machine, Unit
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_agent.link import Link
-from charmwire_agent.logs import Logs
-from charmwire_agent.units.services import Services
-from charmwire_agent.units.supervisor import Supervisor
-from charmwire_agent.view import View
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.logs import Logs
+from charmwire_agent.connection.view import View
+from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.model import machines

@@ -12,11 +12,11 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, ModelName, Presence, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import TerminalInput, TerminalOutput
-from charmwire_agent.host.attendance import Attendance
-from charmwire_agent.host.execution import Execution
-from charmwire_agent.host.spawning import Spawner
-from charmwire_agent.link import Link
-from charmwire_agent.units.interface import Job, Stop
+from charmwire_agent.connection.link import Link
+from charmwire_agent.runner.attendance import Attendance
+from charmwire_agent.runner.execution import Execution
+from charmwire_agent.runner.spawning import Spawner
+from charmwire_agent.uniter.interface import Job, Stop
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.store.memory import MemoryStore

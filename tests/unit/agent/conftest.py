@@ -9,8 +9,8 @@ import pytest
 from charmwire.state import tables
 from charmwire.v1.agent_pb2 import Delta
 from charmwire.v1.records_pb2 import AgentFacts
-from charmwire_agent.link import Link
-from charmwire_agent.view import View
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.view import View
 
 
 @dataclasses.dataclass

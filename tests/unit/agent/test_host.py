@@ -14,13 +14,13 @@ from tests.support.processes import is_alive, kill
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
-from charmwire_agent.host import groups, output, search_path
-from charmwire_agent.host.archives import ArchiveCache
-from charmwire_agent.host.charm_dir import CharmDirectory
-from charmwire_agent.host.execution import Execution, Program
-from charmwire_agent.host.outcomes import OutcomeFile
-from charmwire_agent.host.spawning import Spawner
-from charmwire_agent.units.interface import Stop
+from charmwire_agent.runner import groups, output, search_path
+from charmwire_agent.runner.archives import ArchiveCache
+from charmwire_agent.runner.charm_dir import CharmDirectory
+from charmwire_agent.runner.execution import Execution, Program
+from charmwire_agent.runner.outcomes import OutcomeFile
+from charmwire_agent.runner.spawning import Spawner
+from charmwire_agent.uniter.interface import Stop
 from charmwire_host import this_machine
 
 

@@ -18,9 +18,9 @@ from charmwire.v1.records_pb2 import (
     UnitState,
 )
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_agent import logs as logs_module
-from charmwire_agent import view as view_module
-from charmwire_agent.logs import Logs
+from charmwire_agent.connection import logs as logs_module
+from charmwire_agent.connection import view
+from charmwire_agent.connection.logs import Logs
 
 
 async def test_a_call_keeps_its_id_through_an_outage_and_a_silence(stage):
@@ -56,7 +56,7 @@ async def test_the_view_applies_whole_changes_and_leaves_a_silent_controller(sta
     assert not stage.view.ready.is_set()
     assert stage.view.now() >= 5e9 - 1 and stage.book == ["a", "c"]
 
-    monkeypatch.setattr(view_module, "SILENCE", 0)
+    monkeypatch.setattr(view, "SILENCE", 0)
     stream.answer(stage.delta(Unit(name="half/0"), continued=True))
     stream = await stage.expect("Agent.Connect")
     assert stream.address == "c"

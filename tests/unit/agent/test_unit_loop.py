@@ -11,10 +11,10 @@ from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Archive, Model, Removal, Task, TaskResult, Unit, UnitState
 from charmwire.v1.steps_pb2 import Outcome, Pause, Progress, Run, Step, Writes
-from charmwire_agent.logs import Logs
-from charmwire_agent.units.interface import Result
-from charmwire_agent.units.services import Services
-from charmwire_agent.units.supervisor import Supervisor
+from charmwire_agent.connection.logs import Logs
+from charmwire_agent.uniter.interface import Result
+from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.supervisor import Supervisor
 
 CHARM = CharmRef(digest="d")
 INSTALL = Step(kind=Step.INSTALL, hook="install", charm=CHARM)

@@ -20,7 +20,7 @@ from charmwire.v1.operator_pb2 import EnqueueReply
 from charmwire.v1.records_pb2 import Task, TaskResult
 from charmwire.v1.relation_data_pb2 import BagValues, SetBagReply
 from charmwire.v1.steps_pb2 import Step
-from charmwire_agent.tools import ToolServer, dispatch, launchers
+from charmwire_agent.hooktools import ToolServer, dispatch, launchers
 
 CHANGED = relation_step(Step.RELATION_CHANGED, "pg/0")
 BUILDS = {"c": ["-O2"], "c-sanitized": ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}

@@ -24,8 +24,8 @@ from charmwire.v1.records_pb2 import (
     UnitState,
 )
 from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
-from charmwire_agent.link import Link
-from charmwire_agent.tools import HookContext, HookRun
+from charmwire_agent.connection.link import Link
+from charmwire_agent.hooktools import HookContext, HookRun
 
 UNIT = Unit(id=10, name="web/0", application_id=1, machine="0")
 REFERENCE = CharmRef(digest="d", resources={"blob": "b"})

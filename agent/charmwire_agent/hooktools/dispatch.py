@@ -1,0 +1,111 @@
+"""From a command line to a tool's output and exit code, in a hook or out of band."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from charmwire import names
+from charmwire.errors import CharmwireError, NotFound, Refused
+from charmwire_agent.hooktools.context import HookContext
+from charmwire_agent.hooktools.registry import TOOLS
+from charmwire_agent.hooktools.tool import Call, Caller, NotInHook, OutOfBand, Tool
+from charmwire_host.hookargs import flags, output, pairs
+from charmwire_host.supervision import wait_for_event
+
+# A hook whose last line is `relation-get --wait KEY &` races that call, and must not lose at random.
+LAST_LINE_SECONDS = 1.0
+
+
+async def dispatch(argv: Sequence[str], caller: Caller, hook: HookContext | None, outside: OutOfBand | None) -> int:
+    """Run the tool in the hook if that is still open when the call's turn comes, and otherwise out of band."""
+    try:
+        tool = TOOLS.get(argv[0])
+        if tool is None:
+            raise names.not_found("tool", argv[0], TOOLS)
+        args = flags.parse(tool.spec, argv[1:])
+        if args.on("help"):
+            await caller.print(tool.spec.help(tool.defaults(hook) if hook and tool.defaults else None).encode())
+            return 0
+        if output.IGNORED_FORMAT in tool.spec.flags and "format" in args.given:
+            await caller.print_error(f'--format flag deprecated for command "{tool.spec.name}"\n'.encode())
+        call = Call(args, caller, {})
+        if hook or tool.out_of_band:
+            for path in dict.fromkeys(tool.inputs(args)):
+                call.files[path] = await caller.read(path)
+                pairs.check_file_size(path, call.files[path])
+        value = await _run(tool, call, hook, outside)
+        if not args.on("wait") and not args.on("follow"):  # These two print as they go.
+            await call.print(output.render(value, args.text("format")) if args.spec.flag("output") else _text(value))
+        return call.exit_code
+    except CharmwireError as error:
+        return await report(caller, error)
+
+
+async def report(caller: Caller, error: CharmwireError) -> int:
+    await caller.print_error(f"ERROR {names.printable(str(error))}\n".encode())
+    return flags.exit_code(error)
+
+
+async def _run(tool: Tool, call: Call, hook: HookContext | None, outside: OutOfBand | None) -> object:
+    if hook:
+        try:
+            async with hook.turn:
+                if not hook.closed:
+                    return await tool.in_hook(hook, call)
+        except NotInHook as error:
+            call.caller.refuse_if_awaited(error)
+            ended = asyncio.Event()
+            hook.on_close.append(ended.set)
+            await wait_for_event(ended, LAST_LINE_SECONDS)
+            if not hook.closed:
+                raise
+    if tool.out_of_band and outside:
+        return await tool.out_of_band(outside, call)
+    name = tool.spec.name
+    raise Refused(f"cannot run {name}: it needs a hook; run it in one with `$CHARMWIRE_TOOLS/juju-exec '{name} ...'`")
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+@dataclasses.dataclass
+class Invocation:
+    """A caller that is no process: its files and its output are in memory."""
+
+    request_id: str
+    files: Mapping[str, bytes]
+    bookmark: bytes = b""
+    waited: float = 0
+    exit_code: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    output_file: str = ""
+
+    async def read(self, path: str) -> bytes:
+        if path not in self.files:
+            raise NotFound(f"cannot read {names.quote(path)}: there is no such file")
+        return self.files[path]
+
+    async def redirect(self, path: str) -> None:
+        self.output_file = path
+
+    async def print(self, data: bytes, bookmark: bytes = b"") -> None:
+        self.stdout += data.decode(errors="replace")
+        self.bookmark = bookmark or self.bookmark
+
+    async def print_error(self, data: bytes) -> None:
+        self.stderr += data.decode(errors="replace")
+
+    def refuse_if_awaited(self, error: CharmwireError) -> None:
+        """No hook can be waiting for it."""
+
+
+async def invoke(
+    where: HookContext | OutOfBand, argv: Sequence[str], files: Mapping[str, bytes] | None = None
+) -> Invocation:
+    """Run a tool with no socket or process."""
+    caller = Invocation(where.link.new_id(), files or {})
+    hook, outside = (where, None) if isinstance(where, HookContext) else (None, where)
+    caller.exit_code = await dispatch(argv, caller, hook, outside)
+    return caller

@@ -1,0 +1,50 @@
+"""Taking the agent off a remote host. What charms installed stays, and so does storage that was not destroyed."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from charmwire.errors import CharmwireError
+from charmwire.state.snapshot import Snapshot
+from charmwire.v1.records_pb2 import Model
+from charmwire_agent import hosting
+from charmwire_agent.install import system_files
+from charmwire_agent.install.mounts import Mounts
+from charmwire_agent.runner.proxies import MachineProxies
+from charmwire_host import agent_service, files, processes, programs
+from charmwire_host.leftovers import Leftovers
+from charmwire_host.machine_dir import MachineDir
+
+SERVICES = Path("/etc/systemd/system")
+
+
+def uninstall(machine: MachineDir) -> None:
+    """For the agent itself as well as for a person. It deletes the code that it runs from, so exit afterwards."""
+    config = machine.config()
+    machine.settings.unlink()  # Which ends the loop that stands in for systemd.
+    if processes.holder(machine.lock) != os.getpid():
+        if config.service:
+            programs.run("systemctl", "stop", agent_service.name(machine.path), check=False)
+        processes.stop([machine.lock])
+    hosting.remove_controllers(machine)
+    Leftovers(machine.path).end()
+    if config.owned:
+        Mounts(machine, config).release_all()
+        system_files.remove(config.name)
+        with contextlib.suppress(CharmwireError):  # snapd may be down.
+            MachineProxies(machine, config, Snapshot()).apply(Model())
+    remove_files(machine)
+
+
+def remove_files(machine: MachineDir) -> None:
+    unit = SERVICES / agent_service.name(machine.path)
+    if unit.exists():
+        programs.run("systemctl", "disable", unit.name, check=False)
+        unit.unlink()
+        programs.run("systemctl", "daemon-reload", check=False)
+    storage = machine.path / "storage"
+    for path in machine.path.glob("*"):
+        if path != storage:
+            files.remove_tree(path)
+    for path in (*storage.glob("*/"), storage, machine.path, machine.path.parent):
+        files.remove_if_empty(path)

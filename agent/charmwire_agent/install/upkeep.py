@@ -1,0 +1,82 @@
+"""Following the machine's own record, where no provider can do it for us: its build, its storage and its removal."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from charmwire.errors import CharmwireError, Refused
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
+from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
+from charmwire.v1.hosts_pb2_grpc import HostsStub
+from charmwire.v1.records_pb2 import Machine, Storage
+from charmwire_agent import concerns
+from charmwire_agent.uniter.services import Services
+from charmwire_host import files
+from charmwire_host.agent_bundle import installer, making
+from charmwire_host.machine_dir import MachineConfig, MachineDir
+from charmwire_host.supervision import wait_for_event
+
+logger = logging.getLogger(__name__)
+
+_RETRY_PAUSE = 5.0
+
+
+def is_removed(state: State, name: str) -> bool:
+    """Whether the controller has said that nothing more is to run here."""
+    machine = state.get(Machine, name)
+    if machine is None or machine.controller:  # Its member of the store must leave the quorum first.
+        return False
+    return queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, name)
+
+
+class Upkeep:
+    def __init__(self, services: Services, machine: MachineDir, config: MachineConfig) -> None:
+        self._services = services
+        self._machine = machine
+        self._config = config
+        self._state = services.view.state
+        self._hosts = services.link.stub(HostsStub)
+
+    async def run(self) -> NoReturn:
+        wake = asyncio.Event()
+        with self._services.view.watching(concerns.MACHINE, wake):
+            await self._services.view.ready.wait()
+            while True:
+                wake.clear()
+                try:
+                    await self._advance()
+                except (CharmwireError, OSError) as error:
+                    logger.warning("%s; will try again", error)
+                    await asyncio.sleep(_RETRY_PAUSE)
+                else:
+                    await wait_for_event(wake, None)
+
+    async def _advance(self) -> None:
+        if self._services.stopping.is_set():
+            return
+        if self._config.provider == "remote":
+            while gone := [each for each in self._state.all(Storage) if queries.is_dying(each) and not each.unit]:
+                await asyncio.to_thread(files.remove_tree, Path(self._config.storage_root, gone[0].name))
+                await self._hosts.ForgetStorage(ForgetStorageRequest(name=gone[0].name))
+                await asyncio.sleep(0.02)  # For the view to show it.
+            if is_removed(self._state, self._config.name):
+                self._services.stop()
+                return
+        wanted = (self._state.get(Machine, self._config.name) or Machine()).build
+        if wanted not in ("", self._services.view.facts.build) and not self._services.leaving.is_set():
+            await self._move_to(os.path.basename(wanted))
+
+    async def _move_to(self, build: str) -> None:
+        kits = self._machine.kits
+        if self._config.provider == "remote" and not (kits / build).exists():
+            reply = await self._hosts.GetInstaller(InstallerRequest())
+            await asyncio.to_thread(making.prune, kits, {self._machine.kit.resolve().name})
+            await asyncio.to_thread(installer.unpack, reply.content, kits)
+        if not (kits / build).exists():
+            raise Refused(f"cannot move to build {build}: the controller that answered has another")
+        self._machine.use_kit(build)
+        logger.info("will restart from build %s", build)
+        self._services.leaving.set()

@@ -1,0 +1,95 @@
+"""The environment of a hook, built from nothing."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from charmwire import settings
+from charmwire.state import queries
+from charmwire.v1.records_pb2 import Removal, Task
+from charmwire.v1.steps_pb2 import Step
+from charmwire.version import JUJU_VERSION
+from charmwire_agent.uniter.interface import Job
+
+# So that package installs ask no questions.
+SYSTEM = {
+    "LANG": "C.UTF-8",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "APT_LISTCHANGES_FRONTEND": "none",
+    "TERM": "tmux-256color",
+}
+
+
+def of_job(
+    job: Job, charm_directory: Path, storage_location: Callable[[str], Path], controllers: Sequence[str]
+) -> dict[str, str]:
+    """All but PATH and what leads a tool to the agent."""
+    model, step = queries.model(job.state), job.step
+    variables = {
+        **SYSTEM,
+        "JUJU_UNIT_NAME": job.unit.name,
+        "JUJU_CHARM_DIR": str(charm_directory),
+        "CHARM_DIR": str(charm_directory),
+        "JUJU_HOOK_NAME": "" if step.kind == Step.TASK else step.hook,
+        "JUJU_MODEL_NAME": model.name,
+        "JUJU_MODEL_UUID": model.uuid,
+        "JUJU_VERSION": JUJU_VERSION,
+        "JUJU_PRINCIPAL_UNIT": job.unit.principal,
+        "JUJU_MACHINE_ID": job.unit.machine,
+        "JUJU_AVAILABILITY_ZONE": "",
+        "JUJU_API_ADDRESSES": " ".join(controllers),
+        "CLOUD_API_VERSION": "",
+        "JUJU_SLA": "unsupported",
+        **_of_relation(step),
+        **_of_secret(step),
+    }
+    for kind in ("http", "https", "ftp", "no"):
+        variables[f"JUJU_CHARM_{kind.upper()}_PROXY"] = settings.text(model, f"juju-{kind}-proxy")
+    if path := dispatch_path(job):
+        variables["JUJU_DISPATCH_PATH"] = path
+    if path and step.kind == Step.TASK:
+        variables |= {
+            "JUJU_ACTION_NAME": step.hook,
+            "JUJU_ACTION_UUID": str(step.task),
+            "JUJU_ACTION_TAG": f"action-{step.task}",
+        }
+    if step.storage:
+        spec = queries.charm(job.state, step.charm).storage.get(step.storage.partition("/")[0])
+        variables |= {
+            "JUJU_STORAGE_ID": step.storage,
+            "JUJU_STORAGE_LOCATION": str(storage_location(step.storage)),
+            "JUJU_STORAGE_KIND": "block" if spec and spec.block else "filesystem",
+        }
+    if step.reason:
+        variables["CHARMWIRE_REASON"] = Removal.Reason.Name(step.reason).lower().replace("_", "-")
+    return variables
+
+
+def dispatch_path(job: Job) -> str:
+    """Such as "hooks/install". An exec command has none."""
+    if job.step.kind != Step.TASK:
+        return f"hooks/{job.step.hook}"
+    action = queries.need(job.state, Task, job.step.task).action
+    return action and f"actions/{action}"
+
+
+def _of_relation(step: Step) -> dict[str, str]:
+    if not step.HasField("relation"):
+        return {}
+    variables = {
+        "JUJU_RELATION": step.endpoint,
+        "JUJU_RELATION_ID": f"{step.endpoint}:{step.relation}",
+        "JUJU_REMOTE_APP": step.remote_application,
+        "JUJU_REMOTE_UNIT": step.remote_unit,
+    }
+    if step.kind == Step.RELATION_DEPARTED:
+        variables["JUJU_DEPARTING_UNIT"] = step.departing_unit
+    return variables
+
+
+def _of_secret(step: Step) -> dict[str, str]:
+    if not step.secret:
+        return {}
+    variables = {"JUJU_SECRET_ID": step.secret, "JUJU_SECRET_LABEL": step.secret_label}
+    if step.kind in (Step.SECRET_REMOVE, Step.SECRET_EXPIRED):
+        variables["JUJU_SECRET_REVISION"] = str(step.version)
+    return variables

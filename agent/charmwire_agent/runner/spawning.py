@@ -1,0 +1,181 @@
+"""Running one process group, so that an agent which dies leaves a record of it and strands none of its daemons.
+
+Each run has three files while it lasts: NAME.run says which processes are its own, and NAME.out and NAME.err are the
+named pipes that it prints to. The process has them open for reading too, so no write can raise SIGPIPE, and because
+they have names, the next agent can find them. Whatever still holds one when the run ends gets a `cat` that empties it,
+which outlives the agent and ends with the last writer.
+"""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from charmwire_agent.runner import groups
+from charmwire_host import files
+
+logger = logging.getLogger(__name__)
+
+Sink = Callable[[bytes], None]
+# No less than a pipe can hold, so one read empties it.
+_PIPE_SIZE = 1024 * 1024
+_READ_SIZE = 64 * 1024
+
+
+class Spawner:
+    def __init__(self, directory: Path) -> None:
+        self._directory = files.make_private_directory(directory)
+
+    async def end_interrupted(self) -> None:
+        """Kill what the agent before us was running. Call it before anything else runs."""
+        for record in sorted(self._directory.glob("*.run")):
+            for group in groups.recorded(record.read_bytes(), self._directory.parent):
+                logger.warning("killing process group %d, which was running when the last agent died", group)
+                await groups.end(group, gently=False)
+        for path in sorted(self._directory.iterdir()):
+            if path.is_fifo():
+                let_go(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
+            path.unlink()
+
+    def start(
+        self, command: Sequence[str], directory: Path, environment: Mapping[str, str], stdout: Sink, stderr: Sink
+    ) -> "Process":
+        """The environment's JUJU_CONTEXT_ID must be new. Raises OSError if the command cannot start."""
+        stem = f"{self._directory}/{os.urandom(8).hex()}"
+        with contextlib.ExitStack() as ending, contextlib.ExitStack() as started:
+            ends = [_pipe(f"{stem}.out", stdout, ending, started), _pipe(f"{stem}.err", stderr, ending, started)]
+            record = started.enter_context(open(f"{stem}.run", "xb", buffering=0))
+            ending.callback(_unlink, f"{stem}.run")
+            # Nothing here needs an fsync: what loses these writes also ends the processes.
+            record.write(groups.before_start(environment))
+            child = subprocess.Popen(
+                command,
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=ends[0],
+                stderr=ends[1],
+                start_new_session=True,
+                umask=0o022,
+            )
+            with contextlib.suppress(OSError):  # The first line is enough to find it.
+                record.write(groups.identity(child.pid))
+            return Process(child, ending.pop_all())
+
+
+class Process:
+    def __init__(self, child: "subprocess.Popen[bytes]", ending: contextlib.ExitStack) -> None:
+        self.pid = child.pid
+        # Whether we ended it.
+        self.stopped = False
+        self._child = child
+        self._ending = ending
+        self._exited = _exit_of(child)
+
+    def kill(self) -> None:
+        if self._child.returncode is None:
+            groups.send(self.pid, signal.SIGKILL)
+
+    async def wait(self, stop: asyncio.Event) -> int:
+        """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
+        asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+        with self._ending:
+            try:
+                await asyncio.wait([self._exited, asked], return_when=asyncio.FIRST_COMPLETED)
+                if not self._exited.done():
+                    self.stopped = True
+                    await groups.end(self.pid, gently=True)
+                return await asyncio.shield(self._exited)
+            except asyncio.CancelledError:
+                if self.stopped or not self._exited.done():
+                    groups.send(self.pid, signal.SIGKILL)
+                raise
+            finally:
+                asked.cancel()
+
+
+def _exit_of(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
+    loop = asyncio.get_running_loop()
+    exited: asyncio.Future[int] = loop.create_future()
+
+    def wait_in_thread() -> None:
+        status = child.wait()
+        with contextlib.suppress(RuntimeError):  # The agent has stopped.
+            loop.call_soon_threadsafe(exited.set_result, status)
+
+    def reap(descriptor: int) -> None:
+        loop.remove_reader(descriptor)
+        os.close(descriptor)
+        exited.set_result(child.wait())
+
+    try:
+        descriptor = os.pidfd_open(child.pid)
+    except (AttributeError, OSError):
+        threading.Thread(target=wait_in_thread, name=f"reap {child.pid}", daemon=True).start()
+    else:
+        loop.add_reader(descriptor, reap, descriptor)
+    return exited
+
+
+def _pipe(path: str, sink: Sink, ending: contextlib.ExitStack, started: contextlib.ExitStack) -> int:
+    """Feed the sink from a new named pipe, and return the process's end of it."""
+    loop = asyncio.get_running_loop()
+    os.mkfifo(path, 0o600)
+    ending.callback(_unlink, path)
+    ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    ending.callback(let_go, ours, sink)
+    theirs = os.open(path, os.O_RDWR)
+    started.callback(os.close, theirs)
+
+    def read() -> None:
+        if not _read(ours, sink, _READ_SIZE):
+            loop.remove_reader(ours)
+
+    loop.add_reader(ours, read)
+    ending.callback(loop.remove_reader, ours)
+    return theirs
+
+
+def _read(descriptor: int, sink: Sink, size: int) -> bool:
+    """Returns whether anything may still write."""
+    try:
+        data = os.read(descriptor, size)
+    except BlockingIOError:
+        return True
+    except OSError as error:
+        if error.errno != errno.EIO:  # Which is how a pseudo-terminal ends.
+            raise
+        return False
+    if data:
+        sink(data)
+    return bool(data)
+
+
+def let_go(descriptor: int, sink: Sink) -> None:
+    """Close a non-blocking descriptor, leaving a reader for whatever still writes to it."""
+    try:
+        if _read(descriptor, sink, _PIPE_SIZE) and _read(descriptor, sink, _READ_SIZE):
+            os.set_blocking(descriptor, True)
+            cat, nowhere = shutil.which("cat", path=os.defpath) or "cat", subprocess.DEVNULL
+            _exit_of(
+                subprocess.Popen(
+                    [cat], stdin=descriptor, stdout=nowhere, stderr=nowhere, cwd="/", env={}, start_new_session=True
+                )
+            )
+    except OSError as error:
+        logger.error("cannot go on reading a daemon's output, so it may block: %s", error)
+    finally:
+        os.close(descriptor)
+
+
+def _unlink(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
