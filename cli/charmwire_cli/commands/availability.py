@@ -7,7 +7,7 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
-from charmwire_cli.lifecycle import locking
+from charmwire_cli.admin import locking
 from charmwire_cli.session import Session, pass_session
 from charmwire_host.home import Home
 
@@ -27,7 +27,7 @@ def enable_ha(
     Each has an etcd member of its own, unless bootstrap was given a cluster. Without --to they run on this host.
     It is safe to interrupt, and running it again finishes the job.
     """
-    from charmwire_cli.lifecycle import growing
+    from charmwire_cli.admin import growing
 
     if count not in (0, 3):
         raise InvalidInput(f"cannot run {count} controllers: there is one, or there are three; leave -n out")
@@ -53,7 +53,7 @@ def recover_quorum(name: str | None, timeout: float, no_prompt: bool) -> None:
 
     It says what may be lost and asks first. If the others are only stopped, use `ctl start` instead.
     """
-    from charmwire_cli.lifecycle import recovery
+    from charmwire_cli.admin import recovery
 
     home = Home()
     survivor = recovery.choose_survivor(home, name)

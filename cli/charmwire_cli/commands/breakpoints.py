@@ -12,8 +12,8 @@ from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import Gate
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
-from charmwire_cli.reports import pause_views
-from charmwire_cli.reports.pause_views import WHEN
+from charmwire_cli.render import pause_views
+from charmwire_cli.render.pause_views import WHEN
 from charmwire_cli.session import Session, pass_session
 
 

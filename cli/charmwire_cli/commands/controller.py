@@ -12,10 +12,10 @@ from charmwire.client import model_choice
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
+from charmwire_cli.admin import locking, running, store_choice, teardown
 from charmwire_cli.compat.cloud import CLOUD
-from charmwire_cli.lifecycle import locking, running, store_choice, teardown
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.reports import controller_views
+from charmwire_cli.render import controller_views
 from charmwire_cli.session import open_session
 from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, Home
 
@@ -97,8 +97,8 @@ def bootstrap(
     With --restore it is the backup's controller, on either store, in its own stopped home or in a new one. Its hooks
     are held until `ctl continue --all`.
     """
-    from charmwire_cli.lifecycle.bootstrap import bootstrap, new_config
-    from charmwire_cli.operations import settings
+    from charmwire_cli.admin import settings
+    from charmwire_cli.admin.bootstrap import bootstrap, new_config
 
     if cloud not in (CLOUD, "local"):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
@@ -145,8 +145,7 @@ def _restore(
     fresh: ControllerConfig,
     store: store_choice.StoreChoice,
 ) -> "ControllerDetails":
-    from charmwire_cli.lifecycle import restoring
-    from charmwire_cli.operations import backups
+    from charmwire_cli.admin import backups, restoring
 
     with backups.opened(path, passphrase_file) as backup:
         if name not in ("", backup.manifest.name):
@@ -157,7 +156,7 @@ def _restore(
 
 
 def _report_drift(details: "ControllerDetails") -> None:
-    from charmwire_cli.operations import drift
+    from charmwire_cli.admin import drift
 
     session = open_session()
     terminal.note(*drift.lines(drift.read(session.connection, _REPORT_PATIENCE)))
@@ -270,7 +269,7 @@ def destroy_controller(
     It lists what will be lost and asks first. If there is storage, released or not, say what becomes of it. On an etcd
     that is not its own, it deletes only its own keys.
     """
-    from charmwire_cli.lifecycle import destruction, remotes
+    from charmwire_cli.admin import destruction, remotes
 
     if destroy_storage and release_storage:
         raise click.UsageError("give --destroy-storage or --release-storage, not both")

@@ -4,7 +4,7 @@ import click
 
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest
 from charmwire_cli import completion, options
-from charmwire_cli.debugging import remote_terminal
+from charmwire_cli.debug import remote_terminal
 from charmwire_cli.session import Session, pass_session
 
 
@@ -16,7 +16,7 @@ def debug(session: Session) -> None:
     Type `help` in it for its commands. They may also be piped in, one a line; the first that fails then ends it. Its
     breakpoints go when it does, however it ends.
     """
-    from charmwire_cli.debugging import prompt
+    from charmwire_cli.debug import prompt
 
     raise click.exceptions.Exit(prompt.run(session))
 

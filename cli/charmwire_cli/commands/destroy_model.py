@@ -56,7 +56,7 @@ def destroy_model(
     if no_wait and not force:
         terminal.note(f"Destroying model {names.quote(session.model)}")
         return
-    from charmwire_cli.reports.waiting import wait_until_gone
+    from charmwire_cli.render.waiting import wait_until_gone
 
     wait_until_gone(session, reply.uuid, timeout or None)
     terminal.note(f"Destroyed model {names.quote(session.model)}")

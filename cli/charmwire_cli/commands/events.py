@@ -8,7 +8,7 @@ from charmwire.v1.reports_pb2 import EventsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import options, terminal
 from charmwire_cli.output import to_json
-from charmwire_cli.reports import event_views
+from charmwire_cli.render import event_views
 from charmwire_cli.session import Session, pass_session
 
 

@@ -9,7 +9,7 @@ from charmwire.v1.reports_pb2 import Explanation, FeedbackLoop, HistoryRequest, 
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import Output, pass_output
-from charmwire_cli.reports import event_views, times
+from charmwire_cli.render import event_views, times
 from charmwire_cli.session import Session, pass_session
 
 _STDERR_LINES = 30

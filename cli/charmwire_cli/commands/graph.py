@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.v1.reports_pb2 import StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.reports import graphs, matching
+from charmwire_cli.render import graphs, matching
 from charmwire_cli.session import Session, pass_session
 
 _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}

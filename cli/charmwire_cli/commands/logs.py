@@ -15,7 +15,7 @@ from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.output import to_json
-from charmwire_cli.reports import times
+from charmwire_cli.render import times
 from charmwire_cli.session import Session, pass_session
 
 _BACKLOG = 10

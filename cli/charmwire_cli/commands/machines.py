@@ -94,7 +94,7 @@ def _build_image(session: Session, base: str) -> None:
 
 
 def _add_over_ssh(session: Session, request: InviteRequest, target: str, private_key: str | None) -> None:
-    from charmwire_cli.hosts import joining, openssh
+    from charmwire_cli.ssh import joining, openssh
 
     request.ssh.CopyFrom(openssh.parse_destination(target.removeprefix("ssh:")))
     if private_key and not os.path.isfile(private_key):
@@ -104,7 +104,7 @@ def _add_over_ssh(session: Session, request: InviteRequest, target: str, private
 
 
 def _print_join_command(session: Session, request: InviteRequest) -> None:
-    from charmwire_cli.hosts import joining
+    from charmwire_cli.ssh import joining
     from charmwire_host import interfaces
 
     invitation = session.stub(HostsStub).Invite(request)

@@ -9,7 +9,7 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli import options, terminal
-from charmwire_cli.lifecycle import locking, running, service
+from charmwire_cli.admin import locking, running, service
 from charmwire_cli.output import Output, pass_output, to_json
 from charmwire_cli.session import open_session
 from charmwire_host import processes
@@ -30,7 +30,7 @@ def create_backup(filename: Path | None, encrypt: bool, passphrase_file: Path | 
     The file holds the CA's key and every secret, so only you can read it. It is encrypted if you give a passphrase,
     which may also be in $CHARMWIRE_BACKUP_PASSPHRASE. `ctl bootstrap --restore FILE` brings it back.
     """
-    from charmwire_cli.operations import backups
+    from charmwire_cli.admin import backups
 
     session = open_session()
     path = filename or Path(f"{session.home.controller_name()}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.backup")
@@ -45,7 +45,7 @@ def create_backup(filename: Path | None, encrypt: bool, passphrase_file: Path | 
 @pass_output("text")
 def show_drift(output: Output) -> None:
     """Show how the machines differ from the backup, in every model that a restore holds."""
-    from charmwire_cli.operations import drift
+    from charmwire_cli.admin import drift
 
     found = drift.read(open_session().connection)
     output.show(drift.document(found), lambda: "\n".join(drift.lines(found)))
@@ -69,7 +69,7 @@ def upgrade(no_backup: bool, encrypt: bool, passphrase_file: Path | None, hook_w
 
     It takes a backup first. Workloads keep running. If it is interrupted, run it again.
     """
-    from charmwire_cli.operations import backups, upgrading
+    from charmwire_cli.admin import backups, upgrading
 
     if no_backup and (encrypt or passphrase_file):
         raise click.UsageError("there is nothing to encrypt with --no-backup")
@@ -85,7 +85,7 @@ def doctor(ctx: click.Context, output: Output) -> None:
 
     It needs no running controller and changes nothing. It exits 1 if it finds a problem, and 0 for warnings alone.
     """
-    from charmwire_cli.operations.doctor import report
+    from charmwire_cli.admin.doctor import report
 
     found = report.examine(Home())
     output.show(found.document(), found.text)
@@ -106,7 +106,7 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
     etcd-user           the user to log in to an existing cluster as, or nothing
     etcd-password-file  a file to copy that user's password from
     """
-    from charmwire_cli.operations import settings
+    from charmwire_cli.admin import settings
 
     home = Home()
     with locking.exclusive(home):

@@ -12,10 +12,10 @@ from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.admin import running
 from charmwire_cli.compat.cloud import CLOUD
-from charmwire_cli.lifecycle import running
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.reports import controller_views, status_document, status_text
+from charmwire_cli.render import controller_views, status_document, status_text
 from charmwire_cli.session import Session, open_session, pass_session
 
 

@@ -10,10 +10,10 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire_cli import completion, options
-from charmwire_cli.debugging import keyboard
-from charmwire_cli.hosts import copying, openssh, shell
-from charmwire_cli.hosts.shell import Target
+from charmwire_cli.debug import keyboard
 from charmwire_cli.session import Session, pass_session
+from charmwire_cli.ssh import copying, openssh, shell
+from charmwire_cli.ssh.shell import Target
 
 _NO_CONTAINERS = "that is for Kubernetes; name a unit or a machine"
 # These say how to reach and trust an SSH server, or how much to print. With no server they hold by themselves.

@@ -17,8 +17,8 @@ from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLog
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.reports import matching, relation_views, screen, status_text, times
-from charmwire_cli.reports.status_document import StatusDocument
+from charmwire_cli.render import matching, relation_views, screen, status_text, times
+from charmwire_cli.render.status_document import StatusDocument
 from charmwire_cli.session import Session, pass_session
 
 # What `--type` may say, and the entries that it stands for.

@@ -11,7 +11,7 @@ from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, inputs, options, terminal
 from charmwire_cli.output import Output, pass_output
-from charmwire_cli.reports.status_document import StatusDocument
+from charmwire_cli.render.status_document import StatusDocument
 from charmwire_cli.session import Session, pass_session
 
 _unit = click.argument("unit", shell_complete=completion.units)

@@ -11,7 +11,7 @@ from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ListUsers
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire.v1.records_pb2 import Identity
 from charmwire_cli import options, terminal
-from charmwire_cli.lifecycle import locking
+from charmwire_cli.admin import locking
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import open_session
 from charmwire_host import files

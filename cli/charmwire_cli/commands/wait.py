@@ -11,7 +11,7 @@ from charmwire.errors import InvalidInput, NotFound, TimedOut
 from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.reports import query, query_scopes, waiting
+from charmwire_cli.render import query, query_scopes, waiting
 from charmwire_cli.session import Session, open_session, pass_session
 
 _timeout_option = click.option(

@@ -3,7 +3,7 @@
 import pytest
 
 from charmwire.errors import Refused
-from charmwire_cli.lifecycle import bootstrap, teardown
+from charmwire_cli.admin import bootstrap, teardown
 from charmwire_host.home import Home
 
 

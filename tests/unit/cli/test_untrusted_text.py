@@ -9,7 +9,7 @@ import pytest
 
 from charmwire.errors import Refused
 from charmwire_cli import completion, terminal
-from charmwire_cli.hosts import copying
+from charmwire_cli.ssh import copying
 
 
 def archive(*members):

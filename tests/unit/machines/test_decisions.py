@@ -11,8 +11,8 @@ from cryptography import x509
 
 from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused
-from charmwire_cli.hosts import copying, openssh
-from charmwire_cli.lifecycle import listening
+from charmwire_cli.admin import listening
+from charmwire_cli.ssh import copying, openssh
 from charmwire_controller.trust import renewal
 from charmwire_host.nspawn import mirrors, network, support
 

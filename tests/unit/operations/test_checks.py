@@ -11,8 +11,8 @@ import pytest
 
 from charmwire.client import tls
 from charmwire.errors import InvalidInput
-from charmwire_cli.operations import settings
-from charmwire_cli.operations.doctor import host, store
+from charmwire_cli.admin import settings
+from charmwire_cli.admin.doctor import host, store
 from charmwire_controller.daemon import metrics
 from charmwire_host import builds, daemon_log
 from charmwire_host.home import Home

@@ -11,8 +11,8 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Bag, Ports, Presence, Relation, Removal, Storage, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Pause, Progress, Run
-from charmwire_cli.reports import graphs, query, query_scopes, relation_views, status_text
-from charmwire_cli.reports.status_document import StatusDocument
+from charmwire_cli.render import graphs, query, query_scopes, relation_views, status_text
+from charmwire_cli.render.status_document import StatusDocument
 from charmwire_controller.views import bags, status
 
 DYING = Removal(reason=Removal.UNIT_REMOVED)

@@ -1,6 +1,6 @@
 import ipaddress
 
-from charmwire_cli.lifecycle.bootstrap import machine_network
+from charmwire_cli.admin.bootstrap import machine_network
 from charmwire_controller.providers import loopback
 
 

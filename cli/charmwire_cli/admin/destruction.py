@@ -1,0 +1,89 @@
+"""The orderly part of destroying a controller: saying what will be lost, and letting charms tear themselves down."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from charmwire import names
+from charmwire.client.connection import Connection
+from charmwire.errors import Refused, TimedOut, Unauthenticated, Unavailable
+from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary
+from charmwire.v1.operator_pb2_grpc import ModelsStub
+from charmwire_cli import terminal
+from charmwire_cli.admin import running, teardown
+from charmwire_cli.render.waiting import wait_until_gone
+from charmwire_cli.session import Session
+from charmwire_host.home import Home
+
+_NO_ANSWER = (Unavailable, TimedOut, Unauthenticated)
+
+
+def require_no_storage(home: Home) -> None:
+    """Refuse if there is storage, of a model or released, since the operator has not said what becomes of it."""
+    found = {f"{path.parent.name}/{path.name}" for path in _storage(home)}
+    if not found and not home.is_stopped():  # Only the controller knows of storage on other hosts.
+        with contextlib.suppress(*_NO_ANSWER):
+            found = {name for summary in _models(home) for name in summary.storage}
+    if found:
+        raise Refused(
+            f"cannot destroy the controller: it has storage ({names.listing(found)}), counting what models released; "
+            "pass --destroy-storage to delete it, or --release-storage to leave its files"
+        )
+
+
+def losses(home: Home, *, keep_storage: bool) -> Iterator[str]:
+    try:
+        for each in _models(home):
+            parts = [terminal.count(each.units, "unit"), terminal.count(len(each.machines), "machine")]
+            applications = f" ({names.listing(each.applications)})" if each.applications else ""
+            yield f"model {names.quote(each.model.name)}: {' and '.join(parts)}{applications}"
+    except _NO_ANSWER:
+        machines = terminal.count(len(home.machines()), "local machine")
+        yield f"every model, with {machines} (the controller does not answer, so it cannot list them)"
+    yield "every process that a hook started on a local machine"
+    if count := running.containers(home):
+        yield f"{terminal.count(count, 'container')}, with every file inside"
+    if not keep_storage and (instances := _storage(home)):
+        yield f"{terminal.count(len(instances), 'storage instance')} in {home.storage_root}, released ones included"
+    if not keep_storage and home.backups_root.exists():
+        yield f"the backups in {home.backups_root}"
+    yield f"the controller's records, secrets and keys in {home.path}"
+
+
+def remains(home: Home) -> Iterator[str]:
+    """What the operator should know is still there afterwards."""
+    if _storage(home):
+        yield f"Its storage stays in {home.storage_root}"
+    if home.backups_root.exists():
+        yield f"The backups that its upgrades made stay in {home.backups_root}"
+    for path in teardown.mounts(home):
+        yield f"{path} is a mount point, and stays with all that it holds"
+
+
+def _storage(home: Home) -> list[Path]:
+    return list(home.storage_root.glob("*/*/*/"))
+
+
+def _models(home: Home) -> Sequence[ModelSummary]:
+    if not home.client.exists():
+        return []
+    with Connection.open(home) as connection:
+        return list(ModelsStub(connection).List(ListModelsRequest(), timeout=5).models)
+
+
+def destroy_models(session: Session, *, keep_storage: bool, timeout: float | None) -> None:
+    """Return when no model is left."""
+    stub = ModelsStub(session.connection)
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while models := [each.model for each in stub.List(ListModelsRequest()).models]:
+        for model in models:
+            terminal.note(f"Destroying model {names.quote(model.name)}")
+            stub.Destroy(
+                DestroyModelRequest(model=model.uuid, destroy_storage=not keep_storage, release_storage=keep_storage)
+            )
+        for model in models:
+            try:
+                wait_until_gone(session, model.uuid, deadline and max(deadline - time.monotonic(), 0.1))
+            except TimedOut as error:
+                raise TimedOut(f"{error}\nthe same command with --force skips the hooks") from None

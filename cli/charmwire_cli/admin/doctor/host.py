@@ -1,0 +1,130 @@
+"""The checks that need only this host's files: disk, clock, certificates and the build."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+
+from charmwire import durations
+from charmwire.client import compatibility, tls
+from charmwire.errors import CharmwireError
+from charmwire.version import __version__
+from charmwire_cli import terminal
+from charmwire_cli.admin.doctor.findings import Finding, ok, problem, warning
+from charmwire_cli.output import timestamp
+from charmwire_host import builds, files
+from charmwire_host.home import Home
+
+_MIB = 1 << 20
+# etcd sets its log aside 64 MiB at a time, and needs as much again as its data to defragment.
+_LOW_DISK = 512 * _MIB
+_EXPIRING = 14 * 24 * 3600
+# Leadership and deadlines go by the controllers' clocks, with margins of a few seconds.
+MAX_SKEW = 2.0
+_SET_CLOCK = "set the clock and keep it synchronised, as with `timedatectl set-ntp true`"
+
+
+def disk(home: Home) -> Iterator[Finding]:
+    places = [home.path, *(each.path for each in home.controllers()), home.machines_root, home.storage_root]
+    disks = {path.stat().st_dev: path for path in reversed(places) if path.exists()}
+    for path in sorted(disks.values()):
+        free = shutil.disk_usage(path).free
+        text = f"{free // _MIB:,} MiB are free for {path}"
+        if os.statvfs(path).f_flag & os.ST_RDONLY:
+            yield problem("disk", f"the disk of {path} is read-only", "repair it and mount it again, then `ctl start`")
+        elif files.is_disk_full(path):
+            yield problem("disk", f"the disk of {path} is full", "free some space there, then run `ctl start`")
+        elif free < _LOW_DISK:
+            yield warning("disk", f"only {text}", "free some space there")
+        else:
+            yield ok("disk", text)
+
+
+def clock(home: Home, now: float, skew: float | None) -> Iterator[Finding]:
+    """`skew` is how far a controller's clock is certainly from ours, if one answers."""
+    written = [path for each in home.controllers() for path in (each.log, each.lock) if path.exists()]
+    latest = max((path.stat().st_mtime for path in written), default=0.0)
+    if latest > now + 60:
+        yield problem("clock", f"it says {timestamp(now)}, but the controller ran at {timestamp(latest)}", _SET_CLOCK)
+    elif skew is not None and skew > MAX_SKEW:
+        yield problem("clock", f"it differs from the controller's by {durations.describe(round(skew))}", _SET_CLOCK)
+    elif len(home.client.addresses()) > len(home.controllers()) and _is_synchronised() is False:
+        yield warning("clock", "it is not synchronised, and there are controllers on other hosts", _SET_CLOCK)
+    else:
+        yield ok("clock", timestamp(now) + ("" if skew is None else ", and the controller agrees"))
+
+
+def _is_synchronised() -> bool | None:
+    command = ["timedatectl", "show", "--property=NTPSynchronized", "--value"]
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        return {b"yes": True, b"no": False}.get(subprocess.run(command, capture_output=True, timeout=2).stdout.strip())
+    return None
+
+
+def certificates(home: Home, now: float) -> Iterator[Finding]:
+    restore = "put the files back, or run `ctl stop` and `ctl bootstrap --restore FILE`, which issues new ones"
+    register = "ask for a new token, and run `ctl unregister` and `ctl register TOKEN`"
+    holders = {home.client.path: restore if home.controllers() else register}
+    for each in home.controllers():
+        holders |= dict.fromkeys((each.authority, each.server_tls), restore)
+        if tls.Credentials.paths(each.store_tls)[1].exists():
+            holders[each.store_tls] = restore if each.config().has_private_etcd else "replace them with etcd's present"
+    for machine in home.machines():
+        if machine.exists():
+            model, number = machine.path.parts[-2:]
+            holders[machine.access.path] = f"replace the machine: `ctl remove-machine -m {model} --force {number}`"
+    ends, troubled = [], False
+    for directory, remedy in holders.items():
+        try:
+            start, end = _validity(directory)
+        except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
+            reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else "they are damaged"
+            finding = problem("certificates", f"cannot use those in {directory}: {reason}", remedy)
+        else:
+            ends.append(end)
+            if now < start:
+                finding = problem("certificates", f"{directory} is valid only from {timestamp(start)}", _SET_CLOCK)
+            elif end <= now:
+                finding = problem("certificates", f"{directory} expired at {timestamp(end)}", remedy)
+            elif end - now < min(_EXPIRING, (end - start) / 4):
+                finding = warning("certificates", f"{directory} expires at {timestamp(end)}", "`ctl start` renews it")
+            else:
+                continue
+        troubled = True
+        yield finding
+    if not troubled:
+        yield ok(
+            "certificates", f"{terminal.count(len(ends), 'certificate')}; the first to expire: {timestamp(min(ends))}"
+        )
+
+
+def _validity(directory: Path) -> tuple[float, float]:
+    _, certificate_file, key_file = tls.Credentials.paths(directory)
+    certificate = x509.load_pem_x509_certificate(certificate_file.read_bytes())
+    if serialization.load_pem_private_key(key_file.read_bytes(), None).public_key() != certificate.public_key():
+        raise ValueError("the key is another certificate's")
+    return certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
+
+
+def build(home: Home) -> Iterator[Finding]:
+    if (chosen := builds.chosen(home)) is None:
+        return
+    try:
+        version = chosen.manifest().version
+    except CharmwireError as error:
+        yield problem("build", str(error), f"remove {home.builds_root}, and run `ctl start`")
+        return
+    if not chosen.interpreter.exists():
+        yield problem("build", f"the Python of {chosen.name} is gone", "run `ctl upgrade --no-backup`")
+    elif version == __version__:
+        yield ok("build", chosen.name)
+    else:
+        is_older = compatibility.release(version) <= compatibility.release(__version__)
+        remedy = "run `ctl upgrade`" if is_older else f"install charmwire {version}"
+        yield warning("build", f"the daemons run {chosen.name}, and this ctl is {__version__}", remedy)

@@ -1,0 +1,98 @@
+"""The settings of a home's controllers that can change after bootstrap."""
+
+import dataclasses
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from charmwire import names
+from charmwire.errors import InvalidInput
+from charmwire_cli.admin import store_choice
+from charmwire_host import etcd_versions
+from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
+
+_MIB = 1 << 20
+_QUOTAS = range(16, 100 * 1024 + 1)
+# What each kind of store adds to "metrics".
+_PRIVATE_KEYS = ("etcd-quota", "etcd-program")
+_EXTERNAL_KEYS = ("etcd-maintenance", "etcd-user", "etcd-password-file")
+
+
+def describe(directory: ControllerDir) -> dict[str, str]:
+    config = directory.config()
+    shown = {"metrics": config.metrics or "default"}
+    if config.has_private_etcd:
+        shown["etcd-quota"] = f"{config.etcd_quota // _MIB}M" if config.etcd_quota else "default"
+        shown["etcd-program"] = config.etcd_program
+    elif config.has_external_etcd:
+        shown["etcd-maintenance"] = str(config.etcd_maintenance).lower()
+        shown["etcd-user"] = login.user if (login := directory.etcd_login()) else ""
+    return shown
+
+
+def change(local: Sequence[ControllerDir], wishes: Mapping[str, str]) -> None:
+    """Save the wishes for all of the home's controllers, or for none if one is refused."""
+    configs = [changed(each.config(), wishes, place) for place, each in enumerate(local)]
+    login = _login(local[0].etcd_login(), wishes)
+    for directory, config in zip(local, configs, strict=True) if "etcd-program" in wishes else ():
+        etcd_versions.check(config.etcd_program, directory.etcd_version())
+    for directory, config in zip(local, configs, strict=True):
+        directory.save_etcd_login(login)
+        directory.save_config(config)
+
+
+def changed(config: ControllerConfig, wishes: Mapping[str, str], place: int = 0) -> ControllerConfig:
+    """`place` is the controller's among those of its home, which cannot share a port."""
+    for key, value in wishes.items():
+        if key in _PRIVATE_KEYS and not config.has_private_etcd:
+            raise InvalidInput(f"cannot set {key}: it is for a private etcd, and this controller has none")
+        if key in _EXTERNAL_KEYS and not config.has_external_etcd:
+            raise InvalidInput(f"cannot set {key}: it is for a cluster that was named with `ctl bootstrap --etcd URL`")
+        if key == "metrics":
+            config = dataclasses.replace(config, metrics=metrics_address(value, place))
+        elif key == "etcd-quota":
+            config = dataclasses.replace(config, etcd_quota=_quota(value))
+        elif key == "etcd-program":
+            if not (program := shutil.which(os.path.expanduser(value))):
+                raise InvalidInput(f"invalid etcd-program {names.quote(value)}: give the path of an etcd")
+            config = dataclasses.replace(config, etcd_program=os.path.abspath(program))
+        elif key == "etcd-maintenance":
+            if value.lower() not in ("true", "false"):
+                raise InvalidInput(f"invalid etcd-maintenance {names.quote(value)}: give true or false")
+            config = dataclasses.replace(config, etcd_maintenance=value.lower() == "true")
+        elif key not in _EXTERNAL_KEYS:
+            known = names.listing(["metrics", *_PRIVATE_KEYS, *_EXTERNAL_KEYS])
+            raise InvalidInput(f"unknown setting {names.quote(key)}: there are {known}")
+    return config
+
+
+def _login(present: EtcdLogin | None, wishes: Mapping[str, str]) -> EtcdLogin | None:
+    file = wishes.get("etcd-password-file")
+    if file is None and "etcd-user" not in wishes:
+        return present
+    if user := wishes.get("etcd-user", present.user if present else ""):
+        return store_choice.read_login(user, Path(os.path.expanduser(file)) if file else None)
+    if file is not None:
+        raise InvalidInput("etcd-password-file is for a user; name one with etcd-user=NAME")
+    return None
+
+
+def metrics_address(text: str, place: int = 0) -> str:
+    if text in ("", "default", METRICS_OFF):
+        return text if text == METRICS_OFF else ""
+    found = re.fullmatch(r"(?:([A-Za-z0-9.-]{1,253}|\[[0-9a-fA-F:]+\]):)?([0-9]{1,5})", text)
+    if not found or not 0 < int(found[2]) < 65536 - place:
+        raise InvalidInput(f"invalid metrics address {names.quote(text)}: give PORT, HOST:PORT, off or default")
+    return f"{found[1] or '127.0.0.1'}:{int(found[2]) + place}"
+
+
+def _quota(text: str) -> int:
+    from charmwire.charm.directives import parse_size
+
+    if text in ("", "default"):
+        return 0
+    if (size := parse_size(text)) not in _QUOTAS:
+        raise InvalidInput(f"invalid etcd-quota {names.quote(text)}: give a size from 16M to 100G")
+    return size * _MIB

@@ -1,1 +1,0 @@
-"""Creating, starting, stopping and destroying what runs from a home."""

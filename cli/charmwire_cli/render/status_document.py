@@ -1,0 +1,185 @@
+"""A model's status in the shape of Juju's JSON and YAML."""
+
+import collections
+from typing import TYPE_CHECKING, Any
+
+from charmwire.v1.records_pb2 import Machine
+from charmwire.v1.reports_pb2 import (
+    ApplicationStatus,
+    MachineStatus,
+    ModelStatus,
+    RelationStatus,
+    StatusValue,
+    StorageStatus,
+    UnitStatus,
+)
+from charmwire.version import JUJU_VERSION
+from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.output import without_empty
+from charmwire_cli.render import times
+
+if TYPE_CHECKING:
+    from charmwire_host.home import Home
+
+Document = dict[str, Any]
+
+
+def charm_url(name: str, revision: int) -> str:
+    return f"local:{name}-{revision}"
+
+
+def subordinates_by_principal(status: ModelStatus) -> dict[str, list[UnitStatus]]:
+    found = collections.defaultdict(list)
+    for application in status.applications:
+        for unit in application.units:
+            if unit.principal:
+                found[unit.principal].append(unit)
+    return found
+
+
+class StatusDocument:
+    def __init__(self, status: ModelStatus, controller: str, utc: bool = False, home: "Home | None" = None) -> None:
+        self._home = home
+        self._status = status
+        self._controller = controller
+        self._utc = utc
+        self._subordinates = subordinates_by_principal(status)
+        self._applications = {application.name for application in status.applications}
+        self._local = {machine.name for machine in status.machines if machine.kind == Machine.LOCAL}
+        self._relations: dict[str, dict[str, list[Document]]] = collections.defaultdict(dict)
+        for relation in status.relations:
+            self._note(relation)
+
+    def build(self) -> Document:
+        status = self._status
+        document = {
+            "model": {
+                "name": status.name,
+                "type": "iaas",
+                "controller": self._controller,
+                "cloud": CLOUD,
+                "version": JUJU_VERSION,
+                "model-status": self._value(status.status),
+                "sla": "unsupported",
+            },
+            "machines": {machine.name: self._machine(machine) for machine in status.machines},
+            "applications": {each.name: self._application(each) for each in status.applications},
+        }
+        if status.storage:
+            document["storage"] = {"storage": self.storage()}
+        document["controller"] = {"timestamp": times.clock(status.now, self._utc)}
+        return document
+
+    def storage(self) -> Document:
+        return {each.name: self._storage(each) for each in self._status.storage}
+
+    def _note(self, relation: RelationStatus) -> None:
+        for end, other in zip(relation.ends, reversed(relation.ends), strict=True):
+            entry = {
+                "related-application": other.application,
+                "interface": end.endpoint.interface,
+                "scope": "container" if relation.container_scope else "global",
+                "relation-id": relation.id,
+                **_life(relation),
+            }
+            self._relations[end.application].setdefault(end.endpoint.name, []).append(entry)
+
+    def _value(self, value: StatusValue, **more: str) -> Document:
+        since = times.since(value.since, self._utc)
+        return without_empty({"current": value.current, "message": value.message, "since": since, **more})
+
+    def _machine(self, machine: MachineStatus) -> Document:
+        facts = machine.facts
+        return without_empty(
+            {
+                "juju-status": self._value(machine.agent, version=JUJU_VERSION, life="dying" * machine.dying),
+                "hostname": facts.hostname,
+                "dns-name": facts.address,
+                "ip-addresses": [facts.address] if facts.address else None,
+                "instance-id": instance_id(machine),
+                "machine-status": self._value(machine.instance),
+                "base": _base(machine.base),
+                "constraints": " ".join(f"{key}={value}" for key, value in sorted(machine.constraints.items())),
+                "hardware": f"arch={facts.architecture}" if facts.architecture else None,
+                # Elsewhere the number would name some other process of this host.
+                "agent-pid": facts.pid if machine.connected and machine.kind == Machine.LOCAL else None,
+                "network-interfaces": {
+                    each.name: {
+                        "ip-addresses": [address.partition("/")[0] for address in each.addresses],
+                        "mac-address": each.mac_address,
+                        "is-up": True,
+                    }
+                    for each in facts.interfaces
+                },
+                **_life(machine),
+            }
+        )
+
+    def _application(self, application: ApplicationStatus) -> Document:
+        return without_empty(
+            {
+                "charm": charm_url(application.charm, application.revision),
+                "base": _base(application.base),
+                "charm-origin": "local",
+                "charm-name": application.charm,
+                "charm-rev": application.revision,
+                "charm-channel": application.channel,
+                "charm-version": application.charm_version,
+                "exposed": application.exposed,
+                **_life(application),
+                "application-status": self._value(application.status),
+                "relations": self._relations.get(application.name),
+                "subordinate-to": [name for name in application.subordinate_to if name in self._applications],
+                "units": {unit.name: self._unit(unit) for unit in application.units if not unit.principal},
+                "version": application.workload_version,
+                "endpoint-bindings": dict.fromkeys(("", *application.bindings), "alpha"),
+            }
+        )
+
+    def _unit(self, unit: UnitStatus) -> Document:
+        return without_empty(
+            {
+                "workload-status": self._value(unit.workload),
+                "juju-status": self._value(unit.agent, version=JUJU_VERSION, life="dying" * unit.dying),
+                "leader": unit.leader or None,
+                "charm-rev": unit.revision,
+                "upgrading-from": charm_url(unit.charm, unit.revision) if unit.upgrading else None,
+                "machine": None if unit.principal else unit.machine,
+                "open-ports": list(unit.ports),
+                "public-address": unit.address,
+                **_life(unit),
+                "subordinates": {each.name: self._unit(each) for each in self._subordinates.get(unit.name, ())},
+            }
+        )
+
+    def _storage(self, storage: StorageStatus) -> Document:
+        attachment = without_empty({"machine": storage.machine, "location": self._location(storage), "life": "alive"})
+        return without_empty(
+            {
+                "kind": "filesystem",
+                "life": "dying" if storage.dying else "alive",
+                "status": self._value(storage.status),
+                "persistent": False,
+                "attachments": {"units": {storage.unit: attachment}} if storage.unit else None,
+            }
+        )
+
+    def _location(self, storage: StorageStatus) -> str:
+        """A local machine mounts nothing, so its storage stays in the home whatever the charm asks."""
+        is_local = storage.machine in self._local
+        if is_local and self._home and (path := self._home.storage(self._status.uuid) / storage.name).is_dir():
+            return str(path)
+        return storage.location
+
+
+def instance_id(machine: MachineStatus) -> str:
+    return f"{Machine.Kind.Name(machine.kind).lower()}-{machine.name}" if machine.facts.address else "pending"
+
+
+def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus) -> Document:
+    return without_empty({"life": "dying" * thing.dying, "waiting-for": thing.waiting_for})
+
+
+def _base(base: str) -> Document | None:
+    name, _, channel = base.partition("@")
+    return {"name": name, "channel": channel} if base else None

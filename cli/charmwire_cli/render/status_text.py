@@ -1,0 +1,196 @@
+"""A model's status as Juju's tables, as a summary, and as one line a unit."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from charmwire import names
+from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
+from charmwire.version import JUJU_VERSION
+from charmwire_cli import terminal
+from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.render import status_document, times
+
+_VERSION_WIDTH = 15
+# The columns that give way to the message when a table must fit a width, the first to go first.
+_EXPENDABLE = ("SLA", "Cloud/Region", "AZ", "Channel", "Exposed", "Inst id", "Public address", "Charm", "Ports", "Base")
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def tabular(
+    status: ModelStatus, controller: str, *, relations: bool, storage: bool, utc: bool = False, width: int | None = None
+) -> str:
+    """With `width`, a table that is wider drops its empty and its least telling columns."""
+    tables = [_model(status, controller, utc), _applications(status.applications), _units(status), _machines(status)]
+    tables += [_relations(status.relations)] * relations + [_storage(status)] * storage
+    remarks = "\n".join(map(names.printable, _remarks(status)))
+    return "\n\n".join(filter(None, (*(_text(table, width) for table in tables), remarks)))
+
+
+def machines(status: ModelStatus) -> str:
+    return _text(_machines(status))
+
+
+def summary(status: ModelStatus) -> str:
+    units = [unit for application in status.applications for unit in application.units]
+    lines = [
+        _tally("Machines", [machine.agent for machine in status.machines]),
+        _tally("Units", [unit.workload for unit in units]),
+        _tally("Agents", [unit.agent for unit in units]),
+        _tally("Applications", [application.status for application in status.applications]),
+    ]
+    rows = [(each.name, each.status.current, _scale(each)) for each in status.applications]
+    return "\n\n".join(filter(None, ("\n".join(lines), _text(Table(("App", "Status", "Scale"), rows)))))
+
+
+def oneline(status: ModelStatus) -> str:
+    lines = []
+    for unit in _nested_units(status):
+        ports = f" {', '.join(unit.ports)}" if unit.ports else ""
+        states = f"(agent:{unit.agent.current}, workload:{unit.workload.current})"
+        lines.append(f"{'  ' * bool(unit.principal)}- {unit.name}: {unit.address} {states}{ports}")
+    return "\n".join(map(names.printable, lines))
+
+
+def endpoint_names(relation: RelationStatus) -> list[str]:
+    return [f"{end.application}:{end.endpoint.name}" for end in relation.ends]
+
+
+def _text(table: Table, width: int | None = None) -> str:
+    if not table.rows:
+        return ""
+    columns = dict(zip(table.header, zip(*table.rows, strict=True), strict=True))
+    if width:
+        widths = {title: max(len(str(cell)) for cell in (title, *cells)) + 2 for title, cells in columns.items()}
+        for title in (*(title for title, cells in columns.items() if not any(cells)), *_EXPENDABLE):
+            if sum(map(widths.__getitem__, columns)) - 2 > width:
+                columns.pop(title, None)
+    return terminal.table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _model(status: ModelStatus, controller: str, utc: bool) -> Table:
+    header = ["Model", "Controller", "Cloud/Region", "Version", "SLA", "Timestamp"]
+    row = [status.name, controller, CLOUD, JUJU_VERSION, "unsupported", times.clock(status.now, utc)]
+    if status.status.current != "available":
+        header, row = [*header, "Notes"], [*row, status.status.current]
+    return Table(header, [row])
+
+
+def _applications(applications: Iterable[ApplicationStatus]) -> Table:
+    rows = []
+    for each in applications:
+        version = each.workload_version
+        version = f"{version[: _VERSION_WIDTH - 3]}..." if len(version) > _VERSION_WIDTH else version
+        scale, revision, exposed = f"{_scale(each):>5}", f"{each.revision:>3}", "yes" if each.exposed else "no"
+        state, message = each.status.current, each.status.message
+        rows.append((each.name, version, state, scale, each.charm, each.channel, revision, exposed, message))
+    return Table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
+
+
+def _scale(application: ApplicationStatus) -> str:
+    ready = sum(unit.agent.current not in ("allocating", "lost") for unit in application.units)
+    return str(ready) if ready == len(application.units) else f"{ready}/{len(application.units)}"
+
+
+def _nested_units(status: ModelStatus) -> Iterator[UnitStatus]:
+    subordinates = status_document.subordinates_by_principal(status)
+    for application in status.applications:
+        for unit in application.units:
+            if not unit.principal:
+                yield from (unit, *subordinates.get(unit.name, ()))
+
+
+def _units(status: ModelStatus) -> Table:
+    units = list(_nested_units(status))
+    # Each unit's own revision says something new only during a refresh.
+    refreshing = any(unit.upgrading for unit in units)
+    rows = [
+        (
+            f"{'  ' * bool(unit.principal)}{unit.name}{'*' * unit.leader}",
+            unit.workload.current,
+            unit.agent.current,
+            "" if unit.principal else unit.machine,
+            unit.address,
+            _grouped_ports(unit.ports),
+            *[f"{unit.revision:>3}"] * refreshing,
+            _unit_message(unit),
+        )
+        for unit in units
+    ]
+    header = ("Unit", "Workload", "Agent", "Machine", "Public address", "Ports", *["Rev"] * refreshing, "Message")
+    return Table(header, rows)
+
+
+def _unit_message(unit: UnitStatus) -> str:
+    step = unit.agent.message.removesuffix(" hook") if unit.agent.current == "paused" else unit.hook
+    return f"({step}) {unit.workload.message}" if step else unit.workload.message
+
+
+def _grouped_ports(ports: Iterable[str]) -> str:
+    by_protocol = collections.defaultdict(list)
+    for port in ports:
+        numbers, _, protocol = port.rpartition("/")
+        by_protocol[protocol].append(numbers)
+    return " ".join(f"{','.join(numbers)}/{protocol}".lstrip("/") for protocol, numbers in by_protocol.items())
+
+
+def _machines(status: ModelStatus) -> Table:
+    rows = []
+    for each in status.machines:
+        instance, message = status_document.instance_id(each), each.agent.message or each.instance.message
+        rows.append((each.name, each.agent.current, each.facts.address, instance, each.base, "", message))
+    return Table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
+
+
+def _relations(relations: Iterable[RelationStatus]) -> Table:
+    rows = []
+    for relation in relations:
+        ends = endpoint_names(relation)
+        kind = "peer" if len(ends) == 1 else "subordinate" if relation.container_scope else "regular"
+        message = "" if relation.status == "joined" else relation.status
+        rows.append((ends[0], ends[-1], relation.ends[0].endpoint.interface, kind, message))
+    rows.sort(key=lambda row: names.natural(f"{row[0]} {row[1]}"))
+    return Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
+
+
+def _storage(status: ModelStatus) -> Table:
+    rows = [
+        (
+            each.unit,
+            each.name,
+            "filesystem",
+            each.location,
+            f"{each.size_mib} MiB" if each.size_mib else "",
+            each.status.current,
+            "dying" * each.dying,
+        )
+        for each in status.storage
+    ]
+    return Table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
+
+
+def _remarks(status: ModelStatus) -> Iterator[str]:
+    """What dying and waiting things wait for, and where to look for a failed hook's output."""
+    if status.status.message:
+        yield "The model is being destroyed, " * (status.status.current == "destroying") + status.status.message
+    units = list(_nested_units(status))
+    for subject, is_dying, blocker in (
+        *((each.name, each.dying, each.waiting_for) for each in status.applications),
+        *((each.name, each.dying, each.waiting_for) for each in units),
+        *((f"Relation {' '.join(endpoint_names(each))}", each.dying, each.waiting_for) for each in status.relations),
+        *((f"Machine {each.name}", each.dying, each.waiting_for) for each in status.machines),
+    ):
+        if blocker:
+            yield f"{subject} is {'dying, ' * is_dying}waiting for {blocker}"
+    if failed := next((unit for unit in units if unit.workload.current == "error"), None):
+        yield f"`ctl why {failed.name}` shows the end of its failed hook's stderr"
+
+
+def _tally(title: str, values: Sequence[StatusValue]) -> str:
+    counts = collections.Counter(value.current for value in values)
+    parts = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+    return f"{title + ':':13} {len(values)}" + (f" ({parts})" if parts else "")
