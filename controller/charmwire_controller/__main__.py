@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from charmwire.errors import CharmwireError, Refused
-from charmwire_controller.daemon import private_store
+from charmwire_controller.ha import private_etcd
 from charmwire_host import builds, daemon_log, processes
 from charmwire_host.home import ControllerDir
 
@@ -22,7 +22,7 @@ def run(directory: ControllerDir) -> None:
         raise Refused(f"its store is gone from {directory.path}; put it back, or run `ctl bootstrap --restore FILE`")
     daemon_log.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
-    starting = private_store.start_in_background(directory)
+    starting = private_etcd.start_in_background(directory)
     with processes.importing():
         import asyncio
 
@@ -34,7 +34,7 @@ def run(directory: ControllerDir) -> None:
 
 def restore(directory: ControllerDir) -> None:
     """Fill a new controller's store from the backup on stdin."""
-    starting = private_store.start_in_background(directory)
+    starting = private_etcd.start_in_background(directory)
     import asyncio
 
     from charmwire_controller.daemon import restoring

@@ -10,9 +10,9 @@ from aetcd import rpc
 
 from charmwire.client import tls
 from charmwire.errors import Unavailable
+from charmwire_controller.ha.private_etcd import PrivateEtcd
 from charmwire_controller.store.base import LARGE_LIMITS, end_of
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
-from charmwire_controller.store.private_etcd import PrivateEtcd
 from charmwire_host import processes
 from charmwire_host.home import EtcdLogin
 

@@ -6,9 +6,9 @@ from charmwire.errors import Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_controller.core import Core
-from charmwire_controller.daemon.private_store import OwnMember
 from charmwire_controller.ha import seats
 from charmwire_controller.ha.membership import Membership
+from charmwire_controller.ha.private_etcd import OwnMember
 from charmwire_controller.store.base import Store
 from charmwire_host import processes
 from charmwire_host.home import ControllerDir

@@ -12,10 +12,10 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerRun, Machine, Seat
 from charmwire_controller.core import Core
-from charmwire_controller.daemon.private_store import OwnMember
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import seats
+from charmwire_controller.ha.private_etcd import OwnMember
 from charmwire_host.home import ControllerDir
 from charmwire_host.supervision import wait_for_event
 
