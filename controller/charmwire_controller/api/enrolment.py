@@ -15,16 +15,17 @@ from charmwire.v1.enrolment_pb2 import (
     RemoveUserRequest,
 )
 from charmwire.v1.records_pb2 import Identity
+from charmwire_controller import certificates
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
-from charmwire_controller.trust import renewal, tickets, users
+from charmwire_controller.model import tickets, users
 
 
 def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]:
     router = Router()
 
     def enrolled(call: Call, identity: Identity, request: CertificateRequest) -> Enrolled:
-        days = renewal.MACHINE_DAYS if identity.kind == Identity.MACHINE else renewal.USER_DAYS
+        days = certificates.MACHINE_DAYS if identity.kind == Identity.MACHINE else certificates.USER_DAYS
         return Enrolled(
             authority=authority.certificate,
             certificate=tls.certify(authority, identity.id, tls.requested_key(request.request), days=days),

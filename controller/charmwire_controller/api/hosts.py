@@ -21,8 +21,7 @@ from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup, machines, storage
-from charmwire_controller.trust import tickets
+from charmwire_controller.model import lookup, machines, storage, tickets
 from charmwire_host.agent_bundle import installer, making
 from charmwire_host.home import Home
 

@@ -14,7 +14,7 @@ from charmwire.client import compatibility, wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.version import __version__
-from charmwire_controller.trust import tickets
+from charmwire_controller.model import tickets
 
 if TYPE_CHECKING:
     from charmwire_controller.core import Core

@@ -10,10 +10,10 @@ import grpc
 
 from charmwire.client.tls import Credentials
 from charmwire.errors import TooLarge, Unavailable
+from charmwire_controller import certificates
 from charmwire_controller.api import hosts, shells
 from charmwire_controller.api.router import Route
 from charmwire_controller.core import Core
-from charmwire_controller.trust import renewal
 from charmwire_host import files, interfaces
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.nspawn import support
@@ -46,7 +46,7 @@ def routes(directory: ControllerDir, config: ControllerConfig) -> dict[str, Rout
 def renew_certificates(directory: ControllerDir) -> None:
     """They last ten years and are renewed after five, and a process takes the new ones when it next starts."""
     for path in (directory.authority, directory.server_tls, directory.store_tls, directory.home.client.path):
-        if renewal.renew_in_place(Credentials.load(directory.authority), path):
+        if certificates.renew_in_place(Credentials.load(directory.authority), path):
             logger.info("renewed the certificate in %s", path)
 
 

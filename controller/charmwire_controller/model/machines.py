@@ -11,8 +11,7 @@ from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
 from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Machine, Presence, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, removal, tasks
-from charmwire_controller.trust import tickets
+from charmwire_controller.model import bookkeeping, lookup, removal, tasks, tickets
 
 MAX_AT_ONCE = 500
 

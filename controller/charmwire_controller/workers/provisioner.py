@@ -12,6 +12,7 @@ from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
+from charmwire_controller import certificates
 from charmwire_controller.core import Core
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
@@ -21,7 +22,6 @@ from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
 from charmwire_controller.providers.remote import RemoteProvider
-from charmwire_controller.trust import renewal
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
 
@@ -154,8 +154,8 @@ class Keeper:
                 model,
                 name,
                 identity,
-                issue=lambda: tls.issue(self._authority, identity, days=renewal.MACHINE_DAYS),
-                renew=lambda access: renewal.renew_in_place(self._authority, access.path),
+                issue=lambda: tls.issue(self._authority, identity, days=certificates.MACHINE_DAYS),
+                renew=lambda access: certificates.renew_in_place(self._authority, access.path),
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,
             )

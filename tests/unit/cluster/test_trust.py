@@ -10,7 +10,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.enrolment_pb2 import AddUserRequest
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Change
-from charmwire_controller.trust import users
+from charmwire_controller.model import users
 
 TICKET = tls.issue(tls.new_authority("test"), "ticket")
 TEXT = tokens.encode(TICKET, ["127.0.0.1:1", "127.0.0.1:2"], Identity.READER)

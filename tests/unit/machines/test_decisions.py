@@ -13,7 +13,7 @@ from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli.admin import listening
 from charmwire_cli.ssh import copying, openssh
-from charmwire_controller.trust import renewal
+from charmwire_controller import certificates
 from charmwire_host.nspawn import mirrors, network, support
 
 
@@ -131,12 +131,12 @@ def test_certificates_are_renewed_at_half_their_life_and_the_authority_too(tmp_p
     tls.issue(authority, "controller", [tls.SERVER_NAME]).save(tmp_path / "server")
     tls.issue(tls.new_authority("theirs"), "store").save(tmp_path / "theirs")
     before, now, year = certificate("server"), datetime.datetime.now(datetime.UTC), datetime.timedelta(days=365)
-    assert not renewal.renew_in_place(authority, tmp_path / "server", now + 4 * year)
-    assert not renewal.renew_in_place(authority, tmp_path / "theirs", now + 6 * year)
+    assert not certificates.renew_in_place(authority, tmp_path / "server", now + 4 * year)
+    assert not certificates.renew_in_place(authority, tmp_path / "theirs", now + 6 * year)
 
-    assert renewal.renew_in_place(authority, tmp_path / "ca", now + 6 * year)
+    assert certificates.renew_in_place(authority, tmp_path / "ca", now + 6 * year)
     authority = tls.Credentials.load(tmp_path / "ca")
-    assert renewal.renew_in_place(authority, tmp_path / "server", now + 6 * year)
+    assert certificates.renew_in_place(authority, tmp_path / "server", now + 6 * year)
     after = certificate("server")
     assert min(after.not_valid_after_utc, certificate("ca").not_valid_after_utc) > now + 15 * year
     assert (after.public_key(), list(after.extensions)) == (before.public_key(), list(before.extensions))

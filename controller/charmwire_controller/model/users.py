@@ -9,8 +9,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping
-from charmwire_controller.trust import tickets
+from charmwire_controller.model import bookkeeping, tickets
 
 # The user that bootstrap makes, whose certificate starts, stops and destroys the controller.
 FIRST_USER = "admin"

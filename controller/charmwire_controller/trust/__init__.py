@@ -1,1 +1,0 @@
-"""Who may call the controller, and how they are let in."""
