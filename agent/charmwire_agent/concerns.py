@@ -38,7 +38,7 @@ def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | N
     match record:
         case steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | secrets.SecretReader():
             return [record.unit], []
-        case records.UnitState() | records.Ports() | records.WorkloadStatus() | records.StandingValues():
+        case records.UnitState() | records.Ports() | records.WorkloadStatus() | records.EndpointDefaults():
             return [], []  # Hooks read them, but they cause none.
         case secrets.SecretGrant() | secrets.SecretContent():
             return [], []

@@ -54,7 +54,7 @@ class Core:
         self.routes = {method: route for api in _APIS for method, route in api.router.routes.items()}
         self.feed = Feed(database)
         self.receiver = Receiver()
-        # The Attachment of each stream that is open here. A client may come back before its old stream has ended.
+        # The DebuggerSession of each stream that is open here. A client may come back before its old stream has ended.
         self.attachments: list[str] = []
         # The Terminals whose clients are connected here.
         self.relays: dict[str, Relay] = {}

@@ -1,14 +1,14 @@
 """Making another controller of a control plane from what an existing one holds."""
 
 from charmwire.client import tls
-from charmwire.v1.controller_pb2 import ControllerKit
+from charmwire.v1.controller_pb2 import ControllerJoinSecrets
 from charmwire_host import etcd_versions, files, ports
 from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 
 
-def pack(directory: ControllerDir) -> ControllerKit:
+def pack(directory: ControllerDir) -> ControllerJoinSecrets:
     config, authority = directory.config(), tls.Credentials.load(directory.authority)
-    kit = ControllerKit(
+    kit = ControllerJoinSecrets(
         uuid=config.uuid,
         name=config.name,
         operator=config.operator,
@@ -33,7 +33,7 @@ def pack(directory: ControllerDir) -> ControllerKit:
 
 
 def install(
-    kit: ControllerKit, directory: ControllerDir, host: str, *, sibling: ControllerConfig | None = None
+    kit: ControllerJoinSecrets, directory: ControllerDir, host: str, *, sibling: ControllerConfig | None = None
 ) -> None:
     """Write a controller with that address, which joins the others by itself when it is run.
 

@@ -9,7 +9,7 @@ from tests.simulation.world import PREFIX
 
 from charmwire import names
 from charmwire.state import queries, tables
-from charmwire.v1.records_pb2 import Application, Gone, Relation, Task, Unit
+from charmwire.v1.records_pb2 import Application, Relation, Task, Tombstone, Unit
 from charmwire.v1.steps_pb2 import Step
 
 # The operator told us to count a hook as done, so the charm did not see what it was about.
@@ -148,7 +148,7 @@ async def nothing_is_left(world):
     keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
     left = [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
     assert not left, f"the store still holds {left}"
-    assert [each.name for each in world.observer.partition(tables.SHARED).all(Gone)] == ["simulated"]
+    assert [each.name for each in world.observer.partition(tables.SHARED).all(Tombstone)] == ["simulated"]
 
 
 def _memberships(state):

@@ -10,7 +10,7 @@ from tests.store.servers import keys_under
 from charmwire.errors import TooLarge
 from charmwire.state.tables import key_of
 from charmwire.v1.common_pb2 import Value
-from charmwire.v1.records_pb2 import Application, Bag, LeaderSettings, StandingValues, Task, UnitState
+from charmwire.v1.records_pb2 import Application, Bag, EndpointDefaults, LeaderSettings, Task, UnitState
 from charmwire.v1.steps_pb2 import BagWrite, Pause, Progress, Writes
 from charmwire_controller.backup import reading
 from charmwire_controller.db.layout import Layout
@@ -66,7 +66,7 @@ def stored(link):
 RECORDS = {
     "a bag with one large key": lambda n: Bag(values=ONE | {"beat": str(n)}, version=n),
     "a bag with many keys": lambda n: Bag(values=MANY | {"key-2500": str(n)}, version=n),
-    "standing values": lambda n: StandingValues(values=ONE | {"beat": str(n)}),
+    "standing values": lambda n: EndpointDefaults(values=ONE | {"beat": str(n)}),
     "leader settings": lambda n: LeaderSettings(values=ONE | {"beat": str(n)}, version=n),
     "a unit's state": lambda n: UnitState(values=MANY | {"beat": str(n)}),
     "an application's options": lambda n: Application(config={"ca": Value(text=ONE["dashboards"])}, next_unit=n),

@@ -9,7 +9,7 @@ import click
 
 from charmwire import values
 from charmwire.errors import Refused
-from charmwire.v1.bundles_pb2 import Bundle, Change, Confirmed, Difference, ExportReply, Plan, RollbackRequest
+from charmwire.v1.bundles_pb2 import Bundle, Confirmed, Difference, ExportReply, ModelChange, Plan, RollbackRequest
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ApplicationRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
@@ -93,7 +93,7 @@ def changes(session: Session, output: Output) -> None:
     rows = [(each.number, _state(each), timestamp(each.time), _title(each), _tally(each)) for each in listed]
     output.show(
         [_describe(each) for each in listed],
-        lambda: terminal.table(("Change", "Status", "Time", "Summary", "Differences"), rows),
+        lambda: terminal.table(("ModelChange", "Status", "Time", "Summary", "Differences"), rows),
     )
 
 
@@ -153,25 +153,25 @@ def _save_files(
         application.resources[name] = save(digest, f"{application.name}-{digest[:12]}.resource")
 
 
-def _state(change: Change) -> str:
-    return Change.State.Name(change.state).lower()
+def _state(change: ModelChange) -> str:
+    return ModelChange.State.Name(change.state).lower()
 
 
-def _kind(change: Change) -> str:
-    return Change.Kind.Name(change.kind).lower()
+def _kind(change: ModelChange) -> str:
+    return ModelChange.Kind.Name(change.kind).lower()
 
 
-def _title(change: Change) -> str:
+def _title(change: ModelChange) -> str:
     return f"rollback to before {change.rollback_of}" if change.rollback_of else f"{_kind(change)} {change.source}"
 
 
-def _tally(change: Change) -> str:
+def _tally(change: ModelChange) -> str:
     counts = Counter(difference.kind for difference in change.differences)
     words = {Difference.ADD: "added", Difference.CHANGE: "changed", Difference.REMOVE: "removed"}
     return ", ".join(f"{counts[kind]} {word}" for kind, word in words.items() if counts[kind])
 
 
-def _describe(change: Change) -> dict[str, Any]:
+def _describe(change: ModelChange) -> dict[str, Any]:
     return without_empty(
         {
             "id": change.number,

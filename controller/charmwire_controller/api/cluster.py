@@ -7,7 +7,13 @@ from charmwire.errors import PermissionDenied, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.controller_pb2 import ControllerKit, EnableHaReply, EnableHaRequest, GetKitRequest, SeatProblem
+from charmwire.v1.controller_pb2 import (
+    ControllerJoinSecrets,
+    EnableHaReply,
+    EnableHaRequest,
+    GetKitRequest,
+    SeatProblem,
+)
 from charmwire.v1.records_pb2 import Identity, Seat
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
@@ -37,7 +43,7 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
         return await call.change(lambda shared: seats.enable(shared, request, directory.name, down()))
 
     @router.unary("Controllers.GetKit")
-    async def get_kit(call: Call, request: GetKitRequest) -> ControllerKit:
+    async def get_kit(call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
         await call.read()
         shared = call.database.partition(SHARED)
         _seat_of(shared, call.identity)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from charmwire.errors import Unavailable
 from charmwire.v1.gates_pb2 import AttachRequest, GateList
 from charmwire.v1.operator_pb2 import ModelRequest
-from charmwire.v1.records_pb2 import Attachment
+from charmwire.v1.records_pb2 import DebuggerSession
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model.hooks import breakpoints
@@ -25,15 +25,15 @@ async def list_gates(call: Call, _: ModelRequest) -> GateList:
 
 
 @router.stream("Gates.Attach", "debug")
-async def attach(call: Call, request: AttachRequest) -> AsyncIterator[Attachment]:
+async def attach(call: Call, request: AttachRequest) -> AsyncIterator[DebuggerSession]:
     core = call.core
     token = request.id or f"{call.database.random.getrandbits(128):032x}"
-    attachment = Attachment(id=token, controller=core.this.controller, run=core.this.run)
+    attachment = DebuggerSession(id=token, controller=core.this.controller, run=core.this.run)
     core.attachments.append(token)
     try:
         yield await call.change(lambda txn: breakpoints.attach(txn, attachment, again=bool(request.id)), once=False)
-        async for state in call.follow([Attachment]):
-            if not state.get(Attachment, token):
+        async for state in call.follow([DebuggerSession]):
+            if not state.get(DebuggerSession, token):
                 raise Unavailable("the attachment has ended, and its breakpoints have been removed")
     finally:
         core.attachments.remove(token)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from charmwire.errors import NotFound
 from charmwire.state import queries
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import Bag, Leadership, Relation, StandingValues, Unit
+from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Leadership, Relation, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
@@ -28,7 +28,7 @@ def get(state: State, request: GetBagRequest) -> BagValues:
 async def watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
     relation = request.relation
     sent: dict[str, int] = {}
-    async for state in call.follow([Bag, Relation, Unit, Leadership, StandingValues]):
+    async for state in call.follow([Bag, Relation, Unit, Leadership, EndpointDefaults]):
         unit = out_of_band.acting_unit(state, request.actor)
         try:
             side = out_of_band.find_side(state, unit, relation)

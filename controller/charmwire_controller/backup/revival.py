@@ -7,8 +7,8 @@ from charmwire import names
 from charmwire.state import queries, tables
 from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory, Restore
 from charmwire.v1.records_pb2 import (
-    Attachment,
     ControllerRun,
+    DebuggerSession,
     Gate,
     Identity,
     Leadership,
@@ -18,7 +18,7 @@ from charmwire.v1.records_pb2 import (
     Storage,
     Task,
 )
-from charmwire.v1.steps_pb2 import Overtakes, Progress
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.backup.skipping import Skip, skip_ahead
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lost_units, restores, tasks
@@ -76,7 +76,7 @@ def _end_streams(txn: Txn) -> None:
     for machine in txn.all(Machine):
         with txn.edit(machine) as draft:
             draft.controller = draft.build = ""
-    for attachment in txn.all(Attachment):
+    for attachment in txn.all(DebuggerSession):
         breakpoints.detach(txn, attachment.id)
 
 
@@ -90,7 +90,7 @@ def _end_work(txn: Txn) -> None:
             draft.ClearField("running")
             draft.released = ""
         if not progress.pause.HasField("writes"):
-            txn.delete(Overtakes, progress.unit)
+            txn.delete(OutOfBandWrites, progress.unit)
     for leadership in txn.all(Leadership):
         with txn.edit(leadership) as unheld:
             unheld.hold_until = 0

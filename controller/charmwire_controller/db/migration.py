@@ -15,11 +15,11 @@ from google.protobuf.message import Message
 from charmwire import names
 from charmwire.state import overtaken, queries
 from charmwire.state.tables import R, key_of
-from charmwire.v1.bundles_pb2 import Bundle, Change, Difference, Undo
+from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.events_pb2 import JournalEntry, Receipt
-from charmwire.v1.records_pb2 import Application, Archive, Gone, Relation, Unit
-from charmwire.v1.steps_pb2 import Overtakes
+from charmwire.v1.records_pb2 import Application, Archive, Relation, Tombstone, Unit
+from charmwire.v1.steps_pb2 import OutOfBandWrites
 from charmwire_controller.db import receipts
 from charmwire_controller.model.bundles import edits
 from charmwire_controller.store.base import Entry
@@ -27,6 +27,14 @@ from charmwire_controller.store.base import Entry
 OLDEST_FORMAT = 1
 # What the keys of records start with, below a format's root.
 RECORDS = "live/records/"
+# Format 1's names for tables, and today's.
+_RENAMED_TABLES = {
+    "Change": "ModelChange",
+    "Gone": "Tombstone",
+    "Attachment": "DebuggerSession",
+    "StandingValues": "EndpointDefaults",
+    "Overtakes": "OutOfBandWrites",
+}
 
 
 class _Row(NamedTuple):
@@ -54,9 +62,9 @@ class Partition:
         """Copies of the table's records, in the order of their keys."""
         return [table.FromString(row.value) for _, row in sorted(self._tables.get(table.__name__, {}).items())]
 
-    def take(self, table: type[R], old_name: str = "") -> list[R]:
-        """Remove a whole table and return its records, to `put` them under new keys or a new table name."""
-        rows = self._tables.pop(old_name or table.__name__, {})
+    def take(self, table: type[R]) -> list[R]:
+        """Remove a whole table and return its records, to `put` them under new keys."""
+        rows = self._tables.pop(table.__name__, {})
         return [table.FromString(row.value) for _, row in sorted(rows.items())]
 
     def put(self, record: Message) -> None:
@@ -82,7 +90,7 @@ def convert(entries: Iterable[Entry]) -> Iterator[Entry]:
         name, table, key = entry.key.removeprefix(RECORDS).split("/", 2)
         if name not in partitions:
             partitions[name] = Partition(name, partitions)
-        partitions[name].load(table, key, entry)
+        partitions[name].load(_RENAMED_TABLES.get(table, table), key, entry)
     for conversion in _CONVERSIONS:
         for partition in partitions.values():
             conversion(partition)
@@ -91,7 +99,7 @@ def convert(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def _digest_overtaken_keys(partition: Partition) -> None:
-    for overtakes in partition.all(Overtakes):
+    for overtakes in partition.all(OutOfBandWrites):
         for key in overtakes.keys:
             overtakes.orders[overtaken.slot(key.endpoint or key.relation, key.application, key.key)] = key.order
         overtakes.ClearField("keys")
@@ -108,10 +116,10 @@ def _keep_only_what_changes_touched(partition: Partition) -> None:
     """Replace each change's copy of the whole model with what undoes its own differences."""
     living = {each.name: each for each in partition.all(Application) if not each.HasField("removal")}
     relations = {(queries.relation_name(each), each.cause.entry): each.id for each in partition.all(Relation)}
-    changes = sorted(partition.all(Change), key=lambda each: each.number)
+    changes = sorted(partition.all(ModelChange), key=lambda each: each.number)
     held_since = _held_since(partition, living, changes) if changes else {}
     for change in changes:
-        change.kind = Change.ROLLBACK if change.rollback_of else Change.APPLY
+        change.kind = ModelChange.ROLLBACK if change.rollback_of else ModelChange.APPLY
         if len(change.differences) < _LIST_LIMIT:
             same = {name: each for name, each in living.items() if held_since[name] <= change.time}
             change.undo.CopyFrom(_undo_of(partition, change, same, relations))
@@ -119,9 +127,11 @@ def _keep_only_what_changes_touched(partition: Partition) -> None:
         partition.put(change)
 
 
-def _held_since(partition: Partition, living: Mapping[str, Application], changes: list[Change]) -> dict[str, float]:
+def _held_since(
+    partition: Partition, living: Mapping[str, Application], changes: list[ModelChange]
+) -> dict[str, float]:
     """For each living application, the earliest time at which its name surely meant it. Format 1 recorded no ids."""
-    gone = [entry.name for entry in (partition.get(Gone, "application") or Gone()).names]
+    gone = [entry.name for entry in (partition.get(Tombstone, "application") or Tombstone()).names]
     reused = {*gone, *(each.name for each in partition.all(Application) if each.HasField("removal"))}
     times = {change.cause.entry: change.time for change in changes}
     first_unit: dict[int, float] = {}
@@ -136,7 +146,7 @@ def _held_since(partition: Partition, living: Mapping[str, Application], changes
 
 
 def _undo_of(
-    partition: Partition, change: Change, same: Mapping[str, Application], relations: Mapping[tuple[str, str], int]
+    partition: Partition, change: ModelChange, same: Mapping[str, Application], relations: Mapping[tuple[str, str], int]
 ) -> Undo:
     """`same` has the living applications that the change meant, and `relations` has ids by name and journal entry."""
     undo, by_application = Undo(), defaultdict(list)
@@ -211,10 +221,10 @@ def _as_application(partition: Partition, was: Bundle.Application) -> Applicatio
 
 def _give_each_gone_name_a_record(partition: Partition) -> None:
     """Units and machines need none, and storage needs one for each name without its number."""
-    for listed in partition.take(Gone):
+    for listed in partition.take(Tombstone):
         for each in listed.names if listed.kind not in ("unit", "machine") else ():
             name = names.application_of(each.name) if listed.kind == "storage" else each.name
-            partition.put(Gone(kind=listed.kind, name=name, next_unit=each.next_unit))
+            partition.put(Tombstone(kind=listed.kind, name=name, next_unit=each.next_unit))
 
 
 def _move_request_ids_out_of_the_journal(partition: Partition) -> None:

@@ -7,7 +7,7 @@ from charmwire import names
 from charmwire.charm import options
 from charmwire.errors import AlreadyExists, InvalidInput
 from charmwire.state import queries, tables
-from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.events_pb2 import ConfigChanged, Event
@@ -71,7 +71,7 @@ def configure(txn: Txn, request: ConfigureRequest) -> Notes:
             application.constraints.clear()
             application.constraints.update(request.constraints.values)
         change_config(txn, application, queries.charm(txn, application.charm), request.set, request.reset)
-    history.record(txn, Change.CONFIG, application.name)
+    history.record(txn, ModelChange.CONFIG, application.name)
     return Notes()
 
 
@@ -132,5 +132,5 @@ def _forget(txn: Txn, application: Application) -> None:
     history.forget_application(txn, application)
     for table in (Leadership, LeaderSettings, WorkloadStatus):
         txn.delete(table, application.id)
-    txn.delete_all([application, *txn.find(tables.STANDING_VALUES_OF, application.id)])
+    txn.delete_all([application, *txn.find(tables.ENDPOINT_DEFAULTS_OF, application.id)])
     bookkeeping.note_gone(txn, "application", application.name, next_unit=application.next_unit)

@@ -5,7 +5,7 @@ from charmwire.errors import InvalidInput, NotFound
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
-from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.records_pb2 import Application, Archive
 from charmwire.v1.steps_pb2 import Progress
@@ -17,12 +17,12 @@ def digests(reference: CharmRef) -> list[str]:
     return [reference.digest, *reference.resources.values()] if reference.digest else []
 
 
-def remembered(change: Change) -> list[str]:
+def remembered(change: ModelChange) -> list[str]:
     return [digest for edit in change.undo.applications for digest in digests(edit.before.charm)]
 
 
 _APPLICATIONS_USING = Index(Application, lambda application: digests(application.charm))
-_CHANGES_USING = Index(Change, remembered)
+_CHANGES_USING = Index(ModelChange, remembered)
 _UNITS_USING = Index(Progress, lambda progress: digests(progress.charm))
 
 

@@ -5,10 +5,10 @@ from charmwire.errors import InvalidInput
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, LifeChanged
-from charmwire.v1.records_pb2 import Counter, Gone, LogBatch, Machine, Storage, Unit
+from charmwire.v1.records_pb2 import Counter, LogBatch, Machine, Storage, Tombstone, Unit
 from charmwire_controller.db.txn import Txn
 
-_GONE_OF_KIND = tables.Index(Gone, lambda gone: [gone.kind], is_prefix=True)
+_GONE_OF_KIND = tables.Index(Tombstone, lambda gone: [gone.kind], is_prefix=True)
 _STORAGE_NUMBERED = tables.Index(Storage, lambda storage: [names.unit_number(storage.name)])
 # No name that we store is longer, and a longer one would make too long a key.
 _LONGEST_NAME = 1000
@@ -36,29 +36,29 @@ def has_gone(state: State, kind: str, name: str) -> bool:
         was_made = names.is_valid("machine", name) and int(name) < peek_number(state, "machine")
         return was_made and state.get(Machine, name) is None
     if kind not in ("unit", "storage"):
-        return len(name) <= _LONGEST_NAME and state.get(Gone, f"{kind}/{name}") is not None
+        return len(name) <= _LONGEST_NAME and state.get(Tombstone, f"{kind}/{name}") is not None
     if not names.is_valid("unit", name):
         return False
     prefix, number = names.application_of(name), names.unit_number(name)
     if kind == "unit":
         return number < next_unit(state, prefix) and state.get(Unit, name) is None
-    was_made = state.get(Gone, f"storage/{prefix}") is not None and number < peek_number(state, "storage")
+    was_made = state.get(Tombstone, f"storage/{prefix}") is not None and number < peek_number(state, "storage")
     return was_made and not state.has(_STORAGE_NUMBERED, number)
 
 
-def gone(state: State, kind: str) -> list[Gone]:
+def gone(state: State, kind: str) -> list[Tombstone]:
     return state.find(_GONE_OF_KIND, kind)
 
 
 def next_unit(state: State, application: str) -> int:
     """The first unit number that no holder of the application's name has used."""
-    gone = state.get(Gone, f"application/{application}") or Gone()
+    gone = state.get(Tombstone, f"application/{application}") or Tombstone()
     return max([gone.next_unit, *(each.next_unit for each in state.find(tables.APPLICATIONS_NAMED, application))])
 
 
 def remember_gone(txn: Txn, kind: str, name: str, next_unit: int = 0) -> None:
     if kind not in ("unit", "machine"):
-        with txn.edit(Gone(kind=kind, name=names.application_of(name) if kind == "storage" else name)) as draft:
+        with txn.edit(Tombstone(kind=kind, name=names.application_of(name) if kind == "storage" else name)) as draft:
             draft.next_unit = max(draft.next_unit, next_unit)
 
 

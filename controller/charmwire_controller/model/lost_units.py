@@ -4,7 +4,7 @@ from charmwire.state import queries, tables
 from charmwire.v1.backups_pb2 import LostFiles
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import Bag, Ports, Unit, UnitState, WorkloadStatus
-from charmwire.v1.steps_pb2 import Overtakes, Progress, Step, Wake
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step, Wake
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tasks
 from charmwire_controller.model.hooks import attempts, workload
@@ -29,7 +29,7 @@ def mark(txn: Txn, unit: Unit) -> None:
         return
     tasks.end_all(txn, unit.name, f"the files of unit {unit.name} were lost")
     txn.put(Progress(unit=unit.name, version=before.version + 1, since=txn.now, files_lost=True))
-    for table in (Wake, Overtakes, Ports):
+    for table in (Wake, OutOfBandWrites, Ports):
         txn.delete(table, unit.name)
     txn.delete(WorkloadStatus, unit.id)
     workload.set_status(txn, unit.name, unit.id, "waiting", NOT_RUNNING)
@@ -51,5 +51,5 @@ def withdraw(txn: Txn, unit: Unit) -> None:
     for side in queries.sides(txn, unit):
         if bag := txn.get(Bag, f"{side.id}/{unit.name}"):
             txn.put(Bag(relation=bag.relation, owner=bag.owner, version=bag.version + 1, cause=txn.cause))
-    txn.delete_all(txn.find(tables.STANDING_VALUES_OF, unit.id))
+    txn.delete_all(txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id))
     txn.delete(UnitState, unit.name)

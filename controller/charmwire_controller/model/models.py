@@ -8,7 +8,7 @@ from charmwire.errors import AlreadyExists, InvalidInput, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import TABLES
-from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
@@ -74,7 +74,7 @@ def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:
     wish = removal.wish(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
     breakpoints.end_restore(txn)  # Or the teardown hooks would wait at its gate.
     removal.mark_model(txn, wish)
-    txn.delete_all(txn.all(Change))
+    txn.delete_all(txn.all(ModelChange))
     return [f"model {model.name} is already being destroyed"] if queries.is_dying(model) else []
 
 

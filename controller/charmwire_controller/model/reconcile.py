@@ -10,17 +10,17 @@ from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import (
     Application,
     Bag,
+    EndpointDefaults,
     Gate,
     LogBatch,
     Model,
     Ports,
     Relation,
-    StandingValues,
     Unit,
     UnitState,
     WorkloadStatus,
 )
-from charmwire.v1.steps_pb2 import Overtakes, Progress, Scope, Told, Wake
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, Told, Wake
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
@@ -69,7 +69,7 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
     record = new or old
     if isinstance(record, JournalEntry | LogBatch | Receipt | LargeReply):
         return False
-    if isinstance(record, StandingValues | Overtakes | Ports | UnitState):
+    if isinstance(record, EndpointDefaults | OutOfBandWrites | Ports | UnitState):
         return False
     if departed.frees_a_bag(state, old, new):
         return True

@@ -7,7 +7,7 @@ from charmwire.charm import options
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import copy
-from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
@@ -21,7 +21,7 @@ from charmwire_controller.model.relations import links
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
     """Refresh an application, and list that as a change."""
     reply = carry_out(txn, request)
-    history.record(txn, Change.REFRESH, request.application)
+    history.record(txn, ModelChange.REFRESH, request.application)
     return reply
 
 

@@ -5,7 +5,7 @@ import math
 from charmwire import names, uniter
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
-from charmwire.uniter.subject import Subject
+from charmwire.uniter.subject import UnitView
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
@@ -79,7 +79,7 @@ def _is_well(txn: Txn, unit: Unit, application: Application) -> bool:
 
 
 def _is_settled(txn: Txn, unit: Unit) -> bool:
-    subject = Subject(txn, unit)
+    subject = UnitView(txn, unit)
     progress = subject.progress
     # Each waiting source adds a step, so that all of them have had a turn with the new code.
     has_kept_up = progress.steps_since_upgrade > BUSY_STEPS + len(progress.waiting)

@@ -8,7 +8,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
-from charmwire.v1.steps_pb2 import Overtakes, Progress, Wake
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, leadership, lookup, machines, secrets, storage, tasks
 
@@ -116,8 +116,8 @@ def forget(txn: Txn, unit: Unit) -> None:
     secrets.forget_unit(txn, unit)
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
         txn.delete_all([scope, *txn.find(tables.TOLD_IN_SCOPE, f"{unit.name}/{scope.relation}")])
-    txn.delete_all([unit, *txn.find(tables.STANDING_VALUES_OF, unit.id)])
-    for table in (Progress, Wake, Overtakes, UnitState, Ports):
+    txn.delete_all([unit, *txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id)])
+    for table in (Progress, Wake, OutOfBandWrites, UnitState, Ports):
         txn.delete(table, unit.name)
     txn.delete(WorkloadStatus, unit.id)
     tasks.end_all(txn, unit.name, f"unit {unit.name} was removed")

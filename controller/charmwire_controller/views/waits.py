@@ -8,7 +8,7 @@ from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import StandingValues, Unit
+from charmwire.v1.records_pb2 import EndpointDefaults, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire_controller.model import bookkeeping, lookup
 from charmwire_controller.views import activity, doing, workload
@@ -160,7 +160,7 @@ def _sides(state: State, unit: Unit, condition: DataCondition) -> list[queries.S
 def _published_values(state: State, unit: Unit, condition: DataCondition) -> set[str]:
     """The key's values in the unit's bags, and among what it keeps for future relations."""
     bags = [queries.bag(state, side.id, unit.name).values for side in _sides(state, unit, condition)]
-    if standing := state.get(StandingValues, f"{unit.id}/{condition.endpoint}"):
+    if standing := state.get(EndpointDefaults, f"{unit.id}/{condition.endpoint}"):
         bags.append(standing.values)
     return {values[condition.key] for values in bags if condition.key in values}
 
@@ -173,7 +173,7 @@ def _publishers(state: State, units: list[Unit], condition: DataCondition) -> se
     living = {unit.id: unit.name for unit in units if not queries.is_dying(unit)}
     holders = [
         (living.get(each.owner_id, ""), each.values)
-        for each in state.all(StandingValues)
+        for each in state.all(EndpointDefaults)
         if each.endpoint == condition.endpoint
     ]
     for relation in state.find(tables.RELATIONS_OF_APPLICATION, units[0].application_id):

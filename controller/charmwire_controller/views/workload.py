@@ -3,7 +3,7 @@
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import retries
-from charmwire.uniter.subject import Subject
+from charmwire.uniter.subject import UnitView
 from charmwire.v1.records_pb2 import Application, Gate, Presence, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress, Step
 
@@ -24,7 +24,7 @@ def is_in_error(state: State, unit: Unit) -> bool:
     else:
         # The time only decides whether a back-off is over, and that is an error either way. A back-off's retry may be
         # running, but it began before any new code or data that has come since, and those get a try of their own.
-        step = retries.retry(Subject(state, unit), now=0)
+        step = retries.retry(UnitView(state, unit), now=0)
     return step is None or step.retry == Step.BACK_OFF
 
 

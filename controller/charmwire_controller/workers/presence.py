@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence
+from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession, Presence
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import presence
 from charmwire_controller.model.hooks import breakpoints
@@ -62,7 +62,7 @@ def _losses(core: "Core") -> Iterator[tuple[str, Callable[[Txn], None]]]:
                     model,
                     functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
                 )
-        for attachment in state.all(Attachment):
+        for attachment in state.all(DebuggerSession):
             if attachment.controller != this.controller or attachment.id in core.attachments or core.stopping:
                 continue
             # Like an agent, the client of our last run has until the usual silence to come back.
@@ -89,6 +89,6 @@ def _orphans(core: "Core", missed: dict[str, float]) -> Iterator[tuple[str, Call
                     model,
                     functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
                 )
-        for attachment in state.all(Attachment):
+        for attachment in state.all(DebuggerSession):
             if silent_since(attachment.controller) is not None:
                 yield model, functools.partial(breakpoints.lose, attachment=attachment)

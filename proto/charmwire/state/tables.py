@@ -11,7 +11,7 @@ from charmwire.state import secret_tables
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
 from charmwire.v1.backups_pb2 import Inventory
-from charmwire.v1.bundles_pb2 import Change
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.terminals_pb2 import Terminal
 
@@ -27,14 +27,14 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     records.Seat: lambda r: r.name,
     records.Model: lambda r: "model",
     records.Counter: lambda r: r.name,
-    records.Gone: lambda r: f"{r.kind}/{r.name}",
+    records.Tombstone: lambda r: f"{r.kind}/{r.name}",
     records.Application: lambda r: f"{r.name}/{r.id}",
     records.Unit: lambda r: r.name,
     records.Machine: lambda r: r.name,
     records.Presence: lambda r: r.machine,
     records.Relation: lambda r: str(r.id),
     records.Bag: lambda r: f"{r.relation}/{r.owner}",
-    records.StandingValues: lambda r: f"{r.owner_id}/{r.endpoint}",
+    records.EndpointDefaults: lambda r: f"{r.owner_id}/{r.endpoint}",
     records.Leadership: lambda r: str(r.application_id),
     records.LeaderSettings: lambda r: str(r.application_id),
     records.WorkloadStatus: lambda r: str(r.owner_id),
@@ -44,14 +44,14 @@ _KEYS: dict[type[Message], Callable[[Any], str]] = {
     records.Archive: lambda r: r.digest,
     records.Task: lambda r: str(r.id),
     records.Gate: lambda r: str(r.id),
-    records.Attachment: lambda r: r.id,
+    records.DebuggerSession: lambda r: r.id,
     records.LogBatch: lambda r: r.id,
     steps.Progress: lambda r: r.unit,
     steps.Scope: lambda r: f"{r.unit}/{r.relation}",
     steps.Told: lambda r: f"{r.unit}/{r.relation}/{r.remote_unit}",
     steps.Wake: lambda r: r.unit,
-    steps.Overtakes: lambda r: r.unit,
-    Change: lambda r: str(r.number),
+    steps.OutOfBandWrites: lambda r: r.unit,
+    ModelChange: lambda r: str(r.number),
     Inventory: lambda r: r.machine,
     JournalEntry: lambda r: r.id,
     Receipt: lambda r: r.id,
@@ -100,7 +100,7 @@ UNIT_BAGS_OF_SIDE = Index(
     lambda r: [f"{r.relation}/{names.application_of(r.owner)}"] if names.is_unit(r.owner) else [],
     is_prefix=True,
 )
-STANDING_VALUES_OF = Index(records.StandingValues, lambda r: [r.owner_id], is_prefix=True)
+ENDPOINT_DEFAULTS_OF = Index(records.EndpointDefaults, lambda r: [r.owner_id], is_prefix=True)
 SCOPES_OF_UNIT = Index(steps.Scope, lambda r: [r.unit], is_prefix=True)
 SCOPES_OF_RELATION = Index(steps.Scope, lambda r: [r.relation])
 # Buckets are "<unit>/<relation>".

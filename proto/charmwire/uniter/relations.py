@@ -5,23 +5,23 @@ from collections.abc import Iterator
 from charmwire.state import queries
 from charmwire.state.queries import Side
 from charmwire.uniter.fairness import Due, Priority
-from charmwire.uniter.subject import Subject, hook_name
+from charmwire.uniter.subject import UnitView, hook_name
 from charmwire.v1.steps_pb2 import Scope, Step
 
 
-def to_enter(subject: Subject) -> list[Side]:
+def to_enter(subject: UnitView) -> list[Side]:
     entered = {side.id for side, _ in subject.entered}
     new = [side for side in subject.sides if side.id not in entered and not queries.is_dying(side.relation)]
     return [side for side in new if _charm_knows(subject, side) and not _is_still_in_predecessor(subject, side)]
 
 
-def enter(subject: Subject) -> Step | None:
+def enter(subject: UnitView) -> Step | None:
     if to_enter(subject):
         return Step(kind=Step.ENTER_RELATIONS, hook=hook_name(Step.ENTER_RELATIONS), silent=True)
     return None
 
 
-def created(subject: Subject) -> Step | None:
+def created(subject: UnitView) -> Step | None:
     """relation-created for the oldest relation that the unit has entered and the charm has yet to hear of."""
     for side, scope in subject.entered:
         if not scope.created and not queries.is_dying(side.relation):
@@ -29,7 +29,7 @@ def created(subject: Subject) -> Step | None:
     return None
 
 
-def changes(subject: Subject) -> Iterator[Due]:
+def changes(subject: UnitView) -> Iterator[Due]:
     """The later hooks that are due in the relations of a unit that is alive."""
     for side, scope in subject.entered:
         if scope.owed:
@@ -37,7 +37,7 @@ def changes(subject: Subject) -> Iterator[Due]:
         yield from _changes_in(subject, side, scope)
 
 
-def teardown(subject: Subject) -> Step | None:
+def teardown(subject: UnitView) -> Step | None:
     """The next relation hook of a dying unit.
 
     Peers come last, and as in Juju the unit stays in their relation, so that stop and remove can use its data.
@@ -50,7 +50,7 @@ def teardown(subject: Subject) -> Step | None:
     return None
 
 
-def _changes_in(subject: Subject, side: Side, scope: Scope) -> Iterator[Due]:
+def _changes_in(subject: UnitView, side: Side, scope: Scope) -> Iterator[Due]:
     if queries.is_dying(side.relation):
         yield Due(f"{side.id} departures", _leave(subject, side, scope))
         return
@@ -70,7 +70,7 @@ def _changes_in(subject: Subject, side: Side, scope: Scope) -> Iterator[Due]:
         yield Due(f"{side.id} units", _step(subject, side, Step.RELATION_CHANGED, backlog.changed.first()), priority)
 
 
-def _leave(subject: Subject, side: Side, scope: Scope) -> Step:
+def _leave(subject: UnitView, side: Side, scope: Scope) -> Step:
     if known := subject.backlog(side).known:
         return _step(subject, side, Step.RELATION_DEPARTED, known.first())
     step = _step(subject, side, Step.RELATION_BROKEN)
@@ -78,7 +78,7 @@ def _leave(subject: Subject, side: Side, scope: Scope) -> Step:
     return step
 
 
-def _step(subject: Subject, side: Side, kind: Step.Kind.ValueType, remote_unit: str = "") -> Step:
+def _step(subject: UnitView, side: Side, kind: Step.Kind.ValueType, remote_unit: str = "") -> Step:
     return Step(
         kind=kind,
         hook=hook_name(kind, side.endpoint),
@@ -90,13 +90,13 @@ def _step(subject: Subject, side: Side, kind: Step.Kind.ValueType, remote_unit: 
     )
 
 
-def _charm_knows(subject: Subject, side: Side) -> bool:
+def _charm_knows(subject: UnitView, side: Side) -> bool:
     """During a refresh, a unit's code may be older or newer than the relation."""
     endpoints = queries.charm(subject.state, subject.progress.charm).endpoints
     return side.is_implicit or any(endpoint.name == side.endpoint for endpoint in endpoints)
 
 
-def _is_still_in_predecessor(subject: Subject, side: Side) -> bool:
+def _is_still_in_predecessor(subject: UnitView, side: Side) -> bool:
     """A forced removal frees a relation's name before every unit has run its broken hook."""
     name = queries.relation_name(side.relation)
     return any(other.id != side.id and queries.relation_name(other.relation) == name for other, _ in subject.entered)

@@ -7,14 +7,14 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import fairness, relations, retries, secrets
 from charmwire.uniter.fairness import Due, Priority
-from charmwire.uniter.subject import TEARDOWN, Subject, hook_name, plain
+from charmwire.uniter.subject import TEARDOWN, UnitView, hook_name, plain
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Removal, Task, Unit
 from charmwire.v1.steps_pb2 import Step, Wake
 
 
 def next_step(state: State, unit: Unit, now: float) -> Step | None:
     """What the unit should begin now. None while it is running something, paused, waiting to retry or idle."""
-    subject = Subject(state, unit)
+    subject = UnitView(state, unit)
     progress = subject.progress
     if unit.removal.forced or subject.application.waiting or progress.removed or progress.HasField("running"):
         return None
@@ -25,7 +25,7 @@ def next_step(state: State, unit: Unit, now: float) -> Step | None:
 
 def next_due(state: State, unit: Unit) -> float | None:
     """When a unit that has no next step now will have one, if no record changes before."""
-    subject = Subject(state, unit)
+    subject = UnitView(state, unit)
     progress = subject.progress
     if unit.removal.forced or progress.HasField("running") or progress.HasField("pause"):
         return None
@@ -36,7 +36,7 @@ def next_due(state: State, unit: Unit) -> float | None:
     return min(time for time in (_update_status_time(subject), secrets.next_time(subject)) if time is not None)
 
 
-def _due(subject: Subject, now: float) -> Iterator[Due | None]:
+def _due(subject: UnitView, now: float) -> Iterator[Due | None]:
     progress = subject.progress
     if progress.HasField("pause"):
         yield _from("tasks", _task(subject))
@@ -56,7 +56,7 @@ def _due(subject: Subject, now: float) -> Iterator[Due | None]:
         yield from _while_alive(subject, now)
 
 
-def _while_alive(subject: Subject, now: float) -> Iterator[Due | None]:
+def _while_alive(subject: UnitView, now: float) -> Iterator[Due | None]:
     progress = subject.progress
     if progress.started and progress.boot_id != queries.facts(subject.state, subject.unit.machine).boot_id:
         yield Due("reboot", plain(Step.START), Priority.FOLLOW_UP)
@@ -74,7 +74,7 @@ def _while_alive(subject: Subject, now: float) -> Iterator[Due | None]:
         yield Due(each.source, each.step, Priority.BLOCKED) if subject.is_owed_config else each
 
 
-def _once_configured(subject: Subject, now: float) -> Iterator[Due]:
+def _once_configured(subject: UnitView, now: float) -> Iterator[Due]:
     """What must come after the config-changed that follows install or upgrade-charm."""
     if not subject.progress.started:
         yield Due("start", plain(Step.START))
@@ -88,13 +88,13 @@ def _from(source: str, step: Step | None, priority: Priority = Priority.NORMAL) 
     return step and Due(source, step, priority)
 
 
-def _upgrade(subject: Subject) -> Step | None:
+def _upgrade(subject: UnitView) -> Step | None:
     if subject.progress.installed and not subject.dying and subject.wanted_charm != subject.progress.charm:
         return plain(Step.UPGRADE_CHARM)
     return None
 
 
-def _leadership(subject: Subject) -> Step | None:
+def _leadership(subject: UnitView) -> Step | None:
     progress = subject.progress
     leadership = queries.leadership(subject.state, subject.unit.application_id)
     if leadership.unit == subject.unit.name:
@@ -104,12 +104,12 @@ def _leadership(subject: Subject) -> Step | None:
     return plain(Step.LEADER_SETTINGS_CHANGED) if is_due else None
 
 
-def _leader_settings_version(subject: Subject) -> int:
+def _leader_settings_version(subject: UnitView) -> int:
     stored = subject.state.get(LeaderSettings, subject.unit.application_id)
     return stored.version if stored else 0
 
 
-def _task(subject: Subject) -> Step | None:
+def _task(subject: UnitView) -> Step | None:
     pending = [t for t in subject.state.find(tables.OPEN_TASKS_OF, subject.unit.name) if t.state == Task.PENDING]
     if not pending:
         return None
@@ -122,13 +122,13 @@ def _task(subject: Subject) -> Step | None:
     return step
 
 
-def _staying_storage(subject: Subject) -> set[str]:
+def _staying_storage(subject: UnitView) -> set[str]:
     if subject.dying:
         return set()
     return {each.name for each in subject.state.find(tables.STORAGE_OF_UNIT, subject.unit.name) if not each.detaching}
 
 
-def _storage_attached(subject: Subject) -> list[Step]:
+def _storage_attached(subject: UnitView) -> list[Step]:
     new = _staying_storage(subject) - set(subject.progress.attached_storage)
     if new and subject.progress.installed:
         # A rolling refresh adds the new charm's storage before the unit has the code that knows it.
@@ -137,7 +137,7 @@ def _storage_attached(subject: Subject) -> list[Step]:
     return _storage_steps(Step.STORAGE_ATTACHED, new)
 
 
-def _storage_detaching(subject: Subject) -> list[Step]:
+def _storage_detaching(subject: UnitView) -> list[Step]:
     return _storage_steps(Step.STORAGE_DETACHING, set(subject.progress.attached_storage) - _staying_storage(subject))
 
 
@@ -146,20 +146,20 @@ def _storage_steps(kind: Step.Kind.ValueType, instances: set[str]) -> list[Step]
     return [Step(kind=kind, hook=hook_name(kind, each.partition("/")[0]), storage=each) for each in ordered]
 
 
-def _ending(subject: Subject) -> Step | None:
+def _ending(subject: UnitView) -> Step | None:
     if subject.progress.started and not subject.progress.stopped:
         return plain(Step.STOP)
     return plain(Step.REMOVE) if subject.progress.installed else None
 
 
-def _update_status_time(subject: Subject) -> float:
+def _update_status_time(subject: UnitView) -> float:
     checked = subject.progress.status_checked
     interval = settings.seconds(queries.model(subject.state), "update-status-hook-interval")
     wake = subject.state.get(Wake, subject.unit.name)
     return min([checked + interval * subject.jitter(checked), *(timer.due for timer in (wake.timers if wake else ()))])
 
 
-def _with_details(subject: Subject, step: Step) -> Step:
+def _with_details(subject: UnitView, step: Step) -> Step:
     """Add what the hook will see. A retry gets it afresh, so it is never told less than it reads."""
     state, unit, progress = subject.state, subject.unit, subject.progress
     # A dying unit takes new code only to get past a failure.
@@ -187,7 +187,7 @@ def _with_details(subject: Subject, step: Step) -> Step:
     return step
 
 
-def _reason(subject: Subject, step: Step) -> Removal.Reason.ValueType:
+def _reason(subject: UnitView, step: Step) -> Removal.Reason.ValueType:
     if subject.dying:
         return subject.unit.removal.reason
     if not step.HasField("relation"):

@@ -6,7 +6,7 @@ from charmwire import settings
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import secrets
-from charmwire.uniter.subject import TEARDOWN, Subject
+from charmwire.uniter.subject import TEARDOWN, UnitView
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Storage, Unit
 from charmwire.v1.steps_pb2 import Step
 
@@ -18,7 +18,7 @@ SPIN_DELAY = 2.0
 
 def inputs_digest(state: State, unit: Unit) -> str:
     """Sums up the config and relation data that a hook of the unit can see."""
-    subject = Subject(state, unit)
+    subject = UnitView(state, unit)
     leads = queries.is_leader(state, unit)
     # A leader's own leader-set is immediate, and must not make its failing hook spin.
     told = None if leads else state.get(LeaderSettings, unit.application_id)
@@ -32,7 +32,7 @@ def inputs_digest(state: State, unit: Unit) -> str:
 
 def retry_time(state: State, unit: Unit) -> float | None:
     """When the unit's failed hook runs again if nothing changes; None if it waits for the operator."""
-    subject = Subject(state, unit)
+    subject = UnitView(state, unit)
     if not subject.progress.HasField("failure") or not _retries(state):
         return None
     failure = subject.progress.failure
@@ -42,7 +42,7 @@ def retry_time(state: State, unit: Unit) -> float | None:
     return failure.time + min(delay, LONGEST_DELAY)
 
 
-def retry(subject: Subject, now: float) -> Step | None:
+def retry(subject: UnitView, now: float) -> Step | None:
     """The unfinished hook, if it is time to run it again or to drop it."""
     progress = subject.progress
     step = copy(progress.unfinished)
@@ -66,7 +66,7 @@ def retry(subject: Subject, now: float) -> Step | None:
     return step
 
 
-def _may_spin(subject: Subject) -> bool:
+def _may_spin(subject: UnitView) -> bool:
     """A failing hook can change what it sees, by writing out of band. In the end a change is followed by a pause."""
     return subject.progress.prompt_retries >= PROMPT_RETRIES
 
@@ -75,14 +75,14 @@ def _retries(state: State) -> bool:
     return settings.enabled(queries.model(state), "automatically-retry-hooks")
 
 
-def _still_matters(subject: Subject, step: Step) -> bool:
+def _still_matters(subject: UnitView, step: Step) -> bool:
     if step.kind in TEARDOWN:
         relation = subject.state.get(Relation, step.relation) if step.HasField("relation") else None
         return not (relation and relation.removal.forced and subject.progress.HasField("failure"))
     return not subject.dying and has_occasion(subject, step)
 
 
-def has_occasion(subject: Subject, step: Step) -> bool:
+def has_occasion(subject: UnitView, step: Step) -> bool:
     """Whether the relation, the storage or the leadership that a step tells of is still as it says."""
     if step.HasField("relation"):
         relation = subject.state.get(Relation, step.relation)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from charmwire import secrets
 from charmwire.state import queries, secret_queries
-from charmwire.uniter.subject import Subject, hook_name
+from charmwire.uniter.subject import UnitView, hook_name
 from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
 
@@ -14,7 +14,7 @@ REMINDER_INTERVAL = 300.0
 _ORDER = (Step.SECRET_ROTATE, Step.SECRET_EXPIRED, Step.SECRET_CHANGED, Step.SECRET_REMOVE)
 
 
-def due(subject: Subject, now: float) -> list[Step]:
+def due(subject: UnitView, now: float) -> list[Step]:
     """The next step of each secret hook that is due. Within one hook, no secret gets two turns while another waits."""
     oldest: dict[Step.Kind.ValueType, tuple[float, str, int]] = {}
     for time, kind, secret, revision in _owner_duties(subject):
@@ -28,12 +28,12 @@ def due(subject: Subject, now: float) -> list[Step]:
     return [steps[kind] for kind in _ORDER if kind in steps]
 
 
-def next_time(subject: Subject) -> float | None:
+def next_time(subject: UnitView) -> float | None:
     """The earliest time at which a rotation or an expiry is due, which may have passed."""
     return min((time for time, kind, _, _ in _owner_duties(subject) if kind != Step.SECRET_REMOVE), default=None)
 
 
-def renewed(subject: Subject, step: Step) -> Step | None:
+def renewed(subject: UnitView, step: Step) -> Step | None:
     """An unfinished secret hook with its details brought up to date, or None if it no longer applies."""
     _, secret = secrets.parse_uri(step.secret)
     if step.kind == Step.SECRET_CHANGED:
@@ -44,7 +44,7 @@ def renewed(subject: Subject, step: Step) -> Step | None:
     return _for_owner(subject, *duty) if duty in duties else None
 
 
-def _owner_duties(subject: Subject) -> Iterator[tuple[float, Step.Kind.ValueType, str, int]]:
+def _owner_duties(subject: UnitView) -> Iterator[tuple[float, Step.Kind.ValueType, str, int]]:
     """The time, the hook, the secret and the revision (0 for a rotation) of all that awaits the unit as an owner."""
     state = subject.state
     for owner in secret_queries.managed_owners(state, subject.unit):
@@ -61,7 +61,7 @@ def _not_too_soon(time: float, record: Secret | SecretRevision) -> float:
     return max(time, record.reminded + REMINDER_INTERVAL) if record.reminded else time
 
 
-def _for_owner(subject: Subject, kind: Step.Kind.ValueType, secret: str, revision: int) -> Step:
+def _for_owner(subject: UnitView, kind: Step.Kind.ValueType, secret: str, revision: int) -> Step:
     return Step(
         kind=kind,
         hook=hook_name(kind),
@@ -71,7 +71,7 @@ def _for_owner(subject: Subject, kind: Step.Kind.ValueType, secret: str, revisio
     )
 
 
-def _changed(subject: Subject, reader: SecretReader) -> Step:
+def _changed(subject: UnitView, reader: SecretReader) -> Step:
     secret = subject.state.get(Secret, reader.secret)
     owner_label = secret.label if secret and secret_queries.is_own(subject.unit, secret) else ""
     return Step(

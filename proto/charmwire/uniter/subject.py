@@ -31,7 +31,7 @@ def rollout_holding(state: State, unit: Unit) -> Gate | None:
 
 
 @dataclasses.dataclass
-class Subject:
+class UnitView:
     state: State
     unit: Unit
 

@@ -467,7 +467,7 @@ class Plan(_message.Message):
     DIFFERENCES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     change: _builtins.int
-    """The Change that was recorded; 0 for a dry run, or if there is no difference."""
+    """The ModelChange that was recorded; 0 for a dry run, or if there is no difference."""
     @_builtins.property
     def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Difference]: ...
     @_builtins.property
@@ -534,7 +534,7 @@ class ExportReply(_message.Message):
 Global___ExportReply: _TypeAlias = ExportReply  # noqa: Y015
 
 @_typing.final
-class Change(_message.Message):
+class ModelChange(_message.Message):
     """A stored apply, refresh, change of config or rollback."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -543,33 +543,33 @@ class Change(_message.Message):
         ValueType = _typing.NewType("ValueType", _builtins.int)
         V: _TypeAlias = ValueType  # noqa: Y015
 
-    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Change._Kind.ValueType], _builtins.type):
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ModelChange._Kind.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
-        APPLY: Change._Kind.ValueType  # 0
-        ROLLBACK: Change._Kind.ValueType  # 1
-        REFRESH: Change._Kind.ValueType  # 2
-        CONFIG: Change._Kind.ValueType  # 3
+        APPLY: ModelChange._Kind.ValueType  # 0
+        ROLLBACK: ModelChange._Kind.ValueType  # 1
+        REFRESH: ModelChange._Kind.ValueType  # 2
+        CONFIG: ModelChange._Kind.ValueType  # 3
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
-    APPLY: Change.Kind.ValueType  # 0
-    ROLLBACK: Change.Kind.ValueType  # 1
-    REFRESH: Change.Kind.ValueType  # 2
-    CONFIG: Change.Kind.ValueType  # 3
+    APPLY: ModelChange.Kind.ValueType  # 0
+    ROLLBACK: ModelChange.Kind.ValueType  # 1
+    REFRESH: ModelChange.Kind.ValueType  # 2
+    CONFIG: ModelChange.Kind.ValueType  # 3
 
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)
         V: _TypeAlias = ValueType  # noqa: Y015
 
-    class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Change._State.ValueType], _builtins.type):
+    class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ModelChange._State.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
-        RUNNING: Change._State.ValueType  # 0
-        DONE: Change._State.ValueType  # 1
-        SUPERSEDED: Change._State.ValueType  # 2
+        RUNNING: ModelChange._State.ValueType  # 0
+        DONE: ModelChange._State.ValueType  # 1
+        SUPERSEDED: ModelChange._State.ValueType  # 2
 
     class State(_State, metaclass=_StateEnumTypeWrapper): ...
-    RUNNING: Change.State.ValueType  # 0
-    DONE: Change.State.ValueType  # 1
-    SUPERSEDED: Change.State.ValueType  # 2
+    RUNNING: ModelChange.State.ValueType  # 0
+    DONE: ModelChange.State.ValueType  # 1
+    SUPERSEDED: ModelChange.State.ValueType  # 2
 
     NUMBER_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -582,13 +582,13 @@ class Change(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     UNDO_FIELD_NUMBER: _builtins.int
     number: _builtins.int
-    state: Global___Change.State.ValueType
+    state: Global___ModelChange.State.ValueType
     time: _builtins.float
     source: _builtins.str
     """The bundle's file, or the application."""
     rollback_of: _builtins.int
     """For a rollback, the earliest change that it undid."""
-    kind: Global___Change.Kind.ValueType
+    kind: Global___ModelChange.Kind.ValueType
     @_builtins.property
     @_deprecated("""This field has been marked as deprecated using proto field options.""")
     def before(self) -> Global___Bundle:
@@ -606,14 +606,14 @@ class Change(_message.Message):
         self,
         *,
         number: _builtins.int = ...,
-        state: Global___Change.State.ValueType = ...,
+        state: Global___ModelChange.State.ValueType = ...,
         time: _builtins.float = ...,
         source: _builtins.str = ...,
         rollback_of: _builtins.int = ...,
         before: Global___Bundle | None = ...,
         differences: _abc.Iterable[Global___Difference] | None = ...,
         cause: _common_pb2.Cause | None = ...,
-        kind: Global___Change.Kind.ValueType = ...,
+        kind: Global___ModelChange.Kind.ValueType = ...,
         undo: Global___Undo | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "cause", b"cause", "undo", b"undo"]  # noqa: Y015
@@ -622,7 +622,7 @@ class Change(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Change: _TypeAlias = Change  # noqa: Y015
+Global___ModelChange: _TypeAlias = ModelChange  # noqa: Y015
 
 @_typing.final
 class Undo(_message.Message):
@@ -750,11 +750,11 @@ class ChangeList(_message.Message):
 
     CHANGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]: ...
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelChange]: ...
     def __init__(
         self,
         *,
-        changes: _abc.Iterable[Global___Change] | None = ...,
+        changes: _abc.Iterable[Global___ModelChange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

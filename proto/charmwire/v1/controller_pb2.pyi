@@ -283,7 +283,7 @@ class SeatProblem(_message.Message):
 Global___SeatProblem: _TypeAlias = SeatProblem  # noqa: Y015
 
 @_typing.final
-class ControllerKit(_message.Message):
+class ControllerJoinSecrets(_message.Message):
     """All that a new controller takes over from the others. It is never stored or logged."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -359,4 +359,4 @@ class ControllerKit(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ControllerKit: _TypeAlias = ControllerKit  # noqa: Y015
+Global___ControllerJoinSecrets: _TypeAlias = ControllerJoinSecrets  # noqa: Y015

@@ -49,7 +49,7 @@ class ControllersStub:
         self.GetKit = channel.unary_unary(
                 '/charmwire.v1.Controllers/GetKit',
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
-                response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
+                response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerJoinSecrets.FromString,
                 _registered_method=True)
         self.ReportProblem = channel.unary_unary(
                 '/charmwire.v1.Controllers/ReportProblem',
@@ -115,7 +115,7 @@ def add_ControllersServicer_to_server(servicer, server):
             'GetKit': grpc.unary_unary_rpc_method_handler(
                     servicer.GetKit,
                     request_deserializer=charmwire_dot_v1_dot_controller__pb2.GetKitRequest.FromString,
-                    response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerKit.SerializeToString,
+                    response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerJoinSecrets.SerializeToString,
             ),
             'ReportProblem': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportProblem,
@@ -208,7 +208,7 @@ class Controllers:
             target,
             '/charmwire.v1.Controllers/GetKit',
             charmwire_dot_v1_dot_controller__pb2.GetKitRequest.SerializeToString,
-            charmwire_dot_v1_dot_controller__pb2.ControllerKit.FromString,
+            charmwire_dot_v1_dot_controller__pb2.ControllerJoinSecrets.FromString,
             options,
             channel_credentials,
             insecure,

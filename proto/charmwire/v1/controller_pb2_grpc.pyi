@@ -36,7 +36,7 @@ class ControllersStub:
     Show: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]
     EnableHa: _grpc.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
-    GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]
+    GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerJoinSecrets]
     """For the agent of a machine that is to run a controller."""
     ReportProblem: _grpc.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]
     UpgradeAgent: _grpc.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]
@@ -48,7 +48,7 @@ class ControllersAsyncStub(ControllersStub):
     Show: _aio.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]  # type: ignore[assignment]
     EnableHa: _aio.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]  # type: ignore[assignment]
     """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
-    GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerKit]  # type: ignore[assignment]
+    GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerJoinSecrets]  # type: ignore[assignment]
     """For the agent of a machine that is to run a controller."""
     ReportProblem: _aio.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]  # type: ignore[assignment]
     UpgradeAgent: _aio.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]  # type: ignore[assignment]
@@ -75,7 +75,7 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _controller_pb2.GetKitRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.ControllerKit, _abc.Awaitable[_controller_pb2.ControllerKit]]:
+    ) -> _typing.Union[_controller_pb2.ControllerJoinSecrets, _abc.Awaitable[_controller_pb2.ControllerJoinSecrets]]:
         """For the agent of a machine that is to run a controller."""
 
     @_abc_1.abstractmethod

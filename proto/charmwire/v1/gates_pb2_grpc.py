@@ -60,7 +60,7 @@ class GatesStub:
         self.Attach = channel.unary_stream(
                 '/charmwire.v1.Gates/Attach',
                 request_serializer=charmwire_dot_v1_dot_gates__pb2.AttachRequest.SerializeToString,
-                response_deserializer=charmwire_dot_v1_dot_records__pb2.Attachment.FromString,
+                response_deserializer=charmwire_dot_v1_dot_records__pb2.DebuggerSession.FromString,
                 _registered_method=True)
 
 
@@ -93,7 +93,7 @@ class GatesServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Attach(self, request, context):
-        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+        """Yields one DebuggerSession. Breakpoints set with its id are removed when this stream ends. If it is the controller that
         went away, they stay for 10 s after it is back, for the client to attach again with that id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -126,7 +126,7 @@ def add_GatesServicer_to_server(servicer, server):
             'Attach': grpc.unary_stream_rpc_method_handler(
                     servicer.Attach,
                     request_deserializer=charmwire_dot_v1_dot_gates__pb2.AttachRequest.FromString,
-                    response_serializer=charmwire_dot_v1_dot_records__pb2.Attachment.SerializeToString,
+                    response_serializer=charmwire_dot_v1_dot_records__pb2.DebuggerSession.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -263,7 +263,7 @@ class Gates:
             target,
             '/charmwire.v1.Gates/Attach',
             charmwire_dot_v1_dot_gates__pb2.AttachRequest.SerializeToString,
-            charmwire_dot_v1_dot_records__pb2.Attachment.FromString,
+            charmwire_dot_v1_dot_records__pb2.DebuggerSession.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,8 +39,8 @@ class GatesStub:
     """Also releases the units that they hold."""
     List: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ModelRequest, _gates_pb2.GateList]
     Continue: _grpc.UnaryUnaryMultiCallable[_gates_pb2.ContinueRequest, _common_pb2.Notes]
-    Attach: _grpc.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.Attachment]
-    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+    Attach: _grpc.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.DebuggerSession]
+    """Yields one DebuggerSession. Breakpoints set with its id are removed when this stream ends. If it is the controller that
     went away, they stay for 10 s after it is back, for the client to attach again with that id.
     """
 
@@ -52,8 +52,8 @@ class GatesAsyncStub(GatesStub):
     """Also releases the units that they hold."""
     List: _aio.UnaryUnaryMultiCallable[_operator_pb2.ModelRequest, _gates_pb2.GateList]  # type: ignore[assignment]
     Continue: _aio.UnaryUnaryMultiCallable[_gates_pb2.ContinueRequest, _common_pb2.Notes]  # type: ignore[assignment]
-    Attach: _aio.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.Attachment]  # type: ignore[assignment]
-    """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+    Attach: _aio.UnaryStreamMultiCallable[_gates_pb2.AttachRequest, _records_pb2.DebuggerSession]  # type: ignore[assignment]
+    """Yields one DebuggerSession. Breakpoints set with its id are removed when this stream ends. If it is the controller that
     went away, they stay for 10 s after it is back, for the client to attach again with that id.
     """
 
@@ -92,8 +92,8 @@ class GatesServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _gates_pb2.AttachRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_records_pb2.Attachment], _abc.AsyncIterator[_records_pb2.Attachment]]:
-        """Yields one Attachment. Breakpoints set with its id are removed when this stream ends. If it is the controller that
+    ) -> _typing.Union[_abc.Iterator[_records_pb2.DebuggerSession], _abc.AsyncIterator[_records_pb2.DebuggerSession]]:
+        """Yields one DebuggerSession. Breakpoints set with its id are removed when this stream ends. If it is the controller that
         went away, they stay for 10 s after it is back, for the client to attach again with that id.
         """
 

@@ -387,7 +387,7 @@ class Counter(_message.Message):
 Global___Counter: _TypeAlias = Counter  # noqa: Y015
 
 @_typing.final
-class Gone(_message.Message):
+class Tombstone(_message.Message):
     """A name whose holder has gone. Units and machines need none, since their numbers are never used again."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -423,14 +423,14 @@ class Gone(_message.Message):
     """An application's successor goes on from this unit number."""
     @_builtins.property
     @_deprecated("""This field has been marked as deprecated using proto field options.""")
-    def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gone.Name]:
+    def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tombstone.Name]:
         """Only in format 1, which kept the latest names of a kind in one record."""
 
     def __init__(
         self,
         *,
         kind: _builtins.str = ...,
-        names: _abc.Iterable[Global___Gone.Name] | None = ...,
+        names: _abc.Iterable[Global___Tombstone.Name] | None = ...,
         name: _builtins.str = ...,
         next_unit: _builtins.int = ...,
     ) -> None: ...
@@ -440,7 +440,7 @@ class Gone(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Gone: _TypeAlias = Gone  # noqa: Y015
+Global___Tombstone: _TypeAlias = Tombstone  # noqa: Y015
 
 @_typing.final
 class Application(_message.Message):
@@ -1070,7 +1070,7 @@ class Bag(_message.Message):
 Global___Bag: _TypeAlias = Bag  # noqa: Y015
 
 @_typing.final
-class StandingValues(_message.Message):
+class EndpointDefaults(_message.Message):
     """What `relation-set --all` left for an endpoint's future relations."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1116,7 +1116,7 @@ class StandingValues(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StandingValues: _TypeAlias = StandingValues  # noqa: Y015
+Global___EndpointDefaults: _TypeAlias = EndpointDefaults  # noqa: Y015
 
 @_typing.final
 class Leadership(_message.Message):
@@ -1649,7 +1649,7 @@ class Gate(_message.Message):
     spent: _builtins.bool
     """A gate set for one hit has had it, and stays only while it holds that unit."""
     attachment: _builtins.str
-    """The Attachment that it goes with, if any."""
+    """The DebuggerSession that it goes with, if any."""
     @_builtins.property
     def rollout(self) -> Global___Rollout: ...
     @_builtins.property
@@ -1718,7 +1718,7 @@ class Rollout(_message.Message):
 Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
 
 @_typing.final
-class Attachment(_message.Message):
+class DebuggerSession(_message.Message):
     """A connected debugger. Its gates go when it does."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1742,7 +1742,7 @@ class Attachment(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Attachment: _TypeAlias = Attachment  # noqa: Y015
+Global___DebuggerSession: _TypeAlias = DebuggerSession  # noqa: Y015
 
 @_typing.final
 class LogLine(_message.Message):

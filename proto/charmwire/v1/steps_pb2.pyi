@@ -593,7 +593,7 @@ class BagWrite(_message.Message):
     """Every relation of this endpoint, present and future."""
     application: _builtins.bool
     order: _builtins.int
-    """Its place among the out-of-band writes made during the hook: see Overtakes."""
+    """Its place among the out-of-band writes made during the hook: see OutOfBandWrites."""
     @_builtins.property
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """An empty value deletes its key."""
@@ -618,7 +618,7 @@ class BagWrite(_message.Message):
 Global___BagWrite: _TypeAlias = BagWrite  # noqa: Y015
 
 @_typing.final
-class Overtakes(_message.Message):
+class OutOfBandWrites(_message.Message):
     """The keys written out of band while a hook's own writes are unpublished, so that the later call can win."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -683,7 +683,7 @@ class Overtakes(_message.Message):
     """How many such writes there have been. A hook's write carries the count at its call, and loses to any higher."""
     @_builtins.property
     @_deprecated("""This field has been marked as deprecated using proto field options.""")
-    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___Overtakes.Key]: ...
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutOfBandWrites.Key]: ...
     @_builtins.property
     def orders(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """The count at each key's latest write, by a digest of the key and its place, so a long key takes no more room."""
@@ -693,7 +693,7 @@ class Overtakes(_message.Message):
         *,
         unit: _builtins.str = ...,
         count: _builtins.int = ...,
-        keys: _abc.Iterable[Global___Overtakes.Key] | None = ...,
+        keys: _abc.Iterable[Global___OutOfBandWrites.Key] | None = ...,
         orders: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -702,7 +702,7 @@ class Overtakes(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Overtakes: _TypeAlias = Overtakes  # noqa: Y015
+Global___OutOfBandWrites: _TypeAlias = OutOfBandWrites  # noqa: Y015
 
 @_typing.final
 class Writes(_message.Message):

@@ -117,7 +117,7 @@ Global___Window: _TypeAlias = Window  # noqa: Y015
 
 @_typing.final
 class Terminal(_message.Message):
-    """The record of an open terminal. It goes with the Attachment of the same id."""
+    """The record of an open terminal. It goes with the DebuggerSession of the same id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

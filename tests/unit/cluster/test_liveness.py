@@ -10,7 +10,7 @@ from tests.simulation.store import DictStore
 from charmwire.errors import Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import ShowControllerRequest
-from charmwire.v1.records_pb2 import AgentFacts, Attachment, ControllerRun, Identity, Presence
+from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, DebuggerSession, Identity, Presence
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.ha import turns
@@ -45,7 +45,7 @@ class Pair:
     async def connect(self):
         def work(txn):
             presence.connect(txn, machines.add(txn, {}, ""), "session", self.cores["a"].this, AgentFacts())
-            txn.put(Attachment(id="debugger", controller="a", run="a"))
+            txn.put(DebuggerSession(id="debugger", controller="a", run="a"))
 
         await self.cores["b"].change(self.model, work)
 
@@ -68,7 +68,7 @@ class Pair:
 
     def callers_of_a(self):
         state = self.cores["b"].database.partition(self.model)
-        return state.get(Presence, "0").connected, state.get(Attachment, "debugger") is not None
+        return state.get(Presence, "0").connected, state.get(DebuggerSession, "debugger") is not None
 
     def is_lost(self, name):
         return bool(self.cores["b"].database.partition(SHARED).get(ControllerRun, name).lost)

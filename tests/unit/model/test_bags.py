@@ -6,7 +6,7 @@ from charmwire.v1.agent_pb2 import OrderWriteRequest, SetLeaderSettingsRequest
 from charmwire.v1.operator_pb2 import AddUnitsRequest, UnitRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
-from charmwire.v1.steps_pb2 import BagWrite, Overtakes
+from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller.db import migration
 from charmwire_controller.model import leadership, units
 from charmwire_controller.model.hooks import immediate
@@ -107,9 +107,9 @@ def test_a_key_written_during_a_hook_is_noted_in_a_few_bytes_and_only_until_it_e
     for n in range(200):
         related.set("db/0", 0, **{f"{n:0500}": "1"})
         related.set("db/0", 0, **{f"{n:0500}": ""})
-    assert related.state.get(Overtakes, "db/0").ByteSize() < 200 * 16
+    assert related.state.get(OutOfBandWrites, "db/0").ByteSize() < 200 * 16
     related.finish(attempt)
-    assert related.state.get(Overtakes, "db/0") is None
+    assert related.state.get(OutOfBandWrites, "db/0") is None
 
 
 def test_leader_set_is_not_answered_with_all_the_settings(related):
@@ -120,8 +120,10 @@ def test_leader_set_is_not_answered_with_all_the_settings(related):
 def test_a_key_overtaken_in_format_1_still_wins(related):
     attempt = start_hook(related)
     write = buffered(related, attempt, {"key": "hook", "other": "hook"})
-    old = Overtakes(unit="db/0", count=1, keys=[Overtakes.Key(relation=0, key="key", order=1)])
+    old = OutOfBandWrites(unit="db/0", count=1, keys=[OutOfBandWrites.Key(relation=0, key="key", order=1)])
     converted = migration.convert([Entry(f"{migration.RECORDS}u/Overtakes/db/0", old.SerializeToString(), 1)])
-    related.state.put(*(Overtakes.FromString(entry.value) for entry in converted if "/Overtakes/" in entry.key))
+    related.state.put(
+        *(OutOfBandWrites.FromString(entry.value) for entry in converted if "/OutOfBandWrites/" in entry.key)
+    )
     related.finish(attempt, bags=[write])
     assert related.bag(0, "db/0") == {"other": "hook"}

@@ -2,7 +2,7 @@ import pytest
 
 from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Refused
 from charmwire.state import queries
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, Difference, RollbackRequest
+from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChange, RollbackRequest
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RefreshRequest, RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Unit
@@ -155,7 +155,7 @@ def test_an_archive_that_no_change_remembers_goes_when_its_last_unit_has_upgrade
     old = bench.deploy("db", units=2).application.charm.digest
     bench.settle()
     bench.do(refresh.refresh, RefreshRequest(application="db", charm=bench.charm("db")))
-    bench.do(lambda txn: txn.delete_all(txn.all(Change)))
+    bench.do(lambda txn: txn.delete_all(txn.all(ModelChange)))
     for unit, state in (("db/0", Archive.READY), ("db/1", Archive.COLLECTING)):
         assert bench.settle(unit) == {unit: ["upgrade-charm", "config-changed"]}
         assert bench.state.get(Archive, old).state == state
@@ -217,7 +217,7 @@ class TestApply:
         bundle.applications[0].options["level"].text = "high"
         with pytest.raises(InvalidInput, match='application "db" of the bundle'):
             self.apply(bench, bundle)
-        assert (bench.state.count(Change), bench.state.count(Unit)) == (1, 5)
+        assert (bench.state.count(ModelChange), bench.state.count(Unit)) == (1, 5)
 
     def test_only_prune_removes_what_is_left_out_and_a_rollback_brings_it_back(self, bench, bundle):
         self.apply(bench, bundle)
@@ -244,6 +244,6 @@ class TestApply:
         for level in range(history.CHANGES_KEPT + 2):
             bundle.applications[0].options["level"].integer = level
             self.apply(bench, bundle)
-        assert bench.state.count(Change) == history.CHANGES_KEPT
+        assert bench.state.count(ModelChange) == history.CHANGES_KEPT
         with pytest.raises(NotFound, match="those from 3 to 22 are kept"):
             bench.do(rollback.rollback, RollbackRequest(to=2))

@@ -5,10 +5,10 @@ import pytest
 from charmwire.errors import Refused
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import TABLES
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, RollbackRequest
+from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, ModelChange, RollbackRequest
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import RemoveRequest
-from charmwire.v1.records_pb2 import Gone
+from charmwire.v1.records_pb2 import Tombstone
 from charmwire_controller.db import migration
 from charmwire_controller.model import removal
 from charmwire_controller.model.bundles import apply, export, rollback
@@ -21,7 +21,7 @@ def apply_as_format_1(bench, *wanted, relations=()):
 
     def work(txn):
         txn.cause.entry = f"entry{bench.now}"
-        with txn.edit(txn.get(Change, apply.apply(txn, ApplyRequest(bundle=bundle, prune=True)).change)) as change:
+        with txn.edit(txn.get(ModelChange, apply.apply(txn, ApplyRequest(bundle=bundle, prune=True)).change)) as change:
             change.before.CopyFrom(before)
 
     bench.do(work)
@@ -30,13 +30,13 @@ def apply_as_format_1(bench, *wanted, relations=()):
 
 
 def migrate(bench):
-    for change in bench.state.all(Change):
+    for change in bench.state.all(ModelChange):
         change.ClearField("undo")  # Until now it has held the archives, as `before` did in format 1.
     rows = [(table, *row) for table in TABLES.values() for row in bench.state.rows(table)]
-    gone = [record for table, _, record in rows if table is Gone and record.kind == "application"]
-    rows = [row for row in rows if row[0] is not Gone]
+    gone = [record for table, _, record in rows if table is Tombstone and record.kind == "application"]
+    rows = [row for row in rows if row[0] is not Tombstone]
     listed = [{"name": each.name, "next_unit": each.next_unit} for each in gone]
-    rows.append((Gone, "application", Gone(kind="application", names=listed)))
+    rows.append((Tombstone, "application", Tombstone(kind="application", names=listed)))
     old = [Entry(f"{migration.RECORDS}u/{t.__name__}/{key}", each.SerializeToString(), 1) for t, key, each in rows]
     bench.state = Snapshot()
     for entry in migration.convert(old):
@@ -58,7 +58,7 @@ def test_each_goes_back_to_what_was_before_it_and_spares_what_came_by_hand(bench
     apply_as_format_1(bench, db | {"charm": bench.charm("db"), "units": 1, "expose": True})
     bench.deploy("other")
     migrate(bench)
-    assert not any(change.HasField("before") for change in bench.state.all(Change))
+    assert not any(change.HasField("before") for change in bench.state.all(ModelChange))
 
     bench.do(rollback.rollback, RollbackRequest())
     applications, relations = shape(bench)
@@ -77,7 +77,7 @@ def test_a_namesake_that_was_deployed_since_is_left_alone(bench):
 
 
 def test_one_whose_differences_were_cut_short_is_refused(bench):
-    bench.state.put(Change(number=1, differences=[{"entity": "unit", "name": f"db/{n}"} for n in range(200)]))
+    bench.state.put(ModelChange(number=1, differences=[{"entity": "unit", "name": f"db/{n}"} for n in range(200)]))
     migrate(bench)
     with pytest.raises(Refused, match="recorded only part of it"):
         bench.do(rollback.rollback, RollbackRequest())

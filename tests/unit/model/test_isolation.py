@@ -12,7 +12,7 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.agent_pb2 import Heartbeat
 from charmwire.v1.gates_pb2 import AttachRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest, TasksRequest
-from charmwire.v1.records_pb2 import AgentFacts, Attachment, ControllerRun, Identity, Storage
+from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, DebuggerSession, Identity, Storage
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.model import machines, models, presence
@@ -92,6 +92,6 @@ def test_an_attachment_outlives_the_stream_that_it_was_taken_over_from():
         for stream, stays in ((old, True), (new, False)):
             await stream.aclose()
             await asyncio.sleep(2)
-            assert bool(core.database.partition(model).get(Attachment, token)) == stays
+            assert bool(core.database.partition(model).get(DebuggerSession, token)) == stays
 
     play(story)

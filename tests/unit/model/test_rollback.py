@@ -4,7 +4,7 @@ import pytest
 
 from charmwire.errors import NotFound, Refused
 from charmwire.state import queries
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, Difference, RollbackRequest
+from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChange, RollbackRequest
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import (
     AddUnitsRequest,
@@ -65,7 +65,11 @@ def test_a_rollback_undoes_the_last_refresh_and_nothing_else(bench):
     assert undo(bench) == ["CHANGE charm db"]
     assert application(bench, "db").charm == good
     assert set(living(bench)) == {"db/0", "db/1", "other/0"}
-    assert [each.kind for each in history.listing(bench.state)] == [Change.APPLY, Change.REFRESH, Change.ROLLBACK]
+    assert [each.kind for each in history.listing(bench.state)] == [
+        ModelChange.APPLY,
+        ModelChange.REFRESH,
+        ModelChange.ROLLBACK,
+    ]
 
 
 def test_a_repeated_rollback_does_nothing_and_says_how_to_go_on(bench):
@@ -86,7 +90,7 @@ def test_a_command_that_changes_nothing_is_not_listed(bench):
     for _ in range(2):
         set_level(bench, "db", 1)
     upgrade(bench, "db")
-    assert bench.state.count(Change) == 1
+    assert bench.state.count(ModelChange) == 1
 
 
 def test_only_a_change_to_the_same_thing_supersedes_another(related):
@@ -154,7 +158,7 @@ def test_a_record_costs_what_was_changed(bench):
         bench.deploy(f"app{number}", units=3)
     set_level(bench, "app0", 1)
     declare(bench, entry(bench, "app1", 4), prune=False)
-    assert all(change.ByteSize() < 200 for change in bench.state.all(Change))
+    assert all(change.ByteSize() < 200 for change in bench.state.all(ModelChange))
 
 
 def test_old_changes_go_when_the_charms_that_they_hold_are_too_big(bench):

@@ -6,16 +6,16 @@ from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import (
     Archive,
     Bag,
+    EndpointDefaults,
     Gate,
-    Gone,
     Machine,
     Presence,
     Relation,
     Removal,
     Rollout,
-    StandingValues,
     Storage,
     Task,
+    Tombstone,
     Unit,
     WorkloadStatus,
 )
@@ -135,7 +135,7 @@ def test_data_is_counted_by_distinct_units(world):
     world.edit(Bag, "0/db/0", values={"ready": "true"})
     world.state.put(Bag(relation=0, owner="db/2", values={"ready": "false"}))
     for unit in ("db/0", "db/1"):
-        world.state.put(StandingValues(owner_id=world.unit(unit).id, endpoint="db", values={"ready": "true"}))
+        world.state.put(EndpointDefaults(owner_id=world.unit(unit).id, endpoint="db", values={"ready": "true"}))
     world.edit(Progress, "db/3", pause=PAUSE)
 
     def ready(count, **value):
@@ -152,7 +152,7 @@ def test_data_is_counted_by_distinct_units(world):
 
 
 def test_unknown_names_are_refused_but_what_has_just_gone_is_settled(world):
-    world.state.put(Gone(kind="application", name="old"))
+    world.state.put(Tombstone(kind="application", name="old"))
     assert progress(world, applications=["old"]).outcome == WaitProgress.DONE
     with pytest.raises(NotFound, match="web"):
         progress(world, applications=["wbe"])

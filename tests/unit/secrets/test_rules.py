@@ -8,7 +8,7 @@ from charmwire import errors
 from charmwire.state import secret_tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.uniter import secrets as steps
-from charmwire.uniter.subject import Subject
+from charmwire.uniter.subject import UnitView
 from charmwire.v1 import secret_calls_pb2 as calls
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit
@@ -61,8 +61,8 @@ class World:
         for table in secrets.FED_TABLES:
             subscribed = {f"unit:{name}", f"application:{unit.application_id}"}
             view.put(*(each for each in self.state.all(table) if subscribed & set(secrets.topics(each))))
-        assert steps.due(Subject(view, unit), self.now) == steps.due(Subject(self.state, unit), self.now)
-        return Subject(view, unit)
+        assert steps.due(UnitView(view, unit), self.now) == steps.due(UnitView(self.state, unit), self.now)
+        return UnitView(view, unit)
 
     def due(self, unit):
         return next(iter(steps.due(self.subject(unit), self.now)), None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from charmwire import names
 from charmwire.errors import CharmwireError, ExpectationFailed, InvalidInput
 from charmwire.state import queries
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Change, Difference, Plan, RollbackRequest
+from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChange, Plan, RollbackRequest
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
 from charmwire.v1.records_pb2 import Application, Removal
@@ -26,7 +26,7 @@ def apply(txn: Txn, request: ApplyRequest) -> Plan:
     if request.dry_run or not plan.differences:
         take_back()
     else:
-        plan.change = history.record(txn, Change.APPLY, request.source)
+        plan.change = history.record(txn, ModelChange.APPLY, request.source)
     return plan
 
 

@@ -6,7 +6,7 @@ from charmwire.errors import NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
-from charmwire.v1.bundles_pb2 import Change, Difference
+from charmwire.v1.bundles_pb2 import Difference, ModelChange
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Archive
 from charmwire_controller.db.txn import Txn
@@ -18,25 +18,25 @@ DIFFERENCES_KEPT = 200
 # Of the charms and resources that the changes keep in the store. The last change is kept whatever it holds.
 ARCHIVE_BYTES_KEPT = 512 * 2**20
 
-_IN_STATE = Index(Change, lambda change: [change.state])
-_OF_WHOLE_MODEL = (Change.APPLY, Change.ROLLBACK)
+_IN_STATE = Index(ModelChange, lambda change: [change.state])
+_OF_WHOLE_MODEL = (ModelChange.APPLY, ModelChange.ROLLBACK)
 
 
-def listing(state: State) -> list[Change]:
-    return sorted(state.all(Change), key=lambda change: change.number)
+def listing(state: State) -> list[ModelChange]:
+    return sorted(state.all(ModelChange), key=lambda change: change.number)
 
 
 def running(state: State) -> list[int]:
-    return sorted(change.number for change in state.find(_IN_STATE, Change.RUNNING))
+    return sorted(change.number for change in state.find(_IN_STATE, ModelChange.RUNNING))
 
 
-def record(txn: Txn, kind: Change.Kind.ValueType, source: str = "", rollback_of: int = 0) -> int:
+def record(txn: Txn, kind: ModelChange.Kind.ValueType, source: str = "", rollback_of: int = 0) -> int:
     """List what the transaction has done as a change. Returns its number, or 0 if there is nothing to list."""
     differences = edits.differences(txn)
     # The charms that a change remembers would keep a dying model from ending.
     if not differences or queries.is_dying(queries.model(txn)):
         return 0
-    change = Change(
+    change = ModelChange(
         number=bookkeeping.next_number(txn, "change", first=1),
         kind=kind,
         time=txn.now,
@@ -46,10 +46,10 @@ def record(txn: Txn, kind: Change.Kind.ValueType, source: str = "", rollback_of:
         differences=differences[:DIFFERENCES_KEPT],
         cause=txn.cause,
     )
-    for earlier in txn.find(_IN_STATE, Change.RUNNING):
+    for earlier in txn.find(_IN_STATE, ModelChange.RUNNING):
         if _supersedes(change, earlier):
             with txn.edit(earlier) as draft:
-                draft.state = Change.SUPERSEDED
+                draft.state = ModelChange.SUPERSEDED
     txn.put(change)
     _trim(txn)
     return change.number
@@ -57,12 +57,12 @@ def record(txn: Txn, kind: Change.Kind.ValueType, source: str = "", rollback_of:
 
 def mark_done(txn: Txn, numbers: Iterable[int]) -> None:
     for number in numbers:
-        if (change := txn.get(Change, number)) and change.state == Change.RUNNING:
+        if (change := txn.get(ModelChange, number)) and change.state == ModelChange.RUNNING:
             with txn.edit(change) as draft:
-                draft.state = Change.DONE
+                draft.state = ModelChange.DONE
 
 
-def to_undo(state: State, number: int) -> list[Change]:
+def to_undo(state: State, number: int) -> list[ModelChange]:
     """That change and all after it, oldest first. For 0, the last change."""
     kept = listing(state)
     if not kept:
@@ -93,7 +93,7 @@ def forget_application(txn: Txn, application: Application) -> None:
     """Let go of the earlier charms and options of an application that has gone, unless a rollback can revive it."""
     touching = [
         (change, index)
-        for change in txn.all(Change)
+        for change in txn.all(ModelChange)
         for index, edit in enumerate(change.undo.applications)
         if edit.before.id == application.id
     ]
@@ -114,14 +114,14 @@ def _trim(txn: Txn) -> None:
             held.add(digest)
             size += (txn.get(Archive, digest) or Archive()).size
         if age >= CHANGES_KEPT or (age and size > ARCHIVE_BYTES_KEPT):
-            txn.delete(Change, change.number)
+            txn.delete(ModelChange, change.number)
 
 
-def _supersedes(later: Change, earlier: Change) -> bool:
+def _supersedes(later: ModelChange, earlier: ModelChange) -> bool:
     if later.kind in _OF_WHOLE_MODEL and earlier.kind in _OF_WHOLE_MODEL:
         return True
     return not _touched(later).isdisjoint(_touched(earlier))
 
 
-def _touched(change: Change) -> set[tuple[int, str]]:
+def _touched(change: ModelChange) -> set[tuple[int, str]]:
     return {(edit.before.id, field) for edit in change.undo.applications for field in edit.fields}

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from charmwire.errors import CharmwireError
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
-from charmwire.v1.bundles_pb2 import Change, Difference, Plan, RollbackRequest, Undo
+from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequest, Undo
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
 from charmwire_controller.db.txn import Txn
@@ -24,7 +24,7 @@ from charmwire_controller.model.relations import links
 def rollback(txn: Txn, request: RollbackRequest) -> Plan:
     lookup.require_live_model(txn, "roll back")
     undone = history.to_undo(txn, request.to)
-    if not request.to and undone[0].kind == Change.ROLLBACK:
+    if not request.to and undone[0].kind == ModelChange.ROLLBACK:
         return Plan(notes=[_already_rolled_back(txn, undone[0])])
     goal = _Goal(txn)
     for change in reversed(undone):
@@ -39,14 +39,14 @@ def rollback(txn: Txn, request: RollbackRequest) -> Plan:
     if request.dry_run or not plan.differences:
         take_back()
     else:
-        plan.change = history.record(txn, Change.ROLLBACK, rollback_of=undone[0].number)
+        plan.change = history.record(txn, ModelChange.ROLLBACK, rollback_of=undone[0].number)
     return plan
 
 
-def _already_rolled_back(state: State, last: Change) -> str:
+def _already_rolled_back(state: State, last: ModelChange) -> str:
     """A repeated rollback does nothing, so that a retry cannot reach further back than was meant."""
     note = f"the last change is a rollback; `ctl rollback --to {last.number}` undoes it"
-    if state.get(Change, last.rollback_of - 1):
+    if state.get(ModelChange, last.rollback_of - 1):
         note += f", and `ctl rollback --to {last.rollback_of - 1}` goes further back"
     return note
 
@@ -74,7 +74,7 @@ class _Goal:
         self.machines: dict[str, Machine] = {}
         self.notes: list[str] = []
 
-    def take_back(self, change: Change) -> None:
+    def take_back(self, change: ModelChange) -> None:
         self.machines |= {machine.name: machine for machine in change.undo.machines}
         # Additions first, since one change can end an application or a relation and give its name to another.
         for edit in sorted(change.undo.applications, key=lambda edit: edit.kind != Difference.ADD):

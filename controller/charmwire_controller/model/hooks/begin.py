@@ -5,7 +5,7 @@ from charmwire.errors import Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import retries
-from charmwire.uniter.subject import TEARDOWN, Subject
+from charmwire.uniter.subject import TEARDOWN, UnitView
 from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted
@@ -19,7 +19,7 @@ from charmwire_controller.model.relations import departed
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
     unit, step = attempts.working_unit(txn, request.unit, request.unit_id), copy(request.step)
-    subject = Subject(txn, unit)
+    subject = UnitView(txn, unit)
     if subject.progress.version != request.progress_version or not _applies(subject, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
     attempts.act_as(txn, unit, step)
@@ -64,7 +64,7 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
     txn.emit(event)
 
 
-def _applies(subject: Subject, step: Step) -> bool:
+def _applies(subject: UnitView, step: Step) -> bool:
     """The agent chose from a view that may lag. Old data only costs another hook later; these would do harm."""
     state, unit, progress = subject.state, subject.unit, subject.progress
     if progress.HasField("running") or progress.removed or subject.application.waiting:
@@ -82,7 +82,7 @@ def _applies(subject: Subject, step: Step) -> bool:
     return step.kind == Step.RELATION_CHANGED or retries.has_occasion(subject, step)
 
 
-def _is_own_business(subject: Subject, step: Step) -> bool:
+def _is_own_business(subject: UnitView, step: Step) -> bool:
     """What a unit has been told decides what its machine is sent, so an agent's word for it is not enough."""
     state, unit, unfinished = subject.state, subject.unit, subject.progress.unfinished
     if step.secret and not secrets.concerns(state, unit, step):
@@ -101,7 +101,7 @@ def _is_own_business(subject: Subject, step: Step) -> bool:
     return queries.may_read(state, unit, queries.side(relation, unit.application_id), step.remote_unit)
 
 
-def _trigger(subject: Subject, step: Step) -> Cause | None:
+def _trigger(subject: UnitView, step: Step) -> Cause | None:
     """The write or command that made the step due."""
     state, unit = subject.state, subject.unit
     if subject.dying and step.kind != Step.TASK:

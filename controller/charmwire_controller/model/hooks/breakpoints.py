@@ -7,13 +7,13 @@ from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
-from charmwire.uniter.subject import Subject
+from charmwire.uniter.subject import UnitView
 from charmwire.v1.backups_pb2 import Drift
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Resumed
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
-from charmwire.v1.records_pb2 import Attachment, Gate, Unit
-from charmwire.v1.steps_pb2 import Overtakes, Progress, Step
+from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, lost_units, restores
 from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
@@ -34,7 +34,7 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
             )
     if request.when not in Gate.When.values():
         raise InvalidInput(f"invalid moment {request.when} for a breakpoint; use BEFORE, AFTER or ON_ERROR")
-    if request.attachment and not txn.get(Attachment, request.attachment):
+    if request.attachment and not txn.get(DebuggerSession, request.attachment):
         raise NotFound("cannot set the breakpoint: its debugger is no longer attached; attach again")
     if len(txn.all(Gate)) >= MAX_BREAKPOINTS:
         raise Refused(f"cannot set more than {MAX_BREAKPOINTS} breakpoints; remove some, or use globs")
@@ -69,20 +69,20 @@ def remove(txn: Txn, request: UnbreakRequest) -> Notes:
     return Notes(notes=[*notes, *_remove(txn, doomed)])
 
 
-def attach(txn: Txn, attachment: Attachment, *, again: bool) -> Attachment:
-    if again and not txn.get(Attachment, attachment.id):
+def attach(txn: Txn, attachment: DebuggerSession, *, again: bool) -> DebuggerSession:
+    if again and not txn.get(DebuggerSession, attachment.id):
         raise NotFound("cannot attach again: the attachment has ended, and its breakpoints have been removed")
     return txn.put(attachment)
 
 
-def lose(txn: Txn, attachment: Attachment) -> None:
+def lose(txn: Txn, attachment: DebuggerSession) -> None:
     """Detach, unless the client has come back since the record was read."""
-    if txn.get(Attachment, attachment.id) == attachment:
+    if txn.get(DebuggerSession, attachment.id) == attachment:
         detach(txn, attachment.id)
 
 
 def detach(txn: Txn, attachment: str) -> None:
-    txn.delete(Attachment, attachment)
+    txn.delete(DebuggerSession, attachment)
     terminals.remove(txn, attachment)
     _remove(txn, sorted(gate.id for gate in txn.all(Gate) if gate.attachment == attachment))
 
@@ -153,10 +153,10 @@ def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> 
             # An upgrade comes first anyway, and must not happen at all if the refresh has been taken back.
             if pause.step.kind != Step.UPGRADE_CHARM:
                 progress.unfinished.CopyFrom(pause.step)
-            if progress.unfinished.kind == pause.step.kind or Subject(txn, unit).wanted_charm != progress.charm:
+            if progress.unfinished.kind == pause.step.kind or UnitView(txn, unit).wanted_charm != progress.charm:
                 progress.released = pause.step.hook
     if not progress.HasField("running"):
-        txn.delete(Overtakes, unit.name)
+        txn.delete(OutOfBandWrites, unit.name)
     drop_if_spent(txn, txn.get(Gate, held_by))
 
 

@@ -3,7 +3,7 @@
 from charmwire.secrets import parse_uri
 from charmwire.state import queries
 from charmwire.uniter import relations
-from charmwire.uniter.subject import Subject
+from charmwire.uniter.subject import UnitView
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
 from charmwire_controller.db.txn import Txn
@@ -32,7 +32,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
             progress.steps_since_upgrade = 0
         case Step.CONFIG_CHANGED:
             if _address_in(progress.config_digest) not in ("", _address_in(step.digest)):
-                for side, _ in Subject(txn, unit).entered:
+                for side, _ in UnitView(txn, unit).entered:
                     bags.write_addresses(txn, side, unit)
             progress.config_digest = step.digest
         case Step.LEADER_ELECTED:
@@ -60,7 +60,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
 
 
 def _enter(txn: Txn, unit: Unit) -> None:
-    for side in relations.to_enter(Subject(txn, unit)):
+    for side in relations.to_enter(UnitView(txn, unit)):
         txn.put(Scope(relation=side.id, unit=unit.name, created=side.is_implicit))
         bags.write_addresses(txn, side, unit, keep_own=True)
         with txn.edit(queries.bag(txn, side.id, unit.name)) as bag:

@@ -7,7 +7,7 @@ from charmwire.uniter.subject import TEARDOWN
 from charmwire.v1.agent_pb2 import FinishStepRequest, StepReply
 from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit
-from charmwire.v1.steps_pb2 import Failure, Outcome, Overtakes, Progress, Run, Step, Writes
+from charmwire.v1.steps_pb2 import Failure, Outcome, OutOfBandWrites, Progress, Run, Step, Writes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, leadership, tasks
 from charmwire_controller.model.hooks import attempts, effects, gates, writes
@@ -29,7 +29,7 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
         elif not gates.stop_after(txn, unit, progress, run, outcome.writes, Gate.AFTER):
             succeed(txn, unit, progress, run, outcome.writes, txn.now)
     if not progress.pause.HasField("writes"):
-        txn.delete(Overtakes, unit.name)
+        txn.delete(OutOfBandWrites, unit.name)
     leadership.end_hold(txn, unit)
     bookkeeping.keep_log(txn, request.log)
     return StepReply(progress_version=progress.version)

@@ -7,7 +7,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1 import agent_pb2 as agent
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
-from charmwire.v1.steps_pb2 import Overtakes, Step
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import leadership, tasks
 from charmwire_controller.model.hooks import attempts, workload
@@ -19,7 +19,7 @@ CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
 def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWriteReply:
     unit, _ = attempts.current(state, request.attempt)
-    overtakes = state.get(Overtakes, unit.name)
+    overtakes = state.get(OutOfBandWrites, unit.name)
     if request.expect:
         earlier = bags.net_effect(state, unit, request.earlier, overtakes)
         if request.write.application:

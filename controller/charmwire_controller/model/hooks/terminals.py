@@ -7,7 +7,7 @@ from charmwire.state.snapshot import State
 from charmwire.uniter.subject import hook_name
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import EnqueueRequest
-from charmwire.v1.records_pb2 import Attachment, ControllerRun, Presence, Task, Unit
+from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession, Presence, Task, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 from charmwire_controller.db.txn import Txn
@@ -32,7 +32,7 @@ def add(txn: Txn, request: OpenTerminalRequest, token: str, holder: ControllerRu
     else:
         _check_hooks(txn, unit, request)
         _make_way(txn, unit, request, holder)
-    txn.put(Attachment(id=token, controller=holder.controller, run=holder.run))
+    txn.put(DebuggerSession(id=token, controller=holder.controller, run=holder.run))
     return txn.put(terminal)
 
 
@@ -56,7 +56,7 @@ def _queue_shell(txn: Txn, unit: Unit, terminal: Terminal) -> None:
 def _make_way(txn: Txn, unit: Unit, request: OpenTerminalRequest, holder: ControllerRun) -> None:
     if (other := terminal_queries.debugging(txn, unit)) is None:
         return
-    attachment = txn.get(Attachment, other.id)
+    attachment = txn.get(DebuggerSession, other.id)
     is_over = attachment is None or (attachment.controller == holder.controller and attachment.run != holder.run)
     if not is_over and other.id != request.replaces:
         raise Refused(f"cannot debug {unit.name}: another debug-hooks or debug-code has it; end that one first")

@@ -6,7 +6,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
-from charmwire.v1.steps_pb2 import Overtakes, Writes
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Writes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import leadership, machine_input, secrets, storage
 from charmwire_controller.model.relations import bags
@@ -18,7 +18,7 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
     if any(call.application for call in writes.bags):
         leadership.require(txn, unit, "write relation settings", writes.leader_epoch)
     if writes.bags:
-        bags.publish(txn, bags.net_effect(txn, unit, writes.bags, txn.get(Overtakes, unit.name)))
+        bags.publish(txn, bags.net_effect(txn, unit, writes.bags, txn.get(OutOfBandWrites, unit.name)))
     if writes.state or writes.state_deleted:
         _publish_state(txn, unit, writes)
     if writes.HasField("ports"):
@@ -38,7 +38,7 @@ def held(state: State, unit: Unit) -> PausedUnit:
 
 
 def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
-    pending = bags.net_effect(state, unit, writes.bags, state.get(Overtakes, unit.name))
+    pending = bags.net_effect(state, unit, writes.bags, state.get(OutOfBandWrites, unit.name))
     places = [
         (side.id, side.endpoint, owner, bags.own(state, side, owner).values, values)
         for (_, owner), (side, values) in pending.bags.items()

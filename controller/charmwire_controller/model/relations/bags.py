@@ -10,8 +10,8 @@ from charmwire.state import overtaken, queries
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.events_pb2 import BagChanged, Event
-from charmwire.v1.records_pb2 import Bag, Relation, StandingValues, Unit
-from charmwire.v1.steps_pb2 import BagWrite, Overtakes
+from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Relation, Unit
+from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller.db.txn import Txn
 from charmwire_host.hookargs import pairs
 
@@ -39,8 +39,10 @@ def merge(target: MutableMapping[str, str], values: Mapping[str, str]) -> list[s
     return changed
 
 
-def standing(state: State, owner: Owner, endpoint: str) -> StandingValues:
-    return state.get(StandingValues, f"{owner.id}/{endpoint}") or StandingValues(owner_id=owner.id, endpoint=endpoint)
+def standing(state: State, owner: Owner, endpoint: str) -> EndpointDefaults:
+    return state.get(EndpointDefaults, f"{owner.id}/{endpoint}") or EndpointDefaults(
+        owner_id=owner.id, endpoint=endpoint
+    )
 
 
 def own(state: State, side: Side, owner: Owner) -> Bag:
@@ -108,9 +110,11 @@ class Pending:
     standing: dict[tuple[str, Owner], dict[str, str]] = dataclasses.field(default_factory=dict)
 
 
-def net_effect(state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: Overtakes | None = None) -> Pending:
+def net_effect(
+    state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: OutOfBandWrites | None = None
+) -> Pending:
     """Fold the calls together, leaving out each key that a later out-of-band call has written."""
-    orders = (overtakes or Overtakes()).orders
+    orders = (overtakes or OutOfBandWrites()).orders
 
     def last_order(place: int | str, call: BagWrite, key: str) -> int:
         return orders.get(overtaken.slot(place, call.application, key), 0)
@@ -167,7 +171,7 @@ def check_expected(state: State, unit: Unit, call: BagWrite, expect: Mapping[str
 
 def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
     """Note calls that came after whatever a hook of the unit has buffered so far, even if they changed nothing."""
-    with txn.edit(Overtakes(unit=unit.name)) as overtakes:
+    with txn.edit(OutOfBandWrites(unit=unit.name)) as overtakes:
         overtakes.count += 1
         for call in calls:
             place = call.endpoint or call.relation
