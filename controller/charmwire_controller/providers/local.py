@@ -1,9 +1,12 @@
 """Machines that are a directory, a loopback address and an agent process on the controller's own host."""
 
 import asyncio
+import ipaddress
+import itertools
 import threading
+import zlib
+from collections.abc import Container, Iterator
 
-from charmwire_controller.providers import loopback
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.nursery import Nursery
 from charmwire_host import broods, files, ports, processes
@@ -53,7 +56,7 @@ class LocalProvider(Provider):
 
     def _new_address(self, order: Order) -> str:
         with self._lock:
-            address = loopback.choose(self._network, order.model, order.name, set(self._addresses.values()))
+            address = choose(self._network, order.model, order.name, set(self._addresses.values()))
             self._addresses[self._home.machine(order.model, order.name).path] = address
         return address if ports.is_free(address, 0) else "127.0.0.1"
 
@@ -62,3 +65,25 @@ class LocalProvider(Provider):
         directory.remove()
         with self._lock:
             self._addresses.pop(directory.path, None)
+
+
+_LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
+
+
+def choose(network: str, model: str, machine: str, taken: Container[str]) -> str:
+    """The first free address from a place in the home's network that depends on the model and the machine's number.
+
+    So a model's machines count upwards, and a new one does not get the address of one that has just gone. A home with
+    more machines than its network holds spills into the addresses above it.
+    """
+    own = ipaddress.IPv4Network(network)
+    inside = list(_usable(int(own.network_address), int(own.broadcast_address)))
+    start = (zlib.crc32(model.encode()) + int(machine)) % len(inside)
+    above = _usable(int(own.broadcast_address), int(_LOOPBACK.broadcast_address))
+    candidates = (str(ipaddress.IPv4Address(each)) for each in itertools.chain(inside[start:], inside[:start], above))
+    return next((address for address in candidates if address not in taken), "127.0.0.1")
+
+
+def _usable(first: int, last: int) -> Iterator[int]:
+    """Some programs refuse an address that ends like a network's or a broadcast's."""
+    return (number for number in range(first, last) if number % 256 not in (0, 255))

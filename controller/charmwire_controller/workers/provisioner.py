@@ -17,11 +17,10 @@ from charmwire_controller.core import Core
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import machines, storage
-from charmwire_controller.providers.absent import AbsentProvider
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
-from charmwire_controller.providers.remote import RemoteProvider
+from charmwire_controller.providers.remote import AbsentProvider, RemoteProvider
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
 
