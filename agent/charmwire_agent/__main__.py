@@ -30,11 +30,11 @@ def main(arguments: list[str]) -> int:
             import asyncio
 
             from charmwire_agent import daemon
-            from charmwire_agent.install import booting
+            from charmwire_agent.install import system
 
         ending = asyncio.run(daemon.run(machine))
         if ending == daemon.Ending.REBOOT:
-            booting.reboot()
+            system.reboot()
         elif ending == daemon.Ending.RETIRED and config.provider != "local":
             return agent_service.RETIRED
     except (CharmwireError, OSError) as error:

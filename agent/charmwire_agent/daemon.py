@@ -14,23 +14,21 @@ from typing import Any, NoReturn
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
-from charmwire_agent import hosting
-from charmwire_agent.connection import renewal
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
-from charmwire_agent.connection.transport import GrpcTransport
+from charmwire_agent.connection.transport import GrpcTransport, renew_certificate
 from charmwire_agent.connection.view import View
+from charmwire_agent.exec.shells import Shells
 from charmwire_agent.hooktools import ToolServer
-from charmwire_agent.install import booting, uninstall, upkeep
+from charmwire_agent.install import ha_controller, system, uninstall, updater
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.archives import ArchiveCache
-from charmwire_agent.runner.facilities import Facilities
-from charmwire_agent.runner.machine import MachineHost
+from charmwire_agent.runner.environment import SearchPath
+from charmwire_agent.runner.host import MachineHost
+from charmwire_agent.runner.process import Spawner
 from charmwire_agent.runner.proxies import MachineProxies
-from charmwire_agent.runner.search_path import SearchPath
-from charmwire_agent.runner.spawning import Spawner
-from charmwire_agent.shells import Shells
-from charmwire_agent.uniter.services import Services
+from charmwire_agent.runner.step import Facilities
+from charmwire_agent.uniter.machine import Services
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import builds, daemon_log, interfaces, this_machine
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -52,7 +50,7 @@ class Ending(enum.Enum):
 
 async def run(machine: MachineDir) -> Ending:
     """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
-    config = booting.settle_in(machine)
+    config = system.settle_in(machine)
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
     transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1, machine.sockets)
@@ -68,8 +66,8 @@ async def run(machine: MachineDir) -> Ending:
     chores: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
         Shells(link, view, commands, search_path, facilities.proxies, is_local=config.provider == "local").run,
         functools.partial(facilities.proxies.follow, view),
-        functools.partial(renewal.run, link, machine.access, transport.use),
-        *([] if config.provider == "local" else [upkeep.Upkeep(services, machine, config).run]),
+        functools.partial(renew_certificate, link, machine.access, transport.use),
+        *([] if config.provider == "local" else [updater.Upkeep(services, machine, config).run]),
     ]
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):
@@ -120,7 +118,9 @@ async def _serve(
         leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
         rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
         others = [tasks.create_task(chore()) for chore in chores]
-        others.append(tasks.create_task(hosting.Hosting(machine, services.link, services.view).run(), name="hosting"))
+        others.append(
+            tasks.create_task(ha_controller.Hosting(machine, services.link, services.view).run(), name="hosting")
+        )
         await services.stopping.wait()
         logger.info("stopping")
         if services.view.ready.is_set():
@@ -132,7 +132,7 @@ async def _serve(
         for task in (sending, leaving, rotating, *others):
             task.cancel()
         ending = Ending.RETIRED if following.done() else Ending.STOPPED
-        if config.provider == "remote" and upkeep.is_removed(services.view.state, config.name):
+        if config.provider == "remote" and updater.is_removed(services.view.state, config.name):
             # While still connected, so that the machine is not gone from the model before we are from the host.
             await asyncio.to_thread(uninstall.uninstall, machine)
             ending = Ending.STOPPED  # Nothing is left that would start us again.
@@ -160,7 +160,7 @@ async def _follow(services: Services, machine: MachineDir) -> None:
         await services.view.run()
     except Unauthenticated as error:
         logger.info("the controller no longer knows this machine: %s", error)
-        hosting.remove_controllers(machine)
+        ha_controller.remove_controllers(machine)
         services.stop()
 
 

@@ -15,7 +15,7 @@ from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.transport import GrpcTransport
 from charmwire_agent.connection.view import View
 from charmwire_agent.uniter.interface import Result
-from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.machine import Services
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import files, processes
 from charmwire_host.machine_dir import MachineDir

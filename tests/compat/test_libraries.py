@@ -10,7 +10,7 @@ import pytest
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 
-from charmwire_agent.hooktools.registry import TOOLS
+from charmwire_agent.hooktools.dispatch import TOOLS
 from charmwire_host import processes
 from charmwire_host.home import Home
 

@@ -10,9 +10,9 @@ from charmwire.errors import CharmwireError
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire.v1.relation_data_pb2 import SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
-from charmwire_agent.hooktools.bags import Relations
 from charmwire_agent.hooktools.context import HookContext, HookRun
 from charmwire_agent.hooktools.leadership import Leadership
+from charmwire_agent.hooktools.relations import Relations
 from charmwire_agent.uniter.interface import Result
 
 KEYS = ("p", "q")

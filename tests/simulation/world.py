@@ -19,7 +19,7 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.view import View
-from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.machine import Services
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database

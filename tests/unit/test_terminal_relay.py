@@ -13,9 +13,9 @@ from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Model
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import TerminalInput, TerminalOutput
 from charmwire_agent.connection.link import Link
-from charmwire_agent.runner.attendance import Attendance
+from charmwire_agent.exec.debug import Attendance
 from charmwire_agent.runner.execution import Execution
-from charmwire_agent.runner.spawning import Spawner
+from charmwire_agent.runner.process import Spawner
 from charmwire_agent.uniter.interface import Job, Stop
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database

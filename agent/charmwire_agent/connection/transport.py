@@ -2,17 +2,25 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import Message
 
-from charmwire.client import wire
+from charmwire.client import tls, wire
+from charmwire.client.access import AccessDir
 from charmwire.client.tls import Credentials
-from charmwire.errors import Unavailable
-from charmwire_agent.connection.link import Method
+from charmwire.errors import CharmwireError, Unavailable
+from charmwire.v1.enrolment_pb2 import CertificateRequest
+from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
+from charmwire_agent.connection.link import Link, Method
+
+logger = logging.getLogger(__name__)
+_RENEW_AFTER = 7 * 24 * 3600.0
+_LOOK_EVERY = 3600.0
 
 
 class GrpcTransport:
@@ -85,3 +93,18 @@ def _translated(address: str) -> Iterator[None]:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise Unavailable(f"cannot reach the controller at {address}: the connection was dropped") from None
+
+
+async def renew_certificate(link: Link, access: AccessDir, use: Callable[[tls.Credentials], None]) -> NoReturn:
+    """`use` is given the credentials for later connections."""
+    while True:
+        try:
+            if access.certificate_age() > _RENEW_AFTER:
+                request = CertificateRequest(request=tls.signing_request(access.credentials().key))
+                renewed = await link.stub(EnrolmentStub).Renew(request)
+                access.renew(renewed.authority, renewed.certificate)
+                use(access.credentials())
+                logger.info("renewed the certificate")
+        except (CharmwireError, OSError) as error:
+            logger.warning("cannot renew the certificate, and will try again in an hour: %s", error)
+        await asyncio.sleep(_LOOK_EVERY)

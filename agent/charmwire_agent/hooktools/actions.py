@@ -6,8 +6,7 @@ from charmwire import names, values
 from charmwire.errors import InvalidInput, Refused, TooLarge
 from charmwire.v1.agent_pb2 import LogTaskRequest
 from charmwire.v1.records_pb2 import TaskResult
-from charmwire_agent.hooktools.context import HookContext, HookResult, Part
-from charmwire_agent.hooktools.tool import Call, Toolbox, readable
+from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox, readable
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Spec
 

@@ -2,16 +2,25 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
+from charmwire import durations
+from charmwire.errors import CharmwireError, NotFound, Refused, Unavailable
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Attempt
-from charmwire.v1.records_pb2 import Task, TaskResult, Unit
+from charmwire.v1.records_pb2 import Model, Task, TaskResult, Unit
+from charmwire.v1.relation_data_pb2 import Actor
 from charmwire.v1.steps_pb2 import Step, Writes
 from charmwire_agent.connection.link import Link
+from charmwire_host.hookargs import relations
+from charmwire_host.hookargs.flags import Arguments, Spec
+
+# A call that has spent its time waiting for the agent still gets a try at the controller.
+_LAST_TRY = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,3 +107,165 @@ class HookContext:
             self.closed = True
             while self.on_close:
                 self.on_close.pop()()
+
+
+class NotInHook(Refused):
+    """The call would wait, and with it a running hook and every other hook of the machine."""
+
+
+class Caller(Protocol):
+    """The process that runs a tool. Files are opened there, with its own rights, directory and descriptors."""
+
+    # The same when the caller comes back after the agent's restart, as is the bookmark that it was last given.
+    request_id: str
+    bookmark: bytes
+    # The seconds that it has spent on earlier tries.
+    waited: float
+
+    async def read(self, path: str) -> bytes:
+        """A file's content, or with "-" its standard input."""
+
+    async def redirect(self, path: str) -> None:
+        """Send all later output to this file."""
+
+    async def print(self, data: bytes, bookmark: bytes = b"") -> None: ...
+
+    async def print_error(self, data: bytes) -> None: ...
+
+    def refuse_if_awaited(self, error: CharmwireError) -> None:
+        """End the call with the error if, now or later, a running hook is blocked until the caller exits."""
+
+
+@dataclasses.dataclass
+class Call:
+    args: Arguments
+    caller: Caller
+    # The content of each of the tool's inputs, by path.
+    files: dict[str, bytes]
+    exit_code: int = 0
+    _redirected: bool = False
+
+    async def print(self, text: str, bookmark: bytes = b"") -> None:
+        if (path := self.args.text("output")) and not self._redirected:
+            self._redirected = True
+            await self.caller.redirect(path)
+        if text:
+            await self.caller.print(text.encode(errors="surrogateescape"), bookmark)
+
+    @property
+    def time_left(self) -> float | None:
+        """Of --timeout; None for no end."""
+        timeout = relations.timeout(self.args)
+        return timeout and max(timeout - self.caller.waited, min(timeout, _LAST_TRY))
+
+    @property
+    def hook_timeout(self) -> float | None:
+        """Unless it says otherwise, a hook outlasts any outage."""
+        return relations.timeout(self.args) if "timeout" in self.args.given else None
+
+    async def ask(self, method: Callable[..., Awaitable[Any]], request: object, *, writes: bool = False) -> Any:
+        """Call the controller until --timeout, under the caller's request id."""
+        try:
+            return await method(request, timeout=self.time_left, request_id=self.caller.request_id)
+        except Unavailable:
+            raise Unavailable(
+                f"cannot run {self.args.spec.name}: the controller did not answer within "
+                f"{durations.describe(relations.timeout(self.args) or 0)}"
+                f"{', so the change is not confirmed' if writes else ''}; try again when it is back"
+            ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The relation of the hook that started a process. It stays that process's default."""
+
+    relation: str = ""
+    endpoint: str = ""
+    remote_unit: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class OutOfBand:
+    """A unit, for a call that belongs to no running hook."""
+
+    actor: Actor
+    origin: Origin
+    link: Link
+    view: State
+    log: Callable[[str, str], None]
+
+    async def unit(self) -> Unit:
+        """The unit as the agent last heard of it. An agent that has just started has yet to hear."""
+        try:
+            async with asyncio.timeout(relations.DEFAULT_TIMEOUT):
+                for failures in itertools.count(1):
+                    if self.view.get(Model, "model"):
+                        break
+                    await self.link.pause(failures)
+        except TimeoutError:
+            raise Unavailable("the agent cannot reach the controller; try again when that is back") from None
+        unit = self.view.get(Unit, self.actor.unit)
+        if unit is None or unit.id != self.actor.unit_id:
+            raise NotFound(f"unit {self.actor.unit} has been removed")
+        return unit
+
+
+InHook = Callable[[HookContext, Call], Awaitable[object]]
+Outside = Callable[[OutOfBand, Call], Awaitable[object]]
+
+
+F = TypeVar("F", bound=InHook)
+
+
+G = TypeVar("G", bound=Outside)
+
+
+def _file_flag(args: Arguments) -> Iterable[str]:
+    return [path] if (path := args.text("file")) else []
+
+
+@dataclasses.dataclass
+class Tool:
+    """Each function returns what to print: any value if the tool takes --format, else text or None."""
+
+    spec: Spec
+    in_hook: InHook
+    # The files to read before the call takes its turn, since whoever writes them may be calling tools too.
+    inputs: Callable[[Arguments], Iterable[str]]
+    # The defaults that --help shows in a hook, by flag.
+    defaults: Callable[[HookContext], Mapping[str, str]] | None
+    out_of_band: Outside | None = None
+
+
+class Toolbox:
+    """The tools of one module. registry.py lists the modules."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, Tool] = {}
+
+    def in_hook(
+        self,
+        spec: Spec,
+        *,
+        inputs: Callable[[Arguments], Iterable[str]] = _file_flag,
+        defaults: Callable[[HookContext], Mapping[str, str]] | None = None,
+    ) -> Callable[[F], F]:
+        def register(function: F) -> F:
+            self.tools[spec.name] = Tool(spec, function, inputs, defaults)
+            return function
+
+        return register
+
+    def out_of_band(self, spec: Spec) -> Callable[[G], G]:
+        """Add to a tool what it does outside hooks."""
+
+        def register(function: G) -> G:
+            self.tools[spec.name].out_of_band = function
+            return function
+
+        return register
+
+
+def readable(argument: str) -> str:
+    """An argument that is only for people to read, with any bytes that are not UTF-8 replaced."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,4 +1,4 @@
-"""From a command line to a tool's output and exit code, in a hook or out of band."""
+"""Every tool, by name."""
 
 import asyncio
 import dataclasses
@@ -6,11 +6,15 @@ from collections.abc import Mapping, Sequence
 
 from charmwire import names
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire_agent.hooktools.context import HookContext
-from charmwire_agent.hooktools.registry import TOOLS
-from charmwire_agent.hooktools.tool import Call, Caller, NotInHook, OutOfBand, Tool
+from charmwire_agent.hooktools import actions, leadership, network, relations, secrets, storage, unit, workload
+from charmwire_agent.hooktools.context import Call, Caller, HookContext, NotInHook, OutOfBand, Tool
 from charmwire_host.hookargs import flags, output, pairs
 from charmwire_host.supervision import wait_for_event
+
+_MODULES = (actions, leadership, network, relations, secrets, storage, unit, workload)
+
+TOOLS = {name: tool for module in _MODULES for name, tool in module.toolbox.tools.items()}
+
 
 # A hook whose last line is `relation-get --wait KEY &` races that call, and must not lose at random.
 LAST_LINE_SECONDS = 1.0

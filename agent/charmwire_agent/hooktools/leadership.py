@@ -8,8 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import SetLeaderSettingsRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
-from charmwire_agent.hooktools.context import HookContext, HookResult, Part
-from charmwire_agent.hooktools.tool import Call, OutOfBand, Toolbox
+from charmwire_agent.hooktools.context import Call, HookContext, HookResult, OutOfBand, Part, Toolbox
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Spec
 

@@ -9,10 +9,9 @@ from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import AgentFacts, NetworkInterface, PortRange, Ports, Unit
 from charmwire_agent.hooktools import ports
-from charmwire_agent.hooktools.bags import Relations
-from charmwire_agent.hooktools.context import HookContext, HookResult, Part
+from charmwire_agent.hooktools.context import Call, HookContext, HookResult, OutOfBand, Part, Toolbox
 from charmwire_agent.hooktools.ports import Span
-from charmwire_agent.hooktools.tool import Call, OutOfBand, Toolbox
+from charmwire_agent.hooktools.relations import Relations
 from charmwire_host.hookargs import output, relations
 from charmwire_host.hookargs.flags import Flag, Spec
 

@@ -11,9 +11,8 @@ from charmwire.errors import InvalidInput
 from charmwire.v1.secret_calls_pb2 import DescribeSecretsRequest, ReadSecretRequest, SecretDetails, StageSecretRequest
 from charmwire.v1.secret_calls_pb2_grpc import HookSecretsStub
 from charmwire.v1.secrets_pb2 import SecretEdit, SecretWrites
-from charmwire_agent.hooktools.bags import Relations
-from charmwire_agent.hooktools.context import HookContext, HookResult, Part
-from charmwire_agent.hooktools.tool import Call, Toolbox
+from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox
+from charmwire_agent.hooktools.relations import Relations
 from charmwire_host.hookargs import flags, output, pairs, relations, secret_values
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 

@@ -6,8 +6,7 @@ import re
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
-from charmwire_agent.hooktools.context import HookContext, HookResult, Part
-from charmwire_agent.hooktools.tool import Call, Toolbox
+from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox
 from charmwire_host.hookargs import output
 from charmwire_host.hookargs.flags import Flag, Spec, invalid_value
 

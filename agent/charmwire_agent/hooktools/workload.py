@@ -14,8 +14,7 @@ from charmwire.v1.records_pb2 import Task, Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.connection.link import Link
-from charmwire_agent.hooktools.context import HookContext
-from charmwire_agent.hooktools.tool import Call, NotInHook, OutOfBand, Toolbox
+from charmwire_agent.hooktools.context import Call, HookContext, NotInHook, OutOfBand, Toolbox
 from charmwire_host.hookargs import relations
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 

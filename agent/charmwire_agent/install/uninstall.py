@@ -7,8 +7,7 @@ from pathlib import Path
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.records_pb2 import Model
-from charmwire_agent import hosting
-from charmwire_agent.install import system_files
+from charmwire_agent.install import ha_controller, system
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_host import agent_service, files, processes, programs
@@ -26,11 +25,11 @@ def uninstall(machine: MachineDir) -> None:
         if config.service:
             programs.run("systemctl", "stop", agent_service.name(machine.path), check=False)
         processes.stop([machine.lock])
-    hosting.remove_controllers(machine)
+    ha_controller.remove_controllers(machine)
     Leftovers(machine.path).end()
     if config.owned:
         Mounts(machine, config).release_all()
-        system_files.remove(config.name)
+        system.remove(config.name)
         with contextlib.suppress(CharmwireError):  # snapd may be down.
             MachineProxies(machine, config, Snapshot()).apply(Model())
     remove_files(machine)

@@ -13,7 +13,7 @@ from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest,
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Run, Step
 from charmwire_agent.uniter.interface import Job, Result, Stop, Workspace
-from charmwire_agent.uniter.services import RESTARTED, RETRY_PAUSE, Services
+from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, Services
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)

@@ -14,12 +14,12 @@ from tests.support.processes import is_alive, kill
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
-from charmwire_agent.runner import groups, output, search_path
-from charmwire_agent.runner.archives import ArchiveCache
-from charmwire_agent.runner.charm_dir import CharmDirectory
+from charmwire_agent.runner import environment, groups
+from charmwire_agent.runner import execution as output
+from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory
 from charmwire_agent.runner.execution import Execution, Program
-from charmwire_agent.runner.outcomes import OutcomeFile
-from charmwire_agent.runner.spawning import Spawner
+from charmwire_agent.runner.host import OutcomeFile
+from charmwire_agent.runner.process import Spawner
 from charmwire_agent.uniter.interface import Stop
 from charmwire_host import this_machine
 
@@ -135,7 +135,7 @@ def test_our_virtualenv_is_not_on_the_path(tmp_path):
 async def test_a_charm_gets_the_python_that_it_was_packed_for(tmp_path):
     (tmp_path / "python3").write_text("#!/bin/sh\necho 3.2\n")
     (tmp_path / "python3").chmod(0o755)
-    paths, ours = search_path.SearchPath(str(tmp_path), tmp_path / "links"), "{}.{}".format(*sys.version_info)
+    paths, ours = environment.SearchPath(str(tmp_path), tmp_path / "links"), "{}.{}".format(*sys.version_info)
     assert await paths.for_python("3.2") == paths.default
     found = subprocess.check_output(["python3", "-V"], env={"PATH": await paths.for_python(ours)}, text=True)
     assert found.startswith(f"Python {ours}.")

@@ -13,7 +13,7 @@ from charmwire.v1.records_pb2 import Application, Archive, Model, Removal, Task,
 from charmwire.v1.steps_pb2 import Outcome, Pause, Progress, Run, Step, Writes
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.uniter.interface import Result
-from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.machine import Services
 from charmwire_agent.uniter.supervisor import Supervisor
 
 CHARM = CharmRef(digest="d")

@@ -16,7 +16,7 @@ from charmwire.v1.records_pb2 import Bag, LeaderSettings, Relation, Task, Worklo
 from charmwire.v1.relation_data_pb2 import BagValues
 from charmwire.v1.steps_pb2 import BagWrite, Scope, Step, Writes
 from charmwire_agent.hooktools import dispatch, invoke
-from charmwire_agent.hooktools.registry import TOOLS
+from charmwire_agent.hooktools.dispatch import TOOLS
 
 JOINED = relation_step(Step.RELATION_JOINED, "pg/1")
 CHANGED = relation_step(Step.RELATION_CHANGED, "pg/0")

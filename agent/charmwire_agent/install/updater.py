@@ -13,7 +13,7 @@ from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_agent import concerns
-from charmwire_agent.uniter.services import Services
+from charmwire_agent.uniter.machine import Services
 from charmwire_host import files
 from charmwire_host.agent_bundle import installer, making
 from charmwire_host.machine_dir import MachineConfig, MachineDir

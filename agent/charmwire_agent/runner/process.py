@@ -19,8 +19,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from charmwire.errors import Refused
 from charmwire_agent.runner import groups
-from charmwire_host import files
+from charmwire_host import files, processes
+from charmwire_host.leftovers import Leftovers
 
 logger = logging.getLogger(__name__)
 
@@ -179,3 +181,36 @@ def let_go(descriptor: int, sink: Sink) -> None:
 def _unlink(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
+
+
+class Daemons:
+    def __init__(self, unit_directory: Path) -> None:
+        self._directory = unit_directory
+        self._noted = unit_directory / "daemons"
+        self._all_ended = False
+
+    def note(self, group: int) -> None:
+        self._all_ended = False
+        if members := groups.members(group):
+            with contextlib.suppress(OSError):
+                self._noted.write_bytes(b"".join(map(groups.identity, [*self._still_running(), *members])))
+
+    async def end(self) -> None:
+        if self._all_ended:
+            return  # Looking means reading about every process of the host.
+        try:
+            await asyncio.to_thread(self._end)
+            self._all_ended = True
+        except Refused as error:
+            logger.warning("%s", error)
+
+    def _end(self) -> None:
+        leftovers = Leftovers(self._directory, ancestors=self._still_running())
+        processes.terminate(lambda: [*leftovers.find(), *self._still_running()], groups.GRACE)
+
+    def _still_running(self) -> list[int]:
+        try:
+            lines = self._noted.read_bytes().splitlines(keepends=True)
+        except OSError:
+            return []
+        return [pid for pid in map(groups.identified, lines) if pid]

@@ -1,6 +1,7 @@
-"""One run of a hook, an action or an exec command on a real machine."""
+"""What the units of a real machine share."""
 
 import asyncio
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -13,16 +14,33 @@ from charmwire.state import queries, terminal_queries
 from charmwire.v1.records_pb2 import Task
 from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
-from charmwire_agent.connection.logs import clipped
-from charmwire_agent.hooktools import HookContext, HookResult, HookRun
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.logs import Logs, clipped
+from charmwire_agent.exec.debug import Attendance, in_paused_context
+from charmwire_agent.hooktools import HookContext, HookResult, HookRun, ToolServer
+from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner import environment
-from charmwire_agent.runner.attendance import Attendance, in_paused_context
-from charmwire_agent.runner.charm_dir import CharmDirectory
-from charmwire_agent.runner.execution import Execution, Program
-from charmwire_agent.runner.facilities import Facilities
-from charmwire_agent.runner.output import TAIL_BYTES, Ration, last_words
-from charmwire_agent.runner.resources import Resources
+from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory, Resources
+from charmwire_agent.runner.environment import SearchPath
+from charmwire_agent.runner.execution import TAIL_BYTES, Execution, Program, Ration, last_words
+from charmwire_agent.runner.process import Spawner
+from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_agent.uniter.interface import Job, Result
+from charmwire_host.machine_dir import MachineDir
+
+
+@dataclasses.dataclass(frozen=True)
+class Facilities:
+    machine: MachineDir
+    boot_id: str
+    mounts: Mounts
+    proxies: MachineProxies
+    link: Link
+    logs: Logs
+    tools: ToolServer
+    archives: ArchiveCache
+    spawner: Spawner
+    search_path: SearchPath
 
 
 class StepRun:

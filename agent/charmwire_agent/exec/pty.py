@@ -10,7 +10,7 @@ import termios
 from collections.abc import Sequence
 
 from charmwire.v1.terminals_pb2 import Window
-from charmwire_agent.runner import groups, spawning
+from charmwire_agent.runner import groups, process
 
 _READ_SIZE = 32 * 1024
 _END_OF_FILE = b"\x04"
@@ -77,7 +77,7 @@ class PseudoTerminal:
         if self.is_open:
             self.is_open = False
             os.close(self._theirs)
-            spawning.let_go(self._ours, lambda _: None)
+            process.let_go(self._ours, lambda _: None)
 
     async def _ready(self, *, writing: bool) -> None:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()

@@ -1,12 +1,21 @@
-"""The programs that charms look for at fixed paths. Those of a real Juju on the same host are left alone."""
+"""The agent's first and last acts on a system of its own."""
 
 import contextlib
+import dataclasses
 import json
+import logging
+import time
 from pathlib import Path
 
+from charmwire.errors import Refused
 from charmwire.version import JUJU_VERSION
-from charmwire_host import files, this_machine
+from charmwire_host import files, interfaces, programs, this_machine
+from charmwire_host.machine_dir import MachineConfig, MachineDir
 
+logger = logging.getLogger(__name__)
+
+# After this we take it that the reboot is not coming, and restart only ourselves.
+_TIME_TO_REBOOT = 600.0
 _MARK = "#!/bin/sh\n# Written by charmwire.\n"
 _MACHINES = Path("/var/lib/charmwire")
 _EXEC_PATHS = (Path("/usr/bin/juju-exec"), Path("/usr/bin/juju-run"))
@@ -40,6 +49,30 @@ _JUJUD = """\
 echo "ERROR this stands in for Juju's agent, and knows only the command version" >&2
 exit 2
 """
+
+
+def settle_in(machine: MachineDir) -> MachineConfig:
+    """The machine's settings, with the address that it has now."""
+    config = machine.config()
+    if config.owned:
+        try:
+            install(config.name)
+        except OSError as error:
+            logger.warning("cannot write %s, which some charms need: %s", error.filename, error.strerror)
+    if config.provider == "remote":
+        sources = map(interfaces.source_towards, machine.access.addresses())
+        config = dataclasses.replace(config, address=next(filter(None, sources), config.address))
+    return config
+
+
+def reboot() -> None:
+    """Only for an agent that systemd will start again. It must not be started before the reboot, so this blocks."""
+    try:
+        programs.run("systemctl", "reboot")
+    except Refused as error:
+        logger.error("cannot reboot, so only the agent restarts: %s", error)
+    else:
+        time.sleep(_TIME_TO_REBOOT)
 
 
 def install(machine: str) -> None:

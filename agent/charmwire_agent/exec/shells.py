@@ -19,9 +19,9 @@ from charmwire.v1.terminals_pb2 import Window
 from charmwire_agent import concerns
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
+from charmwire_agent.exec.pty import PseudoTerminal
 from charmwire_agent.runner import groups
 from charmwire_agent.runner.proxies import MachineProxies
-from charmwire_agent.runner.pseudo_terminal import PseudoTerminal
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)

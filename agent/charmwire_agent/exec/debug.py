@@ -15,8 +15,8 @@ from charmwire.v1.records_pb2 import Bag, Presence
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
 from charmwire_agent.connection.link import Link
+from charmwire_agent.exec.pty import PseudoTerminal
 from charmwire_agent.runner.execution import Execution, Program
-from charmwire_agent.runner.pseudo_terminal import PseudoTerminal
 from charmwire_agent.uniter.interface import Job
 from charmwire_host.hookargs import pairs
 

@@ -1,0 +1,163 @@
+"""What the workers of one machine share."""
+
+import asyncio
+import collections
+import dataclasses
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from charmwire import durations, errors
+from charmwire.errors import CharmwireError
+from charmwire.v1.agent_pb2 import BeginStepRequest, FinishStepRequest, StepAnswers, StepCalls, StepReply
+from charmwire.v1.records_pb2 import Task
+from charmwire_agent.connection.link import Link
+from charmwire_agent.connection.logs import Logs
+from charmwire_agent.connection.view import View
+from charmwire_agent.uniter.interface import Host, Stop
+from charmwire_host.supervision import wait_for_event
+
+T = TypeVar("T")
+
+RESTARTED = "interrupted: the agent restarted"
+# After a refusal that no change of the records explains.
+RETRY_PAUSE = 2.0
+# Beyond these, a request waits for the next call. The first always goes.
+MOST_REQUESTS = 50
+MOST_BYTES = 2**20
+
+
+class MachineLock:
+    """First come, first served. Nobody blocks on it, so a unit can reconsider its step without losing its place."""
+
+    def __init__(self) -> None:
+        # The first is the holder.
+        self._queue: dict[asyncio.Event, None] = {}
+
+    def take(self, wake: asyncio.Event) -> bool:
+        """Join the queue, or stay in it. If it is not yet the caller's turn, `wake` is set when it is."""
+        self._queue.setdefault(wake)
+        return next(iter(self._queue)) is wake
+
+    def leave(self, wake: asyncio.Event) -> None:
+        held = next(iter(self._queue), None) is wake
+        self._queue.pop(wake, None)
+        if held and self._queue:
+            next(iter(self._queue)).set()
+
+
+@dataclasses.dataclass
+class _Errand:
+    request: BeginStepRequest | FinishStepRequest
+    answer: StepReply | CharmwireError | None = None
+
+
+class Courier:
+    """One call is in flight at a time. The requests that gather meanwhile share the next, and so a transaction."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._waiting: collections.deque[_Errand] = collections.deque()
+        self._turn = asyncio.Lock()
+
+    async def send(self, request: BeginStepRequest | FinishStepRequest) -> StepReply:
+        """Raises what the request's own call would have."""
+        errand = _Errand(request)
+        self._waiting.append(errand)
+        async with self._turn:
+            while errand.answer is None:
+                await asyncio.sleep(0)  # For a unit that has just been given the machine's lock to add its request.
+                await self._deliver(self._next_load())
+        if isinstance(errand.answer, CharmwireError):
+            raise errand.answer
+        return errand.answer
+
+    def _next_load(self) -> list[_Errand]:
+        load: list[_Errand] = []
+        size = 0
+        for errand in self._waiting:
+            size += errand.request.ByteSize()
+            if load and (size > MOST_BYTES or len(load) == MOST_REQUESTS):
+                break
+            load.append(errand)
+        return load
+
+    async def _deliver(self, load: list[_Errand]) -> None:
+        answers: list[StepReply | CharmwireError]
+        try:
+            answers = await self._call([errand.request for errand in load])
+        except CharmwireError as error:
+            answers = [error] * len(load)
+        for answer in answers:
+            self._waiting.popleft().answer = answer
+
+    async def _call(self, requests: list[BeginStepRequest | FinishStepRequest]) -> list[StepReply | CharmwireError]:
+        agent = self._link.agent
+        match requests:
+            case [BeginStepRequest() as request]:
+                return [await agent.BeginStep(request)]
+            case [request]:
+                return [await agent.FinishStep(request)]
+        calls = StepCalls()
+        for request in requests:
+            call = calls.calls.add(request_id=self._link.new_id())
+            if isinstance(request, BeginStepRequest):
+                call.begin.CopyFrom(request)
+            else:
+                call.finish.CopyFrom(request)
+        reply: StepAnswers = await agent.TakeSteps(calls)
+        return [errors.from_status(each.code, each.error) if each.code else each.reply for each in reply.answers]
+
+
+@dataclasses.dataclass
+class Services:
+    link: Link
+    view: View
+    logs: Logs
+    host: Host
+    lock: MachineLock = dataclasses.field(default_factory=MachineLock)
+    # Begin nothing more, and interrupt what runs.
+    stopping: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    # Stop as soon as nothing runs, for an upgrade.
+    leaving: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    # The work that is being overseen.
+    _running: list[asyncio.Task[Any]] = dataclasses.field(default_factory=list)
+
+    async def idle(self) -> None:
+        """Return when no hook or task runs. The machine's lock is then ours, so no hook begins afterwards."""
+        turn = asyncio.Event()
+        while not self.lock.take(turn):
+            await wait_for_event(turn, None)
+        while self._running:  # A parallel task takes no lock.
+            await asyncio.wait(self._running)
+
+    def __post_init__(self) -> None:
+        self.courier = Courier(self.link)
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.view.wake_everyone()
+
+    async def oversee(
+        self, work: Coroutine[Any, Any, T], stop: Stop, wake: asyncio.Event, review: Callable[[], float | None]
+    ) -> T:
+        """Do the work, calling `review` after each change. That may request the stop, or say how soon to ask again."""
+        async with asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(work)
+            self._running.append(running)
+            running.add_done_callback(self._running.remove)
+            running.add_done_callback(lambda _: wake.set())
+            while not running.done():
+                if self.stopping.is_set():
+                    stop.request(RESTARTED, interrupted=True)
+                await wait_for_event(wake, review())
+        return running.result()
+
+    def review_task(self, task_id: int, stop: Stop) -> float | None:
+        task = self.view.state.get(Task, task_id)
+        if task and task.deadline and task.deadline <= self.view.now():
+            stop.request(f"timed out after {durations.describe(task.deadline - task.enqueued)}")
+        elif task is None or task.aborting or task.state not in (Task.PENDING, Task.RUNNING):
+            stop.request("cancelled")
+        elif task.deadline:
+            return task.deadline - self.view.now()
+        return None
