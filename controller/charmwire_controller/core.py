@@ -34,9 +34,10 @@ from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.feed.hub import Feed
 from charmwire_controller.feed.relay import Relay
+from charmwire_controller.ha import liveness
 from charmwire_controller.model import models
 from charmwire_controller.store.base import StoreFull
-from charmwire_controller.workers import changes, chunks, liveness, presence, receipt_expiry, reconciler, trimming
+from charmwire_controller.workers import changes, chunks, presence, receipt_expiry, reconciler, trimming
 from charmwire_host.supervision import supervise
 
 T = TypeVar("T")

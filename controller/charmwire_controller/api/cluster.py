@@ -18,7 +18,7 @@ from charmwire.v1.records_pb2 import Identity, Seat
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.ha import seats
+from charmwire_controller.ha import members
 from charmwire_host import controller_kits
 from charmwire_host.home import ControllerDir
 
@@ -40,7 +40,7 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
                 "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
                 "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
             )
-        return await call.change(lambda shared: seats.enable(shared, request, directory.name, down()))
+        return await call.change(lambda shared: members.enable(shared, request, directory.name, down()))
 
     @router.unary("Controllers.GetKit")
     async def get_kit(call: Call, request: GetKitRequest) -> ControllerJoinSecrets:

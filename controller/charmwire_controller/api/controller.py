@@ -9,7 +9,7 @@ from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.ha import seats, turns
+from charmwire_controller.ha import election, members
 from charmwire_controller.model import lookup
 from charmwire_controller.views import redaction
 
@@ -25,8 +25,8 @@ def routes(describe: Callable[[], ControllerDetails]) -> dict[str, Route]:
         details.now = call.database.now()
         details.controllers.extend(sorted(shared.all(ControllerRun), key=lambda run: names.natural(run.controller)))
         runs = {run.run for run in details.controllers if not run.lost}
-        details.seats.extend(seats.in_order(shared))
-        details.keeper = (turns.keeper(shared) or ControllerRun()).controller
+        details.seats.extend(members.in_order(shared))
+        details.keeper = (election.keeper(shared) or ControllerRun()).controller
         for state in map(call.database.partition, call.database.models()):
             if (model := state.get(Model, "model")) is None:
                 continue

@@ -6,7 +6,7 @@ from charmwire.errors import Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_controller.core import Core
-from charmwire_controller.ha import seats
+from charmwire_controller.ha import members
 from charmwire_controller.ha.membership import Membership
 from charmwire_controller.ha.private_etcd import OwnMember
 from charmwire_controller.store.base import Store
@@ -40,7 +40,7 @@ class Clustering:
         tasks.create_task(membership.run(), name="membership")
 
     def down(self) -> set[str]:
-        return seats.down(self._core.database.partition(SHARED), self._healthy())
+        return members.down(self._core.database.partition(SHARED), self._healthy())
 
     def describe(self) -> ControllerDetails:
         config = self._directory.config()

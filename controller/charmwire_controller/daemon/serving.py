@@ -23,7 +23,7 @@ from charmwire_controller.core import Core
 from charmwire_controller.daemon import clustering, handlers, hosts, metrics, restoring, stores
 from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
-from charmwire_controller.ha import turns
+from charmwire_controller.ha import election
 from charmwire_controller.store.base import Store
 from charmwire_controller.workers import provisioner
 from charmwire_host import builds, daemon_log
@@ -95,7 +95,7 @@ async def _run(directory: ControllerDir) -> None:
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
                 tasks.create_task(_report_health(core.database, probes, services), name="health")
                 tasks.create_task(hosts.run(core, directory), name="hosts")
-                await turns.while_keeper(core, lambda: provisioner.keep(core, directory, config))
+                await election.while_keeper(core, lambda: provisioner.keep(core, directory, config))
             finally:
                 core.stopping = True
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.

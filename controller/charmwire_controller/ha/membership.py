@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import ControllerRun, Machine, Seat
 from charmwire_controller.core import Core
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.ha import seats
+from charmwire_controller.ha import members
 from charmwire_controller.ha.private_etcd import OwnMember
 from charmwire_host.home import ControllerDir
 from charmwire_host.supervision import wait_for_event
@@ -48,7 +48,7 @@ class Membership:
 
     async def finish_recovery(self) -> None:
         """After `ctl recover-quorum` etcd has only our member, and now the records say so too."""
-        await self._core.change(SHARED, functools.partial(seats.release_others, survivor=self._name))
+        await self._core.change(SHARED, functools.partial(members.release_others, survivor=self._name))
         self._directory.recovering.unlink()
 
     async def run(self) -> NoReturn:
@@ -83,7 +83,7 @@ class Membership:
     async def _follow(self) -> None:
         """Keep the others' addresses on disk, since we need them to start."""
         if self._shared.get(Seat, self._name) is None:
-            await self._core.change(SHARED, functools.partial(seats.release, name=self._name))
+            await self._core.change(SHARED, functools.partial(members.release, name=self._name))
             if self._member:
                 await self._member.stop()
             raise Unseated(f"controller {self._name} has been replaced; `ctl enable-ha` removes what is left of it")
@@ -92,7 +92,7 @@ class Membership:
             before, other_controllers=sorted(x.address for x in self._core.other_controllers())
         )
         if self._member:
-            others = [seat.store_url for seat in seats.in_order(self._shared) if seat.name != self._name]
+            others = [seat.store_url for seat in members.in_order(self._shared) if seat.name != self._name]
             config = dataclasses.replace(config, etcd_endpoints=[before.etcd_endpoints[0], *filter(None, others)])
         try:
             if config != before:
@@ -146,16 +146,16 @@ class Membership:
 
     async def _retire(self) -> None:
         """One at a time, by any controller but its own, and never at the cost of the quorum."""
-        down = seats.down(self._shared, self._store.healthy_endpoints())
+        down = members.down(self._shared, self._store.healthy_endpoints())
         unwell = down if self._member else set()
-        for seat in seats.leaving(self._core.database.partition):
-            if seats.awaits_successor(self._shared, seat, down):
+        for seat in members.leaving(self._core.database.partition):
+            if members.awaits_successor(self._shared, seat, down):
                 continue
-            if seat.name != self._name and seats.can_go(self._shared, seat, unwell):
+            if seat.name != self._name and members.can_go(self._shared, seat, unwell):
                 for member in await self._store.cluster.members() if self._member else ():
                     if member.peer_url == seat.peer_url:
                         await self._store.cluster.remove(member)
-                await self._core.change(SHARED, functools.partial(seats.release, name=seat.name))
+                await self._core.change(SHARED, functools.partial(members.release, name=seat.name))
                 logger.info("controller %s has left", seat.name)
                 return
 

@@ -13,7 +13,7 @@ from charmwire.v1.controller_pb2 import ShowControllerRequest
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, DebuggerSession, Identity, Presence
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
-from charmwire_controller.ha import turns
+from charmwire_controller.ha import election
 from charmwire_controller.model import machines, presence
 from charmwire_controller.store.base import LARGE_LIMITS
 
@@ -64,7 +64,7 @@ class Pair:
         process = self.processes[name] = Process(name, self.errors.append)
         process.run(core.run())
         await core.ready.wait()
-        process.run(turns.while_keeper(core, keep))
+        process.run(election.while_keeper(core, keep))
 
     def callers_of_a(self):
         state = self.cores["b"].database.partition(self.model)

@@ -11,7 +11,7 @@ from charmwire.v1.controller_pb2 import EnableHaRequest
 from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.records_pb2 import ControllerRun, Counter, Machine, Model, ModelName, Presence, Seat
 from charmwire_controller.db.txn import Change
-from charmwire_controller.ha import seats, turns
+from charmwire_controller.ha import election, members
 from charmwire_controller.model import machines, removal
 
 MODEL = "0c2d7a52-6b1e-4c55-9d53-6f1f3d1b7a10"
@@ -31,11 +31,11 @@ def shared():
 
 def enable(shared, to="", replace="", down="", at_home=True):
     request = EnableHaRequest(machines=to.split(), machines_model="default", replace=replace.split(), at_home=at_home)
-    return [(seat.name, seat.machine) for seat in seats.enable(shared, request, "0", down.split()).added]
+    return [(seat.name, seat.machine) for seat in members.enable(shared, request, "0", down.split()).added]
 
 
 def all_join(shared):
-    for seat in seats.in_order(shared):
+    for seat in members.in_order(shared):
         with shared.edit(seat) as draft:
             draft.joined = True
         shared.put(ControllerRun(controller=seat.name, run=seat.name))
@@ -52,9 +52,9 @@ def test_a_replacement_gets_a_new_number_and_may_be_asked_for_again(shared):
     all_join(shared)
     assert enable(shared, to="3", replace="2", down="2") == [("3", "3")]
     assert enable(shared, to="3", replace="2", down="2") == []
-    seats.release(shared, "2")
+    members.release(shared, "2")
     assert enable(shared, to="3", replace="2") == []
-    assert [seat.name for seat in seats.in_order(shared)] == ["0", "1", "3"]
+    assert [seat.name for seat in members.in_order(shared)] == ["0", "1", "3"]
 
 
 REFUSALS = {
@@ -86,10 +86,10 @@ def test_a_working_controller_stays_until_its_successor_has_joined(shared):
     enable(shared, "1 2")
     all_join(shared)
     enable(shared, "3", replace="2")
-    assert seats.awaits_successor(shared, shared.get(Seat, "2"), down=[])
-    assert not seats.awaits_successor(shared, shared.get(Seat, "2"), down=["2"])
+    assert members.awaits_successor(shared, shared.get(Seat, "2"), down=[])
+    assert not members.awaits_successor(shared, shared.get(Seat, "2"), down=["2"])
     all_join(shared)
-    assert not seats.awaits_successor(shared, shared.get(Seat, "2"), down=[])
+    assert not members.awaits_successor(shared, shared.get(Seat, "2"), down=[])
 
 
 def test_a_machine_stays_until_its_controller_has_left_and_the_dead_leave_first(shared):
@@ -100,9 +100,9 @@ def test_a_machine_stays_until_its_controller_has_left_and_the_dead_leave_first(
         removal.remove_machines(model, RemoveRequest(names=["1"]))
     removal.remove_machines(model, RemoveRequest(names=["1", "2"], force=True))
 
-    leaving = seats.leaving(shared.change.partition)
-    assert [(seat.name, seats.can_go(shared, seat, {"2"})) for seat in leaving] == [("1", False), ("2", True)]
-    seats.release(shared, "2")
+    leaving = members.leaving(shared.change.partition)
+    assert [(seat.name, members.can_go(shared, seat, {"2"})) for seat in leaving] == [("1", False), ("2", True)]
+    members.release(shared, "2")
     assert [machines.is_vacated(model, model.get(Machine, name)) for name in "12"] == [False, True]
 
 
@@ -124,4 +124,4 @@ def test_who_looks_after_the_machines(runs, keeper):
     state = Snapshot()
     for name, (started, lost, machine) in zip("012", runs, strict=True):
         state.put(ControllerRun(controller=name, started=started, lost=lost), Seat(name=name, machine=machine))
-    assert turns.keeper(state).controller == keeper
+    assert election.keeper(state).controller == keeper
