@@ -11,7 +11,7 @@ from tests.simulation.world import PREFIX, World
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.gates_pb2 import UnbreakRequest
 from charmwire.v1.records_pb2 import Model
-from charmwire_controller.db import upkeep
+from charmwire_controller.db import maintenance
 
 
 class Failed(AssertionError):
@@ -92,5 +92,6 @@ async def _destroy(world):
     await world.until(world.state.is_empty, "the end of the model")
     checks.teardown_was_complete(world, checks.Replay(world))
     if (await world.store.page(f"{PREFIX}/v2/staging/", f"{PREFIX}/v2/staging0", 1)).entries:
-        await asyncio.sleep(2 * upkeep.INTERVAL)  # A crash left a change half staged, and that is swept on a schedule.
+        # A crash left a change half staged, and that is swept on a schedule.
+        await asyncio.sleep(2 * maintenance.INTERVAL)
     await checks.nothing_is_left(world)

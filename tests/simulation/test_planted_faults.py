@@ -5,7 +5,7 @@ from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
 from charmwire.uniter import fairness
-from charmwire_controller.db import guards, receipts
+from charmwire_controller.db import commit, receipts
 from charmwire_controller.model.hooks import attempts
 from charmwire_controller.model.relations import bags
 
@@ -29,7 +29,7 @@ FAULTS = {
     "a write replaces the bag": (bags, "merge", replace),
     "a hook's commit beats a later out-of-band write": (bags, "overtake", lambda *_: None),
     "a retried request applies again": (receipts.Request, "earlier_reply", lambda *_: None),
-    "a transaction does not guard what it read": (guards.Reads, "guards", lambda *_: []),
+    "a transaction does not guard what it read": (commit.Reads, "guards", lambda *_: []),
 }
 
 

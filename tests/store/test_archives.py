@@ -21,7 +21,7 @@ from charmwire.v1.records_pb2 import Application, Archive, ControllerRun, Identi
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api import receiving
 from charmwire_controller.core import Core
-from charmwire_controller.db.chunks import CHUNK_SIZE
+from charmwire_controller.db.blobs import CHUNK_SIZE
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.layout import Layout
 from charmwire_controller.store.base import MIB, STOCK_LIMITS

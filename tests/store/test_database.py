@@ -9,7 +9,7 @@ from tests.store.servers import eventually, keys_under, until
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED
 from charmwire.v1.records_pb2 import Bag, Counter
-from charmwire_controller.db import follower, upkeep
+from charmwire_controller.db import maintenance, mirror
 from charmwire_controller.db.erase import erase
 from charmwire_controller.db.layout import Layout
 from charmwire_controller.db.mirror import RecordChange
@@ -195,7 +195,7 @@ async def test_an_outage_fails_calls_and_a_relist_reports_the_difference(store, 
         await database.change(count)
     assert database.available_since is None
     with monkeypatch.context() as patch:
-        patch.setattr(follower, "PATIENCE", 0.05)
+        patch.setattr(mirror, "PATIENCE", 0.05)
         for call in (database.sync(), database.change(count)):
             with pytest.raises(Unavailable, match="the link is down"):
                 await call
@@ -214,7 +214,7 @@ async def test_an_outage_fails_calls_and_a_relist_reports_the_difference(store, 
 
 
 async def test_history_is_compacted_without_a_write(link, start, monkeypatch):
-    monkeypatch.setattr(upkeep, "INTERVAL", 0.01)
+    monkeypatch.setattr(maintenance, "INTERVAL", 0.01)
     database = await start(link)
     await database.change(count)
     _, revision = await link.get("/")

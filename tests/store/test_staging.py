@@ -9,7 +9,7 @@ from tests.store.servers import Stock, eventually, keys_under, running
 
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.v1.records_pb2 import Counter, UnitState
-from charmwire_controller.db import staging, writer
+from charmwire_controller.db import commit, staging
 from charmwire_controller.db.layout import Layout
 from charmwire_controller.store.base import MIB, Limits, StoreFull
 from charmwire_controller.store.memory import MemoryStore
@@ -54,7 +54,7 @@ async def test_thousands_of_records_change_at_once_on_a_stock_etcd(stock, connec
 
 
 async def test_a_crash_at_any_step_leaves_all_or_nothing(connect, start, prefix, monkeypatch):
-    monkeypatch.setattr(writer, "_GRACE", 0.005)
+    monkeypatch.setattr(commit, "_GRACE", 0.005)
     outcomes = set()
     for steps in itertools.count(1):
         store = await connect(MemoryStore(Limits(operations=16, size=MIB)))

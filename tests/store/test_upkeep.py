@@ -6,7 +6,7 @@ import pytest
 from tests.store.servers import Private, eventually, keys_under, running
 
 from charmwire.v1.records_pb2 import UnitState
-from charmwire_controller.db import upkeep
+from charmwire_controller.db import maintenance
 from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import MIB, Compacted, Put, StoreFull
 from charmwire_controller.store.memory import MemoryStore
@@ -34,8 +34,8 @@ async def test_size_stays_flat_and_shrinks_after_a_peak(tmp_path, stack, connect
         await rested.acquire()
         return (await store.size()).total
 
-    monkeypatch.setattr(upkeep, "wait_for_event", interval)
-    monkeypatch.setattr(upkeep, "_WORTH_DEFRAGMENTING", 6 * MIB)
+    monkeypatch.setattr(maintenance, "wait_for_event", interval)
+    monkeypatch.setattr(maintenance, "_WORTH_DEFRAGMENTING", 6 * MIB)
     server = stack.enter_context(running(Private(tmp_path))) if kind == "etcd" else None
     store = await connect(server.store() if server else SqliteStore(tmp_path / "store.db"))
     database = await start(store)
@@ -87,8 +87,8 @@ async def test_anothers_etcd_keeps_its_history_and_its_alarm(tmp_path, stack, co
         swept.release()
 
     swept = asyncio.Semaphore(0)
-    monkeypatch.setattr(upkeep, "INTERVAL", 0.01)
-    monkeypatch.setattr(upkeep.staging, "sweep", sweep)
+    monkeypatch.setattr(maintenance, "INTERVAL", 0.01)
+    monkeypatch.setattr(maintenance.staging, "sweep", sweep)
     store = await connect(stack.enter_context(running(Private(tmp_path, quota=4 * MIB))).store())
     store.may_maintain, store.history_budget = False, _RECORD
     theirs = await store.transact([], [Put("/theirs", b"old")])

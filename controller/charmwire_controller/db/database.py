@@ -10,23 +10,23 @@ from typing import NoReturn, TypeVar
 from google.protobuf.message import Message
 
 from charmwire.state.snapshot import Snapshot
-from charmwire_controller.db.chunks import Chunks
-from charmwire_controller.db.committer import Committer
-from charmwire_controller.db.follower import Follower
-from charmwire_controller.db.freshness import Freshness
+from charmwire_controller.db.blobs import Chunks
+from charmwire_controller.db.commit import Committer, Writer
 from charmwire_controller.db.layout import Layout
 from charmwire_controller.db.lease import Lease
-from charmwire_controller.db.mirror import Listener, Mirror
+from charmwire_controller.db.maintenance import Maintenance
+from charmwire_controller.db.mirror import Listener, Mirror, Reflector
 from charmwire_controller.db.txn import Change
-from charmwire_controller.db.upkeep import Upkeep
-from charmwire_controller.db.writer import Writer
 from charmwire_controller.store.base import Store
 
 T = TypeVar("T")
 
 
 class Database:
-    """Any number of them may share a store and a prefix. Calls raise Unavailable while the store does not answer."""
+    """One controller's access to the records. Any number of controllers may share a store and a prefix.
+
+    Calls raise Unavailable while the store does not answer.
+    """
 
     def __init__(
         self, store: Store, prefix: str, *, clock: Callable[[], float] = time.time, rng: random.Random | None = None
@@ -35,23 +35,22 @@ class Database:
         self.random = rng or random.SystemRandom()
         self._layout = layout = Layout(prefix)
         self._mirror = mirror = Mirror(layout)
-        self._follower = follower = Follower(store, prefix, mirror, clock)
-        self._freshness = Freshness(store, layout, follower)
-        self._upkeep = Upkeep(store, layout)
-        self._writer = Writer(store, layout, mirror, follower, self._freshness, self._upkeep, self.random)
-        self._committer = Committer(self._writer, clock, self.random)
+        self._reflector = reflector = Reflector(store, prefix, mirror, clock)
+        self._maintenance = Maintenance(store, layout)
+        self._writer = Writer(store, mirror, reflector, self._maintenance, self.random)
+        self._committer = Committer(reflector, self._writer, clock, self.random)
         self.lease = Lease(store, layout, self._writer)
-        self.chunks = Chunks(store, layout, mirror, follower, self._writer)
+        self.chunks = Chunks(store, mirror, reflector, self._writer)
 
     async def run(self) -> NoReturn:
         """Serve the other methods, through any outage. Raises Refused if the store's data is not for this build."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._follower.run(), name="store watch")
-                tasks.create_task(self._freshness.run(), name="store reads")
+                tasks.create_task(self._reflector.run(), name="store watch")
+                tasks.create_task(self._reflector.serve_syncs(), name="store reads")
                 tasks.create_task(self._committer.run(), name="store commits")
                 tasks.create_task(self._writer.finish_abandoned(), name="staged changes")
-                tasks.create_task(self._upkeep.run(), name="store upkeep")
+                tasks.create_task(self._maintenance.run(), name="store maintenance")
         except ExceptionGroup as group:
             raise group.exceptions[0] from group.exceptions[0].__cause__
         raise AssertionError("the database's tasks run until they are cancelled")
@@ -59,11 +58,11 @@ class Database:
     @property
     def available_since(self) -> float | None:
         """When the latest outage ended, or None during one."""
-        return self._follower.available_since
+        return self._reflector.available_since
 
     async def sync(self) -> None:
         """Wait until the mirror holds every write that any controller had acknowledged when this was called."""
-        await self._freshness.sync()
+        await self._reflector.sync()
 
     async def change(self, work: Callable[[Change], T]) -> T:
         """Commit all that `work` writes or none of it, and return its result once the mirror shows the writes.
@@ -74,7 +73,7 @@ class Database:
         return await self._committer.change(work)
 
     def partition(self, name: str) -> Snapshot:
-        """One object for as long as the partition has records, and an empty one otherwise."""
+        """The partition's records in the mirror, which may be stale. It is one object for as long as it has any."""
         return self._mirror.partition(name)
 
     def models(self) -> list[str]:
@@ -86,7 +85,7 @@ class Database:
         return self._mirror.revision_of(self._layout.record(partition, table, str(key)))
 
     def time_commits(self, timer: Callable[[float], None]) -> None:
-        """From now on, tell it how many seconds each transaction took in the store."""
+        """From now on, tell `timer` how many seconds each transaction took in the store."""
         self._writer.timer = timer
 
     def subscribed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:

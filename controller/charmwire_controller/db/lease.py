@@ -1,8 +1,8 @@
 """Which controllers are alive. Each keeps a key under a lease, and renewing a lease writes nothing to the store."""
 
 from charmwire.errors import NotFound, Unavailable
+from charmwire_controller.db.commit import Writer
 from charmwire_controller.db.layout import Layout
-from charmwire_controller.db.writer import Writer
 from charmwire_controller.store.base import Put, Store
 
 SECONDS = 5
@@ -17,7 +17,7 @@ class Lease:
 
     async def hold(self, controller: str, run: str) -> None:
         """Renew our lease, or take one if it has ended. The key of a controller's new run replaces the old one's."""
-        with self._writer.noting_trouble():
+        with self._writer.reporting_failures():
             if self._id and await self._store.renew_lease(self._id):
                 return
             lease = await self._store.grant_lease(SECONDS)

@@ -1,20 +1,35 @@
-"""The watched keys in memory, as indexed records. It shows whole changes only, and does no I/O."""
+"""The controller's in-memory copy of the store, like a Kubernetes informer's cache.
 
+`Mirror` holds the records and does no I/O. `Reflector` keeps it current by listing and then watching the store, knows
+whether the store is answering, and makes a read linearizable by waiting for the mirror to catch up.
+"""
+
+import asyncio
 import contextlib
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from google.protobuf.message import Message
 
+from charmwire.errors import Refused, Unavailable
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
-from charmwire_controller.db import layers
+from charmwire_controller.db import layers, versions
 from charmwire_controller.db.layout import Layout
-from charmwire_controller.store.base import Commit, Entry
+from charmwire_controller.store.base import Commit, Compacted, Entry, Store, StoreFull, Unchanged
+
+logger = logging.getLogger(__name__)
+
+# How long a caller waits for a store from which nothing is heard.
+PATIENCE = 4.0
+_RETRY_PAUSE = 0.1
 
 
 class RecordChange(NamedTuple):
+    """One record before and after a commit."""
+
     partition: str
     table: type[Message]
     key: str
@@ -27,19 +42,21 @@ Listener = Callable[[Sequence[RecordChange]], None]
 
 
 class Mirror:
+    """The watched keys as indexed records. It shows whole changes only, never part of a staged one."""
+
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self.layout = layout
         # The revision that the records show.
         self.revision = 0
-        # The revision heard of. It is ahead while a staged change is being rolled forward.
-        self.heard = 0
+        # The latest revision received. It is ahead while a staged change is being rolled forward.
+        self.received_revision = 0
         # The pointer to that change.
         self.pointer: Entry | None = None
         self._partitions: dict[str, Snapshot] = {}
         self._revisions: dict[str, int] = {}
         self._layers: dict[str, bytes] = {}
-        # Values and revisions that are heard of but not shown yet. None stands for a deletion.
-        self._held: dict[str, tuple[bytes | None, int]] = {}
+        # Values and revisions that are received but not shown yet. None stands for a deletion.
+        self._pending: dict[str, tuple[bytes | None, int]] = {}
         self._listeners: dict[object, Listener] = {}
 
     def partition(self, name: str) -> Snapshot:
@@ -54,7 +71,7 @@ class Mirror:
 
     def layers_of(self, key: str) -> list[bytes]:
         """What is stored beneath a record's key, from the bottom up. A small record has nothing there."""
-        present = itertools.takewhile(self._layers.__contains__, layers.keys(self._layout, key))
+        present = itertools.takewhile(self._layers.__contains__, layers.keys(self.layout, key))
         return [self._layers[each] for each in present]
 
     @contextlib.contextmanager
@@ -68,35 +85,35 @@ class Mirror:
 
     def apply(self, commit: Commit) -> None:
         for key, value in commit.values.items():
-            self._held[key] = (value, commit.revision)
-        self._hear(commit.revision)
+            self._pending[key] = (value, commit.revision)
+        self._advance(commit.revision)
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
         """Take a full listing. Listeners are told how it differs from what was there."""
-        self._held = dict.fromkeys(self._revisions, (None, revision))
-        self._held.update((entry.key, (entry.value, entry.revision)) for entry in entries)
-        self._hear(revision)
+        self._pending = dict.fromkeys(self._revisions, (None, revision))
+        self._pending.update((entry.key, (entry.value, entry.revision)) for entry in entries)
+        self._advance(revision)
 
-    def _hear(self, revision: int) -> None:
-        self.heard = revision
-        token, since = self._held.get(self._layout.pointer, (None, 0))
-        self.pointer = None if token is None else Entry(self._layout.pointer, token, since)
+    def _advance(self, revision: int) -> None:
+        self.received_revision = revision
+        token, since = self._pending.get(self.layout.pointer, (None, 0))
+        self.pointer = None if token is None else Entry(self.layout.pointer, token, since)
         if self.pointer is None:
-            self._show()
+            self._publish()
 
-    def _show(self) -> None:
-        held, self._held = self._held, {}
+    def _publish(self) -> None:
+        pending, self._pending = self._pending, {}
         # Layers first, since the records of the same commit are made of them.
-        for key, (value, _) in held.items():
+        for key, (value, _) in pending.items():
             if value is None:
                 self._layers.pop(key, None)
-            elif key.startswith(self._layout.layers):
+            elif key.startswith(self.layout.layers):
                 self._layers[key] = value
-        changes = [change for key, (value, revision) in held.items() if (change := self._set(key, value, revision))]
+        changes = [change for key, (value, revision) in pending.items() if (change := self._set(key, value, revision))]
         for name in {change.partition for change in changes if change.new is None}:
             if self._partitions[name].is_empty():
                 del self._partitions[name]
-        self.revision = self.heard
+        self.revision = self.received_revision
         if changes:
             for listener in list(self._listeners.values()):
                 listener(changes)
@@ -106,7 +123,7 @@ class Mirror:
             self._revisions.pop(key, None)
         else:
             self._revisions[key] = revision
-        if (place := self._layout.parse(key)) is None:
+        if (place := self.layout.parse(key)) is None:
             return None
         partition, table, name = place
         if value is not None and layers.is_patched(value):
@@ -118,3 +135,186 @@ class Mirror:
         self._partitions[partition] = snapshot
         snapshot.set(table, name, new)
         return RecordChange(partition, table, name, old, new)
+
+
+class Reflector:
+    """Feeds a Mirror from the store. Both `run` and `serve_syncs` must be running."""
+
+    def __init__(self, store: Store, prefix: str, mirror: Mirror, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._layout = mirror.layout
+        self._mirror = mirror
+        self._clock = clock
+        self.available_since: float | None = None
+        self._format: Unchanged | None = None
+        self._problem = "the controller has not read its store yet"
+        # Set and replaced whenever something arrives from the store.
+        self._updated = asyncio.Event()
+        # Callers of `sync` who wait to learn the head key's revision.
+        self._syncs: list[asyncio.Future[int]] = []
+        self._sync_wanted = asyncio.Event()
+        # Counts pages and commits.
+        self._received = 0
+        # Ends the watch in progress.
+        self._watch: asyncio.Timeout | None = None
+
+    @property
+    def fences(self) -> list[Unchanged]:
+        """The guards of every transaction: the format is still ours, and no staged change is half written."""
+        assert self._format, "nothing is written before the store has been read"
+        return [self._format, Unchanged(self._layout.pointer, 0)]
+
+    async def run(self) -> NoReturn:
+        """List the store and watch it, and list it again whenever the watch cannot be resumed."""
+        must_list = True
+        try:
+            while True:
+                try:
+                    if must_list:
+                        await self._list()
+                        must_list = False
+                    await self._watch_store()
+                except Compacted:
+                    must_list = True
+                except (Unavailable, StoreFull) as error:
+                    self.report(error)
+                    await asyncio.sleep(_RETRY_PAUSE)
+        finally:
+            self.available_since = None
+            self._problem = "the controller is stopping"
+
+    def report(self, error: Exception) -> None:
+        """Note that the store failed. The watch starts again, since it may be on the member that did."""
+        if self.available_since is not None or str(error) != self._problem:
+            logger.warning("the store is unavailable: %s", error)
+        self.available_since = None
+        self._problem = str(error)
+        if self._watch and not self._watch.expired():
+            self._watch.reschedule(0)
+
+    async def ready(self) -> None:
+        """Wait until the store answers and the mirror is not in the middle of a staged change."""
+        await self._wait(lambda: self.available_since is not None and self._mirror.pointer is None)
+
+    async def reach(self, revision: int) -> None:
+        """Wait until the mirror shows a revision at which the head key was written."""
+        await self._wait(lambda: self._mirror.revision >= revision)
+
+    async def sync(self) -> None:
+        """Wait until the mirror holds every write that was acknowledged before this call."""
+        await self.ready()
+        head: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._syncs.append(head)
+        self._sync_wanted.set()
+        await self.reach(await head)
+
+    async def serve_syncs(self) -> NoReturn:
+        """Read the head key's revision once for all the waiting callers of `sync`, as etcd's ReadIndex does."""
+        try:
+            while True:
+                await self._sync_wanted.wait()
+                self._sync_wanted.clear()
+                await self._read_head()
+        finally:
+            self._fail_syncs("the controller is stopping")
+
+    async def _read_head(self) -> None:
+        # Whoever comes once the read is on its way waits for the next, whose answer cannot predate their call.
+        count = len(self._syncs)
+        if not count:
+            return
+        try:
+            head, _ = await self._store.get(self._layout.head)
+            if head is None:
+                raise Unavailable("the store no longer holds this controller's data")
+        except Unavailable as error:
+            self.report(error)
+            self._fail_syncs(str(error))
+            return
+        answered, self._syncs = self._syncs[:count], self._syncs[count:]
+        for waiter in answered:
+            if not waiter.done():
+                waiter.set_result(head.revision)
+
+    def _fail_syncs(self, reason: str) -> None:
+        waiting, self._syncs = self._syncs, []
+        for waiter in waiting:
+            if not waiter.done():
+                waiter.set_exception(Unavailable(reason))
+
+    async def next_update(self) -> None:
+        """Wait until anything arrives from the store."""
+        await self._updated.wait()
+
+    async def _wait(self, condition: Callable[[], bool]) -> None:
+        """Wait for the condition. Each page or commit restarts the time-out; a watch that only reconnects does not."""
+        while not condition():
+            received = self._received
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE) as timeout:
+                    while not condition() and self._received == received:
+                        await self.next_update()
+            if self._received == received and timeout.expired() and not condition():
+                self._give_up()
+
+    def _give_up(self) -> NoReturn:
+        if self._mirror.pointer and self._watch:
+            raise Unavailable("the store has not finished writing a large change; try again")
+        if self.available_since is not None:
+            self.report(Unavailable("the store has stopped sending changes"))
+        raise Unavailable(self._problem)
+
+    async def _list(self) -> None:
+        if self._format is None:
+            self._format = await versions.prepare(self._store, self._prefix)
+        entries: list[Entry] = []
+        async for page in self._store.range(self._layout.watched):
+            entries += page.entries
+            self._received += 1
+            self._wake_waiters()
+        await self.check_format()
+        if not any(entry.key == self._layout.head for entry in entries):
+            raise Refused(f"cannot use the store: {self._layout.head} has been deleted from it; restore a backup")
+        self._mirror.replace(entries, page.revision)
+        self._wake_waiters()
+
+    async def check_format(self) -> None:
+        """Raise Refused if the format marker has changed since this controller started."""
+        marker, _ = await self._store.get(self._layout.format)
+        if marker is None or Unchanged(marker.key, marker.revision) != self._format:
+            raise Refused("cannot go on: this controller's data was erased, or migrated by a newer charmwire")
+
+    async def _watch_store(self) -> None:
+        """Watch until that fails or `report` ends it."""
+        head, revision = await self._store.get(self._layout.head)
+        if head is None or revision < self._mirror.received_revision:
+            raise Compacted("the store was erased, or restored from a snapshot")
+        # A watch from the past takes etcd up to 100 ms to start, so skip revisions that are known not to matter.
+        after = revision if head.revision <= self._mirror.received_revision else self._mirror.received_revision
+        try:
+            async with (
+                asyncio.timeout(None) as self._watch,
+                contextlib.aclosing(self._store.watch(self._layout.watched, after)) as commits,
+            ):
+                self._note_progress(head)
+                async for commit in commits:
+                    if commit.values.get(self._layout.head, b"") is None:
+                        raise Compacted("the store was erased or migrated")
+                    self._mirror.apply(commit)
+                    self._received += 1
+                    self._note_progress(head)
+        except TimeoutError:
+            return
+        finally:
+            self._watch = None
+
+    def _note_progress(self, head: Entry) -> None:
+        if self.available_since is None and self._mirror.revision >= head.revision:
+            logger.info("the store is available, at revision %d", self._mirror.revision)
+            self.available_since = self._clock()
+        self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        self._updated.set()
+        self._updated = asyncio.Event()

@@ -1,4 +1,4 @@
-"""Keeping the store's size flat. None of this writes a key while the model is idle."""
+"""Store maintenance: compaction, defragmentation and sweeping. It writes no key while the models are idle."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ ROOM_PAUSE = 2.0
 _WORTH_DEFRAGMENTING = 256 * MIB
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, store: Store, layout: Layout) -> None:
         self._store = store
         self._layout = layout
@@ -41,11 +41,11 @@ class Upkeep:
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_by_time(), name="store upkeep by time")
+            tasks.create_task(self._maintain_periodically(), name="store maintenance by time")
             if self._may_maintain:
                 self._store.on_write = self._count
-                tasks.create_task(self._keep_by_volume(), name="store upkeep by volume")
-        raise AssertionError("upkeep runs until it is cancelled")
+                tasks.create_task(self._compact_by_volume(), name="store maintenance by volume")
+        raise AssertionError("maintenance runs until it is cancelled")
 
     def _count(self, size: int) -> None:
         self._written += size
@@ -53,8 +53,8 @@ class Upkeep:
             self._written = 0
             self._outgrown.set()
 
-    async def _keep_by_volume(self) -> NoReturn:
-        """Each time, drop what came before the time before, so that one to two budgets of history remain."""
+    async def _compact_by_volume(self) -> NoReturn:
+        """Compact after each history budget of writes, up to the previous one, so that one to two budgets remain."""
         old = 0
         while True:
             await self._outgrown.wait()
@@ -67,18 +67,18 @@ class Upkeep:
             except (Unavailable, StoreFull, Refused) as error:
                 logger.warning("cannot compact the store: %s", error)
 
-    async def _keep_by_time(self) -> NoReturn:
+    async def _maintain_periodically(self) -> NoReturn:
         while True:
             full, self._full = self._full, False
             try:
-                await (self._reclaim() if full else self._tidy())
+                await (self._reclaim() if full else self._maintain())
             except (Unavailable, StoreFull, Refused) as error:
                 logger.warning("cannot tidy the store: %s", error)
             if full:
                 await asyncio.sleep(ROOM_PAUSE)
             await wait_for_event(self._wanted, INTERVAL)
 
-    async def _tidy(self) -> None:
+    async def _maintain(self) -> None:
         await staging.sweep(self._store, self._layout)
         if not self._may_maintain:
             return

@@ -1,4 +1,4 @@
-"""The bytes of archives. They are kept outside the watched prefix, so no mirror holds them."""
+"""Blob storage for archives' bytes, in chunks outside the watched prefix, so that no mirror holds them."""
 
 import asyncio
 import contextlib
@@ -7,10 +7,8 @@ from typing import IO
 
 from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.records_pb2 import Archive
-from charmwire_controller.db.follower import Follower
-from charmwire_controller.db.layout import Layout
-from charmwire_controller.db.mirror import Mirror
-from charmwire_controller.db.writer import Writer
+from charmwire_controller.db.commit import Writer
+from charmwire_controller.db.mirror import Mirror, Reflector
 from charmwire_controller.store.base import Put, Store, StoreFull, Unchanged
 
 # Part of the format. It fits a stock etcd's request with room to spare.
@@ -18,11 +16,11 @@ CHUNK_SIZE = 512 * 1024
 
 
 class Chunks:
-    def __init__(self, store: Store, layout: Layout, mirror: Mirror, follower: Follower, writer: Writer) -> None:
+    def __init__(self, store: Store, mirror: Mirror, reflector: Reflector, writer: Writer) -> None:
         self._store = store
-        self._layout = layout
+        self._layout = mirror.layout
         self._mirror = mirror
-        self._follower = follower
+        self._reflector = reflector
         self._writer = writer
 
     async def write(self, model: str, archive: Archive, file: IO[bytes]) -> bool:
@@ -30,7 +28,7 @@ class Chunks:
 
         The file must match the digest: every upload of one archive then writes the same bytes to the same keys.
         """
-        with self._writer.noting_trouble():
+        with self._writer.reporting_failures():
             try:
                 file.seek(0)
                 for offset in range(0, archive.size, CHUNK_SIZE):
@@ -38,9 +36,9 @@ class Chunks:
                     if not await self._write_one(model, archive, chunk):
                         return False
             except StoreFull:
-                await self._give_back(model, archive)
+                await self._discard_upload(model, archive)
                 raise
-        # Another upload of the same bytes may have given back the chunks that we wrote first.
+        # Another upload of the same bytes may have discarded the chunks that we wrote first.
         return archive.size <= CHUNK_SIZE or (await self._store.get(self._key(model, archive, 0)))[0] is not None
 
     async def read(self, model: str, archive: Archive) -> AsyncIterator[bytes]:
@@ -51,14 +49,14 @@ class Chunks:
             yield entry.value
 
     async def delete(self, model: str, archive: Archive) -> None:
-        """For an archive that is COLLECTING, to which no chunk can be added any more."""
-        with self._writer.noting_trouble():
+        """Delete the chunks of an archive that is COLLECTING, to which none can be added any more."""
+        with self._writer.reporting_failures():
             await self._store.delete_prefix(self._prefix(model, archive))
 
-    async def _give_back(self, model: str, archive: Archive) -> None:
-        """Collecting an upload takes a write, for which the upload itself may have left no room."""
+    async def _discard_upload(self, model: str, archive: Archive) -> None:
+        """Delete a failed upload's chunks now: collecting them takes a write, for which there may be no room."""
         with contextlib.suppress(Unavailable, StoreFull):
-            await self._writer.catch_up()
+            await self._reflector.sync()
             record = self._mirror.partition(model).get(Archive, archive.digest)
             if record and record.state == Archive.UPLOADING:
                 await self._store.delete_prefix(self._prefix(model, archive))
@@ -71,12 +69,12 @@ class Chunks:
                 return False
             # The guard on the record keeps a slow upload from adding a chunk that nothing would ever collect.
             as_seen = Unchanged(record_key, self._mirror.revision_of(record_key))
-            if await self._writer.transact([*self._follower.fences, as_seen, Unchanged(chunk.key, 0)], [chunk]):
+            if await self._writer.transact([*self._reflector.fences, as_seen, Unchanged(chunk.key, 0)], [chunk]):
                 return True
             if (await self._store.get(chunk.key))[0]:
                 return True
-            await self._follower.check_format()
-            await self._writer.catch_up()
+            await self._reflector.check_format()
+            await self._reflector.sync()
 
     def _prefix(self, model: str, archive: Archive) -> str:
         return f"{self._layout.chunks}{model}/{archive.digest}/{archive.generation}/"
