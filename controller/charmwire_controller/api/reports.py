@@ -15,7 +15,7 @@ from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model import lookup
-from charmwire_controller.views import bags, events, history, logs, loops, redaction, status, status_log, streams
+from charmwire_controller.views import bags, history, loops, redaction, status, status_log, streams
 from charmwire_controller.views.pacing import Pace
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
@@ -92,14 +92,14 @@ async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event)
 @router.stream("Reports.Events")
 async def read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
     await call.read()
-    async for page in events.read(call.database, _uuid(call), request):
+    async for page in streams.read_events(call.database, _uuid(call), request):
         yield page
 
 
 @router.stream("Reports.Logs")
 async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
     await call.read()
-    async for page in logs.read(call.database, _uuid(call), request, with_output=call.may_write):
+    async for page in streams.read_logs(call.database, _uuid(call), request, with_output=call.may_write):
         yield page
 
 

@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Gate
 from charmwire.v1.reports_pb2 import HookRun
-from charmwire_controller.views import events
+from charmwire_controller.views import streams
 
 _EFFECTS = ("bag_changed", "status_changed")
 
@@ -41,7 +41,7 @@ def runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> l
         for index, event in enumerate(entry.events):
             author = _author(entry, event)
             if event.WhichOneof("kind") in _EFFECTS and (run := ended.get(author) or running.get(author)):
-                run.effects.append(events.completed(entry, index))
+                run.effects.append(streams.event_at(entry, index))
     by_id = {entry.id: entry for entry in entries}
     for run in found:
         if run.hook.endswith("-relation-changed") and (trigger := by_id.get(run.trigger.entry)):

@@ -9,7 +9,7 @@ from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
 from charmwire_controller.db.database import Database
 from charmwire_controller.store.memory import MemoryStore
-from charmwire_controller.views import events, logs, streams
+from charmwire_controller.views import streams
 from charmwire_controller.workers import trimming
 from charmwire_controller.workers.trimming import Bound, Pile
 
@@ -53,7 +53,9 @@ def entry(key, *hooks, **fields):
 
 
 async def read(database, **request):
-    return [event async for page in events.read(database, MODEL, EventsRequest(**request)) for event in page.events]
+    return [
+        event async for page in streams.read_events(database, MODEL, EventsRequest(**request)) for event in page.events
+    ]
 
 
 def hooks(found):
@@ -81,7 +83,9 @@ async def test_every_cursor_resumes_in_commit_order_on_any_controller(start, mon
 async def test_a_follower_misses_nothing_until_it_falls_behind_what_is_kept(start):
     database = await start()
     await put(database, entry("1", "a"))
-    async with contextlib.aclosing(events.read(database, MODEL, EventsRequest(follow=True, from_now=True))) as pages:
+    async with contextlib.aclosing(
+        streams.read_events(database, MODEL, EventsRequest(follow=True, from_now=True))
+    ) as pages:
         first = await anext(pages)
         await put(database, entry("2", "c", sequence=2), entry("3", "b", sequence=1))
         await put(database, entry("4", "d"))
@@ -97,7 +101,7 @@ async def test_a_follower_misses_nothing_until_it_falls_behind_what_is_kept(star
 async def test_following_ends_with_the_model(start):
     database = await start()
     await put(database, entry("1", "a"))
-    pages = events.read(database, MODEL, EventsRequest(follow=True))
+    pages = streams.read_events(database, MODEL, EventsRequest(follow=True))
     await anext(pages)
     await delete(database, JournalEntry, "1")
     await delete(database, Model, "model")
@@ -130,7 +134,7 @@ async def test_log_filters(start, asked, expected):
     database = await start()
     await put(database, LogBatch(id="z", lines=LINES[:2]))
     await put(database, LogBatch(id="a", lines=LINES[2:]))
-    pages = [page async for page in logs.read(database, MODEL, LogsRequest(**asked))]
+    pages = [page async for page in streams.read_logs(database, MODEL, LogsRequest(**asked))]
     assert "".join(line.message for page in pages for line in page.lines) == expected
     assert pages[-1].cursor == "a"
 
