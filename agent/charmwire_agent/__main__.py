@@ -5,7 +5,7 @@ import os
 import sys
 
 from charmwire.errors import CharmwireError
-from charmwire_host import agent_service, broods, daemon_log, processes
+from charmwire_host import agent_service, daemon_log, fork_server, processes
 from charmwire_host.machine_dir import MachineDir
 
 
@@ -13,11 +13,11 @@ def main(arguments: list[str]) -> int:
     # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
-    if broods.is_parent():
+    if fork_server.is_parent():
         with processes.importing():
             importlib.import_module("charmwire_agent.daemon")  # gRPC starts no thread until it is used.
-        agents = [broods.Daemon(each.path, each.lock, each.output) for each in map(MachineDir, arguments)]
-        arguments = [str(broods.split(agents).argument)]
+        agents = [fork_server.Daemon(each.path, each.lock, each.output) for each in map(MachineDir, arguments)]
+        arguments = [str(fork_server.split(agents).argument)]
     if len(arguments) != 1 or arguments[0].startswith("-"):
         print("usage: python -m charmwire_agent MACHINE_DIRECTORY", file=sys.stderr)
         return 2

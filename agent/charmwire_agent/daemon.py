@@ -30,7 +30,8 @@ from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_agent.runner.step import Facilities
 from charmwire_agent.uniter.machine import Services
 from charmwire_agent.uniter.supervisor import Supervisor
-from charmwire_host import builds, daemon_log, interfaces, this_machine
+from charmwire_host import builds, daemon_log, interfaces
+from charmwire_host import system as this_machine
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)

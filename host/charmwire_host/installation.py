@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire_host import this_machine
+from charmwire_host import system
 
 PACKAGES = ("charmwire", "charmwire_host", "charmwire_agent", "charmwire_controller")
 # What those import. The libraries that only ctl needs stay behind.
@@ -65,7 +65,7 @@ class Installation:
 
 
 def survey() -> Installation:
-    interpreter, platform = this_machine.base_interpreter(), sysconfig.get_platform()
+    interpreter, platform = system.base_interpreter(), sysconfig.get_platform()
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     digest = hashlib.sha256(os.fsencode(f"{interpreter} {python} {platform}"))
     sources = [source for package in PACKAGES for source in _sources(package)]

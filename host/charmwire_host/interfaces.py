@@ -7,13 +7,13 @@ import socket
 from typing import Any
 
 from charmwire.v1.records_pb2 import NetworkInterface
-from charmwire_host import programs
+from charmwire_host import system
 
 
 def ask_ip(*words: str) -> list[dict[str, Any]]:
     """The answer of iproute2's `ip`, which is empty where there is none."""
     try:
-        return list(json.loads(programs.run("ip", "-json", *words, check=False)))
+        return list(json.loads(system.run("ip", "-json", *words, check=False)))
     except ValueError:
         return []
 

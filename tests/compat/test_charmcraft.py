@@ -3,7 +3,7 @@
 import pytest
 
 from charmwire_cli import main
-from charmwire_host import this_machine
+from charmwire_host import system
 
 BASE = "{name: ubuntu, channel: '22.04'}"
 NAMES = {
@@ -35,7 +35,7 @@ NAMES = {
 def charm(make_charm, monkeypatch):
     charm = make_charm("web")
     monkeypatch.chdir(charm)
-    monkeypatch.setattr(this_machine, "architecture", lambda: "amd64")
+    monkeypatch.setattr(system, "architecture", lambda: "amd64")
     return charm
 
 

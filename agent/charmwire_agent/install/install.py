@@ -16,7 +16,7 @@ from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Identity
 from charmwire_agent.install.uninstall import SERVICES, remove_files
-from charmwire_host import agent_service, files, interfaces, programs
+from charmwire_host import agent_service, files, interfaces, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 _CONNECT_TIMEOUT = 4.0
@@ -42,7 +42,7 @@ def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
         storage_root=str(machine.path / "storage"),
         provider="remote",
         owned=is_root,
-        service=is_root and programs.has_systemd(),
+        service=is_root and system.has_systemd(),
     )
     if machine.exists():
         raise Refused(f"cannot join: {machine.path} holds an agent already; run {machine.path}/uninstall first")
@@ -112,8 +112,8 @@ def _start(machine: MachineDir, config: MachineConfig) -> None:
     if config.service:
         unit = agent_service.name(machine.path)
         files.write_public(SERVICES / unit, agent_service.text(machine.path))
-        programs.run("systemctl", "daemon-reload")
-        programs.run("systemctl", "enable", "--now", unit)
+        system.run("systemctl", "daemon-reload")
+        system.run("systemctl", "enable", "--now", unit)
     else:
-        variables = {"PATH": programs.environment()["PATH"], "HOME": os.path.expanduser("~")}
+        variables = {"PATH": system.environment()["PATH"], "HOME": os.path.expanduser("~")}
         subprocess.run([machine.path / "start"], env=variables, start_new_session=True, check=True)

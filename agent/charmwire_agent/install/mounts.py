@@ -7,7 +7,7 @@ from pathlib import Path
 
 from charmwire.errors import Refused
 from charmwire.v1.charm_pb2 import Charm
-from charmwire_host import files, programs
+from charmwire_host import files, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 # So that after a reboot it is there before the workload's own service starts.
@@ -72,12 +72,12 @@ class Mounts:
             files.make_private_directory(self._notes)
             files.save_settings(self._note(instance), _Mount(instance, unit, str(target)))
             if not source.samefile(target):
-                programs.run("mount", "-o", f"bind{read_only}", source, target)
+                system.run("mount", "-o", f"bind{read_only}", source, target)
             if self._config.service:
                 paths = {"source": source, "target": os.path.realpath(target).replace("%", "%%")}
                 text = _UNIT.format(instance=instance, read_only=read_only, **paths)
                 files.write_public(path := _unit_file(str(target)), text)
-                programs.run("systemctl", "enable", "--no-reload", path.name)
+                system.run("systemctl", "enable", "--no-reload", path.name)
             self._mounted.add(instance)
 
     def release(self, unit: str, instance: str = "") -> None:
@@ -93,10 +93,10 @@ class Mounts:
 
     def _release(self, mount: _Mount) -> None:
         if self._config.service and (path := _unit_file(mount.target)).exists():
-            programs.run("systemctl", "disable", "--no-reload", path.name, check=False)
+            system.run("systemctl", "disable", "--no-reload", path.name, check=False)
             path.unlink()
         # Lazily: a workload that still has a file open must not hold a removal up.
-        programs.run("umount", "--lazy", mount.target, check=False)
+        system.run("umount", "--lazy", mount.target, check=False)
         self._note(mount.instance).unlink()
         self._mounted.discard(mount.instance)
 
@@ -108,4 +108,4 @@ class Mounts:
 
 
 def _unit_file(target: str) -> Path:
-    return _UNITS / programs.run("systemd-escape", "--path", "--suffix=mount", os.path.realpath(target)).strip()
+    return _UNITS / system.run("systemd-escape", "--path", "--suffix=mount", os.path.realpath(target)).strip()

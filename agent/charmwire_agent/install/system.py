@@ -9,7 +9,7 @@ from pathlib import Path
 
 from charmwire.errors import Refused
 from charmwire.version import JUJU_VERSION
-from charmwire_host import files, interfaces, programs, this_machine
+from charmwire_host import files, interfaces, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def settle_in(machine: MachineDir) -> MachineConfig:
 def reboot() -> None:
     """Only for an agent that systemd will start again. It must not be started before the reboot, so this blocks."""
     try:
-        programs.run("systemctl", "reboot")
+        system.run("systemctl", "reboot")
     except Refused as error:
         logger.error("cannot reboot, so only the agent restarts: %s", error)
     else:
@@ -76,7 +76,7 @@ def reboot() -> None:
 
 
 def install(machine: str) -> None:
-    version = f"{JUJU_VERSION}-{this_machine.base().partition('@')[0]}-{this_machine.architecture()}"
+    version = f"{JUJU_VERSION}-{system.base().partition('@')[0]}-{system.architecture()}"
     wanted = {**dict.fromkeys(_EXEC_PATHS, _EXEC), _jujud(machine): _JUJUD.format(version=version)}
     for path, text in wanted.items():
         if not path.exists() or (_is_ours(path) and path.read_text() != _MARK + text):

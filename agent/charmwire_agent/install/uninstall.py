@@ -10,7 +10,8 @@ from charmwire.v1.records_pb2 import Model
 from charmwire_agent.install import ha_controller, system
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.proxies import MachineProxies
-from charmwire_host import agent_service, files, processes, programs
+from charmwire_host import agent_service, files, processes
+from charmwire_host import system as programs
 from charmwire_host.leftovers import Leftovers
 from charmwire_host.machine_dir import MachineDir
 

@@ -14,8 +14,7 @@ from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_agent import concerns
 from charmwire_agent.uniter.machine import Services
-from charmwire_host import files
-from charmwire_host.agent_bundle import installer, making
+from charmwire_host import agent_runtime, files
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.supervision import wait_for_event
 
@@ -73,8 +72,8 @@ class Upkeep:
         kits = self._machine.kits
         if self._config.provider == "remote" and not (kits / build).exists():
             reply = await self._hosts.GetInstaller(InstallerRequest())
-            await asyncio.to_thread(making.prune, kits, {self._machine.kit.resolve().name})
-            await asyncio.to_thread(installer.unpack, reply.content, kits)
+            await asyncio.to_thread(agent_runtime.prune, kits, {self._machine.kit.resolve().name})
+            await asyncio.to_thread(agent_runtime.unpack, reply.content, kits)
         if not (kits / build).exists():
             raise Refused(f"cannot move to build {build}: the controller that answered has another")
         self._machine.use_kit(build)

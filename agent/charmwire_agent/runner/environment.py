@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import Removal, Task
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import JUJU_VERSION
 from charmwire_agent.uniter.interface import Job
-from charmwire_host import files, this_machine
+from charmwire_host import files, system
 
 # So that package installs ask no questions.
 SYSTEM = {
@@ -105,9 +105,9 @@ class SearchPath:
     def __init__(self, inherited: str, links: Path) -> None:
         """`links` is where we may make directories that hold nothing but a python3."""
         self._links = links
-        self.default = this_machine.hook_path(inherited)
+        self.default = system.hook_path(inherited)
         if not shutil.which("python3", path=self.default):
-            self.default += os.pathsep + self._link("default", this_machine.base_interpreter())
+            self.default += os.pathsep + self._link("default", system.base_interpreter())
         self._by_version = {"": self.default}
 
     async def for_python(self, version: str) -> str:
@@ -120,7 +120,7 @@ class SearchPath:
         usual = _version_of(shutil.which("python3", path=self.default))
         if usual == version:
             return self.default
-        for candidate in (shutil.which(f"python{version}", path=self.default), this_machine.base_interpreter()):
+        for candidate in (shutil.which(f"python{version}", path=self.default), system.base_interpreter()):
             if candidate and _version_of(candidate) == version:
                 return self._link(version, candidate) + os.pathsep + self.default
         raise Refused(

@@ -16,7 +16,7 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent import concerns
 from charmwire_agent.connection.view import View
-from charmwire_host import files, programs
+from charmwire_host import files, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.supervision import wait_for_event
 
@@ -109,7 +109,7 @@ class MachineProxies:
         for scheme in _SNAP_SCHEMES:
             url, note = settings.text(model, f"snap-{scheme}-proxy"), self._snap_notes / scheme
             if url != _read(note) and shutil.which("snap"):
-                programs.run("snap", "set", "system", f"proxy.{scheme}={url}")
+                system.run("snap", "set", "system", f"proxy.{scheme}={url}")
                 files.make_private_directory(self._snap_notes)
                 _keep(note, url)
 

@@ -2,7 +2,7 @@
 
 import click
 
-from charmwire.client.streams import resumed
+from charmwire.client.connection import resumed
 from charmwire.errors import Unavailable
 from charmwire.v1.reports_pb2 import EventsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

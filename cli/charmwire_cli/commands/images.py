@@ -9,7 +9,7 @@ from charmwire.charm import directives
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
 from charmwire_cli.output import Output, pass_output, timestamp
-from charmwire_host.nspawn import building, images
+from charmwire_host.nspawn import images
 
 
 async def report(progress: str) -> None:
@@ -39,9 +39,9 @@ def add_image(base: str, tarball: Path | None, packages: tuple[str, ...]) -> Non
     if tarball and not tarball.exists():
         raise InvalidInput(f"cannot import {tarball}: there is no such file")
     if tarball:
-        image = asyncio.run(building.unpack(tarball, base, wanted, report))
+        image = asyncio.run(images.unpack(tarball, base, wanted, report))
     else:
-        image = asyncio.run(building.build(base or images.default_base(), wanted, report))
+        image = asyncio.run(images.build(base or images.default_base(), wanted, report))
     terminal.note(f"The image of {image.details().base} is ready")
 
 

@@ -8,7 +8,7 @@ from typing import TextIO
 import click
 
 from charmwire import names
-from charmwire.client.streams import resumed
+from charmwire.client.connection import resumed
 from charmwire.errors import CursorExpired, Unavailable
 from charmwire.v1.records_pb2 import LogLine
 from charmwire.v1.reports_pb2 import LogsRequest

@@ -85,12 +85,12 @@ def _build_image(session: Session, base: str) -> None:
     import asyncio
 
     from charmwire_cli.commands.images import report
-    from charmwire_host.nspawn import building, images, support
+    from charmwire_host.nspawn import images, support
 
     base = base or images.default_base()
     if session.home.controllers() and not support.problem() and not images.find(base):
         _default_machine(session)  # A wrong model or a stopped controller should not cost a build.
-        asyncio.run(building.ensure(base, report))
+        asyncio.run(images.ensure(base, report))
 
 
 def _add_over_ssh(session: Session, request: InviteRequest, target: str, private_key: str | None) -> None:

@@ -10,7 +10,7 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
-from charmwire_host import this_machine
+from charmwire_host import system
 
 if TYPE_CHECKING:
     from charmwire_cli.packing import PackedCharm
@@ -33,7 +33,7 @@ def pack(directory: Path, output: Path | None) -> None:
     """
     packed = build(directory)
     if output is None or os.path.isdir(output):
-        output = (output or Path()) / f"{packed.charm.name}_{this_machine.architecture()}.charm"
+        output = (output or Path()) / f"{packed.charm.name}_{system.architecture()}.charm"
     save(packed, output)
     click.echo(names.printable(str(output)))
 

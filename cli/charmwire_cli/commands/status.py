@@ -10,7 +10,7 @@ from collections.abc import Callable
 import click
 
 from charmwire import durations, names
-from charmwire.client.streams import Feed
+from charmwire.client.connection import Feed
 from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest

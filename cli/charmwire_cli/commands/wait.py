@@ -6,7 +6,7 @@ import time
 import click
 
 from charmwire import durations, names
-from charmwire.client.streams import Feed
+from charmwire.client.connection import Feed
 from charmwire.errors import InvalidInput, NotFound, TimedOut
 from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

@@ -9,7 +9,7 @@ from charmwire import names
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
-from charmwire_host import this_machine
+from charmwire_host import system
 
 _HERE = "the charm is packed for this host"
 _project_dir = click.option(
@@ -63,7 +63,7 @@ def pack(
     from charmwire_cli.packing import artifacts
     from charmwire_cli.packing.recipe import Recipe
 
-    labels = artifacts.platforms(Recipe.read(project_dir).document, this_machine.architecture(), bases_index)
+    labels = artifacts.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
     if not labels:
         raise InvalidInput("cannot pack: --bases-index names no entry of `bases` that builds on this host")
     if platform:

@@ -7,6 +7,6 @@ from charmwire.version import JUJU_VERSION
 
 def juju() -> str:
     """Such as "3.6.8-genericlinux-amd64"."""
-    from charmwire_host import this_machine
+    from charmwire_host import system
 
-    return f"{JUJU_VERSION}-{'osx' if sys.platform == 'darwin' else 'genericlinux'}-{this_machine.architecture()}"
+    return f"{JUJU_VERSION}-{'osx' if sys.platform == 'darwin' else 'genericlinux'}-{system.architecture()}"

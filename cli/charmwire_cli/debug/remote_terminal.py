@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from charmwire.client.connection import Connection
-from charmwire.client.streams import resumed
+from charmwire.client.connection import Connection, resumed
 from charmwire.errors import Refused, Unavailable
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub

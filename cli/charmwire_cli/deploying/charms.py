@@ -9,7 +9,7 @@ from charmwire.charm import directives
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import options, packing, terminal
 from charmwire_cli.deploying.uploads import Uploads
-from charmwire_host import this_machine
+from charmwire_host import system
 
 config_option = click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Set options.")
 resource_option = click.option("--resource", multiple=True, metavar="NAME=FILE", help="Attach a file as a resource.")
@@ -25,7 +25,7 @@ def stage(path: Path, uploads: Uploads, *, check_base: bool = True) -> tuple[str
     packed = packing.prepare(path, terminal.note)
     for warning in packed.warnings:
         terminal.warn(warning)
-    if check_base and (mismatch := base_mismatch(packed.charm, this_machine.base())):
+    if check_base and (mismatch := base_mismatch(packed.charm, system.base())):
         terminal.warn(mismatch)
     return uploads.add_charm(packed.path, packed.digest), packed.charm
 

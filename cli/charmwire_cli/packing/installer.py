@@ -18,7 +18,7 @@ from charmwire.errors import Refused
 from charmwire_cli import cache
 from charmwire_cli.packing.interpreters import Interpreter
 from charmwire_cli.packing.requirements import Requirements
-from charmwire_host import files, this_machine
+from charmwire_host import files, system
 
 # Raise it when what goes into the zip changes.
 _FORMAT = 1
@@ -61,7 +61,7 @@ def _key(root: Path, wanted: Requirements, python: Interpreter, folder: str) -> 
 
 def _pip(root: Path, wanted: Requirements, python: Interpreter, packages: Path) -> None:
     command = [sys.executable, "-I", "-m", "pip"]
-    if python.executable != this_machine.base_interpreter():  # It makes pip start twice.
+    if python.executable != system.base_interpreter():  # It makes pip start twice.
         command += ["--python", python.executable]
     command += ["install", "--target", str(packages)]
     command += ["--no-compile", "--no-input", "--no-user", "--disable-pip-version-check"]

@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from charmwire import names
 from charmwire.errors import Refused
-from charmwire_host import this_machine
+from charmwire_host import system
 
 _ANSWER_SECONDS = 30
 _PROBE = """
@@ -72,7 +72,7 @@ def _interpreters(requirement: str) -> Iterator[Interpreter]:
     minors = [minor for minor in range(8, 20) if any(_allows(requirement, f"3.{minor}.{last}") for last in (0, 99))]
     commands = ["python3", *(f"python3.{minor}" for minor in minors)]
     on_path = (shutil.which(command, path=path) for command in commands)
-    for executable in itertools.chain(on_path, [this_machine.base_interpreter()]):
+    for executable in itertools.chain(on_path, [system.base_interpreter()]):
         if executable and (found := _probe(executable)):
             yield found
 
@@ -105,4 +105,4 @@ def ask(executable: str, *arguments: str) -> bytes:
 
 
 def _hook_path() -> str:
-    return this_machine.hook_path(os.environ.get("PATH", ""))
+    return system.hook_path(os.environ.get("PATH", ""))

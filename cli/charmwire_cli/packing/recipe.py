@@ -9,7 +9,7 @@ from charmwire import names
 from charmwire.charm import yaml_files
 from charmwire.charm.yaml_nodes import Node
 from charmwire_cli.packing import stamps
-from charmwire_host import this_machine
+from charmwire_host import system
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 
@@ -80,7 +80,7 @@ class Recipe:
         if "title" in document:
             metadata["display-name"] = document["title"]
         platforms = [
-            {"name": name, "channel": channel, "architectures": [this_machine.architecture()]}
+            {"name": name, "channel": channel, "architectures": [system.architecture()]}
             for name, _, channel in (base.partition("@") for base in bases)
         ]
         contents: dict[str, object] = {

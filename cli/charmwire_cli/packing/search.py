@@ -7,7 +7,7 @@ from charmwire import names
 from charmwire.charm import archive, directives
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
 from charmwire_cli.bundles import references
-from charmwire_host import this_machine
+from charmwire_host import system
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"
 
@@ -79,7 +79,7 @@ def _suitability(path: Path) -> tuple[bool, bool, float]:
     """charmcraft puts the platform in the file's name. Among equals, the newest is the one that was meant."""
     built_for = [architecture for architecture in directives.ARCHITECTURES if architecture in path.stem]
     return (
-        not built_for or this_machine.architecture() in built_for,
-        this_machine.base().replace("@", "-") in path.stem.replace("@", "-"),
+        not built_for or system.architecture() in built_for,
+        system.base().replace("@", "-") in path.stem.replace("@", "-"),
         path.stat().st_mtime,
     )

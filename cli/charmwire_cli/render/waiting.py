@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 
 from charmwire import durations, names
-from charmwire.client.streams import Feed
+from charmwire.client.connection import Feed
 from charmwire.errors import Refused, TimedOut
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub

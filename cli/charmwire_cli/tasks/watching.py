@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from charmwire import names
-from charmwire.client.streams import resumed
+from charmwire.client.connection import resumed
 from charmwire.errors import TimedOut, Unavailable
 from charmwire.v1.operator_pb2 import TasksRequest
 from charmwire.v1.operator_pb2_grpc import TasksStub

@@ -22,7 +22,7 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, storage, tickets
-from charmwire_host.agent_bundle import installer, making
+from charmwire_host import agent_runtime
 from charmwire_host.home import Home
 
 
@@ -45,7 +45,7 @@ def routes(authority: tls.Credentials, home: Home, other_addresses: Callable[[],
 
     @router.unary("Hosts.GetInstaller")
     async def get_installer(call: Call, request: InstallerRequest) -> Installer:
-        return Installer(content=await asyncio.to_thread(lambda: installer.of_kit(making.ensure(home))))
+        return Installer(content=await asyncio.to_thread(lambda: agent_runtime.of_kit(agent_runtime.ensure(home))))
 
     @router.read("Hosts.Find")
     def find(state: Snapshot, request: FindMachineRequest) -> Machine:

@@ -5,11 +5,10 @@ import threading
 
 from charmwire.errors import Refused
 from charmwire_controller.providers.base import Order, Provider
-from charmwire_host import files, processes
-from charmwire_host.agent_bundle import making
+from charmwire_host import agent_runtime, files, processes
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig
-from charmwire_host.nspawn import building, furnishing, images, instance, network, support
+from charmwire_host.nspawn import furnishing, images, instance, network, support
 from charmwire_host.nspawn.instance import Container, Settings
 
 
@@ -23,7 +22,7 @@ class ContainerProvider(Provider):
         if problem := support.problem():
             raise Refused(problem)
         if not Container(self._home, order.model, order.name).exists():
-            await building.ensure(order.base or images.default_base(), order.report)
+            await images.ensure(order.base or images.default_base(), order.report)
 
     async def start(self, order: Order) -> None:
         await asyncio.to_thread(self._start, order, Container(self._home, order.model, order.name))
@@ -42,7 +41,7 @@ class ContainerProvider(Provider):
         files.remove_if_empty(self._home.containers_root / "machines" / model)
 
     def _start(self, order: Order, container: Container) -> None:
-        kit = making.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
+        kit = agent_runtime.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
         if not (is_new := not container.exists()):
             container.machine.access.set_addresses(self._home.client.addresses())
             order.renew(container.machine.access)
@@ -83,7 +82,7 @@ class ContainerProvider(Provider):
 
     def _prune_kits(self, current: str) -> None:
         used = (each.machine.kit.resolve().name for each in instance.all_of(self._home) if each.exists())
-        making.prune(self._home.kits_root, {current, *used})
+        agent_runtime.prune(self._home.kits_root, {current, *used})
 
     def _destroy(self, container: Container) -> None:
         container.remove()

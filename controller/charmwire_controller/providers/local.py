@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.nursery import Nursery
-from charmwire_host import broods, files, ports, processes
+from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.home import Home
 from charmwire_host.leftovers import power_off
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -26,7 +26,7 @@ class LocalProvider(Provider):
     async def start(self, order: Order) -> None:
         with self._nursery.expecting():
             directory = await asyncio.to_thread(self._prepare, order)
-        await self._nursery.start(broods.Daemon(directory.path, directory.lock, directory.output))
+        await self._nursery.start(fork_server.Daemon(directory.path, directory.lock, directory.output))
 
     async def stopped(self, model: str, name: str) -> str:
         directory = self._home.machine(model, name)

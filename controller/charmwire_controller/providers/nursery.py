@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from charmwire_host import broods, processes
+from charmwire_host import fork_server, processes
 
 
 class Nursery:
@@ -13,7 +13,7 @@ class Nursery:
         self._expected = 0
         self._none_expected = asyncio.Event()
         # Those that wait for the expected ones, and the task that will start them.
-        self._gathering: tuple[list[broods.Daemon], asyncio.Task[None]] | None = None
+        self._gathering: tuple[list[fork_server.Daemon], asyncio.Task[None]] | None = None
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[None]:
@@ -27,23 +27,23 @@ class Nursery:
             if not self._expected:
                 self._none_expected.set()
 
-    async def start(self, daemon: broods.Daemon) -> None:
+    async def start(self, daemon: fork_server.Daemon) -> None:
         """Start it, unless it is running."""
         if self._gathering is None:
-            daemons: list[broods.Daemon] = []
+            daemons: list[fork_server.Daemon] = []
             self._gathering = daemons, asyncio.create_task(self._start_all(daemons))
         daemons, starting = self._gathering
         daemons.append(daemon)
-        if len(daemons) == broods.MOST:
+        if len(daemons) == fork_server.MOST:
             self._gathering = None
         with contextlib.suppress(OSError):  # Alone, it fails with its own reason, or not at all.
             await asyncio.shield(starting)
         command = processes.python_module(self._module, daemon.argument)
         await asyncio.to_thread(processes.start, command, daemon.lock, daemon.output)
 
-    async def _start_all(self, daemons: list[broods.Daemon]) -> None:
+    async def _start_all(self, daemons: list[fork_server.Daemon]) -> None:
         await self._none_expected.wait()
         if self._gathering and self._gathering[0] is daemons:
             self._gathering = None
-        if broods.SUPPORTED and len(daemons) > 1:
-            await asyncio.to_thread(broods.start, self._module, daemons)
+        if fork_server.SUPPORTED and len(daemons) > 1:
+            await asyncio.to_thread(fork_server.start, self._module, daemons)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire_host import programs
+from charmwire_host import system
 
 _ROOT = Path("/sys/fs/cgroup")
 
@@ -14,11 +14,11 @@ class Group:
     def __init__(self, name: str) -> None:
         self._name = name
         trees = [each for each in (_ROOT, _ROOT / "unified", _ROOT / "systemd") if (each / "cgroup.procs").exists()]
-        self._folders = [tree / (f"machine.slice/{name}.scope" if programs.has_systemd() else name) for tree in trees]
+        self._folders = [tree / (f"machine.slice/{name}.scope" if system.has_systemd() else name) for tree in trees]
 
     def enter(self, command: list[str]) -> list[str]:
         """The command, made to run inside the group. Where there is a systemd, the groups are its to make."""
-        if programs.has_systemd():
+        if system.has_systemd():
             scope = ("--scope", "--quiet", "--collect", "--slice=machine.slice", "--property=Delegate=yes")
             return ["systemd-run", *scope, f"--unit={self._name}", *command]
         if not self._folders:
@@ -38,8 +38,8 @@ class Group:
 
     def remove(self) -> None:
         """Once it has no members."""
-        if programs.has_systemd():
-            programs.run("systemctl", "stop", f"{self._name}.scope", check=False)
+        if system.has_systemd():
+            system.run("systemctl", "stop", f"{self._name}.scope", check=False)
             return
         for folder in self._folders:
             for path, _, _ in os.walk(folder, topdown=False):

@@ -15,7 +15,7 @@ import signal
 import time
 from pathlib import Path
 
-from charmwire_host import files, processes, programs
+from charmwire_host import files, processes, system
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineDir
 from charmwire_host.nspawn import cgroups, network
@@ -77,7 +77,7 @@ class Container:
         wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
         script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu)
         command = self._group.enter(["unshare", "--mount", "--propagation=slave", *map(str, script)])
-        processes.start(command, self.lock, self.output, {"PATH": programs.environment()["PATH"]})
+        processes.start(command, self.lock, self.output, {"PATH": system.environment()["PATH"]})
 
     def ask_to_power_off(self) -> None:
         for pid in self._group.members():
@@ -94,7 +94,7 @@ class Container:
         processes.stop([self.lock], 0)  # In its first moments it is not in the group yet.
         processes.terminate(self._group.members, 0)
         self._group.remove()
-        programs.run("ip", "link", "delete", self._link, check=False)  # The kernel would, but only later.
+        system.run("ip", "link", "delete", self._link, check=False)  # The kernel would, but only later.
 
     def remove(self) -> None:
         self.power_off(0)

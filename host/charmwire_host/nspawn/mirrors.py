@@ -6,7 +6,7 @@ import re
 import ssl
 from pathlib import Path
 
-from charmwire_host import interfaces, programs
+from charmwire_host import interfaces, system
 
 
 @dataclasses.dataclass
@@ -22,7 +22,7 @@ class Source:
 def of_suite(suite: str) -> dict[str, Source]:
     """The host's own sources for the suite, its updates and its security fixes, by release."""
     fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
-    listed = programs.run("apt-get", "indextargets", "--no-release-info", "--format", fields, check=False)
+    listed = system.run("apt-get", "indextargets", "--no-release-info", "--format", fields, check=False)
     return choose_sources(listed, suite)
 
 
@@ -44,7 +44,7 @@ def proxies() -> dict[str, str]:
     """As environment variables. apt's own settings win over ours."""
     wanted = ("http_proxy", "https_proxy", "no_proxy")
     found = {name: value for name in wanted if (value := os.environ.get(name) or os.environ.get(name.upper()))}
-    configured = programs.run("apt-config", "dump", "Acquire", check=False)
+    configured = system.run("apt-config", "dump", "Acquire", check=False)
     for scheme, url in re.findall(r'^Acquire::(https?)::Proxy "(http[^"]+)";', configured, re.MULTILINE | re.I):
         found[f"{scheme.lower()}_proxy"] = url
     return found

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire_host import files, programs
+from charmwire_host import files, system
 from charmwire_host.home import Home
 from charmwire_host.interfaces import ask_ip
 from charmwire_host.nspawn import mirrors
@@ -87,8 +87,8 @@ def bring_up(home: Home) -> Network:
             steps.insert(0, f"link add {bridge} address {network.mac_address(1)} type bridge")
         elif earlier and earlier.subnet != network.subnet:
             steps.insert(0, f"address flush dev {bridge}")
-        programs.run("ip", "-batch", "-", input="\n".join(steps) + "\n")
-        programs.run("nft", "--file", "-", input=_rules(network))
+        system.run("ip", "-batch", "-", input="\n".join(steps) + "\n")
+        system.run("nft", "--file", "-", input=_rules(network))
         _turn_on_forwarding(uplinks)
         _pass_closed_iptables(bridge, wanted=True)
     return network
@@ -99,13 +99,13 @@ def take_down(home: Home) -> None:
     if not saved.exists():
         return
     with _host_lock():
-        programs.run("ip", "link", "delete", bridge, check=False)
-        programs.run("nft", "delete", "table", "ip", f"charmwire-{bridge}", check=False)
+        system.run("ip", "link", "delete", bridge, check=False)
+        system.run("nft", "delete", "table", "ip", f"charmwire-{bridge}", check=False)
         _pass_closed_iptables(bridge, wanted=False)
         others = any(link["ifname"].startswith("cw-") for link in ask_ip("link", "show", "type", "bridge") if link)
-        if not others and f"table ip {_GUARD}\n" in programs.run("nft", "list", "tables", check=False):
+        if not others and f"table ip {_GUARD}\n" in system.run("nft", "list", "tables", check=False):
             _FORWARDING.write_text("0")
-            programs.run("nft", "delete", "table", "ip", _GUARD)
+            system.run("nft", "delete", "table", "ip", _GUARD)
         saved.unlink()
 
 
@@ -147,20 +147,20 @@ def _turn_on_forwarding(uplinks: Iterable[str]) -> None:
         return
     drops = "".join(f'iifname "{name}" ct state new drop\n' for name in sorted(uplinks))
     guard = f"table ip {_GUARD} {{\nchain guard {{\ntype filter hook forward priority 0\n{drops}}}\n}}\n"
-    programs.run("nft", "--file", "-", input=guard)
+    system.run("nft", "--file", "-", input=guard)
     _FORWARDING.write_text("1")
 
 
 def _pass_closed_iptables(bridge: str, *, wanted: bool) -> None:
     """Docker and ufw make iptables drop forwarded packets, which no table of ours can overrule."""
-    listed = programs.run("iptables", "--wait", "--list-rules", "FORWARD", check=False).splitlines()
+    listed = system.run("iptables", "--wait", "--list-rules", "FORWARD", check=False).splitlines()
     for direction in ("-i", "-o"):
         rule = ("FORWARD", direction, bridge, "-j", "ACCEPT")
         present = " ".join(("-A", *rule)) in listed
         if wanted and not present and "-P FORWARD DROP" in listed:
-            programs.run("iptables", "--wait", "--insert", *rule)
+            system.run("iptables", "--wait", "--insert", *rule)
         elif present and not wanted:
-            programs.run("iptables", "--wait", "--delete", *rule)
+            system.run("iptables", "--wait", "--delete", *rule)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import os
 import sys
 
 from charmwire import names
-from charmwire_host import programs
+from charmwire_host import system
 
 # The Debian and Ubuntu package of each program.
 _PACKAGES = {
@@ -23,7 +23,7 @@ def problem() -> str:
     if sys.platform != "linux":
         return "containers need Linux; add a Linux host with `ctl add-machine ssh:HOST`"
     reasons = []
-    if missing := [program for program in _PACKAGES if not programs.exists(program)]:
+    if missing := [program for program in _PACKAGES if not system.exists(program)]:
         packages = " ".join(dict.fromkeys(_PACKAGES[program] for program in missing))
         reasons.append(f"the controller's host lacks {names.listing(missing)}; install the package {packages}")
     if os.geteuid() != 0:

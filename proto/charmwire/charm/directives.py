@@ -8,7 +8,7 @@ from fractions import Fraction
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.v1.operator_pb2 import StorageWish
-from charmwire_host import this_machine
+from charmwire_host import system
 
 MAX_STORAGE_COUNT = 100
 
@@ -133,7 +133,7 @@ def _flag(text: str) -> str:
 
 
 def _architecture(text: str) -> str:
-    text = this_machine.ARCHITECTURE_NAMES.get(text, text)
+    text = system.ARCHITECTURE_NAMES.get(text, text)
     if text not in ARCHITECTURES:
         raise InvalidInput(f"{names.quote(text)} is not an architecture{names.suggestion(text, ARCHITECTURES)}")
     return text

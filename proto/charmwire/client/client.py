@@ -11,8 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from charmwire import durations
 from charmwire.client import model_choice
-from charmwire.client.connection import Connection
-from charmwire.client.streams import Feed, resumed
+from charmwire.client.connection import Connection, Feed, resumed
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest

@@ -21,7 +21,7 @@ from charmwire_agent.runner.execution import Execution, Program
 from charmwire_agent.runner.host import OutcomeFile
 from charmwire_agent.runner.process import Spawner
 from charmwire_agent.uniter.interface import Stop
-from charmwire_host import this_machine
+from charmwire_host import system
 
 
 async def run(tmp_path, script, mode=0o755, stop=None, **options):
@@ -125,7 +125,7 @@ async def test_a_torn_outcome_is_no_outcome(tmp_path):
 def test_our_virtualenv_is_not_on_the_path(tmp_path):
     (tmp_path / "alias").symlink_to(tmp_path / "venv")
     inherited = f"{tmp_path}/venv/bin:/opt/bin::.:{tmp_path}/alias/bin/:/bin"
-    assert this_machine.hook_path(inherited, [f"{tmp_path}/venv"]).split(":")[:3] == [
+    assert system.hook_path(inherited, [f"{tmp_path}/venv"]).split(":")[:3] == [
         "/opt/bin",
         "/bin",
         "/usr/local/sbin",

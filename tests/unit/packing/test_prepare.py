@@ -15,7 +15,7 @@ from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire_cli import packing
 from charmwire_cli.commands.pack import pack
 from charmwire_cli.packing import dispatch, interpreters, preinstalled, stand_ins
-from charmwire_host import this_machine
+from charmwire_host import system
 
 RECIPE = """\
 name: web
@@ -39,7 +39,7 @@ def unpacked(packed, destination):
 
 
 def run(unit, **environment):
-    path = this_machine.hook_path(os.environ["PATH"])
+    path = system.hook_path(os.environ["PATH"])
     return subprocess.run(
         [unit / "dispatch"], cwd=unit, env={"PATH": path, **environment}, capture_output=True, text=True
     )
@@ -161,7 +161,7 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
     wheel("six", "7")
     bare = tmp_path / "bin/python3"
     bare.parent.mkdir()
-    bare.write_text(f'#!/bin/sh\nexec {this_machine.base_interpreter()} -S "$@"\n')
+    bare.write_text(f'#!/bin/sh\nexec {system.base_interpreter()} -S "$@"\n')
     bare.chmod(0o755)
     python = dataclasses.replace(interpreters.find(), executable=str(bare))
     root = tree(
@@ -288,7 +288,7 @@ def test_charms_by_name(tree, tmp_path, monkeypatch):
     tree({}, "first/web")
     router = archive.pack_directory(tree({}, "second/db-router"))
     db = archive.pack_directory(tree({}, "second/db"))
-    ours = f"db_{this_machine.architecture()}.charm"
+    ours = f"db_{system.architecture()}.charm"
     for name, data in {"db-router.charm": router, ours: db, "db_i386.charm": db, "web.charm": db}.items():
         (first / name).write_bytes(data)
     assert packing.locate("cs:trusty/web-3") == first / "web"
@@ -313,7 +313,7 @@ def test_charms_by_name(tree, tmp_path, monkeypatch):
 def test_ctl_pack_in_the_charms_folder_does_not_pack_its_last_result(tree, monkeypatch):
     root = tree({})
     monkeypatch.chdir(root)
-    name = f"web_{this_machine.architecture()}.charm"
+    name = f"web_{system.architecture()}.charm"
     assert CliRunner().invoke(pack, []).stdout == f"{name}\n"
     assert CliRunner().invoke(pack, [".", "-o", "../out/again.charm"]).exit_code == 0
     assert (root / name).read_bytes() == (root / "../out/again.charm").read_bytes()

@@ -3,17 +3,21 @@
 import compileall
 import fcntl
 import fnmatch
+import io
 import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
+import tarfile
+import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire_host import builds, files, programs, this_machine
+from charmwire_host import builds, files, system
 from charmwire_host.home import Home
 
 _UNNEEDED = (
@@ -72,7 +76,7 @@ def _assemble(build: builds.Build, kit: Path) -> None:
     _share_tree(build.packages, packages)
     _share(build.path / "build.json", kit / "build.json")
 
-    runtime, interpreter = kit / "runtime", Path(this_machine.base_interpreter())
+    runtime, interpreter = kit / "runtime", Path(system.base_interpreter())
     library = runtime / sys.platlibdir / f"python{build.manifest().python}"
     _share_tree(Path(sysconfig.get_path("stdlib")), library, pruned=True)
     if not (library / "lib-dynload").exists():
@@ -96,8 +100,8 @@ def _assemble(build: builds.Build, kit: Path) -> None:
 def _list_libraries(interpreter: Path, modules: list[str]) -> str:
     """As ldd does. That starts several processes for each file, where glibc's loader can list them all in one."""
     if platform.libc_ver()[0] != "glibc" or re.search(r"[\s:]", "".join(modules)) or "=" in str(interpreter):
-        return programs.run("ldd", interpreter, *modules, check=False)
-    return programs.run("env", "LD_TRACE_LOADED_OBJECTS=1", f"LD_PRELOAD={':'.join(modules)}", interpreter, check=False)
+        return system.run("ldd", interpreter, *modules, check=False)
+    return system.run("env", "LD_TRACE_LOADED_OBJECTS=1", f"LD_PRELOAD={':'.join(modules)}", interpreter, check=False)
 
 
 def _libraries(listed: str) -> Iterator[tuple[str, str]]:
@@ -124,3 +128,46 @@ def _share(source: Path | str, target: Path | str) -> None:
         pass  # A dangling link, or bytecode that Python was just replacing.
     except OSError:
         shutil.copy2(real, target)
+
+
+_END = b"\nexit\n"
+_lock = threading.Lock()
+
+
+def of_kit(kit: Path) -> bytes:
+    saved = kit.with_name(f"{kit.name}.sh")
+    with _lock:
+        if not saved.exists():
+            script = Path(__file__).with_name("installer.sh").read_text().replace("@PLATFORM@", _platform())
+            content = io.BytesIO()
+            content.write(script.replace("@KIT@", kit.name).encode().rstrip() + _END)
+            with tarfile.open(fileobj=content, mode="w:gz", compresslevel=1, dereference=True) as archive:
+                archive.add(kit, kit.name, filter=_without_owner)
+            files.write_private(saved, content.getvalue())
+    return saved.read_bytes()
+
+
+def unpack(content: bytes, kits: Path) -> None:
+    """Put an installer's kit in the folder, whole or not at all."""
+    files.remove_tree(draft := kits / ".draft")
+    command = ["tar", "-xzf", "-", "-C", str(files.make_private_directory(draft))]
+    result = subprocess.run(command, input=content.partition(_END)[2], capture_output=True)
+    try:
+        if result.returncode:
+            raise OSError(result.stderr.decode(errors="replace").strip().partition("\n")[0])
+        for kit in draft.iterdir():
+            if not (kits / kit.name).exists():
+                kit.replace(kits / kit.name)
+    finally:
+        files.remove_tree(draft)
+
+
+def _platform() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
+def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = "root"
+    entry.mtime = int(entry.mtime)  # A fraction would cost each file a header of its own.
+    return entry
