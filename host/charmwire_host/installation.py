@@ -30,6 +30,7 @@ DISTRIBUTIONS = (
     "pathspec",
     "prometheus-client",
     "protobuf",
+    "psutil",
     "pyyaml",
     "referencing",
 )
