@@ -15,7 +15,7 @@ from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.model import lookup
-from charmwire_controller.views import bags, history, loops, redaction, status, status_log, streams
+from charmwire_controller.views import bags, history, redaction, status, streams
 from charmwire_controller.views.pacing import Pace
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
@@ -106,7 +106,7 @@ async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.Log
 @router.unary("Reports.GetStatusLog")
 async def get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
     state = await call.read()
-    return status_log.read(state, _journal(call), _target(state, request.entity), request, call.database.now())
+    return history.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
 
 
 @router.unary("Reports.GetHistory")
@@ -115,15 +115,17 @@ async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
     entries = _journal(call)
     # What has gone still has a history, for as long as the journal holds it.
     is_wanted = _named(request.target)
-    runs = history.runs(entries, is_wanted)
+    runs = history.hook_runs(entries, is_wanted)
     if not runs:
         target = _target(state, request.target)
         if isinstance(target, Machine):
             raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
         is_wanted = _named(target.name)
-        runs = history.runs(entries, is_wanted)
+        runs = history.hook_runs(entries, is_wanted)
     shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED]
-    return pb.HookHistory(runs=shown[-request.last :], loops=loops.find(state, entries, is_wanted, call.database.now()))
+    return pb.HookHistory(
+        runs=shown[-request.last :], loops=history.feedback_loops(state, entries, is_wanted, call.database.now())
+    )
 
 
 @router.unary("Reports.Why")
@@ -132,7 +134,7 @@ async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
     subjects = {part.subject for part in parts}
-    found = pb.Explanation(parts=parts, loops=loops.find(state, _journal(call), subjects.__contains__, now))
+    found = pb.Explanation(parts=parts, loops=history.feedback_loops(state, _journal(call), subjects.__contains__, now))
     return found if call.may_write else redaction.explanation(found)
 
 

@@ -1,17 +1,21 @@
-"""The hooks that units have run, each with what woke it and what it wrote, pieced together from the journal."""
+"""History, as far back as the journal goes: the hooks that ran, feedback loops among them, and past statuses."""
 
-from collections.abc import Callable, Sequence
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from charmwire import names
+from charmwire.state import queries
+from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, JournalEntry
-from charmwire.v1.records_pb2 import Gate
-from charmwire.v1.reports_pb2 import HookRun
-from charmwire_controller.views import streams
+from charmwire.v1.records_pb2 import Application, Gate, Machine, Relation, Task, Unit
+from charmwire.v1.reports_pb2 import FeedbackLoop, HookRun, StatusLog, StatusLogRequest, StatusValue
+from charmwire_controller.views import doing, status, streams, workload
 
 _EFFECTS = ("bag_changed", "status_changed")
 
 
-def runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
+def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
     """The runs of the wanted units, oldest first. The entries must be in commit order."""
     found: list[HookRun] = []
     # By unit. An action can run while a hook is held, so the two are kept apart.
@@ -93,3 +97,150 @@ def _author(entry: JournalEntry, event: Event) -> str:
         return "" if event.bag_changed.out_of_band else event.bag_changed.writer
     cause = event.cause if event.HasField("cause") else entry.cause
     return "" if cause.out_of_band else cause.actor
+
+
+# A handshake takes a few rounds. One unit writing the same relation this often in one chain of wake-ups is a loop.
+ROUNDS = 5
+# A loop that has been still for this long is over.
+RECENT = 60.0
+_LONGEST_CHAIN = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class _Write:
+    """What one hook published."""
+
+    unit: str
+    time: float
+    keys_by_relation: dict[int, set[str]]
+    # The journal entry that woke the hook.
+    trigger: str
+
+
+def feedback_loops(
+    state: State, entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool], now: float
+) -> list[FeedbackLoop]:
+    """The loops that a wanted unit has lately been part of. The entries must be in commit order."""
+    writes = {entry.id: write for entry in entries if (write := _write_of(entry))}
+    latest = {(w.unit, relation): w for w in writes.values() if is_wanted(w.unit) for relation in w.keys_by_relation}
+    loops: dict[int, FeedbackLoop] = {}
+    for (unit, relation_id), last in latest.items():
+        relation = state.get(Relation, relation_id)
+        if relation is None or relation_id in loops or now - last.time > RECENT:
+            continue
+        chain = list(_chain(writes, last))
+        rounds = collections.Counter((write.unit, each) for write in chain for each in write.keys_by_relation)
+        if rounds[unit, relation_id] >= ROUNDS:
+            loops[relation_id] = FeedbackLoop(
+                relation=relation_id,
+                relation_name=queries.relation_name(relation),
+                units=sorted({name for (name, _), count in rounds.items() if count > 1}, key=names.natural),
+                keys=_repeated_keys(chain, relation_id),
+                length=len(chain),
+                age=now - last.time,
+            )
+    return [loops[relation_id] for relation_id in sorted(loops)]
+
+
+def _write_of(entry: JournalEntry) -> _Write | None:
+    finish = next((event for event in entry.events if event.HasField("hook_finished")), None)
+    keys: dict[int, set[str]] = {}
+    for event in entry.events:
+        if finish and event.bag_changed.writer == finish.unit:
+            keys.setdefault(event.relation, set()).update(event.bag_changed.keys)
+    return _Write(finish.unit, entry.time, keys, finish.hook_finished.trigger.entry) if finish and keys else None
+
+
+def _chain(writes: dict[str, _Write], last: _Write) -> Iterator[_Write]:
+    """The write, the one that woke its hook, and so on back."""
+    write: _Write | None = last
+    for _ in range(_LONGEST_CHAIN):
+        if write is None:
+            return
+        yield write
+        write = writes.get(write.trigger)
+
+
+def _repeated_keys(chain: list[_Write], relation: int) -> list[str]:
+    counts = collections.Counter(key for write in chain for key in write.keys_by_relation.get(relation, ()))
+    return sorted(key for key, count in counts.items() if count > 1)
+
+
+# An agent that starts its next hook within this long was never idle to a person's eye.
+_BRIEF = 1.0
+
+
+def status_log(
+    state: State,
+    entries: Iterable[JournalEntry],
+    target: Unit | Application | Machine,
+    request: StatusLogRequest,
+    now: float,
+) -> StatusLog:
+    past: list[StatusLog.Entry] = []
+    latest: dict[str, StatusLog.Entry] = {}
+    for entry in entries:
+        for kind, current, message in filter(None, (_status_change(target, event) for event in entry.events)):
+            before = latest.get(kind)
+            if before and before.status.current == "idle" and entry.time - before.status.since < _BRIEF:
+                before.Clear()
+            latest[kind] = _status_entry(kind, StatusValue(current=current, message=message, since=entry.time))
+            past.append(latest[kind])
+    # The present is listed even if it is derived, or older than the journal.
+    for present in _present_statuses(state, target, now):
+        before = latest.get(present.type)
+        if not before or before.status.current != present.status.current:
+            present.status.since = max(present.status.since, before.status.since if before else 0)
+            past.append(present)
+    past.sort(key=lambda each: each.status.since)
+    wanted = [each for each in past if each.type in (request.types or (each.type,)) and each.type]
+    return StatusLog(entries=[each for each in wanted if each.status.since >= request.since][-request.last :])
+
+
+def _status_change(target: Unit | Application | Machine, event: Event) -> tuple[str, str, str] | None:
+    if isinstance(target, Unit):
+        return _unit_change(event) if event.unit == target.name else None
+    if isinstance(target, Machine):
+        if event.machine == target.name and event.HasField("presence_changed"):
+            return "juju-machine", "started" if event.presence_changed.connected else "down", ""
+    elif event.application == target.name and event.HasField("status_changed") and not names.is_unit(event.unit):
+        return "application", event.status_changed.state, event.status_changed.message
+    return None
+
+
+def _unit_change(event: Event) -> tuple[str, str, str] | None:
+    match event.WhichOneof("kind"):
+        case "status_changed":
+            return "workload", event.status_changed.state, event.status_changed.message
+        case "hook_started":
+            return "juju-unit", "executing", f"running {event.hook} hook"
+        case "hook_finished" if not event.hook_finished.skipped:
+            return "juju-unit", "idle", ""
+        case "hook_failed" if not event.hook_failed.interrupted:
+            return "juju-unit", "error", workload.failure_message(event.hook)
+        case "paused":
+            return "juju-unit", "paused", doing.place(event.paused.when, event.hook)
+        case "task_changed" if event.task_changed.state == Task.RUNNING:
+            return "juju-unit", "executing", f"running action {event.hook or event.task_changed.task}"
+        case "task_changed" if event.task_changed.state in (Task.COMPLETED, Task.FAILED, Task.ABORTED):
+            return "juju-unit", "idle", ""
+    return None
+
+
+def _present_statuses(state: State, target: Unit | Application | Machine, now: float) -> Iterator[StatusLog.Entry]:
+    if isinstance(target, Machine):
+        machine = status.of_machine(state, target)
+        yield _status_entry("machine", machine.instance)
+        yield _status_entry("juju-machine", machine.agent)
+    elif isinstance(target, Application):
+        yield _status_entry("application", status.workload_value(workload.application_status(state, target)))
+    elif (unit := status.of_unit(state, target, now)).workload.current == "error":
+        # As in Juju, the log shows a failure as the agent's.
+        yield _status_entry("juju-unit", unit.workload)
+    else:
+        yield _status_entry("workload", unit.workload)
+        yield _status_entry("juju-unit", unit.agent)
+
+
+def _status_entry(kind: str, value: StatusValue) -> StatusLog.Entry:
+    return StatusLog.Entry(type=kind, status=value)
