@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 
-from tests.store.servers import Stock, keys_under, running
+from tests.support.etcd import Stock, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tests.store.servers import Stock, running
+from tests.support.etcd import Stock, running
 from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
-from tests.store.servers import Private, keys_under, running
 from tests.support.charms import Charm
 from tests.support.controller import CTL
+from tests.support.etcd import Private, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.waiting import eventually
 

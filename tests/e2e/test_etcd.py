@@ -7,7 +7,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from tests.store.servers import Private, Shared, add_users, running
+from tests.support.etcd import Private, Shared, add_users, running
 from tests.support.privileges import NEWER_ETCD
 from tests.support.processes import started_from
 from tests.support.waiting import eventually

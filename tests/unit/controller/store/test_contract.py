@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 import pytest
-from tests.store.servers import eventually, keys_under
+from tests.support.etcd import eventually, keys_under
 
 from charmwire.errors import NotFound, TooLarge, Unavailable
 from charmwire_controller.store.base import (

@@ -3,7 +3,7 @@ import contextlib
 import uuid
 
 import pytest
-from tests.store.servers import Private, Stock, eventually, running
+from tests.support.etcd import Private, Stock, eventually, running
 from tests.support.privileges import NEWER_ETCD
 
 from charmwire_controller.db.database import Database

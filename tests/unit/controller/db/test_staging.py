@@ -4,8 +4,8 @@ import asyncio
 import itertools
 
 import pytest
-from tests.store.faults import Link
-from tests.store.servers import Stock, eventually, keys_under, running
+from tests.support.etcd import Stock, eventually, keys_under, running
+from tests.support.stores import Link
 
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.v1.records_pb2 import Counter, UnitState

@@ -4,8 +4,8 @@ import asyncio
 import random
 
 import pytest
-from tests.store.faults import Link
-from tests.store.servers import keys_under
+from tests.support.etcd import keys_under
+from tests.support.stores import Link
 
 from charmwire.errors import TooLarge
 from charmwire.state.tables import key_of

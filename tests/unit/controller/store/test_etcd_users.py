@@ -5,7 +5,7 @@ import contextlib
 
 import grpc
 import pytest
-from tests.store.servers import Shared, keys_under, running, until
+from tests.support.etcd import Shared, keys_under, running, until
 from tests.support.privileges import NEWER_ETCD
 
 from charmwire.errors import InvalidInput, Refused

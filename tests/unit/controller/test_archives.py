@@ -10,8 +10,8 @@ import uuid
 import zipfile
 
 import pytest
-from tests.store.faults import Link
-from tests.store.servers import keys_under, until
+from tests.support.etcd import keys_under, until
+from tests.support.stores import Link
 
 from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TimedOut, TooLarge, Unavailable

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from tests.store.servers import Private, eventually, keys_under, running
+from tests.support.etcd import Private, eventually, keys_under, running
 
 from charmwire.v1.records_pb2 import UnitState
 from charmwire_controller.db import maintenance

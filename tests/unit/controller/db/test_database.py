@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
-from tests.store.faults import Link
-from tests.store.servers import eventually, keys_under, until
+from tests.support.etcd import eventually, keys_under, until
+from tests.support.stores import Link
 
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED

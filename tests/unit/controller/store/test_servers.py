@@ -7,7 +7,7 @@ import signal
 import socket
 
 import pytest
-from tests.store.servers import Private, Stock, eventually, running, until
+from tests.support.etcd import Private, Stock, eventually, running, until
 
 from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused, Unavailable
