@@ -12,7 +12,7 @@ class Entry(NamedTuple):
 
 GROUPS: dict[str, dict[str, Entry]] = {
     "Controller": {
-        "bootstrap": Entry("controller", "Start a new controller in the background."),
+        "bootstrap": Entry("controller", "Start a new controller in the background.", attribute="bootstrap_"),
         "start": Entry("controller", "Start whatever of this home is not running."),
         "stop": Entry("controller", "Stop the controller and its agents, losing nothing."),
         "show-controller": Entry("controller", "Show the controller and its store."),

@@ -1,1 +1,1 @@
-"""Looking after a controller: backups, upgrades, its systemd service and what to do when it is down."""
+"""Controller administration: bootstrap, start and stop, high availability, backups, upgrades and doctor."""

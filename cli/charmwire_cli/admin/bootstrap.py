@@ -1,28 +1,63 @@
-"""Making a new controller in a home. It either ends up answering, or leaves nothing."""
+"""Bootstrap a controller in a home: choose its store and address, write its keys, and start it or leave nothing."""
 
 import dataclasses
+import ipaddress
 import os
+import re
+import shutil
+import socket
+import sys
 import uuid
+from collections.abc import Sequence
+from pathlib import Path
 
+import click
+
+from charmwire import names
 from charmwire.client import tls
-from charmwire.errors import AlreadyExists, CharmwireError, Refused
+from charmwire.errors import AlreadyExists, CharmwireError, InvalidInput, Refused
 from charmwire.v1.controller_pb2 import ControllerDetails
-from charmwire_cli.admin import building, listening, locking, running, teardown
-from charmwire_cli.admin.store_choice import StoreChoice
-from charmwire_host import builds, files, ports
-from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home, Marker
+from charmwire_cli.admin import lifecycle, teardown
+from charmwire_host import builds, etcd_versions, files, interfaces, ports
+from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
 
-_HOST = "127.0.0.1"
+PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
+_LONGEST_PASSWORD = 4096
+LOOPBACK = "127.0.0.1"
+_EVERYWHERE = "0.0.0.0"
+
+
+@dataclasses.dataclass(frozen=True)
+class StoreChoice:
+    kind: str
+    # Another's etcd, with the PEM of its CA, our certificate and our key, each if it was given.
+    endpoints: Sequence[str] = ()
+    tls: Sequence[bytes | None] = dataclasses.field(default=(None, None, None), repr=False)
+    # The program of a private etcd.
+    program: str = ""
+    # These two only for another's etcd.
+    login: EtcdLogin | None = None
+    maintenance: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Listener:
+    # The address that others are told.
+    host: str
+    port: int
+    # As in ControllerConfig.
+    listen: str = ""
+    fixed_port: bool = False
 
 
 def bootstrap(home: Home, config: ControllerConfig, store: StoreChoice) -> ControllerDetails:
-    with locking.exclusive(home, create=True) as created:
+    with lifecycle.lock_home(home, create=True) as created:
         claim(home, created)
         try:
-            builds.make_current(home, building.install(home))
+            builds.make_current(home, lifecycle.install_build(home))
             _write(home, config, store)
-            details = running.start_controllers(home)
-            building.keep_bytecode(home)
+            details = lifecycle.start_controllers(home)
+            lifecycle.keep_bytecode(home)
             return details
         except BaseException as error:
             teardown.undo_bootstrap(home)
@@ -62,17 +97,17 @@ def claim(home: Home, created: bool) -> None:
     except OSError as error:
         if created:
             files.remove_if_empty(home.path)
-        raise locking.unusable(home, error) from None
+        raise lifecycle.unusable_home(home, error) from None
 
 
 def new_config(name: str, store: StoreChoice, metrics: str = "", listen: str | None = None) -> ControllerConfig:
     identifier = str(uuid.uuid4())
-    listener = listening.choose(listen)
+    listener = choose_listener(listen)
     port = listener.port
     endpoints, peer_port = list(store.endpoints), 0
     if store.program:
-        client_port = ports.pick(_HOST, avoid=[port])
-        endpoints, peer_port = [f"https://{_HOST}:{client_port}"], ports.pick(_HOST, avoid=[port, client_port])
+        client_port = ports.pick(LOOPBACK, avoid=[port])
+        endpoints, peer_port = [f"https://{LOOPBACK}:{client_port}"], ports.pick(LOOPBACK, avoid=[port, client_port])
     return ControllerConfig(
         uuid=identifier,
         name=name,
@@ -118,8 +153,114 @@ def write_keys(
     files.write_private(directory.secrets_key, secrets_key)
     directory.save_etcd_login(store.login)
     if store.program:
-        tls.issue(authority, "store", [tls.STORE_NAME, _HOST]).save(directory.store_tls)
+        tls.issue(authority, "store", [tls.STORE_NAME, LOOPBACK]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):
         if content:
             files.make_private_directory(path.parent)
             files.write_private(path, content)
+
+
+def choose_store(
+    kind: str | None,
+    endpoints: Sequence[str],
+    ca: Path | None,
+    certificate: Path | None,
+    key: Path | None,
+    *,
+    user: str | None = None,
+    password_file: Path | None = None,
+    maintenance: bool = False,
+) -> StoreChoice:
+    if endpoints:
+        if any("@" in endpoint for endpoint in endpoints):  # Not quoted, since it may hold a password.
+            raise InvalidInput("cannot use an etcd endpoint with a user name in it; give that with --etcd-user")
+        if password_file and user is None:
+            raise InvalidInput("--etcd-password-file is for a user; name one with --etcd-user")
+        if kind == "embedded":
+            raise InvalidInput("cannot use --etcd with --store embedded; give one of them")
+        if bool(certificate) != bool(key):
+            raise InvalidInput("--etcd-cert and --etcd-key go together; give both")
+        tls = _pem(ca, "CERTIFICATE"), _pem(certificate, "CERTIFICATE"), _pem(key, "PRIVATE KEY")
+        if certificate and key:
+            _check_pair(certificate, key)
+        login = None if user is None else read_login(user, password_file)
+        return StoreChoice("etcd", endpoints, tls, login=login, maintenance=maintenance)
+    if user is not None or password_file or maintenance:
+        raise InvalidInput("the etcd user and maintenance options are for an existing cluster; name it with --etcd URL")
+    if ca or certificate or key:
+        raise InvalidInput("the etcd TLS options are for an existing cluster; name it with --etcd URL")
+    if kind != "embedded" and (program := shutil.which("etcd")):
+        try:
+            etcd_versions.check(program)
+        except Refused as refusal:
+            raise Refused(f"{refusal}, or give --store embedded") from None
+        return StoreChoice("etcd", program=os.path.abspath(program))
+    if kind == "etcd":
+        raise Refused("cannot start etcd: there is none on PATH; install it (Debian: etcd-server), or give --etcd URL")
+    return StoreChoice("embedded")
+
+
+def read_login(user: str, password_file: Path | None) -> EtcdLogin:
+    """The password is the file's first line, or else in the environment, or else asked for."""
+    if not user or ":" in user:  # Not quoted, since etcdctl takes NAME:PASSWORD.
+        raise InvalidInput(f"give the etcd user's name alone, and the password in a file or in ${PASSWORD_VARIABLE}")
+    if password_file:
+        try:
+            with password_file.open(encoding="utf-8-sig") as file:
+                password = file.readline(_LONGEST_PASSWORD).rstrip("\n")
+        except OSError as error:
+            # Nor is this quoted: it may be the password itself, given by mistake.
+            raise InvalidInput(f"cannot read the etcd password file: {error.strerror}") from None
+        except UnicodeError:
+            raise InvalidInput(f"cannot read {password_file}: it is not UTF-8; save it as that") from None
+        if not password or "\0" in password:
+            raise InvalidInput(f"cannot use {password_file}: its first line must be the password, in UTF-8")
+    elif not (password := os.environ.get(PASSWORD_VARIABLE, "")):
+        if not sys.stdin.isatty():
+            raise InvalidInput(f"the etcd user needs a password; give it in a file, or in ${PASSWORD_VARIABLE}")
+        password = click.prompt("The etcd user's password", hide_input=True, err=True)
+    return EtcdLogin(user, password)
+
+
+def _pem(path: Path | None, label: str) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    if f"{label}-----".encode() not in content:
+        raise InvalidInput(f"cannot use {path}: it holds no {label.lower()} in PEM form")
+    return content
+
+
+def _check_pair(certificate: Path, key: Path) -> None:
+    """gRPC would only say that it cannot connect."""
+    import ssl
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, password="")
+    except ssl.SSLError:
+        raise InvalidInput(f"cannot use {key}: it is encrypted, or is not the key of {certificate}") from None
+
+
+def choose_listener(given: str | None) -> Listener:
+    """From ADDRESS[:PORT], or on loopback if none is given."""
+    if given is None:
+        return Listener(LOOPBACK, ports.pick(LOOPBACK))
+    match = re.fullmatch(r"([\w.-]*)(?::([0-9]{1,5}))?", given, re.ASCII)
+    if not given or not match or (match[2] and not 0 < int(match[2]) < 65536):
+        raise InvalidInput(f"invalid --listen {names.quote(given)}: give an IPv4 address or a name, and perhaps :PORT")
+    try:
+        address = socket.gethostbyname(match[1] or _EVERYWHERE)
+    except (OSError, UnicodeError):
+        raise InvalidInput(f"cannot listen on {match[1]}: no address has that name") from None
+    if not ports.is_free(address, 0) or ipaddress.ip_address(address).is_multicast:
+        own = names.listing([*interfaces.own_addresses(), _EVERYWHERE])
+        raise Refused(f"cannot listen on {address}: it is not an address of this host; choose from {own}")
+    port = int(match[2] or ports.pick(address))
+    if not ports.is_free(address, port):
+        raise Refused(f"cannot listen on {address}:{port}: the port is taken, or needs root; choose another")
+    if address == _EVERYWHERE:
+        return Listener(next(iter(interfaces.own_addresses()), LOOPBACK), port, _EVERYWHERE, fixed_port=True)
+    return Listener(address, port, fixed_port=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire_cli.admin import store_choice
+from charmwire_cli.admin import bootstrap
 from charmwire_host import etcd_versions
 from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 
@@ -32,20 +32,20 @@ def describe(directory: ControllerDir) -> dict[str, str]:
     return shown
 
 
-def change(local: Sequence[ControllerDir], wishes: Mapping[str, str]) -> None:
-    """Save the wishes for all of the home's controllers, or for none if one is refused."""
-    configs = [changed(each.config(), wishes, place) for place, each in enumerate(local)]
-    login = _login(local[0].etcd_login(), wishes)
-    for directory, config in zip(local, configs, strict=True) if "etcd-program" in wishes else ():
+def change(local: Sequence[ControllerDir], changes: Mapping[str, str]) -> None:
+    """Save the changes for all of the home's controllers, or for none if one is refused."""
+    configs = [changed(each.config(), changes, place) for place, each in enumerate(local)]
+    login = _login(local[0].etcd_login(), changes)
+    for directory, config in zip(local, configs, strict=True) if "etcd-program" in changes else ():
         etcd_versions.check(config.etcd_program, directory.etcd_version())
     for directory, config in zip(local, configs, strict=True):
         directory.save_etcd_login(login)
         directory.save_config(config)
 
 
-def changed(config: ControllerConfig, wishes: Mapping[str, str], place: int = 0) -> ControllerConfig:
+def changed(config: ControllerConfig, changes: Mapping[str, str], place: int = 0) -> ControllerConfig:
     """`place` is the controller's among those of its home, which cannot share a port."""
-    for key, value in wishes.items():
+    for key, value in changes.items():
         if key in _PRIVATE_KEYS and not config.has_private_etcd:
             raise InvalidInput(f"cannot set {key}: it is for a private etcd, and this controller has none")
         if key in _EXTERNAL_KEYS and not config.has_external_etcd:
@@ -68,12 +68,12 @@ def changed(config: ControllerConfig, wishes: Mapping[str, str], place: int = 0)
     return config
 
 
-def _login(present: EtcdLogin | None, wishes: Mapping[str, str]) -> EtcdLogin | None:
-    file = wishes.get("etcd-password-file")
-    if file is None and "etcd-user" not in wishes:
+def _login(present: EtcdLogin | None, changes: Mapping[str, str]) -> EtcdLogin | None:
+    file = changes.get("etcd-password-file")
+    if file is None and "etcd-user" not in changes:
         return present
-    if user := wishes.get("etcd-user", present.user if present else ""):
-        return store_choice.read_login(user, Path(os.path.expanduser(file)) if file else None)
+    if user := changes.get("etcd-user", present.user if present else ""):
+        return bootstrap.read_login(user, Path(os.path.expanduser(file)) if file else None)
     if file is not None:
         raise InvalidInput("etcd-password-file is for a user; name one with etcd-user=NAME")
     return None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire_cli import terminal
-from charmwire_cli.admin import building, running, service
+from charmwire_cli.admin import lifecycle, systemd
 from charmwire_host import files, processes
 from charmwire_host.home import ControllerDir, Home, Marker
 
@@ -19,8 +19,8 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
     If it is interrupted, doing it again finishes the job.
     """
     for directory in (*home.controllers(), *home.replaced_controllers()):
-        service.remove(directory)
-    running.stop(home, workloads=True, discard=not keep_storage)
+        systemd.remove(directory)
+    lifecycle.stop(home, workloads=True, discard=not keep_storage)
     for directory in home.replaced_controllers():
         try:
             erase_external_keys(directory)
@@ -32,7 +32,7 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
         if not force:
             raise Unavailable(f"{error}; try again when it is back, or leave them there with --force") from None
         terminal.warn(f"{error}; they stay there")
-    building.keep_bytecode(home)
+    lifecycle.keep_bytecode(home)
     remove_controller_files(home)
     if not keep_storage:
         # Model by model first, since the operator may have mounted a disk for all storage.
@@ -43,7 +43,7 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
 
 def undo_bootstrap(home: Home) -> None:
     """Storage that an earlier controller released stays."""
-    running.stop(home, workloads=False)
+    lifecycle.stop(home, workloads=False)
     with contextlib.suppress(CharmwireError):  # A store that is out of reach is the usual reason why we are here.
         erase_external_keys(home.controller())
     remove_controller_files(home)

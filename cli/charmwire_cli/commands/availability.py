@@ -7,7 +7,7 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire_cli import options, terminal
-from charmwire_cli.admin import locking
+from charmwire_cli.admin import lifecycle
 from charmwire_cli.session import Session, pass_session
 from charmwire_host.home import Home
 
@@ -27,7 +27,7 @@ def enable_ha(
     Each has an etcd member of its own, unless bootstrap was given a cluster. Without --to they run on this host.
     It is safe to interrupt, and running it again finishes the job.
     """
-    from charmwire_cli.admin import growing
+    from charmwire_cli.admin import ha
 
     if count not in (0, 3):
         raise InvalidInput(f"cannot run {count} controllers: there is one, or there are three; leave -n out")
@@ -35,8 +35,8 @@ def enable_ha(
         if given and not options.split_commas(given):
             raise InvalidInput(f"{flag} names nothing; write it like {flag} 1,2")
     session.home.require_controller()
-    with locking.exclusive(session.home):
-        details = growing.enable_ha(
+    with lifecycle.lock_home(session.home):
+        details = ha.enable_ha(
             session, options.split_commas(machines), options.split_commas(replace), timeout or math.inf
         )
     terminal.note(f"Three controllers serve, at {names.listing(run.address for run in details.controllers)}")
@@ -53,12 +53,12 @@ def recover_quorum(name: str | None, timeout: float, no_prompt: bool) -> None:
 
     It says what may be lost and asks first. If the others are only stopped, use `ctl start` instead.
     """
-    from charmwire_cli.admin import recovery
+    from charmwire_cli.admin import ha
 
     home = Home()
-    survivor = recovery.choose_survivor(home, name)
+    survivor = ha.choose_survivor(home, name)
     if not no_prompt:
-        terminal.confirm("recover the quorum", recovery.losses(survivor))
-    with locking.exclusive(home):
-        recovery.recover(home, survivor, timeout or math.inf)
+        terminal.confirm("recover the quorum", ha.recovery_losses(survivor))
+    with lifecycle.lock_home(home):
+        ha.recover_quorum(home, survivor, timeout or math.inf)
     terminal.note(f"Controller {survivor.name} serves alone; `ctl enable-ha` grows to three again")

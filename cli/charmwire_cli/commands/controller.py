@@ -12,7 +12,7 @@ from charmwire.client import model_choice
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
-from charmwire_cli.admin import locking, running, store_choice, teardown
+from charmwire_cli.admin import lifecycle, teardown
 from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import controller_views
@@ -21,6 +21,7 @@ from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, Home
 
 if TYPE_CHECKING:
     from charmwire.v1.controller_pb2 import ControllerDetails
+    from charmwire_cli.admin.bootstrap import StoreChoice
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 # After a restore, how long to wait for the next agent to say what its machine has.
@@ -29,13 +30,14 @@ _NO_CLOUD = "the controller is a process on this host"
 
 
 @click.command(
+    "bootstrap",
     epilog=options.examples(
         "ctl bootstrap",
         "ctl bootstrap --store embedded",
         "ctl bootstrap --listen 10.0.0.5",
         "ctl bootstrap --etcd https://10.0.0.5:2379 --etcd-ca ca.pem --etcd-cert me.pem --etcd-key me.key",
         "ctl bootstrap --restore prod.backup --store etcd",
-    )
+    ),
 )
 @click.argument("cloud", default=CLOUD)
 @click.argument("name", default="")
@@ -74,7 +76,7 @@ _NO_CLOUD = "the controller is a process on this host"
 @options.unsupported("--constraints", why="use `ctl set-model-constraints` afterwards", takes_value=True)
 @options.unsupported("--credential", why=_NO_CLOUD, takes_value=True)
 @options.unsupported("--to", why=_NO_CLOUD, takes_value=True)
-def bootstrap(
+def bootstrap_(
     cloud: str,
     name: str,
     listen: str | None,
@@ -97,8 +99,7 @@ def bootstrap(
     With --restore it is the backup's controller, on either store, in its own stopped home or in a new one. Its hooks
     are held until `ctl continue --all`.
     """
-    from charmwire_cli.admin import settings
-    from charmwire_cli.admin.bootstrap import bootstrap, new_config
+    from charmwire_cli.admin import bootstrap, settings
 
     if cloud not in (CLOUD, "local"):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
@@ -108,7 +109,7 @@ def bootstrap(
         raise InvalidInput(f"invalid controller name {names.quote(name)}: use only a-z, 0-9 and hyphens")
     if endpoints and not options.split_commas(endpoints):
         raise InvalidInput("--etcd names no endpoint; write it like https://HOST:2379")
-    choice = store_choice.choose(
+    choice = bootstrap.choose_store(
         store,
         options.split_commas(endpoints),
         ca,
@@ -121,11 +122,11 @@ def bootstrap(
     if choice.login and not any(choice.tls) and not all(each.startswith("https://") for each in choice.endpoints):
         terminal.warn("the etcd password travels unencrypted; use https:// endpoints")
     home = Home()
-    config = new_config(name or "charmwire", choice, settings.metrics_address(metrics), listen)
+    config = bootstrap.new_config(name or "charmwire", choice, settings.metrics_address(metrics), listen)
     if restore:
         details = _restore(home, restore, passphrase_file, name, config, choice)
     else:
-        details = bootstrap(home, config, choice)
+        details = bootstrap.bootstrap(home, config, choice)
     if store is None and choice.kind == "embedded":
         terminal.note("No etcd is on PATH, so the controller uses the embedded store.")
     if os.geteuid() == 0:
@@ -143,24 +144,24 @@ def _restore(
     passphrase_file: Path | None,
     name: str,
     fresh: ControllerConfig,
-    store: store_choice.StoreChoice,
+    store: "StoreChoice",
 ) -> "ControllerDetails":
-    from charmwire_cli.admin import backups, restoring
+    from charmwire_cli.admin import backups, restore
 
     with backups.opened(path, passphrase_file) as backup:
         if name not in ("", backup.manifest.name):
             raise InvalidInput(
                 f"cannot restore {path} as {name}: its controller is {names.quote(backup.manifest.name)}"
             )
-        return restoring.restore(home, backup, fresh, store)
+        return restore.restore(home, backup, fresh, store)
 
 
 def _report_drift(details: "ControllerDetails") -> None:
-    from charmwire_cli.admin import drift
+    from charmwire_cli.admin import backups
 
     session = open_session()
-    terminal.note(*drift.lines(drift.read(session.connection, _REPORT_PATIENCE)))
-    for warning in drift.unknown_models(session.home, details):
+    terminal.note(*backups.drift_lines(backups.read_drift(session.connection, _REPORT_PATIENCE)))
+    for warning in backups.unknown_models(session.home, details):
         terminal.warn(warning)
     if details.models:
         terminal.note("`ctl show-drift` shows this again, with the machines that report later")
@@ -174,9 +175,9 @@ def start(timeout: float) -> None:
     It returns once the controller answers and the agent of every local machine and container is connected.
     """
     home = Home()
-    with locking.exclusive(home):
-        details = running.start_controllers(home, timeout or math.inf)
-    machines = running.wait_for_agents(home, timeout or math.inf)
+    with lifecycle.lock_home(home):
+        details = lifecycle.start_controllers(home, timeout or math.inf)
+    machines = lifecycle.wait_for_agents(home, timeout or math.inf)
     terminal.note(f'Controller "{details.name}" is running, with {terminal.count(machines, "machine")} connected')
     if other := {run.version for run in details.controllers} - {__version__}:
         terminal.note(
@@ -194,15 +195,15 @@ def stop(workloads: bool) -> None:
     Workloads keep running. With --workloads they end, and each unit's start hook runs again at the next start.
     """
     home = Home()
-    with locking.exclusive(home):
+    with lifecycle.lock_home(home):
         home.require_controller()
         if home.registration.exists():
             raise Refused(f"cannot stop: {home.path} has no controller of its own; its controller runs elsewhere")
-        stopped = running.stop(home, workloads=workloads)
+        stopped = lifecycle.stop(home, workloads=workloads)
     terminal.note("Stopped; `ctl start` carries on from here" if stopped else "The controller was not running")
     if len(home.client.addresses()) > len(home.controllers()):
         terminal.note("The controllers on other machines keep running")
-    if not workloads and (home.machines() or running.containers(home)):
+    if not workloads and (home.machines() or lifecycle.containers(home)):
         terminal.note("Workloads keep running; `ctl stop --workloads` ends them too")
 
 
@@ -213,7 +214,7 @@ def show_controller(name: str, output: Output) -> None:
     """Show the controller's processes, its store and its models."""
     session = open_session()
     session.check_controller(name)
-    details = running.show(session.connection)
+    details = lifecycle.show(session.connection)
     document = _document(details, session.home)
     if invocation.as_juju():
         facts = controller_views.in_jujus_words(details)
@@ -269,7 +270,7 @@ def destroy_controller(
     It lists what will be lost and asks first. If there is storage, released or not, say what becomes of it. On an etcd
     that is not its own, it deletes only its own keys.
     """
-    from charmwire_cli.admin import destruction, remotes
+    from charmwire_cli.admin import destroy
 
     if destroy_storage and release_storage:
         raise click.UsageError("give --destroy-storage or --release-storage, not both")
@@ -286,19 +287,19 @@ def destroy_controller(
     model_choice.check_controller(home, name)
     keep_storage = not destroy_storage
     if is_undecided := not (destroy_storage or release_storage):
-        destruction.require_no_storage(home)
+        destroy.require_no_storage(home)
     if not no_prompt:
-        terminal.confirm("destroy the controller", destruction.losses(home, keep_storage=keep_storage))
+        terminal.confirm("destroy the controller", destroy.losses(home, keep_storage=keep_storage))
     # Without a machine there is no hook to run.
-    if not force and home.client.exists() and (running.may_have_machines(home) or not home.is_stopped()):
-        with locking.exclusive(home):
-            running.start_controllers(home)
+    if not force and home.client.exists() and (lifecycle.may_have_machines(home) or not home.is_stopped()):
+        with lifecycle.lock_home(home):
+            lifecycle.start_controllers(home)
         if is_undecided:
-            destruction.require_no_storage(home)  # A stopped controller could not tell of other hosts' storage.
+            destroy.require_no_storage(home)  # A stopped controller could not tell of other hosts' storage.
         # Not under the lock, so that a --force from another terminal can cut the wait short.
-        destruction.destroy_models(session, keep_storage=keep_storage, timeout=timeout or None)
+        destroy.destroy_models(session, keep_storage=keep_storage, timeout=timeout or None)
     if force and home.client.exists():
-        remotes.dismiss(home)
-    with locking.exclusive(home):
+        destroy.uninstall_remote_agents(home)
+    with lifecycle.lock_home(home):
         teardown.destroy(home, force=force, keep_storage=keep_storage)
-    terminal.note("Destroyed the controller", *destruction.remains(home))
+    terminal.note("Destroyed the controller", *destroy.remains(home))

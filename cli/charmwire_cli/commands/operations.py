@@ -9,7 +9,7 @@ import click
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli import options, terminal
-from charmwire_cli.admin import locking, running, service
+from charmwire_cli.admin import lifecycle, systemd
 from charmwire_cli.output import Output, pass_output, to_json
 from charmwire_cli.session import open_session
 from charmwire_host import processes
@@ -45,10 +45,10 @@ def create_backup(filename: Path | None, encrypt: bool, passphrase_file: Path | 
 @pass_output("text")
 def show_drift(output: Output) -> None:
     """Show how the machines differ from the backup, in every model that a restore holds."""
-    from charmwire_cli.admin import drift
+    from charmwire_cli.admin import backups
 
-    found = drift.read(open_session().connection)
-    output.show(drift.document(found), lambda: "\n".join(drift.lines(found)))
+    found = backups.read_drift(open_session().connection)
+    output.show(backups.drift_document(found), lambda: "\n".join(backups.drift_lines(found)))
     if not found.models and not output.structured:
         terminal.note("No model is held by a restore")
 
@@ -69,12 +69,13 @@ def upgrade(no_backup: bool, encrypt: bool, passphrase_file: Path | None, hook_w
 
     It takes a backup first. Workloads keep running. If it is interrupted, run it again.
     """
-    from charmwire_cli.admin import backups, upgrading
+    from charmwire_cli.admin import backups
+    from charmwire_cli.admin import upgrade as upgrading
 
     if no_backup and (encrypt or passphrase_file):
         raise click.UsageError("there is nothing to encrypt with --no-backup")
     passphrase = None if no_backup else backups.wanted_passphrase(encrypt, passphrase_file)
-    upgrading.upgrade(Home(), upgrading.Wishes(passphrase, hook_wait))
+    upgrading.upgrade(Home(), upgrading.Options(passphrase, hook_wait))
 
 
 @click.command(epilog=options.examples("ctl doctor", "ctl doctor --format json"))
@@ -109,7 +110,7 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
     from charmwire_cli.admin import settings
 
     home = Home()
-    with locking.exclusive(home):
+    with lifecycle.lock_home(home):
         local = _own_controllers(home)
         present = settings.describe(local[0])
         if not arguments:
@@ -135,15 +136,15 @@ def install_service(user: bool | None, print_: bool) -> None:
     """
     user = os.geteuid() != 0 if user is None else user
     home = Home()
-    with locking.exclusive(home):
+    with lifecycle.lock_home(home):
         for directory in _own_controllers(home):
-            planned = service.plan(directory, user=user)
+            planned = systemd.plan(directory, user=user)
             if print_:
-                click.echo(f"# {planned.path}\n{service.unit_text(directory, planned)}", nl=False)
+                click.echo(f"# {planned.path}\n{systemd.unit_text(directory, planned)}", nl=False)
                 continue
-            service.install(directory, planned)
+            systemd.install(directory, planned)
             processes.stop([directory.lock])
-            running.start_controllers(home)
+            lifecycle.start_controllers(home)
             terminal.note(f"Installed and started {planned.path}")
     if user and not print_:
         terminal.note("For it to start at boot and outlast your login, run `loginctl enable-linger` once")
@@ -153,8 +154,8 @@ def install_service(user: bool | None, print_: bool) -> None:
 def uninstall_service() -> None:
     """Remove what install-service installed. The controllers keep running."""
     home = Home()
-    with locking.exclusive(home):
-        removed = sum(service.remove(each) for each in _own_controllers(home))
+    with lifecycle.lock_home(home):
+        removed = sum(systemd.remove(each) for each in _own_controllers(home))
     terminal.note(f"Removed {terminal.count(removed, 'service')}" if removed else "No service is installed")
 
 

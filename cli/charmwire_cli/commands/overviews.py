@@ -12,7 +12,7 @@ from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.admin import running
+from charmwire_cli.admin import lifecycle
 from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import controller_views, status_document, status_text
@@ -96,7 +96,7 @@ def whoami(output: Output) -> None:
 def controllers(output: Output) -> None:
     """List this home's one controller. $CHARMWIRE_HOME chooses another."""
     session = open_session()
-    details, user = running.show(session.connection), _caller(session)
+    details, user = lifecycle.show(session.connection), _caller(session)
     access = "read" if user.read_only else "superuser"
     described = {
         "current-model": session.model,

@@ -11,7 +11,7 @@ from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ListUsers
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire.v1.records_pb2 import Identity
 from charmwire_cli import options, terminal
-from charmwire_cli.admin import locking
+from charmwire_cli.admin import lifecycle
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import open_session
 from charmwire_host import files
@@ -53,7 +53,7 @@ def register(token: str) -> None:
     if ticket.kind == Identity.MACHINE:
         raise InvalidInput("cannot register with a machine's token; `ctl add-user` makes one for a person")
     home = Home()
-    with locking.exclusive(home, create=True):
+    with lifecycle.lock_home(home, create=True):
         _require_vacant(home)
         files.write_private(files.make_private_directory(home.client.path) / home.registration.name, "")
         try:

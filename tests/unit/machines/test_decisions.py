@@ -11,7 +11,7 @@ from cryptography import x509
 
 from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused
-from charmwire_cli.admin import listening
+from charmwire_cli.admin import bootstrap
 from charmwire_cli.ssh import copying, openssh
 from charmwire_controller import certificates
 from charmwire_host.nspawn import mirrors, network, support
@@ -94,7 +94,7 @@ def test_openssh_options_end_at_the_command():
 @pytest.mark.parametrize("text", ["", "a b", "127.0.0.1:0", "127.0.0.1:99999", "http://x", "::1"])
 def test_a_wrong_listener_is_refused(text):
     with pytest.raises(InvalidInput, match="invalid --listen"):
-        listening.choose(text)
+        bootstrap.choose_listener(text)
 
 
 ARCHIVES = {

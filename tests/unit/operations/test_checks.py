@@ -17,10 +17,10 @@ from charmwire_controller.daemon import metrics
 from charmwire_host import builds, daemon_log
 from charmwire_host.home import Home
 
-UP = store.Member("up", answers=True, has_leader=True)
+UP = store.EtcdMember("up", answers=True, has_leader=True)
 LONELY = dataclasses.replace(UP, has_leader=False)
-STOPPED = store.Member("stopped", can_start=True)
-GONE = store.Member("gone")
+STOPPED = store.EtcdMember("stopped", can_start=True)
+GONE = store.EtcdMember("gone")
 QUORUMS = {
     "all there": ([UP, UP, UP], {}, "ok", ""),
     "one stopped": ([UP, UP, STOPPED], {}, "warning", "`ctl start`"),

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""The result of one of doctor's checks: a verdict, a message and a remedy."""
 
 import dataclasses
 import enum

@@ -1,25 +1,31 @@
-"""The checks that need only this host's files: disk, clock, certificates and the build."""
+"""The checks of this host: disk, clock, certificates, build, and the controllers' and agents' processes."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import grpc
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from grpc_health.v1 import health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
-from charmwire import durations
-from charmwire.client import compatibility, tls
-from charmwire.errors import CharmwireError
+from charmwire import durations, names
+from charmwire.client import compatibility, tls, wire
+from charmwire.errors import CharmwireError, Unauthenticated
+from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.admin.doctor.findings import Finding, ok, problem, warning
 from charmwire_cli.output import timestamp
-from charmwire_host import builds, files
-from charmwire_host.home import Home
+from charmwire_host import builds, files, processes
+from charmwire_host.home import ControllerDir, Home
 
 _MIB = 1 << 20
 # etcd sets its log aside 64 MiB at a time, and needs as much again as its data to defragment.
@@ -28,6 +34,7 @@ _EXPIRING = 14 * 24 * 3600
 # Leadership and deadlines go by the controllers' clocks, with margins of a few seconds.
 MAX_SKEW = 2.0
 _SET_CLOCK = "set the clock and keep it synchronised, as with `timedatectl set-ntp true`"
+_TIMEOUT = 3.0
 
 
 def disk(home: Home) -> Iterator[Finding]:
@@ -128,3 +135,76 @@ def build(home: Home) -> Iterator[Finding]:
         is_older = compatibility.release(version) <= compatibility.release(__version__)
         remedy = "run `ctl upgrade`" if is_older else f"install charmwire {version}"
         yield warning("build", f"the daemons run {chosen.name}, and this ctl is {__version__}", remedy)
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    # Why it does not serve us, if it does not.
+    trouble: str = ""
+    knows_us: bool = True
+    details: ControllerDetails | None = None
+    # How far its clock is from ours at the least, given how long the call took.
+    skew: float | None = None
+
+
+def probe_controller(home: Home, address: str) -> Probe:
+    credentials = wire.channel_credentials(home.client.credentials())
+    with grpc.secure_channel(address, credentials, wire.CHANNEL_OPTIONS) as channel:
+        try:
+            health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=_TIMEOUT)
+            if health.status != health_pb2.HealthCheckResponse.SERVING:
+                return Probe("it cannot use its store")
+            before = time.time()
+            details = ControllersStub(channel).Show(ShowControllerRequest(), timeout=_TIMEOUT)
+        except grpc.RpcError as failure:
+            error = wire.error_of(failure, address)
+            return Probe(str(error).rpartition(f"{address}: ")[2], not isinstance(error, Unauthenticated))
+    return Probe(details=details, skew=max(before - details.now, details.now - time.time(), 0) if details.now else None)
+
+
+def controller(address: str, directory: ControllerDir | None, answer: Probe) -> Finding:
+    """`directory` is None for one on another host."""
+    pid = directory and processes.holder(directory.lock)
+    name = f"{directory.name} at {address}" if directory else address
+    log = directory.log if directory else None
+    if not answer.trouble:
+        return ok("controller", f"{name} is serving" + (f" (process {pid})" if pid else ""))
+    if not answer.knows_us:
+        remedy = "ask for a token, and run `ctl unregister` and `ctl register TOKEN`"
+        return problem("controller", f"{name} does not know this home's user", remedy)
+    if directory is None:
+        return problem("controller", f"{name} does not serve: {answer.trouble}", "look at its host")
+    if directory.restoring.exists():
+        return problem("controller", f"the restore of {name} was interrupted", "run `ctl bootstrap --restore FILE`")
+    if not pid:
+        said = processes.last_words(directory.output)
+        return problem(
+            "controller", f"{name} is not running" + f"; it once said: {said}" * bool(said), "run `ctl start`", log
+        )
+    text = f"{name} runs (process {pid}) but does not serve: {answer.trouble}"
+    return problem("controller", text, "run `ctl stop` and `ctl start`", log)
+
+
+def agents(home: Home, details: ControllerDetails | None) -> Iterator[Finding]:
+    """With no controller to ask, only the local processes can be seen."""
+    if details is None:
+        machines = [each for each in home.machines() if each.exists()]
+        if stopped := [each for each in machines if not processes.holder(each.lock)]:
+            text = f"{len(stopped)} of {terminal.count(len(machines), 'local agent')} not running"
+            yield problem("agents", text, "run `ctl start`", stopped[0].log)
+        elif machines:
+            yield ok("agents", f"{terminal.count(len(machines), 'local agent')} running")
+        return
+    lost = [each for each in details.agents if not each.pid]
+    for agent in lost:
+        local = home.machine(agent.model_uuid, agent.machine)
+        text = f"machine {agent.model}:{agent.machine} is not connected" + f": {agent.problem}" * bool(agent.problem)
+        remedy = f"see `ctl why -m {agent.model} {agent.machine}`"
+        yield problem("agents", text, remedy, local.log if local.exists() else None)
+    runs = {run.build for run in details.controllers if not run.lost}
+    if behind := [f"{each.model}:{each.machine}" for each in details.agents if each.pid and each.build not in runs]:
+        yield warning(
+            "agents", f"another build than the controller's runs on {names.listing(behind)}", "run `ctl upgrade`"
+        )
+    if not lost:
+        yield ok("agents", f"{terminal.count(len(details.agents), 'agent')} connected")

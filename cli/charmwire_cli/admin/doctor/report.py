@@ -9,7 +9,7 @@ from typing import Any
 
 from charmwire import names
 from charmwire.errors import CharmwireError
-from charmwire_cli.admin.doctor import daemons, host, store
+from charmwire_cli.admin.doctor import host, store
 from charmwire_cli.admin.doctor.findings import Finding, Verdict, problem
 from charmwire_cli.output import without_empty
 from charmwire_host.home import Home
@@ -81,15 +81,15 @@ def _findings(home: Home) -> Iterator[Finding]:
     yield from _safely("certificates", lambda: host.certificates(home, time.time()))
     yield from _safely("build", lambda: host.build(home))
     yield from stored.result()
-    yield from _safely("controller", lambda: map(daemons.controller, addresses, map(local.get, addresses), answers))
-    yield from _safely("agents", lambda: daemons.agents(home, next((e.details for e in answers if e.details), None)))
+    yield from _safely("controller", lambda: map(host.controller, addresses, map(local.get, addresses), answers))
+    yield from _safely("agents", lambda: host.agents(home, next((e.details for e in answers if e.details), None)))
 
 
-def _ask(home: Home, address: str) -> daemons.Answer:
+def _ask(home: Home, address: str) -> host.Probe:
     try:
-        return daemons.ask(home, address)
+        return host.probe_controller(home, address)
     except CharmwireError as error:
-        return daemons.Answer(str(error))
+        return host.Probe(str(error))
 
 
 def _safely(check: str, work: Callable[[], Iterable[Finding]]) -> list[Finding]:

@@ -30,7 +30,7 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @dataclasses.dataclass(frozen=True)
-class Member:
+class EtcdMember:
     endpoint: str
     # It is one of this home's, so `ctl start` would start it, and it has its data.
     can_start: bool = False
@@ -89,7 +89,7 @@ def _program(directory: ControllerDir) -> Iterator[Finding]:
         yield problem("etcd", f"{program} was older than the store's data", f"install the newer etcd again {start}")
 
 
-def tenancy(members: Sequence[Member], config: ControllerConfig) -> Iterator[Finding]:
+def tenancy(members: Sequence[EtcdMember], config: ControllerConfig) -> Iterator[Finding]:
     """What can be wrong only with a cluster that somebody else runs."""
     for each in [each for each in members if each.refusal][:1]:
         remedy = (
@@ -108,7 +108,7 @@ def tenancy(members: Sequence[Member], config: ControllerConfig) -> Iterator[Fin
         yield warning("compaction", f"etcd {history}; if nobody compacts it, it fills up", remedy)
 
 
-def quorum(members: Sequence[Member], *, is_private: bool, has_data: bool) -> Finding:
+def quorum(members: Sequence[EtcdMember], *, is_private: bool, has_data: bool) -> Finding:
     silent = [each for each in members if not each.answers]
     tally = f"{len(members) - len(silent)} of {len(members)} etcd members answer"
     down = f"{tally}; not {names.listing(each.endpoint for each in silent)}" if silent else tally
@@ -131,7 +131,7 @@ def quorum(members: Sequence[Member], *, is_private: bool, has_data: bool) -> Fi
     return problem("quorum", text, f"bring the other members back or, if they are lost for good, {last_resort}")
 
 
-def _contents(members: Sequence[Member], config: ControllerConfig) -> Iterator[Finding]:
+def _contents(members: Sequence[EtcdMember], config: ControllerConfig) -> Iterator[Finding]:
     """The quota of another's cluster is not known. Its alarm may be off for a moment, since controllers clear it."""
     quota = (config.etcd_quota or USUAL_ETCD_QUOTA) if config.has_private_etcd else None
     alarms = " ".join(alarm for each in members for alarm in each.alarms)
@@ -168,7 +168,7 @@ def _can_start(directory: ControllerDir) -> bool:
     return directory.config().has_private_etcd and has_data and not processes.holder(directory.etcd_lock)
 
 
-def _ask(directory: ControllerDir, endpoint: str) -> Member:
+def _ask(directory: ControllerDir, endpoint: str) -> EtcdMember:
     url = urllib.parse.urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
     target = url.netloc if url.port else f"{url.netloc}:2379"
     ca, certificate, key = (p.read_bytes() if p.exists() else None for p in tls.Credentials.paths(directory.store_tls))
@@ -179,15 +179,15 @@ def _ask(directory: ControllerDir, endpoint: str) -> Member:
         channel = grpc.insecure_channel(target, options)
     with channel:
         try:
-            return _question(channel, directory, endpoint)
+            return _query_member(channel, directory, endpoint)
         except grpc.RpcError as failure:
             if failure.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-                return Member(endpoint, answers=failure.details() == "etcdserver: no leader")
+                return EtcdMember(endpoint, answers=failure.details() == "etcdserver: no leader")
             refusal = (failure.details() or "").removeprefix("etcdserver: ")
-            return Member(endpoint, answers=True, has_leader=True, refusal=refusal)
+            return EtcdMember(endpoint, answers=True, has_leader=True, refusal=refusal)
 
 
-def _question(channel: grpc.Channel, directory: ControllerDir, endpoint: str) -> Member:
+def _query_member(channel: grpc.Channel, directory: ControllerDir, endpoint: str) -> EtcdMember:
     maintenance, config = rpc.MaintenanceStub(channel), directory.config()
     if config.has_private_etcd:
         return _described(endpoint, maintenance.Status(rpc.StatusRequest(), timeout=_TIMEOUT))
@@ -197,7 +197,7 @@ def _question(channel: grpc.Channel, directory: ControllerDir, endpoint: str) ->
         request = rpc.RangeRequest(key=f"{config.prefix}/format".encode(), revision=at, serializable=True)
         return int(rpc.KVStub(channel).Range(request, **options).header.revision)
 
-    latest, member = revision(), Member(endpoint, answers=True, has_leader=True)
+    latest, member = revision(), EtcdMember(endpoint, answers=True, has_leader=True)
     try:
         member = _described(endpoint, maintenance.Status(rpc.StatusRequest(), **options))
     except grpc.RpcError:  # Some releases keep Status for root, and a few of those the alarms too.
@@ -224,8 +224,8 @@ def _log_in(channel: grpc.Channel, directory: ControllerDir) -> list[tuple[str, 
     return metadata
 
 
-def _described(endpoint: str, status: Any) -> Member:
-    return Member(
+def _described(endpoint: str, status: Any) -> EtcdMember:
+    return EtcdMember(
         endpoint,
         answers=True,
         has_leader=bool(status.leader),

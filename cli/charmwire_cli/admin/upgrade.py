@@ -19,7 +19,7 @@ from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.records_pb2 import Machine
 from charmwire.version import __version__
 from charmwire_cli import terminal
-from charmwire_cli.admin import backups, building, locking, running
+from charmwire_cli.admin import backups, lifecycle
 from charmwire_host import builds, files, processes
 from charmwire_host.builds import Build
 from charmwire_host.home import ControllerDir, Home
@@ -39,49 +39,49 @@ _IMPORTS = "import charmwire_controller.daemon.serving, charmwire_agent.daemon"
 
 
 @dataclasses.dataclass(frozen=True)
-class Wishes:
+class Options:
     # None for no backup, and empty for one that is not encrypted.
     passphrase: str | None
     # How long a local agent's running hook may hold up its restart.
     hook_wait: float
 
 
-def upgrade(home: Home, wishes: Wishes) -> None:
-    with locking.exclusive(home):
+def upgrade(home: Home, options: Options) -> None:
+    with lifecycle.lock_home(home):
         home.require_controller()
         if not any(each.exists() for each in home.controllers()):
             raise Refused(f"cannot upgrade from {home.path}: it has no controller; run this in the controller's home")
         if old := builds.chosen(home):
             compatibility.check_upgrade(old.manifest().version, __version__)
-        new = building.install(home)
+        new = lifecycle.install_build(home)
         with Connection.open(home, patience=_RESTART, wait=True) as connection:
             is_new = old is None or old.name != new.name
             if is_new:
-                _prepare(home, connection, old, new, wishes)
+                _prepare(home, connection, old, new, options)
             restarted = _roll_controllers(home, connection, old, new)
-            moved = _Agents(home, connection, new.name, wishes.hook_wait).roll()
+            moved = _Agents(home, connection, new.name, options.hook_wait).roll()
         if is_new or restarted or moved:
             terminal.note(f"Everything runs build {new.name}")
         else:
             terminal.note(f"Everything already runs build {new.name}")
-        building.keep_bytecode(home)
+        lifecycle.keep_bytecode(home)
         if is_new:  # The old one stays until the next upgrade, for tools that workloads started from it.
             builds.prune(home, [old.name] if old else [])
 
 
-def _prepare(home: Home, connection: Connection, old: Build | None, new: Build, wishes: Wishes) -> None:
+def _prepare(home: Home, connection: Connection, old: Build | None, new: Build, options: Options) -> None:
     trial = subprocess.run([new.interpreter, "-I", "-c", _IMPORTS], capture_output=True, text=True, errors="replace")
     if trial.returncode:
         reason = trial.stderr.strip().rpartition("\n")[2]
         raise Refused(f"cannot upgrade: the new build does not load ({reason}); install charmwire again")
-    if wishes.passphrase is not None:
+    if options.passphrase is not None:
         try:
             if home.is_stopped():
-                running.start_controllers(home)
-            for run in running.show(connection).controllers:
+                lifecycle.start_controllers(home)
+            for run in lifecycle.show(connection).controllers:
                 compatibility.check_upgrade(run.version, __version__)
-            _refuse_if_agents_lag(running.show(connection).agents)
-            terminal.note(f"Saved a backup in {_back_up(home, connection, wishes.passphrase)}")
+            _refuse_if_agents_lag(lifecycle.show(connection).agents)
+            terminal.note(f"Saved a backup in {_back_up(home, connection, options.passphrase)}")
         except (Unavailable, TimedOut) as error:
             raise Unavailable(f"cannot take a backup: {error}; --no-backup upgrades without one") from None
     builds.make_current(home, new)
@@ -121,17 +121,17 @@ def _roll_controllers(home: Home, connection: Connection, old: Build | None, new
         terminal.note(*(f"Restarting controller {each.name}" for each in group))
         processes.stop(each.lock for each in group)
         try:
-            running.start_controllers(home, _MIGRATION if at_once else running.DEFAULT_TIMEOUT)
+            lifecycle.start_controllers(home, _MIGRATION if at_once else lifecycle.DEFAULT_TIMEOUT)
             _wait_for_controller(connection, directory)
         except CharmwireError as error:
             if count or old is None or old.name == new.name or not old.interpreter.exists():
                 raise
-            _go_back(home, group, old, new, str(error))
+            _roll_back(home, group, old, new, str(error))
         count += 1
     return count
 
 
-def _go_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Build, reason: str) -> NoReturn:
+def _roll_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Build, reason: str) -> NoReturn:
     processes.stop(each.lock for each in group)
     # Whether this worked shows when the old build starts. One that is too broken for it has migrated nothing.
     with contextlib.suppress(subprocess.TimeoutExpired):
@@ -139,7 +139,7 @@ def _go_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Build,
         subprocess.run(undo, stdin=subprocess.DEVNULL, capture_output=True, timeout=_RESTART)
     builds.make_current(home, old)
     try:
-        running.start_controllers(home)
+        lifecycle.start_controllers(home)
     except CharmwireError as error:
         processes.stop(each.lock for each in group)
         builds.make_current(home, new)
@@ -152,7 +152,7 @@ def _go_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Build,
 
 def _build_of(connection: Connection, directory: ControllerDir) -> str:
     """Empty unless its present process has made itself known."""
-    runs = running.show(connection).controllers
+    runs = lifecycle.show(connection).controllers
     pid = processes.holder(directory.lock)
     return next((run.build for run in runs if (run.controller, run.pid) == (directory.name, pid)), "")
 
@@ -180,7 +180,7 @@ class _Agents:
         _wait(lambda: all(each.pid for each in self._behind()), 15.0 if self._behind() else 0)
         waiting = [each for each in self._behind() if each.pid or self._local_pid(each)]
         count = len(waiting)
-        hosts = {(seat.model, seat.machine) for seat in running.show(self.connection).seats}
+        hosts = {(seat.model, seat.machine) for seat in lifecycle.show(self.connection).seats}
         # Those that keep a controller go first and singly, so that a quorum stays.
         waiting.sort(key=lambda each: (each.model_uuid, each.machine) not in hosts)
         singly = max(1, sum((each.model_uuid, each.machine) in hosts for each in waiting))
@@ -188,12 +188,12 @@ class _Agents:
         batches += [waiting[start : start + AGENTS_AT_ONCE] for start in range(singly, count, AGENTS_AT_ONCE)]
         for batch in batches:
             self._restart(batch)
-        self._leave_word()
+        self._defer_disconnected()
         return count
 
     def _behind(self) -> list[Agent]:
         """One that has never connected has no build, and gets the controller's when it starts."""
-        return [each for each in running.show(self.connection).agents if each.build not in ("", self.build)]
+        return [each for each in lifecycle.show(self.connection).agents if each.build not in ("", self.build)]
 
     def _local_pid(self, agent: Agent) -> int | None:
         is_local = agent.kind == Machine.LOCAL
@@ -224,7 +224,7 @@ class _Agents:
             )
 
     def _missing(self, wanted: set[tuple[str, str]]) -> list[Agent]:
-        details = running.show(self.connection)
+        details = lifecycle.show(self.connection)
         stale = {run.controller for run in details.controllers if run.build != self.build}
         hosts = {(seat.model, seat.machine) for seat in details.seats if seat.name in stale}
         ours = [each for each in details.agents if (each.model_uuid, each.machine) in wanted]
@@ -234,7 +234,7 @@ class _Agents:
         request = UpgradeAgentRequest(model=agent.model_uuid, machine=agent.machine, build=self.build)
         ControllersStub(self.connection).UpgradeAgent(request)
 
-    def _leave_word(self) -> None:
+    def _defer_disconnected(self) -> None:
         if away := self._behind():
             for agent in (each for each in away if each.kind != Machine.LOCAL):
                 self._ask(agent)

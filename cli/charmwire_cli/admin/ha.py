@@ -1,4 +1,7 @@
-"""Growing to three controllers. The wish is stored first, so that running this again finishes what was cut short."""
+"""High availability: grow to three controllers, and recover from one when the quorum is lost for good.
+
+The wanted members are stored first, so that running enable-ha again finishes what was cut short.
+"""
 
 import contextlib
 import json
@@ -6,11 +9,12 @@ import time
 from collections.abc import Iterator, Sequence
 
 from charmwire import names
-from charmwire.errors import Refused, TimedOut
+from charmwire.client.connection import Connection
+from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import terminal
-from charmwire_cli.admin import running, service
+from charmwire_cli.admin import lifecycle, systemd
 from charmwire_cli.render.controller_views import status
 from charmwire_cli.session import Session
 from charmwire_host import controller_kits, processes
@@ -19,19 +23,22 @@ from charmwire_host.home import ControllerDir, Home
 _POLL = 0.1
 # A problem that is on record may be from before its cause was put right, and the agent tries again this soon.
 _PROBLEM_GRACE = 5.0
+# Longer than an election.
+_QUORUM_WAIT = 4.0
+_CANNOT_RECOVER = "cannot recover the quorum"
 
 
 def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str], timeout: float) -> ControllerDetails:
     home, began = session.home, time.monotonic()
     at_home = bool(_local(home))
     if not all(processes.holder(each.lock) or each.name in replace for each in _local(home)):
-        running.start_controllers(home, timeout, leave_out=replace)
+        lifecycle.start_controllers(home, timeout, leave_out=replace)
     request = EnableHaRequest(
         machines=machines, machines_model=session.model if machines else "", replace=replace, at_home=at_home
     )
     if at_home:
-        request.replace.extend(_vanished(home, running.show(session.connection)))
-        _check_etcd(home, running.show(session.connection), request)
+        request.replace.extend(_vanished(home, lifecycle.show(session.connection)))
+        _check_etcd(home, lifecycle.show(session.connection), request)
     reply = session.stub(ControllersStub).EnableHa(request)
     for seat in reply.retiring:
         terminal.note(f"Removing controller {seat.name}")
@@ -40,9 +47,9 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
             f"Adding controller {seat.name} {f'on machine {seat.machine}' if seat.machine else 'on this host'}"
         )
     while True:
-        details = running.show(session.connection)
-        if at_home and _tend_home(home, details):
-            running.start_controllers(home, timeout, leave_out=replace)
+        details = lifecycle.show(session.connection)
+        if at_home and _reconcile_home(home, details):
+            lifecycle.start_controllers(home, timeout, leave_out=replace)
         waited, waiting = time.monotonic() - began, list(_unfinished(details))
         if not waiting:
             return details
@@ -60,12 +67,12 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
         time.sleep(_POLL)
 
 
-def remove_unseated(home: Home, details: ControllerDetails) -> None:
+def _delete_removed_members(home: Home, details: ControllerDetails) -> None:
     """End and delete the home's controllers that the others have given up."""
     seated = {seat.name for seat in details.seats}
     for directory in home.controllers():
         if seated and directory.name not in seated:
-            service.remove(directory)
+            systemd.remove(directory)
             directory.take_down()
 
 
@@ -106,7 +113,7 @@ def _vanished(home: Home, details: ControllerDetails) -> list[str]:
     ]
 
 
-def _tend_home(home: Home, details: ControllerDetails) -> bool:
+def _reconcile_home(home: Home, details: ControllerDetails) -> bool:
     """Make the home's folders match the seats. Returns whether there is a new controller to start."""
     wanted = [home.controller(seat.name) for seat in details.seats if not seat.machine and not seat.retiring]
     if missing := [each for each in wanted if not each.exists()]:
@@ -117,7 +124,7 @@ def _tend_home(home: Home, details: ControllerDetails) -> bool:
         kit, config = controller_kits.pack(source), source.config()
         for directory in missing:
             controller_kits.install(kit, directory, config.host, sibling=config)
-    remove_unseated(home, details)
+    _delete_removed_members(home, details)
     return bool(missing)
 
 
@@ -127,3 +134,69 @@ def _unfinished(details: ControllerDetails) -> Iterator[str]:
             yield f"controller {seat.name} is {state}"
         elif seat.store_url and seat.store_url not in details.store.healthy:
             yield f"the etcd member of controller {seat.name} does not serve"
+
+
+def choose_survivor(home: Home, name: str | None) -> ControllerDir:
+    """Refuses whenever something milder would do."""
+    home.require_controller()
+    local = [each for each in home.controllers() if each.exists()]
+    if unfinished := [each for each in local if each.recovering.exists() and name in (None, each.name)]:
+        return unfinished[0]
+    if not local:
+        raise Refused(
+            f"{_CANNOT_RECOVER} from {home.path}: it has no controller of its own; run this where one survives"
+        )
+    config = local[0].config()
+    if config.has_external_etcd:
+        raise Refused(f"{_CANNOT_RECOVER}: the etcd cluster is not charmwire's; recover it with etcd's own tools")
+    if not config.seated:
+        raise Refused(f"{_CANNOT_RECOVER}: there is only one controller; `ctl start` starts it")
+    if _has_quorum(home):
+        raise Refused(
+            f"{_CANNOT_RECOVER}: it is not lost; `ctl enable-ha --replace N` replaces a controller that is gone"
+        )
+    intact = [each for each in local if each.has_etcd_data()]
+    for each in intact if name is None else ():
+        each.choose_etcd()  # With the right etcd, nothing need be lost.
+    listed = names.listing(each.name for each in intact)
+    if not intact:
+        raise Refused(f"{_CANNOT_RECOVER}: no etcd data is left in {home.path}; run `ctl bootstrap --restore FILE`")
+    if name is None and len(intact) > 1:
+        raise InvalidInput(
+            f"{_CANNOT_RECOVER}: controllers {listed} still have their data, so try `ctl start`; "
+            "if that fails, choose the one to keep with --from"
+        )
+    for each in intact:
+        if name in (None, each.name):
+            each.choose_etcd()
+            return each
+    raise NotFound(
+        f"{_CANNOT_RECOVER} from controller {names.quote(name or '')}: it has no data here; choose from {listed}"
+    )
+
+
+def recovery_losses(survivor: ControllerDir) -> Iterator[str]:
+    yield f"every controller but {survivor.name}, with its etcd data; make sure that none of them is running"
+    yield f"any change that had not reached controller {survivor.name} when the quorum was lost"
+
+
+def recover_quorum(home: Home, survivor: ControllerDir, timeout: float) -> ControllerDetails:
+    """The others' files go last, so that if this fails it can be tried from one of them."""
+    others = [each for each in home.controllers() if each.name != survivor.name]
+    lifecycle.stop_controllers(others)
+    for each in others:
+        each.recovering.unlink(missing_ok=True)
+    survivor.begin_recovery()
+    details = lifecycle.start_controllers(home, timeout, leave_out=[each.name for each in others])
+    _delete_removed_members(home, details)
+    home.client.set_addresses([survivor.config().address])
+    return details
+
+
+def _has_quorum(home: Home) -> bool:
+    try:
+        with Connection.open(home, patience=_QUORUM_WAIT) as connection:
+            lifecycle.show(connection)
+    except (Unavailable, TimedOut):
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""The orderly part of destroying a controller: saying what will be lost, and letting charms tear themselves down."""
+"""Destroy a controller's models and remote agents, and say what will be lost. teardown.py then removes the rest."""
 
 import contextlib
 import time
@@ -7,16 +7,23 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.client.connection import Connection
-from charmwire.errors import Refused, TimedOut, Unauthenticated, Unavailable
-from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary
-from charmwire.v1.operator_pb2_grpc import ModelsStub
+from charmwire.errors import CharmwireError, Refused, TimedOut, Unauthenticated, Unavailable
+from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
+from charmwire.v1.controller_pb2_grpc import ControllersStub
+from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary, RemoveRequest
+from charmwire.v1.operator_pb2_grpc import MachinesStub, ModelsStub
+from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
-from charmwire_cli.admin import running, teardown
+from charmwire_cli.admin import lifecycle, teardown
 from charmwire_cli.render.waiting import wait_until_gone
 from charmwire_cli.session import Session
 from charmwire_host.home import Home
 
 _NO_ANSWER = (Unavailable, TimedOut, Unauthenticated)
+_UNINSTALL_WAIT = 5.0
+# Controllers on machines leave the quorum one by one, with an election each.
+_UNINSTALL_WAIT_WITH_CONTROLLERS = 30.0
+_BY_HAND = "run /var/lib/charmwire/*/uninstall"
 
 
 def require_no_storage(home: Home) -> None:
@@ -42,7 +49,7 @@ def losses(home: Home, *, keep_storage: bool) -> Iterator[str]:
         machines = terminal.count(len(home.machines()), "local machine")
         yield f"every model, with {machines} (the controller does not answer, so it cannot list them)"
     yield "every process that a hook started on a local machine"
-    if count := running.containers(home):
+    if count := lifecycle.containers(home):
         yield f"{terminal.count(count, 'container')}, with every file inside"
     if not keep_storage and (instances := _storage(home)):
         yield f"{terminal.count(len(instances), 'storage instance')} in {home.storage_root}, released ones included"
@@ -87,3 +94,36 @@ def destroy_models(session: Session, *, keep_storage: bool, timeout: float | Non
                 wait_until_gone(session, model.uuid, deadline and max(deadline - time.monotonic(), 0.1))
             except TimedOut as error:
                 raise TimedOut(f"{error}\nthe same command with --force skips the hooks") from None
+
+
+def uninstall_remote_agents(home: Home) -> None:
+    """Tell the agents that can still be told to uninstall themselves, and name the others. It never waits for long."""
+    if not any(home.kits_root.glob("*.sh")) and len(home.client.addresses()) <= 1:
+        return  # No host has ever been given an installer.
+    patience = (
+        _UNINSTALL_WAIT_WITH_CONTROLLERS if len(home.client.addresses()) > len(home.controllers()) else _UNINSTALL_WAIT
+    )
+    try:
+        with Connection.open(home) as connection:
+            agents = _remote_agents(connection)
+            for agent in agents:
+                request = RemoveRequest(model=agent.model_uuid, names=[agent.machine], force=True)
+                with contextlib.suppress(CharmwireError):
+                    MachinesStub(connection).Remove(request, timeout=2)
+                if not agent.pid:
+                    terminal.warn(
+                        f"machine {agent.model}:{agent.machine} is out of reach; if it joined, {_BY_HAND} there"
+                    )
+            deadline = time.monotonic() + patience
+            while agents and time.monotonic() < deadline:
+                time.sleep(0.05)
+                agents = _remote_agents(connection, patience)
+            for agent in (agent for agent in agents if agent.pid):
+                terminal.warn(f"machine {agent.model}:{agent.machine} has not left yet; if it stays, {_BY_HAND} there")
+    except CharmwireError:
+        terminal.warn(f"the controller does not answer, so any other hosts keep their agents; {_BY_HAND} on each")
+
+
+def _remote_agents(connection: Connection, timeout: float = _UNINSTALL_WAIT) -> list[ControllerDetails.Agent]:
+    details = ControllersStub(connection).Show(ShowControllerRequest(), timeout=timeout)
+    return [agent for agent in details.agents if agent.kind == Machine.REMOTE]

@@ -1,4 +1,7 @@
-"""Starting and stopping a home's processes. A controller starts its own etcd and agents."""
+"""A home's daemons: installing their build, starting and stopping them, and the lock that such commands take.
+
+A controller starts its own etcd and agents.
+"""
 
 import math
 import time
@@ -10,13 +13,23 @@ from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import Machine
 from charmwire_cli import terminal
-from charmwire_cli.admin import service
+from charmwire_cli.admin import systemd
 from charmwire_host import builds, files, ports, processes
 from charmwire_host.home import ControllerDir, Home
 from charmwire_host.leftovers import power_off
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
+import contextlib
+import fcntl
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from charmwire.errors import CharmwireError
+from charmwire_cli import cache
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -92,7 +105,7 @@ class _Launch:
         directory.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
         command = builds.current(self._home).command("charmwire_controller", "run", directory.path)
         self._launched.append(directory)
-        if not service.start(directory):
+        if not systemd.start(directory):
             processes.start(command, directory.lock, directory.output)
 
 
@@ -165,3 +178,58 @@ def _listens(directory: ControllerDir) -> bool:
 def _is_connected(home: Home, agent: ControllerDetails.Agent) -> bool:
     local = home.machine(agent.model_uuid, agent.machine)
     return bool(agent.pid) and (not local.exists() or processes.holder(local.lock) == agent.pid)
+
+
+@contextlib.contextmanager
+def lock_home(home: Home, *, create: bool = False) -> Iterator[bool]:
+    """Wait for our turn, and yield whether we made the directory. The lock is on that, so it leaves no file."""
+    while True:
+        created = create and _make_home(home)
+        try:
+            descriptor = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            if not create:
+                home.require_controller()
+            elif isinstance(error, FileNotFoundError):
+                continue
+            raise unusable_home(home, error) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # The command before us may have removed the directory.
+            if home.path.exists() and os.path.samestat(os.fstat(descriptor), home.path.stat()):
+                yield created
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _make_home(home: Home) -> bool:
+    try:
+        home.path.mkdir(mode=0o700, parents=True)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise unusable_home(home, error) from None
+    return True
+
+
+def unusable_home(home: Home, error: OSError) -> Refused:
+    return Refused(f"cannot use {home.path} as the home: {error.strerror}; set CHARMWIRE_HOME to a folder of your own")
+
+
+def install_build(home: Home) -> builds.Build:
+    return builds.install(home, _bytecode_cache())
+
+
+def keep_bytecode(home: Home) -> None:
+    """uv installs none, and nothing runs the daemons' modules where they are installed."""
+    with contextlib.suppress(CharmwireError, OSError):
+        if (build := builds.chosen(home)) and (bytecode := _bytecode_cache()):
+            builds.keep_bytecode(build, bytecode)
+
+
+def _bytecode_cache() -> Path | None:
+    try:
+        return cache.folder("bytecode") / hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:16]
+    except CharmwireError:
+        return None

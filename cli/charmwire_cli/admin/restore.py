@@ -15,10 +15,10 @@ from charmwire.errors import CharmwireError, Refused
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli import terminal
-from charmwire_cli.admin import bootstrap, building, locking, running, service, teardown
+from charmwire_cli.admin import bootstrap, lifecycle, systemd, teardown
 from charmwire_cli.admin.backups import Backup
-from charmwire_cli.admin.doctor import daemons
-from charmwire_cli.admin.store_choice import StoreChoice
+from charmwire_cli.admin.bootstrap import StoreChoice
+from charmwire_cli.admin.doctor import host
 from charmwire_host import backup_file, builds, files, ports, processes
 from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
 from charmwire_host.nspawn import instance
@@ -27,7 +27,7 @@ from charmwire_host.nspawn import instance
 def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreChoice) -> ControllerDetails:
     """`fresh` is what a new controller would get. Its address counts if it is fixed, or the old one is of no use."""
     manifest = backup.manifest
-    with locking.exclusive(home, create=True) as created:
+    with lifecycle.lock_home(home, create=True) as created:
         if is_own := _is_own_home(home, manifest):
             _refuse_if_running(home)
         else:
@@ -35,10 +35,10 @@ def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreCho
         config = _config(home, manifest, fresh, is_own)
         earlier_build, replaced = builds.chosen(home), _set_aside(home)
         try:
-            builds.make_current(home, building.install(home))
+            builds.make_current(home, lifecycle.install_build(home))
             _fill(home.controller(), backup, config, store)
             _write_client(home, manifest, config)
-            details = running.start_controllers(home)
+            details = lifecycle.start_controllers(home)
         except BaseException as error:
             if is_own:
                 _put_back(home, replaced, earlier_build)
@@ -81,7 +81,7 @@ def _refuse_if_running(home: Home) -> None:
         raise Refused(f"cannot restore into {home.path}: its controller is running; run `ctl stop` first")
     # Those on machines may still have their quorum, and agents would then obey two masters.
     for address in home.client.addresses() if len(home.client.addresses()) > len(home.controllers()) else ():
-        if not daemons.ask(home, address).trouble:
+        if not host.probe_controller(home, address).trouble:
             raise Refused(
                 f"cannot restore into {home.path}: its controller at {address} still serves; "
                 "use `ctl enable-ha --replace N` to mend the cluster, or stop the controllers on their hosts first"
@@ -127,7 +127,7 @@ def _is_loopback(host: str) -> bool:
 
 def _set_aside(home: Home) -> dict[str, ControllerDir]:
     """Move the home's controllers out of the way, and return where each has gone."""
-    running.stop_members(home.controllers())
+    lifecycle.stop_members(home.controllers())
     moved = {}
     for directory in home.controllers():
         if directory.restoring.exists():
@@ -154,7 +154,7 @@ def _retire(home: Home, replaced: dict[str, ControllerDir]) -> None:
     for directory in home.replaced_controllers():
         if directory.path not in [each.path for each in replaced.values()]:
             _discard(directory)
-    if sum(service.remove(each) for each in replaced.values()):
+    if sum(systemd.remove(each) for each in replaced.values()):
         terminal.warn("the replaced controller's systemd service is gone with it; run `ctl install-service` again")
     terminal.note(f"What was left of the controller before the restore is in {home.replaced_root}")
 
