@@ -51,7 +51,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     "Applications": {
         "deploy": Entry("deploy", "Deploy a charm or a bundle."),
         "config": Entry("config", "Show or change an application's options."),
-        "refresh": Entry("refresh", "Move an application to new charm code.", ("upgrade-charm",)),
+        "refresh": Entry("deploy", "Move an application to new charm code.", ("upgrade-charm",)),
         "remove-application": Entry("applications", "Remove applications.", ("destroy-service", "remove-service")),
         "expose": Entry("applications", "Mark an application as exposed."),
         "unexpose": Entry("applications", "Mark an application as not exposed."),

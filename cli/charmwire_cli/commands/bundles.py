@@ -14,7 +14,7 @@ from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ApplicationRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 from charmwire_cli import options, terminal
-from charmwire_cli.deploying import applying, plans, uploads
+from charmwire_cli.charms import bundles, uploads
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, pass_session
 
@@ -25,8 +25,8 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Show the difference, an
 @click.argument("bundle", type=click.Path(path_type=Path, readable=False))
 @click.option("--prune", is_flag=True, help="Also remove what the bundle leaves out.")
 @_dry_run
-@applying.overlay_option
-@applying.map_machines_option
+@bundles.overlay_option
+@bundles.map_machines_option
 @options.no_prompt_option
 @click.option("--trust", is_flag=True, hidden=True, expose_value=False)  # A bundle's `trust` always holds.
 @pass_output("plain")
@@ -46,7 +46,7 @@ def apply(
     It checks the whole bundle, records it at once and prints the difference. A newer apply supersedes one in flight.
     On a terminal it asks before removing an application.
     """
-    applying.apply(
+    bundles.apply(
         session,
         bundle,
         output,
@@ -75,7 +75,7 @@ def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, o
         request = RollbackRequest(model=session.model, to=to or 0, dry_run=dry_run, confirmed=confirmed)
         return session.stub(BundlesStub).Rollback(request)
 
-    plans.carry_out(attempt, output, dry_run=dry_run, ask=not no_prompt)
+    bundles.run_plan(attempt, output, dry_run=dry_run, ask=not no_prompt)
 
 
 @click.command(epilog=options.examples("ctl changes", "ctl changes --format yaml"))
@@ -113,7 +113,7 @@ def export_bundle(session: Session, filename: Path | None, include_charm_default
     It names each charm. A deploy or an apply finds it in $CHARMWIRE_CHARM_PATH, or else takes it, with its resources,
     from the application of the same name in one of this controller's models.
     """
-    from charmwire_cli.bundles import dump_bundle
+    from charmwire_cli.charms.bundle_file import dump_bundle
 
     exported = session.stub(BundlesStub).Export(ModelRequest(model=session.model))
     if not exported.bundle.applications:
@@ -181,6 +181,6 @@ def _describe(change: ModelChange) -> dict[str, Any]:
             "source": change.source,
             "rollback-of": change.rollback_of or None,
             "by": change.cause.actor,
-            "differences": plans.describe(change.differences),
+            "differences": bundles.describe_differences(change.differences),
         }
     )

@@ -12,7 +12,7 @@ from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.operator_pb2 import AddMachinesRequest, ModelRequest, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub, ModelsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.deploying import placement
+from charmwire_cli.charms import placement
 from charmwire_cli.output import timestamp
 from charmwire_cli.session import Session, pass_session
 
@@ -69,7 +69,7 @@ def add_machine(
     if target not in ("", "local") and not placement.is_container(target):
         raise InvalidInput(f"cannot add a machine at {names.quote(target)}: give local, container or ssh:USER@HOST")
     request = AddMachinesRequest(model=session.model, count=count, base=base, constraints=wanted)
-    request.placement = placement.spell(target)
+    request.placement = placement.canonical(target)
     if placement.is_container(target or _default_machine(session)):
         _build_image(session, base)
     terminal.note(*(f"created machine {name}" for name in session.stub(MachinesStub).Add(request).names))

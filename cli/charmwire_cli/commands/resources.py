@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.v1.operator_pb2 import ApplicationRequest, RefreshRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.deploying.uploads import Uploads
+from charmwire_cli.charms.uploads import Uploads
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.session import Session, pass_session
 

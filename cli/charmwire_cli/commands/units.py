@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RemoveRequest, ResolveRequest, UnitRequest
 from charmwire.v1.operator_pb2_grpc import UnitsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.deploying import placement
+from charmwire_cli.charms import placement
 from charmwire_cli.session import Session, pass_session
 
 _unit = click.argument("unit", shell_complete=completion.units)

@@ -59,21 +59,20 @@ def pack(
     quiet: bool,
 ) -> None:
     """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
-    from charmwire_cli.commands.pack import build, save
-    from charmwire_cli.packing import artifacts
-    from charmwire_cli.packing.recipe import Recipe
+    from charmwire_cli.charms import packer, recipe
+    from charmwire_cli.charms.recipe import Recipe
 
-    labels = artifacts.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
+    labels = recipe.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
     if not labels:
         raise InvalidInput("cannot pack: --bases-index names no entry of `bases` that builds on this host")
     if platform:
-        if artifacts.in_file_name(platform) not in labels:
+        if recipe.in_file_name(platform) not in labels:
             raise InvalidInput(f"cannot pack for {names.quote(platform)}: this host builds {names.listing(labels)}")
-        labels = [artifacts.in_file_name(platform)]
-    packed = build(project_dir)
+        labels = [recipe.in_file_name(platform)]
+    packed = packer.pack_folder(project_dir)
     paths = [output / f"{packed.charm.name}_{label}.charm" for label in labels]
     for path in paths:
-        save(packed, path)
+        packer.save(packed, path)
         if not quiet:
             # Test helpers read the name from this line of stderr.
             terminal.note(f"Packed {path}")
@@ -86,7 +85,7 @@ def pack(
 @_logging_flags
 def fetch_libs(project_dir: Path) -> None:
     """Check that lib/ has the libraries of `charm-libs`. There is no store to fetch them from."""
-    from charmwire_cli.packing.recipe import Recipe
+    from charmwire_cli.charms.recipe import Recipe
 
     if missing := [file for file in Recipe.read(project_dir).libraries().values() if not (project_dir / file).exists()]:
         raise Refused(f"cannot fetch {names.listing(missing)}: charmwire does not talk to Charmhub; copy them there")

@@ -3,7 +3,7 @@ import pytest
 from charmwire import values
 from charmwire.errors import InvalidInput
 from charmwire.v1.bundles_pb2 import Bundle
-from charmwire_cli.bundles import dump_bundle, read_bundle
+from charmwire_cli.charms.bundle_file import dump_bundle, read_bundle
 
 EXPORTED = """\
 default-base: ubuntu@24.04

@@ -11,8 +11,8 @@ from charmwire.errors import CharmwireError, NotFound
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult
 from charmwire_cli import inputs
-from charmwire_cli.deploying import charms
-from charmwire_cli.deploying.uploads import Uploads
+from charmwire_cli.charms import uploads
+from charmwire_cli.charms.uploads import Uploads
 from charmwire_cli.tasks import results
 from charmwire_host.home import Home
 
@@ -129,7 +129,7 @@ def test_binary_output_is_encoded_and_empty_output_left_out():
 
 @pytest.mark.parametrize(("bases", "warns"), [([], False), (["a@1", "b@2"], False), (["a@2"], True)])
 def test_base_mismatch(bases, warns):
-    assert bool(charms.base_mismatch(Charm(name="web", bases=bases), "a@1")) == warns
+    assert bool(uploads.base_mismatch(Charm(name="web", bases=bases), "a@1")) == warns
 
 
 class Archives:

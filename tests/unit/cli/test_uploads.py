@@ -6,13 +6,13 @@ import pytest
 
 from charmwire.charm.archive_size import MAX_SIZE
 from charmwire.errors import TooLarge
-from charmwire_cli import packing
-from charmwire_cli.deploying.uploads import Uploads
+from charmwire_cli.charms import packer
+from charmwire_cli.charms.uploads import Uploads
 
 
 @pytest.mark.parametrize(
     "use",
-    [lambda path: Uploads(None).add_resource("data", path), lambda path: packing.prepare(path, print)],
+    [lambda path: Uploads(None).add_resource("data", path), lambda path: packer.prepare(path, print)],
     ids=["resource", "charm"],
 )
 def test_an_oversized_file_is_not_hashed(tmp_path, monkeypatch, use):

@@ -2,7 +2,7 @@ import pytest
 
 from charmwire.charm import directives
 from charmwire.errors import InvalidInput
-from charmwire_cli.bundles import references
+from charmwire_cli.charms import search
 
 
 def test_constraints_add_up_and_come_back_in_jujus_forms():
@@ -39,7 +39,7 @@ def test_a_pool_is_not_ignored_in_silence():
     ],
 )
 def test_charm_references(text, parts):
-    assert references.parse(text) == references.Reference(*parts)
+    assert search.parse_reference(text) == search.Reference(*parts)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_charm_references(text, parts):
         (directives.parse_storage, "2048", "give a size a unit"),
         (directives.parse_base, "jammy", "write ubuntu@22.04"),
         (directives.base_of_series, "someday", "unknown series"),
-        (references.parse, "charms/web", "start a path with ./"),
+        (search.parse_reference, "charms/web", "start a path with ./"),
     ],
 )
 def test_refusals(parse, text, message):

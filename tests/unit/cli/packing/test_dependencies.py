@@ -2,8 +2,8 @@ import pytest
 from pip._internal.models.index import PyPI
 
 from charmwire.errors import InvalidInput
-from charmwire_cli.packing import dependencies, interpreters, poetry
-from charmwire_cli.packing.recipe import Recipe
+from charmwire_cli.charms import dependencies, interpreters, lock_files
+from charmwire_cli.charms.recipe import Recipe
 
 PROJECT = '[project]\nname = "web"\ndependencies = ["alpha"]\n'
 UV_LOCK = """
@@ -141,7 +141,7 @@ def test_poetrys_lock_holds_the_versions(tree):
     ],
 )
 def test_poetry_constraints(constraint, specifier):
-    assert poetry.specifier(constraint) == specifier
+    assert lock_files.poetry_specifier(constraint) == specifier
 
 
 def test_a_stale_lock_and_another_python_are_warnings(tree):

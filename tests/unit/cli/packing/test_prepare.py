@@ -12,9 +12,8 @@ from click.testing import CliRunner
 
 from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire_cli import packing
+from charmwire_cli.charms import interpreters, packer, python_charm, search
 from charmwire_cli.commands.pack import pack
-from charmwire_cli.packing import dispatch, interpreters, preinstalled, stand_ins
 from charmwire_host import system
 
 RECIPE = """\
@@ -30,7 +29,7 @@ actions: {backup: {description: Copies.}}
 
 
 def prepare(path):
-    return packing.prepare(path, lambda _: None)
+    return packer.prepare(path, lambda _: None)
 
 
 def unpacked(packed, destination):
@@ -52,7 +51,7 @@ def test_a_source_tree_runs_and_is_installed_once_even_when_packed_twice_at_once
     root = tree(files | {"lib/charms/a/v0/b.py": ""})
     before, reports = sorted(root.rglob("*")), []
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda _: packing.prepare(root, reports.append), range(2))
+        first, second = pool.map(lambda _: packer.prepare(root, reports.append), range(2))
     assert (len(reports), first, first.warnings) == (1, second, [])
     assert first.digest == hashlib.sha256(first.path.read_bytes()).hexdigest()
     assert archive.read_charm(first.path.read_bytes()) == first.charm == archive.declared_in(root)
@@ -69,7 +68,7 @@ def test_a_source_tree_runs_and_is_installed_once_even_when_packed_twice_at_once
     for path in wheels:
         path.unlink()
     (root / "src/charm.py").write_text(code + "\n# edited")
-    assert packing.prepare(root, reports.append).digest != first.digest
+    assert packer.prepare(root, reports.append).digest != first.digest
     assert len(reports) == 1
 
 
@@ -100,7 +99,7 @@ def test_dispatch_refuses_another_python_only_for_compiled_packages(tmp_path):
     results = []
     for native in (False, True):
         (tmp_path / "dispatch").write_text(
-            dispatch.script("it's.py", b"", "venv", elsewhere, installed=True, native=native)
+            python_charm.dispatch_script("it's.py", b"", "venv", elsewhere, installed=True, native=native)
         )
         (tmp_path / "dispatch").chmod(0o755)
         results.append(run(tmp_path))
@@ -174,8 +173,8 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
         }
     )
     (root / "hooks/install").chmod(0o755)
-    lacking = preinstalled.lacking
-    monkeypatch.setattr(preinstalled, "lacking", lambda root, _=None: lacking(root, python))
+    lacking = interpreters.missing_preinstalled
+    monkeypatch.setattr(interpreters, "lacking", lambda root, _=None: lacking(root, python))
     assert run(unpacked(prepare(root), tmp_path / "unit"), JUJU_DISPATCH_PATH="hooks/install").stdout == "7\n"
 
 
@@ -189,7 +188,7 @@ def test_a_broken_python_is_not_taken_to_have_every_package(tree, tmp_path, monk
     python = dataclasses.replace(interpreters.find(), executable=str(broken))
     monkeypatch.setattr(interpreters, "_ANSWER_SECONDS", seconds)
     with pytest.raises(Refused, match=fault):
-        preinstalled.lacking(tree({"hooks/install": "import six"}), python)
+        interpreters.missing_preinstalled(tree({"hooks/install": "import six"}), python)
 
 
 def test_a_built_reactive_charm_may_still_hold_its_recipe(tree):
@@ -217,10 +216,10 @@ def test_a_unit_can_tell_one_archive_from_another(tree, tmp_path):
 
 def test_ubuntu_has_a_stand_in_unless_a_folder_may_be_meant(tree, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert prepare(stand_ins.find("ch:ubuntu")).charm.name == "ubuntu"
+    assert prepare(search.stand_in("ch:ubuntu")).charm.name == "ubuntu"
     assert "stand-in" in capsys.readouterr().err
     tree({}, "ubuntu")
-    assert [stand_ins.find(name) for name in ("ubuntu", "./ubuntu-lite", "mysql")] == [None] * 3
+    assert [search.stand_in(name) for name in ("ubuntu", "./ubuntu-lite", "mysql")] == [None] * 3
 
 
 def test_declarations_saved_as_utf16_reach_the_unit_as_utf8(tree, tmp_path):
@@ -291,23 +290,23 @@ def test_charms_by_name(tree, tmp_path, monkeypatch):
     ours = f"db_{system.architecture()}.charm"
     for name, data in {"db-router.charm": router, ours: db, "db_i386.charm": db, "web.charm": db}.items():
         (first / name).write_bytes(data)
-    assert packing.locate("cs:trusty/web-3") == first / "web"
-    assert packing.locate("db") == first / ours
+    assert search.locate("cs:trusty/web-3") == first / "web"
+    assert search.locate("db") == first / ours
     for name in (ours, "db_i386.charm"):
         (first / name).unlink()
-    assert packing.locate("db") == second / "db"
+    assert search.locate("db") == second / "db"
     (first / "db-2.charm").write_bytes(db)
-    assert packing.locate("db") == first / "db-2.charm"
+    assert search.locate("db") == first / "db-2.charm"
 
     with pytest.raises(NotFound, match=f'no webb/ or webb\\*.charm in .*{first}, {second} .* did you mean "web"'):
-        packing.locate("webb")
+        search.locate("webb")
     monkeypatch.chdir(first)
     monkeypatch.delenv("CHARMWIRE_CHARM_PATH")
-    assert packing.locate("./web") == first / "web"
+    assert search.locate("./web") == first / "web"
     with pytest.raises(NotFound, match=r"write \./web"):
-        packing.locate("web")
+        search.locate("web")
     with pytest.raises(NotFound, match="no charm was found at"):
-        packing.locate("./nothing")
+        search.locate("./nothing")
 
 
 def test_ctl_pack_in_the_charms_folder_does_not_pack_its_last_result(tree, monkeypatch):

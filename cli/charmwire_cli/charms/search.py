@@ -1,22 +1,52 @@
-"""Finding the charm that a name or a path stands for."""
+"""Find the charm that a path or a name such as cs:~user/trusty/mysql-12 stands for.
 
+Charmhub's empty charms, which test suites deploy only to have a machine or a principal, have stand-ins.
+"""
+
+import dataclasses
 import os
+import re
 from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import archive, directives
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
-from charmwire_cli.bundles import references
+from charmwire_cli import cache, terminal
+from charmwire_cli.charms import packer
 from charmwire_host import system
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"
+_REFERENCE = re.compile(
+    r"(?P<store>cs:|ch:|local:)?(?P<folders>(?:[^/]+/)*)(?P<name>[^/]+?)(?:-(?P<revision>[0-9]{1,9}))?"
+)
+_STAND_INS = ("ubuntu", "ubuntu-lite")
+_STAND_IN_METADATA = """\
+name: {name}
+summary: Nothing but a machine.
+description: charmwire's stand-in for the charm of this name. It changes nothing on its machine.
+storage:
+  files: {{type: filesystem, multiple: {{range: 0-}}}}
+"""
+_STAND_IN_START = """\
+#!/bin/sh
+[ -r /etc/os-release ] && . /etc/os-release
+application-version-set -- "${VERSION_ID:-}"
+status-set active ready
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    name: str
+    revision: int | None = None
+    base: str = ""
 
 
 def locate(name_or_path: str | Path) -> Path:
     """The folder or archive of a charm. A name is looked for in the folders of $CHARMWIRE_CHARM_PATH."""
     text = str(name_or_path)
     try:
-        name = references.parse(text).name if isinstance(name_or_path, str) else None
+        name = parse_reference(text).name if isinstance(name_or_path, str) else None
     except InvalidInput:
         name = None
     if name:
@@ -83,3 +113,37 @@ def _suitability(path: Path) -> tuple[bool, bool, float]:
         system.base().replace("@", "-") in path.stem.replace("@", "-"),
         path.stat().st_mtime,
     )
+
+
+def parse_reference(text: str) -> Reference:
+    match = _REFERENCE.fullmatch(text) if len(text) < 1000 else None
+    folders = match["folders"].split("/")[:-1] if match else []
+    # Without a store in front, charms/web is far more likely to be a path.
+    is_path = any(folder not in directives.SERIES and not folder.startswith("~") for folder in folders)
+    if not match or not names.is_valid("application", match["name"]) or (is_path and not match["store"]):
+        raise InvalidInput(f"invalid charm name {names.quote(text)}: use a-z, 0-9 and hyphens, or start a path with ./")
+    return Reference(
+        name=match["name"],
+        revision=int(match["revision"]) if match["revision"] else None,
+        base=next((directives.SERIES[folder] for folder in folders if folder in directives.SERIES), ""),
+    )
+
+
+def stand_in(reference: str) -> Path | None:
+    """An archive for a charm that is nowhere to be found, if we have one. It comes with a warning."""
+    try:
+        name = parse_reference(reference).name
+    except InvalidInput:
+        return None
+    if name not in _STAND_INS or Path(name).exists():  # Whoever has ./ubuntu more likely meant that.
+        return None
+    terminal.warn(f"there is no charm store, so {name} is a stand-in that only turns active")
+    with cache.scratch() as root:
+        (root / "hooks").mkdir()
+        for path, text, mode in (
+            ("metadata.yaml", _STAND_IN_METADATA.format(name=name), 0o644),
+            ("hooks/start", _STAND_IN_START, 0o755),
+        ):
+            (root / path).write_text(text)
+            (root / path).chmod(mode)
+        return packer.prepare(root, terminal.note).path

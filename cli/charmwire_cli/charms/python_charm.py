@@ -1,6 +1,8 @@
-"""Giving a Python charm's source what it lacks to run: its dependencies and a dispatch script."""
+"""Build a Python charm's source: add its dependencies and a dispatch script."""
 
+import os
 import re
+import shlex
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
@@ -9,14 +11,54 @@ from charmwire import names
 from charmwire.charm import archive, zips
 from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput
-from charmwire_cli.packing import dependencies, dispatch, installer, interpreters, preinstalled, sources, suitability
-from charmwire_cli.packing.recipe import Recipe
-from charmwire_cli.packing.requirements import Requirements
+from charmwire_cli.charms import dependencies, interpreters, requirements, sources
+from charmwire_cli.charms.interpreters import Interpreter
+from charmwire_cli.charms.recipe import Recipe
+from charmwire_cli.charms.requirements import Requirements
 
 # `charm build` leaves this in a reactive charm.
 LAYERS_BUILT = ".build.manifest"
 
 _FRAMEWORK = re.compile(rb"""(?mi)(?:^|["'])(ops|charmhelpers)(?![\w-])""")
+_START = """\
+#!/bin/sh
+# Written by `ctl pack`.
+charm=$(cd "${{0%/*}}" && pwd) || exit 1
+export PYTHONPATH="$charm/lib:$charm/src:$charm"/{packages}
+"""
+_ANY_PYTHON = """\
+command -v python3 >/dev/null && exec python3 "$charm"/{entrypoint}
+exec {executable} "$charm"/{entrypoint}
+"""
+_KNOWN_PYTHON = """\
+[ -x {executable} ] && exec {executable} "$charm"/{entrypoint}
+"""
+_SAME_VERSION = """\
+for python in python3 python{version} {executable}; do
+    if "$python" -Sc 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "{version}")' 2>/dev/null; then
+        exec "$python" "$charm"/{entrypoint}
+    fi
+done
+"""
+_GIVE_UP = """\
+echo "this charm's dependencies were built for Python {version}, which this machine lacks; install it" >&2
+exit 1
+"""
+# Workers and services name the virtualenv's interpreter, which charmcraft's dispatch links too.
+_LINK = """\
+[ -e "$charm/venv/bin/python" ] || for python in {executable} python{version} python3; do
+    found=$(command -v "$python") && ln -sf "$found" "$charm/venv/bin/python" && break
+done
+"""
+_NOT_PYTHON = """\
+exec "$charm"/{entrypoint}
+"""
+_HOOKS = """\
+[ -e "$charm/$JUJU_DISPATCH_PATH" ] && exec "$charm/$JUJU_DISPATCH_PATH"
+case $JUJU_DISPATCH_PATH in
+    actions/*) echo "the charm has no $JUJU_DISPATCH_PATH" >&2; exit 1 ;;
+esac
+"""
 
 
 def is_needed(root: Path, recipe: Recipe) -> bool:
@@ -39,7 +81,7 @@ def is_needed(root: Path, recipe: Recipe) -> bool:
         return False
     if _needs_its_requirements(root):
         return True
-    return not has_dispatch and bool(preinstalled.lacking(root))
+    return not has_dispatch and bool(interpreters.missing_preinstalled(root))
 
 
 def build(
@@ -55,8 +97,8 @@ def build(
     flat = not part or part.plugin == "charm"
     folder = "venv" if flat else f"venv/lib/python{python.version}/site-packages"
     if flat:  # The other layout is a virtualenv, which hides the system's packages.
-        wanted.supplement(preinstalled.lacking(code, python), code)
-    packages = installer.install(code, wanted, python, folder, report) if wanted else None
+        wanted.supplement(interpreters.missing_preinstalled(code, python), code)
+    packages = requirements.install(code, wanted, python, folder, report) if wanted else None
     if packages:
         for path in [path for path in entries if path.partition("/")[0] == "venv"]:
             del entries[path]
@@ -65,7 +107,7 @@ def build(
             entries["venv/bin"] = Entry(stat.S_IFDIR | 0o755)
 
     if not (code / recipe.entrypoint).is_file():
-        entries.setdefault("dispatch", Entry.file(dispatch.for_hooks(folder), 0o755))
+        entries.setdefault("dispatch", Entry.file(_dispatch_for_hooks(folder), 0o755))
         return packages
     source = (code / recipe.entrypoint).read_bytes()
     _make_executable(recipe.entrypoint, entries)
@@ -73,11 +115,11 @@ def build(
     if not has_ops and re.search(rb"(?m)^(import|from) ops\b", source):
         warnings.append("the charm imports ops but declares no dependencies; name ops in requirements.txt")
     if "dispatch" not in entries:
-        native = bool(packages and suitability.native_packages(zips.paths(packages)))
+        native = bool(packages and interpreters.native_packages(zips.paths(packages)))
         if packages and not flat and not native:
             entries[archive.ANY_PYTHON] = Entry.file("")
         first_line = source.partition(b"\n")[0]
-        script = dispatch.script(recipe.entrypoint, first_line, folder, python, installed=bool(packages), native=native)
+        script = dispatch_script(recipe.entrypoint, first_line, folder, python, installed=bool(packages), native=native)
         entries["dispatch"] = Entry.file(script, 0o755)
     return packages
 
@@ -132,3 +174,32 @@ def _make_executable(path: str, entries: dict[str, Entry]) -> None:
         raise InvalidInput(f"its entry point {names.quote(path)} is not packed; take it out of .jujuignore")
     if (entry := entries.get(path)) and stat.S_ISREG(entry.mode):
         entries[path] = Entry(entry.mode | 0o111, entry.content)
+
+
+def _dispatch_for_hooks(packages: str) -> str:
+    """A script that runs the charm's own hooks and actions with the packages in reach."""
+    return (_START + _HOOKS).format(packages=shlex.quote(packages))
+
+
+def dispatch_script(
+    entrypoint: str, first_line: bytes, packages: str, python: Interpreter, *, installed: bool, native: bool
+) -> str:
+    """A script that runs the entry point with a Python that suits the packages.
+
+    `installed` says that we chose packages for this interpreter, and `native` that they work with no other version.
+    """
+    if first_line.startswith(b"#!") and b"python" not in first_line:
+        steps = [_NOT_PYTHON]
+    elif not installed:
+        steps = [_ANY_PYTHON]
+    else:
+        # Asking an interpreter for its version would add its start-up time to every hook.
+        known = [_KNOWN_PYTHON] if os.path.basename(python.executable) == f"python{python.version}" else []
+        steps = [*known, _SAME_VERSION, _GIVE_UP if native else _ANY_PYTHON]
+    link = [_LINK] if installed and packages != "venv" else []
+    return "".join([_START, *link, *steps]).format(
+        entrypoint=shlex.quote(entrypoint),
+        packages=shlex.quote(packages),
+        executable=shlex.quote(python.executable),
+        version=python.version,
+    )

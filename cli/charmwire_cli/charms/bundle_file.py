@@ -1,10 +1,18 @@
-"""From a bundle's files to the Bundle message, with all that can be checked without its charms."""
+"""The bundle file format: read a bundle with its overlays into the Bundle message, and write one back.
+
+All that can be checked without the charms is checked here. Each value keeps its file and line, for paths and errors.
+"""
 
 import base64
+import collections
 import contextlib
+import dataclasses
+import graphlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from charmwire import names, values
 from charmwire.charm import directives, yaml_files
@@ -12,8 +20,7 @@ from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire.v1.common_pb2 import Value
-from charmwire_cli.bundles import overlays as merging
-from charmwire_cli.bundles import placements, references
+from charmwire_cli.charms import search
 
 _TOP_KEYS = ("applications", "machines", "relations", "default-base", "series", "saas", "bundle")
 _APPLICATION_KEYS = (
@@ -33,6 +40,10 @@ _WITHOUT_EFFECT = {
     "plan": "there are no metrics plans",
     "offers": "cross-model relations are not supported",
 }
+_CONTAINERS = ("lxd", "lxc", "kvm")
+_MERGED_BY_KEY = ("options", "annotations", "bindings", "storage", "devices", "resources", "offers")
+# Two ways to say one thing. An overlay that uses one replaces the other too.
+_RIVALS = {"num_units": "scale", "base": "series", "default-base": "series"}
 
 
 def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list[str]]:
@@ -42,9 +53,9 @@ def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list
     warnings: list[str] = []
     if not first.is_map:
         raise first.error('this is not a bundle; it needs an "applications:" section')
-    document = merging.modernize(first)
+    document = _rename_services(first)
     for overlay in (*later, *(node for file in overlays for node in _documents(file))):
-        document = merging.merge(document, overlay, warnings)
+        document = _merge_overlay(document, overlay, warnings)
     _check_kind(document)
     _note_unknown_keys(document, _TOP_KEYS, warnings)
 
@@ -56,7 +67,7 @@ def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list
         machines=[_machine(label, node, base, warnings) for label, node in document["machines"].entries().items()],
         relations=_relations(document),
     )
-    placements.check(bundle, document)
+    _check_placements(bundle, document)
     return bundle, list(dict.fromkeys(warnings))
 
 
@@ -125,7 +136,7 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
         channel=node["channel"].text(),
         base=_base(node) or charm.base or default_base,
         units=node["num_units"].count(node["scale"].count()),
-        placements=map(placements.parse, node["to"].elements()),
+        placements=map(_placement, node["to"].elements()),
         options={key: _option(entry) for key, entry in node["options"].entries().items()},
         annotations={key: _included(entry) for key, entry in node["annotations"].entries().items()},
         constraints=_constraints(node),
@@ -143,11 +154,11 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
     return application
 
 
-def _charm(application: str, node: Node) -> references.Reference:
+def _charm(application: str, node: Node) -> search.Reference:
     with _text(node) as text:
         if not text:
             raise InvalidInput(f'application {application} has no charm; add "charm: NAME" or "charm: ./PATH"')
-        return references.Reference(_beside(node, text)) if text.startswith((".", "/")) else references.parse(text)
+        return search.Reference(_beside(node, text)) if text.startswith((".", "/")) else search.parse_reference(text)
 
 
 def _beside(node: Node, path: str) -> str:
@@ -206,3 +217,165 @@ def _endpoint(node: Node, applications: Node) -> str:
         if colon:
             names.check("endpoint", endpoint)
         return text.strip()
+
+
+def _placement(node: Node) -> str:
+    """One entry of `to`, with every kind of container spelled lxd."""
+    text = node.text().strip()
+    container, colon, target = (f"{text}:new" if text in _CONTAINERS else text).rpartition(":")
+    if (colon and container not in _CONTAINERS) or not any(
+        names.is_valid(kind, target) for kind in ("machine", "application", "unit")
+    ):
+        raise node.error(
+            f"invalid placement {names.quote(text)}; use a machine's number, new, APP or APP/N, perhaps after lxd:"
+        )
+    return f"lxd:{target}" if colon else target
+
+
+def _machine_label(placement: str) -> str | None:
+    target = placement.removeprefix("lxd:")
+    return target if re.fullmatch(r"[0-9]+", target) else None
+
+
+def _check_placements(bundle: Bundle, document: Node) -> None:
+    units = {application.name: application.units for application in bundle.applications}
+    declared = {machine.label for machine in bundle.machines}
+    used = set()
+    hosts: dict[str, list[str]] = {}
+    for application in bundle.applications:
+        to = document["applications"][application.name]["to"]
+        if len(application.placements) > application.units:
+            raise to.error(
+                f'"to" has more entries ({len(application.placements)}) than {application.name} has units '
+                f"({application.units}); raise num_units or shorten the list"
+            )
+        for placement, node in zip(application.placements, to.elements(), strict=True):
+            target = placement.removeprefix("lxd:")
+            if label := _machine_label(placement):
+                if label not in declared:
+                    raise node.error(f'machine {label} is not declared; add it under "machines"')
+                used.add(label)
+            elif target != "new":
+                hosts.setdefault(application.name, []).append(_placement_host(target, units, node))
+    for label in sorted(declared - used, key=names.natural):
+        raise document["machines"][label].error(f'no unit is placed on machine {label}; name it in a "to" or remove it')
+    try:
+        graphlib.TopologicalSorter(hosts).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1][::-1]
+        raise document["applications"][circle[0]]["to"].error(
+            f"the placements go in a circle ({' on '.join(circle)}); place one of them on a machine"
+        ) from None
+
+
+def _placement_host(target: str, units: dict[str, int], node: Node) -> str:
+    host = names.application_of(target)
+    if host not in units:
+        raise node.error(
+            f"the placement names {names.quote(host)}, which is not in the bundle{names.suggestion(host, units)}"
+        )
+    if units[host] <= (names.unit_number(target) if names.is_unit(target) else 0):
+        raise node.error(f"the placement names {target}, but {host} has num_units {units[host]}; raise it")
+    return host
+
+
+def _rename_services(bundle: Node) -> Node:
+    """The bundle with `services` under its present name."""
+    entries = dict(bundle.entries())
+    if "services" in entries:
+        if "applications" in entries:
+            raise entries["services"].error('"services" is the old name of "applications"; use only one of them')
+        entries["applications"] = entries.pop("services")
+    return dataclasses.replace(bundle, content=entries)
+
+
+def _merge_overlay(bundle: Node, overlay: Node, warnings: list[str]) -> Node:
+    if "services" in overlay:
+        raise overlay["services"].error('an overlay cannot use "services"; write "applications"')
+    applications = dict(bundle["applications"].entries())
+    removed = set()
+    for name, body in overlay["applications"].entries().items():
+        if not body.is_null:
+            applications[name] = _merge_application(applications.get(name, dataclasses.replace(body, content={})), body)
+        elif applications.pop(name, None):
+            removed.add(name)
+        else:
+            warnings.append(f"{body.place}: there is no application {names.quote(name)} to remove")
+    relations = [
+        relation
+        for relation in (*bundle["relations"].elements(), *overlay["relations"].elements())
+        if not any(end.spelling.partition(":")[0] in removed for end in relation.elements())
+    ]
+    return dataclasses.replace(
+        bundle,
+        content={
+            **_replace_keys(bundle, {key: node for key, node in overlay.entries().items() if not node.is_null}),
+            "applications": dataclasses.replace(bundle["applications"], content=applications),
+            "relations": dataclasses.replace(bundle["relations"], content=relations),
+        },
+    )
+
+
+def _merge_application(old: Node, new: Node) -> Node:
+    entries = _replace_keys(old, new.entries())
+    for key in _MERGED_BY_KEY:
+        if not new[key].is_null:
+            kept = {name: node for name, node in old[key].entries().items() if name not in new[key]}
+            given = {name: node for name, node in new[key].entries().items() if not node.is_null}
+            entries[key] = dataclasses.replace(new[key], content=kept | given)
+    return dataclasses.replace(old, content=entries)
+
+
+def _replace_keys(old: Node, new: dict[str, Node]) -> dict[str, Node]:
+    outdated = {rival for pair in _RIVALS.items() if any(key in new for key in pair) for rival in pair}
+    return {key: node for key, node in old.entries().items() if key not in outdated} | new
+
+
+def dump_bundle(bundle: Bundle) -> str:
+    """YAML that `read_bundle` reads back. Machines with no unit are left out, since a bundle cannot have them."""
+    applications = sorted(bundle.applications, key=lambda application: application.name)
+    used = {_machine_label(placement) for application in applications for placement in application.placements}
+    machines = sorted((m for m in bundle.machines if m.label in used), key=lambda machine: names.natural(machine.label))
+    bases = collections.Counter([*(a.base for a in applications), *(machine.base for machine in machines)])
+    default_base = "" if "" in bases else max(bases, key=bases.__getitem__, default="")
+    document = {
+        "default-base": default_base,
+        "applications": {
+            application.name: _dump_application(application, default_base) for application in applications
+        },
+        "machines": {
+            machine.label: _without_empty(_base_and_constraints(machine, default_base)) for machine in machines
+        },
+        "relations": sorted(list(relation.endpoints) for relation in bundle.relations),
+    }
+    return yaml_files.dump(_without_empty(document) or {"applications": {}})
+
+
+def _dump_application(application: Bundle.Application, default_base: str) -> dict[str, Any]:
+    label = _without_empty({"charm": application.charm, "channel": application.channel})
+    if application.HasField("revision"):
+        label["revision"] = application.revision
+    return label | _without_empty(
+        {
+            "resources": dict(sorted(application.resources.items())),
+            "num_units": application.units,
+            "to": list(application.placements),
+            "expose": application.expose,
+            "options": values.decode_map(application.options),
+            "annotations": dict(sorted(application.annotations.items())),
+            **_base_and_constraints(application, default_base),
+            "storage": {name: directives.format_storage(wish) for name, wish in sorted(application.storage.items())},
+            "trust": application.trust,
+        }
+    )
+
+
+def _base_and_constraints(subject: Bundle.Application | Bundle.Machine, default_base: str) -> dict[str, str]:
+    return {
+        "base": "" if subject.base == default_base else subject.base,
+        "constraints": directives.format_constraints(subject.constraints),
+    }
+
+
+def _without_empty(entries: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value}

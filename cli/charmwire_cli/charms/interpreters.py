@@ -1,17 +1,20 @@
-"""The Python that a charm's hooks will run, which need not be of our own version."""
+"""The Python that a charm's hooks will run: finding it, which packages it lacks, and whether packed ones suit it."""
 
 import dataclasses
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from charmwire import names
 from charmwire.errors import Refused
+from charmwire.v1.charm_pb2 import Charm
 from charmwire_host import system
 
 _ANSWER_SECONDS = 30
@@ -30,6 +33,38 @@ print(json.dumps({
     },
 }))
 """
+_EXTENSION = re.compile(r"venv/(?:lib/python[0-9.]+/site-packages/)?([^/.]+).*\.cpython-3([0-9]+)[a-z]*-[^/]*\.so")
+# These fall back on plain Python when their compiled part does not load.
+_SPEEDUPS = (
+    "yaml",
+    "_yaml",
+    "markupsafe",
+    "charset_normalizer",
+    "simplejson",
+    "wrapt",
+    "websockets",
+    "tomli",
+    "msgpack",
+)
+_PREINSTALLED = {
+    "cryptography": "cryptography",
+    "jinja2": "Jinja2",
+    "jsonschema": "jsonschema",
+    "pkg_resources": "setuptools<81",
+    "requests": "requests",
+    "six": "six",
+    "yaml": "PyYAML",
+}
+_IMPORT = re.compile(rf"\n(?:import|from) ({'|'.join(_PREINSTALLED)})\b".encode())
+# Of a copy of a framework, only the modules that every charm loads count.
+_CODE = (
+    *("hooks/*", "actions/*", "src/**/*.py"),
+    *(f"{place}{module}" for place in ("", "*/") for module in ("charmhelpers/core/hookenv.py", "ops/model.py")),
+)
+_HEAD_BYTES = 16 << 10
+_MISSING_MODULES = (
+    "import importlib.util, sys; print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,3 +141,46 @@ def ask(executable: str, *arguments: str) -> bytes:
 
 def _hook_path() -> str:
     return system.hook_path(os.environ.get("PATH", ""))
+
+
+def native_packages(paths: Iterable[str]) -> dict[str, str]:
+    """The packages that load in only one version of Python, each with that version."""
+    matches = filter(None, map(_EXTENSION.fullmatch, paths))
+    return {match[1]: f"3.{match[2]}" for match in matches if match[1] not in _SPEEDUPS and "__mypyc" not in match[1]}
+
+
+def python_warnings(charm: Charm, paths: Iterable[str]) -> list[str]:
+    """For a charm whose dependencies somebody else installed."""
+    native = native_packages(paths)
+    if not (needed := charm.python or next(iter(native.values()), "")):
+        return []
+    # Only for the second layout does the agent look beyond python3.
+    if find(f"=={needed}.*" if charm.python else "").version == needed:
+        return []
+    present = find().version
+    subject = "its dependencies" if charm.python else names.listing(native)
+    return [
+        f"charm {charm.name} needs Python {needed} for {subject}, but this machine's python3 is {present}; "
+        f"deploy its source tree instead, or a build for Python {present}"
+    ]
+
+
+def missing_preinstalled(root: Path, python: Interpreter | None = None) -> list[str]:
+    """Requirements for those that the charm imports, does not bring, and would not find in hooks' Python."""
+    files = {path.resolve() for pattern in _CODE for path in root.glob(pattern) if path.is_file()}
+    imported = {name.decode() for path in files for name in _IMPORT.findall(b"\n" + _head(path))}
+    wanted = sorted(name for name in imported if not _is_brought(root, name))
+    if not wanted:
+        return []
+    missing = ask((python or find()).executable, "-I", "-c", _MISSING_MODULES, *wanted).split()
+    return [_PREINSTALLED[name] for name in wanted if name.encode() in missing]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_brought(root: Path, module: str) -> bool:
+    places = (root / place for place in (".", "hooks", "actions", "lib", "src"))
+    return any((place / module).is_dir() or (place / f"{module}.py").is_file() for place in places)

@@ -1,14 +1,16 @@
-"""What charmcraft.yaml asks for: the files to split out of it, and its parts."""
+"""charmcraft.yaml: the files to split out of it, its parts, their version stamps and the archives' names."""
 
 import dataclasses
 import posixpath
-from collections.abc import Iterable
+import re
+import subprocess
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import yaml_files
+from charmwire.charm.trees import Entry
 from charmwire.charm.yaml_nodes import Node
-from charmwire_cli.packing import stamps
 from charmwire_host import system
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
@@ -24,6 +26,12 @@ _LINKS = {
     "website": "website",
     "contact": "maintainers",
 }
+_VERSION_STEP = re.compile(
+    r"""(?mx) ^[ \t]* git [ ]+
+    (?P<words> describe (?:[ ]+--(?:always|dirty|tags|long))* | rev-parse (?:[ ]+--short)? [ ]+HEAD )
+    [ ]*>[ ]* "? \$\{? CRAFT_(?:PART_INSTALL|PRIME) \}? "? / (?P<file>\w[\w.-]*) "? [ \t]*$"""
+)
+_NO_STEP = re.compile(r"(?m)^\s*(craftctl default|set -\w+( pipefail)?)?\s*(#.*)?$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +121,7 @@ class Recipe:
             steps = [
                 key
                 for key, node in part.settings.entries().items()
-                if (key.startswith("override-") and stamps.does_more(node.text()))
+                if (key.startswith("override-") and _has_other_steps(node.text()))
                 or key in ("stage-packages", "stage-snaps")
             ]
             if part.plugin not in (*PYTHON_PLUGINS, "dump", "nil"):
@@ -126,3 +134,56 @@ class Recipe:
                     "if the charm needs what that makes, pack it with charmcraft"
                 )
         return warnings
+
+
+def version_files(root: Path, script: str) -> dict[str, Entry]:
+    """What those lines of a build script would write. The script itself never runs."""
+    return {match["file"]: Entry.file(_git(root, match["words"].split())) for match in _VERSION_STEP.finditer(script)}
+
+
+def _has_other_steps(script: str) -> bool:
+    """Whether it has any step beyond those lines and the plugin's own."""
+    return bool(_NO_STEP.sub("", _VERSION_STEP.sub("", script)).strip())
+
+
+def _git(root: Path, words: list[str]) -> bytes:
+    # --dirty would rewrite the index, and start any filter that the repository's settings name.
+    command = ["git", *(word for word in words if word != "--dirty")]
+    try:
+        return subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return b"unknown\n"  # A download is no repository, and the charm may still read the file.
+
+
+def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> list[str]:
+    """What follows `NAME_` in each archive that charmcraft would build on a host of this architecture.
+
+    `bases` picks entries of that list by their index.
+    """
+    labels = [
+        label
+        for label, platform in recipe["platforms"].entries().items()
+        if architecture in map(_architecture, platform["build-on"].texts() or [label])
+    ]
+    for index, entry in enumerate(recipe["bases"].elements()):
+        if entry.is_map and (index in bases or not bases):
+            builders = entry["build-on"].elements() or [entry]
+            if any(architecture in _architectures(base, architecture) for base in builders):
+                labels.append("_".join(_label(base, architecture) for base in entry["run-on"].elements() or builders))
+    return list(dict.fromkeys(map(in_file_name, labels))) or [architecture] * (not bases)
+
+
+def in_file_name(label: str) -> str:
+    return label.replace(":", "-").replace("/", "-")
+
+
+def _architecture(platform: str) -> str:
+    return platform.rpartition(":")[2]
+
+
+def _architectures(base: Node, default: str) -> list[str]:
+    return base["architectures"].texts() or [default]
+
+
+def _label(base: Node, architecture: str) -> str:
+    return "-".join([base["name"].text(), base["channel"].text(), *_architectures(base, architecture)])

@@ -1,22 +1,22 @@
-"""From a bundle file to a request that names uploaded charms and resources."""
+"""Apply a bundle: upload its charms and resources, confirm what it removes, and show the plan."""
 
 import functools
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from charmwire import names
 from charmwire.errors import NotFound
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, ExportReply, Plan
+from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, Difference, ExportReply, Plan
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
-from charmwire_cli import options, packing, terminal
-from charmwire_cli.deploying import charms, plans, uploads
-from charmwire_cli.output import Output
-from charmwire_cli.packing import stand_ins
+from charmwire_cli import options, terminal
+from charmwire_cli.charms import search, uploads
+from charmwire_cli.output import Output, without_empty
 from charmwire_cli.session import Session
 from charmwire_host import files
 
@@ -31,6 +31,9 @@ map_machines_option = click.option(
     metavar="existing,LABEL=MACHINE",
     help="Let the bundle's machines mean machines of the model.",
 )
+_SIGNS = {Difference.ADD: "+", Difference.CHANGE: "~", Difference.REMOVE: "-"}
+# Takes `dry_run` and what the person agreed to remove.
+Attempt = Callable[[bool, Confirmed | None], Plan]
 
 
 def is_bundle(source: str) -> bool:
@@ -63,7 +66,7 @@ def apply(
     ask: bool = False,
     check_base: bool = True,
 ) -> None:
-    from charmwire_cli.bundles import read_bundle
+    from charmwire_cli.charms.bundle_file import read_bundle
 
     use_existing, machines = read_machine_map(map_machines)
     bundle, warnings = read_bundle(path / BUNDLE_FILE if path.is_dir() else path, overlays)
@@ -88,7 +91,7 @@ def apply(
             )
             return stager.uploads.send(lambda: session.stub(BundlesStub).Apply(request))
 
-        plans.carry_out(attempt, output, dry_run=dry_run, ask=ask and prune)
+        run_plan(attempt, output, dry_run=dry_run, ask=ask and prune)
 
 
 class _Stager:
@@ -105,15 +108,15 @@ class _Stager:
         for name, file in list(application.resources.items()):
             application.resources[name] = self.uploads.add_resource(name, Path(file))
         try:
-            path = packing.locate(application.charm)
+            path = search.locate(application.charm)
         except NotFound:
             if self._borrow(application):
                 return
-            if not (stand_in := stand_ins.find(application.charm)):
+            if not (empty_charm := search.stand_in(application.charm)):
                 raise
-            path = stand_in
+            path = empty_charm
         if path not in self._digests:
-            self._digests[path], _ = charms.stage(path, self.uploads, check_base=self._check_base)
+            self._digests[path], _ = uploads.stage_charm(path, self.uploads, check_base=self._check_base)
         application.charm = self._digests[path]
 
     def _borrow(self, application: Bundle.Application) -> bool:
@@ -141,3 +144,42 @@ class _Stager:
     def _fetch(self, model: str, digest: str) -> Path:
         path = self._scratch / digest
         return path if path.exists() else uploads.download(self._session, model, digest, path)
+
+
+def run_plan(attempt: Attempt, output: Output, *, dry_run: bool, ask: bool) -> None:
+    confirmed = None
+    if ask and not dry_run and terminal.is_interactive():
+        differences = attempt(True, None).differences
+        removed = [each.name for each in differences if each.kind == Difference.REMOVE and each.entity == "application"]
+        if removed:
+            terminal.confirm(f"remove {terminal.count(len(removed), 'application')}", removed)
+        confirmed = Confirmed(applications=removed)
+    plan = attempt(dry_run, confirmed)
+    output.show(
+        without_empty({"change": plan.change or None}) | {"differences": describe_differences(plan.differences)},
+        lambda: "\n".join(map(_difference_line, plan.differences)) or "No changes.",
+    )
+    terminal.note(*plan.notes)
+    if plan.change:
+        terminal.note(f"Recorded as change {plan.change}.")
+    elif plan.differences and dry_run:
+        terminal.note("This was a dry run: nothing has changed.")
+
+
+def _difference_line(difference: Difference) -> str:
+    detail = f": {difference.detail}" if difference.detail else ""
+    return names.printable(f"{_SIGNS[difference.kind]} {difference.entity} {difference.name}{detail}")
+
+
+def describe_differences(differences: Iterable[Difference]) -> list[dict[str, Any]]:
+    return [
+        without_empty(
+            {
+                "kind": Difference.Kind.Name(each.kind).lower(),
+                "entity": each.entity,
+                "name": each.name,
+                "detail": each.detail,
+            }
+        )
+        for each in differences
+    ]

@@ -9,8 +9,7 @@ from pathlib import Path
 from charmwire import names
 from charmwire.charm import trees, zips
 from charmwire.charm.trees import Entry
-from charmwire_cli.packing import stamps
-from charmwire_cli.packing.recipe import PYTHON_PLUGINS, Part, Recipe
+from charmwire_cli.charms.recipe import PYTHON_PLUGINS, Part, Recipe, version_files
 
 # What a source tree gathers and no charm runs. With .python-version, pyenv would look for that Python in every hook.
 _DEVELOPMENT = (
@@ -39,7 +38,7 @@ def collect(root: Path, recipe: Recipe, *, is_source: bool, warnings: list[str])
             continue
         if part.plugin in (*PYTHON_PLUGINS, "dump"):
             entries |= _moved(root, part, entries)
-        entries = stamps.files(root, part.scripts) | entries
+        entries = version_files(root, part.scripts) | entries
     return entries
 
 

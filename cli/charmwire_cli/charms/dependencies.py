@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from charmwire import names
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
-from charmwire_cli.packing import interpreters, poetry, requirements, uv_lock
-from charmwire_cli.packing.recipe import Part
-from charmwire_cli.packing.requirements import Requirements
+from charmwire_cli.charms import interpreters, lock_files, requirements
+from charmwire_cli.charms.recipe import Part
+from charmwire_cli.charms.requirements import Requirements
 
 
 def choose(root: Path, part: Part | None, warnings: list[str]) -> tuple[Requirements, interpreters.Interpreter]:
@@ -60,14 +60,14 @@ def _candidates(
     if files and all(file.is_file() for file in files):
         yield _read_files(root, files)
     if plugin == "poetry":
-        yield poetry.read(root, project, _poetry_groups(settings))
-    yield uv_lock.read(root, python.markers, settings["uv-extras"].texts(), settings["uv-groups"].texts())
+        yield lock_files.read_poetry(root, project, _poetry_groups(settings))
+    yield lock_files.read_uv(root, python.markers, settings["uv-extras"].texts(), settings["uv-groups"].texts())
     if plugin == "uv":
         yield _from_project(root, project, settings)
     if default.is_file():
         yield _read_files(root, [default])
     if "poetry" in project.get("tool", {}) or (root / "poetry.lock").is_file():
-        yield poetry.read(root, project, _poetry_groups(settings))
+        yield lock_files.read_poetry(root, project, _poetry_groups(settings))
     yield _from_project(root, project, settings)
     for file in files:
         if file != default:
@@ -124,7 +124,7 @@ def _unconditional(project: dict[str, Any]) -> list[str]:
 
 def _python_requirement(project: dict[str, Any]) -> str:
     by_poetry = project.get("tool", {}).get("poetry", {}).get("dependencies", {}).get("python", "*")
-    return str(project.get("project", {}).get("requires-python") or poetry.specifier(by_poetry))
+    return str(project.get("project", {}).get("requires-python") or lock_files.poetry_specifier(by_poetry))
 
 
 def _poetry_groups(settings: Node) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 import shutil
 import stat
 from collections.abc import Callable
@@ -12,9 +13,9 @@ from charmwire.charm import archive, archive_size, metadata, trees, yaml_files, 
 from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm
-from charmwire_cli import cache
-from charmwire_cli.packing import building, sources, suitability
-from charmwire_cli.packing.recipe import Recipe
+from charmwire_cli import cache, terminal
+from charmwire_cli.charms import interpreters, python_charm, sources
+from charmwire_cli.charms.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,20 +38,20 @@ def prepare(path: Path, report: Callable[[str], None]) -> PackedCharm:
             raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
         archive_size.check(path.stat().st_size)
         charm = archive.inspect(path, warnings)
-        return PackedCharm(path, _digest(path), charm, warnings + suitability.python_warnings(charm, zips.paths(path)))
+        return PackedCharm(path, _digest(path), charm, warnings + interpreters.python_warnings(charm, zips.paths(path)))
 
 
 def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> PackedCharm:
     declared = archive.declared_in(root, warnings)
     recipe = Recipe.read(root)
-    is_source = building.is_needed(root, recipe)
+    is_source = python_charm.is_needed(root, recipe)
     entries = archive.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
     entries |= _as_utf8(entries)
     entries |= {name: Entry.file(text) for name, text in recipe.split(entries, declared.bases, warnings).items()}
-    if building.LAYERS_BUILT not in entries:
+    if python_charm.LAYERS_BUILT not in entries:
         warnings += recipe.unbuilt(root)
-    building.check_libraries(recipe, entries, warnings)
-    packages = building.build(root, recipe, entries, warnings, report) if is_source else None
+    python_charm.check_libraries(recipe, entries, warnings)
+    packages = python_charm.build(root, recipe, entries, warnings, report) if is_source else None
 
     with cache.scratch() as scratch:
         made = scratch / "charm"
@@ -63,7 +64,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
         path = cache.folder("archives") / f"{digest}.charm"
         cache.keep(made, path)
     if not packages:
-        warnings += suitability.python_warnings(charm, entries)
+        warnings += interpreters.python_warnings(charm, entries)
     return PackedCharm(path, digest, charm, warnings)
 
 
@@ -77,3 +78,34 @@ def _as_utf8(entries: dict[str, Entry]) -> dict[str, Entry]:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def pack_folder(directory: Path) -> PackedCharm:
+    """Pack the charm into the cache, and print its warnings."""
+    if not os.path.isdir(directory):
+        raise InvalidInput(f"cannot pack {names.printable(str(directory))}: it is not a folder; name a charm's folder")
+    packed = prepare(directory, terminal.note)
+    for warning in packed.warnings:
+        terminal.warn(warning)
+    return packed
+
+
+def save(packed: PackedCharm, output: Path) -> None:
+    """Copy the archive out of the cache. A regular file is replaced whole or not at all."""
+    partial = output.with_name(f".{output.name}.{os.getpid()}.charm")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if output.exists() and not output.is_file():  # A pipe or a device, which must not be replaced.
+            with packed.path.open("rb") as source, output.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            return
+        try:
+            shutil.copyfile(packed.path, partial)
+            partial.replace(output)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        reason = str(error.strerror).lower()
+        raise InvalidInput(
+            f"cannot write {names.printable(str(output))}: {reason}; choose another place with -o"
+        ) from None

@@ -1,4 +1,4 @@
-"""Where new units go."""
+"""The --to and --attach-storage flags: where new units go."""
 
 from collections.abc import Iterable
 
@@ -33,14 +33,14 @@ def read(given: Iterable[str]) -> list[str]:
             raise click.UsageError(
                 f"invalid placement {names.quote(each)}: give a machine's number, new, container or lxd:MACHINE"
             )
-    return [spell(each) for each in placements]
+    return [canonical(each) for each in placements]
 
 
 def is_container(placement: str) -> bool:
     return placement.partition(":")[0] in _CONTAINER_TYPES
 
 
-def spell(placement: str) -> str:
+def canonical(placement: str) -> str:
     """With every kind of container spelled lxd, as in a bundle."""
     if placement == "container" or not is_container(placement):
         return placement

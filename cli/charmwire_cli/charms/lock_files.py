@@ -1,21 +1,26 @@
-"""The packages that uv.lock pins for a charm, read without uv."""
+"""Read the dependencies that uv.lock or a Poetry project pins, without running uv or Poetry."""
 
+import collections
 import os
+import re
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire_cli.packing.requirements import Requirements, read_toml
+from charmwire_cli.charms.requirements import Requirements, read_toml, source_url
 
 _Table = dict[str, Any]
 
 
-def read(root: Path, markers: Mapping[str, str], extras: Iterable[str], groups: Iterable[str]) -> Requirements | None:
+def read_uv(
+    root: Path, markers: Mapping[str, str], extras: Iterable[str], groups: Iterable[str]
+) -> Requirements | None:
     """What the project at `root` needs at run time, if its own lock or its workspace's has it."""
     root = root.resolve()
     for folder in (root, *root.parents):
@@ -31,7 +36,7 @@ def read(root: Path, markers: Mapping[str, str], extras: Iterable[str], groups: 
             place = package.get("source", {}).get("editable") or package.get("source", {}).get("virtual")
             if place and (folder / place).resolve() == root:
                 wanted = [*_edges(package, extras), *(edge for group in groups for edge in _group(package, group))]
-                return _requirements(_closure(packages, wanted, markers), folder, root)
+                return _uv_requirements(_closure(packages, wanted, markers), folder, root)
     return None
 
 
@@ -66,7 +71,7 @@ def _closure(packages: list[_Table], pending: list[_Table], markers: Mapping[str
     return [chosen[name] for name in sorted(chosen)]
 
 
-def _requirements(packages: list[_Table], folder: Path, root: Path) -> Requirements:
+def _uv_requirements(packages: list[_Table], folder: Path, root: Path) -> Requirements:
     found = Requirements(origin="uv.lock", locked=True)
     packages = [package for package in packages if "virtual" not in package.get("source", {})]
     # pip checks hashes for all packages or for none, and a repository or a folder has none.
@@ -106,3 +111,73 @@ def _index_option(registry: str, folder: Path, root: Path) -> str | None:
     if "://" in registry:
         return f"--extra-index-url {registry}"
     return f'--find-links "{os.path.relpath(folder / registry, root)}"'
+
+
+def read_poetry(root: Path, project: _Table, groups: Iterable[str]) -> Requirements:
+    """What pyproject.toml asks for, held by pip's constraints to the versions in poetry.lock."""
+    settings = project.get("tool", {}).get("poetry", {})
+    packages = read_toml(root / "poetry.lock").get("package", [])
+    found = Requirements(origin="poetry.lock" if packages else "pyproject.toml")
+    lines = list(project.get("project", {}).get("dependencies", []))
+    tables = [] if lines else [settings.get("dependencies", {})]
+    for group in groups:
+        tables.append(settings.get("group", {}).get(group, {}).get("dependencies", {}))
+        lines += [line for line in project.get("dependency-groups", {}).get(group, []) if isinstance(line, str)]
+    sources = {canonicalize_name(package["name"]): package.get("source", {}) for package in packages}
+    for table in tables:
+        for name, choices in table.items():
+            if name != "python":
+                lines += _poetry_lines(name, choices, sources.get(canonicalize_name(name), {}))
+    for line in lines:
+        found.add(line, root)
+    found.constraints = list(_poetry_pins(packages))
+    return found
+
+
+def poetry_specifier(constraint: str) -> str:
+    """Poetry's ^1.2, ~1.2, 1.2 or * as pip spells it. Of alternatives it keeps none, which pip cannot express."""
+    if "|" in constraint:
+        return ""
+    parts = []
+    for operator, version in re.findall(r"([\^~<>=!]*)\s*([0-9][^\s,]*)", constraint):
+        if operator not in ("^", "~"):
+            parts.append(f"{'==' if operator in ('', '=') else operator}{version}")
+            continue
+        numbers = [int(number) for number in re.split(r"[^0-9.]", version)[0].strip(".").split(".")]
+        first_nonzero = next((index for index, number in enumerate(numbers) if number), len(numbers) - 1)
+        last = first_nonzero if operator == "^" else min(1, len(numbers) - 1)
+        parts += [f">={version}", "<" + ".".join(map(str, [*numbers[:last], numbers[last] + 1]))]
+    return ",".join(parts)
+
+
+def _poetry_lines(name: str, choices: str | _Table | list[_Table], locked: _Table) -> Iterator[str]:
+    for choice in choices if isinstance(choices, list) else [choices]:
+        wish = {"version": choice} if isinstance(choice, str) else choice
+        if wish.get("optional"):
+            continue
+        extras = f"[{','.join(wish['extras'])}]" if wish.get("extras") else ""
+        if "path" in wish:
+            line = f"./{wish['path']}{extras}"
+        elif "git" in wish:
+            line = f"{name}{extras} @ {source_url(wish, locked.get('resolved_reference'))}"
+        elif "url" in wish:
+            line = f"{name}{extras} @ {wish['url']}"
+        else:
+            line = name + extras + poetry_specifier(wish.get("version", "*"))
+        bounds = re.findall(r"([<>=!~]+)([^,]+)", poetry_specifier(wish.get("python", "*")))
+        markers = [f'python_version {operator} "{version}"' for operator, version in bounds]
+        markers += [f"({wish['markers']})"] if "markers" in wish else []
+        yield f"{line} ; {' and '.join(markers)}" if markers else line
+
+
+def _poetry_pins(packages: list[_Table]) -> Iterator[str]:
+    versions = collections.Counter(package["name"] for package in packages)
+    for package in packages:
+        if package.get("source", {}).get("type", "legacy") != "legacy":
+            continue
+        pin, markers = f"{package['name']}=={package['version']}", package.get("markers")
+        if versions[package["name"]] == 1:
+            yield pin
+        elif markers:
+            by_group = {"main": markers} if isinstance(markers, str) else markers
+            yield f"{pin} ; {by_group.get('main') or next(iter(by_group.values()))}"

@@ -10,10 +10,12 @@ from typing import TypeVar
 from charmwire import names
 from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound
+from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
-from charmwire_cli import inputs, options
+from charmwire_cli import inputs, options, terminal
 from charmwire_cli.session import Session
+from charmwire_host import system
 
 T = TypeVar("T")
 
@@ -97,3 +99,21 @@ def download(session: Session, model: str, digest: str, destination: Path) -> Pa
         for chunk in session.stub(ArchivesStub).Download(ArchiveRequest(model=model, digest=digest)):
             file.write(chunk.data)
     return destination
+
+
+def stage_charm(path: Path, uploads: Uploads, *, check_base: bool = True) -> tuple[str, Charm]:
+    """Pack the charm if it needs it, and return its digest and what it declares."""
+    from charmwire_cli.charms import packer
+
+    packed = packer.prepare(path, terminal.note)
+    for warning in packed.warnings:
+        terminal.warn(warning)
+    if check_base and (mismatch := base_mismatch(packed.charm, system.base())):
+        terminal.warn(mismatch)
+    return uploads.add_charm(packed.path, packed.digest), packed.charm
+
+
+def base_mismatch(charm: Charm, machine_base: str) -> str | None:
+    if not charm.bases or machine_base in charm.bases:
+        return None
+    return f"charm {charm.name} is made for {names.listing(charm.bases)}, but machines here run {machine_base}"

@@ -1,1 +1,0 @@
-"""From the charms, resources and bundles that a person names to requests."""
