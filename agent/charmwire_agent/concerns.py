@@ -1,6 +1,6 @@
-"""Whom a changed record can concern, so that the other units of a machine sleep on."""
+"""Which of a machine's units to wake when records change, as `charmwire.state.tables` declares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from google.protobuf.message import Message
 
@@ -8,9 +8,6 @@ from charmwire import names
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
-from charmwire.v1 import secrets_pb2 as secrets
-from charmwire.v1 import steps_pb2 as steps
-from charmwire.v1.terminals_pb2 import Terminal
 
 # Whatever looks after the machine as a whole: which units it has, its archives and its own tasks.
 MACHINE = "machine"
@@ -24,45 +21,24 @@ def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | N
         if _only_the_hold_moved(old, new):
             continue
         for record in filter(None, (old, new)):
-            concerned = _of_record(state, record)
-            if concerned is None:
+            wakes = tables.DECLARATIONS[type(record)].wakes(record)
+            if wakes.everyone:
                 return None
-            subjects.update(dict.fromkeys(concerned[0]))
-            applications.update(dict.fromkeys(concerned[1]))
+            subjects.update(dict.fromkeys(_by_name(state, wakes)))
+            applications.update(dict.fromkeys(wakes.applications))
+            if wakes.readers_of:
+                applications.update(dict.fromkeys(_readers(state, wakes.readers_of)))
     units = (unit.name for each in applications for unit in state.find(tables.UNITS_OF_APPLICATION, each))
     return [*subjects, *units]
 
 
-def _of_record(state: State, record: Message) -> tuple[list[str], list[int]] | None:
-    """Subjects by name, and the ids of applications whose units are all concerned. None for everyone."""
-    match record:
-        case steps.Progress() | steps.Scope() | steps.Told() | steps.Wake() | secrets.SecretReader():
-            return [record.unit], []
-        case records.UnitState() | records.Ports() | records.WorkloadStatus() | records.EndpointDefaults():
-            return [], []  # Hooks read them, but they cause none.
-        case secrets.SecretGrant() | secrets.SecretContent():
-            return [], []
-        case secrets.Secret() | secrets.SecretRevision():
-            return [record.owner.name], [record.owner.id]  # A reader hears of it through its SecretReader.
-        case Terminal():
-            return [record.unit], []
-        case records.Task() | records.Storage():
-            return [record.unit or MACHINE], []
-        case records.Archive():
-            return [MACHINE], []
-        case records.Unit():
-            principal = record.principal or record.name
-            family = (unit.name for unit in state.find(tables.SUBORDINATES_OF, principal))
-            return [MACHINE, record.name, principal, *family], []
-        case records.Application():
-            return [], [record.id]
-        case records.Leadership() | records.LeaderSettings():
-            return [], [record.application_id]
-        case records.Relation():
-            return [], [end.application_id for end in record.ends]
-        case records.Bag():
-            return [record.owner], _readers(state, record)
-    return None
+def _by_name(state: State, wakes: tables.Wakes) -> Iterator[str]:
+    if wakes.machine:
+        yield MACHINE
+    yield from wakes.units
+    if wakes.principal:
+        yield wakes.principal
+        yield from (unit.name for unit in state.find(tables.SUBORDINATES_OF, wakes.principal))
 
 
 def _readers(state: State, bag: records.Bag) -> list[int]:
@@ -74,7 +50,7 @@ def _readers(state: State, bag: records.Bag) -> list[int]:
 
 
 def _only_the_hold_moved(old: Message | None, new: Message | None) -> bool:
-    """That happens in every hook of a leader that asks `is-leader`."""
+    """Whether a change only extends the leader's hold, as every hook that asks `is-leader` does."""
     if isinstance(old, records.Leadership) and isinstance(new, records.Leadership):
         return (old.unit, old.epoch) == (new.unit, new.epoch)
     return False

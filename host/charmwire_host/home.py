@@ -64,7 +64,7 @@ class ControllerConfig:
     listen: str = ""
     # Other hosts have been told the port, so it never moves.
     fixed_port: bool = False
-    # It has a Seat, so there may be other controllers. With a private etcd, its own member's endpoint comes first.
+    # There may be other controllers. With a private etcd, the endpoint of its own member comes first.
     seated: bool = False
     other_controllers: list[str] = dataclasses.field(default_factory=list)
     # A machine's agent keeps it, outside any home.

@@ -40,6 +40,11 @@ def check(kind: str, name: str) -> str:
     return name
 
 
+def is_number(text: str) -> bool:
+    """Whether the text is a whole number as we write one: ASCII digits with no leading zero, within 64 bits."""
+    return len(text) <= 20 and re.fullmatch(_NUMBER, text) is not None and int(text) < 2**64
+
+
 def application_of(name: str) -> str:
     """The application that a unit's or an application's name refers to."""
     return name.partition("/")[0]

@@ -7,7 +7,7 @@ from charmwire.errors import InvalidInput
 from charmwire.state import tables
 from charmwire.state.snapshot import Overlay, Snapshot
 from charmwire.v1.records_pb2 import Bag
-from charmwire.v1.steps_pb2 import Scope, Told
+from charmwire.v1.steps_pb2 import Scope, SeenRemoteUnit
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -57,7 +57,7 @@ def _sorted(data):
 
 members, versions = st.sampled_from(["db/0", "db/1", "db/2"]), st.integers(0, 2)
 bags = st.builds(Bag, relation=st.just(1), owner=members, version=versions, present=st.booleans())
-tolds = st.builds(Told, unit=st.just("web/0"), relation=st.just(1), remote_unit=members, version=versions)
+tolds = st.builds(SeenRemoteUnit, unit=st.just("web/0"), relation=st.just(1), remote_unit=members, version=versions)
 
 
 @seeded

@@ -106,7 +106,7 @@ class View:
                 silence.reschedule(clock.time() + SILENCE)
 
     async def _heartbeats(self) -> AsyncIterator[Heartbeat]:
-        yield Heartbeat(facts=self.facts, takes_patches=True)
+        yield Heartbeat(facts=self.facts, reads_format_2=True)
         while True:
             await asyncio.sleep(HEARTBEAT)
             yield Heartbeat()

@@ -61,7 +61,7 @@ class Relations(Part):
 
     def members(self, side: Side) -> list[str]:
         step = self.hook.step
-        told = self.hook.state.find(tables.TOLD_IN_SCOPE, f"{self.hook.unit.name}/{side.id}")
+        told = self.hook.state.find(tables.SEEN_IN_SCOPE, f"{self.hook.unit.name}/{side.id}")
         members = {each.remote_unit for each in told}
         if side is self.own and step.kind == Step.RELATION_BROKEN:
             return []

@@ -86,13 +86,13 @@ class Hosting:
             await self._report(f"it keeps stopping: {reason}")
 
     async def _report(self, problem: str) -> None:
-        from charmwire.v1.controller_pb2 import SeatProblem
+        from charmwire.v1.controller_pb2 import MemberProblem
         from charmwire.v1.controller_pb2_grpc import ControllersStub
 
         if problem != self._reported:
             logger.warning("cannot run this machine's controller: %s", problem)
             with contextlib.suppress(CharmwireError):
-                await self._link.stub(ControllersStub).ReportProblem(SeatProblem(problem=problem), timeout=_PAUSE)
+                await self._link.stub(ControllersStub).ReportProblem(MemberProblem(problem=problem), timeout=_PAUSE)
                 self._reported = problem
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from charmwire.v1.controller_pb2 import ControllerDetails
-from charmwire.v1.records_pb2 import ControllerRun, Seat
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun
 from charmwire.version import JUJU_VERSION
 from charmwire_cli.compat.cloud import CLOUD
 from charmwire_cli.output import timestamp, without_empty
@@ -12,7 +12,7 @@ from charmwire_host.home import Home
 
 
 def listing(details: ControllerDetails, home: Home) -> list[dict[str, Any]]:
-    seats = details.seats or [Seat(name=run.controller, joined=True) for run in details.controllers]
+    seats = details.seats or [ControllerMember(name=run.controller, joined=True) for run in details.controllers]
     return [_describe(details, seat, home) for seat in seats]
 
 
@@ -27,7 +27,7 @@ def in_jujus_words(details: ControllerDetails) -> dict[str, Any]:
     }
 
 
-def status(details: ControllerDetails, seat: Seat) -> str:
+def status(details: ControllerDetails, seat: ControllerMember) -> str:
     run = _run_of(details, seat)
     if seat.retiring:
         return "leaving"
@@ -36,11 +36,11 @@ def status(details: ControllerDetails, seat: Seat) -> str:
     return "running" if run.run and seat.joined else "joining"
 
 
-def _run_of(details: ControllerDetails, seat: Seat) -> ControllerRun:
+def _run_of(details: ControllerDetails, seat: ControllerMember) -> ControllerRun:
     return next((run for run in details.controllers if run.controller == seat.name), ControllerRun())
 
 
-def _describe(details: ControllerDetails, seat: Seat, home: Home) -> dict[str, Any]:
+def _describe(details: ControllerDetails, seat: ControllerMember, home: Home) -> dict[str, Any]:
     run, state = _run_of(details, seat), status(details, seat)
     model = next((each.name for each in details.models if each.uuid == seat.model), seat.model)
     return without_empty(
@@ -61,7 +61,7 @@ def _describe(details: ControllerDetails, seat: Seat, home: Home) -> dict[str, A
     )
 
 
-def _member(store: ControllerDetails.Store, seat: Seat, home: Home) -> dict[str, Any]:
+def _member(store: ControllerDetails.Store, seat: ControllerMember, home: Home) -> dict[str, Any]:
     role = "leader" if seat.store_url == store.leader or len(store.endpoints) == 1 else "follower"
     return without_empty(
         {

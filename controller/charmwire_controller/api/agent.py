@@ -113,7 +113,9 @@ async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIter
         raise InvalidInput("an agent's first message must carry its facts")
     facts = machine_input.facts(hello.facts)
     token = f"{database.random.getrandbits(128):032x}"
-    session = Session(token, call.identity.model, call.identity.name, database.now(), takes_patches=hello.takes_patches)
+    session = Session(
+        token, call.identity.model, call.identity.name, database.now(), reads_format_2=hello.reads_format_2
+    )
     core.feed.open(session)
     listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
     try:

@@ -12,9 +12,9 @@ from charmwire.v1.controller_pb2 import (
     EnableHaReply,
     EnableHaRequest,
     GetKitRequest,
-    SeatProblem,
+    MemberProblem,
 )
-from charmwire.v1.records_pb2 import Identity, Seat
+from charmwire.v1.records_pb2 import ControllerMember, Identity
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.db.txn import Txn
@@ -47,12 +47,12 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
         await call.read()
         shared = call.database.partition(SHARED)
         _seat_of(shared, call.identity)
-        if not (shared.get(Seat, directory.name) or Seat()).joined:
+        if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
             raise Unavailable("this controller is not ready for others yet")
         return controller_kits.pack(directory)
 
     @router.unary("Controllers.ReportProblem")
-    async def report_problem(call: Call, request: SeatProblem) -> Notes:
+    async def report_problem(call: Call, request: MemberProblem) -> Notes:
         def work(txn: Txn) -> Notes:
             with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:
                 seat.problem = names.printable(request.problem)[:500]
@@ -63,8 +63,8 @@ def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dic
     return router.routes
 
 
-def _seat_of(shared: State, machine: Identity) -> Seat:
-    for seat in shared.all(Seat):
+def _seat_of(shared: State, machine: Identity) -> ControllerMember:
+    for seat in shared.all(ControllerMember):
         if (seat.model, seat.machine) == (machine.model, machine.name) and not seat.retiring:
             return seat
     raise PermissionDenied(f"permission denied: machine {machine.name} is not to run a controller")

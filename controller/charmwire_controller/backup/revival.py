@@ -7,6 +7,7 @@ from charmwire import names
 from charmwire.state import queries, tables
 from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory, Restore
 from charmwire.v1.records_pb2 import (
+    ControllerMember,
     ControllerRun,
     DebuggerSession,
     Gate,
@@ -14,7 +15,6 @@ from charmwire.v1.records_pb2 import (
     Leadership,
     Machine,
     Presence,
-    Seat,
     Storage,
     Task,
 )
@@ -44,7 +44,7 @@ class Survivors:
 
 def revive_shared(txn: Txn, manifest: BackupManifest) -> None:
     """One controller starts from it. A token may have been spent since, so none is valid."""
-    txn.delete_all([*txn.all(ControllerRun), *txn.all(Seat)])
+    txn.delete_all([*txn.all(ControllerRun), *txn.all(ControllerMember)])
     txn.delete_all(identity for identity in txn.all(Identity) if identity.kind == Identity.TICKET)
     if txn.get(Identity, manifest.operator) is None:
         txn.put(Identity(id=manifest.operator, kind=Identity.OPERATOR, name="admin"))

@@ -7,7 +7,7 @@ import dataclasses
 
 from charmwire.v1.records_pb2 import Application, Bag, Counter, LeaderSettings, Leadership
 from charmwire.v1.secrets_pb2 import Secret
-from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
+from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping
 
@@ -39,7 +39,7 @@ def skip_ahead(txn: Txn, skip: Skip) -> None:
     _skip_names(txn, skip)
     for table, field in (
         (Bag, "version"),
-        (Told, "version"),
+        (SeenRemoteUnit, "version"),
         (Scope, "application_version"),
         (Leadership, "epoch"),
         (LeaderSettings, "version"),

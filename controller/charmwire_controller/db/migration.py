@@ -13,13 +13,13 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.state import overtaken, queries
+from charmwire.state import format_1, overtaken, queries
 from charmwire.state.tables import R, key_of
 from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.events_pb2 import JournalEntry, Receipt
 from charmwire.v1.records_pb2 import Application, Archive, Relation, Tombstone, Unit
-from charmwire.v1.steps_pb2 import OutOfBandWrites
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.db import receipts
 from charmwire_controller.model.bundles import edits
 from charmwire_controller.store.base import Entry
@@ -27,14 +27,6 @@ from charmwire_controller.store.base import Entry
 OLDEST_FORMAT = 1
 # What the keys of records start with, below a format's root.
 RECORDS = "live/records/"
-# Format 1's names for tables, and today's.
-_RENAMED_TABLES = {
-    "Change": "ModelChange",
-    "Gone": "Tombstone",
-    "Attachment": "DebuggerSession",
-    "StandingValues": "EndpointDefaults",
-    "Overtakes": "OutOfBandWrites",
-}
 
 
 class _Row(NamedTuple):
@@ -90,7 +82,7 @@ def convert(entries: Iterable[Entry]) -> Iterator[Entry]:
         name, table, key = entry.key.removeprefix(RECORDS).split("/", 2)
         if name not in partitions:
             partitions[name] = Partition(name, partitions)
-        partitions[name].load(_RENAMED_TABLES.get(table, table), key, entry)
+        partitions[name].load(format_1.RENAMED_TABLES.get(table, table), key, entry)
     for conversion in _CONVERSIONS:
         for partition in partitions.values():
             conversion(partition)
@@ -237,10 +229,17 @@ def _move_request_ids_out_of_the_journal(partition: Partition) -> None:
         partition.put(entry)
 
 
+def _unpack_config_digests(partition: Partition) -> None:
+    for progress in partition.all(Progress):
+        format_1.upgrade_progress(progress)
+        partition.put(progress)
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
     _keep_only_what_changes_touched,
     _give_each_gone_name_a_record,
+    _unpack_config_digests,
     _move_request_ids_out_of_the_journal,
 ]

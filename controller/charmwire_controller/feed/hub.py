@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import Message
 
-from charmwire.state import patches
+from charmwire.state import format_1, patches, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Delta
 from charmwire_controller.db.database import Database
@@ -26,7 +26,7 @@ class Session:
     model: str
     machine: str
     last_heard: float
-    takes_patches: bool = False
+    reads_format_2: bool = False
     wake: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     ended: bool = False
     owes_answer: bool = False
@@ -98,7 +98,7 @@ class Feed:
 
     def notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:
-            for topic in (*topics.of(change.old), *topics.of(change.new)):
+            for topic in (*tables.topics_of(change.old), *tables.topics_of(change.new)):
                 if subscribers := self._subscribers.get((change.partition, topic)):
                     resubscribe = topics.alters_subscriptions(change.old, change.new)
                     for session in subscribers:
@@ -133,18 +133,22 @@ def _messages(state: State, session: Session, keys: list[Key], encoder: _Encoder
     messages, size = [Delta()], 0
     for table, key in keys:
         record = state.get(table, key)
-        if record is not None and not session.topics.isdisjoint(topics.of(record)):
+        if record is not None and not session.topics.isdisjoint(tables.topics_of(record)):
             if size > MESSAGE_BYTES:
                 messages[-1].continued = True
                 messages, size = [*messages, Delta()], 0
             held, session.sent[table, key] = session.sent.get((table, key)), record
-            if held is not None and session.takes_patches and (value := encoder.patch(held, record)):
+            if held is not None and session.reads_format_2 and (value := encoder.patch(held, record)):
                 messages[-1].patched.add(key=Delta.Key(table=table.__name__, key=key), patch=value)
             else:
-                value = encoder.whole(record)
-                messages[-1].put.add(type_url=f"/{record.DESCRIPTOR.full_name}", value=value)
+                value = encoder.whole(record if session.reads_format_2 else format_1.downgraded(record))
+                messages[-1].put.add(type_url=f"/charmwire.v1.{_table_name(session, table)}", value=value)
             size += len(value) + 50
         elif (table, key) in session.sent:
             del session.sent[table, key]
-            messages[-1].deleted.add(table=table.__name__, key=key)
+            messages[-1].deleted.add(table=_table_name(session, table), key=key)
     return messages
+
+
+def _table_name(session: Session, table: type[Message]) -> str:
+    return table.__name__ if session.reads_format_2 else format_1.table_name(table)

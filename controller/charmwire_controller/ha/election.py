@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import ControllerRun, Seat
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun
 from charmwire_controller.core import Core
 from charmwire_controller.db import lease
 from charmwire_controller.db.mirror import RecordChange
@@ -22,7 +22,11 @@ def keeper(shared: State) -> ControllerRun | None:
     """Who looks after machines: a controller in the home while one lives, and of those the longest running."""
 
     def rank(run: ControllerRun) -> tuple[bool, float, str]:
-        return bool((shared.get(Seat, run.controller) or Seat()).machine), run.started, run.controller
+        return (
+            bool((shared.get(ControllerMember, run.controller) or ControllerMember()).machine),
+            run.started,
+            run.controller,
+        )
 
     return min((run for run in shared.all(ControllerRun) if not run.lost), key=rank, default=None)
 

@@ -8,7 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import EnableHaReply, EnableHaRequest
-from charmwire.v1.records_pb2 import ControllerRun, Counter, Machine, Presence, Seat
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Counter, Machine, Presence
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup
 
@@ -16,14 +16,14 @@ WANTED = 3
 _COUNTER = "controller"
 
 
-def in_order(shared: State) -> list[Seat]:
-    return sorted(shared.all(Seat), key=lambda seat: names.natural(seat.name))
+def in_order(shared: State) -> list[ControllerMember]:
+    return sorted(shared.all(ControllerMember), key=lambda seat: names.natural(seat.name))
 
 
 def enable(shared: Txn, request: EnableHaRequest, this: str, down: Collection[str]) -> EnableHaReply:
     """`this` is the controller that is asked, and `down` those whose etcd member does not serve."""
-    if not shared.all(Seat):
-        shared.put(Seat(name=this))
+    if not shared.all(ControllerMember):
+        shared.put(ControllerMember(name=this))
         shared.put(Counter(name=_COUNTER, next=max(bookkeeping.peek_number(shared, _COUNTER), int(this) + 1)))
     retiring = _retire(shared, request.replace, down)
     staying = [seat for seat in in_order(shared) if not seat.retiring]
@@ -33,14 +33,14 @@ def enable(shared: Txn, request: EnableHaRequest, this: str, down: Collection[st
     elif missing and not request.at_home:
         raise Refused("cannot add controllers on this computer: it has none; name machines with --to, or run it there")
     else:
-        added = [shared.put(Seat(name=_new_name(shared))) for _ in range(missing)]
+        added = [shared.put(ControllerMember(name=_new_name(shared))) for _ in range(missing)]
     if retiring and not any(not seat.machine for seat in (*staying, *added)):
         for seat in (seat for seat in retiring if not seat.machine and is_running(shared, seat)):
             raise Refused(f"cannot move controller {seat.name} to a machine: the home's machines need one in the home")
     return EnableHaReply(added=added, retiring=retiring)
 
 
-def is_running(shared: State, seat: Seat) -> bool:
+def is_running(shared: State, seat: ControllerMember) -> bool:
     run = shared.get(ControllerRun, seat.name)
     return run is not None and not run.lost
 
@@ -49,27 +49,27 @@ def down(shared: State, healthy_endpoints: Collection[str]) -> set[str]:
     """The seats that add nothing to a quorum: by their member if they have one, else by their controller."""
     return {
         seat.name
-        for seat in shared.all(Seat)
+        for seat in shared.all(ControllerMember)
         if not (seat.store_url in healthy_endpoints if seat.store_url else is_running(shared, seat))
     }
 
 
-def can_go(shared: State, seat: Seat, down: Collection[str]) -> bool:
+def can_go(shared: State, seat: ControllerMember, down: Collection[str]) -> bool:
     """Whether most of the other voters are up, so that they still have a quorum without it."""
-    voters = [other for other in shared.all(Seat) if other.joined and other.name != seat.name]
+    voters = [other for other in shared.all(ControllerMember) if other.joined and other.name != seat.name]
     return 2 * sum(other.name not in down for other in voters) > len(voters)
 
 
-def awaits_successor(shared: State, seat: Seat, down: Collection[str]) -> bool:
+def awaits_successor(shared: State, seat: ControllerMember, down: Collection[str]) -> bool:
     """Whether it was replaced while it works. It then stays until the new one has joined, which may never happen."""
     is_working = seat.retiring and seat.joined and seat.name not in down
-    return is_working and any(not (other.joined or other.retiring) for other in shared.all(Seat))
+    return is_working and any(not (other.joined or other.retiring) for other in shared.all(ControllerMember))
 
 
-def leaving(partition: Callable[[str], State]) -> list[Seat]:
+def leaving(partition: Callable[[str], State]) -> list[ControllerMember]:
     """Those that were replaced, and those whose machine is being removed."""
 
-    def is_leaving(seat: Seat) -> bool:
+    def is_leaving(seat: ControllerMember) -> bool:
         machine = partition(seat.model).get(Machine, seat.machine) if seat.machine else Machine()
         return seat.retiring or machine is None or queries.is_dying(machine)
 
@@ -78,8 +78,8 @@ def leaving(partition: Callable[[str], State]) -> list[Seat]:
 
 def release(shared: Txn, name: str) -> None:
     """Forget a controller whose member has left etcd. Its agent, if it has one, takes that as the word to end it."""
-    seat = shared.get(Seat, name) or Seat()
-    shared.delete(Seat, name)
+    seat = shared.get(ControllerMember, name) or ControllerMember()
+    shared.delete(ControllerMember, name)
     shared.delete(ControllerRun, name)
     if seat.machine and (machine := (model := shared.change.partition(seat.model)).get(Machine, seat.machine)):
         with model.edit(machine) as draft:
@@ -99,17 +99,17 @@ def _new_name(shared: Txn) -> str:
     return str(bookkeeping.next_number(shared, _COUNTER))
 
 
-def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[Seat]:
+def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[ControllerMember]:
     retiring = []
     for name in dict.fromkeys(given):
-        if seat := shared.get(Seat, name):
+        if seat := shared.get(ControllerMember, name):
             with shared.edit(seat) as draft:
                 draft.retiring = True
             retiring.append(draft)
         elif not (name.isascii() and name.isdigit() and int(name) < bookkeeping.peek_number(shared, _COUNTER)):
             known = names.listing(seat.name for seat in in_order(shared))
             raise NotFound(f"there is no controller {names.quote(name)}; the controllers are {known}")
-    voters = [seat for seat in shared.all(Seat) if seat.joined and not seat.retiring]
+    voters = [seat for seat in shared.all(ControllerMember) if seat.joined and not seat.retiring]
     up = [seat for seat in voters if seat.name not in down and is_running(shared, seat)]
     if retiring and 2 * len(up) <= len(voters):
         raise Refused(
@@ -119,7 +119,9 @@ def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[Se
     return retiring
 
 
-def _seat_machines(shared: Txn, request: EnableHaRequest, staying: Sequence[Seat], missing: int) -> list[Seat]:
+def _seat_machines(
+    shared: Txn, request: EnableHaRequest, staying: Sequence[ControllerMember], missing: int
+) -> list[ControllerMember]:
     model = shared.change.partition(lookup.model_uuid(shared.change.partition, request.machines_model))
     seated = {seat.machine for seat in staying if seat.model == model.name}
     new = [name for name in dict.fromkeys(request.machines) if name not in seated]
@@ -131,7 +133,7 @@ def _seat_machines(shared: Txn, request: EnableHaRequest, staying: Sequence[Seat
     for name in new:
         with model.edit(_suitable(model, name)) as machine:
             machine.controller, machine.automatic = _new_name(shared), False
-        added.append(shared.put(Seat(name=machine.controller, model=model.name, machine=machine.name)))
+        added.append(shared.put(ControllerMember(name=machine.controller, model=model.name, machine=machine.name)))
     return added
 
 

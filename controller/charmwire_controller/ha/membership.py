@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from charmwire.errors import CharmwireError, Refused
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import ControllerRun, Machine, Seat
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Machine
 from charmwire_controller.core import Core
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
@@ -62,13 +62,13 @@ class Membership:
         changed, trouble = asyncio.Event(), ""
 
         def notice(changes: Sequence[RecordChange]) -> None:
-            if any(each.table in (Seat, ControllerRun) or _is_host(each.new) for each in changes):
+            if any(each.table in (ControllerMember, ControllerRun) or _is_host(each.new) for each in changes):
                 changed.set()
 
         with self._core.database.subscribed(notice):
             while True:
                 try:
-                    if self._shared.count(Seat):
+                    if self._shared.count(ControllerMember):
                         await step()
                 except Unseated:
                     raise
@@ -78,11 +78,11 @@ class Membership:
                     await asyncio.sleep(_RETRY_PAUSE)
                 else:
                     trouble = ""
-                    await wait_for_event(changed, _LOOK_AGAIN if self._shared.count(Seat) else None)
+                    await wait_for_event(changed, _LOOK_AGAIN if self._shared.count(ControllerMember) else None)
 
     async def _follow(self) -> None:
         """Keep the others' addresses on disk, since we need them to start."""
-        if self._shared.get(Seat, self._name) is None:
+        if self._shared.get(ControllerMember, self._name) is None:
             await self._core.change(SHARED, functools.partial(members.release, name=self._name))
             if self._member:
                 await self._member.stop()
@@ -101,7 +101,7 @@ class Membership:
             await self._store.use(config.etcd_endpoints)
 
     async def _join(self) -> None:
-        if (seat := self._shared.get(Seat, self._name)) is None or seat.retiring:
+        if (seat := self._shared.get(ControllerMember, self._name)) is None or seat.retiring:
             return
         if self._member is None:
             if not (config := self._directory.config()).seated:
@@ -117,15 +117,15 @@ class Membership:
         cluster, settings = self._store.cluster, own.settings()
         await self._update(store_url=settings.endpoint, peer_url=settings.peer_url, joined=False)
         members = await cluster.members()
-        if own.exists() and len(members) == 1 and not any(seat.joined for seat in self._shared.all(Seat)):
+        if own.exists() and len(members) == 1 and not any(seat.joined for seat in self._shared.all(ControllerMember)):
             return await cluster.move(members[0], settings.peer_url)  # The first, which may have left loopback.
         if not own.exists():
             await asyncio.to_thread(own.check_program)
             await self._core.database.sync()
-            if not any(seat.joined for seat in self._shared.all(Seat)):
+            if not any(seat.joined for seat in self._shared.all(ControllerMember)):
                 raise Refused("the first controller's member is not ready for others")
             # Our own earlier member goes too: without its data it could take back its votes.
-            wanted = {seat.peer_url for seat in self._shared.all(Seat)} - {settings.peer_url}
+            wanted = {seat.peer_url for seat in self._shared.all(ControllerMember)} - {settings.peer_url}
             for member in (each for each in members if each.peer_url not in wanted):
                 await cluster.remove(member)
             members = await cluster.add_learner(settings.peer_url)
@@ -136,12 +136,15 @@ class Membership:
 
     async def _update(self, **fields: object) -> None:
         def work(shared: Txn) -> None:
-            if seat := shared.get(Seat, self._name):
+            if seat := shared.get(ControllerMember, self._name):
                 with shared.edit(seat) as draft:
                     for name, value in fields.items():
                         setattr(draft, name, value)
 
-        if any(getattr(self._shared.get(Seat, self._name), name, value) != value for name, value in fields.items()):
+        if any(
+            getattr(self._shared.get(ControllerMember, self._name), name, value) != value
+            for name, value in fields.items()
+        ):
             await self._core.change(SHARED, work)
 
     async def _retire(self) -> None:

@@ -47,7 +47,7 @@ def withdraw(txn: Txn, unit: Unit) -> None:
         if progress.pause.step.kind not in (Step.INSTALL, Step.STORAGE_ATTACHED):
             progress.ClearField("pause")
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
-        txn.delete_all([scope, *txn.find(tables.TOLD_IN_SCOPE, f"{unit.name}/{scope.relation}")])
+        txn.delete_all([scope, *txn.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{scope.relation}")])
     for side in queries.sides(txn, unit):
         if bag := txn.get(Bag, f"{side.id}/{unit.name}"):
             txn.put(Bag(relation=bag.relation, owner=bag.owner, version=bag.version + 1, cause=txn.cause))

@@ -84,7 +84,10 @@ def check_step(state: State, unit_name: str, step: Step) -> None:
     for kind, name in named:
         if name:
             names.check(kind, name)
-    if step.ByteSize() > MAX_STEP_BYTES or max(len(step.digest), len(step.storage), len(step.secret)) > 1000:
+    if (
+        step.ByteSize() > MAX_STEP_BYTES
+        or max(len(step.digest), step.config.ByteSize(), len(step.storage), len(step.secret)) > 1000
+    ):
         raise TooLarge("invalid step: it is too large")
     unit = state.get(Unit, unit_name)
     relation = state.get(Relation, step.relation) if step.HasField("relation") or step.remote_application else None

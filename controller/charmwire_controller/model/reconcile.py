@@ -6,21 +6,14 @@ from google.protobuf.message import Message
 
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import (
     Application,
-    Bag,
-    EndpointDefaults,
     Gate,
-    LogBatch,
     Model,
-    Ports,
     Relation,
     Unit,
-    UnitState,
-    WorkloadStatus,
 )
-from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, Told, Wake
+from charmwire.v1.steps_pb2 import Progress, Scope
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
 from charmwire_controller.model.hooks import breakpoints
@@ -67,10 +60,10 @@ def reconcile(txn: Txn, timing: Timing) -> None:
 def may_have_work(state: State, old: Message | None, new: Message | None) -> bool:
     """Whether one record's change is worth a pass. The ordinary running of hooks is not."""
     record = new or old
-    if isinstance(record, JournalEntry | LogBatch | Receipt | LargeReply):
-        return False
-    if isinstance(record, EndpointDefaults | OutOfBandWrites | Ports | UnitState):
-        return False
+    assert record is not None
+    policy = tables.DECLARATIONS[type(record)].reconcile
+    if policy != tables.Reconcile.IF_AWAITED:
+        return policy == tables.Reconcile.ALWAYS
     if departed.frees_a_bag(state, old, new):
         return True
     if isinstance(old, Progress) and isinstance(new, Progress) and old.charm == new.charm:
@@ -82,7 +75,7 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
             or leadership.has_stopped_tearing_down(old) != leadership.has_stopped_tearing_down(new)
         ):
             return True
-    elif not (isinstance(record, Bag | Told | Wake | WorkloadStatus) or (isinstance(old, Scope) and new)):
+    elif isinstance(record, Progress) or (isinstance(record, Scope) and not (old and new)):
         return True
     # A gate may be waiting for a unit to come to rest.
     return any(True for _ in state.rows(Gate))

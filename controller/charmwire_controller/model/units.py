@@ -115,7 +115,7 @@ def forget(txn: Txn, unit: Unit) -> None:
     """Delete all that is the unit's, but for its databags, which stay until others have seen it depart."""
     secrets.forget_unit(txn, unit)
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
-        txn.delete_all([scope, *txn.find(tables.TOLD_IN_SCOPE, f"{unit.name}/{scope.relation}")])
+        txn.delete_all([scope, *txn.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{scope.relation}")])
     txn.delete_all([unit, *txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id)])
     for table in (Progress, Wake, OutOfBandWrites, UnitState, Ports):
         txn.delete(table, unit.name)

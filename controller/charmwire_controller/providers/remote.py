@@ -7,7 +7,7 @@ from collections.abc import Callable
 from charmwire.errors import Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import Machine, Presence, Seat, Storage
+from charmwire.v1.records_pb2 import ControllerMember, Machine, Presence, Storage
 from charmwire_controller.db.database import Database
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_host.supervision import wait_for_event
@@ -76,4 +76,4 @@ class AbsentProvider(Provider):
         await self.destroy(model, name)
 
     def _home_has_seat(self) -> bool:
-        return any(not seat.machine for seat in self._database.partition(SHARED).all(Seat))
+        return any(not seat.machine for seat in self._database.partition(SHARED).all(ControllerMember))

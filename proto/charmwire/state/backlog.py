@@ -5,7 +5,7 @@ import heapq
 
 from charmwire import names
 from charmwire.v1.records_pb2 import Bag
-from charmwire.v1.steps_pb2 import Told
+from charmwire.v1.steps_pb2 import SeenRemoteUnit
 
 
 @dataclasses.dataclass
@@ -54,7 +54,7 @@ class Backlog:
     activity: int = 0
     _activity_of: dict[str, int] = dataclasses.field(default_factory=dict)
 
-    def note(self, member: str, bag: Bag | None, told: Told | None) -> None:
+    def note(self, member: str, bag: Bag | None, told: SeenRemoteUnit | None) -> None:
         present = bag is not None and bag.present
         version = bag.version if bag else 0
         for members, belongs, turn in (

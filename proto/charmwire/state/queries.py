@@ -24,7 +24,7 @@ from charmwire.v1.records_pb2 import (
     Storage,
     Unit,
 )
-from charmwire.v1.steps_pb2 import Progress, Told
+from charmwire.v1.steps_pb2 import Progress, SeenRemoteUnit
 
 R = TypeVar("R", bound=Message)
 Mortal = Model | Application | Unit | Relation | Machine | Storage
@@ -169,4 +169,6 @@ def may_read(state: State, unit: Unit, each: Side, owner: str) -> bool:
 
 
 def _is_or_was_partner(state: State, unit: Unit, each: Side, owner: str) -> bool:
-    return owner in partners(state, unit, each) or state.get(Told, f"{unit.name}/{each.id}/{owner}") is not None
+    return (
+        owner in partners(state, unit, each) or state.get(SeenRemoteUnit, f"{unit.name}/{each.id}/{owner}") is not None
+    )

@@ -9,9 +9,9 @@ from google.protobuf.message import Message
 
 from charmwire import names
 from charmwire.state.backlog import Backlog
-from charmwire.state.tables import TOLD_IN_SCOPE, UNIT_BAGS_OF_SIDE, Index, R, key_of
+from charmwire.state.tables import SEEN_IN_SCOPE, UNIT_BAGS_OF_SIDE, Index, R, key_of
 from charmwire.v1.records_pb2 import Bag
-from charmwire.v1.steps_pb2 import Scope, Told
+from charmwire.v1.steps_pb2 import Scope, SeenRemoteUnit
 
 
 class State(abc.ABC):
@@ -44,13 +44,15 @@ class State(abc.ABC):
 
     def backlog_among(self, unit: str, relation: int, members: Iterable[str]) -> Backlog:
         backlog = Backlog()
-        for member in {*members, *(told.remote_unit for told in self.find(TOLD_IN_SCOPE, f"{unit}/{relation}"))}:
+        for member in {*members, *(told.remote_unit for told in self.find(SEEN_IN_SCOPE, f"{unit}/{relation}"))}:
             self._note(backlog, unit, relation, member)
         return backlog
 
     def _note(self, backlog: Backlog, unit: str, relation: int, member: str) -> None:
         if member != unit:
-            backlog.note(member, self.get(Bag, f"{relation}/{member}"), self.get(Told, f"{unit}/{relation}/{member}"))
+            backlog.note(
+                member, self.get(Bag, f"{relation}/{member}"), self.get(SeenRemoteUnit, f"{unit}/{relation}/{member}")
+            )
 
 
 class Snapshot(State):
@@ -124,12 +126,12 @@ class Snapshot(State):
             self._pins.remove(pin)
 
     def _update_backlogs(self, record: Message | None, deleted: bool) -> None:
-        if not isinstance(record, Bag | Told | Scope) or not (sides := self._backlogs.get(record.relation)):
+        if not isinstance(record, Bag | SeenRemoteUnit | Scope) or not (sides := self._backlogs.get(record.relation)):
             return
         if isinstance(record, Bag) and names.is_unit(record.owner):
             for unit, backlog in sides.get(names.application_of(record.owner), {}).items():
                 self._note(backlog, unit, record.relation, record.owner)
-        elif isinstance(record, Told):
+        elif isinstance(record, SeenRemoteUnit):
             if own := sides.get(names.application_of(record.remote_unit), {}).get(record.unit):
                 self._note(own, record.unit, record.relation, record.remote_unit)
         elif isinstance(record, Scope) and deleted:
@@ -191,7 +193,7 @@ class _Pin(Overlay):
 
     def set(self, table: type[R], key: str, record: R | None) -> None:
         super().set(table, key, record)
-        if isinstance(either := record or self.base.get(table, key), Bag | Told):
+        if isinstance(either := record or self.base.get(table, key), Bag | SeenRemoteUnit):
             self._changed_relations.add(either.relation)
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:

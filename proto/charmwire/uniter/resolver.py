@@ -67,7 +67,7 @@ def _while_alive(subject: UnitView, now: float) -> Iterator[Due | None]:
     yield from (Due(step.hook, step) for step in secrets.due(subject, now))
     yield _from("tasks", _task(subject))
     yield from (Due(step.storage, step) for step in (*_storage_detaching(subject), *_storage_attached(subject)))
-    if progress.config_digest != subject.config_digest:
+    if subject.is_owed_config or progress.config != subject.config:
         knows_role = progress.started or progress.leader_epoch or progress.HasField("leader_settings_version")
         yield Due("config", plain(Step.CONFIG_CHANGED), Priority.NORMAL if knows_role else Priority.BLOCKED)
     for each in _once_configured(subject, now):
@@ -171,7 +171,7 @@ def _with_details(subject: UnitView, step: Step) -> Step:
     step.charm.CopyFrom(subject.wanted_charm if takes_new_code else progress.charm)
     match step.kind:
         case Step.CONFIG_CHANGED:
-            step.digest = subject.config_digest
+            step.config.CopyFrom(subject.config)
         case Step.START:
             step.digest = queries.facts(state, unit.machine).boot_id
         case Step.LEADER_ELECTED:

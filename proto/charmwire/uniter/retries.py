@@ -3,7 +3,7 @@
 import hashlib
 
 from charmwire import settings
-from charmwire.state import queries
+from charmwire.state import format_1, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import secrets
 from charmwire.uniter.subject import TEARDOWN, UnitView
@@ -22,7 +22,8 @@ def inputs_digest(state: State, unit: Unit) -> str:
     leads = queries.is_leader(state, unit)
     # A leader's own leader-set is immediate, and must not make its failing hook spin.
     told = None if leads else state.get(LeaderSettings, unit.application_id)
-    inputs: list[object] = [subject.config_digest, leads, told.version if told else 0]
+    # Failure.inputs stores the result, so a new spelling here would retry every failed hook at an upgrade.
+    inputs: list[object] = [format_1.pack(subject.config), leads, told.version if told else 0]
     for side, _ in subject.entered:
         owners = [unit.name, side.remote.application, *([side.local.application] * leads)]
         versions = [queries.bag(state, side.id, owner).version for owner in owners]

@@ -9,7 +9,7 @@ from charmwire.state.backlog import Backlog
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Gate, Unit
-from charmwire.v1.steps_pb2 import Progress, Scope, Step
+from charmwire.v1.steps_pb2 import ConfigVersion, Progress, Scope, Step
 
 TEARDOWN = (Step.STORAGE_DETACHING, Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP, Step.REMOVE)
 
@@ -55,16 +55,18 @@ class UnitView:
             return self.progress.charm
         return self.application.charm
 
-    @property
-    def config_digest(self) -> str:
-        grants = f"+{self.application.config_grants}" if self.application.config_grants else ""
-        return f"{self.application.config_digest}{grants}@{queries.facts(self.state, self.unit.machine).address}"
-
     @functools.cached_property
+    def config(self) -> ConfigVersion:
+        """What config-changed would see now."""
+        address = queries.facts(self.state, self.unit.machine).address
+        return ConfigVersion(
+            digest=self.application.config_digest, grants=self.application.config_grants, address=address
+        )
+
+    @property
     def is_owed_config(self) -> bool:
         """Whether config-changed has yet to follow install or upgrade-charm."""
-        told = self.progress.config_digest
-        return not told.partition("@")[0] and told != self.config_digest
+        return not self.progress.HasField("config")
 
     def backlog(self, side: queries.Side) -> Backlog:
         if side.is_implicit:

@@ -26,20 +26,20 @@ class Heartbeat(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FACTS_FIELD_NUMBER: _builtins.int
-    TAKES_PATCHES_FIELD_NUMBER: _builtins.int
-    takes_patches: _builtins.bool
-    """It understands Delta.patched. One that has yet to upgrade itself does not."""
+    READS_FORMAT_2_FIELD_NUMBER: _builtins.int
+    reads_format_2: _builtins.bool
+    """The agent reads format 2's records and Delta.patched. One that has yet to upgrade itself reads format 1's."""
     @_builtins.property
     def facts(self) -> _records_pb2.AgentFacts: ...
     def __init__(
         self,
         *,
         facts: _records_pb2.AgentFacts | None = ...,
-        takes_patches: _builtins.bool = ...,
+        reads_format_2: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "takes_patches", b"takes_patches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "reads_format_2", b"reads_format_2"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -136,7 +136,7 @@ Global___Delta: _TypeAlias = Delta  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
-    """Names one run of one step. A call for any but the unit's current run is refused."""
+    """A fencing token: one run of one step. A call for any but the unit's current run is refused."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -36,7 +36,7 @@ Global___CreateBackupRequest: _TypeAlias = CreateBackupRequest  # noqa: Y015
 
 @_typing.final
 class BackupPart(_message.Message):
-    """An archive is a sequence of these; charmwire/disk/backup_file.py has its framing. Every later version must read them."""
+    """An archive is a sequence of these; charmwire_host/backup_file.py has its framing. Every later version must read them."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -153,7 +153,7 @@ class ControllerDetails(_message.Message):
     name: _builtins.str
     uuid: _builtins.str
     keeper: _builtins.str
-    """The controller that looks after the home's machines."""
+    """The primary controller, which provisions the home's machines."""
     now: _builtins.float
     """By the clock of the controller that answers."""
     @_builtins.property
@@ -167,7 +167,7 @@ class ControllerDetails(_message.Message):
         """One for each machine of every model."""
 
     @_builtins.property
-    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.ControllerMember]: ...
     def __init__(
         self,
         *,
@@ -177,7 +177,7 @@ class ControllerDetails(_message.Message):
         controllers: _abc.Iterable[_records_pb2.ControllerRun] | None = ...,
         models: _abc.Iterable[_records_pb2.Model] | None = ...,
         agents: _abc.Iterable[Global___ControllerDetails.Agent] | None = ...,
-        seats: _abc.Iterable[_records_pb2.Seat] | None = ...,
+        seats: _abc.Iterable[_records_pb2.ControllerMember] | None = ...,
         keeper: _builtins.str = ...,
         now: _builtins.float = ...,
     ) -> None: ...
@@ -206,7 +206,7 @@ class EnableHaRequest(_message.Message):
 
     @_builtins.property
     def replace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Controllers to give up for new ones."""
+        """Controllers to replace with new ones."""
 
     def __init__(
         self,
@@ -231,14 +231,14 @@ class EnableHaReply(_message.Message):
     ADDED_FIELD_NUMBER: _builtins.int
     RETIRING_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def added(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
+    def added(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.ControllerMember]: ...
     @_builtins.property
-    def retiring(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Seat]: ...
+    def retiring(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.ControllerMember]: ...
     def __init__(
         self,
         *,
-        added: _abc.Iterable[_records_pb2.Seat] | None = ...,
-        retiring: _abc.Iterable[_records_pb2.Seat] | None = ...,
+        added: _abc.Iterable[_records_pb2.ControllerMember] | None = ...,
+        retiring: _abc.Iterable[_records_pb2.ControllerMember] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -264,7 +264,7 @@ class GetKitRequest(_message.Message):
 Global___GetKitRequest: _TypeAlias = GetKitRequest  # noqa: Y015
 
 @_typing.final
-class SeatProblem(_message.Message):
+class MemberProblem(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROBLEM_FIELD_NUMBER: _builtins.int
@@ -280,11 +280,11 @@ class SeatProblem(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SeatProblem: _TypeAlias = SeatProblem  # noqa: Y015
+Global___MemberProblem: _TypeAlias = MemberProblem  # noqa: Y015
 
 @_typing.final
 class ControllerJoinSecrets(_message.Message):
-    """All that a new controller takes over from the others. It is never stored or logged."""
+    """The keys and settings that a joining controller needs. They are never stored or logged."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -315,7 +315,7 @@ class ControllerJoinSecrets(_message.Message):
     authority_key: _builtins.bytes
     secrets_key: _builtins.bytes
     store_ca: _builtins.bytes
-    """Only for another's etcd, and each only if bootstrap was given it."""
+    """Only for an external etcd, and each only if bootstrap was given it."""
     store_certificate: _builtins.bytes
     store_key: _builtins.bytes
     operator: _builtins.str
@@ -323,7 +323,7 @@ class ControllerJoinSecrets(_message.Message):
     etcd_quota: _builtins.int
     no_metrics: _builtins.bool
     etcd_user: _builtins.str
-    """Only for another's etcd."""
+    """Only for an external etcd."""
     etcd_password: _builtins.str
     etcd_maintenance: _builtins.bool
     etcd_version: _builtins.str

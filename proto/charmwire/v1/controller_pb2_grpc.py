@@ -53,7 +53,7 @@ class ControllersStub:
                 _registered_method=True)
         self.ReportProblem = channel.unary_unary(
                 '/charmwire.v1.Controllers/ReportProblem',
-                request_serializer=charmwire_dot_v1_dot_controller__pb2.SeatProblem.SerializeToString,
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.MemberProblem.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
                 _registered_method=True)
         self.UpgradeAgent = channel.unary_unary(
@@ -73,7 +73,7 @@ class ControllersServicer:
         raise NotImplementedError('Method not implemented!')
 
     def EnableHa(self, request, context):
-        """Records the wish for three controllers. ctl starts those in the home, and agents those on machines.
+        """Records that there are to be three controllers. ctl starts those in the home, and agents those on machines.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -119,7 +119,7 @@ def add_ControllersServicer_to_server(servicer, server):
             ),
             'ReportProblem': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportProblem,
-                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.SeatProblem.FromString,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.MemberProblem.FromString,
                     response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
             'UpgradeAgent': grpc.unary_unary_rpc_method_handler(
@@ -234,7 +234,7 @@ class Controllers:
             request,
             target,
             '/charmwire.v1.Controllers/ReportProblem',
-            charmwire_dot_v1_dot_controller__pb2.SeatProblem.SerializeToString,
+            charmwire_dot_v1_dot_controller__pb2.MemberProblem.SerializeToString,
             charmwire_dot_v1_dot_common__pb2.Notes.FromString,
             options,
             channel_credentials,

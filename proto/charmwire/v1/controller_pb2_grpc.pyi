@@ -35,10 +35,10 @@ class ControllersStub:
     def __new__(cls, channel: _aio.Channel) -> ControllersAsyncStub: ...
     Show: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]
     EnableHa: _grpc.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]
-    """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+    """Records that there are to be three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerJoinSecrets]
     """For the agent of a machine that is to run a controller."""
-    ReportProblem: _grpc.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]
+    ReportProblem: _grpc.UnaryUnaryMultiCallable[_controller_pb2.MemberProblem, _common_pb2.Notes]
     UpgradeAgent: _grpc.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]
     """Has the agent of a container or a remote machine move to this controller's build."""
 
@@ -47,10 +47,10 @@ class ControllersAsyncStub(ControllersStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Show: _aio.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerDetails]  # type: ignore[assignment]
     EnableHa: _aio.UnaryUnaryMultiCallable[_controller_pb2.EnableHaRequest, _controller_pb2.EnableHaReply]  # type: ignore[assignment]
-    """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+    """Records that there are to be three controllers. ctl starts those in the home, and agents those on machines."""
     GetKit: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetKitRequest, _controller_pb2.ControllerJoinSecrets]  # type: ignore[assignment]
     """For the agent of a machine that is to run a controller."""
-    ReportProblem: _aio.UnaryUnaryMultiCallable[_controller_pb2.SeatProblem, _common_pb2.Notes]  # type: ignore[assignment]
+    ReportProblem: _aio.UnaryUnaryMultiCallable[_controller_pb2.MemberProblem, _common_pb2.Notes]  # type: ignore[assignment]
     UpgradeAgent: _aio.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]  # type: ignore[assignment]
     """Has the agent of a container or a remote machine move to this controller's build."""
 
@@ -68,7 +68,7 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.EnableHaRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.EnableHaReply, _abc.Awaitable[_controller_pb2.EnableHaReply]]:
-        """Records the wish for three controllers. ctl starts those in the home, and agents those on machines."""
+        """Records that there are to be three controllers. ctl starts those in the home, and agents those on machines."""
 
     @_abc_1.abstractmethod
     def GetKit(
@@ -81,7 +81,7 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def ReportProblem(
         self,
-        request: _controller_pb2.SeatProblem,
+        request: _controller_pb2.MemberProblem,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
 

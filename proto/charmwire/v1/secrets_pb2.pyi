@@ -128,7 +128,7 @@ class SecretRevision(_message.Message):
     obsolete: _builtins.bool
     """It is not the latest and nobody tracks it."""
     removal_told: _builtins.bool
-    """secret-remove has run for it."""
+    """secret-remove has run for this revision."""
     @_builtins.property
     def owner(self) -> Global___SecretOwner: ...
     def __init__(
@@ -220,7 +220,7 @@ Global___Sealed: _TypeAlias = Sealed  # noqa: Y015
 
 @_typing.final
 class SecretContent(_message.Message):
-    """Apart from its SecretRevision, so that agents are never sent it."""
+    """Stored apart from its SecretRevision, so that agents are never sent it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -27,8 +27,8 @@ class Wire:
         self.feed = Feed(types.SimpleNamespace(partition=lambda _: self.state))
         self.session = self.connect()
 
-    def connect(self, takes_patches=True):
-        return Session("id", "m", "0", 0, takes_patches=takes_patches)
+    def connect(self, reads_format_2=True):
+        return Session("id", "m", "0", 0, reads_format_2=reads_format_2)
 
     def write(self, new):
         self.feed.notice([RecordChange("m", Presence, "0", self.state.set(Presence, "0", new), new)])
@@ -75,7 +75,7 @@ async def test_one_patch_serves_every_machine(wire, monkeypatch):
 
 
 async def test_an_agent_that_has_yet_to_upgrade_is_sent_whole_records(wire):
-    session = wire.connect(takes_patches=False)
+    session = wire.connect(reads_format_2=False)
     wire.feed.drain(session)
     wire.write(record(LARGE, since=1))
     (message,) = wire.feed.drain(session)

@@ -9,7 +9,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import EnableHaRequest
 from charmwire.v1.operator_pb2 import RemoveRequest
-from charmwire.v1.records_pb2 import ControllerRun, Counter, Machine, Model, ModelName, Presence, Seat
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Counter, Machine, Model, ModelName, Presence
 from charmwire_controller.db.txn import Change
 from charmwire_controller.ha import election, members
 from charmwire_controller.model import machines, removal
@@ -86,10 +86,10 @@ def test_a_working_controller_stays_until_its_successor_has_joined(shared):
     enable(shared, "1 2")
     all_join(shared)
     enable(shared, "3", replace="2")
-    assert members.awaits_successor(shared, shared.get(Seat, "2"), down=[])
-    assert not members.awaits_successor(shared, shared.get(Seat, "2"), down=["2"])
+    assert members.awaits_successor(shared, shared.get(ControllerMember, "2"), down=[])
+    assert not members.awaits_successor(shared, shared.get(ControllerMember, "2"), down=["2"])
     all_join(shared)
-    assert not members.awaits_successor(shared, shared.get(Seat, "2"), down=[])
+    assert not members.awaits_successor(shared, shared.get(ControllerMember, "2"), down=[])
 
 
 def test_a_machine_stays_until_its_controller_has_left_and_the_dead_leave_first(shared):
@@ -123,5 +123,7 @@ TURNS = {
 def test_who_looks_after_the_machines(runs, keeper):
     state = Snapshot()
     for name, (started, lost, machine) in zip("012", runs, strict=True):
-        state.put(ControllerRun(controller=name, started=started, lost=lost), Seat(name=name, machine=machine))
+        state.put(
+            ControllerRun(controller=name, started=started, lost=lost), ControllerMember(name=name, machine=machine)
+        )
     assert election.keeper(state).controller == keeper

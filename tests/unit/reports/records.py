@@ -18,7 +18,7 @@ from charmwire.v1.records_pb2 import (
     Unit,
     WorkloadStatus,
 )
-from charmwire.v1.steps_pb2 import Failure, Progress, Scope, Step, Told
+from charmwire.v1.steps_pb2 import Failure, Progress, Scope, SeenRemoteUnit, Step
 
 NOW = 1_750_000_000.0
 PROVIDED = Endpoint(name="db", role=Endpoint.PROVIDER, interface="sql")
@@ -46,7 +46,7 @@ class World:
             self.state.put(
                 Scope(relation=0, unit=unit, created=True),
                 Bag(relation=0, owner=unit, present=True, version=1, values={"private-address": "127.0.0.2"}),
-                Told(unit=unit, relation=0, remote_unit=remote, version=1),
+                SeenRemoteUnit(unit=unit, relation=0, remote_unit=remote, version=1),
             )
 
     def application(self, name, *endpoints, **fields):
@@ -73,7 +73,8 @@ class World:
                 charm=application.charm,
                 installed=True,
                 started=True,
-                config_digest="@127.0.0.2",
+                config={"address": "127.0.0.2"},
+                address="127.0.0.2",
                 leader_epoch=1,
                 leader_settings_version=0,
                 status_checked=NOW,

@@ -5,14 +5,22 @@ import random
 import pytest
 
 from charmwire import errors
-from charmwire.state import secret_tables
+from charmwire.state import tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.uniter import secrets as steps
 from charmwire.uniter.subject import UnitView
 from charmwire.v1 import secret_calls_pb2 as calls
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit
-from charmwire.v1.secrets_pb2 import SecretContent, SecretEdit, SecretWrites
+from charmwire.v1.secrets_pb2 import (
+    Secret,
+    SecretContent,
+    SecretEdit,
+    SecretGrant,
+    SecretReader,
+    SecretRevision,
+    SecretWrites,
+)
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Change
 from charmwire_controller.model import secrets
@@ -58,9 +66,9 @@ class World:
         view = Snapshot()
         for table in (Model, Leadership, Application, Unit):
             view.put(*self.state.all(table))
-        for table in secrets.FED_TABLES:
+        for table in (Secret, SecretRevision, SecretReader):
             subscribed = {f"unit:{name}", f"application:{unit.application_id}"}
-            view.put(*(each for each in self.state.all(table) if subscribed & set(secrets.topics(each))))
+            view.put(*(each for each in self.state.all(table) if subscribed & set(tables.topics_of(each))))
         assert steps.due(UnitView(view, unit), self.now) == steps.due(UnitView(self.state, unit), self.now)
         return UnitView(view, unit)
 
@@ -92,7 +100,11 @@ class World:
         return uri
 
     def records(self):
-        return [record for table in secret_tables.KEYS for record in self.state.all(table)]
+        return [
+            record
+            for table in (Secret, SecretRevision, SecretContent, SecretGrant, SecretReader)
+            for record in self.state.all(table)
+        ]
 
 
 class Hook:

@@ -23,7 +23,7 @@ from charmwire.v1.records_pb2 import (
     Unit,
     UnitState,
 )
-from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
+from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_agent.connection.link import Link
 from charmwire_agent.hooktools import HookContext, HookRun
 
@@ -66,7 +66,7 @@ def records():
         Relation(id=0, ends=[Relation.End(application_id=1, application="web", endpoint=PEERS)]),
         Scope(unit="web/0", relation=7, created=True),
         Scope(unit="web/0", relation=0, created=True),
-        Told(unit="web/0", relation=7, remote_unit="pg/0"),
+        SeenRemoteUnit(unit="web/0", relation=7, remote_unit="pg/0"),
         Bag(relation=7, owner="pg/0", values={"host": "a", "port": "010"}),
         Bag(relation=7, owner="pg/1", values={"host": "b"}),
         Bag(relation=7, owner="pg", values={"name": "shop"}),

@@ -2,7 +2,7 @@
 
 from charmwire import names
 from charmwire.errors import Refused
-from charmwire.state import queries
+from charmwire.state import format_1, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import retries
 from charmwire.uniter.subject import TEARDOWN, UnitView
@@ -10,7 +10,7 @@ from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
-from charmwire.v1.steps_pb2 import Progress, Run, Step, Told, Wake, Writes
+from charmwire.v1.steps_pb2 import Progress, Run, SeenRemoteUnit, Step, Wake, Writes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import secrets, tasks
 from charmwire_controller.model.hooks import attempts, effects, finish, gates, workload
@@ -19,6 +19,7 @@ from charmwire_controller.model.relations import departed
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
     unit, step = attempts.working_unit(txn, request.unit, request.unit_id), copy(request.step)
+    format_1.upgrade_step(step)
     subject = UnitView(txn, unit)
     if subject.progress.version != request.progress_version or not _applies(subject, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
@@ -92,7 +93,7 @@ def _is_own_business(subject: UnitView, step: Step) -> bool:
     if (step.kind, step.relation, step.remote_unit) == (unfinished.kind, unfinished.relation, unfinished.remote_unit):
         return True
     if step.kind != Step.RELATION_JOINED:
-        return state.get(Told, f"{unit.name}/{step.relation}/{step.remote_unit}") is not None
+        return state.get(SeenRemoteUnit, f"{unit.name}/{step.relation}/{step.remote_unit}") is not None
     relation = state.get(Relation, step.relation)
     if relation is None or not names.is_valid("unit", step.remote_unit):
         return False
@@ -114,7 +115,7 @@ def _trigger(subject: UnitView, step: Step) -> Cause | None:
         case Step.RELATION_CREATED | Step.RELATION_DEPARTED | Step.RELATION_BROKEN:
             return _relation_trigger(state, step)
         case Step.CONFIG_CHANGED:
-            upgraded = subject.progress.config_digest.startswith("@")
+            upgraded = subject.progress.upgraded_since_config
             return subject.application.charm_cause if upgraded else subject.application.config_cause
         case Step.UPGRADE_CHARM:
             return subject.application.charm_cause

@@ -5,7 +5,7 @@ from charmwire.state import queries
 from charmwire.uniter import relations
 from charmwire.uniter.subject import UnitView
 from charmwire.v1.records_pb2 import Unit
-from charmwire.v1.steps_pb2 import Progress, Scope, Step, Told
+from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import secrets
 from charmwire_controller.model.hooks import workload
@@ -27,14 +27,15 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
         case Step.UPDATE_STATUS:
             progress.status_checked = txn.now
         case Step.UPGRADE_CHARM:
-            # No config has this digest, so config-changed follows.
-            progress.config_digest = "@" + _address_in(progress.config_digest)
+            progress.ClearField("config")  # So that config-changed follows.
+            progress.upgraded_since_config = True
             progress.steps_since_upgrade = 0
         case Step.CONFIG_CHANGED:
-            if _address_in(progress.config_digest) not in ("", _address_in(step.digest)):
+            if progress.address not in ("", step.config.address):
                 for side, _ in UnitView(txn, unit).entered:
                     bags.write_addresses(txn, side, unit)
-            progress.config_digest = step.digest
+            progress.config.CopyFrom(step.config)
+            progress.address, progress.upgraded_since_config = step.config.address, False
         case Step.LEADER_ELECTED:
             progress.leader_epoch = step.version
         case Step.LEADER_SETTINGS_CHANGED:
@@ -49,9 +50,9 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
             progress.attached_storage[:] = [name for name in progress.attached_storage if name != step.storage]
         case Step.ENTER_RELATIONS:
             _enter(txn, unit)
-            if not progress.config_digest:
+            if not (progress.address or progress.HasField("config")):
                 # The bags hold this address now, and the first config-changed must notice if it moves.
-                progress.config_digest = "@" + queries.facts(txn, unit.machine).address
+                progress.address = queries.facts(txn, unit.machine).address
     if step.secret:
         secrets.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
@@ -68,7 +69,9 @@ def _enter(txn: Txn, unit: Unit) -> None:
 
 
 def _record_told(txn: Txn, scope: Scope, step: Step, turn: int) -> None:
-    told = Told(unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version, turn=turn)
+    told = SeenRemoteUnit(
+        unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version, turn=turn
+    )
     if step.kind == Step.RELATION_BROKEN:
         txn.delete_all([scope])
         with txn.edit(queries.bag(txn, scope.relation, scope.unit)) as bag:
@@ -88,7 +91,3 @@ def _record_told(txn: Txn, scope: Scope, step: Step, turn: int) -> None:
                 draft.application_version = step.version
             case Step.RELATION_DEPARTED:
                 txn.delete_all([told])
-
-
-def _address_in(config_digest: str) -> str:
-    return config_digest.partition("@")[2]

@@ -6,7 +6,7 @@ from charmwire import names
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, Relation, Unit
-from charmwire.v1.steps_pb2 import Progress, Told
+from charmwire.v1.steps_pb2 import Progress, SeenRemoteUnit
 from charmwire_controller.db.txn import Txn
 
 # Keeps a transaction small. What is left over is the next pass's.
@@ -14,8 +14,8 @@ BAGS_A_PASS = 100
 
 
 def _bags_needed_by(record: Message | None) -> set[str]:
-    """Their keys. A joined hook needs its remote unit's bag before there is any Told."""
-    if isinstance(record, Told):
+    """Their keys. A joined hook needs its remote unit's bag before there is any SeenRemoteUnit."""
+    if isinstance(record, SeenRemoteUnit):
         return {f"{record.relation}/{record.remote_unit}"}
     if isinstance(record, Progress):
         steps = (record.running.step, record.unfinished, record.pause.step)
@@ -23,7 +23,7 @@ def _bags_needed_by(record: Message | None) -> set[str]:
     return set()
 
 
-_TOLD_OF = tables.Index(Told, _bags_needed_by)
+_TOLD_OF = tables.Index(SeenRemoteUnit, _bags_needed_by)
 _HOOKS_ABOUT = tables.Index(Progress, _bags_needed_by)
 _ABSENT_FROM = tables.Index(Bag, lambda bag: [bag.relation] if names.is_unit(bag.owner) and not bag.present else [])
 

@@ -2,10 +2,9 @@
 
 from charmwire_controller.model.secrets.cleanup import forget_application, forget_relation, forget_unit
 from charmwire_controller.model.secrets.edits import commit, describe
-from charmwire_controller.model.secrets.hooks import FED_TABLES, concerns, hook_done, topics, trigger
+from charmwire_controller.model.secrets.hooks import concerns, hook_done, trigger
 
 __all__ = [
-    "FED_TABLES",
     "commit",
     "concerns",
     "describe",
@@ -13,6 +12,5 @@ __all__ = [
     "forget_relation",
     "forget_unit",
     "hook_done",
-    "topics",
     "trigger",
 ]

@@ -1,10 +1,6 @@
 """What agents need in order to choose secret hooks, and what a finished one changes."""
 
-from collections.abc import Iterable
-
-from google.protobuf.message import Message
-
-from charmwire import names, secrets
+from charmwire import secrets
 from charmwire.state import secret_queries
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Cause
@@ -12,17 +8,6 @@ from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
-
-FED_TABLES: tuple[type[Message], ...] = (Secret, SecretRevision, SecretReader)
-
-
-def topics(record: Message) -> Iterable[str]:
-    """Whose agents are sent the record. This never changes during the record's life."""
-    if isinstance(record, SecretReader):
-        return [f"unit:{record.unit}"]
-    if isinstance(record, Secret | SecretRevision) and (owner := record.owner).id:
-        return [f"unit:{owner.name}" if names.is_unit(owner.name) else f"application:{owner.id}"]
-    return []
 
 
 def concerns(state: State, unit: Unit, step: Step) -> bool:
