@@ -20,7 +20,7 @@ from charmwire.client.client import Client
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ArchivesStub, MachinesStub, ModelsStub, RelationsStub
 from charmwire_controller.daemon import stores
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 
 TIMEOUT = 600
 PROVIDES = {"provides": {"link": {"interface": "link"}}}

@@ -1,12 +1,45 @@
-"""One controller's connection to a shared store, which a test can count, hold up and cut."""
+"""A store in memory, and a connection to a store that a test can interfere with."""
 
 import asyncio
 import contextlib
+import sqlite3
 
-from charmwire.errors import Unavailable
+from aetcd import rpc
+
+from charmwire.errors import NotFound, Unavailable
+from charmwire_controller.store.base import LARGE_LIMITS
+from charmwire_controller.store.sqlite import History, SqliteStore
+
+
+class MemoryStore(SqliteStore):
+    """The embedded store with no file and no thread. Other tasks run between a call's effect and its answer."""
+
+    def __init__(self, limits=LARGE_LIMITS):
+        super().__init__(path=None)
+        self.limits = limits
+        self._history = History(sqlite3.connect(":memory:", isolation_level=None))
+
+    async def _run(self, work):
+        result = work(self._history)
+        await asyncio.sleep(0)
+        return result
+
+    async def _release(self):
+        self._history.close()
+
+
+async def end_lease(store, lease):
+    """Do now what the lease's expiry would, unless it has ended."""
+    if isinstance(store, SqliteStore):
+        await store._revoke_lease(lease)
+    else:
+        with contextlib.suppress(NotFound):
+            await store._call(lambda member: member.lease.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease))
 
 
 class Link:
+    """One controller's connection to a shared store, which a test can count, hold up and cut."""
+
     def __init__(self, store):
         self.store = store
         self.transactions = []

@@ -9,7 +9,7 @@ from charmwire.v1.records_pb2 import ModelName
 from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Route, Router
 from charmwire_controller.backup import reading
-from charmwire_controller.db.layout import FORMAT, Layout
+from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.model import lost_units, machine_input, restores
 from charmwire_controller.store.base import Store
 

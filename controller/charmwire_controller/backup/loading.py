@@ -12,7 +12,7 @@ from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.backup import revival
 from charmwire_controller.db import journal, layers, migration, staging, versions
-from charmwire_controller.db.layout import FORMAT, Layout
+from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import Entry, Put, Store
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from charmwire.errors import Unavailable
 from charmwire.v1.backups_pb2 import BackupPart
 from charmwire_controller.db import layers
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, Compacted, Entry, Store, end_of
 
 _RECORDS_A_PAGE = 500

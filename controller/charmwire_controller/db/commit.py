@@ -19,7 +19,7 @@ from google.protobuf.message import Message
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.state.snapshot import Overlay, State
 from charmwire_controller.db import layers, staging
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Mirror, Reflector
 from charmwire_controller.db.txn import Change

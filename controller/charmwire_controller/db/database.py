@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from charmwire.state.snapshot import Snapshot
 from charmwire_controller.db.blobs import Chunks
 from charmwire_controller.db.commit import Committer, Writer
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.lease import Lease
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Listener, Mirror, Reflector

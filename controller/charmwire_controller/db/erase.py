@@ -1,7 +1,7 @@
 """Removing a controller from a store that others use too."""
 
 from charmwire_controller.db import migration, versions
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Delete, DeletePrefix, Store, StoreFull
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, Model
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.store.base import Entry, Put
 

@@ -15,7 +15,7 @@ from charmwire.state import patches
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply
 from charmwire.v1.records_pb2 import LogBatch
 from charmwire.v1.secrets_pb2 import SecretContent
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Delete, Limits, Put
 
 # Starts a record's value if that is a patch. No protobuf message starts so, since fields are numbered from 1.

@@ -2,7 +2,7 @@
 
 from charmwire.errors import NotFound, Unavailable
 from charmwire_controller.db.commit import Writer
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Put, Store
 
 SECONDS = 5

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from charmwire.errors import Refused, Unavailable
 from charmwire_controller.db import staging
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, Store, StoreFull
 from charmwire_host.supervision import wait_for_event
 

@@ -17,7 +17,7 @@ from charmwire.errors import Refused, Unavailable
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire_controller.db import layers, versions
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Commit, Compacted, Entry, Store, StoreFull, Unchanged
 
 logger = logging.getLogger(__name__)

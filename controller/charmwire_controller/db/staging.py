@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from charmwire.errors import TooLarge, Unavailable
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import (
     Delete,
     DeletePrefix,

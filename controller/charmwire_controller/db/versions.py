@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from charmwire.errors import Refused, TooLarge, Unavailable
 from charmwire_controller.db import journal, layers, migration, staging
-from charmwire_controller.db.layout import FORMAT, Layout
+from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged, Write
 
 logger = logging.getLogger(__name__)

@@ -1,1 +1,1 @@
-"""Revisioned keys and values: one interface, on etcd, SQLite or memory."""
+"""A key-value store with revisions, watches and leases: one interface, on etcd or SQLite."""

@@ -1,4 +1,4 @@
-"""What every store does. A store that does not answer raises Unavailable, and a write's outcome is then unknown."""
+"""The store's interface. A store that does not answer raises Unavailable, and a write's outcome is then unknown."""
 
 import abc
 import contextlib
@@ -83,7 +83,7 @@ Write = Put | Delete | DeletePrefix
 
 
 class Limits(NamedTuple):
-    """A transaction that a store is expected to take. It may take more."""
+    """The largest transaction that a store is expected to take. It may take more."""
 
     # Guards and writes are counted apart.
     operations: int
@@ -101,7 +101,7 @@ LARGE_LIMITS = Limits(operations=10_000, size=32 * MIB)
 
 
 class Size(NamedTuple):
-    """In bytes. The difference is what defragmenting gives back."""
+    """A store's size in bytes. Defragmenting gives back the difference between the two."""
 
     total: int
     in_use: int
@@ -135,7 +135,7 @@ class Store(abc.ABC):
 
     @contextlib.contextmanager
     def reading_at(self, revision: int) -> Iterator[None]:
-        """Meanwhile, no burst of writes makes this controller compact that revision. Its age still does."""
+        """Within the block, protect a revision from this controller's compaction by volume, though not by age."""
         self.being_read = [*self.being_read, revision]
         try:
             yield
@@ -181,11 +181,7 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     async def renew_lease(self, lease: int) -> bool:
-        """False if it has ended."""
-
-    @abc.abstractmethod
-    async def revoke_lease(self, lease: int) -> None:
-        """End it now, unless it has ended."""
+        """Restart the lease's timer. False if the lease has ended."""
 
     @abc.abstractmethod
     async def compact(self, revision: int) -> None:

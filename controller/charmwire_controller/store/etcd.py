@@ -57,8 +57,9 @@ class Denied(Unavailable):
 
 
 class EtcdStore(Store):
-    """`limits` are what the cluster is known to take. A larger transaction is still sent, and etcd decides.
+    """A client of an etcd cluster, which fails over between its members.
 
+    `limits` are what the cluster is known to take. A larger transaction is still sent, and etcd decides.
     Of its own accord it names no key outside `prefix`, so its user needs no rights elsewhere.
     """
 
@@ -189,10 +190,6 @@ class EtcdStore(Store):
         with self._translated(member, stream, metadata):
             return any([reply.TTL > 0 async for reply in stream])
 
-    async def revoke_lease(self, lease: int) -> None:
-        with contextlib.suppress(NotFound):
-            await self._call(lambda member: member.lease.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease))
-
     async def compact(self, revision: int) -> None:
         request = rpc.CompactionRequest(revision=revision, physical=True)
         with contextlib.suppress(Compacted):
@@ -311,11 +308,11 @@ class EtcdStore(Store):
 
 
 class _StaleToken(Denied):
-    """The member refused the request before acting on it, and the next one logs in again."""
+    """Our token has expired. The member did not act on the request, and the next request logs in again."""
 
 
 class _NoLeader(Unavailable):
-    """The member refused the request before acting on it."""
+    """The member has no leader, and did not act on the request."""
 
 
 def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireError:

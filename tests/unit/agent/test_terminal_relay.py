@@ -6,6 +6,7 @@ import os
 import types
 
 import pytest
+from tests.support.stores import MemoryStore
 
 from charmwire.errors import PermissionDenied
 from charmwire.state.tables import SHARED
@@ -19,7 +20,6 @@ from charmwire_agent.runner.process import Spawner
 from charmwire_agent.uniter.interface import Job, Stop
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
-from charmwire_controller.store.memory import MemoryStore
 
 UNIT = Unit(id=2, name="db/0", application_id=1, machine="0")
 OPEN = TerminalInput(open={"model": "default", "unit": "db/0"})

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 from tests.support.etcd import keys_under, until
-from tests.support.stores import Link
+from tests.support.stores import Link, MemoryStore
 
 from charmwire.charm import archive_size
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TimedOut, TooLarge, Unavailable
@@ -23,9 +23,8 @@ from charmwire_controller.api import receiving
 from charmwire_controller.core import Core
 from charmwire_controller.db.blobs import CHUNK_SIZE
 from charmwire_controller.db.database import Database
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, STOCK_LIMITS
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.workers import chunks
 
 DATA = random.Random(1).randbytes(3 * CHUNK_SIZE + 5)

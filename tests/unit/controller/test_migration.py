@@ -3,15 +3,15 @@
 import asyncio
 
 import pytest
+from tests.support.stores import MemoryStore
 
 from charmwire.errors import Refused
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Counter, LogBatch, LogLine
 from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
-from charmwire_controller.db.layout import FORMAT, Layout
+from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.store.base import STOCK_LIMITS, Put, StoreFull
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.views import streams
 
 

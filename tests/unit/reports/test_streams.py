@@ -2,13 +2,13 @@ import asyncio
 import contextlib
 
 import pytest
+from tests.support.stores import MemoryStore
 
 from charmwire.errors import CursorExpired, InvalidInput
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
 from charmwire_controller.db.database import Database
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.views import streams
 from charmwire_controller.workers import trimming
 from charmwire_controller.workers.trimming import Bound, Pile

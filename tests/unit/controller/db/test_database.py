@@ -4,17 +4,16 @@ import asyncio
 
 import pytest
 from tests.support.etcd import eventually, keys_under, until
-from tests.support.stores import Link
+from tests.support.stores import Link, MemoryStore
 
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED
 from charmwire.v1.records_pb2 import Bag, Counter
 from charmwire_controller.db import maintenance, mirror
 from charmwire_controller.db.erase import erase
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.store.base import STOCK_LIMITS, Compacted, Put
-from charmwire_controller.store.memory import MemoryStore
 
 
 @pytest.fixture(params=["memory", "etcd"])

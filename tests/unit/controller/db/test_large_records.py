@@ -5,7 +5,7 @@ import random
 
 import pytest
 from tests.support.etcd import keys_under
-from tests.support.stores import Link
+from tests.support.stores import Link, MemoryStore
 
 from charmwire.errors import TooLarge
 from charmwire.state.tables import key_of
@@ -13,10 +13,9 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Bag, EndpointDefaults, LeaderSettings, Task, UnitState
 from charmwire.v1.steps_pb2 import BagWrite, Pause, Progress, Writes
 from charmwire_controller.backup import reading
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.model import tasks
 from charmwire_controller.store.base import MIB, STOCK_LIMITS, Put, weigh
-from charmwire_controller.store.memory import MemoryStore
 
 
 def noise(size, seed=0):

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 from tests.support.etcd import Private, eventually, keys_under, running
+from tests.support.stores import MemoryStore
 
 from charmwire.v1.records_pb2 import UnitState
 from charmwire_controller.db import maintenance
 from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import MIB, Compacted, Put, StoreFull
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore
 
 _RECORD = MIB // 8

@@ -5,14 +5,13 @@ import itertools
 
 import pytest
 from tests.support.etcd import Stock, eventually, keys_under, running
-from tests.support.stores import Link
+from tests.support.stores import Link, MemoryStore
 
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.v1.records_pb2 import Counter, UnitState
 from charmwire_controller.db import commit, staging
-from charmwire_controller.db.layout import Layout
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, Limits, StoreFull
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore
 
 

@@ -6,6 +6,7 @@ import random
 import types
 
 import pytest
+from tests.support.stores import MemoryStore
 
 from charmwire.errors import Refused
 from charmwire.state.snapshot import Snapshot
@@ -17,7 +18,6 @@ from charmwire_controller.db import migration, receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import STOCK_LIMITS, Entry
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.workers import receipt_expiry
 
 FIRST = {"caller": "alice", "method": "Units.Add", "request_id": "ab" * 16, "message": Notes(notes=["one"])}

@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 from tests.support.etcd import eventually, keys_under
+from tests.support.stores import MemoryStore, end_lease
 
 from charmwire.errors import NotFound, TooLarge, Unavailable
 from charmwire_controller.store.base import (
@@ -18,7 +19,6 @@ from charmwire_controller.store.base import (
     Put,
     Unchanged,
 )
-from charmwire_controller.store.memory import MemoryStore
 from charmwire_controller.store.sqlite import SqliteStore
 
 
@@ -166,7 +166,7 @@ async def test_a_watch_resumes_across_a_restart(store, server, connect, tmp_path
     else:
         store = await connect(SqliteStore(tmp_path / "store.db"))
     await eventually(lambda: store.get(p))
-    await store.revoke_lease(lease)
+    await end_lease(store, lease)
     commits = await take(store.watch(p, seen), 2)
     assert commits == [Commit(missed, {p + "missed": b""}), Commit(missed + 1, {p + "seen": None})]
 
@@ -179,8 +179,8 @@ async def test_leases(store, p):
     assert await store.renew_lease(long)
     with pytest.raises(NotFound):
         await store.transact([], [Put(p + "first"), Put(p + "late", lease=short)])
-    await store.revoke_lease(long)
-    await store.revoke_lease(long)
+    await end_lease(store, long)
+    await end_lease(store, long)
     assert await keys_under(store, p) == []
 
 

@@ -7,6 +7,7 @@ import grpc
 import pytest
 from tests.support.etcd import Shared, keys_under, running, until
 from tests.support.privileges import NEWER_ETCD
+from tests.support.stores import end_lease
 
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Counter
@@ -68,7 +69,7 @@ async def test_every_kind_of_call_renews_its_token(cluster, open_store, prefix):
         cluster.set_password(cluster.LOGIN.password)
         assert await call()
     cluster.set_password(cluster.LOGIN.password)
-    await store.revoke_lease(lease)
+    await end_lease(store, lease)
     assert await store.get(prefix) == (None, before + 2)
 
 
