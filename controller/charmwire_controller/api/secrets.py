@@ -20,7 +20,7 @@ from charmwire_controller.api.call import Call
 from charmwire_controller.api.router import Router
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.hooks import attempts
-from charmwire_controller.model.secrets import commands, tools
+from charmwire_controller.model.secrets import commands, hooks
 from charmwire_controller.model.secrets.sealing import Sealer
 
 router = Router()
@@ -51,7 +51,7 @@ async def reveal(call: Call, request: RevealSecretRequest) -> RevealedSecret:
 async def stage(call: Call, request: StageSecretRequest) -> StageSecretReply:
     def work(txn: Txn) -> StageSecretReply:
         unit, _ = attempts.current(txn, request.attempt)
-        return tools.stage(txn, _sealer(call, txn), unit, request)
+        return hooks.stage(txn, _sealer(call, txn), unit, request)
 
     return await call.change(work, once=False)
 
@@ -60,7 +60,7 @@ async def stage(call: Call, request: StageSecretRequest) -> StageSecretReply:
 async def read(call: Call, request: ReadSecretRequest) -> ReadSecretReply:
     def work(txn: Txn) -> ReadSecretReply:
         unit, _ = attempts.act_in(txn, request.attempt)
-        return tools.read(txn, _sealer(call, txn), unit, request)
+        return hooks.read(txn, _sealer(call, txn), unit, request)
 
     # With `once`, the journal would keep the reply, values and all. Reading twice does no harm.
     return await call.change(work, once=False)
@@ -69,7 +69,7 @@ async def read(call: Call, request: ReadSecretRequest) -> ReadSecretReply:
 @router.change("HookSecrets.Describe", once=False)
 def describe(txn: Txn, request: DescribeSecretsRequest) -> SecretList:
     unit, _ = attempts.current(txn, request.attempt)
-    return tools.describe(txn, unit, request)
+    return hooks.describe(txn, unit, request)
 
 
 def _sealer(call: Call, state: State) -> Sealer:

@@ -14,9 +14,10 @@ from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, bookkeeping, lookup, secrets, storage, units
+from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
 from charmwire_controller.model.bundles import history
 from charmwire_controller.model.relations import links
+from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
 
@@ -128,7 +129,7 @@ def reconcile(txn: Txn, application: Application) -> None:
 
 
 def _forget(txn: Txn, application: Application) -> None:
-    secrets.forget_application(txn, application)
+    secret_records.forget_application(txn, application)
     history.forget_application(txn, application)
     for table in (Leadership, LeaderSettings, WorkloadStatus):
         txn.delete(table, application.id)

@@ -10,7 +10,8 @@ from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, leadership, lookup, machines, secrets, storage, tasks
+from charmwire_controller.model import bookkeeping, leadership, lookup, machines, storage, tasks
+from charmwire_controller.model.secrets import records as secret_records
 
 MAX_AT_ONCE = 10_000
 _SUBORDINATES_A_PASS = 200
@@ -113,7 +114,7 @@ def nearly_gone(state: State, limit: int) -> list[Unit]:
 
 def forget(txn: Txn, unit: Unit) -> None:
     """Delete all that is the unit's, but for its databags, which stay until others have seen it depart."""
-    secrets.forget_unit(txn, unit)
+    secret_records.forget_unit(txn, unit)
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
         txn.delete_all([scope, *txn.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{scope.relation}")])
     txn.delete_all([unit, *txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id)])

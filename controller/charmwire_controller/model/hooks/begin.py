@@ -12,9 +12,10 @@ from charmwire.v1.events_pb2 import HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
 from charmwire.v1.steps_pb2 import Progress, Run, SeenRemoteUnit, Step, Wake, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import secrets, tasks
+from charmwire_controller.model import tasks
 from charmwire_controller.model.hooks import attempts, effects, finish, gates, workload
 from charmwire_controller.model.relations import departed
+from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
@@ -86,7 +87,7 @@ def _applies(subject: UnitView, step: Step) -> bool:
 def _is_own_business(subject: UnitView, step: Step) -> bool:
     """What a unit has been told decides what its machine is sent, so an agent's word for it is not enough."""
     state, unit, unfinished = subject.state, subject.unit, subject.progress.unfinished
-    if step.secret and not secrets.concerns(state, unit, step):
+    if step.secret and not secret_hooks.concerns(state, unit, step):
         return False
     if not (step.remote_unit or step.kind == Step.RELATION_JOINED):
         return True
@@ -108,7 +109,7 @@ def _trigger(subject: UnitView, step: Step) -> Cause | None:
     if subject.dying and step.kind != Step.TASK:
         return unit.removal.cause
     if step.secret:
-        return secrets.trigger(state, unit, step)
+        return secret_hooks.trigger(state, unit, step)
     match step.kind:
         case Step.RELATION_CHANGED | Step.RELATION_JOINED:
             return queries.bag(state, step.relation, step.remote_unit or step.remote_application).cause

@@ -7,9 +7,9 @@ from charmwire.uniter.subject import UnitView
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import secrets
 from charmwire_controller.model.hooks import workload
 from charmwire_controller.model.relations import bags
+from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
 def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
@@ -54,7 +54,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
                 # The bags hold this address now, and the first config-changed must notice if it moves.
                 progress.address = queries.facts(txn, unit.machine).address
     if step.secret:
-        secrets.hook_done(txn, unit, step)
+        secret_hooks.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
         _record_told(txn, scope, step, progress.version)
     workload.after(txn, unit, step)

@@ -8,8 +8,9 @@ from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import leadership, machine_input, secrets, storage
+from charmwire_controller.model import leadership, machine_input, storage
 from charmwire_controller.model.relations import bags
+from charmwire_controller.model.secrets import hooks as secret_hooks
 from charmwire_host.hookargs import pairs
 
 
@@ -26,7 +27,7 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
     if writes.add_storage and not queries.is_dying(unit):
         storage.add(txn, unit, writes.add_storage)
     if writes.HasField("secrets"):
-        secrets.commit(txn, unit, writes.secrets)
+        secret_hooks.commit(txn, unit, writes.secrets)
 
 
 def held(state: State, unit: Unit) -> PausedUnit:
@@ -58,7 +59,7 @@ def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> N
     if writes.HasField("ports"):
         paused.other_changes.append(f"leaves open: {', '.join(map(_spelled, writes.ports.ranges)) or 'no ports'}")
     paused.other_changes.extend(f"adds {count} of storage {name}" for name, count in sorted(writes.add_storage.items()))
-    paused.other_changes.extend(secrets.describe(writes.secrets))
+    paused.other_changes.extend(secret_hooks.describe_writes(writes.secrets))
 
 
 def _publish_state(txn: Txn, unit: Unit, writes: Writes) -> None:

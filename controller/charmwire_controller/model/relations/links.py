@@ -9,8 +9,9 @@ from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
 from charmwire.v1.records_pb2 import Application, Relation, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, removal, secrets
+from charmwire_controller.model import bookkeeping, lookup, removal
 from charmwire_controller.model.relations import bags, inference
+from charmwire_controller.model.secrets import records as secret_records
 
 
 def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
@@ -82,7 +83,7 @@ def forget_if_left(txn: Txn, relation: Relation) -> None:
     if not queries.is_dying(relation) or txn.base.has(tables.SCOPES_OF_RELATION, relation.id):
         return
     if not txn.has(tables.SCOPES_OF_RELATION, relation.id):  # Again, now as a guard.
-        secrets.forget_relation(txn, relation)
+        secret_records.forget_relation(txn, relation)
         txn.delete_all([relation, *txn.find(tables.BAGS_OF_RELATION, relation.id)])
         bookkeeping.note_gone(txn, "relation", queries.relation_name(relation), relation=relation.id)
 

@@ -20,14 +20,14 @@ from charmwire.v1.secret_calls_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretOwner, SecretRevision
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup
-from charmwire_controller.model.secrets import access, details, revisions
+from charmwire_controller.model.secrets import records
 from charmwire_controller.model.secrets.sealing import Sealer
 
 
 def add(txn: Txn, sealer: Sealer, request: AddSecretRequest) -> Secret:
     _check_name(txn, request.name)
-    secret_id = revisions.new_id(txn.change.random)
-    with txn.edit(revisions.create(txn, secret_id, SecretOwner(), sealer.seal(secret_id, request.values))) as secret:
+    secret_id = records.new_id(txn.change.random)
+    with txn.edit(records.create(txn, secret_id, SecretOwner(), sealer.seal(secret_id, request.values))) as secret:
         secret.label = request.name
         secret.description = secrets.check_text("description", request.description)
     return secret
@@ -48,8 +48,8 @@ def update(txn: Txn, sealer: Sealer, request: UpdateSecretRequest) -> Notes:
             draft.updated = txn.now
     if request.auto_prune:
         for revision in txn.find(secret_queries.REVISIONS_OF_SECRET, secret.id):
-            revisions.review(txn, secret.id, revision.number)
-    if request.values and not revisions.add(txn, secret.id, sealer.seal(secret.id, request.values)):
+            records.review_revision(txn, secret.id, revision.number)
+    if request.values and not records.add_revision(txn, secret.id, sealer.seal(secret.id, request.values)):
         return Notes(notes=[f"the content is that of revision {secret.latest}, so no revision was added"])
     return Notes()
 
@@ -67,12 +67,12 @@ def _rotate_now(txn: Txn, request: UpdateSecretRequest) -> Notes:
 
 def grant(txn: Txn, request: GrantSecretRequest) -> Notes:
     for each in _grants(txn, request, "grant"):
-        access.grant(txn, each)
+        records.grant(txn, each)
     return Notes()
 
 
 def revoke(txn: Txn, request: GrantSecretRequest) -> Notes:
-    access.revoke(txn, _grants(txn, request, "revoke"))
+    records.revoke(txn, _grants(txn, request, "revoke"))
     return Notes()
 
 
@@ -93,11 +93,11 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
             raise
         return Notes(notes=[f"secret {name} is already gone"])
     if not request.revision:
-        revisions.delete(txn, secret)
+        records.delete(txn, secret)
     elif request.revision > secret.highest:
-        raise details.missing_revision(secret, request.revision, _revisions_left(txn, secret))
+        raise records.missing_revision(secret, request.revision, _revisions_left(txn, secret))
     elif txn.get(SecretRevision, f"{secret.id}/{request.revision}"):
-        revisions.remove(txn, secret.id, request.revision)
+        records.remove_revision(txn, secret.id, request.revision)
     else:
         return Notes(notes=[f"revision {request.revision} of secret {secret.label} is already gone"])
     if txn.get(Secret, secret.id) is None:
@@ -108,16 +108,16 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
 
 def listing(state: State, request: ListSecretsRequest) -> SecretList:
     found = [_named(state, request.secret)] if request.secret else state.all(Secret)
-    return details.listing(
+    return records.list_details(
         state, [each for each in found if not request.owner or request.owner in _spellings(state, each.owner)]
     )
 
 
 def reveal(state: State, sealer: Sealer, request: RevealSecretRequest) -> RevealedSecret:
     secret = _named(state, request.secret)
-    sealed = details.content(state, secret, request.revision or secret.latest, _revisions_left(state, secret))
+    sealed = records.sealed_content(state, secret, request.revision or secret.latest, _revisions_left(state, secret))
     values = sealer.open(secret.id, sealed)
-    return RevealedSecret(details=details.of(state, secret), values=values, checksum=sealed.checksum)
+    return RevealedSecret(details=records.details_of(state, secret), values=values, checksum=sealed.checksum)
 
 
 def _spellings(state: State, owner: SecretOwner) -> tuple[str, ...]:
@@ -133,16 +133,16 @@ def _revisions_left(state: State, secret: Secret) -> str:
 
 
 def _named(state: State, text: str) -> Secret:
-    if named := access.owned_with_label(state, secret_queries.OPERATOR, text):
+    if named := records.owned_with_label(state, secret_queries.OPERATOR, text):
         return named[0]
     if not (secrets.is_uri(text) or text.startswith("secret:")):
         known = [each.label for each in state.find(secret_queries.SECRETS_OF_OWNER, secret_queries.OPERATOR)]
         # What stands here by mistake is most often the first KEY=VALUE.
         raise names.not_found("secret", text.partition("=")[0], known)
-    secret_id = access.id_in(state, text)
+    secret_id = records.id_in(state, text)
     if secret := state.get(Secret, secret_id):
         return secret
-    raise access.missing(secret_id)
+    raise records.missing(secret_id)
 
 
 def _operators(state: State, text: str, verb: str) -> Secret:
@@ -158,6 +158,6 @@ def _check_name(state: State, name: str) -> str:
             f"invalid secret name {names.quote(name.partition('=')[0])}: it comes before any KEY=VALUE, and must have "
             f"at most {names.MAX_LENGTH} letters, digits, dots, hyphens and underscores"
         )
-    if access.owned_with_label(state, secret_queries.OPERATOR, name):
+    if records.owned_with_label(state, secret_queries.OPERATOR, name):
         raise AlreadyExists(f"secret with name {names.quote(name)} already exists; change it with update-secret")
     return name

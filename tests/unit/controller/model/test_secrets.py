@@ -23,8 +23,9 @@ from charmwire.v1.secrets_pb2 import (
 )
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Change
-from charmwire_controller.model import secrets
-from charmwire_controller.model.secrets import commands, tools
+from charmwire_controller.model.secrets import commands, hooks
+from charmwire_controller.model.secrets import hooks as secret_hooks
+from charmwire_controller.model.secrets import records as secret_records
 from charmwire_controller.model.secrets.sealing import Sealer
 
 UUID = "5d1c8f0e-7a43-4f5b-9c11-0123456789ab"
@@ -116,8 +117,8 @@ class Hook:
 
     def __exit__(self, failure, *_):
         if not failure:
-            self.world.change(secrets.commit, self.unit, self.pending)
-            self.world.change(secrets.hook_done, self.unit, self.step or Step())
+            self.world.change(secret_hooks.commit, self.unit, self.pending)
+            self.world.change(secret_hooks.hook_done, self.unit, self.step or Step())
 
     def add(self, value, creation=SecretEdit.FOR_APPLICATION, **fields):
         return self.edit("", value, creation=creation, **fields)
@@ -125,19 +126,19 @@ class Hook:
     def edit(self, secret, value=None, **fields):
         values = {"password": value.encode()} if value else {}
         request = calls.StageSecretRequest(pending=self.pending, secret=secret, edit=fields, values=values)
-        reply = self.world.change(tools.stage, SEALER, self.unit, request)
+        reply = self.world.change(hooks.stage, SEALER, self.unit, request)
         self.pending = reply.pending
         return reply.uri
 
     def get(self, secret="", **flags):
         request = calls.ReadSecretRequest(pending=self.pending, secret=secret, **flags)
-        reply = self.world.change(tools.read, SEALER, self.unit, request)
+        reply = self.world.change(hooks.read, SEALER, self.unit, request)
         self.pending = reply.pending
         return reply.values["password"].decode()
 
     def info(self, secret="", label=""):
         request = calls.DescribeSecretsRequest(pending=self.pending, secret=secret, label=label)
-        return list(self.world.change(tools.describe, self.unit, request).secrets)
+        return list(self.world.change(hooks.describe, self.unit, request).secrets)
 
 
 @pytest.fixture
@@ -250,7 +251,7 @@ def test_leadership_is_checked_again_at_commit(world):
     hook.add("one")
     world.state.put(Leadership(application_id=1, unit="db/1"))
     with pytest.raises(errors.PermissionDenied):
-        world.change(secrets.commit, hook.unit, hook.pending)
+        world.change(secret_hooks.commit, hook.unit, hook.pending)
 
 
 def test_a_units_secret_is_its_own_until_granted_to_one_unit(world):
@@ -260,14 +261,14 @@ def test_a_units_secret_is_its_own_until_granted_to_one_unit(world):
     for unit in ("db/0", "web/0"):
         with pytest.raises(errors.PermissionDenied):
             world.get(unit, uri)
-    world.change(secrets.forget_unit, world.state.get(Unit, "db/1"))
+    world.change(secret_records.forget_unit, world.state.get(Unit, "db/1"))
     assert world.records() == []
 
 
 ENDINGS = {
     "revoked by relation": lambda w, uri: w.edit("db/0", uri, access=[{"revoke": True, "relation": RELATION}]),
     "revoked by application": lambda w, uri: w.edit("db/0", uri, access=[{"revoke": True, "application": "web"}]),
-    "relation gone": lambda w, uri: w.change(secrets.forget_relation, w.state.get(Relation, RELATION)),
+    "relation gone": lambda w, uri: w.change(secret_records.forget_relation, w.state.get(Relation, RELATION)),
 }
 
 
@@ -293,14 +294,14 @@ def test_secret_remove_waits_for_the_last_reader_and_comes_once_to_the_leader(wo
     world.edit("db/0", uri, "two")
     world.get("web/0", uri, refresh=True)
     assert world.due("db/0") is None
-    world.change(secrets.forget_unit, world.state.get(Unit, "web/1"))
+    world.change(secret_records.forget_unit, world.state.get(Unit, "web/1"))
     step = world.due("db/0")
     assert (step.hook, step.version, step.secret_label, world.due("db/1")) == ("secret-remove", 1, "login", None)
 
     world.state.put(Leadership(application_id=1, unit="db/1"))
     assert steps.renewed(world.subject("db/0"), step) is None
     step.retry = Step.ABANDONED
-    world.change(secrets.hook_done, world.state.get(Unit, "db/0"), step)
+    world.change(secret_hooks.hook_done, world.state.get(Unit, "db/0"), step)
     assert world.hooks("db/1") == [("secret-remove", 1)]
 
 
@@ -377,7 +378,7 @@ def test_sealed_content_shows_nothing_and_opens_only_as_itself(world):
         first, second = hook.add("plain-text", label="login"), hook.add("plain-text")
     stored = b"".join(each.SerializeToString() for each in [hook.pending, *world.records()])
     assert b"plain-text" not in stored
-    assert "password" not in str(secrets.describe(hook.pending))
+    assert "password" not in str(secret_hooks.describe_writes(hook.pending))
     assert first != second
     one, other = world.state.all(SecretContent)
     assert one.sealed.checksum != other.sealed.checksum
