@@ -28,13 +28,15 @@ from charmwire.v1 import steps_pb2 as charmwire_dot_v1_dot_steps__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/agent.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\x1a\x19google/protobuf/any.proto\"L\n\tHeartbeat\x12\'\n\x05\x66\x61\x63ts\x18\x01 \x01(\x0b\x32\x18.charmwire.v1.AgentFacts\x12\x16\n\x0ereads_format_2\x18\x02 \x01(\x08\"\xa8\x02\n\x05\x44\x65lta\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x08\x12\x11\n\tcontinued\x18\x02 \x01(\x08\x12!\n\x03put\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\x12(\n\x07\x64\x65leted\x18\x04 \x03(\x0b\x32\x17.charmwire.v1.Delta.Key\x12*\n\x07patched\x18\x07 \x03(\x0b\x32\x19.charmwire.v1.Delta.Patch\x12\x0b\n\x03now\x18\x05 \x01(\x01\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\x1a!\n\x03Key\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x1a<\n\x05Patch\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.charmwire.v1.Delta.Key\x12\r\n\x05patch\x18\x02 \x01(\x0c\"9\n\x07\x41ttempt\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x04\"}\n\x10\x42\x65ginStepRequest\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x18\n\x10progress_version\x18\x03 \x01(\x04\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\x0e\n\x06\x61\x62sent\x18\x05 \x01(\x08\"6\n\tStepReply\x12\x18\n\x10progress_version\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\"\x88\x01\n\x11\x46inishStepRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x15.charmwire.v1.Outcome\x12#\n\x03log\x18\x03 \x01(\x0b\x32\x16.charmwire.v1.LogBatch\"\xc4\x01\n\tStepCalls\x12+\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1c.charmwire.v1.StepCalls.Call\x1a\x89\x01\n\x04\x43\x61ll\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12/\n\x05\x62\x65gin\x18\x02 \x01(\x0b\x32\x1e.charmwire.v1.BeginStepRequestH\x00\x12\x31\n\x06\x66inish\x18\x03 \x01(\x0b\x32\x1f.charmwire.v1.FinishStepRequestH\x00\x42\t\n\x07request\"\x8f\x01\n\x0bStepAnswers\x12\x31\n\x07\x61nswers\x18\x01 \x03(\x0b\x32 .charmwire.v1.StepAnswers.Answer\x1aM\n\x06\x41nswer\x12&\n\x05reply\x18\x01 \x01(\x0b\x32\x17.charmwire.v1.StepReply\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\xf7\x01\n\x11OrderWriteRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12%\n\x05write\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.BagWrite\x12\'\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x16.charmwire.v1.BagWrite\x12;\n\x06\x65xpect\x18\x04 \x03(\x0b\x32+.charmwire.v1.OrderWriteRequest.ExpectEntry\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\" \n\x0fOrderWriteReply\x12\r\n\x05order\x18\x01 \x01(\x04\"4\n\x13HoldLeadershipReply\x12\x0e\n\x06leader\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xca\x01\n\x18SetLeaderSettingsRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x42\n\x06values\x18\x02 \x03(\x0b\x32\x32.charmwire.v1.SetLeaderSettingsRequest.ValuesEntry\x12\x13\n\x0bomit_values\x18\x03 \x01(\x08\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10SetStatusRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x13\n\x0b\x61pplication\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf3\x01\n\x0eGetStatusReply\x12*\n\x04unit\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x31\n\x0b\x61pplication\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x36\n\x05units\x18\x03 \x03(\x0b\x32\'.charmwire.v1.GetStatusReply.UnitsEntry\x1aJ\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus:\x02\x38\x01\"T\n\x19SetWorkloadVersionRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xdb\x03\n\tGoalState\x12\x31\n\x05units\x18\x01 \x03(\x0b\x32\".charmwire.v1.GoalState.UnitsEntry\x12\x39\n\trelations\x18\x02 \x03(\x0b\x32&.charmwire.v1.GoalState.RelationsEntry\x1a&\n\x05\x45ntry\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x1a\x97\x01\n\x07Members\x12=\n\x07members\x18\x01 \x03(\x0b\x32,.charmwire.v1.GoalState.Members.MembersEntry\x1aM\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aK\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aQ\n\x0eRelationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.charmwire.v1.GoalState.Members:\x02\x38\x01\"F\n\x0eLogTaskRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\t\"R\n\x18UpdateMachineTaskRequest\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.charmwire.v1.TaskResult2\xe3\x07\n\x05\x41gent\x12;\n\x07\x43onnect\x12\x17.charmwire.v1.Heartbeat\x1a\x13.charmwire.v1.Delta(\x01\x30\x01\x12\x44\n\tBeginStep\x12\x1e.charmwire.v1.BeginStepRequest\x1a\x17.charmwire.v1.StepReply\x12\x46\n\nFinishStep\x12\x1f.charmwire.v1.FinishStepRequest\x1a\x17.charmwire.v1.StepReply\x12?\n\tTakeSteps\x12\x17.charmwire.v1.StepCalls\x1a\x19.charmwire.v1.StepAnswers\x12L\n\nOrderWrite\x12\x1f.charmwire.v1.OrderWriteRequest\x1a\x1d.charmwire.v1.OrderWriteReply\x12J\n\x0eHoldLeadership\x12\x15.charmwire.v1.Attempt\x1a!.charmwire.v1.HoldLeadershipReply\x12Y\n\x11SetLeaderSettings\x12&.charmwire.v1.SetLeaderSettingsRequest\x1a\x1c.charmwire.v1.LeaderSettings\x12@\n\tSetStatus\x12\x1e.charmwire.v1.SetStatusRequest\x1a\x13.charmwire.v1.Notes\x12@\n\tGetStatus\x12\x15.charmwire.v1.Attempt\x1a\x1c.charmwire.v1.GetStatusReply\x12R\n\x12SetWorkloadVersion\x12\'.charmwire.v1.SetWorkloadVersionRequest\x1a\x13.charmwire.v1.Notes\x12>\n\x0cGetGoalState\x12\x15.charmwire.v1.Attempt\x1a\x17.charmwire.v1.GoalState\x12<\n\x07LogTask\x12\x1c.charmwire.v1.LogTaskRequest\x1a\x13.charmwire.v1.Notes\x12O\n\x11UpdateMachineTask\x12&.charmwire.v1.UpdateMachineTaskRequest\x1a\x12.charmwire.v1.Task\x12\x32\n\x03Log\x12\x16.charmwire.v1.LogBatch\x1a\x13.charmwire.v1.Notesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/agent.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x18\x63harmwire/v1/steps.proto\x1a\x19google/protobuf/any.proto\"L\n\tHeartbeat\x12\'\n\x05\x66\x61\x63ts\x18\x01 \x01(\x0b\x32\x18.charmwire.v1.AgentFacts\x12\x16\n\x0ereads_format_2\x18\x02 \x01(\x08\"\xa8\x02\n\x05\x44\x65lta\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x08\x12\x11\n\tcontinued\x18\x02 \x01(\x08\x12!\n\x03put\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\x12(\n\x07\x64\x65leted\x18\x04 \x03(\x0b\x32\x17.charmwire.v1.Delta.Key\x12*\n\x07patched\x18\x07 \x03(\x0b\x32\x19.charmwire.v1.Delta.Patch\x12\x0b\n\x03now\x18\x05 \x01(\x01\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\x1a!\n\x03Key\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x1a<\n\x05Patch\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.charmwire.v1.Delta.Key\x12\r\n\x05patch\x18\x02 \x01(\x0c\"9\n\x07\x41ttempt\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x04\"}\n\x10\x42\x65ginStepRequest\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0f\n\x07unit_id\x18\x02 \x01(\x04\x12\x18\n\x10progress_version\x18\x03 \x01(\x04\x12 \n\x04step\x18\x04 \x01(\x0b\x32\x12.charmwire.v1.Step\x12\x0e\n\x06\x61\x62sent\x18\x05 \x01(\x08\"6\n\tStepReply\x12\x18\n\x10progress_version\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\"\x88\x01\n\x11\x46inishStepRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x15.charmwire.v1.Outcome\x12#\n\x03log\x18\x03 \x01(\x0b\x32\x16.charmwire.v1.LogBatch\"\xc4\x01\n\tStepCalls\x12+\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1c.charmwire.v1.StepCalls.Call\x1a\x89\x01\n\x04\x43\x61ll\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12/\n\x05\x62\x65gin\x18\x02 \x01(\x0b\x32\x1e.charmwire.v1.BeginStepRequestH\x00\x12\x31\n\x06\x66inish\x18\x03 \x01(\x0b\x32\x1f.charmwire.v1.FinishStepRequestH\x00\x42\t\n\x07request\"\x8a\x02\n\x0bStepAnswers\x12\x31\n\x07\x61nswers\x18\x01 \x03(\x0b\x32 .charmwire.v1.StepAnswers.Answer\x1a\xc7\x01\n\x06\x41nswer\x12&\n\x05reply\x18\x01 \x01(\x0b\x32\x17.charmwire.v1.StepReply\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12:\n\x05\x66\x61\x63ts\x18\x05 \x03(\x0b\x32+.charmwire.v1.StepAnswers.Answer.FactsEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x01\n\x11OrderWriteRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12%\n\x05write\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.BagWrite\x12\'\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x16.charmwire.v1.BagWrite\x12;\n\x06\x65xpect\x18\x04 \x03(\x0b\x32+.charmwire.v1.OrderWriteRequest.ExpectEntry\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\" \n\x0fOrderWriteReply\x12\r\n\x05order\x18\x01 \x01(\x04\"4\n\x13HoldLeadershipReply\x12\x0e\n\x06leader\x18\x01 \x01(\x08\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xca\x01\n\x18SetLeaderSettingsRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x42\n\x06values\x18\x02 \x03(\x0b\x32\x32.charmwire.v1.SetLeaderSettingsRequest.ValuesEntry\x12\x13\n\x0bomit_values\x18\x03 \x01(\x08\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10SetStatusRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x13\n\x0b\x61pplication\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf3\x01\n\x0eGetStatusReply\x12*\n\x04unit\x18\x01 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x31\n\x0b\x61pplication\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus\x12\x36\n\x05units\x18\x03 \x03(\x0b\x32\'.charmwire.v1.GetStatusReply.UnitsEntry\x1aJ\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.charmwire.v1.WorkloadStatus:\x02\x38\x01\"T\n\x19SetWorkloadVersionRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xdb\x03\n\tGoalState\x12\x31\n\x05units\x18\x01 \x03(\x0b\x32\".charmwire.v1.GoalState.UnitsEntry\x12\x39\n\trelations\x18\x02 \x03(\x0b\x32&.charmwire.v1.GoalState.RelationsEntry\x1a&\n\x05\x45ntry\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x1a\x97\x01\n\x07Members\x12=\n\x07members\x18\x01 \x03(\x0b\x32,.charmwire.v1.GoalState.Members.MembersEntry\x1aM\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aK\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.charmwire.v1.GoalState.Entry:\x02\x38\x01\x1aQ\n\x0eRelationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.charmwire.v1.GoalState.Members:\x02\x38\x01\"F\n\x0eLogTaskRequest\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.charmwire.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\t\"R\n\x18UpdateMachineTaskRequest\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.charmwire.v1.TaskResult2\xe3\x07\n\x05\x41gent\x12;\n\x07\x43onnect\x12\x17.charmwire.v1.Heartbeat\x1a\x13.charmwire.v1.Delta(\x01\x30\x01\x12\x44\n\tBeginStep\x12\x1e.charmwire.v1.BeginStepRequest\x1a\x17.charmwire.v1.StepReply\x12\x46\n\nFinishStep\x12\x1f.charmwire.v1.FinishStepRequest\x1a\x17.charmwire.v1.StepReply\x12?\n\tTakeSteps\x12\x17.charmwire.v1.StepCalls\x1a\x19.charmwire.v1.StepAnswers\x12L\n\nOrderWrite\x12\x1f.charmwire.v1.OrderWriteRequest\x1a\x1d.charmwire.v1.OrderWriteReply\x12J\n\x0eHoldLeadership\x12\x15.charmwire.v1.Attempt\x1a!.charmwire.v1.HoldLeadershipReply\x12Y\n\x11SetLeaderSettings\x12&.charmwire.v1.SetLeaderSettingsRequest\x1a\x1c.charmwire.v1.LeaderSettings\x12@\n\tSetStatus\x12\x1e.charmwire.v1.SetStatusRequest\x1a\x13.charmwire.v1.Notes\x12@\n\tGetStatus\x12\x15.charmwire.v1.Attempt\x1a\x1c.charmwire.v1.GetStatusReply\x12R\n\x12SetWorkloadVersion\x12\'.charmwire.v1.SetWorkloadVersionRequest\x1a\x13.charmwire.v1.Notes\x12>\n\x0cGetGoalState\x12\x15.charmwire.v1.Attempt\x1a\x17.charmwire.v1.GoalState\x12<\n\x07LogTask\x12\x1c.charmwire.v1.LogTaskRequest\x1a\x13.charmwire.v1.Notes\x12O\n\x11UpdateMachineTask\x12&.charmwire.v1.UpdateMachineTaskRequest\x1a\x12.charmwire.v1.Task\x12\x32\n\x03Log\x12\x16.charmwire.v1.LogBatch\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_STEPANSWERS_ANSWER_FACTSENTRY']._loaded_options = None
+  _globals['_STEPANSWERS_ANSWER_FACTSENTRY']._serialized_options = b'8\001'
   _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._loaded_options = None
   _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_options = b'8\001'
   _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._loaded_options = None
@@ -68,45 +70,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STEPCALLS_CALL']._serialized_start=968
   _globals['_STEPCALLS_CALL']._serialized_end=1105
   _globals['_STEPANSWERS']._serialized_start=1108
-  _globals['_STEPANSWERS']._serialized_end=1251
-  _globals['_STEPANSWERS_ANSWER']._serialized_start=1174
-  _globals['_STEPANSWERS_ANSWER']._serialized_end=1251
-  _globals['_ORDERWRITEREQUEST']._serialized_start=1254
-  _globals['_ORDERWRITEREQUEST']._serialized_end=1501
-  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_start=1456
-  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_end=1501
-  _globals['_ORDERWRITEREPLY']._serialized_start=1503
-  _globals['_ORDERWRITEREPLY']._serialized_end=1535
-  _globals['_HOLDLEADERSHIPREPLY']._serialized_start=1537
-  _globals['_HOLDLEADERSHIPREPLY']._serialized_end=1589
-  _globals['_SETLEADERSETTINGSREQUEST']._serialized_start=1592
-  _globals['_SETLEADERSETTINGSREQUEST']._serialized_end=1794
-  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_start=1749
-  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_end=1794
-  _globals['_SETSTATUSREQUEST']._serialized_start=1796
-  _globals['_SETSTATUSREQUEST']._serialized_end=1907
-  _globals['_GETSTATUSREPLY']._serialized_start=1910
-  _globals['_GETSTATUSREPLY']._serialized_end=2153
-  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_start=2079
-  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_end=2153
-  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_start=2155
-  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_end=2239
-  _globals['_GOALSTATE']._serialized_start=2242
-  _globals['_GOALSTATE']._serialized_end=2717
-  _globals['_GOALSTATE_ENTRY']._serialized_start=2365
-  _globals['_GOALSTATE_ENTRY']._serialized_end=2403
-  _globals['_GOALSTATE_MEMBERS']._serialized_start=2406
-  _globals['_GOALSTATE_MEMBERS']._serialized_end=2557
-  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_start=2480
-  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_end=2557
-  _globals['_GOALSTATE_UNITSENTRY']._serialized_start=2559
-  _globals['_GOALSTATE_UNITSENTRY']._serialized_end=2634
-  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_start=2636
-  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_end=2717
-  _globals['_LOGTASKREQUEST']._serialized_start=2719
-  _globals['_LOGTASKREQUEST']._serialized_end=2789
-  _globals['_UPDATEMACHINETASKREQUEST']._serialized_start=2791
-  _globals['_UPDATEMACHINETASKREQUEST']._serialized_end=2873
-  _globals['_AGENT']._serialized_start=2876
-  _globals['_AGENT']._serialized_end=3871
+  _globals['_STEPANSWERS']._serialized_end=1374
+  _globals['_STEPANSWERS_ANSWER']._serialized_start=1175
+  _globals['_STEPANSWERS_ANSWER']._serialized_end=1374
+  _globals['_STEPANSWERS_ANSWER_FACTSENTRY']._serialized_start=1330
+  _globals['_STEPANSWERS_ANSWER_FACTSENTRY']._serialized_end=1374
+  _globals['_ORDERWRITEREQUEST']._serialized_start=1377
+  _globals['_ORDERWRITEREQUEST']._serialized_end=1624
+  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_start=1579
+  _globals['_ORDERWRITEREQUEST_EXPECTENTRY']._serialized_end=1624
+  _globals['_ORDERWRITEREPLY']._serialized_start=1626
+  _globals['_ORDERWRITEREPLY']._serialized_end=1658
+  _globals['_HOLDLEADERSHIPREPLY']._serialized_start=1660
+  _globals['_HOLDLEADERSHIPREPLY']._serialized_end=1712
+  _globals['_SETLEADERSETTINGSREQUEST']._serialized_start=1715
+  _globals['_SETLEADERSETTINGSREQUEST']._serialized_end=1917
+  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_start=1872
+  _globals['_SETLEADERSETTINGSREQUEST_VALUESENTRY']._serialized_end=1917
+  _globals['_SETSTATUSREQUEST']._serialized_start=1919
+  _globals['_SETSTATUSREQUEST']._serialized_end=2030
+  _globals['_GETSTATUSREPLY']._serialized_start=2033
+  _globals['_GETSTATUSREPLY']._serialized_end=2276
+  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_start=2202
+  _globals['_GETSTATUSREPLY_UNITSENTRY']._serialized_end=2276
+  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_start=2278
+  _globals['_SETWORKLOADVERSIONREQUEST']._serialized_end=2362
+  _globals['_GOALSTATE']._serialized_start=2365
+  _globals['_GOALSTATE']._serialized_end=2840
+  _globals['_GOALSTATE_ENTRY']._serialized_start=2488
+  _globals['_GOALSTATE_ENTRY']._serialized_end=2526
+  _globals['_GOALSTATE_MEMBERS']._serialized_start=2529
+  _globals['_GOALSTATE_MEMBERS']._serialized_end=2680
+  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_start=2603
+  _globals['_GOALSTATE_MEMBERS_MEMBERSENTRY']._serialized_end=2680
+  _globals['_GOALSTATE_UNITSENTRY']._serialized_start=2682
+  _globals['_GOALSTATE_UNITSENTRY']._serialized_end=2757
+  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_start=2759
+  _globals['_GOALSTATE_RELATIONSENTRY']._serialized_end=2840
+  _globals['_LOGTASKREQUEST']._serialized_start=2842
+  _globals['_LOGTASKREQUEST']._serialized_end=2912
+  _globals['_UPDATEMACHINETASKREQUEST']._serialized_start=2914
+  _globals['_UPDATEMACHINETASKREQUEST']._serialized_end=2996
+  _globals['_AGENT']._serialized_start=2999
+  _globals['_AGENT']._serialized_end=3994
 # @@protoc_insertion_point(module_scope)

@@ -56,19 +56,23 @@ class StatusValue(_message.Message):
     CURRENT_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
+    HINTS_FIELD_NUMBER: _builtins.int
     current: _builtins.str
     message: _builtins.str
     since: _builtins.float
+    @_builtins.property
+    def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
     def __init__(
         self,
         *,
         current: _builtins.str = ...,
         message: _builtins.str = ...,
         since: _builtins.float = ...,
+        hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "message", b"message", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "hints", b"hints", "message", b"message", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -214,6 +218,7 @@ class UnitStatus(_message.Message):
     HOOK_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    HINTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     leader: _builtins.bool
     machine: _builtins.str
@@ -239,6 +244,8 @@ class UnitStatus(_message.Message):
     def ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Such as "80/tcp", "8000-8010/udp" or "icmp"."""
 
+    @_builtins.property
+    def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
     def __init__(
         self,
         *,
@@ -257,10 +264,11 @@ class UnitStatus(_message.Message):
         hook: _builtins.str = ...,
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
+        hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -640,6 +648,7 @@ class Activity(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
+    HINTS_FIELD_NUMBER: _builtins.int
     kind: Global___Activity.Kind.ValueType
     subject: _builtins.str
     """Such as "database/0", "database", "machine 0", "relation 3" or "model"."""
@@ -647,6 +656,8 @@ class Activity(_message.Message):
     """Such as "running install hook"."""
     since: _builtins.float
     """0 if unknown."""
+    @_builtins.property
+    def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
     def __init__(
         self,
         *,
@@ -654,10 +665,11 @@ class Activity(_message.Message):
         subject: _builtins.str = ...,
         text: _builtins.str = ...,
         since: _builtins.float = ...,
+        hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "since", b"since", "subject", b"subject", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "kind", b"kind", "since", b"since", "subject", b"subject", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1102,6 +1114,7 @@ class Explanation(_message.Message):
         SUMMARY_FIELD_NUMBER: _builtins.int
         DETAILS_FIELD_NUMBER: _builtins.int
         STDERR_FIELD_NUMBER: _builtins.int
+        HINTS_FIELD_NUMBER: _builtins.int
         subject: _builtins.str
         """Such as "compute/0"."""
         summary: _builtins.str
@@ -1110,6 +1123,8 @@ class Explanation(_message.Message):
         """The end of a failed hook's stderr."""
         @_builtins.property
         def details(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
         def __init__(
             self,
             *,
@@ -1117,10 +1132,11 @@ class Explanation(_message.Message):
             summary: _builtins.str = ...,
             details: _abc.Iterable[_builtins.str] | None = ...,
             stderr: _builtins.str = ...,
+            hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "stderr", b"stderr", "subject", b"subject", "summary", b"summary"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "hints", b"hints", "stderr", b"stderr", "subject", b"subject", "summary", b"summary"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
