@@ -1,74 +1,41 @@
 """Live names for shell completion. Pass one as an argument's `shell_complete`."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import click
 
 from charmwire import names
-from charmwire.errors import CharmwireError
 from charmwire_cli import catalog
+from charmwire_cli.session import COMPLETION_TIMEOUT, Completer, Session, completer
 
 if TYPE_CHECKING:
     from charmwire.v1.reports_pb2 import ModelStatus
-    from charmwire_cli.session import Session
-
-Completer = Callable[[click.Context, click.Parameter, str], list[str]]
-
-# A person is waiting at the prompt, so a controller that is down means no names rather than a retry.
-_PATIENCE = 1.0
-# A charm may call an option anything, and bash inserts it unquoted. We offer only what every shell takes as one plain
-# word, and ctl as no flag or assignment.
-_PLAIN_WORD = re.compile(r"\w[\w./:@+-]*")
-
-
-def _completer(find: Callable[["Session", click.Context], Iterable[str]]) -> Completer:
-    def complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-        from charmwire_cli.session import Session
-
-        session = Session(ctx.params.get("model"))
-        try:
-            found = {name for name in find(session, ctx) if name.startswith(incomplete)}
-            return sorted(filter(_PLAIN_WORD.fullmatch, found), key=names.natural)
-        except (CharmwireError, OSError):
-            return []
-        finally:
-            session.close()
-
-    return complete
 
 
 def _from_status(pick: Callable[["ModelStatus"], Iterable[str]]) -> Completer:
-    def find(session: "Session", ctx: click.Context) -> Iterable[str]:
+    def find(session: Session, ctx: click.Context) -> Iterable[str]:
         from charmwire.v1.reports_pb2 import StatusRequest
         from charmwire.v1.reports_pb2_grpc import ReportsStub
 
-        return pick(session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model), timeout=_PATIENCE))
+        return pick(session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model), timeout=COMPLETION_TIMEOUT))
 
-    return _completer(find)
+    return completer(find)
 
 
 def _from_charm(field: str, argument: str) -> Completer:
     """Names that the charm declares, for the application or unit that an earlier argument gave."""
 
-    def find(session: "Session", ctx: click.Context) -> Iterable[str]:
+    def find(session: Session, ctx: click.Context) -> Iterable[str]:
         from charmwire.v1.operator_pb2 import ApplicationRequest
         from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 
         given = ctx.params.get(argument) or ""
         application = names.application_of(given if isinstance(given, str) else given[0])
         request = ApplicationRequest(model=session.model, application=application)
-        return list(getattr(session.stub(ApplicationsStub).Get(request, timeout=_PATIENCE).charm, field))
+        return list(getattr(session.stub(ApplicationsStub).Get(request, timeout=COMPLETION_TIMEOUT).charm, field))
 
-    return _completer(find)
-
-
-def _models(session: "Session", ctx: click.Context) -> Iterable[str]:
-    from charmwire.v1.operator_pb2 import ListModelsRequest
-    from charmwire.v1.operator_pb2_grpc import ModelsStub
-
-    return [each.model.name for each in session.stub(ModelsStub).List(ListModelsRequest(), timeout=_PATIENCE).models]
+    return completer(find)
 
 
 def _applications(status: "ModelStatus") -> list[str]:
@@ -83,7 +50,6 @@ def _endpoints(status: "ModelStatus") -> list[str]:
     return [f"{application.name}:{name}" for application in status.applications for name in application.bindings]
 
 
-models = _completer(_models)
 applications = _from_status(_applications)
 units = _from_status(_units)
 applications_or_units = _from_status(lambda status: _applications(status) + _units(status))

@@ -16,8 +16,7 @@ import click
 from charmwire import names
 from charmwire.errors import CharmwireError
 from charmwire.version import __version__
-from charmwire_cli import catalog, terminal
-from charmwire_cli.compat import flags, other_flags, preparations, versions
+from charmwire_cli import catalog, juju, terminal
 from charmwire_cli.invocation import COMPLETE_VARIABLE, Invocation
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ class Commands(click.Group):
         if entry := catalog.COMMANDS.get(name):
             module = importlib.import_module(f"charmwire_cli.commands.{entry.module}")
             command: click.Command = getattr(module, entry.attribute or name.replace("-", "_"))
-            other_flags.add_to(command, name)
+            juju.add_unused_flags(command, name)
             return command
         return None
 
@@ -54,15 +53,15 @@ class Commands(click.Group):
         raise click.UsageError(f"unknown command {names.quote(name)}; {advice}")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, flags.command_first(args))
+        return super().parse_args(ctx, juju.command_first(args))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] in preparations.COMMANDS and ctx.ensure_object(Invocation).as_juju:
-            return args[0], preparations.passed_over(args[0]), args[1:]
+        if args[0] in juju.SKIPPED_COMMANDS and ctx.ensure_object(Invocation).as_juju:
+            return args[0], juju.skipped_command(args[0]), args[1:]
         command = self.get_command(ctx, args[0]) if ctx.resilient_parsing else self.find(ctx, args[0])
-        return args[0], command, flags.respell(command, args[1:], warn=not ctx.resilient_parsing) if command else []
+        return args[0], command, juju.respell(command, args[1:], warn=not ctx.resilient_parsing) if command else []
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, catalog.COMMANDS))
@@ -85,7 +84,7 @@ class Commands(click.Group):
 
 def _show_version(ctx: click.Context, parameter: click.Parameter, asked: bool) -> None:
     if asked and not ctx.resilient_parsing:
-        click.echo(versions.juju() if ctx.obj.as_juju else f"charmwire {__version__}")
+        click.echo(juju.version() if ctx.obj.as_juju else f"charmwire {__version__}")
         ctx.exit()
 
 
@@ -104,12 +103,9 @@ def ctl(ctx: click.Context) -> None:
         click.echo(ctx.get_help())
 
 
-def run(arguments: Sequence[str], program: str = "ctl") -> int:
+def run(arguments: Sequence[str], program: str = "ctl", root: click.Group = ctl) -> int:
     """Run one command line of ctl or of a shim, and return its exit code."""
-    root: click.Group = ctl
-    if program == "charmcraft":
-        from charmwire_cli.compat.charmcraft import charmcraft as root
-    invocation = Invocation(as_juju=program == "juju")
+    invocation = Invocation(as_juju=program == "juju", run=run)
     try:
         with root.make_context(program, list(arguments), obj=invocation) as ctx:
             root.invoke(ctx)
@@ -162,7 +158,8 @@ def _describe(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error}; this is a bug, and CHARMWIRE_TRACEBACK=1 shows where"
 
 
-def main(program: str = "ctl") -> NoReturn:
+def main(program: str = "ctl", root: click.Group = ctl) -> NoReturn:
+    """Run this process's command line, and exit. A shim gives its own name, and perhaps its own commands."""
     # Some commands spawn processes beside a live channel, and gRPC's own log lines are not for users.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -172,12 +169,12 @@ def main(program: str = "ctl") -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     if os.environ.get(COMPLETE_VARIABLE):
-        from charmwire_cli import shells
+        from charmwire_cli import completion_scripts
 
-        shells.answer(ctl)
+        completion_scripts.answer(ctl)
         sys.exit(0)
     try:
-        code = run(sys.argv[1:], program)
+        code = run(sys.argv[1:], program, root)
         if sys.stdout:
             sys.stdout.flush()
     except BrokenPipeError:

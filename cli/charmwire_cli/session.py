@@ -1,13 +1,15 @@
 """The controller and the model that a command works on."""
 
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
 from charmwire import names
-from charmwire_cli import completion, invocation, terminal
+from charmwire.errors import CharmwireError
+from charmwire_cli import invocation, terminal
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
@@ -15,6 +17,13 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 Stub = TypeVar("Stub")
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+# A person is waiting at the prompt, so a controller that is down means no names rather than a retry.
+COMPLETION_TIMEOUT = 1.0
+# A charm may call an option anything, and bash inserts it unquoted. We offer only what every shell takes as one plain
+# word, and ctl as no flag or assignment.
+_PLAIN_WORD = re.compile(r"\w[\w./:@+-]*")
 
 
 class Session:
@@ -77,6 +86,35 @@ def open_session(model: str | None = None) -> Session:
     return session
 
 
+def completer(find: Callable[[Session, click.Context], Iterable[str]]) -> Completer:
+    """An argument's `shell_complete`, which offers the names that `find` gets from a session of its own."""
+
+    def complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+        session = Session(ctx.params.get("model"))
+        try:
+            found = {name for name in find(session, ctx) if name.startswith(incomplete)}
+            return sorted(filter(_PLAIN_WORD.fullmatch, found), key=names.natural)
+        except (CharmwireError, OSError):
+            return []
+        finally:
+            session.close()
+
+    return complete
+
+
+def _models(session: Session, ctx: click.Context) -> Iterable[str]:
+    from charmwire.v1.operator_pb2 import ListModelsRequest
+    from charmwire.v1.operator_pb2_grpc import ModelsStub
+
+    return [
+        each.model.name
+        for each in session.stub(ModelsStub).List(ListModelsRequest(), timeout=COMPLETION_TIMEOUT).models
+    ]
+
+
+complete_models = completer(_models)
+
+
 def pass_session(function: F) -> F:
     """Add `-m/--model`, and pass the command a Session as its first argument."""
 
@@ -85,7 +123,7 @@ def pass_session(function: F) -> F:
         "--model",
         metavar="MODEL",
         help="[CONTROLLER:][USER/]NAME or a UUID. Default: $CHARMWIRE_MODEL, $JUJU_MODEL, then the current model.",
-        shell_complete=completion.models,
+        shell_complete=complete_models,
     )
     @functools.wraps(function)
     def wrapper(*args: Any, model: str | None, **kwargs: Any) -> Any:

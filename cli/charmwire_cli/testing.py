@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from charmwire.client import model_choice
 from charmwire.errors import CharmwireError
-from charmwire_cli.compat import shims
+from charmwire_cli import shim_scripts
 from charmwire_host import files
 from charmwire_host.home import Home
 
@@ -39,7 +39,7 @@ class Sandbox:
         self._folder = Path(tempfile.mkdtemp(prefix="charmwire-pytest-"))
         self.home = Home(self._folder / "home")
         self.shims = self._folder / "bin"
-        shims.write(self.shims)
+        shim_scripts.write(self.shims)
         self._numbers = itertools.count(1)
         self._is_started = False
 

@@ -3,6 +3,7 @@
 import pytest
 
 from charmwire_cli import main
+from charmwire_cli.compat.charmcraft import charmcraft
 from charmwire_host import system
 
 BASE = "{name: ubuntu, channel: '22.04'}"
@@ -42,20 +43,20 @@ def charm(make_charm, monkeypatch):
 @pytest.mark.parametrize(("recipe", "flags", "labels"), NAMES.values(), ids=NAMES.keys())
 def test_archives_have_charmcrafts_names(charm, recipe, flags, labels):
     charm.write("charmcraft.yaml", recipe)
-    assert main.run(["pack", *flags.split()], "charmcraft") == 0
+    assert main.run(["pack", *flags.split()], "charmcraft", charmcraft) == 0
     assert sorted(path.name for path in charm.path.glob("*.charm")) == [f"web_{label}.charm" for label in labels]
 
 
 def test_an_unknown_platform_is_refused(charm, capsys):
-    assert main.run(["pack", "--platform", "s390x"], "charmcraft") != 0
+    assert main.run(["pack", "--platform", "s390x"], "charmcraft", charmcraft) != 0
     assert "this host builds amd64" in capsys.readouterr().err
-    assert main.run(["pack", "--bases-index", "3"], "charmcraft") != 0
+    assert main.run(["pack", "--bases-index", "3"], "charmcraft", charmcraft) != 0
     assert not list(charm.path.glob("*.charm"))
 
 
 def test_fetch_libs_succeeds_once_there_is_nothing_to_fetch(charm, capsys):
     charm.write("charmcraft.yaml", "charm-libs: [{lib: some-charm.thing, version: '1.2'}]")
-    assert main.run(["fetch-libs"], "charmcraft") == 1
+    assert main.run(["fetch-libs"], "charmcraft", charmcraft) == 1
     assert "lib/charms/some_charm/v1/thing.py" in capsys.readouterr().err
     charm.write("lib/charms/some_charm/v1/thing.py", "")
-    assert main.run(["fetch-libs"], "charmcraft") == 0
+    assert main.run(["fetch-libs"], "charmcraft", charmcraft) == 0

@@ -6,7 +6,7 @@ import os
 import jubilant
 import pytest
 
-from charmwire_cli.compat import shims
+from charmwire_cli import shim_scripts
 
 ACTIONS = {
     "actions/greet": 'action-log hello; action-set who.name="$(action-get name)"; echo said',
@@ -18,7 +18,7 @@ ACTIONS = {
 
 @pytest.fixture
 def juju(shared_controller, tmp_path, monkeypatch):
-    shims.write(tmp_path / "bin")
+    shim_scripts.write(tmp_path / "bin")
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CHARMWIRE_HOME", str(shared_controller.home.path))
     config = {"test-mode": True, "update-status-hook-interval": "1h"}

@@ -1,4 +1,4 @@
-"""Commands about this program itself."""
+"""Commands about ctl itself: help, version, completion, shim and demo."""
 
 from pathlib import Path
 
@@ -6,8 +6,7 @@ import click
 
 from charmwire.version import __version__
 from charmwire_cli import completion as completers
-from charmwire_cli import invocation, options, terminal
-from charmwire_cli.compat import versions
+from charmwire_cli import invocation, juju, options, terminal
 from charmwire_cli.output import Output, pass_output
 
 
@@ -31,13 +30,13 @@ def help_(ctx: click.Context, command: str | None) -> None:
 @pass_output("plain")
 def version(all_: bool, output: Output) -> None:
     """Show charmwire's version, and the version of Juju that charms and test tools are told."""
-    both = {"version": versions.juju(), "charmwire": __version__}
+    both = {"version": juju.version(), "charmwire": __version__}
     if all_:
         output.show(both)
     elif invocation.as_juju():
-        output.show(versions.juju(), versions.juju)
+        output.show(juju.version(), juju.version)
     else:
-        output.show(both, lambda: f"charmwire {__version__} (as Juju {versions.juju()})")
+        output.show(both, lambda: f"charmwire {__version__} (as Juju {juju.version()})")
 
 
 @click.command(
@@ -51,9 +50,9 @@ def version(all_: bool, output: Output) -> None:
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
     """Print a script that completes commands, flags and the names of what is in the model."""
-    from charmwire_cli import shells
+    from charmwire_cli import completion_scripts
 
-    click.echo(shells.completer(shell, ctx.find_root().command).source())
+    click.echo(completion_scripts.completer(shell, ctx.find_root().command).source())
 
 
 @click.command(epilog=options.examples('ctl shim ~/shims && export PATH="$HOME/shims:$PATH"'))
@@ -63,7 +62,28 @@ def shim(directory: Path) -> None:
 
     They take effect only where you put DIRECTORY on PATH. A real juju or charmcraft there is never replaced.
     """
-    from charmwire_cli.compat import shims
+    from charmwire_cli import shim_scripts
 
-    shims.write(directory)
+    shim_scripts.write(directory)
     terminal.note(f"Wrote juju and charmcraft to {directory.absolute()}; put that folder first on PATH to use them")
+
+
+@click.command(epilog=options.examples("ctl demo", "ctl demo --save-charms examples"))
+@click.option(
+    "--save-charms",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Only copy the example charms into this new folder, to read or deploy.",
+)
+def demo(save_charms: Path | None) -> None:
+    """Deploy three charms, relate them in the wrong order, and watch a workload wake its consumer.
+
+    It runs on a throwaway controller, needs no root, and leaves no process or file behind.
+    """
+    from charmwire_cli.demo import story
+
+    if save_charms:
+        story.copy_charms(save_charms)
+        terminal.note(f"Saved the example charms in {save_charms}")
+        return
+    story.tell(invocation.runner())

@@ -1,10 +1,17 @@
-"""Removing applications, and their switches."""
+"""Commands on a deployed application: show, remove, expose and trust it, and list or attach its resources."""
 
 import click
 
-from charmwire.v1.operator_pb2 import ConfigureRequest, RemoveRequest
+from charmwire import names
+from charmwire.charm import directives
+from charmwire.v1.operator_pb2 import ApplicationRequest, ConfigureRequest, RefreshRequest, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
+from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.charms.uploads import Uploads
+from charmwire_cli.output import Output, pass_output, without_empty
+from charmwire_cli.render import status_document
 from charmwire_cli.session import Session, pass_session
 
 _application = click.argument("application", shell_complete=completion.applications)
@@ -61,3 +68,72 @@ def trust(session: Session, application: str, remove: bool) -> None:
 
 def _configure(session: Session, request: ConfigureRequest) -> None:
     terminal.note(*session.stub(ApplicationsStub).Configure(request).notes)
+
+
+@click.command(epilog=options.examples("ctl show-application database", "ctl show-application compute --format json"))
+@click.argument("applications", nargs=-1, required=True, shell_complete=completion.applications)
+@pass_output("yaml")
+@pass_session
+def show_application(session: Session, applications: tuple[str, ...], output: Output) -> None:
+    """Show applications' charms, constraints and endpoints."""
+    stub = session.stub(ApplicationsStub)
+    records = [stub.Get(ApplicationRequest(model=session.model, application=name)).application for name in applications]
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
+    summaries = status_document.StatusDocument(status, session.home.controller_name()).build()["applications"]
+    documents = {}
+    for record in records:
+        if not (summary := summaries.get(record.name)):
+            raise names.not_found("application", record.name, summaries)
+        documents[record.name] = without_empty(
+            {
+                "charm": summary["charm-name"],
+                "base": summary.get("base"),
+                "channel": record.channel,
+                "constraints": directives.constraints_data(record.constraints),
+                "principal": not record.subordinate,
+                "exposed": record.exposed,
+                "remote": False,
+                "life": summary.get("life", "alive"),
+                "endpoint-bindings": summary["endpoint-bindings"],
+            }
+        )
+    output.show(documents)
+
+
+@click.command(epilog=options.examples("ctl resources database"))
+@_application
+@pass_output("tabular")
+@pass_session
+def resources(session: Session, application: str, output: Output) -> None:
+    """List the resources that an application's charm declares, and the SHA-256 of each attached file."""
+    request = ApplicationRequest(model=session.model, application=names.application_of(application))
+    reply = session.stub(ApplicationsStub).Get(request)
+    declared, attached = sorted(reply.charm.resources.items()), dict(reply.application.charm.resources)
+    if not declared and not output.structured:
+        terminal.note(f"The charm of {application} declares no resources.")
+        return
+    described = [
+        without_empty(
+            {
+                "name": name,
+                "type": "file",
+                "path": spec.filename,
+                "description": spec.description,
+                "fingerprint": attached.get(name),
+            }
+        )
+        for name, spec in declared
+    ]
+    rows = [(name, spec.filename, attached.get(name, "not attached")[:12]) for name, spec in declared]
+    output.show({"resources": described}, lambda: terminal.table(("Resource", "File", "SHA-256"), rows))
+
+
+@click.command(epilog=options.examples("ctl attach-resource database schema=./schema.sql"))
+@_application
+@click.argument("files", nargs=-1, required=True, metavar="NAME=FILE...")
+@pass_session
+def attach_resource(session: Session, application: str, files: tuple[str, ...]) -> None:
+    """Give an application a new file for a resource. Its units run upgrade-charm and config-changed."""
+    uploads = Uploads(session)
+    request = RefreshRequest(model=session.model, application=application, resources=uploads.add_resources(files))
+    terminal.note(*uploads.send(lambda: session.stub(ApplicationsStub).Refresh(request)).notes)

@@ -1,17 +1,19 @@
-"""An application's options, and a model's settings."""
+"""Commands that show or change the options and constraints of an application or a model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import click
 
 from charmwire import names, settings, values
+from charmwire.charm import directives
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Option
 from charmwire.v1.operator_pb2 import (
     ApplicationRequest,
     ConfigureModelRequest,
     ConfigureRequest,
+    Constraints,
     GetApplicationReply,
     ModelRequest,
 )
@@ -19,12 +21,13 @@ from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ModelsStub
 from charmwire.v1.records_pb2 import Model
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, inputs, options, terminal
-from charmwire_cli.compat import juju_settings
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.session import Session, pass_session
 
 _file_option = click.option("--file", metavar="FILE", help="Set the values in a YAML file; - for stdin.")
 _reset_option = click.option("--reset", multiple=True, metavar="KEY,...", help="Go back to these keys' defaults.")
+_application = click.argument("application", shell_complete=completion.applications)
+_pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 
 
 @click.command(
@@ -102,7 +105,7 @@ def model_config(
     if not _is_reading(arguments, file, reset):
         given = (inputs.settings_file(file) if file else {}) | inputs.pairs(arguments)
         resets = _resets(given, options.split_commas(reset))
-        wanted = juju_settings.effective(given | dict.fromkeys(resets))
+        wanted = inputs.effective_settings(given | dict.fromkeys(resets))
         request = ConfigureModelRequest(
             model=session.model, set=inputs.encode_given(wanted), reset=[key for key in resets if key in wanted]
         )
@@ -191,3 +194,47 @@ def _settings(model: Model) -> dict[str, tuple[object, str]]:
     }
     entries |= {name: (value, "model") for name, value in (values.decode_map(model.settings) | facts).items()}
     return dict(sorted(entries.items()))
+
+
+@click.command(epilog=options.examples("ctl constraints database"))
+@_application
+@pass_output("constraints")
+@pass_session
+def constraints(session: Session, application: str, output: Output) -> None:
+    """Show an application's constraints."""
+    reply = session.stub(ApplicationsStub).Get(ApplicationRequest(model=session.model, application=application))
+    _show_constraints(reply.application.constraints, output)
+
+
+@click.command(epilog=options.examples("ctl set-constraints database mem=4G cores=2"))
+@_application
+@_pairs
+@pass_session
+def set_constraints(session: Session, application: str, pairs: tuple[str, ...]) -> None:
+    """Replace the constraints for an application's new machines. Local machines record them and enforce none."""
+    wanted = Constraints(values=directives.parse_constraints(pairs))
+    request = ConfigureRequest(model=session.model, application=application, constraints=wanted)
+    terminal.note(*session.stub(ApplicationsStub).Configure(request).notes)
+
+
+@click.command(epilog=options.examples("ctl model-constraints --format json"))
+@pass_output("constraints")
+@pass_session
+def model_constraints(session: Session, output: Output) -> None:
+    """Show a model's constraints."""
+    _show_constraints(session.stub(ModelsStub).Get(ModelRequest(model=session.model)).model.constraints, output)
+
+
+@click.command(epilog=options.examples("ctl set-model-constraints arch=amd64 mem=2G"))
+@_pairs
+@pass_session
+def set_model_constraints(session: Session, pairs: tuple[str, ...]) -> None:
+    """Replace the constraints for a model's new machines. Local machines record them and enforce none."""
+    request = ConfigureModelRequest(
+        model=session.model, constraints=Constraints(values=directives.parse_constraints(pairs))
+    )
+    terminal.note(*session.stub(ModelsStub).Configure(request).notes)
+
+
+def _show_constraints(recorded: Mapping[str, str], output: Output) -> None:
+    output.show(directives.constraints_data(recorded), lambda: directives.format_constraints(recorded))

@@ -13,7 +13,7 @@ from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
 from charmwire_cli.admin import lifecycle, teardown
-from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import controller_views
 from charmwire_cli.session import open_session

@@ -1,6 +1,7 @@
-"""Adding and removing machines."""
+"""Commands that add, list and remove machines, and this host's images for container machines."""
 
 import os
+from pathlib import Path
 
 import click
 
@@ -11,9 +12,12 @@ from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.operator_pb2 import AddMachinesRequest, ModelRequest, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub, ModelsStub
+from charmwire.v1.reports_pb2 import ModelStatus, StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.charms import placement
-from charmwire_cli.output import timestamp
+from charmwire_cli.output import Output, pass_output, timestamp
+from charmwire_cli.render import status_document, status_text
 from charmwire_cli.session import Session, pass_session
 
 
@@ -84,13 +88,12 @@ def _build_image(session: Session, base: str) -> None:
     """Here, where its progress shows. A controller on another host builds it, or says why it cannot."""
     import asyncio
 
-    from charmwire_cli.commands.images import report
     from charmwire_host.nspawn import images, support
 
     base = base or images.default_base()
     if session.home.controllers() and not support.problem() and not images.find(base):
         _default_machine(session)  # A wrong model or a stopped controller should not cost a build.
-        asyncio.run(images.ensure(base, report))
+        asyncio.run(images.ensure(base, _show_progress))
 
 
 def _add_over_ssh(session: Session, request: InviteRequest, target: str, private_key: str | None) -> None:
@@ -129,3 +132,102 @@ def remove_machine(session: Session, machines: tuple[str, ...], force: bool, dry
     """Remove machines. One that has units needs --force, which removes them too."""
     request = RemoveRequest(model=session.model, names=machines, force=force, dry_run=dry_run)
     options.report_removal(session.stub(MachinesStub).Remove(request).notes, dry_run)
+
+
+@click.command(epilog=options.examples("ctl machines", "ctl machines --format json"))
+@options.utc_option
+@pass_output("tabular")
+@pass_session
+def machines(session: Session, utc: bool, output: Output) -> None:
+    """List the model's machines."""
+    _show_machines(session, (), utc, output)
+
+
+@click.command(epilog=options.examples("ctl show-machine 0", "ctl show-machine 1 2 --format json"))
+@click.argument("wanted", metavar="[MACHINE]...", nargs=-1, shell_complete=completion.machines)
+@options.utc_option
+@pass_output("yaml", "tabular")
+@pass_session
+def show_machine(session: Session, wanted: tuple[str, ...], utc: bool, output: Output) -> None:
+    """Show the details of machines, by default of all."""
+    _show_machines(session, wanted, utc, output)
+
+
+def _show_machines(session: Session, wanted: tuple[str, ...], utc: bool, output: Output) -> None:
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
+    known = {machine.name: machine for machine in status.machines}
+    if unknown := [name for name in wanted if name not in known]:
+        raise names.not_found("machine", unknown[0], known)
+    chosen = ModelStatus(machines=[known[name] for name in dict.fromkeys(wanted or known)])
+    if not chosen.machines and not output.structured:
+        terminal.note("No machines to display.")
+        return
+    described = status_document.StatusDocument(chosen, session.home.controller_name(), utc).build()["machines"]
+    output.show({"model": status.name, "machines": described}, lambda: status_text.machines(chosen))
+
+
+async def _show_progress(progress: str) -> None:
+    terminal.note(progress[:1].upper() + progress[1:])
+
+
+@click.command(
+    epilog=options.examples(
+        "ctl add-image", "ctl add-image debian@12 --package postgresql", "ctl add-image --from noble-root.tar.xz"
+    )
+)
+@click.argument("base", default="")
+@click.option(
+    "--from",
+    "tarball",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Import this tarball of a root file system, which must hold systemd.",
+)
+@click.option("--package", "packages", multiple=True, metavar="NAME,...", help="Install these in it too.")
+def add_image(base: str, tarball: Path | None, packages: tuple[str, ...]) -> None:
+    """Build the image of a base with debootstrap, or import one. It needs root, and no controller.
+
+    BASE is by default this host's, or the tarball's own. New containers of that base get the new image, and those
+    that exist keep theirs. Images are kept in $CHARMWIRE_IMAGES, by default /var/cache/charmwire/images.
+    """
+    import asyncio
+
+    from charmwire_host.nspawn import images
+
+    base, wanted = base and directives.parse_base(base), options.split_commas(packages)
+    if tarball and not tarball.exists():
+        raise InvalidInput(f"cannot import {tarball}: there is no such file")
+    if tarball:
+        image = asyncio.run(images.unpack(tarball, base, wanted, _show_progress))
+    else:
+        image = asyncio.run(images.build(base or images.default_base(), wanted, _show_progress))
+    terminal.note(f"The image of {image.details().base} is ready")
+
+
+@click.command("images", epilog=options.examples("ctl images"))
+@pass_output("tabular")
+def list_images(output: Output) -> None:
+    """List this host's images for container machines."""
+    from charmwire_host.nspawn import images
+
+    found = {
+        base: {
+            "source": details.source,
+            "packages": details.packages,
+            "created": timestamp(details.created),
+            "machines": len(image.users()),
+        }
+        for base in images.bases()
+        if (image := images.find(base)) and (details := image.details())
+    }
+    rows = [(base, each["source"], each["created"], each["machines"]) for base, each in found.items()]
+    output.show(found, lambda: terminal.table(("Base", "Source", "Created", "Machines"), rows))
+
+
+@click.command(epilog=options.examples("ctl remove-image debian@12"))
+@click.argument("base")
+def remove_image(base: str) -> None:
+    """Delete a base's image, if no container lies on it."""
+    from charmwire_host.nspawn import images
+
+    if not images.remove(directives.parse_base(base)):
+        terminal.note(f"There is no image of {base}; `ctl images` lists them")

@@ -1,4 +1,4 @@
-"""Adding, listing and choosing models."""
+"""Commands that add, list, switch to, show and destroy models."""
 
 import os
 from typing import Any
@@ -8,14 +8,19 @@ import click
 from charmwire import names
 from charmwire.client import model_choice
 from charmwire.errors import NotFound, Refused
-from charmwire.v1.operator_pb2 import AddModelRequest, ListModelsRequest, ModelRequest, ModelSummary
+from charmwire.v1.operator_pb2 import (
+    AddModelRequest,
+    DestroyModelRequest,
+    ListModelsRequest,
+    ModelRequest,
+    ModelSummary,
+)
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
-from charmwire_cli import completion, inputs, invocation, options, terminal
-from charmwire_cli.compat import juju_settings
-from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli import inputs, invocation, options, terminal
+from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
-from charmwire_cli.session import Session, open_session
+from charmwire_cli.session import Session, complete_models, open_session
 
 _NO_CLOUDS = "charmwire has no clouds, and machines run on this host"
 
@@ -35,7 +40,7 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
     session.check_controller(controller)
     if cloud not in (None, CLOUD, f"{CLOUD}/{CLOUD}"):
         terminal.warn(f"the cloud {names.quote(cloud or '')} has no effect: {_NO_CLOUDS}")
-    settings = juju_settings.effective(inputs.model_settings(config))
+    settings = inputs.effective_settings(inputs.model_settings(config))
     request = AddModelRequest(name=names.check("model", name), settings=inputs.encode_given(settings))
     session.stub(ModelsStub).Add(request)
     terminal.note(f"Added model {names.quote(name)}")
@@ -71,7 +76,7 @@ def models(uuid: bool, controller: str, output: Output) -> None:
 
 
 @click.command(epilog=options.examples("ctl switch staging", "ctl switch"))
-@click.argument("model", required=False, shell_complete=completion.models)
+@click.argument("model", required=False, shell_complete=complete_models)
 @click.option("-m", "--model", "flagged", hidden=True)
 @controller_option
 def switch(model: str | None, flagged: str | None, controller: str) -> None:
@@ -98,7 +103,7 @@ def switch(model: str | None, flagged: str | None, controller: str) -> None:
 
 
 @click.command(epilog=options.examples("ctl show-model", "ctl show-model staging --format json"))
-@click.argument("name", required=False, metavar="[MODEL]", shell_complete=completion.models)
+@click.argument("name", required=False, metavar="[MODEL]", shell_complete=complete_models)
 @click.option("-m", "--model", hidden=True)
 @pass_output("yaml")
 def show_model(name: str | None, model: str | None, output: Output) -> None:
@@ -133,3 +138,69 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
     }
     # Every local machine has the whole host.
     return described | without_empty({"machines": {name: {"cores": os.cpu_count() or 1} for name in summary.machines}})
+
+
+@click.command(
+    epilog=options.examples("ctl destroy-model staging", "ctl destroy-model ci --no-prompt --destroy-storage --force")
+)
+@click.argument("model", shell_complete=complete_models)
+@options.no_prompt_option
+@click.option("--destroy-storage", is_flag=True, help="Delete the model's storage.")
+@click.option("--release-storage", is_flag=True, help="Leave the files of the model's storage on disk.")
+@click.option("--force", is_flag=True, help="Skip the teardown hooks, and need no agent.")
+@click.option("--no-wait", is_flag=True, help="Return without waiting for the teardown hooks.")
+@click.option("-t", "--timeout", type=options.DURATION, help="Stop waiting after this long. The removal goes on.")
+def destroy_model(
+    model: str,
+    no_prompt: bool,
+    destroy_storage: bool,
+    release_storage: bool,
+    force: bool,
+    no_wait: bool,
+    timeout: float | None,
+) -> None:
+    """Remove a model with its applications and machines, and wait until it is gone.
+
+    It lists what will be lost and asks first. Repeating the command joins the removal under way.
+    """
+    if destroy_storage and release_storage:
+        raise click.UsageError("give --destroy-storage or --release-storage, not both")
+    session = open_session(model)
+    models = session.stub(ModelsStub)
+    request = DestroyModelRequest(
+        model=session.model, force=force, destroy_storage=destroy_storage, release_storage=release_storage
+    )
+    if not no_prompt:
+        try:
+            summary = models.Get(ModelRequest(model=session.model))
+        except NotFound:
+            pass  # Destroy tells a model that has just gone from one that never was.
+        else:
+            terminal.confirm(f"destroy model {names.quote(summary.model.name)}", _losses(summary, release_storage))
+            request.model = summary.model.uuid  # The name may pass to another model while the person thinks.
+    reply = models.Destroy(request)
+    terminal.note(*reply.notes)
+    if not reply.uuid:
+        return
+    # Juju's `--force --no-wait` returns once the model is gone, and a forced removal has no hook to wait for.
+    if no_wait and not force:
+        terminal.note(f"Destroying model {names.quote(session.model)}")
+        return
+    from charmwire_cli.render.waiting import wait_until_gone
+
+    wait_until_gone(session, reply.uuid, timeout or None)
+    terminal.note(f"Destroyed model {names.quote(session.model)}")
+
+
+def _losses(summary: ModelSummary, release_storage: bool) -> list[str]:
+    losses = []
+    if summary.applications:
+        size = (
+            f"{terminal.count(len(summary.applications), 'application')} with {terminal.count(summary.units, 'unit')}"
+        )
+        losses.append(f"{size}: {names.listing(summary.applications, 50)}")
+    if summary.machines:
+        losses.append(f"{terminal.count(len(summary.machines), 'machine')}: {names.listing(summary.machines, 50)}")
+    if summary.storage and not release_storage:
+        losses.append(f"storage: {names.listing(summary.storage, 50)}")
+    return [*losses, "its settings, secrets, history and log"]

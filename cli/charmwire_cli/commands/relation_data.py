@@ -17,7 +17,7 @@ from charmwire.errors import CharmwireError, InvalidInput, TimedOut, Unavailable
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.session import Session, open_session, pass_session
+from charmwire_cli.session import Session, complete_models, open_session, pass_session
 from charmwire_host.hookargs import flags, output, pairs, relations
 from charmwire_host.hookargs.following import Follower
 
@@ -25,7 +25,7 @@ _OWN_FLAGS = (
     flags.Flag("u unit", "The unit to act as, such as identity/0 or identity/leader. Required.", ""),
     flags.Flag("m model", "The model. Default: $CHARMWIRE_MODEL, $JUJU_MODEL, then the current model.", ""),
 )
-_COMPLETIONS = {"unit": completion.units, "model": completion.models}
+_COMPLETIONS = {"unit": completion.units, "model": complete_models}
 _PAUSE_SECONDS = 0.05
 
 

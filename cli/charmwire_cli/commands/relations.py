@@ -1,11 +1,17 @@
-"""Adding and removing relations."""
+"""Commands that add, remove and draw relations."""
 
 import click
 
+from charmwire import names
 from charmwire.v1.operator_pb2 import RelationRequest
 from charmwire.v1.operator_pb2_grpc import RelationsStub
+from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.render import graphs, status_text
 from charmwire_cli.session import Session, pass_session
+
+_FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
 
 
 @click.command(epilog=options.examples("ctl add-relation compute identity", "ctl integrate identity:db database:db"))
@@ -36,3 +42,17 @@ def remove_relation(session: Session, endpoints: tuple[str, ...], force: bool, d
         raise click.UsageError("name the relation by its two applications, or by its id")
     request = RelationRequest(model=session.model, endpoints=endpoints, force=force, dry_run=dry_run)
     options.report_removal(session.stub(RelationsStub).Remove(request).notes, dry_run)
+
+
+@click.command(epilog=options.examples("ctl graph", "ctl graph --format dot | dot -Tsvg > model.svg"))
+@click.argument("patterns", metavar="[PATTERN]...", nargs=-1, shell_complete=completion.applications)
+@click.option("--format", "format_", type=click.Choice(list(_FORMATS)), default="text", show_default=True)
+@pass_session
+def graph(session: Session, patterns: tuple[str, ...], format_: str) -> None:
+    """Draw the applications and their relations, with their status. Arrows point at providers."""
+    status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model, patterns=patterns))
+    status_text.require_names(status, patterns)
+    if picture := _FORMATS[format_](status):
+        click.echo(picture)
+    else:
+        terminal.note(f"Model {names.quote(status.name)} has no {'such ' * bool(patterns)}applications.")

@@ -17,7 +17,7 @@ from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLog
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.render import matching, relation_views, screen, status_text, times
+from charmwire_cli.render import relation_views, screen, status_text, times
 from charmwire_cli.render.status_document import StatusDocument
 from charmwire_cli.session import Session, pass_session
 
@@ -92,7 +92,7 @@ def status(
     found = _ask(session, request, retry_count, retry_delay)
     show(found)
     if not invocation.as_juju():
-        matching.require_names(found, patterns)
+        status_text.require_names(found, patterns)
     if not (output.structured or found.applications or found.machines):
         wanted = names.listing(map(names.quote, patterns))
         terminal.note("", f"Nothing matches {wanted}." if patterns else f"Model {names.quote(found.name)} is empty.")

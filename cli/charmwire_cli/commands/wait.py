@@ -11,7 +11,7 @@ from charmwire.errors import InvalidInput, NotFound, TimedOut
 from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
-from charmwire_cli.render import query, query_scopes, waiting
+from charmwire_cli.render import query, waiting
 from charmwire_cli.session import Session, open_session, pass_session
 
 _timeout_option = click.option(
@@ -83,7 +83,7 @@ def _condition(target: str, wanted: str, count: int) -> DataCondition:
         """ctl wait-for model default --query 'forEach(units, u => u.life=="alive")'""",
     )
 )
-@click.argument("kind", type=click.Choice(list(query_scopes.GOALS)))
+@click.argument("kind", type=click.Choice(list(query.GOALS)))
 @click.argument("name", shell_complete=completion.applications_or_units)
 @click.option("--query", "source", help="The goal. Default: alive, and active, started or available.")
 @click.option("--summary/--no-summary", default=True, help="Print the thing's fields at the end.")
@@ -94,9 +94,9 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
 
     The thing need not exist yet. `ctl wait` is exact about hooks still to come, and a query is not.
     """
-    source = query_scopes.GOALS[kind] if source is None else source
+    source = query.GOALS[kind] if source is None else source
     try:
-        holds = query.parse(source, kind, query_scopes.FIELDS)
+        holds = query.parse(source, kind, query.FIELDS)
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
     if kind == "model":
@@ -104,19 +104,19 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
     else:
         request = StatusRequest(model=session.model, patterns=[names.check(kind, name)])
     deadline = time.monotonic() + timeout
-    absent = query_scopes.absent(kind, name)
+    absent = query.absent_scope(kind, name)
     scope = None
     with Feed[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while scope is None or not holds(scope):
             if timeout and time.monotonic() >= deadline:
                 goal = f"{kind} {names.quote(name)} to reach {names.printable(source)}"
-                state = feed.outage or (query_scopes.describe(scope) if scope else "the controller did not answer")
+                state = feed.outage or (query.describe_scope(scope) if scope else "the controller did not answer")
                 raise TimedOut(f"timed out after {durations.describe(timeout)} waiting for {goal}\n  {state}")
             try:
                 if status := feed.get(deadline - time.monotonic() if timeout else None):
-                    scope = query_scopes.find(status, kind, name) or absent
+                    scope = query.find_scope(status, kind, name) or absent
             except NotFound:  # The model is not there, or no longer.
                 if not holds(scope := absent):
                     raise
     if summary:
-        terminal.note(f"{kind} {names.quote(name)}: {query_scopes.describe(scope)}")
+        terminal.note(f"{kind} {names.quote(name)}: {query.describe_scope(scope)}")

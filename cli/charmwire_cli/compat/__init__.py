@@ -1,1 +1,1 @@
-"""What lets tools that were written for Juju and charmcraft run unchanged."""
+"""The `juju` and `charmcraft` programs, for tools that were written for those."""

@@ -16,6 +16,7 @@ from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import ModelStatus, UnitStatus
+from charmwire_cli.invocation import Runner
 from charmwire_cli.render import event_views, screen
 from charmwire_cli.session import Session
 
@@ -24,8 +25,9 @@ _PATIENCE = 10.0
 
 
 class Debugger:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, run_ctl: Runner) -> None:
         self.session = session
+        self.run_ctl = run_ctl
         # By UUID, so that a new model of the same name is not taken for it. This also fails fast with no controller.
         self.model = session.stub(ModelsStub).Get(ModelRequest(model=session.model)).model.uuid
         self.client = Client(self.model, home=session.home.path, patience=_PATIENCE)

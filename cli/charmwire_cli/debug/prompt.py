@@ -10,22 +10,22 @@ import click
 
 from charmwire import names
 from charmwire.errors import CharmwireError, InvalidInput
-from charmwire_cli import terminal
+from charmwire_cli import invocation, terminal
 from charmwire_cli.debug import keyboard, verbs
 from charmwire_cli.debug.debugger import Debugger
 from charmwire_cli.session import Session
 
 
 def run(session: Session) -> int:
-    """Returns the exit code for ctl."""
+    """Attach a debugger, run its commands until it detaches, and return the exit code for ctl."""
     is_interactive = keyboard.is_terminal() and sys.stdout.isatty()
-    with Debugger(session) as debugger, contextlib.suppress(verbs.Quit):
+    with Debugger(session, invocation.runner()) as debugger, contextlib.suppress(verbs.Quit):
         os.environ["CHARMWIRE_MODEL"] = debugger.model
-        return _converse(debugger) if is_interactive else _follow_script(debugger)
+        return _run_interactively(debugger) if is_interactive else _run_script(debugger)
     return 0
 
 
-def _converse(debugger: Debugger) -> int:
+def _run_interactively(debugger: Debugger) -> int:
     from charmwire_cli.debug.line_editor import LineEditor
 
     editor = LineEditor(debugger)
@@ -39,7 +39,7 @@ def _converse(debugger: Debugger) -> int:
     return 0
 
 
-def _follow_script(debugger: Debugger) -> int:
+def _run_script(debugger: Debugger) -> int:
     for line in _script():
         if code := _execute(debugger, line):
             return code

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -11,14 +11,16 @@ import click
 from charmwire import durations, names
 from charmwire.errors import InvalidInput, Refused, TimedOut, Unavailable
 from charmwire.v1.gates_pb2 import PausedUnit
+from charmwire.v1.reports_pb2 import ModelStatus, UnitStatus
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest
-from charmwire_cli import main, options, terminal
-from charmwire_cli.debug import keyboard, overview, remote_terminal
+from charmwire_cli import options, terminal
+from charmwire_cli.debug import keyboard, remote_terminal
 from charmwire_cli.debug.debugger import Debugger, find_unit
 from charmwire_cli.render import pause_views, screen
+from charmwire_cli.render.status_text import endpoint_names
 
 # Events wake a wait at once. This is for the changes that have none, such as the end of a silent step.
-_LOOK_AGAIN = 0.5
+_POLL_INTERVAL = 0.5
 _HISTORY_SHOWN = "8"
 
 VERBS: dict[str, click.Command] = {}
@@ -53,7 +55,7 @@ _timeout = click.option("--timeout", type=options.DURATION, help="Give up waitin
 @_verb("model")
 def model(debugger: Debugger) -> None:
     """Show the applications, units and relations."""
-    for line in overview.lines(debugger.client.status()):
+    for line in _overview(debugger.client.status()):
         click.echo(screen.cut(line, shutil.get_terminal_size().columns) if sys.stdout.isatty() else line)
 
 
@@ -89,14 +91,14 @@ def break_(debugger: Debugger, target: str, hook: str, before: bool, after: bool
 @_verb("breakpoints")
 def breakpoints(debugger: Debugger) -> None:
     """List breakpoints and pauses."""
-    _ctl("breakpoints")
+    _ctl(debugger, "breakpoints")
 
 
 @_verb("unbreak", verbatim=True)
 @click.argument("words", nargs=-1, metavar="ID...|--all")
 def unbreak(debugger: Debugger, words: tuple[str, ...]) -> None:
     """Remove breakpoints, releasing their units."""
-    _ctl("unbreak", *words)
+    _ctl(debugger, "unbreak", *words)
 
 
 @_verb("await")
@@ -129,7 +131,7 @@ def step(debugger: Debugger, unit: str | None, timeout: float | None) -> None:
     if pause := debugger.pause_of(name):
         _show(pause)
     else:
-        _ctl("why", name)
+        _ctl(debugger, "why", name)
         click.echo("It will pause before its next hook.")
 
 
@@ -140,7 +142,7 @@ def step(debugger: Debugger, unit: str | None, timeout: float | None) -> None:
 def continue_(debugger: Debugger, unit: str | None, all_: bool, rerun: bool) -> None:
     """Publish and go on, or --rerun the hook."""
     if all_:
-        _ctl("continue", "--all", *filter(None, [unit, "--rerun" * rerun]))
+        _ctl(debugger, "continue", "--all", *filter(None, [unit, "--rerun" * rerun]))
     else:
         debugger.client.resume(debugger.unit(unit), rerun=rerun)
 
@@ -159,7 +161,7 @@ def diff(debugger: Debugger, unit: str | None) -> None:
 @click.argument("target", required=False)
 def why(debugger: Debugger, target: str | None) -> None:
     """Say what it is doing or waiting for."""
-    _ctl("why", target or debugger.unit(None))
+    _ctl(debugger, "why", target or debugger.unit(None))
 
 
 @_verb("history")
@@ -167,7 +169,7 @@ def why(debugger: Debugger, target: str | None) -> None:
 @click.option("-n", "last", default=_HISTORY_SHOWN, show_default=True, help="The newest so many hooks; 0 for all.")
 def history(debugger: Debugger, target: str | None, last: str) -> None:
     """List the latest hooks and their causes."""
-    _ctl("history", target or debugger.unit(None), "-n", last)
+    _ctl(debugger, "history", target or debugger.unit(None), "-n", last)
 
 
 @_verb("bags")
@@ -177,7 +179,7 @@ def bags(debugger: Debugger, ends: tuple[str, ...]) -> None:
 
     Name the relation by its id, or by one or both of its ends as APP[:ENDPOINT]. By default it is the paused hook's.
     """
-    _ctl("show-relation", *(ends or [_paused_relation(debugger, debugger.unit(None))]))
+    _ctl(debugger, "show-relation", *(ends or [_paused_relation(debugger, debugger.unit(None))]))
 
 
 @_verb("set")
@@ -223,7 +225,7 @@ def shell(debugger: Debugger, words: tuple[str, ...]) -> None:
 @click.argument("words", nargs=-1, required=True, metavar="COMMAND...")
 def ctl(debugger: Debugger, words: tuple[str, ...]) -> None:
     """Run any command of ctl in this model."""
-    _ctl(*words)
+    _ctl(debugger, *words)
 
 
 @_verb("help")
@@ -251,9 +253,9 @@ def is_unit(word: str) -> bool:
     return names.is_valid("application", application) and (number.isdigit() or number == "leader")
 
 
-def _ctl(*words: str) -> None:
-    """The model is in our environment, since not every command takes -m."""
-    if code := main.run(words):
+def _ctl(debugger: Debugger, *words: str) -> None:
+    """Run a command of ctl. The model is in our environment, since not every command takes -m."""
+    if code := debugger.run_ctl(words):
         raise click.exceptions.Exit(code)
 
 
@@ -268,9 +270,36 @@ def _wait(debugger: Debugger, condition: Callable[[], object], timeout: float | 
         while not condition():
             if timeout and time.monotonic() - began >= timeout:
                 raise TimedOut(f"timed out after {durations.describe(timeout)} waiting for {what}")
-            debugger.changed.wait(_LOOK_AGAIN)
+            debugger.changed.wait(_POLL_INTERVAL)
             debugger.changed.clear()
 
 
 def _show(pause: PausedUnit) -> None:
     click.echo("\n".join(map(names.printable, pause_views.lines(pause, time.time()))))
+
+
+def _overview(status: ModelStatus) -> list[str]:
+    """The applications with their units, then the relations."""
+    return [*map(names.printable, _overview_lines(status))] or ["The model is empty."]
+
+
+def _overview_lines(status: ModelStatus) -> Iterator[str]:
+    width = max((len(unit.name) + 1 for application in status.applications for unit in application.units), default=0)
+    for application in status.applications:
+        dying = ", dying" * application.dying
+        yield f"{application.name}  (charm {application.charm}, revision {application.revision}{dying})"
+        for unit in application.units:
+            yield f"  {unit.name + '*' * unit.leader:{width}}  {unit.workload.current:11}  {_doing(unit)}".rstrip()
+    for relation in status.relations:
+        ends = endpoint_names(relation)
+        joined = f"{ends[1]} -> {ends[0]}" if len(ends) > 1 else f"{ends[0]} (peers)"
+        yield f"relation {relation.id}  {joined}{'' if relation.status == 'joined' else f'  {relation.status}'}"
+
+
+def _doing(unit: UnitStatus) -> str:
+    match unit.agent.current:
+        case "idle" | "error":
+            return unit.workload.message
+        case "paused":
+            return f"PAUSED {unit.agent.message}"
+    return unit.agent.message or unit.agent.current

@@ -1,48 +1,65 @@
-"""compute needs identity, identity needs database, and they are related in the wrong order."""
+"""`ctl demo`: deploy and relate the example charms in a throwaway home, showing each command."""
 
+import contextlib
+import functools
 import http.client
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
-from charmwire.errors import Refused
+from charmwire import names
+from charmwire.errors import AlreadyExists, Refused
 from charmwire.v1.reports_pb2 import StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
-from charmwire_cli.demo.stage import ctl, say, show, throwaway_home
+from charmwire_cli.invocation import Runner
 from charmwire_cli.session import Session
+from charmwire_host import files, processes
+from charmwire_host.home import Home
 
 # The default in charms/compute/config.yaml.
 _COMPUTE_PORT = 8103
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_HERE = Path(__file__).resolve().parent
 
 
-def tell() -> None:
+def tell(run: Runner) -> None:
+    """compute needs identity, identity needs database, and they are related in the wrong order."""
+    ctl = functools.partial(_ctl, run)
     began = time.monotonic()
-    with throwaway_home():
-        say("A throwaway controller and three charms: compute needs identity, and identity needs database.")
+    with _throwaway_home():
+        _say("A throwaway controller and three charms: compute needs identity, and identity needs database.")
         ctl("bootstrap")
         for charm in ("compute", "identity", "database"):
             ctl(f"deploy ./{charm}")
 
-        say('Relate them in the "wrong" order: compute meets identity before identity has a database.')
+        _say('Relate them in the "wrong" order: compute meets identity before identity has a database.')
         ctl("add-relation compute identity")
         ctl("wait")
         ctl("status")
 
-        say("compute is waiting, and nothing has failed. Now give identity its database.")
+        _say("compute is waiting, and nothing has failed. Now give identity its database.")
         ctl("add-relation identity database")
         ctl("wait --status active --fail-on-error")
         settled = time.monotonic() - began
 
-        say("Once it really answered, identity's server ran `relation-set ready=true` outside any hook.")
-        ctl("show-relation compute identity")
+        _say("Once it really answered, identity's server ran `relation-set ready=true` outside any hook.")
+        ctl("_show-relation compute identity")
 
-        say("That woke compute.")
+        _say("That woke compute.")
         ctl("status")
 
-        say("One request through all three servers.")
+        _say("One request through all three servers.")
         _request(_address_of("compute"), "/admin")
 
-        say(f"From nothing to settled took {settled:.1f} s. Clean up.")
+        _say(f"From nothing to settled took {settled:.1f} s. Clean up.")
         ctl("destroy-controller --no-prompt")
 
 
@@ -56,7 +73,7 @@ def _address_of(application: str) -> str:
 
 
 def _request(host: str, path: str) -> None:
-    show(f"curl http://{host}:{_COMPUTE_PORT}{path}")
+    _show(f"curl http://{host}:{_COMPUTE_PORT}{path}")
     connection = http.client.HTTPConnection(host, _COMPUTE_PORT, timeout=20)
     try:
         connection.request("GET", path)
@@ -68,3 +85,77 @@ def _request(host: str, path: str) -> None:
         raise Refused(f"cannot reach compute at {host}:{_COMPUTE_PORT}: {error}") from None
     finally:
         connection.close()
+
+
+def _say(text: str) -> None:
+    click.secho(f"\n# {text}", fg="cyan")
+
+
+def _show(command: str) -> None:
+    click.secho(f"$ {command}", bold=True)
+
+
+def _ctl(run: Runner, line: str) -> None:
+    """Run a command as a person would type it, but in this process, which saves starting Python each time."""
+    _show(f"ctl {line}")
+    if code := run(shlex.split(line)):
+        raise click.exceptions.Exit(code)
+
+
+@contextlib.contextmanager
+def _throwaway_home() -> Iterator[None]:
+    """Work in a new folder that has the example charms and a home of its own, and leave nothing of it behind."""
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
+    environment = dict(os.environ)
+    folder = Path(tempfile.mkdtemp(prefix="charmwire-demo-"))
+    try:
+        for name in ("CHARMWIRE_MODEL", "JUJU_MODEL"):
+            os.environ.pop(name, None)
+        os.environ.update(CHARMWIRE_HOME=str(folder / "home"), CHARMWIRE_CACHE=str(folder / "cache"))
+        copy_charms(folder / "charms")
+        with contextlib.chdir(folder / "charms"):
+            yield
+    finally:
+        try:
+            for number in _STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not leave servers running.
+            _clear_away(folder)
+        finally:
+            os.environ.clear()
+            os.environ.update(environment)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def _clear_away(folder: Path) -> None:
+    if Home(folder / "home").controllers():
+        # In a process of its own, with its output kept, so that it also works when ours has nowhere to go.
+        command = processes.python_module(
+            "charmwire_cli", "destroy-controller", "--force", "--no-prompt", "--destroy-storage"
+        )
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True)
+        if done.returncode:
+            raise Refused(
+                f"cannot clean up after the demo: {done.stderr.decode(errors='replace').strip()}; "
+                f"run `ctl destroy-controller --force` with CHARMWIRE_HOME={folder / 'home'}"
+            )
+    files.remove_tree(folder)
+
+
+def _charms_folder() -> Path:
+    """The example charms. In a wheel they are beside this file; in a checkout, at its top."""
+    packaged = _HERE / "charms"
+    return packaged if packaged.is_dir() else _HERE.parents[2] / "charms"
+
+
+def copy_charms(directory: Path) -> None:
+    if directory.exists() and not (directory.is_dir() and not any(directory.iterdir())):
+        raise AlreadyExists(f"cannot save the charms in {names.quote(str(directory))}: it is in use; name a new folder")
+    # File by file, because an installer may have dropped exec bits or made everything read-only.
+    for file in _charms_folder().rglob("*"):
+        if file.is_file() and file.suffix != ".pyc":
+            target = directory / file.relative_to(_charms_folder())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+            if target.name == "dispatch":
+                target.chmod(0o755)

@@ -5,7 +5,7 @@ from typing import Any
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun
 from charmwire.version import JUJU_VERSION
-from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import timestamp, without_empty
 from charmwire_host import processes
 from charmwire_host.home import Home

@@ -14,7 +14,7 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.version import JUJU_VERSION
-from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import without_empty
 from charmwire_cli.render import times
 

@@ -4,11 +4,12 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from charmwire import names
+from charmwire import names, status_filters
+from charmwire.errors import NotFound
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import terminal
-from charmwire_cli.compat.cloud import CLOUD
+from charmwire_cli.juju import CLOUD
 from charmwire_cli.render import status_document, times
 
 _VERSION_WIDTH = 15
@@ -194,3 +195,17 @@ def _tally(title: str, values: Sequence[StatusValue]) -> str:
     counts = collections.Counter(value.current for value in values)
     parts = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
     return f"{title + ':':13} {len(values)}" + (f" ({parts})" if parts else "")
+
+
+def require_names(found: ModelStatus, patterns: Sequence[str]) -> None:
+    """Raise if a name matched nothing. A mistyped one must not read as all clear, as an empty state does."""
+    units = [unit for application in found.applications for unit in application.units]
+    shown = [
+        *(each.name for each in found.applications),
+        *(each.name for each in found.machines),
+        *(unit.name for unit in units),
+        *(f"{names.application_of(unit.name)}/leader" for unit in units if unit.leader),
+    ]
+    wanted = status_filters.parse(patterns).names
+    if unknown := [name for name in wanted if not status_filters.parse([name]).has_name(*shown)]:
+        raise NotFound(f"nothing matches {names.listing(map(names.quote, unknown))}; `ctl status` shows what there is")

@@ -13,7 +13,7 @@ from charmwire.v1.records_pb2 import Archive, Task, TaskResult
 from charmwire_cli import inputs
 from charmwire_cli.charms import uploads
 from charmwire_cli.charms.uploads import Uploads
-from charmwire_cli.tasks import results
+from charmwire_cli.render import task_views
 from charmwire_host.home import Home
 
 OPTION_FILES = {
@@ -113,12 +113,12 @@ def test_a_wrong_model_never_means_another(home, given):
     ],
 )
 def test_which_tasks_fail_the_command(state, code, fails):
-    assert results.fails_command(Task(state=state, result=TaskResult(return_code=code))) == fails
+    assert task_views.fails_command(Task(state=state, result=TaskResult(return_code=code))) == fails
 
 
 def test_binary_output_is_encoded_and_empty_output_left_out():
     result = TaskResult(return_code=0, stdout=b"\xff", values=values.encode({"a": {"b": "1"}}))
-    described = results.describe(Task(id=2, machine="0", state=Task.COMPLETED, result=result))
+    described = task_views.describe(Task(id=2, machine="0", state=Task.COMPLETED, result=result))
     assert described == {
         "id": "2",
         "status": "completed",

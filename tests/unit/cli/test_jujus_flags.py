@@ -3,8 +3,7 @@
 import click
 import pytest
 
-from charmwire_cli import catalog, main
-from charmwire_cli.compat import flags, other_flags
+from charmwire_cli import catalog, juju, main
 
 
 def command(name):
@@ -12,7 +11,7 @@ def command(name):
 
 
 def test_the_table_names_only_commands_that_exist():
-    rows = (*other_flags._INEFFECTIVE, *other_flags._UNSUPPORTED)
+    rows = (*juju._INEFFECTIVE, *juju._UNSUPPORTED)
     assert {name for commands, _, _ in rows for name in commands.split()} <= catalog.COMMANDS.keys()
 
 
@@ -39,4 +38,4 @@ def test_a_flag_with_no_use_here_is_explained(capsys, line, said):
 def test_one_dash_or_two_will_do_as_in_jujus_examples():
     given = ["-type", "application", "-days=2", "--n", "-type", "web", "--", "-utc"]
     spelled = ["--type", "application", "--days=2", "-n", "-type", "web", "--", "-utc"]
-    assert flags.respell(command("show-status-log"), given, warn=False) == spelled
+    assert juju.respell(command("show-status-log"), given, warn=False) == spelled

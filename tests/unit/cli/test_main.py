@@ -12,9 +12,8 @@ import pytest
 from tests.support.controller import CTL
 
 from charmwire.version import JUJU_VERSION, __version__
-from charmwire_cli import catalog, main
+from charmwire_cli import catalog, main, shim_scripts
 from charmwire_cli.commands import units
-from charmwire_cli.compat import shims
 
 
 @pytest.fixture(autouse=True)
@@ -175,7 +174,7 @@ def test_other_shells_have_a_script(ctl, shell):
 
 def test_a_shim_replaces_only_a_shim(ctl, tmp_path):
     folder = tmp_path / "it's here"
-    shims.write(folder)
+    shim_scripts.write(folder)
     assert ctl(f"shim {shlex.quote(str(folder))}")[0] == 0
     (folder / "click.py").write_text("raise SystemExit('a module of the working directory was imported')")
     assert subprocess.check_output([folder / "juju", "version"], text=True, cwd=folder).startswith(JUJU_VERSION)

@@ -8,7 +8,8 @@ import click
 import pytest
 
 from charmwire.errors import Refused
-from charmwire_cli import completion, terminal
+from charmwire_cli import terminal
+from charmwire_cli.session import completer
 from charmwire_cli.ssh import copying
 
 
@@ -83,7 +84,7 @@ def test_the_shells_patterns_match(path, pattern):
 def test_completion_offers_only_plain_words():
     plain = ["db/0", "db:sql", "größe", "log_level", "tls.ca-cert"]
     others = ["port$(id)", "port`id`", "a b", "a;b", "a\nfile,", "*", "--reset", "port=1", "~", "a\x1b[2J", "a'", "!!"]
-    complete = completion._completer(lambda session, ctx: plain + others)
+    complete = completer(lambda session, ctx: plain + others)
     assert complete(click.Context(click.Command("config")), None, "") == plain
 
 

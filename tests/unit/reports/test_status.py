@@ -11,7 +11,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Bag, Ports, Presence, Relation, Removal, Storage, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Pause, Progress, Run
-from charmwire_cli.render import graphs, query, query_scopes, relation_views, status_text
+from charmwire_cli.render import graphs, query, relation_views, status_text
 from charmwire_cli.render.status_document import StatusDocument
 from charmwire_controller.views import bags, status
 
@@ -191,7 +191,7 @@ def test_a_status_message_stays_text_in_a_graph(world):
 @pytest.mark.parametrize(
     ("kind", "name", "source", "expected"),
     [
-        *((kind, name, query_scopes.GOALS[kind], True) for kind, name in (("unit", "db/0"), ("machine", "0"))),
+        *((kind, name, query.GOALS[kind], True) for kind, name in (("unit", "db/0"), ("machine", "0"))),
         ("application", "db", "name=='db' && (status=='blocked' || !exposed)", True),
         ("application", "db", "true || false && false", True),
         ("application", "db", "len(units) >= 2", False),
@@ -202,8 +202,8 @@ def test_a_status_message_stays_text_in_a_graph(world):
     ],
 )
 def test_queries(world, kind, name, source, expected):
-    scope = query_scopes.find(status.of_model(world.state, NOW), kind, name) or query_scopes.absent(kind, name)
-    assert query.parse(source, kind, query_scopes.FIELDS)(scope) is expected
+    scope = query.find_scope(status.of_model(world.state, NOW), kind, name) or query.absent_scope(kind, name)
+    assert query.parse(source, kind, query.FIELDS)(scope) is expected
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_queries(world, kind, name, source, expected):
 )
 def test_a_bad_query_is_refused_before_it_runs(source, problem):
     with pytest.raises(InvalidInput, match=problem):
-        query.parse(source, "application", query_scopes.FIELDS)
+        query.parse(source, "application", query.FIELDS)
 
 
 @pytest.mark.parametrize("patterns", [["idle"], ["active", "db/0"], ["lost"], ["db/leader"]])

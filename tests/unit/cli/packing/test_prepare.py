@@ -174,7 +174,7 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
     )
     (root / "hooks/install").chmod(0o755)
     lacking = interpreters.missing_preinstalled
-    monkeypatch.setattr(interpreters, "lacking", lambda root, _=None: lacking(root, python))
+    monkeypatch.setattr(interpreters, "missing_preinstalled", lambda root, _=None: lacking(root, python))
     assert run(unpacked(prepare(root), tmp_path / "unit"), JUJU_DISPATCH_PATH="hooks/install").stdout == "7\n"
 
 

@@ -1,4 +1,4 @@
-"""Shell completion: click's, corrected for names that hold a colon."""
+"""The completion scripts of bash, zsh and fish, and their calls: click's, corrected for names that hold a colon."""
 
 import os
 import sys

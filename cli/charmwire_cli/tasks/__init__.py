@@ -1,1 +1,0 @@
-"""Actions and shell commands: waiting for them, and showing what they did."""
