@@ -1,12 +1,87 @@
-"""The failures that we expect. Each carries one line for a person: what failed, why, and what to do next."""
+"""The failures that we expect. Each has one line for a person, and a reason code and facts for a program."""
 
-from typing import ClassVar
+import enum
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+
+class Reason(enum.StrEnum):
+    """What an error or a hint is about, where a client has advice to give. docs/python-client.md lists their facts."""
+
+    NO_MODELS = "NO_MODELS"
+    MODEL_DESTROYED = "MODEL_DESTROYED"
+    MODEL_HAS_STORAGE = "MODEL_HAS_STORAGE"
+    APPLICATION_EXISTS = "APPLICATION_EXISTS"
+    NO_UNITS = "NO_UNITS"
+    NEVER_EXISTED = "NEVER_EXISTED"
+    TOO_MANY_PLACEMENTS = "TOO_MANY_PLACEMENTS"
+    TOO_MANY_MACHINES = "TOO_MANY_MACHINES"
+    MACHINE_HAS_UNITS = "MACHINE_HAS_UNITS"
+    MACHINE_HAS_CONTROLLER = "MACHINE_HAS_CONTROLLER"
+    MACHINE_DISCONNECTED = "MACHINE_DISCONNECTED"
+    UNIT_DISCONNECTED = "UNIT_DISCONNECTED"
+    AGENT_LOST = "AGENT_LOST"
+    RELATION_IN_THE_WAY = "RELATION_IN_THE_WAY"
+    NOT_RELATED = "NOT_RELATED"
+    MORE_REMOTE_UNITS = "MORE_REMOTE_UNITS"
+    OTHER_CHARM = "OTHER_CHARM"
+    REVISION_NOT_HELD = "REVISION_NOT_HELD"
+    BATCH_UNUSED = "BATCH_UNUSED"
+    OPTION_DROPPED = "OPTION_DROPPED"
+    CHANGE_NOT_UNDOABLE = "CHANGE_NOT_UNDOABLE"
+    ALREADY_ROLLED_BACK = "ALREADY_ROLLED_BACK"
+    STORAGE_NEVER_EXISTED = "STORAGE_NEVER_EXISTED"
+    STORAGE_COUNT_TOO_HIGH = "STORAGE_COUNT_TOO_HIGH"
+    STORAGE_FOR_NEW_UNITS = "STORAGE_FOR_NEW_UNITS"
+    STORAGE_IN_THE_WAY = "STORAGE_IN_THE_WAY"
+    STORAGE_TAKEN = "STORAGE_TAKEN"
+    STORAGE_REQUIRED = "STORAGE_REQUIRED"
+    STORAGE_ATTACHED = "STORAGE_ATTACHED"
+    HOOK_FAILED = "HOOK_FAILED"
+    UNIT_PAUSED = "UNIT_PAUSED"
+    UNIT_NOT_AT_HOOK = "UNIT_NOT_AT_HOOK"
+    NOTHING_TO_RERUN = "NOTHING_TO_RERUN"
+    BREAKPOINT_NOT_FOUND = "BREAKPOINT_NOT_FOUND"
+    TEARDOWN_AGENT_LOST = "TEARDOWN_AGENT_LOST"
+    TEARDOWN_PAUSED = "TEARDOWN_PAUSED"
+    TEARDOWN_FAILED = "TEARDOWN_FAILED"
+    TASK_NOT_FOUND = "TASK_NOT_FOUND"
+    TOO_MANY_TASKS = "TOO_MANY_TASKS"
+    INVALID_CURSOR = "INVALID_CURSOR"
+    RESTORE_HOLD = "RESTORE_HOLD"
+    GATE_IS_RESTORE_HOLD = "GATE_IS_RESTORE_HOLD"
+    NEWER_KEPT = "NEWER_KEPT"
+    DELETE_NEWER_NEEDS_ALL = "DELETE_NEWER_NEEDS_ALL"
+    AGENT_WOULD_DELETE = "AGENT_WOULD_DELETE"
+    SECRET_EXISTS = "SECRET_EXISTS"
+    ROTATION_WITH_CHANGES = "ROTATION_WITH_CHANGES"
+    USER_EXISTS = "USER_EXISTS"
+    NO_QUORUM = "NO_QUORUM"
+    STORE_FULL = "STORE_FULL"
+    STORE_FULL_UNMAINTAINED = "STORE_FULL_UNMAINTAINED"
+    STORE_EMBEDDED = "STORE_EMBEDDED"
+    LOOPBACK_ONLY = "LOOPBACK_ONLY"
+    NO_CONTROLLER_HERE = "NO_CONTROLLER_HERE"
+    TOO_FEW_CONTROLLERS = "TOO_FEW_CONTROLLERS"
+    ENOUGH_CONTROLLERS = "ENOUGH_CONTROLLERS"
+    WRONG_MACHINE_COUNT = "WRONG_MACHINE_COUNT"
+    MACHINE_NOT_REMOTE = "MACHINE_NOT_REMOTE"
 
 
 class CharmwireError(Exception):
     """Anything that charmwire refuses or cannot do."""
 
     code: ClassVar[str] = "UNKNOWN"  # The gRPC status that carries it.
+
+    def __init__(self, message: str = "", reason: str = "", /, **facts: str | int) -> None:
+        """An error with no more specific reason has its class's code for one."""
+        super().__init__(message)
+        self.reason = str(reason or self.code)
+        self.facts = {name: str(value) for name, value in facts.items()}
+
+    def reworded(self, message: str) -> Self:
+        """An error of the same class, reason and facts, with another message."""
+        return type(self)(message, self.reason, **self.facts)
 
 
 class InvalidInput(CharmwireError):
@@ -68,6 +143,6 @@ class CursorExpired(CharmwireError):
 _BY_CODE = {kind.code: kind for kind in CharmwireError.__subclasses__()}
 
 
-def from_status(code: str, message: str) -> CharmwireError:
+def from_status(code: str, message: str, reason: str = "", facts: Mapping[str, str] | None = None) -> CharmwireError:
     """The error that a gRPC status stands for."""
-    return _BY_CODE.get(code, CharmwireError)(message)
+    return _BY_CODE.get(code, CharmwireError)(message, reason, **(facts or {}))
