@@ -51,6 +51,8 @@ class Connection(grpc.Channel):
         `learn` is now and then given the addresses of all controllers, starting with one that has just answered.
         """
         self.patience = patience
+        # Sees each reply and each error before the caller does, and may change it.
+        self.on_receive: Callable[[Any], None] = lambda received: None
         self._credentials = wire.channel_credentials(credentials)
         self._addresses = addresses
         self._on_outage = on_outage
@@ -133,7 +135,9 @@ class Connection(grpc.Channel):
                     self._learn(known)
             return reply
 
-        return self._retry(attempt, request, **settings)
+        reply = self._retry(attempt, request, **settings)
+        self.on_receive(reply)
+        return reply
 
     def _retry(
         self,
@@ -160,15 +164,15 @@ class Connection(grpc.Channel):
                 return attempt(channel, iter(streamed) if streamed else request, timeout=left, metadata=headers)
             except grpc.RpcError as failure:
                 error = streamed.error if streamed and streamed.error else wire.error_of(failure, address)
+                self.on_receive(error)
                 said = error if wire.is_from_controller(failure) else said
             if not isinstance(error, Unavailable) or (streamed and not streamed.can_repeat):
                 raise error
             self._on_outage()
             pause = min(0.02 * (failures + 1), 0.25)
             if time.monotonic() + pause >= deadline:
-                raise Unavailable(
-                    f"{said or error}; gave up after {patience:g}s; `ctl start` starts whatever is not running"
-                )
+                last = said if isinstance(said, Unavailable) else error
+                raise last.reworded(f"{last}; gave up after {patience:g}s; `ctl start` starts whatever is not running")
             self._move_on(address)
             time.sleep(pause)
         raise AssertionError
@@ -219,9 +223,12 @@ class Replies(Iterator[Any]):
             try:
                 reply = self._read()
             except grpc.RpcError as failure:
-                raise wire.error_of(failure, self._address) from None
+                error = wire.error_of(failure, self._address)
+                self._connection.on_receive(error)
+                raise error from None
         if reply is None:
             raise StopIteration
+        self._connection.on_receive(reply)
         return reply
 
     def cancel(self) -> None:

@@ -1,5 +1,6 @@
 """What both ends of a connection to a controller agree on, whether they block or use asyncio."""
 
+import json
 import os
 from typing import Any
 
@@ -14,6 +15,9 @@ REQUEST_ID = "charmwire-request-id"
 CLIENT_VERSION = "charmwire-version"
 # In the trailing metadata of an error that the controller raised, as opposed to one from the transport.
 CONTROLLER_ERROR = "charmwire-error"
+# Beside it: the error's reason code, and its facts as a JSON object of strings.
+ERROR_REASON = "charmwire-error-reason"
+ERROR_FACTS = "charmwire-error-facts"
 # A caller that sends this gets every controller's address in the reply's trailing metadata, with spaces between.
 CONTROLLERS = "charmwire-controllers"
 
@@ -65,6 +69,11 @@ def is_from_controller(failure: Any) -> bool:
     return any(key == CONTROLLER_ERROR for key, _ in failure.trailing_metadata() or ())
 
 
+def error_metadata(error: errors.CharmwireError) -> tuple[tuple[str, str], ...]:
+    """The trailing metadata with which a controller sends an error."""
+    return (CONTROLLER_ERROR, "1"), (ERROR_REASON, error.reason), (ERROR_FACTS, json.dumps(error.facts))
+
+
 def new_request_id() -> str:
     return os.urandom(16).hex()
 
@@ -73,7 +82,9 @@ def error_of(failure: Any, address: str) -> errors.CharmwireError:
     """Our error for a grpc.RpcError, from a blocking or an asyncio call to that address."""
     code, details = failure.code().name, failure.details() or ""
     if is_from_controller(failure):
-        return errors.from_status(code, details)
+        metadata = dict(iter(failure.trailing_metadata()))
+        facts = json.loads(metadata.get(ERROR_FACTS, "{}"))
+        return errors.from_status(code, details, metadata.get(ERROR_REASON, ""), facts)
     if code in _BROKEN_CONNECTION or (code == "INTERNAL" and "RST_STREAM" in details):
         return errors.Unavailable(f"cannot reach the controller at {address}: {_reason(details)}")
     if code == "DEADLINE_EXCEEDED":
