@@ -9,7 +9,7 @@ import click
 
 from charmwire import names
 from charmwire.errors import CharmwireError
-from charmwire_cli import invocation, terminal
+from charmwire_cli import advice, invocation, terminal
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
@@ -46,7 +46,7 @@ class Session:
             from charmwire.client import enrolment
 
             enrolment.renew_if_old(self.home.client)
-        return Connection.open(self.home)
+        return advice.attach(Connection.open(self.home))
 
     @functools.cached_property
     def model(self) -> str:

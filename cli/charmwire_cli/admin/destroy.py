@@ -13,7 +13,7 @@ from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub, ModelsStub
 from charmwire.v1.records_pb2 import Machine
-from charmwire_cli import terminal
+from charmwire_cli import advice, terminal
 from charmwire_cli.admin import lifecycle, teardown
 from charmwire_cli.render.waiting import wait_until_gone
 from charmwire_cli.session import Session
@@ -75,7 +75,7 @@ def _storage(home: Home) -> list[Path]:
 def _models(home: Home) -> Sequence[ModelSummary]:
     if not home.client.exists():
         return []
-    with Connection.open(home) as connection:
+    with advice.attach(Connection.open(home)) as connection:
         return list(ModelsStub(connection).List(ListModelsRequest(), timeout=5).models)
 
 
@@ -104,7 +104,7 @@ def uninstall_remote_agents(home: Home) -> None:
         _UNINSTALL_WAIT_WITH_CONTROLLERS if len(home.client.addresses()) > len(home.controllers()) else _UNINSTALL_WAIT
     )
     try:
-        with Connection.open(home) as connection:
+        with advice.attach(Connection.open(home)) as connection:
             agents = _remote_agents(connection)
             for agent in agents:
                 request = RemoveRequest(model=agent.model_uuid, names=[agent.machine], force=True)

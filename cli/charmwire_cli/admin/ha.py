@@ -13,7 +13,7 @@ from charmwire.client.connection import Connection
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
-from charmwire_cli import terminal
+from charmwire_cli import advice, terminal
 from charmwire_cli.admin import lifecycle, systemd
 from charmwire_cli.render.controller_views import status
 from charmwire_cli.session import Session
@@ -195,7 +195,7 @@ def recover_quorum(home: Home, survivor: ControllerDir, timeout: float) -> Contr
 
 def _has_quorum(home: Home) -> bool:
     try:
-        with Connection.open(home, patience=_QUORUM_WAIT) as connection:
+        with advice.attach(Connection.open(home, patience=_QUORUM_WAIT)) as connection:
             lifecycle.show(connection)
     except (Unavailable, TimedOut):
         return False

@@ -12,7 +12,7 @@ from charmwire import names
 from charmwire.errors import Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.records_pb2 import Machine
-from charmwire_cli import terminal
+from charmwire_cli import advice, terminal
 from charmwire_cli.admin import systemd
 from charmwire_host import builds, files, ports, processes
 from charmwire_host.home import ControllerDir, Home
@@ -114,7 +114,7 @@ def wait_for_agents(home: Home, timeout: float) -> int:
     from charmwire.client.connection import Connection
 
     deadline = time.monotonic() + timeout
-    with Connection.open(home) as connection:
+    with advice.attach(Connection.open(home)) as connection:
         while True:
             agents = [agent for agent in show(connection).agents if agent.kind != Machine.REMOTE]
             missing = [agent for agent in agents if not _is_connected(home, agent)]

@@ -18,7 +18,7 @@ from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.records_pb2 import Machine
 from charmwire.version import __version__
-from charmwire_cli import terminal
+from charmwire_cli import advice, terminal
 from charmwire_cli.admin import backups, lifecycle
 from charmwire_host import builds, files, processes
 from charmwire_host.builds import Build
@@ -54,7 +54,7 @@ def upgrade(home: Home, options: Options) -> None:
         if old := builds.chosen(home):
             compatibility.check_upgrade(old.manifest().version, __version__)
         new = lifecycle.install_build(home)
-        with Connection.open(home, patience=_RESTART, wait=True) as connection:
+        with advice.attach(Connection.open(home, patience=_RESTART, wait=True)) as connection:
             is_new = old is None or old.name != new.name
             if is_new:
                 _prepare(home, connection, old, new, options)

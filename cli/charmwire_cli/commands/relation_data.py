@@ -16,7 +16,7 @@ from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, InvalidInput, TimedOut, Unavailable
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
-from charmwire_cli import completion, options, terminal
+from charmwire_cli import advice, completion, options, terminal
 from charmwire_cli.session import Session, complete_models, open_session, pass_session
 from charmwire_host.hookargs import flags, output, pairs, relations
 from charmwire_host.hookargs.following import Follower
@@ -46,7 +46,7 @@ class ToolCall:
 
     def service(self, *, wait: bool = False) -> Any:
         """Unless it is to wait or was given a time, a call fails at once when the controller has been stopped."""
-        connection = Connection.open(self._session.home, wait=wait or "timeout" in self.args.given)
+        connection = advice.attach(Connection.open(self._session.home, wait=wait or "timeout" in self.args.given))
         return RelationDataStub(click.get_current_context().with_resource(connection))
 
     def show(self, value: object) -> None:

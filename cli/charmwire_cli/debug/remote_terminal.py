@@ -14,7 +14,7 @@ from charmwire.client.connection import Connection, resumed
 from charmwire.errors import Refused, Unavailable
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalInput, TerminalOutput
 from charmwire.v1.terminals_pb2_grpc import TerminalsStub
-from charmwire_cli import terminal
+from charmwire_cli import advice, terminal
 from charmwire_cli.debug import keyboard
 from charmwire_host.home import Home
 
@@ -24,7 +24,7 @@ _END_BRACKETED_PASTE = b"\x1b[?2004l"
 
 def attend(home: Home, request: OpenTerminalRequest) -> int:
     """Take the unit's hooks until Ctrl-C, or until piped input has run out. Returns the exit code for ctl."""
-    with Connection.open(home) as connection, RemoteTerminal(connection, request) as remote:
+    with advice.attach(Connection.open(home)) as connection, RemoteTerminal(connection, request) as remote:
         try:
             with keyboard.handling(signal.SIGTERM, _interrupt):
                 return remote.attend()
