@@ -1,4 +1,4 @@
-"""The agent's process: puts the parts together, and takes them down in order."""
+"""The agent's process: starts its workers, and stops them in order."""
 
 import asyncio
 import contextlib
@@ -19,16 +19,9 @@ from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.transport import GrpcTransport, renew_certificate
 from charmwire_agent.connection.view import View
 from charmwire_agent.exec.shells import Shells
-from charmwire_agent.hooktools import ToolServer
 from charmwire_agent.install import ha_controller, system, uninstall, updater
-from charmwire_agent.install.mounts import Mounts
-from charmwire_agent.runner.archives import ArchiveCache
-from charmwire_agent.runner.environment import SearchPath
 from charmwire_agent.runner.host import MachineHost
-from charmwire_agent.runner.process import Spawner
-from charmwire_agent.runner.proxies import MachineProxies
-from charmwire_agent.runner.step import Facilities
-from charmwire_agent.uniter.machine import Services
+from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import builds, daemon_log, interfaces
 from charmwire_host import system as this_machine
@@ -51,30 +44,31 @@ class Ending(enum.Enum):
 
 async def run(machine: MachineDir) -> Ending:
     """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
-    config = system.settle_in(machine)
+    config = system.prepare(machine)
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
     transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1, machine.sockets)
     link: Link = Link(transport, addresses)
     view = View(link, config.name, _facts(machine, config), machine.access)
     logs = Logs(link, view)
-    facilities = _facilities(machine, config, link, view, logs)
-    services = Services(link, view, logs, MachineHost(facilities))
+    host = MachineHost(machine, config, link, view, logs)
+    agent = MachineAgent(link, view, logs, host)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, services.stop)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, services.leaving.set)
-    commands, search_path = machine.path / "commands", facilities.search_path.default
-    chores: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
-        Shells(link, view, commands, search_path, facilities.proxies, is_local=config.provider == "local").run,
-        functools.partial(facilities.proxies.follow, view),
+        asyncio.get_running_loop().add_signal_handler(number, agent.stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.draining.set)
+    workers: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
+        Shells(
+            link, view, host.commands, host.search_path.default, host.proxies, is_local=config.provider == "local"
+        ).run,
+        functools.partial(host.proxies.follow, view),
         functools.partial(renew_certificate, link, machine.access, transport.use),
-        *([] if config.provider == "local" else [updater.Upkeep(services, machine, config).run]),
+        *([] if config.provider == "local" else [updater.MachineUpdater(agent, machine, config).run]),
     ]
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):
-            await facilities.spawner.end_interrupted()
-            async with facilities.tools.serving():
-                return await _serve(services, machine, config, chores)
+            await host.spawner.end_interrupted()
+            async with host.tools.serving():
+                return await _serve(agent, machine, config, workers)
 
 
 def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
@@ -91,78 +85,65 @@ def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
     )
 
 
-def _facilities(machine: MachineDir, config: MachineConfig, link: Link, view: View, logs: Logs) -> Facilities:
-    return Facilities(
-        machine=machine,
-        boot_id=view.facts.boot_id,
-        mounts=Mounts(machine, config),
-        proxies=MachineProxies(machine, config, view.state),
-        link=link,
-        logs=logs,
-        tools=ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log),
-        archives=ArchiveCache(machine.path / "archives", link, config.model_uuid),
-        spawner=Spawner(machine.path / "running"),
-        search_path=SearchPath(os.environ.get("PATH", ""), machine.path / "python"),
-    )
-
-
 async def _serve(
-    services: Services,
+    agent: MachineAgent,
     machine: MachineDir,
     config: MachineConfig,
-    chores: Sequence[Callable[[], Coroutine[Any, Any, NoReturn]]],
+    workers: Sequence[Callable[[], Coroutine[Any, Any, NoReturn]]],
 ) -> Ending:
     async with asyncio.TaskGroup() as tasks:
-        units = tasks.create_task(_run_units(services), name="units")
-        following = tasks.create_task(_follow(services, machine), name="view")
-        sending = tasks.create_task(services.logs.run(), name="logs")
-        leaving = tasks.create_task(_leave_when_asked(services), name="leaving")
+        units = tasks.create_task(_run_units(agent), name="units")
+        following = tasks.create_task(_follow(agent, machine), name="view")
+        sending = tasks.create_task(agent.logs.run(), name="logs")
+        draining = tasks.create_task(_stop_when_drained(agent), name="draining")
         rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
-        others = [tasks.create_task(chore()) for chore in chores]
+        others = [tasks.create_task(worker()) for worker in workers]
         others.append(
-            tasks.create_task(ha_controller.Hosting(machine, services.link, services.view).run(), name="hosting")
+            tasks.create_task(
+                ha_controller.ControllerSupervisor(machine, agent.link, agent.view).run(), name="controller"
+            )
         )
-        await services.stopping.wait()
+        await agent.stopping.wait()
         logger.info("stopping")
-        if services.view.ready.is_set():
+        if agent.view.ready.is_set():
             await asyncio.wait([units], timeout=TIME_TO_REPORT)
         units.cancel()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TIME_TO_FLUSH if services.view.connected else 0):
-                await services.logs.flush()
-        for task in (sending, leaving, rotating, *others):
+            async with asyncio.timeout(TIME_TO_FLUSH if agent.view.connected else 0):
+                await agent.logs.flush()
+        for task in (sending, draining, rotating, *others):
             task.cancel()
-        ending = Ending.RETIRED if following.done() else Ending.STOPPED
-        if config.provider == "remote" and updater.is_removed(services.view.state, config.name):
+        reason = Ending.RETIRED if following.done() else Ending.STOPPED
+        if config.provider == "remote" and updater.is_removed(agent.view.state, config.name):
             # While still connected, so that the machine is not gone from the model before we are from the host.
             await asyncio.to_thread(uninstall.uninstall, machine)
-            ending = Ending.STOPPED  # Nothing is left that would start us again.
-        elif config.service and machine.boot_id() != services.view.facts.boot_id:
-            ending = Ending.REBOOT
+            reason = Ending.STOPPED  # Nothing is left that would start us again.
+        elif config.service and machine.boot_id() != agent.view.facts.boot_id:
+            reason = Ending.REBOOT
         following.cancel()
-    return ending
+    return reason
 
 
-async def _leave_when_asked(services: Services) -> None:
-    await services.leaving.wait()
+async def _stop_when_drained(agent: MachineAgent) -> None:
+    await agent.draining.wait()
     logger.info("asked to stop as soon as nothing runs")
-    await services.idle()
-    services.stop()
+    await agent.idle()
+    agent.stop()
 
 
-async def _run_units(services: Services) -> None:
-    await services.view.ready.wait()
-    logger.info("agent %s of machine %s is connected", services.view.facts.version, services.view.machine)
-    await Supervisor(services).run()
+async def _run_units(agent: MachineAgent) -> None:
+    await agent.view.ready.wait()
+    logger.info("agent %s of machine %s is connected", agent.view.facts.version, agent.view.machine)
+    await Supervisor(agent).run()
 
 
-async def _follow(services: Services, machine: MachineDir) -> None:
+async def _follow(agent: MachineAgent, machine: MachineDir) -> None:
     try:
-        await services.view.run()
+        await agent.view.run()
     except Unauthenticated as error:
         logger.info("the controller no longer knows this machine: %s", error)
         ha_controller.remove_controllers(machine)
-        services.stop()
+        agent.stop()
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.transport import GrpcTransport
 from charmwire_agent.connection.view import View
-from charmwire_agent.uniter.interface import Result
-from charmwire_agent.uniter.machine import Services
+from charmwire_agent.uniter.interface import StepResult
+from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import files, processes
 from charmwire_host.machine_dir import MachineDir
@@ -52,7 +52,7 @@ class EmptyHost:
     async def run(self, job):
         self.hooks += 1
         self.logs.uniter(job.unit.name, "INFO", f'ran "{job.step.hook}" hook (via hook dispatching script: dispatch)')
-        return Result(Outcome(kind=Outcome.SUCCEEDED))
+        return StepResult(Outcome(kind=Outcome.SUCCEEDED))
 
     async def save(self, finish):
         pass
@@ -71,7 +71,7 @@ async def run_agent(link, name, facts, book, host, **clock):
         tasks.create_task(view.run())
         tasks.create_task(logs.run())
         await view.ready.wait()
-        await Supervisor(Services(link, view, logs, host)).run()
+        await Supervisor(MachineAgent(link, view, logs, host)).run()
 
 
 async def _serve(machine):

@@ -141,8 +141,7 @@ def test_a_daemon_shares_its_hooks_fate_and_then_goes_out_of_band(model, charms)
             exit 1
         fi
         relation-get --wait never 2>"$OUT/refused" || true
-        "$CHARMWIRE_TOOLS/relation-get" --wait never 2>>"$OUT/refused" || true
-        "$CHARMWIRE_TOOLS/juju-exec" true 2>>"$OUT/refused" || true
+        juju-exec true 2>>"$OUT/refused" || true
         (gate later; echo 'it still holds stdout'; relation-set daemon="$(relation-get --wait go)") &
         (for n in $(seq 40); do relation-set "k$n=$n"; done; touch "$OUT/raced") &
         until [ -n "$(relation-get k5 "$JUJU_UNIT_NAME")" ]; do :; done
@@ -156,7 +155,7 @@ def test_a_daemon_shares_its_hooks_fate_and_then_goes_out_of_band(model, charms)
     model.wait()
     raced = {f"k{n}": str(n) for n in range(1, 41)}
     assert seen(client) == raced
-    assert server.read("refused").count("inside a running hook") == 3
+    assert server.read("refused").count("inside a running hook") == 2
 
     server.open("later")
     Workload(client).run("relation-set", "go=now")

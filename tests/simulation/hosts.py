@@ -10,10 +10,10 @@ from charmwire.errors import CharmwireError
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire.v1.relation_data_pb2 import SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
-from charmwire_agent.hooktools.context import HookContext, HookRun
+from charmwire_agent.hooktools.context import HookContext
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_agent.hooktools.relations import Relations
-from charmwire_agent.uniter.interface import Result
+from charmwire_agent.uniter.interface import StepResult
 
 KEYS = ("p", "q")
 
@@ -130,7 +130,7 @@ class Workspace:
         assert self.disk.running is not self.process, f"{self.unit} ran a hook while another held the machine's lock"
         assert (self.unit, job.attempt) not in self.world.runs, f"{self.unit} ran attempt {job.attempt} twice"
         run = self.world.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step)
-        context = HookContext(HookRun(job.unit, job.step, job.attempt, job.state, self.link, None, None, None, None))
+        context = HookContext(job, self.link, None)
         self.disk.running = self.process
         hook = asyncio.create_task(self._hook(context, run))
         stop = asyncio.create_task(job.stop.requested.wait())
@@ -146,10 +146,10 @@ class Workspace:
         outcome.task.return_code = int(not run.succeeded)
         if run.succeeded:
             outcome.writes.CopyFrom((await context.close()).writes)
-        return Result(outcome)
+        return StepResult(outcome)
 
     async def _hook(self, context, run):
-        weather, step, relations = self.world.weather, run.step, context.part(Relations)
+        weather, step, relations = self.world.weather, run.step, context.tool_state(Relations)
         try:
             if step.kind == Step.CONFIG_CHANGED:
                 run.level = self.world.level_in(context.state, context.unit)
@@ -186,7 +186,7 @@ class Workspace:
         await relations.write(SetBagRequest(values={"twin-2": value}), side)
         if rng.random() < 0.3:  # Like a workload that the hook has just started.
             self.world.outside.run(self.world.operator.write(self.unit, side.id, write.key))
-        if rng.random() < 0.5 and await context.part(Leadership).holds():
+        if rng.random() < 0.5 and await context.tool_state(Leadership).holds():
             await relations.write(SetBagRequest(application=True, values={"lead": value}), side)
             run.epoch = (await context.link.agent.HoldLeadership(context.attempt)).epoch
             if self.world.weather.chance(0.15):  # For longer than its leadership is held.

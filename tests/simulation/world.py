@@ -19,7 +19,7 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.view import View
-from charmwire_agent.uniter.machine import Services
+from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
@@ -187,7 +187,7 @@ class World:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(view.run())
                     await view.ready.wait()
-                    await Supervisor(Services(link, view, Logs(link, view), agent.disk)).run()
+                    await Supervisor(MachineAgent(link, view, Logs(link, view), agent.disk)).run()
             except* Unauthenticated:
                 pass
 

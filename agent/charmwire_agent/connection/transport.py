@@ -1,4 +1,4 @@
-"""The link's transport in production: gRPC under mutual TLS."""
+"""The link's transport in production: gRPC under mutual TLS, and the renewal of the agent's certificate."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from charmwire_agent.connection.link import Link, Method
 
 logger = logging.getLogger(__name__)
 _RENEW_AFTER = 7 * 24 * 3600.0
-_LOOK_EVERY = 3600.0
+_CHECK_INTERVAL = 3600.0
 
 
 class GrpcTransport:
@@ -96,7 +96,10 @@ def _translated(address: str) -> Iterator[None]:
 
 
 async def renew_certificate(link: Link, access: AccessDir, use: Callable[[tls.Credentials], None]) -> NoReturn:
-    """`use` is given the credentials for later connections."""
+    """Renew the certificate weekly. It lasts a year, so a machine may be off for nearly that long.
+
+    `use` is given the credentials for later connections.
+    """
     while True:
         try:
             if access.certificate_age() > _RENEW_AFTER:
@@ -107,4 +110,4 @@ async def renew_certificate(link: Link, access: AccessDir, use: Callable[[tls.Cr
                 logger.info("renewed the certificate")
         except (CharmwireError, OSError) as error:
             logger.warning("cannot renew the certificate, and will try again in an hour: %s", error)
-        await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(_CHECK_INTERVAL)

@@ -46,7 +46,7 @@ def in_paused_context(job: Job, terminal: Terminal) -> Job:
     return dataclasses.replace(job, step=step, state=state)
 
 
-class Attendance:
+class DebugSession:
     """One process's stream to a terminal."""
 
     def __init__(self, terminal: Terminal, job: Job) -> None:
@@ -74,13 +74,13 @@ class Attendance:
         try:
             async with asyncio.timeout(PATIENCE):
                 window = (await anext(self._inputs)).window
-            self._pty = PseudoTerminal(for_person=bool(self._request.term))
+            self._pty = PseudoTerminal(interactive=bool(self._request.term))
         except (CharmwireError, OSError, StopAsyncIteration) as error:
             logger.info("%s goes on without its terminal: %s", self._job.unit.name, str(error) or "no answer")
             await self._inputs.aclose()
             return False
         self._pty.resize(window)
-        self._job.stop.attended = True
+        self._job.stop.on_terminal = True
         return True
 
     def program(self, own: Program | None, charm: Path, search_path: str) -> Program:

@@ -19,12 +19,12 @@ _LARGEST_SIDE = 0xFFFF
 
 
 class PseudoTerminal:
-    def __init__(self, *, for_person: bool) -> None:
+    def __init__(self, *, interactive: bool) -> None:
         # We keep the process's end open too: without one, reads fail before it has started.
         self._ours, self._theirs = os.openpty()
         self.is_open = True
         os.set_blocking(self._ours, False)
-        if not for_person:
+        if not interactive:
             modes = termios.tcgetattr(self._theirs)
             modes[1] &= ~termios.OPOST
             modes[3] &= ~termios.ECHO
@@ -32,7 +32,9 @@ class PseudoTerminal:
 
     def wrap(self, command: Sequence[str], *, ignore_hangup: bool) -> list[str]:
         """The command on this terminal. A session's leader that opens one makes it its controlling terminal."""
-        script = "trap '' HUP; " * ignore_hangup + 'exec "$@" <>"$0" >&0 2>&0'
+        script = 'exec "$@" <>"$0" >&0 2>&0'
+        if ignore_hangup:
+            script = f"trap '' HUP; {script}"
         return ["/bin/sh", "-c", script, os.ttyname(self._theirs), *command]
 
     def resize(self, window: Window) -> None:
@@ -57,13 +59,13 @@ class PseudoTerminal:
                 data = data[os.write(self._ours, data) :]
 
     async def end_input(self) -> None:
-        """A terminal's end-of-file lasts for one read, so it is repeated until this is cancelled."""
+        """Send end-of-file until cancelled, since on a terminal it lasts for only one read."""
         while True:
             await self.write(_END_OF_FILE)
             await asyncio.sleep(_END_OF_FILE_PAUSE)
 
     def hang_up(self) -> None:
-        """A shell runs its commands in groups of their own, which ending the shell's group would miss."""
+        """Kill the foreground job and close. A shell's jobs have groups of their own, which outlive the shell's."""
         if self.is_open:
             with contextlib.suppress(OSError):
                 if (foreground := os.tcgetpgrp(self._ours)) > 1:
@@ -73,11 +75,11 @@ class PseudoTerminal:
             os.close(self._ours)
 
     def close(self) -> None:
-        """A daemon that the process left may go on printing."""
+        """Close, leaving a reader for any daemon that goes on printing."""
         if self.is_open:
             self.is_open = False
             os.close(self._theirs)
-            process.let_go(self._ours, lambda _: None)
+            process.close_and_drain(self._ours, lambda _: None)
 
     async def _ready(self, *, writing: bool) -> None:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()

@@ -80,7 +80,7 @@ class Shells:
     async def _serve(
         self, start: ShellInput.Start, inputs: AsyncIterator[ShellInput], send: Callable[[ShellOutput], Awaitable[None]]
     ) -> None:
-        terminal = PseudoTerminal(for_person=True) if start.HasField("terminal") else None
+        terminal = PseudoTerminal(interactive=True) if start.HasField("terminal") else None
         try:
             process = await self._spawn(start, terminal)
         except (Refused, OSError, ValueError) as error:

@@ -6,7 +6,7 @@ from charmwire import names, values
 from charmwire.errors import InvalidInput, Refused, TooLarge
 from charmwire.v1.agent_pb2 import LogTaskRequest
 from charmwire.v1.records_pb2 import TaskResult
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox, readable
+from charmwire_agent.hooktools.context import HookContext, HookResult, Toolbox, ToolCall, ToolState, readable
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Spec
 
@@ -20,7 +20,7 @@ FAIL = Spec("action-fail", "[MESSAGE]", "Mark the action as failed, without stop
 LOG = Spec("action-log", "WORD ...", "Record the action's progress.")
 
 
-class RunningAction(Part):
+class RunningAction(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         if not (hook.task and hook.task.action):
@@ -33,20 +33,20 @@ class RunningAction(Part):
 
 
 @toolbox.in_hook(GET)
-async def action_get(hook: HookContext, call: Call) -> object:
+async def action_get(hook: HookContext, call: ToolCall) -> object:
     (path,) = call.args.operands(optional=1)
-    found = hook.part(RunningAction).parameters
+    found = hook.tool_state(RunningAction).parameters
     for key in path.split(".") if path else ():
         found = found.get(key) if isinstance(found, dict) else None
     return found
 
 
 @toolbox.in_hook(SET)
-async def action_set(hook: HookContext, call: Call) -> None:
+async def action_set(hook: HookContext, call: ToolCall) -> None:
     new = pairs.from_words(call.args.words)
     for path in new:
         _check_key(path)
-    result = hook.part(RunningAction).result
+    result = hook.tool_state(RunningAction).result
     tree: dict[str, Any] = values.decode(result.values) or {}
     for path, text in new.items():
         *parents, leaf = path.split(".")
@@ -73,9 +73,9 @@ def _check_key(path: str) -> None:
 
 
 @toolbox.in_hook(FAIL)
-async def action_fail(hook: HookContext, call: Call) -> None:
+async def action_fail(hook: HookContext, call: ToolCall) -> None:
     (message,) = call.args.operands(optional=1)
-    result = hook.part(RunningAction).result
+    result = hook.tool_state(RunningAction).result
     result.failed = True
     result.message = (
         readable(message) if call.args.words else "action failed without reason given, check action for errors"
@@ -83,8 +83,8 @@ async def action_fail(hook: HookContext, call: Call) -> None:
 
 
 @toolbox.in_hook(LOG)
-async def action_log(hook: HookContext, call: Call) -> None:
+async def action_log(hook: HookContext, call: ToolCall) -> None:
     if not call.args.words:
         raise InvalidInput("no message specified")
-    hook.part(RunningAction)
+    hook.tool_state(RunningAction)
     await hook.link.agent.LogTask(LogTaskRequest(attempt=hook.attempt, text=readable(" ".join(call.args.words))))

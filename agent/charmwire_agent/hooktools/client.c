@@ -1,4 +1,4 @@
-// A hook tool's process: `client SOCKET CALLER TOOL [ARGUMENT ...]`. wire.py describes what it says to the agent.
+// A hook tool's process: `client SOCKET CALLER TOOL [ARGUMENT ...]`. server.py describes what it says to the agent.
 // client.py is the same program, for where this one was not built. Only this one can also be a launcher's interpreter.
 #define _GNU_SOURCE
 #include <arpa/inet.h>

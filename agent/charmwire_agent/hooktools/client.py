@@ -1,4 +1,4 @@
-"""A hook tool's process: `client.py SOCKET CALLER TOOL [ARGUMENT ...]`. wire.py describes what it says to the agent.
+"""A hook tool's process: `client.py SOCKET CALLER TOOL [ARGUMENT ...]`. server.py describes what it says to the agent.
 
 client.c is the same program, and is used where it was built. This one runs under `python -SI` and imports only what
 is built into the interpreter, because start-up is most of its cost.
@@ -14,18 +14,18 @@ MAX_FILE_BYTES = 64 * 2**20
 SECONDS = (("ms", 0.001), ("s", 1), ("m", 60), ("h", 3600), ("d", 86400), ("", 1))
 
 
-class Client:
+class ToolClient:
     def __init__(self, socket_path: str, words: list[str]) -> None:
         self.socket_path, self.words = socket_path, words
         self.request_id = os.urandom(16).hex()
         self.started = time.monotonic()
-        self.patience = patience(words[2:])
+        self.timeout = parse_timeout(words[2:])
         self.output = 1
         self.bookmark = b""
         # Standard input can be read only once, so it is kept for the next try.
         self.inputs: dict[bytes, bytes] = {}
         try:
-            self.here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+            self.here = os.open(".", os.O_PATH)
         except OSError:
             self.here = -1
 
@@ -38,20 +38,20 @@ class Client:
                 return fail("reach the agent in", directory, error)
             self.socket = _socket.socket(_socket.AF_UNIX)
             try:
-                self.socket.settimeout(max(self.time_left(), 1) if self.patience else None)
+                self.socket.settimeout(max(self.time_left(), 1) if self.timeout else None)
                 self.socket.connect(name)
                 return self.converse()
             except PermissionError as error:
                 return fail("reach the agent in", directory, error)
             except OSError:
                 self.socket.close()
-            if self.patience and self.time_left() <= 0:
+            if self.timeout and self.time_left() <= 0:
                 os.write(2, b"ERROR timed out: the machine's agent does not answer, so nothing is confirmed\n")
                 return 1
             time.sleep(0.05)
 
     def time_left(self) -> float:
-        return self.patience - (time.monotonic() - self.started)
+        return self.timeout - (time.monotonic() - self.started)
 
     def converse(self) -> int:
         waited = f"{time.monotonic() - self.started:.3f}"
@@ -91,7 +91,7 @@ class Client:
                 rest = rest[os.write(self.output if kind == b"1" else 2, rest) :]
 
     def send(self, kind: bytes, payload: bytes) -> None:
-        self.socket.sendall(kind + len(payload).to_bytes(4) + payload, getattr(_socket, "MSG_NOSIGNAL", 0))
+        self.socket.sendall(kind + len(payload).to_bytes(4) + payload, _socket.MSG_NOSIGNAL)
 
     def receive(self, size: int) -> bytes:
         data = bytearray()
@@ -102,7 +102,7 @@ class Client:
         return bytes(data)
 
 
-def patience(arguments: list[str]) -> float:
+def parse_timeout(arguments: list[str]) -> float:
     """The seconds to wait for an agent that is down, and so cannot read --timeout for us; 0 for no end."""
     default, given = 60, ""
     for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
@@ -136,7 +136,7 @@ def main() -> None:
     # The socket must not take the place of a closed standard stream.
     while os.open(os.devnull, os.O_RDWR) <= 2:
         pass
-    os._exit(Client(sys.argv[1], sys.argv[2:]).run())
+    os._exit(ToolClient(sys.argv[1], sys.argv[2:]).run())
 
 
 if __name__ == "__main__":

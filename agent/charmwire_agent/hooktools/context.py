@@ -1,4 +1,7 @@
-"""One run of a hook, an action or a command, as its tools see it."""
+"""What a hook tool is, and the two contexts that it is called in: a running hook's, or out of band.
+
+Each module of tools declares a `Toolbox` and registers in it what each tool does in a hook and, if it can, outside one.
+"""
 
 import asyncio
 import dataclasses
@@ -16,6 +19,7 @@ from charmwire.v1.records_pb2 import Model, Task, TaskResult, Unit
 from charmwire.v1.relation_data_pb2 import Actor
 from charmwire.v1.steps_pb2 import Step, Writes
 from charmwire_agent.connection.link import Link
+from charmwire_agent.uniter.interface import Job
 from charmwire_host.hookargs import relations
 from charmwire_host.hookargs.flags import Arguments, Spec
 
@@ -23,26 +27,25 @@ from charmwire_host.hookargs.flags import Arguments, Spec
 _LAST_TRY = 0.5
 
 
-@dataclasses.dataclass(frozen=True)
-class HookRun:
-    unit: Unit
-    step: Step
-    attempt: int
-    # Pinned once the view holds what BeginStep wrote, and until the context is closed.
-    state: State
-    link: Link
-    # Takes a level and a message.
-    log: Callable[[str, str], None]
-    # Where an instance such as "data/0" is.
-    storage_location: Callable[[str], Path]
-    # Brings the unit's copy of the named resource up to date with step.charm, and says where it is.
-    fetch_resource: Callable[[str], Awaitable[Path]]
-    # Kills the hook, for `juju-reboot --now`.
-    kill: Callable[[], None]
+class HookRunner(Protocol):
+    """What tools ask of the runner that started their hook."""
+
+    def log(self, level: str, message: str) -> None: ...
+
+    def storage_location(self, instance: str) -> Path:
+        """The path of a storage instance such as "data/0"."""
+
+    async def fetch_resource(self, name: str) -> Path:
+        """Bring the unit's copy of a resource up to date, and return its path."""
+
+    def kill(self) -> None:
+        """Kill the hook, for `juju-reboot --now`."""
 
 
 @dataclasses.dataclass
 class HookResult:
+    """What a hook's tools buffered, to be committed if it succeeds."""
+
     writes: Writes = dataclasses.field(default_factory=Writes)
     # Only what action-set and action-fail gave.
     task: TaskResult = dataclasses.field(default_factory=TaskResult)
@@ -52,8 +55,8 @@ class HookResult:
     reboot_now: bool = False
 
 
-class Part:
-    """What one module of tools remembers during a run. `HookContext.part` makes it on first use."""
+class ToolState:
+    """What one module of tools buffers during a hook. `HookContext.tool_state` makes it on first use."""
 
     def __init__(self, hook: "HookContext") -> None:
         self.hook = hook
@@ -62,23 +65,26 @@ class Part:
         """Add what was buffered to the run's result."""
 
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=ToolState)
 
 
 class HookContext:
-    def __init__(self, run: HookRun) -> None:
-        self.run = run
-        self.unit, self.step, self.state, self.link, self.log = run.unit, run.step, run.state, run.link, run.log
-        self.attempt = Attempt(unit=run.unit.name, unit_id=run.unit.id, attempt=run.attempt)
-        self.charm = queries.charm(run.state, run.step.charm)
-        self.task = run.state.get(Task, run.step.task) if run.step.kind == Step.TASK else None
-        # The hook's process, once it has one.
+    """One run of a hook, an action or a command: the snapshot that its tools read, and the writes that they buffer."""
+
+    def __init__(self, job: Job, link: Link, runner: HookRunner) -> None:
+        self.unit, self.step, self.state = job.unit, job.step, job.state
+        self.link = link
+        self.runner = runner
+        self.attempt = Attempt(unit=job.unit.name, unit_id=job.unit.id, attempt=job.attempt)
+        self.charm = queries.charm(job.state, job.step.charm)
+        self.task = job.state.get(Task, job.step.task) if job.step.kind == Step.TASK else None
+        # The hook's process, once it has one. It leads a session of the same id.
         self.pid: int | None = None
-        # Calls take turns, in the order in which they came.
-        self.turn = asyncio.Lock()
+        # Calls run one at a time, in the order in which they came.
+        self.lock = asyncio.Lock()
         self.closed = False
         self.on_close: list[Callable[[], object]] = []
-        self._parts: dict[type[Part], Part] = {}
+        self._tool_states: dict[type[ToolState], ToolState] = {}
 
     @property
     def relation(self) -> int | None:
@@ -90,18 +96,18 @@ class HookContext:
     def remote_unit(self) -> str:
         return (self.task or self.step).remote_unit
 
-    def part(self, kind: type[P]) -> P:
-        if kind not in self._parts:
-            self._parts[kind] = kind(self)
-        return cast(P, self._parts[kind])
+    def tool_state(self, kind: type[P]) -> P:
+        if kind not in self._tool_states:
+            self._tool_states[kind] = kind(self)
+        return cast(P, self._tool_states[kind])
 
     async def close(self) -> HookResult:
         """Let the calls that have come finish, and send any later one out of band."""
         try:
-            async with self.turn:
+            async with self.lock:
                 result = HookResult()
-                for part in self._parts.values():
-                    part.finish(result)
+                for tool_state in self._tool_states.values():
+                    tool_state.finish(result)
                 return result
         finally:
             self.closed = True
@@ -110,7 +116,7 @@ class HookContext:
 
 
 class NotInHook(Refused):
-    """The call would wait, and with it a running hook and every other hook of the machine."""
+    """A call that would block was made in a hook, which holds the machine's lock."""
 
 
 class Caller(Protocol):
@@ -132,12 +138,14 @@ class Caller(Protocol):
 
     async def print_error(self, data: bytes) -> None: ...
 
-    def refuse_if_awaited(self, error: CharmwireError) -> None:
-        """End the call with the error if, now or later, a running hook is blocked until the caller exits."""
+    def limit_wait_in_hook(self, error: CharmwireError) -> None:
+        """End the call with the error if it lasts so long that the hook which made it may be blocked on it."""
 
 
 @dataclasses.dataclass
-class Call:
+class ToolCall:
+    """One call of a tool: its arguments, its input files and where its output goes."""
+
     args: Arguments
     caller: Caller
     # The content of each of the tool's inputs, by path.
@@ -154,13 +162,13 @@ class Call:
 
     @property
     def time_left(self) -> float | None:
-        """Of --timeout; None for no end."""
+        """The seconds left of --timeout, or None for no limit."""
         timeout = relations.timeout(self.args)
         return timeout and max(timeout - self.caller.waited, min(timeout, _LAST_TRY))
 
     @property
     def hook_timeout(self) -> float | None:
-        """Unless it says otherwise, a hook outlasts any outage."""
+        """The --timeout of a call in a hook. By default it has none, so that a hook outlasts any outage."""
         return relations.timeout(self.args) if "timeout" in self.args.given else None
 
     async def ask(self, method: Callable[..., Awaitable[Any]], request: object, *, writes: bool = False) -> Any:
@@ -186,7 +194,7 @@ class Origin:
 
 @dataclasses.dataclass(frozen=True)
 class OutOfBand:
-    """A unit, for a call that belongs to no running hook."""
+    """The context of a call that belongs to no running hook."""
 
     actor: Actor
     origin: Origin
@@ -210,8 +218,8 @@ class OutOfBand:
         return unit
 
 
-InHook = Callable[[HookContext, Call], Awaitable[object]]
-Outside = Callable[[OutOfBand, Call], Awaitable[object]]
+InHook = Callable[[HookContext, ToolCall], Awaitable[object]]
+Outside = Callable[[OutOfBand, ToolCall], Awaitable[object]]
 
 
 F = TypeVar("F", bound=InHook)
@@ -226,7 +234,7 @@ def _file_flag(args: Arguments) -> Iterable[str]:
 
 @dataclasses.dataclass
 class Tool:
-    """Each function returns what to print: any value if the tool takes --format, else text or None."""
+    """A tool's two handlers. Each returns what to print: any value if the tool takes --format, else text or None."""
 
     spec: Spec
     in_hook: InHook
@@ -238,7 +246,7 @@ class Tool:
 
 
 class Toolbox:
-    """The tools of one module. registry.py lists the modules."""
+    """The tools of one module. dispatch.py lists the modules."""
 
     def __init__(self) -> None:
         self.tools: dict[str, Tool] = {}

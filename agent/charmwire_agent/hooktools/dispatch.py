@@ -1,13 +1,12 @@
-"""Every tool, by name."""
+"""From a tool's command line to its output and exit code, in a hook or out of band."""
 
 import asyncio
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from charmwire import names
-from charmwire.errors import CharmwireError, NotFound, Refused
+from charmwire.errors import CharmwireError, Refused
 from charmwire_agent.hooktools import actions, leadership, network, relations, secrets, storage, unit, workload
-from charmwire_agent.hooktools.context import Call, Caller, HookContext, NotInHook, OutOfBand, Tool
+from charmwire_agent.hooktools.context import Caller, HookContext, NotInHook, OutOfBand, Tool, ToolCall
 from charmwire_host.hookargs import flags, output, pairs
 from charmwire_host.supervision import wait_for_event
 
@@ -32,7 +31,7 @@ async def dispatch(argv: Sequence[str], caller: Caller, hook: HookContext | None
             return 0
         if output.IGNORED_FORMAT in tool.spec.flags and "format" in args.given:
             await caller.print_error(f'--format flag deprecated for command "{tool.spec.name}"\n'.encode())
-        call = Call(args, caller, {})
+        call = ToolCall(args, caller, {})
         if hook or tool.out_of_band:
             for path in dict.fromkeys(tool.inputs(args)):
                 call.files[path] = await caller.read(path)
@@ -50,14 +49,13 @@ async def report(caller: Caller, error: CharmwireError) -> int:
     return flags.exit_code(error)
 
 
-async def _run(tool: Tool, call: Call, hook: HookContext | None, outside: OutOfBand | None) -> object:
+async def _run(tool: Tool, call: ToolCall, hook: HookContext | None, outside: OutOfBand | None) -> object:
     if hook:
         try:
-            async with hook.turn:
+            async with hook.lock:
                 if not hook.closed:
                     return await tool.in_hook(hook, call)
-        except NotInHook as error:
-            call.caller.refuse_if_awaited(error)
+        except NotInHook:
             ended = asyncio.Event()
             hook.on_close.append(ended.set)
             await wait_for_event(ended, LAST_LINE_SECONDS)
@@ -71,45 +69,3 @@ async def _run(tool: Tool, call: Call, hook: HookContext | None, outside: OutOfB
 
 def _text(value: object) -> str:
     return "" if value is None else str(value)
-
-
-@dataclasses.dataclass
-class Invocation:
-    """A caller that is no process: its files and its output are in memory."""
-
-    request_id: str
-    files: Mapping[str, bytes]
-    bookmark: bytes = b""
-    waited: float = 0
-    exit_code: int = 0
-    stdout: str = ""
-    stderr: str = ""
-    output_file: str = ""
-
-    async def read(self, path: str) -> bytes:
-        if path not in self.files:
-            raise NotFound(f"cannot read {names.quote(path)}: there is no such file")
-        return self.files[path]
-
-    async def redirect(self, path: str) -> None:
-        self.output_file = path
-
-    async def print(self, data: bytes, bookmark: bytes = b"") -> None:
-        self.stdout += data.decode(errors="replace")
-        self.bookmark = bookmark or self.bookmark
-
-    async def print_error(self, data: bytes) -> None:
-        self.stderr += data.decode(errors="replace")
-
-    def refuse_if_awaited(self, error: CharmwireError) -> None:
-        """No hook can be waiting for it."""
-
-
-async def invoke(
-    where: HookContext | OutOfBand, argv: Sequence[str], files: Mapping[str, bytes] | None = None
-) -> Invocation:
-    """Run a tool with no socket or process."""
-    caller = Invocation(where.link.new_id(), files or {})
-    hook, outside = (where, None) if isinstance(where, HookContext) else (None, where)
-    caller.exit_code = await dispatch(argv, caller, hook, outside)
-    return caller

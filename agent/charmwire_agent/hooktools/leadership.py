@@ -8,7 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import SetLeaderSettingsRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, OutOfBand, Part, Toolbox
+from charmwire_agent.hooktools.context import HookContext, HookResult, OutOfBand, Toolbox, ToolCall, ToolState
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Spec
 
@@ -22,7 +22,7 @@ SET = Spec("leader-set", "KEY=VALUE ...", "Change leader settings at once. An em
 _REUSE_SECONDS = 5
 
 
-class Leadership(Part):
+class Leadership(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         self.settings: Mapping[str, str] = _settings(hook.state, hook.unit)
@@ -54,37 +54,37 @@ def _settings(state: State, unit: Unit) -> Mapping[str, str]:
     return (state.get(LeaderSettings, unit.application_id) or LeaderSettings()).values
 
 
-def _pick(settings: Mapping[str, str], call: Call) -> object:
+def _pick(settings: Mapping[str, str], call: ToolCall) -> object:
     (key,) = call.args.operands(optional=1)
     return dict(settings) if key in ("", "-") else dict(settings).get(key)
 
 
 @toolbox.in_hook(IS_LEADER)
-async def is_leader(hook: HookContext, call: Call) -> bool:
+async def is_leader(hook: HookContext, call: ToolCall) -> bool:
     call.args.operands()
-    return await hook.part(Leadership).holds()
+    return await hook.tool_state(Leadership).holds()
 
 
 @toolbox.out_of_band(IS_LEADER)
-async def is_leader_now(outside: OutOfBand, call: Call) -> bool:
+async def is_leader_out_of_band(outside: OutOfBand, call: ToolCall) -> bool:
     call.args.operands()
     return queries.is_leader(outside.view, await outside.unit())
 
 
 @toolbox.in_hook(GET)
-async def leader_get(hook: HookContext, call: Call) -> object:
-    return _pick(hook.part(Leadership).settings, call)
+async def leader_get(hook: HookContext, call: ToolCall) -> object:
+    return _pick(hook.tool_state(Leadership).settings, call)
 
 
 @toolbox.out_of_band(GET)
-async def leader_get_now(outside: OutOfBand, call: Call) -> object:
+async def leader_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
     return _pick(_settings(outside.view, await outside.unit()), call)
 
 
 @toolbox.in_hook(SET)
-async def leader_set(hook: HookContext, call: Call) -> None:
+async def leader_set(hook: HookContext, call: ToolCall) -> None:
     new = pairs.from_words(call.args.words)
-    leadership = hook.part(Leadership)
+    leadership = hook.tool_state(Leadership)
     await leadership.require("write leadership settings")
     pairs.check_size("the leader settings", pairs.merged(leadership.settings, new))
     request = SetLeaderSettingsRequest(attempt=hook.attempt, values=new, omit_values=True)

@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import AgentFacts, NetworkInterface, PortRange, Ports, Unit
 from charmwire_agent.hooktools import ports
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, OutOfBand, Part, Toolbox
+from charmwire_agent.hooktools.context import HookContext, HookResult, OutOfBand, Toolbox, ToolCall, ToolState
 from charmwire_agent.hooktools.ports import Span
 from charmwire_agent.hooktools.relations import Relations
 from charmwire_host.hookargs import output, relations
@@ -49,7 +49,7 @@ def _bindings(charm: Charm) -> list[str]:
     return [*(endpoint.name for endpoint in charm.endpoints), *charm.extra_bindings, queries.JUJU_INFO.name]
 
 
-def _address(state: State, unit: Unit, call: Call) -> str:
+def _address(state: State, unit: Unit, call: ToolCall) -> str:
     (setting,) = call.args.operands("setting")
     if setting not in ("private-address", "public-address"):
         raise InvalidInput(f"unknown setting {names.quote(setting)}; choose from private-address, public-address")
@@ -57,20 +57,20 @@ def _address(state: State, unit: Unit, call: Call) -> str:
 
 
 @toolbox.in_hook(UNIT_GET)
-async def unit_get(hook: HookContext, call: Call) -> str:
+async def unit_get(hook: HookContext, call: ToolCall) -> str:
     return _address(hook.state, hook.unit, call)
 
 
 @toolbox.out_of_band(UNIT_GET)
-async def unit_get_now(outside: OutOfBand, call: Call) -> str:
+async def unit_get_out_of_band(outside: OutOfBand, call: ToolCall) -> str:
     return _address(outside.view, await outside.unit(), call)
 
 
 @toolbox.in_hook(NETWORK_GET)
-async def network_get(hook: HookContext, call: Call) -> object:
+async def network_get(hook: HookContext, call: ToolCall) -> object:
     (binding,) = call.args.operands("binding")
     if call.args.text("relation"):
-        hook.part(Relations).chosen(call.args)
+        hook.tool_state(Relations).chosen(call.args)
     wanted = [name for name in _SINGLE_VALUES if call.args.on(name)]
     if "primary-address" in wanted and len(wanted) > 1:
         raise InvalidInput("--primary-address must be the only flag specified")
@@ -102,7 +102,7 @@ def _interfaces(facts: AgentFacts) -> list[NetworkInterface]:
         return found
     host = ipaddress.ip_interface(facts.address)
     prefix = 8 if host.is_loopback and host.version == 4 else host.max_prefixlen
-    return [NetworkInterface(name="lo" * host.is_loopback, addresses=[f"{facts.address}/{prefix}"]), *found]
+    return [NetworkInterface(name="lo" if host.is_loopback else "", addresses=[f"{facts.address}/{prefix}"]), *found]
 
 
 def _describe(interface: NetworkInterface, *, with_old_keys: bool) -> dict[str, object]:
@@ -123,12 +123,12 @@ def _spans(state: State, unit: str) -> dict[Span, set[str]]:
     return spans
 
 
-class OpenPorts(Part):
+class OpenPorts(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         self.spans = _spans(hook.state, hook.unit.name)
 
-    def checked(self, verb: str, call: Call) -> tuple[Span, list[str]]:
+    def checked(self, verb: str, call: ToolCall) -> tuple[Span, list[str]]:
         hook = self.hook
         span = Span.parse(call.args.operands("port or range")[0])
         endpoints = [name for part in call.args.text("endpoints").split(",") if (name := part.strip())]
@@ -156,15 +156,15 @@ class OpenPorts(Part):
 
 
 @toolbox.in_hook(OPEN)
-async def open_port(hook: HookContext, call: Call) -> None:
-    opened = hook.part(OpenPorts)
+async def open_port(hook: HookContext, call: ToolCall) -> None:
+    opened = hook.tool_state(OpenPorts)
     span, endpoints = opened.checked("open", call)
     opened.spans[span] = ports.after_opening(opened.spans.get(span, set()), endpoints)
 
 
 @toolbox.in_hook(CLOSE)
-async def close_port(hook: HookContext, call: Call) -> None:
-    opened = hook.part(OpenPorts)
+async def close_port(hook: HookContext, call: ToolCall) -> None:
+    opened = hook.tool_state(OpenPorts)
     span, endpoints = opened.checked("close", call)
     declared = set(_bindings(hook.charm)) - {queries.JUJU_INFO.name}
     if left := ports.after_closing(opened.spans.pop(span, set()), endpoints, declared):
@@ -172,9 +172,9 @@ async def close_port(hook: HookContext, call: Call) -> None:
 
 
 @toolbox.in_hook(OPENED)
-async def opened_ports(hook: HookContext, call: Call) -> list[str]:
+async def opened_ports(hook: HookContext, call: ToolCall) -> list[str]:
     call.args.operands()
-    listed = hook.part(OpenPorts).listed()
+    listed = hook.tool_state(OpenPorts).listed()
     if not call.args.on("endpoints"):
         return [str(span) for span, _ in listed]
     # ops splits at the last space, so none follows a comma.

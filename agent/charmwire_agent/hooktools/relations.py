@@ -1,4 +1,4 @@
-"""Relations as a hook sees them: the members that it has been told of, and the bags with its own pending writes."""
+"""The relation-* tools. In a hook they read its snapshot and buffer writes; out of band they call the controller."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,15 @@ from charmwire.v1.records_pb2 import Bag
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, SetBagRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire.v1.steps_pb2 import BagWrite, Step
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, NotInHook, OutOfBand, Part, Toolbox
+from charmwire_agent.hooktools.context import (
+    HookContext,
+    HookResult,
+    NotInHook,
+    OutOfBand,
+    Toolbox,
+    ToolCall,
+    ToolState,
+)
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_host.hookargs import flags, output, pairs, relations
 from charmwire_host.hookargs.following import Follower
@@ -25,7 +33,9 @@ MODEL_GET = flags.Spec(
 )
 
 
-class Relations(Part):
+class Relations(ToolState):
+    """Relations as a hook sees them: the members that it has been told of, and the bags with its pending writes."""
+
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         entered = {scope.relation for scope in hook.state.find(tables.SCOPES_OF_UNIT, hook.unit.name)} | {hook.relation}
@@ -34,7 +44,7 @@ class Relations(Part):
         self._writes: list[BagWrite] = []
 
     def of_endpoint(self, endpoint: str) -> list[Side]:
-        """Without the relation whose end this hook announces."""
+        """The endpoint's relations, without one that is being removed and whose relation-broken hook this is."""
         ended = self.own if self.hook.step.kind == Step.RELATION_BROKEN else None
         return [
             side
@@ -84,7 +94,7 @@ class Relations(Part):
             if stored is None and names.is_unit(owner) and not self._knows(side, owner):
                 raise NotFound(f"cannot read settings for unit {names.quote(owner)}: it has not been in the relation")
             return self._with_pending(side, owner, dict(stored.values) if stored else {})
-        if owner == side.local.application and await hook.part(Leadership).holds():
+        if owner == side.local.application and await hook.tool_state(Leadership).holds():
             # It was elected after the snapshot, which therefore may lack the bag.
             actor = Actor(unit=hook.unit.name, unit_id=hook.unit.id)
             request = GetBagRequest(actor=actor, relation=str(side.id), owner=owner, application=True)
@@ -94,7 +104,7 @@ class Relations(Part):
 
     async def write(self, request: SetBagRequest, side: Side | None, timeout: float | None = None) -> None:
         """Buffer a write to the relation, or with none to every relation of the endpoint that the request names."""
-        hook, leadership = self.hook, self.hook.part(Leadership)
+        hook, leadership = self.hook, self.hook.tool_state(Leadership)
         write = BagWrite(application=request.application, values=request.values)
         if side:
             write.relation = side.id
@@ -150,29 +160,29 @@ def _target(write: BagWrite) -> tuple[int, str, bool]:
 
 
 def _own_relation(hook: HookContext) -> dict[str, str]:
-    side = hook.part(Relations).own
+    side = hook.tool_state(Relations).own
     return {"relation": f"{side.endpoint}:{side.id}"} if side else {}
 
 
 def _no_waiting(read: relations.Read) -> NotInHook:
     return NotInHook(
         f"cannot use {'--wait' if read.wait else '--follow'} inside a running hook, which holds the machine's lock; "
-        "exit and let relation-changed run when the data comes, or run $CHARMWIRE_TOOLS/relation-get in the background"
+        "exit and let relation-changed run when the data comes, or run `setsid -f $CHARMWIRE_TOOLS/relation-get ...`"
     )
 
 
 @toolbox.in_hook(relations.GET, defaults=_own_relation)
-async def relation_get(hook: HookContext, call: Call) -> object:
+async def relation_get(hook: HookContext, call: ToolCall) -> object:
     read = relations.Read.parse(call.args)
     if read.wait or read.follow:
         raise _no_waiting(read)
-    seen = hook.part(Relations)
+    seen = hook.tool_state(Relations)
     side = seen.chosen(call.args)
     return read.pick(await seen.read(side, read.owner or seen.default_owner(side, read.application)))
 
 
 @toolbox.out_of_band(relations.GET)
-async def relation_get_now(outside: OutOfBand, call: Call) -> object:
+async def relation_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
     read, origin = relations.Read.parse(call.args), outside.origin
     waits = read.wait or read.follow
     if origin.relation and read.relation in ("", origin.relation):
@@ -182,7 +192,7 @@ async def relation_get_now(outside: OutOfBand, call: Call) -> object:
     if not waits:
         reply = await call.ask(outside.link.stub(RelationDataStub).Get, read.request(outside.actor))
         return read.pick(reply.values)
-    call.caller.refuse_if_awaited(_no_waiting(read))
+    call.caller.limit_wait_in_hook(_no_waiting(read))
     follower = Follower(read, call.args.text("format"), call.caller.bookmark)
     try:
         async with asyncio.timeout(call.time_left):
@@ -192,7 +202,7 @@ async def relation_get_now(outside: OutOfBand, call: Call) -> object:
     return None
 
 
-async def _follow(outside: OutOfBand, call: Call, follower: Follower) -> None:
+async def _follow(outside: OutOfBand, call: ToolCall, follower: Follower) -> None:
     watch = outside.link.stub(RelationDataStub).Watch
     for failures in itertools.count(1):
         try:
@@ -208,8 +218,8 @@ async def _follow(outside: OutOfBand, call: Call, follower: Follower) -> None:
 
 
 @toolbox.in_hook(relations.SET, defaults=_own_relation)
-async def relation_set(hook: HookContext, call: Call) -> None:
-    seen = hook.part(Relations)
+async def relation_set(hook: HookContext, call: ToolCall) -> None:
+    seen = hook.tool_state(Relations)
     request = relations.write(call.args, call.files)
     endpoints = [endpoint.name for endpoint in hook.charm.endpoints]
     if not request.all:
@@ -224,15 +234,15 @@ async def relation_set(hook: HookContext, call: Call) -> None:
 
 
 @toolbox.out_of_band(relations.SET)
-async def relation_set_now(outside: OutOfBand, call: Call) -> None:
+async def relation_set_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
     request = relations.write(call.args, call.files, outside.origin.relation, outside.origin.endpoint)
     request.actor.CopyFrom(outside.actor)
     await call.ask(outside.link.stub(RelationDataStub).Set, request, writes=True)
 
 
 @toolbox.in_hook(relations.IDS)
-async def relation_ids(hook: HookContext, call: Call) -> list[str]:
-    seen = hook.part(Relations)
+async def relation_ids(hook: HookContext, call: ToolCall) -> list[str]:
+    seen = hook.tool_state(Relations)
     endpoint = call.args.operands(optional=1)[0] or (seen.own.endpoint if seen.own else "")
     if not endpoint:
         raise InvalidInput("no endpoint name specified")
@@ -240,34 +250,34 @@ async def relation_ids(hook: HookContext, call: Call) -> list[str]:
 
 
 @toolbox.out_of_band(relations.IDS)
-async def relation_ids_now(outside: OutOfBand, call: Call) -> list[str]:
+async def relation_ids_out_of_band(outside: OutOfBand, call: ToolCall) -> list[str]:
     request = relations.ids_request(call.args, outside.actor, outside.origin.endpoint)
     return relations.ids(await call.ask(outside.link.stub(RelationDataStub).ListRelations, request))
 
 
 @toolbox.in_hook(relations.LIST, defaults=_own_relation)
-async def relation_list(hook: HookContext, call: Call) -> object:
+async def relation_list(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
-    seen = hook.part(Relations)
+    seen = hook.tool_state(Relations)
     side = seen.chosen(call.args)
     return side.remote.application if call.args.on("app") else seen.members(side)
 
 
 @toolbox.out_of_band(relations.LIST)
-async def relation_list_now(outside: OutOfBand, call: Call) -> object:
+async def relation_list_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
     request = relations.members_request(call.args, outside.actor, outside.origin.relation)
     return relations.members(call.args, await call.ask(outside.link.stub(RelationDataStub).ListRelations, request))
 
 
 @toolbox.in_hook(MODEL_GET, defaults=_own_relation)
-async def relation_model_get(hook: HookContext, call: Call) -> object:
+async def relation_model_get(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
-    hook.part(Relations).chosen(call.args)
+    hook.tool_state(Relations).chosen(call.args)
     return {"uuid": queries.model(hook.state).uuid}
 
 
 @toolbox.out_of_band(MODEL_GET)
-async def relation_model_get_now(outside: OutOfBand, call: Call) -> object:
-    await relation_list_now(outside, call)
+async def relation_model_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
+    await relation_list_out_of_band(outside, call)
     await outside.unit()
     return {"uuid": queries.model(outside.view).uuid}

@@ -11,7 +11,7 @@ from charmwire.errors import InvalidInput
 from charmwire.v1.secret_calls_pb2 import DescribeSecretsRequest, ReadSecretRequest, SecretDetails, StageSecretRequest
 from charmwire.v1.secret_calls_pb2_grpc import HookSecretsStub
 from charmwire.v1.secrets_pb2 import SecretEdit, SecretWrites
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox
+from charmwire_agent.hooktools.context import HookContext, HookResult, Toolbox, ToolCall, ToolState
 from charmwire_agent.hooktools.relations import Relations
 from charmwire_host.hookargs import flags, output, pairs, relations, secret_values
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec
@@ -69,7 +69,7 @@ REMOVE = Spec(
 )
 
 
-class Secrets(Part):
+class Secrets(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         self._pending = SecretWrites()
@@ -103,21 +103,21 @@ def _inputs(args: Arguments, words: Sequence[str]) -> list[str]:
 
 
 @toolbox.in_hook(ADD, inputs=lambda args: _inputs(args, args.words))
-async def secret_add(hook: HookContext, call: Call) -> str:
+async def secret_add(hook: HookContext, call: ToolCall) -> str:
     request = _change(call, call.args.words)
     request.edit.creation = SecretEdit.FOR_UNIT if call.args.text("owner") == "unit" else SecretEdit.FOR_APPLICATION
-    return await hook.part(Secrets).stage(request) + "\n"
+    return await hook.tool_state(Secrets).stage(request) + "\n"
 
 
 @toolbox.in_hook(SET, inputs=lambda args: _inputs(args, args.words[1:]))
-async def secret_set(hook: HookContext, call: Call) -> None:
+async def secret_set(hook: HookContext, call: ToolCall) -> None:
     request = _change(call, call.args.words[1:])
     request.secret = _uri(call.args.words[0] if call.args.words else call.args.operands("secret URI")[0])
-    await hook.part(Secrets).stage(request)
+    await hook.tool_state(Secrets).stage(request)
 
 
 @toolbox.in_hook(GET)
-async def secret_get(hook: HookContext, call: Call) -> object:
+async def secret_get(hook: HookContext, call: ToolCall) -> object:
     args = call.args
     uri, key = args.operands(optional=2)
     label = values.text(args.text("label"))
@@ -128,7 +128,7 @@ async def secret_get(hook: HookContext, call: Call) -> object:
     if args.on("peek") and args.on("refresh"):
         raise InvalidInput("specify one of --peek or --refresh but not both")
     request = ReadSecretRequest(secret=uri and _uri(uri), label=label, peek=args.on("peek"), refresh=args.on("refresh"))
-    content = await hook.part(Secrets).read(request)
+    content = await hook.tool_state(Secrets).read(request)
     if not key:
         return {name: value.decode(errors="replace") for name, value in content.items()}
     name = key.removesuffix("#base64")
@@ -138,38 +138,38 @@ async def secret_get(hook: HookContext, call: Call) -> object:
 
 
 @toolbox.in_hook(INFO_GET)
-async def secret_info_get(hook: HookContext, call: Call) -> object:
+async def secret_info_get(hook: HookContext, call: ToolCall) -> object:
     (uri,), label = call.args.operands(optional=1), values.text(call.args.text("label"))
     if bool(uri) == bool(label):
         raise InvalidInput("require either a secret URI or label, but not both")
-    found = await hook.part(Secrets).describe(DescribeSecretsRequest(secret=uri and _uri(uri), label=label))
+    found = await hook.tool_state(Secrets).describe(DescribeSecretsRequest(secret=uri and _uri(uri), label=label))
     return {each.secret.id: _info(each) for each in found}
 
 
 @toolbox.in_hook(IDS)
-async def secret_ids(hook: HookContext, call: Call) -> list[str] | None:
+async def secret_ids(hook: HookContext, call: ToolCall) -> list[str] | None:
     call.args.operands()
-    return sorted(each.secret.id for each in await hook.part(Secrets).describe(DescribeSecretsRequest())) or None
+    return sorted(each.secret.id for each in await hook.tool_state(Secrets).describe(DescribeSecretsRequest())) or None
 
 
 @toolbox.in_hook(GRANT)
-async def secret_grant(hook: HookContext, call: Call) -> None:
-    relation = hook.part(Relations).chosen(call.args).id
+async def secret_grant(hook: HookContext, call: ToolCall) -> None:
+    relation = hook.tool_state(Relations).chosen(call.args).id
     await _edit(hook, call, SecretEdit(access=[SecretEdit.Access(relation=relation, unit=_name(call, "unit", "unit"))]))
 
 
 @toolbox.in_hook(REVOKE)
-async def secret_revoke(hook: HookContext, call: Call) -> None:
+async def secret_revoke(hook: HookContext, call: ToolCall) -> None:
     access = SecretEdit.Access(
         revoke=True, application=_name(call, "app", "application"), unit=_name(call, "unit", "unit")
     )
     if "relation" in call.args.given or not (access.application or access.unit):
-        access.relation = hook.part(Relations).chosen(call.args).id
+        access.relation = hook.tool_state(Relations).chosen(call.args).id
     await _edit(hook, call, SecretEdit(access=[access]))
 
 
 @toolbox.in_hook(REMOVE)
-async def secret_remove(hook: HookContext, call: Call) -> None:
+async def secret_remove(hook: HookContext, call: ToolCall) -> None:
     revision = call.args.text("revision")
     if "revision" not in call.args.given:
         await _edit(hook, call, SecretEdit(remove=True))
@@ -179,9 +179,9 @@ async def secret_remove(hook: HookContext, call: Call) -> None:
         raise flags.invalid_value("--revision", revision, "revisions are numbered from 1")
 
 
-async def _edit(hook: HookContext, call: Call, edit: SecretEdit) -> None:
+async def _edit(hook: HookContext, call: ToolCall, edit: SecretEdit) -> None:
     (uri,) = call.args.operands("secret URI")
-    await hook.part(Secrets).stage(StageSecretRequest(secret=_uri(uri), edit=edit))
+    await hook.tool_state(Secrets).stage(StageSecretRequest(secret=_uri(uri), edit=edit))
 
 
 def _uri(text: str) -> str:
@@ -189,11 +189,11 @@ def _uri(text: str) -> str:
     return text
 
 
-def _name(call: Call, flag: str, kind: str) -> str:
+def _name(call: ToolCall, flag: str, kind: str) -> str:
     return call.args.text(flag) and names.check(kind, call.args.text(flag))
 
 
-def _change(call: Call, words: Sequence[str]) -> StageSecretRequest:
+def _change(call: ToolCall, words: Sequence[str]) -> StageSecretRequest:
     """What secret-add and secret-set have in common."""
 
     def read(path: str) -> bytes:

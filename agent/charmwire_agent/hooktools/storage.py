@@ -6,7 +6,7 @@ import re
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, Part, Toolbox
+from charmwire_agent.hooktools.context import HookContext, HookResult, Toolbox, ToolCall, ToolState
 from charmwire_host.hookargs import output
 from charmwire_host.hookargs.flags import Flag, Spec, invalid_value
 
@@ -25,7 +25,7 @@ ADD = Spec("storage-add", "NAME[=COUNT] ...", "Ask for more storage instances wh
 RESOURCE_GET = Spec("resource-get", "NAME", "Fetch a resource and print its path.")
 
 
-class AddedStorage(Part):
+class AddedStorage(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         self.counts: collections.Counter[str] = collections.Counter()
@@ -45,13 +45,13 @@ def _store_of(instance: str) -> str:
 
 
 @toolbox.in_hook(LIST)
-async def storage_list(hook: HookContext, call: Call) -> list[str]:
+async def storage_list(hook: HookContext, call: ToolCall) -> list[str]:
     (name,) = call.args.operands(optional=1)
     return [instance for instance in _attached(hook) if name in ("", _store_of(instance))]
 
 
 @toolbox.in_hook(GET, defaults=lambda hook: {"s": hook.step.storage})
-async def storage_get(hook: HookContext, call: Call) -> object:
+async def storage_get(hook: HookContext, call: ToolCall) -> object:
     (key,) = call.args.operands(optional=1)
     instance = call.args.text("s") or hook.step.storage
     if not instance:
@@ -61,7 +61,7 @@ async def storage_get(hook: HookContext, call: Call) -> object:
     declared = hook.charm.storage.get(_store_of(instance))
     attributes = {
         "kind": "block" if declared and declared.block else "filesystem",
-        "location": str(hook.run.storage_location(instance)),
+        "location": str(hook.runner.storage_location(instance)),
     }
     if key and key not in attributes:
         raise InvalidInput(f"invalid storage attribute {names.quote(key)}; choose from kind, location")
@@ -69,10 +69,10 @@ async def storage_get(hook: HookContext, call: Call) -> object:
 
 
 @toolbox.in_hook(ADD)
-async def storage_add(hook: HookContext, call: Call) -> None:
+async def storage_add(hook: HookContext, call: ToolCall) -> None:
     if not call.args.words:
         raise InvalidInput("no storage specified")
-    added = hook.part(AddedStorage)
+    added = hook.tool_state(AddedStorage)
     counts = added.counts.copy()
     for word in call.args.words:
         match = re.fullmatch(r"([^=]+)(?:=([1-9][0-9]{0,8}))?", word)
@@ -92,7 +92,7 @@ async def storage_add(hook: HookContext, call: Call) -> None:
 
 
 @toolbox.in_hook(RESOURCE_GET)
-async def resource_get(hook: HookContext, call: Call) -> str:
+async def resource_get(hook: HookContext, call: ToolCall) -> str:
     (name,) = call.args.operands("resource name")
     if name not in list(hook.charm.resources):
         raise names.not_found("resource", name, hook.charm.resources)
@@ -100,4 +100,4 @@ async def resource_get(hook: HookContext, call: Call) -> str:
         application = names.application_of(hook.unit.name)
         raise NotFound(f"resource {name} not found: attach a file with `ctl attach-resource {application} {name}=FILE`")
     # No newline follows: charmhelpers would not strip it.
-    return str(await hook.run.fetch_resource(name))
+    return str(await hook.runner.fetch_resource(name))

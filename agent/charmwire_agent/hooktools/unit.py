@@ -1,4 +1,4 @@
-"""The unit and its surroundings: config-get, goal-state, credential-get and juju-reboot."""
+"""The tools about the unit itself: config, goal state, credential, status, version, log, stored state and reboot."""
 
 import datetime
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from charmwire.state import queries
 from charmwire.v1.agent_pb2 import GoalState, SetStatusRequest, SetWorkloadVersionRequest
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Application, UnitState, WorkloadStatus
-from charmwire_agent.hooktools.context import Call, HookContext, HookResult, OutOfBand, Part, Toolbox, readable
+from charmwire_agent.hooktools.context import HookContext, HookResult, OutOfBand, Toolbox, ToolCall, ToolState, readable
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Flag, Spec
@@ -63,7 +63,7 @@ STATE_SET = Spec("state-set", "[KEY=VALUE ...]", "Store values for the unit when
 STATE_DELETE = Spec("state-delete", "KEY", "Delete a stored value when the hook succeeds.")
 
 
-def _config(application: Application, charm: Charm, call: Call) -> object:
+def _config(application: Application, charm: Charm, call: ToolCall) -> object:
     (key,) = call.args.operands(optional=1)
     if key and call.args.on("all"):
         raise InvalidInput("cannot use argument --all together with key")
@@ -74,19 +74,19 @@ def _config(application: Application, charm: Charm, call: Call) -> object:
 
 
 @toolbox.in_hook(CONFIG_GET)
-async def config_get(hook: HookContext, call: Call) -> object:
+async def config_get(hook: HookContext, call: ToolCall) -> object:
     return _config(queries.application_of(hook.state, hook.unit), hook.charm, call)
 
 
 @toolbox.out_of_band(CONFIG_GET)
-async def config_get_now(outside: OutOfBand, call: Call) -> object:
+async def config_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
     unit = await outside.unit()
     application, installed = queries.application_of(outside.view, unit), queries.progress(outside.view, unit).charm
     return _config(application, queries.charm(outside.view, installed if installed.digest else application.charm), call)
 
 
 @toolbox.in_hook(GOAL_STATE)
-async def goal_state(hook: HookContext, call: Call) -> object:
+async def goal_state(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
     goal = await hook.link.agent.GetGoalState(hook.attempt)
     relations = {endpoint: _goals(related.members) for endpoint, related in goal.relations.items()}
@@ -104,7 +104,7 @@ def _goals(entries: Mapping[str, GoalState.Entry]) -> dict[str, dict[str, str]]:
 
 
 @toolbox.in_hook(CREDENTIAL_GET)
-async def credential_get(hook: HookContext, call: Call) -> object:
+async def credential_get(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
     application = queries.application_of(hook.state, hook.unit)
     if not application.trusted:
@@ -116,7 +116,7 @@ async def credential_get(hook: HookContext, call: Call) -> object:
     return cloud | {"endpoint": queries.facts(hook.state, hook.unit.machine).address}
 
 
-class Reboot(Part):
+class Reboot(ToolState):
     now = False
 
     def finish(self, result: HookResult) -> None:
@@ -124,33 +124,33 @@ class Reboot(Part):
 
 
 @toolbox.in_hook(REBOOT)
-async def juju_reboot(hook: HookContext, call: Call) -> None:
+async def juju_reboot(hook: HookContext, call: ToolCall) -> None:
     call.args.operands()
     if hook.task and hook.task.action:
         raise Refused("juju-reboot is not supported when running an action")
-    reboot = hook.part(Reboot)
+    reboot = hook.tool_state(Reboot)
     if call.args.on("now"):
         reboot.now = True
-        hook.run.kill()
+        hook.runner.kill()
 
 
 @toolbox.in_hook(STATUS_SET)
-async def status_set(hook: HookContext, call: Call) -> None:
+async def status_set(hook: HookContext, call: ToolCall) -> None:
     state, message = call.args.operands("status", optional=1)
     if state not in _STATES:
         raise InvalidInput(f"invalid status {quote(state)}, expected one of [{' '.join(_STATES)}]")
     if application := call.args.on("application"):
-        await hook.part(Leadership).require("set the application's status")
+        await hook.tool_state(Leadership).require("set the application's status")
     await hook.link.agent.SetStatus(
         SetStatusRequest(attempt=hook.attempt, application=application, state=state, message=readable(message))
     )
 
 
 @toolbox.in_hook(STATUS_GET)
-async def status_get(hook: HookContext, call: Call) -> object:
+async def status_get(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
     if application := call.args.on("application"):
-        await hook.part(Leadership).require("get the application's status")
+        await hook.tool_state(Leadership).require("get the application's status")
     reply = await hook.link.agent.GetStatus(hook.attempt)
     with_data = call.args.on("include-data")
 
@@ -169,29 +169,29 @@ async def status_get(hook: HookContext, call: Call) -> object:
 
 
 @toolbox.in_hook(VERSION_SET)
-async def application_version_set(hook: HookContext, call: Call) -> None:
+async def application_version_set(hook: HookContext, call: ToolCall) -> None:
     (version,) = call.args.operands("version")
     await hook.link.agent.SetWorkloadVersion(SetWorkloadVersionRequest(attempt=hook.attempt, version=readable(version)))
 
 
 @toolbox.in_hook(LOG)
-async def juju_log(hook: HookContext, call: Call) -> None:
-    _log(hook.log, call)
+async def juju_log(hook: HookContext, call: ToolCall) -> None:
+    _log(hook.runner.log, call)
 
 
 @toolbox.out_of_band(LOG)
-async def juju_log_now(outside: OutOfBand, call: Call) -> None:
+async def juju_log_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
     _log(outside.log, call)
 
 
-def _log(log: Callable[[str, str], None], call: Call) -> None:
+def _log(log: Callable[[str, str], None], call: ToolCall) -> None:
     if not call.args.words:
         raise InvalidInput("no message specified")
     level = "DEBUG" if call.args.on("debug") else _LEVELS.get(call.args.text("log-level").upper(), "INFO")
     log(level, readable(" ".join(call.args.words)))
 
 
-class StoredState(Part):
+class StoredState(ToolState):
     def __init__(self, hook: HookContext) -> None:
         super().__init__(hook)
         self._stored = dict((hook.state.get(UnitState, hook.unit.name) or UnitState()).values)
@@ -203,9 +203,9 @@ class StoredState(Part):
 
 
 @toolbox.in_hook(STATE_GET)
-async def state_get(hook: HookContext, call: Call) -> object:
+async def state_get(hook: HookContext, call: ToolCall) -> object:
     (key,) = call.args.operands(optional=1)
-    stored = hook.part(StoredState).values
+    stored = hook.tool_state(StoredState).values
     if key in ("", "-"):
         return dict(stored) or None
     if key not in stored and call.args.on("strict"):
@@ -214,19 +214,19 @@ async def state_get(hook: HookContext, call: Call) -> object:
 
 
 @toolbox.in_hook(STATE_SET)
-async def state_set(hook: HookContext, call: Call) -> None:
+async def state_set(hook: HookContext, call: ToolCall) -> None:
     new = pairs.from_arguments(call.args, call.files)
     for key, value in new.items():
         if len(key.encode()) > MAX_KEY_BYTES:
             raise TooLarge(f"cannot store {quote(key)}: a key may have at most {MAX_KEY_BYTES} bytes")
         if len(value.encode()) > MAX_VALUE_BYTES:
             raise TooLarge(f"cannot store {quote(key)}: a value may have at most {MAX_VALUE_BYTES >> 10} KiB")
-    stored = hook.part(StoredState).values
+    stored = hook.tool_state(StoredState).values
     pairs.check_size("the unit's state", stored | new)
     stored.update(new)
 
 
 @toolbox.in_hook(STATE_DELETE)
-async def state_delete(hook: HookContext, call: Call) -> None:
+async def state_delete(hook: HookContext, call: ToolCall) -> None:
     (key,) = call.args.operands("key")
-    hook.part(StoredState).values.pop(values.text(key), None)
+    hook.tool_state(StoredState).values.pop(values.text(key), None)

@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import Task, Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_agent.connection.link import Link
-from charmwire_agent.hooktools.context import Call, HookContext, NotInHook, OutOfBand, Toolbox
+from charmwire_agent.hooktools.context import HookContext, NotInHook, OutOfBand, Toolbox, ToolCall
 from charmwire_host.hookargs import relations
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 
@@ -45,13 +45,13 @@ RUN = dataclasses.replace(EXEC, name="juju-run")
 
 
 @toolbox.in_hook(WAKE)
-async def unit_wake(hook: HookContext, call: Call) -> None:
+async def unit_wake(hook: HookContext, call: ToolCall) -> None:
     request = _wake_request(Actor(unit=hook.unit.name, unit_id=hook.unit.id), call.args)
     await hook.link.stub(RelationDataStub).Wake(request, timeout=call.hook_timeout)
 
 
 @toolbox.out_of_band(WAKE)
-async def unit_wake_now(outside: OutOfBand, call: Call) -> None:
+async def unit_wake_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
     await call.ask(outside.link.stub(RelationDataStub).Wake, _wake_request(outside.actor, call.args), writes=True)
 
 
@@ -60,24 +60,24 @@ def _wake_request(actor: Actor, args: Arguments) -> WakeRequest:
     return WakeRequest(actor=actor, after=args.seconds("after"))
 
 
-def _not_in_a_hook(call: Call) -> NotInHook:
+def _not_in_a_hook(call: ToolCall) -> NotInHook:
     return NotInHook(
         f"cannot use {call.args.spec.name} inside a running hook, which it would wait for; "
-        f"run the commands directly, or run $CHARMWIRE_TOOLS/{call.args.spec.name} in the background"
+        f"run the commands directly, or detach them with `setsid -f $CHARMWIRE_TOOLS/{call.args.spec.name} ...`"
     )
 
 
 @toolbox.in_hook(EXEC)
 @toolbox.in_hook(RUN)
-async def juju_exec(hook: HookContext, call: Call) -> None:
+async def juju_exec(hook: HookContext, call: ToolCall) -> None:
     raise _not_in_a_hook(call)
 
 
 @toolbox.out_of_band(EXEC)
 @toolbox.out_of_band(RUN)
-async def juju_exec_now(outside: OutOfBand, call: Call) -> None:
+async def juju_exec_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
     request = _exec_request(outside, call.args)
-    call.caller.refuse_if_awaited(_not_in_a_hook(call))
+    call.caller.limit_wait_in_hook(_not_in_a_hook(call))
     reply = await call.ask(outside.link.stub(TasksStub).Enqueue, request, writes=True)
     if not reply.tasks:
         raise NotFound("; ".join(reply.refusals))

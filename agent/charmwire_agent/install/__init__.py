@@ -1,1 +1,1 @@
-"""What the agent does on a system of its own, a container or a remote host, and never on a local machine."""
+"""What the agent installs on its host: itself, storage mounts, upgrades, and a controller for high availability."""

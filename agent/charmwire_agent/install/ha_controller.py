@@ -23,7 +23,7 @@ _STEADY = 10.0
 _CALL_TIMEOUT = 10.0
 
 
-class Hosting:
+class ControllerSupervisor:
     """The controller outlives the agent, and is started from disk with no records: it may be what the quorum lacks."""
 
     def __init__(self, machine: MachineDir, link: Link, view: View) -> None:
@@ -38,7 +38,7 @@ class Hosting:
         with self._view.watching(concerns.MACHINE, changed):
             while True:
                 try:
-                    await self._tend()
+                    await self._reconcile()
                 except Unavailable as error:
                     logger.info("cannot set up this machine's controller yet: %s", error)
                 except (CharmwireError, OSError) as error:
@@ -51,7 +51,7 @@ class Hosting:
         machine = self._view.state.get(Machine, self._view.machine)
         return machine.controller if machine else None
 
-    async def _tend(self) -> None:
+    async def _reconcile(self) -> None:
         home, wanted = Home(self._machine.path), self._wanted()
         for directory in home.controllers():
             if wanted is not None and directory.name != wanted:
@@ -76,13 +76,13 @@ class Hosting:
             if not self._view.connected or (build.exists() and build.read_text() == builds.running_name()):
                 return
             await asyncio.to_thread(processes.stop, [directory.lock])
-        died_young = self._started is not None and now - self._started < _STEADY
+        is_crash_looping = self._started is not None and now - self._started < _STEADY
         reason = processes.last_words(directory.output)
         files.write_private(build, builds.running_name())
         command = processes.python_module("charmwire_controller", "run", directory.path)
         processes.start(command, directory.lock, directory.output)
         self._started = now
-        if died_young and reason:
+        if is_crash_looping and reason:
             await self._report(f"it keeps stopping: {reason}")
 
     async def _report(self, problem: str) -> None:
@@ -97,6 +97,6 @@ class Hosting:
 
 
 def remove_controllers(machine: MachineDir) -> None:
-    """For a machine that has been removed: no key of the control plane stays on it."""
+    """Delete the controllers of a machine that has been removed, so that no key of the control plane stays on it."""
     for directory in Home(machine.path).controllers():
         directory.take_down()

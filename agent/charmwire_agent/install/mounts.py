@@ -60,7 +60,7 @@ class Mounts:
             raise Refused(
                 f"cannot mount {instance} at {target}, which would hide the agent; change the charm's location"
             )
-        read_only = ",ro" * charm.storage[instance.partition("/")[0]].read_only
+        read_only = ",ro" if charm.storage[instance.partition("/")[0]].read_only else ""
         with self._lock:
             for other in self._all():
                 if other.target == str(target) and other.unit != unit:
@@ -81,7 +81,7 @@ class Mounts:
             self._mounted.add(instance)
 
     def release(self, unit: str, instance: str = "") -> None:
-        """That instance, or all of the unit's."""
+        """Unmount one of the unit's instances, or else all of them."""
         with self._lock:
             for mount in self._all():
                 if mount.unit == unit and instance in ("", mount.instance):

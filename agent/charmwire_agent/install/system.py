@@ -1,4 +1,7 @@
-"""The agent's first and last acts on a system of its own."""
+"""Preparing and rebooting a container or a remote host, and the programs that charms look for there at fixed paths.
+
+Those of a real Juju on the same host are left alone.
+"""
 
 import contextlib
 import dataclasses
@@ -51,12 +54,12 @@ exit 2
 """
 
 
-def settle_in(machine: MachineDir) -> MachineConfig:
-    """The machine's settings, with the address that it has now."""
+def prepare(machine: MachineDir) -> MachineConfig:
+    """Install the programs that charms expect, and return the machine's settings with its present address."""
     config = machine.config()
     if config.owned:
         try:
-            install(config.name)
+            _install_programs(config.name)
         except OSError as error:
             logger.warning("cannot write %s, which some charms need: %s", error.filename, error.strerror)
     if config.provider == "remote":
@@ -66,7 +69,7 @@ def settle_in(machine: MachineDir) -> MachineConfig:
 
 
 def reboot() -> None:
-    """Only for an agent that systemd will start again. It must not be started before the reboot, so this blocks."""
+    """Reboot the host, for an agent that systemd will start again. Blocks, so that it is not started too early."""
     try:
         system.run("systemctl", "reboot")
     except Refused as error:
@@ -75,7 +78,7 @@ def reboot() -> None:
         time.sleep(_TIME_TO_REBOOT)
 
 
-def install(machine: str) -> None:
+def _install_programs(machine: str) -> None:
     version = f"{JUJU_VERSION}-{system.base().partition('@')[0]}-{system.architecture()}"
     wanted = {**dict.fromkeys(_EXEC_PATHS, _EXEC), _jujud(machine): _JUJUD.format(version=version)}
     for path, text in wanted.items():
@@ -83,8 +86,8 @@ def install(machine: str) -> None:
             files.write_public(path, _MARK + text, executable=True)
 
 
-def remove(machine: str) -> None:
-    """Apart from those that another machine on this host uses."""
+def remove_programs(machine: str) -> None:
+    """Delete the programs at fixed paths, except those that another machine on this host uses."""
     others = [json.loads(path.read_bytes())["name"] for path in _MACHINES.glob("*/machine.json")]
     for path in (*(() if others else _EXEC_PATHS), *(() if machine in others else [_jujud(machine)])):
         if _is_ours(path):

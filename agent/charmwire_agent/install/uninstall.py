@@ -19,7 +19,7 @@ SERVICES = Path("/etc/systemd/system")
 
 
 def uninstall(machine: MachineDir) -> None:
-    """For the agent itself as well as for a person. It deletes the code that it runs from, so exit afterwards."""
+    """Remove the agent, also from within it. This deletes the code that it runs from, so exit afterwards."""
     config = machine.config()
     machine.settings.unlink()  # Which ends the loop that stands in for systemd.
     if processes.holder(machine.lock) != os.getpid():
@@ -30,7 +30,7 @@ def uninstall(machine: MachineDir) -> None:
     Leftovers(machine.path).end()
     if config.owned:
         Mounts(machine, config).release_all()
-        system.remove(config.name)
+        system.remove_programs(config.name)
         with contextlib.suppress(CharmwireError):  # snapd may be down.
             MachineProxies(machine, config, Snapshot()).apply(Model())
     remove_files(machine)

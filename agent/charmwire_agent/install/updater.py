@@ -1,4 +1,4 @@
-"""Following the machine's own record, where no provider can do it for us: its build, its storage and its removal."""
+"""Keeps a container or a remote host in step with its Machine record: its build, its storage and its removal."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_agent import concerns
-from charmwire_agent.uniter.machine import Services
+from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_host import agent_runtime, files
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.supervision import wait_for_event
@@ -31,30 +31,30 @@ def is_removed(state: State, name: str) -> bool:
     return queries.is_dying(machine) and not state.has(tables.UNITS_ON_MACHINE, name)
 
 
-class Upkeep:
-    def __init__(self, services: Services, machine: MachineDir, config: MachineConfig) -> None:
-        self._services = services
+class MachineUpdater:
+    def __init__(self, agent: MachineAgent, machine: MachineDir, config: MachineConfig) -> None:
+        self._agent = agent
         self._machine = machine
         self._config = config
-        self._state = services.view.state
-        self._hosts = services.link.stub(HostsStub)
+        self._state = agent.view.state
+        self._hosts = agent.link.stub(HostsStub)
 
     async def run(self) -> NoReturn:
         wake = asyncio.Event()
-        with self._services.view.watching(concerns.MACHINE, wake):
-            await self._services.view.ready.wait()
+        with self._agent.view.watching(concerns.MACHINE, wake):
+            await self._agent.view.ready.wait()
             while True:
                 wake.clear()
                 try:
-                    await self._advance()
+                    await self._reconcile()
                 except (CharmwireError, OSError) as error:
                     logger.warning("%s; will try again", error)
                     await asyncio.sleep(_RETRY_PAUSE)
                 else:
                     await wait_for_event(wake, None)
 
-    async def _advance(self) -> None:
-        if self._services.stopping.is_set():
+    async def _reconcile(self) -> None:
+        if self._agent.stopping.is_set():
             return
         if self._config.provider == "remote":
             while gone := [each for each in self._state.all(Storage) if queries.is_dying(each) and not each.unit]:
@@ -62,13 +62,13 @@ class Upkeep:
                 await self._hosts.ForgetStorage(ForgetStorageRequest(name=gone[0].name))
                 await asyncio.sleep(0.02)  # For the view to show it.
             if is_removed(self._state, self._config.name):
-                self._services.stop()
+                self._agent.stop()
                 return
         wanted = (self._state.get(Machine, self._config.name) or Machine()).build
-        if wanted not in ("", self._services.view.facts.build) and not self._services.leaving.is_set():
-            await self._move_to(os.path.basename(wanted))
+        if wanted not in ("", self._agent.view.facts.build) and not self._agent.draining.is_set():
+            await self._upgrade_to(os.path.basename(wanted))
 
-    async def _move_to(self, build: str) -> None:
+    async def _upgrade_to(self, build: str) -> None:
         kits = self._machine.kits
         if self._config.provider == "remote" and not (kits / build).exists():
             reply = await self._hosts.GetInstaller(InstallerRequest())
@@ -78,4 +78,4 @@ class Upkeep:
             raise Refused(f"cannot move to build {build}: the controller that answered has another")
         self._machine.use_kit(build)
         logger.info("will restart from build %s", build)
-        self._services.leaving.set()
+        self._agent.draining.set()

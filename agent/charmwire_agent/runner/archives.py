@@ -1,4 +1,4 @@
-"""The machine's cache of charms and resources, by digest."""
+"""Charms and resources on the machine: one cache of downloads by digest, and each unit's own copies."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class ArchiveCache:
         return digest in self._held
 
     async def fetch(self, digest: str) -> Path:
-        """Use the path before the next await: it may be collected after that."""
+        """Download the archive unless it is cached. Use the path before the next await: it may then be collected."""
         async with self._downloads.setdefault(digest, asyncio.Lock()):
             for failures in itertools.count(1):
                 if digest in self._held:
@@ -92,9 +92,10 @@ def _entry_points(path: Path) -> frozenset[str] | None:
 
 
 class CharmDirectory:
-    """`unpacked/` links to each archive that has files in the directory, which tells an upgrade what to delete.
+    """A unit's own copy of its charm.
 
-    The marker is there only while the directory holds exactly one archive, so any crash leads to a repeat.
+    `unpacked/` links to each archive that has files in the directory, which tells an upgrade what to delete. The marker
+    is there only while the directory holds exactly one archive, so any crash leads to a repeat.
     """
 
     def __init__(self, unit_directory: Path, cache: ArchiveCache, boot_id: str) -> None:
@@ -114,7 +115,7 @@ class CharmDirectory:
             self._digest = digest
 
     async def bring_to(self, digest: str) -> None:
-        """Raises one of `charmwire.errors`."""
+        """Make the directory hold this charm. Raises one of `charmwire.errors`."""
         if self.holds(digest):
             return
         with archive.explained("cannot unpack the charm"):
@@ -136,7 +137,7 @@ class CharmDirectory:
         self._marker.write_text(f"{new.name} {self._boot_id}")
 
     def _is_whole(self, digest: str) -> bool:
-        """Unpacking spends no fsync on each file, so a power cut soon after it can leave some of them empty."""
+        """Whether no file is empty that should not be. Unpacking does no fsync, so a power cut can leave some so."""
         if not _is_readable(self._unpacked / digest):
             return False
         with zips.opened(self._unpacked / digest) as charm:
@@ -162,6 +163,8 @@ def _is_readable(path: Path) -> bool:
 
 
 class Resources:
+    """A unit's own copies of its charm's resources."""
+
     def __init__(self, cache: ArchiveCache, directory: Path) -> None:
         self._cache = cache
         self._directory = directory

@@ -28,7 +28,7 @@ SYSTEM = {
 def of_job(
     job: Job, charm_directory: Path, storage_location: Callable[[str], Path], controllers: Sequence[str]
 ) -> dict[str, str]:
-    """All but PATH and what leads a tool to the agent."""
+    """A hook's variables, except PATH and those that lead a tool to the agent."""
     model, step = queries.model(job.state), job.step
     variables = {
         **SYSTEM,
@@ -71,7 +71,7 @@ def of_job(
 
 
 def dispatch_path(job: Job) -> str:
-    """Such as "hooks/install". An exec command has none."""
+    """The JUJU_DISPATCH_PATH, such as "hooks/install". It is empty for an exec command."""
     if job.step.kind != Step.TASK:
         return f"hooks/{job.step.hook}"
     action = queries.need(job.state, Task, job.step.task).action
@@ -102,6 +102,8 @@ def _of_secret(step: Step) -> dict[str, str]:
 
 
 class SearchPath:
+    """The PATH of hooks. A charm binds to the first python3 on it, which must not be in our own virtualenv."""
+
     def __init__(self, inherited: str, links: Path) -> None:
         """`links` is where we may make directories that hold nothing but a python3."""
         self._links = links

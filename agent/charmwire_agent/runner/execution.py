@@ -1,4 +1,4 @@
-"""One process from its start to its end, and what that end means for a hook or a task."""
+"""One process of a hook or a task: running it, keeping a bounded part of its output, and explaining its failure."""
 
 import codecs
 import collections
@@ -13,8 +13,9 @@ from pathlib import Path
 from charmwire import names
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire_agent.connection.logs import LINE_LIMIT
-from charmwire_agent.runner.process import Process, Spawner
-from charmwire_agent.uniter.interface import Stop
+from charmwire_agent.runner import groups
+from charmwire_agent.runner.process import Spawner
+from charmwire_agent.uniter.interface import StopRequest
 
 # For each of a run's stdout, stderr and juju-log.
 LOGGED_LINES = 10_000
@@ -43,47 +44,58 @@ class Program:
 
 
 class Execution:
+    """A process's exit status and output. With `capture` a task keeps the output, and `log` is given each line."""
+
     def __init__(self, *, capture: bool, log: Callable[[str, str], None] | None = None) -> None:
         # None unless a process ran to its own end.
         self.status: int | None = None
         # Empty after a success.
         self.problem = ""
-        self.process: Process | None = None
-        self.stdout, self.stderr = Excerpt(CAPTURED_BYTES * capture), Excerpt(CAPTURED_BYTES * capture)
-        self._lines = [Lines(Ration(log), "DEBUG"), Lines(Ration(log), "WARNING")] if log else []
+        self.pid: int | None = None
+        limit = CAPTURED_BYTES if capture else 0
+        self.stdout, self.stderr = Excerpt(limit), Excerpt(limit)
+        self._lines = (
+            [_LineSplitter(LogLimiter(log), "DEBUG"), _LineSplitter(LogLimiter(log), "WARNING")] if log else []
+        )
 
     async def run(
         self,
         spawner: Spawner,
         program: Program,
         environment: Mapping[str, str],
-        stop: Stop,
+        stop: StopRequest,
         started: Callable[[int], object] = lambda pid: None,
     ) -> None:
         script = program.directory / program.script if program.script else None
         if stop.requested.is_set():
             self.problem = stop.reason
             return
+
+        def note_pid(pid: int) -> None:
+            self.pid = pid
+            started(pid)
+
+        sinks = self._sink(self.stdout, 0), self._sink(self.stderr, 1)
         try:
-            self.process = spawner.start(
-                program.command, program.directory, environment, self._sink(self.stdout, 0), self._sink(self.stderr, 1)
-            )
+            status = await spawner.run(program.command, program.directory, environment, sinks, stop.requested, note_pid)
         except OSError as error:
             plain = f"cannot run the command: {(error.strerror or str(error)).lower()}"
-            self.problem = of_start(error, script, program.script) if script else plain
+            self.problem = _explain_start(error, script, program.script) if script else plain
             return
         except ValueError:
             self.problem = "cannot start it: its command or its environment holds a NUL character"
             return
-        started(self.process.pid)
-        status = await self.process.wait(stop.requested)
         for lines in self._lines:
             lines.close()
-        if self.process.stopped:
+        if status is None:
             self.problem = stop.reason
         else:
             self.status = status
-            self.problem = of_exit(status, script, program.script) if status else ""
+            self.problem = _explain_exit(status, script, program.script) if status else ""
+
+    def kill(self) -> None:
+        if self.pid and self.status is None and not self.problem:
+            groups.send(self.pid, signal.SIGKILL)
 
     def task_result(self, *, is_action: bool, reported: TaskResult | None = None) -> TaskResult:
         """`reported` is what action-set and action-fail gave. A command that ran to its end has not failed."""
@@ -107,7 +119,7 @@ class Execution:
         return feed
 
 
-def of_exit(status: int, script: Path | None = None, name: str = "") -> str:
+def _explain_exit(status: int, script: Path | None = None, name: str = "") -> str:
     if status < 0:
         return f"signal: {(signal.strsignal(-status) or str(-status)).lower()}"
     # `#!/usr/bin/env bash\r` does start, and fails with a message that hides the reason.
@@ -116,7 +128,8 @@ def of_exit(status: int, script: Path | None = None, name: str = "") -> str:
     return f"exit status {status}"
 
 
-def of_start(error: OSError, script: Path, name: str) -> str:
+def _explain_start(error: OSError, script: Path, name: str) -> str:
+    """Why a script did not start, in its author's terms. The kernel says "no such file" for half of these."""
     first_line = _first_line(script)
     if script.is_symlink() and not script.exists():
         return f"{name} is a link to {names.quote(os.readlink(script))}, which does not exist"
@@ -155,7 +168,7 @@ def _first_line(script: Path) -> bytes:
         return b""
 
 
-def last_words(stderr: str, logged_error: str) -> str:
+def failure_output(stderr: str, logged_error: str) -> str:
     """What a failed hook said last: the end of its stderr, then of the last error that it gave to juju-log.
 
     ops sends its traceback to juju-log, whatever else is on stderr. With both, neither can crowd the other out.
@@ -170,7 +183,7 @@ def _end_of(text: str, lines: int, characters: int) -> str:
     return "\n".join(text[-characters:].split("\n")[-lines:])
 
 
-class Ration:
+class LogLimiter:
     """Logs the first lines of one source at once and, after a flood, its last ones at the end."""
 
     def __init__(self, log: Callable[[str, str], None]) -> None:
@@ -202,11 +215,11 @@ class Ration:
             self._log(level, message)
 
 
-class Lines:
-    """Cuts a stream of bytes into lines for a ration."""
+class _LineSplitter:
+    """Cuts a stream of bytes into lines for a LogLimiter."""
 
-    def __init__(self, ration: Ration, level: str) -> None:
-        self._ration = ration
+    def __init__(self, limiter: LogLimiter, level: str) -> None:
+        self._limiter = limiter
         self._level = level
         self._partial = Excerpt(LINE_LIMIT // 2)
 
@@ -217,9 +230,9 @@ class Lines:
             return
         self._add(self._partial.value())
         # A flood must cost no work for each line.
-        *lines, last = rest.rsplit(b"\n", TAIL_LINES + 1 if self._ration.spent else -1)
-        if self._ration.spent and len(lines) > TAIL_LINES:
-            self._ration.skip(lines.pop(0).count(b"\n") + 1)
+        *lines, last = rest.rsplit(b"\n", TAIL_LINES + 1 if self._limiter.spent else -1)
+        if self._limiter.spent and len(lines) > TAIL_LINES:
+            self._limiter.skip(lines.pop(0).count(b"\n") + 1)
         for line in lines:
             self._add(line)
         self._partial = Excerpt(LINE_LIMIT // 2)
@@ -228,10 +241,10 @@ class Lines:
     def close(self) -> None:
         if rest := self._partial.value():
             self._add(rest)
-        self._ration.close()
+        self._limiter.close()
 
     def _add(self, line: bytes) -> None:
-        self._ration.add(self._level, line.removesuffix(b"\r").decode(errors="replace"))
+        self._limiter.add(self._level, line.removesuffix(b"\r").decode(errors="replace"))
 
 
 class Excerpt:

@@ -44,64 +44,63 @@ class Spawner:
                 await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
             if path.is_fifo():
-                let_go(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
+                close_and_drain(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
             path.unlink()
 
-    def start(
-        self, command: Sequence[str], directory: Path, environment: Mapping[str, str], stdout: Sink, stderr: Sink
-    ) -> "Process":
-        """The environment's JUJU_CONTEXT_ID must be new. Raises OSError if the command cannot start."""
+    async def run(
+        self,
+        command: Sequence[str],
+        directory: Path,
+        environment: Mapping[str, str],
+        sinks: tuple[Sink, Sink],
+        stop: asyncio.Event,
+        started: Callable[[int], object],
+    ) -> int | None:
+        """Run the command and return its status, or None if `stop` ended it. Raises OSError if it cannot start.
+
+        The environment's JUJU_CONTEXT_ID must be new. `sinks` take stdout and stderr, and `started` the pid.
+        """
         stem = f"{self._directory}/{os.urandom(8).hex()}"
-        with contextlib.ExitStack() as ending, contextlib.ExitStack() as started:
-            ends = [_pipe(f"{stem}.out", stdout, ending, started), _pipe(f"{stem}.err", stderr, ending, started)]
-            record = started.enter_context(open(f"{stem}.run", "xb", buffering=0))
-            ending.callback(_unlink, f"{stem}.run")
-            # Nothing here needs an fsync: what loses these writes also ends the processes.
-            record.write(groups.before_start(environment))
-            child = subprocess.Popen(
-                command,
-                cwd=directory,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=ends[0],
-                stderr=ends[1],
-                start_new_session=True,
-                umask=0o022,
-            )
-            with contextlib.suppress(OSError):  # The first line is enough to find it.
-                record.write(groups.identity(child.pid))
-            return Process(child, ending.pop_all())
+        with contextlib.ExitStack() as after_exit:
+            with contextlib.ExitStack() as after_start:
+                stdout = _pipe(f"{stem}.out", sinks[0], after_exit, after_start)
+                stderr = _pipe(f"{stem}.err", sinks[1], after_exit, after_start)
+                record = after_start.enter_context(open(f"{stem}.run", "xb", buffering=0))
+                after_exit.callback(_unlink, f"{stem}.run")
+                # Nothing here needs an fsync: what loses these writes also ends the processes.
+                record.write(groups.before_start(environment))
+                child = subprocess.Popen(
+                    command,
+                    cwd=directory,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    start_new_session=True,
+                    umask=0o022,
+                )
+                with contextlib.suppress(OSError):  # The first line is enough to find it.
+                    record.write(groups.identity(child.pid))
+            started(child.pid)
+            return await _wait(child, stop)
 
 
-class Process:
-    def __init__(self, child: "subprocess.Popen[bytes]", ending: contextlib.ExitStack) -> None:
-        self.pid = child.pid
-        # Whether we ended it.
-        self.stopped = False
-        self._child = child
-        self._ending = ending
-        self._exited = _exit_of(child)
-
-    def kill(self) -> None:
-        if self._child.returncode is None:
-            groups.send(self.pid, signal.SIGKILL)
-
-    async def wait(self, stop: asyncio.Event) -> int:
-        """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
-        asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
-        with self._ending:
-            try:
-                await asyncio.wait([self._exited, asked], return_when=asyncio.FIRST_COMPLETED)
-                if not self._exited.done():
-                    self.stopped = True
-                    await groups.end(self.pid, gently=True)
-                return await asyncio.shield(self._exited)
-            except asyncio.CancelledError:
-                if self.stopped or not self._exited.done():
-                    groups.send(self.pid, signal.SIGKILL)
-                raise
-            finally:
-                asked.cancel()
+async def _wait(child: "subprocess.Popen[bytes]", stop: asyncio.Event) -> int | None:
+    """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
+    exited, stopped = _exit_of(child), False
+    asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait([exited, asked], return_when=asyncio.FIRST_COMPLETED)
+        if stopped := not exited.done():
+            await groups.end(child.pid, gently=True)
+        status = await asyncio.shield(exited)
+    except asyncio.CancelledError:
+        if stopped or not exited.done():
+            groups.send(child.pid, signal.SIGKILL)
+        raise
+    finally:
+        asked.cancel()
+    return None if stopped else status
 
 
 def _exit_of(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
@@ -120,29 +119,29 @@ def _exit_of(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
 
     try:
         descriptor = os.pidfd_open(child.pid)
-    except (AttributeError, OSError):
+    except (AttributeError, OSError):  # An old kernel, or a Python that was built for one.
         threading.Thread(target=wait_in_thread, name=f"reap {child.pid}", daemon=True).start()
     else:
         loop.add_reader(descriptor, reap, descriptor)
     return exited
 
 
-def _pipe(path: str, sink: Sink, ending: contextlib.ExitStack, started: contextlib.ExitStack) -> int:
+def _pipe(path: str, sink: Sink, after_exit: contextlib.ExitStack, after_start: contextlib.ExitStack) -> int:
     """Feed the sink from a new named pipe, and return the process's end of it."""
     loop = asyncio.get_running_loop()
     os.mkfifo(path, 0o600)
-    ending.callback(_unlink, path)
+    after_exit.callback(_unlink, path)
     ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    ending.callback(let_go, ours, sink)
+    after_exit.callback(close_and_drain, ours, sink)
     theirs = os.open(path, os.O_RDWR)
-    started.callback(os.close, theirs)
+    after_start.callback(os.close, theirs)
 
     def read() -> None:
         if not _read(ours, sink, _READ_SIZE):
             loop.remove_reader(ours)
 
     loop.add_reader(ours, read)
-    ending.callback(loop.remove_reader, ours)
+    after_exit.callback(loop.remove_reader, ours)
     return theirs
 
 
@@ -161,7 +160,7 @@ def _read(descriptor: int, sink: Sink, size: int) -> bool:
     return bool(data)
 
 
-def let_go(descriptor: int, sink: Sink) -> None:
+def close_and_drain(descriptor: int, sink: Sink) -> None:
     """Close a non-blocking descriptor, leaving a reader for whatever still writes to it."""
     try:
         if _read(descriptor, sink, _PIPE_SIZE) and _read(descriptor, sink, _READ_SIZE):
@@ -184,6 +183,12 @@ def _unlink(path: str) -> None:
 
 
 class Daemons:
+    """The processes that a unit's hooks leave running.
+
+    `Leftovers` knows them by their environment. Some servers overwrite that with their title, so we also note whatever
+    is still in a hook's process group when the hook ends.
+    """
+
     def __init__(self, unit_directory: Path) -> None:
         self._directory = unit_directory
         self._noted = unit_directory / "daemons"

@@ -12,15 +12,15 @@ from charmwire.v1.steps_pb2 import Outcome, Step
 
 
 @dataclasses.dataclass
-class Stop:
+class StopRequest:
     """A request to end a process early. The first reason stands."""
 
     requested: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     reason: str = ""
     # Through no fault of the hook, which runs again.
     interrupted: bool = False
-    # The process is on a person's terminal, so hook-timeout does not apply.
-    attended: bool = False
+    # The process is being debugged on a terminal, so hook-timeout does not apply.
+    on_terminal: bool = False
 
     def request(self, reason: str, *, interrupted: bool = False) -> None:
         if not self.requested.is_set():
@@ -35,13 +35,13 @@ class Job:
     unit: Unit
     step: Step
     attempt: int
-    # The one snapshot that the hook reads.
+    # The one snapshot that the hook reads: the records that chose the step, pinned before BeginStep is sent.
     state: State
-    stop: Stop
+    stop: StopRequest
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class StepResult:
     outcome: Outcome
     # The charm called juju-reboot, and the machine's boot id has changed.
     reboot: bool = False
@@ -59,7 +59,7 @@ class Workspace(Protocol):
     def is_ready_for(self, step: Step) -> bool:
         """Whether the unit's files are already as the step leaves them, so that only the charm could act."""
 
-    async def run(self, job: Job) -> Result:
+    async def run(self, job: Job) -> StepResult:
         """Bring the files to the step and run it. Whatever is wrong with the charm comes back as a failed outcome."""
 
     async def save(self, finish: FinishStepRequest) -> None:
@@ -71,6 +71,8 @@ class Workspace(Protocol):
 
 
 class Host(Protocol):
+    """The machine's processes and files."""
+
     def units(self) -> list[str]:
         """The units that have anything on the machine."""
 
@@ -87,5 +89,5 @@ class Host(Protocol):
     def collect(self, state: State) -> None:
         """Delete the cached archives that the records no longer name."""
 
-    async def run_command(self, task: Task, stop: Stop) -> TaskResult:
+    async def run_command(self, task: Task, stop: StopRequest) -> TaskResult:
         """Run a command on the bare machine."""

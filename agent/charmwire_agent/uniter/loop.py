@@ -12,8 +12,8 @@ from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Run, Step
-from charmwire_agent.uniter.interface import Job, Result, Stop, Workspace
-from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, Services
+from charmwire_agent.uniter.interface import Job, StepResult, StopRequest, Workspace
+from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, MachineAgent
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ def wanted_unit(state: State, name: str) -> Unit | None:
 
 
 class UnitLoop:
-    def __init__(self, services: Services, unit: Unit, workspace: Workspace) -> None:
-        self._services = services
-        self._view = services.view
+    def __init__(self, agent: MachineAgent, unit: Unit, workspace: Workspace) -> None:
+        self._agent = agent
+        self._view = agent.view
         self._name, self._id = unit.name, unit.id
         self._workspace = workspace
         self._wake = asyncio.Event()
@@ -39,16 +39,16 @@ class UnitLoop:
         if (unit := self._unit()) and not queries.progress(self._view.state, unit).HasField("running"):
             self._workspace.forget_saved()
         with self._view.watching(self._name, self._wake), contextlib.ExitStack() as ending:
-            ending.callback(self._leave_lock)
-            while (unit := self._unit()) and not self._services.stopping.is_set():
+            ending.callback(self._release_lock)
+            while (unit := self._unit()) and not self._agent.stopping.is_set():
                 try:
                     await self._advance(unit)
                 except (Refused, NotFound) as error:
                     logger.debug("%s chose from records that have changed since: %s", self._name, error)
-                    await self._rest(RETRY_PAUSE)
+                    await self._sleep(RETRY_PAUSE)
                 except CharmwireError as error:
-                    self._services.logs.uniter(self._name, "ERROR", f"cannot go on, and will try again: {error}")
-                    await self._rest(RETRY_PAUSE)
+                    self._agent.logs.uniter(self._name, "ERROR", f"cannot go on, and will try again: {error}")
+                    await self._sleep(RETRY_PAUSE)
 
     def _unit(self) -> Unit | None:
         unit = wanted_unit(self._view.state, self._name)
@@ -59,37 +59,37 @@ class UnitLoop:
         state, now = self._view.state, self._view.now()
         progress = queries.progress(state, unit)
         if progress.HasField("running"):
-            await self._finish(self._left_over(progress.running))
+            await self._finish(self._recovered_outcome(progress.running))
         elif (step := uniter.next_step(state, unit, now)) is None:
             due = uniter.next_due(state, unit)
-            await self._rest(None if due is None else due - now if due > now else RETRY_PAUSE)
+            await self._sleep(None if due is None else due - now if due > now else RETRY_PAUSE)
         elif not (step.silent or self._workspace.can_inspect(step) or self._last_fetched == step.charm.digest):
             await self._fetch(step.charm.digest)
         elif self._may_begin(step):
-            await self._take(unit, step, progress.version)
+            await self._run_step(unit, step, progress.version)
         else:
             await wait_for_event(self._wake, None)
 
-    async def _rest(self, timeout: float | None) -> None:
-        self._leave_lock()
+    async def _sleep(self, timeout: float | None) -> None:
+        self._release_lock()
         await wait_for_event(self._wake, timeout)
 
-    def _leave_lock(self) -> None:
-        self._services.lock.leave(self._wake)
+    def _release_lock(self) -> None:
+        self._agent.lock.leave(self._wake)
 
     async def _fetch(self, digest: str) -> None:
-        """Outside the lock. If it fails, the step tries once more and fails with the reason."""
-        self._leave_lock()
+        """Download a charm outside the lock. If that fails, the step tries once more and fails with the reason."""
+        self._release_lock()
         self._last_fetched = digest
         with contextlib.suppress(CharmwireError):
-            await self._services.host.fetch(digest)
+            await self._agent.host.fetch(digest)
 
     def _may_begin(self, step: Step) -> bool:
         task = self._view.state.get(Task, step.task) if step.kind == Step.TASK else None
         if (task and task.parallel) or not self._has_code(step):
-            self._leave_lock()
+            self._release_lock()
             return True
-        return self._services.lock.take(self._wake)
+        return self._agent.lock.take(self._wake)
 
     def _has_code(self, step: Step) -> bool:
         if step.silent:
@@ -98,26 +98,28 @@ class UnitLoop:
             return True
         return (unit := self._unit()) is not None and terminal_queries.replaces_hook(self._view.state, unit, step)
 
-    async def _take(self, unit: Unit, step: Step, version: int) -> None:
+    async def _run_step(self, unit: Unit, step: Step, version: int) -> None:
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)
         request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
         with self._view.state.pinned() as state:
-            reply = await self._services.courier.send(request)
-            result = await self._execute(Job(unit, step, reply.attempt, state, Stop())) if reply.attempt else None
+            reply = await self._agent.batcher.send(request)
+            result = (
+                await self._execute(Job(unit, step, reply.attempt, state, StopRequest())) if reply.attempt else None
+            )
         if result is None:  # It is done already, or paused.
             await (
-                self._catch_up(reply.progress_version) if reply.progress_version > version else self._rest(RETRY_PAUSE)
+                self._catch_up(reply.progress_version) if reply.progress_version > version else self._sleep(RETRY_PAUSE)
             )
         elif self._unit():
-            await self._conclude(reply.attempt, result)
+            await self._save_and_finish(reply.attempt, result)
 
-    async def _conclude(self, attempt: int, result: Result) -> None:
+    async def _save_and_finish(self, attempt: int, result: StepResult) -> None:
         finish = FinishStepRequest(attempt=self._attempt(attempt), outcome=result.outcome)
         if result.reboot:
             await self._workspace.save(finish)
             # The next agent commits it, once the controller knows of the new boot. Until then the unit counts as
             # running, so the model cannot look settled before `start` is replayed.
-            self._services.stop()
+            self._agent.stop()
             return
         # The copy on disk matters only while the commit is unacknowledged, so neither waits for the other.
         saving = asyncio.create_task(self._workspace.save(finish))
@@ -126,9 +128,9 @@ class UnitLoop:
         finally:
             await saving
 
-    async def _execute(self, job: Job) -> Result:
+    async def _execute(self, job: Job) -> StepResult:
         review = functools.partial(self._review, job, asyncio.get_running_loop().time())
-        result = await self._services.oversee(self._workspace.run(job), job.stop, self._wake, review)
+        result = await self._agent.run_supervised(self._workspace.run(job), job.stop, self._wake, review)
         if result.outcome.kind == Outcome.FAILED and job.step.kind != Step.TASK:
             result.outcome.inputs = uniter.inputs_digest(job.state, job.unit)
         return result
@@ -141,8 +143,8 @@ class UnitLoop:
         elif progress.version >= job.attempt and (progress.running.attempt != job.attempt or progress.running.cancel):
             job.stop.request("cancelled")
         elif job.step.kind == Step.TASK:
-            return self._services.review_task(job.step.task, job.stop)
-        elif not job.stop.attended and (limit := settings.seconds(queries.model(self._view.state), "hook-timeout")):
+            return self._agent.review_task(job.step.task, job.stop)
+        elif not job.stop.on_terminal and (limit := settings.seconds(queries.model(self._view.state), "hook-timeout")):
             if (left := started + limit - asyncio.get_running_loop().time()) > 0:
                 return left
             job.stop.request(f"timed out after {durations.describe(limit)}")
@@ -151,12 +153,12 @@ class UnitLoop:
     def _attempt(self, number: int) -> Attempt:
         return Attempt(unit=self._name, unit_id=self._id, attempt=number)
 
-    def _left_over(self, run: Run) -> FinishStepRequest:
+    def _recovered_outcome(self, run: Run) -> FinishStepRequest:
         """How a step ended that this loop is not running, and that the controller has not heard the end of."""
         attempt, saved = self._attempt(run.attempt), self._workspace.saved()
         if saved and saved.attempt == attempt:
             return saved
-        self._services.logs.uniter(self._name, "WARNING", f'"{run.step.hook}" was {RESTARTED}')
+        self._agent.logs.uniter(self._name, "WARNING", f'"{run.step.hook}" was {RESTARTED}')
         outcome = Outcome(kind=Outcome.INTERRUPTED, reason=RESTARTED)
         if run.step.kind == Step.TASK:
             outcome.task.CopyFrom(TaskResult(failed=True, message=RESTARTED))
@@ -166,7 +168,7 @@ class UnitLoop:
         try:
             reply = await self._commit(finish.attempt, finish.outcome)
         except (TooLarge, InvalidInput) as error:
-            self._services.logs.uniter(self._name, "ERROR", str(error))
+            self._agent.logs.uniter(self._name, "ERROR", str(error))
             reply = await self._commit(finish.attempt, self._failed_commit(finish.outcome, str(error)))
         except (Refused, NotFound):
             self._workspace.forget_saved()
@@ -175,12 +177,12 @@ class UnitLoop:
         await self._catch_up(reply.progress_version)
 
     async def _commit(self, attempt: Attempt, outcome: Outcome) -> StepReply:
-        async with self._services.logs.last_batch() as log:
+        async with self._agent.logs.last_batch() as log:
             if not outcome.writes.ByteSize():
                 # The next hook on this machine has nothing of ours to read, so its start can share our commit. It
-                # still cannot run before that, since the courier keeps the order.
-                self._leave_lock()
-            return await self._services.courier.send(FinishStepRequest(attempt=attempt, outcome=outcome, log=log))
+                # still cannot run before that, since the batcher keeps the order.
+                self._release_lock()
+            return await self._agent.batcher.send(FinishStepRequest(attempt=attempt, outcome=outcome, log=log))
 
     def _failed_commit(self, outcome: Outcome, reason: str) -> Outcome:
         unit = self._unit()
@@ -190,10 +192,10 @@ class UnitLoop:
 
     async def _catch_up(self, version: int) -> None:
         """Wait until the view shows our own write."""
-        self._leave_lock()
+        self._release_lock()
         listings = self._view.listings
         while (unit := self._unit()) and queries.progress(self._view.state, unit).version < version:
-            if self._services.stopping.is_set():
+            if self._agent.stopping.is_set():
                 return
             if self._view.listings != listings:
                 # Either the listing is a moment older than our write, or a restored controller will never have it.

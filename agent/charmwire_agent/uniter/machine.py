@@ -1,4 +1,4 @@
-"""What the workers of one machine share."""
+"""What a machine's unit agents share: the machine lock, the batching of their steps' calls, and stopping."""
 
 import asyncio
 import collections
@@ -13,7 +13,7 @@ from charmwire.v1.records_pb2 import Task
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.view import View
-from charmwire_agent.uniter.interface import Host, Stop
+from charmwire_agent.uniter.interface import Host, StopRequest
 from charmwire_host.supervision import wait_for_event
 
 T = TypeVar("T")
@@ -22,19 +22,77 @@ RESTARTED = "interrupted: the agent restarted"
 # After a refusal that no change of the records explains.
 RETRY_PAUSE = 2.0
 # Beyond these, a request waits for the next call. The first always goes.
-MOST_REQUESTS = 50
-MOST_BYTES = 2**20
+MAX_BATCH_REQUESTS = 50
+MAX_BATCH_BYTES = 2**20
+
+
+class MachineAgent:
+    """The machine as its unit agents and tasks see it."""
+
+    def __init__(self, link: Link, view: View, logs: Logs, host: Host) -> None:
+        self.link = link
+        self.view = view
+        self.logs = logs
+        self.host = host
+        self.lock = MachineLock()
+        self.batcher = StepBatcher(link)
+        # Begin nothing more, and interrupt what runs.
+        self.stopping = asyncio.Event()
+        # Stop as soon as nothing runs, for an upgrade.
+        self.draining = asyncio.Event()
+        self._running: list[asyncio.Task[Any]] = []
+
+    async def idle(self) -> None:
+        """Return when no hook or task runs. The machine's lock is then ours, so no hook begins afterwards."""
+        granted = asyncio.Event()
+        while not self.lock.take(granted):
+            await wait_for_event(granted, None)
+        while self._running:  # A parallel task takes no lock.
+            await asyncio.wait(self._running)
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.view.wake_everyone()
+
+    async def run_supervised(
+        self, work: Coroutine[Any, Any, T], stop: StopRequest, wake: asyncio.Event, review: Callable[[], float | None]
+    ) -> T:
+        """Do the work, calling `review` after each change. That may request the stop, or say how soon to ask again."""
+        async with asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(work)
+            self._running.append(running)
+            running.add_done_callback(self._running.remove)
+            running.add_done_callback(lambda _: wake.set())
+            while not running.done():
+                if self.stopping.is_set():
+                    stop.request(RESTARTED, interrupted=True)
+                await wait_for_event(wake, review())
+        return running.result()
+
+    def review_task(self, task_id: int, stop: StopRequest) -> float | None:
+        """Stop the task if it is cancelled or overdue. Otherwise return the seconds to its deadline, if it has one."""
+        task = self.view.state.get(Task, task_id)
+        if task and task.deadline and task.deadline <= self.view.now():
+            stop.request(f"timed out after {durations.describe(task.deadline - task.enqueued)}")
+        elif task is None or task.aborting or task.state not in (Task.PENDING, Task.RUNNING):
+            stop.request("cancelled")
+        elif task.deadline:
+            return task.deadline - self.view.now()
+        return None
 
 
 class MachineLock:
-    """First come, first served. Nobody blocks on it, so a unit can reconsider its step without losing its place."""
+    """Hooks run one at a time, since charms share apt, and in the order in which they asked.
+
+    Nobody blocks on the lock, so a unit can reconsider its step without losing its place.
+    """
 
     def __init__(self) -> None:
         # The first is the holder.
         self._queue: dict[asyncio.Event, None] = {}
 
     def take(self, wake: asyncio.Event) -> bool:
-        """Join the queue, or stay in it. If it is not yet the caller's turn, `wake` is set when it is."""
+        """Join the queue, or stay in it. If it is not yet the caller's granted, `wake` is set when it is."""
         self._queue.setdefault(wake)
         return next(iter(self._queue)) is wake
 
@@ -46,47 +104,50 @@ class MachineLock:
 
 
 @dataclasses.dataclass
-class _Errand:
+class _Pending:
     request: BeginStepRequest | FinishStepRequest
     answer: StepReply | CharmwireError | None = None
 
 
-class Courier:
-    """One call is in flight at a time. The requests that gather meanwhile share the next, and so a transaction."""
+class StepBatcher:
+    """Sends the machine's BeginStep and FinishStep requests in order, and in as few calls as it can.
+
+    One call is in flight at a time. The requests that gather meanwhile share the next, and so a transaction.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._waiting: collections.deque[_Errand] = collections.deque()
-        self._turn = asyncio.Lock()
+        self._waiting: collections.deque[_Pending] = collections.deque()
+        self._in_flight = asyncio.Lock()
 
     async def send(self, request: BeginStepRequest | FinishStepRequest) -> StepReply:
         """Raises what the request's own call would have."""
-        errand = _Errand(request)
-        self._waiting.append(errand)
-        async with self._turn:
-            while errand.answer is None:
+        pending = _Pending(request)
+        self._waiting.append(pending)
+        async with self._in_flight:
+            while pending.answer is None:
                 await asyncio.sleep(0)  # For a unit that has just been given the machine's lock to add its request.
-                await self._deliver(self._next_load())
-        if isinstance(errand.answer, CharmwireError):
-            raise errand.answer
-        return errand.answer
+                await self._send_batch(self._next_batch())
+        if isinstance(pending.answer, CharmwireError):
+            raise pending.answer
+        return pending.answer
 
-    def _next_load(self) -> list[_Errand]:
-        load: list[_Errand] = []
+    def _next_batch(self) -> list[_Pending]:
+        batch: list[_Pending] = []
         size = 0
-        for errand in self._waiting:
-            size += errand.request.ByteSize()
-            if load and (size > MOST_BYTES or len(load) == MOST_REQUESTS):
+        for pending in self._waiting:
+            size += pending.request.ByteSize()
+            if batch and (size > MAX_BATCH_BYTES or len(batch) == MAX_BATCH_REQUESTS):
                 break
-            load.append(errand)
-        return load
+            batch.append(pending)
+        return batch
 
-    async def _deliver(self, load: list[_Errand]) -> None:
+    async def _send_batch(self, batch: list[_Pending]) -> None:
         answers: list[StepReply | CharmwireError]
         try:
-            answers = await self._call([errand.request for errand in load])
+            answers = await self._call([pending.request for pending in batch])
         except CharmwireError as error:
-            answers = [error] * len(load)
+            answers = [error] * len(batch)
         for answer in answers:
             self._waiting.popleft().answer = answer
 
@@ -106,58 +167,3 @@ class Courier:
                 call.finish.CopyFrom(request)
         reply: StepAnswers = await agent.TakeSteps(calls)
         return [errors.from_status(each.code, each.error) if each.code else each.reply for each in reply.answers]
-
-
-@dataclasses.dataclass
-class Services:
-    link: Link
-    view: View
-    logs: Logs
-    host: Host
-    lock: MachineLock = dataclasses.field(default_factory=MachineLock)
-    # Begin nothing more, and interrupt what runs.
-    stopping: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
-    # Stop as soon as nothing runs, for an upgrade.
-    leaving: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
-    # The work that is being overseen.
-    _running: list[asyncio.Task[Any]] = dataclasses.field(default_factory=list)
-
-    async def idle(self) -> None:
-        """Return when no hook or task runs. The machine's lock is then ours, so no hook begins afterwards."""
-        turn = asyncio.Event()
-        while not self.lock.take(turn):
-            await wait_for_event(turn, None)
-        while self._running:  # A parallel task takes no lock.
-            await asyncio.wait(self._running)
-
-    def __post_init__(self) -> None:
-        self.courier = Courier(self.link)
-
-    def stop(self) -> None:
-        self.stopping.set()
-        self.view.wake_everyone()
-
-    async def oversee(
-        self, work: Coroutine[Any, Any, T], stop: Stop, wake: asyncio.Event, review: Callable[[], float | None]
-    ) -> T:
-        """Do the work, calling `review` after each change. That may request the stop, or say how soon to ask again."""
-        async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(work)
-            self._running.append(running)
-            running.add_done_callback(self._running.remove)
-            running.add_done_callback(lambda _: wake.set())
-            while not running.done():
-                if self.stopping.is_set():
-                    stop.request(RESTARTED, interrupted=True)
-                await wait_for_event(wake, review())
-        return running.result()
-
-    def review_task(self, task_id: int, stop: Stop) -> float | None:
-        task = self.view.state.get(Task, task_id)
-        if task and task.deadline and task.deadline <= self.view.now():
-            stop.request(f"timed out after {durations.describe(task.deadline - task.enqueued)}")
-        elif task is None or task.aborting or task.state not in (Task.PENDING, Task.RUNNING):
-            stop.request("cancelled")
-        elif task.deadline:
-            return task.deadline - self.view.now()
-        return None

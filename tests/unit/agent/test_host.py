@@ -14,13 +14,21 @@ from tests.support.processes import is_alive, kill
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
+from charmwire_agent.connection.logs import LINE_LIMIT
 from charmwire_agent.runner import environment, groups
-from charmwire_agent.runner import execution as output
 from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory
-from charmwire_agent.runner.execution import Execution, Program
-from charmwire_agent.runner.host import OutcomeFile
+from charmwire_agent.runner.execution import (
+    CAPTURED_BYTES,
+    LOGGED_LINES,
+    TAIL_BYTES,
+    TAIL_LINES,
+    Excerpt,
+    Execution,
+    Program,
+)
+from charmwire_agent.runner.outcome_file import OutcomeFile
 from charmwire_agent.runner.process import Spawner
-from charmwire_agent.uniter.interface import Stop
+from charmwire_agent.uniter.interface import StopRequest
 from charmwire_host import system
 
 
@@ -30,7 +38,7 @@ async def run(tmp_path, script, mode=0o755, stop=None, **options):
     execution = Execution(**{"capture": True, **options})
     environment = {"PATH": os.defpath, "JUJU_CONTEXT_ID": "1"}
     spawner = Spawner(tmp_path / "running")
-    await execution.run(spawner, Program.of_script(tmp_path, "hook"), environment, stop or Stop())
+    await execution.run(spawner, Program.of_script(tmp_path, "hook"), environment, stop or StopRequest())
     assert not os.listdir(tmp_path / "running")
     return execution
 
@@ -59,17 +67,17 @@ async def test_a_flood_is_bounded_and_its_end_is_kept(tmp_path):
     script = "#!/bin/sh\nhead -c 9000000 /dev/zero; echo end; seq 300000 >&2; printf why >&2"
     execution = await run(tmp_path, script, log=lambda level, line: logged.append((level, line)))
     errors = [line for level, line in logged if level == "WARNING"]
-    dropped = 300_001 - output.LOGGED_LINES - output.TAIL_LINES
-    assert errors[output.LOGGED_LINES - 1 :][:2] == ["10000", f"too much output: dropped {dropped} lines here"]
+    dropped = 300_001 - LOGGED_LINES - TAIL_LINES
+    assert errors[LOGGED_LINES - 1 :][:2] == ["10000", f"too much output: dropped {dropped} lines here"]
     assert errors[-3:] == execution.stderr.last_lines().split("\n")[-3:] == ["299999", "300000", "why"]
     [line] = [line for level, line in logged if level == "DEBUG"]
-    assert len(line) < output.LINE_LIMIT and "[dropped " in line and line.endswith("end")
-    assert len(execution.stdout.value()) < output.CAPTURED_BYTES + output.TAIL_BYTES + 100
+    assert len(line) < LINE_LIMIT and "[dropped " in line and line.endswith("end")
+    assert len(execution.stdout.value()) < CAPTURED_BYTES + TAIL_BYTES + 100
 
 
-@pytest.mark.parametrize("size", [0, 5, 6, 5 + output.TAIL_BYTES])
+@pytest.mark.parametrize("size", [0, 5, 6, 5 + TAIL_BYTES])
 def test_an_excerpt_that_fits_is_exact(size):
-    data, excerpt = os.urandom(size), output.Excerpt(5)
+    data, excerpt = os.urandom(size), Excerpt(5)
     for start in range(0, size, 3):
         excerpt.feed(data[start : start + 3])
     assert excerpt.value() == data
@@ -77,7 +85,7 @@ def test_an_excerpt_that_fits_is_exact(size):
 
 async def test_a_stop_ends_the_whole_group_even_if_it_ignores_term(tmp_path, monkeypatch):
     monkeypatch.setattr(groups, "GRACE", 0.2)
-    stop, lines = Stop(), []
+    stop, lines = StopRequest(), []
 
     def log(level, line):
         lines.append(line)

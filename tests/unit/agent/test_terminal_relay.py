@@ -14,10 +14,10 @@ from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Model
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import TerminalInput, TerminalOutput
 from charmwire_agent.connection.link import Link
-from charmwire_agent.exec.debug import Attendance
+from charmwire_agent.exec.debug import DebugSession
 from charmwire_agent.runner.execution import Execution
 from charmwire_agent.runner.process import Spawner
-from charmwire_agent.uniter.interface import Job, Stop
+from charmwire_agent.uniter.interface import Job, StopRequest
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 
@@ -75,12 +75,12 @@ async def test_the_agent_dials_the_controller_that_has_the_person(cores, tmp_pat
     keys, outputs = stream(cores["far"], "Open", "operator", OPEN)
 
     async def run_hook(terminal):
-        job = Job(UNIT, Step(hook="start"), 1, cores["near"].database.partition(model_of(cores["near"])), Stop())
-        attendance, execution = Attendance(terminal, job), Execution(capture=False)
-        assert await attendance.connect(Link(transport, ["near"]), "")
-        variables = {"PATH": os.defpath, "JUJU_CONTEXT_ID": "test", **attendance.variables()}
-        async with attendance.relaying(execution):
-            program = attendance.program(None, tmp_path, os.defpath)
+        job = Job(UNIT, Step(hook="start"), 1, cores["near"].database.partition(model_of(cores["near"])), StopRequest())
+        session, execution = DebugSession(terminal, job), Execution(capture=False)
+        assert await session.connect(Link(transport, ["near"]), "")
+        variables = {"PATH": os.defpath, "JUJU_CONTEXT_ID": "test", **session.variables()}
+        async with session.relaying(execution):
+            program = session.program(None, tmp_path, os.defpath)
             await execution.run(Spawner(tmp_path / "running"), program, variables, job.stop)
         return execution.status
 

@@ -12,8 +12,8 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Archive, Model, Removal, Task, TaskResult, Unit, UnitState
 from charmwire.v1.steps_pb2 import Outcome, Pause, Progress, Run, Step, Writes
 from charmwire_agent.connection.logs import Logs
-from charmwire_agent.uniter.interface import Result
-from charmwire_agent.uniter.machine import Services
+from charmwire_agent.uniter.interface import StepResult
+from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 
 CHARM = CharmRef(digest="d")
@@ -58,7 +58,7 @@ class Machine:
         try:
             await asyncio.wait([given, stopped], return_when=asyncio.FIRST_COMPLETED)
             kind = Outcome.INTERRUPTED if job.stop.interrupted else Outcome.FAILED
-            return given.result() if given.done() else Result(Outcome(kind=kind, reason=job.stop.reason))
+            return given.result() if given.done() else StepResult(Outcome(kind=kind, reason=job.stop.reason))
         finally:
             given.cancel()
             stopped.cancel()
@@ -77,8 +77,8 @@ class Machine:
 async def machine(stage):
     machine = Machine()
     stage.show(Model(name="m"), Application(id=1, name="db", charm=CHARM), Archive(digest="d"), unit(0))
-    machine.services = Services(stage.link, stage.view, Logs(stage.link, stage.view), machine)
-    machine.start = lambda: stage.start(Supervisor(machine.services).run())
+    machine.agent = MachineAgent(stage.link, stage.view, Logs(stage.link, stage.view), machine)
+    machine.start = lambda: stage.start(Supervisor(machine.agent).run())
     return machine
 
 
@@ -96,7 +96,7 @@ async def test_hooks_take_turns_and_each_reads_one_snapshot(stage, machine):
     stage.show(UnitState(unit="db/0", values={"late": "yes"}))
     assert job.state.get(UnitState, "db/0") is None and await stage.is_quiet()
 
-    machine.results.put_nowait(Result(WROTE))
+    machine.results.put_nowait(StepResult(WROTE))
     finish = await stage.expect("Agent.FinishStep")
     assert finish.request.outcome == machine.on_disk.outcome == WROTE
     stage.show(Progress(unit="db/0", version=2, installed=True, charm=CHARM))
@@ -109,7 +109,7 @@ async def test_the_end_of_a_hook_that_wrote_nothing_goes_with_the_next_start(sta
     stage.show(unit(1))
     machine.start()
     await begin(stage, machine)
-    machine.results.put_nowait(Result(Outcome()))
+    machine.results.put_nowait(StepResult(Outcome()))
     call = await stage.expect("Agent.TakeSteps")
     ending, starting = call.request.calls
     assert (ending.finish.attempt.unit, starting.begin.unit) == ("db/0", "db/1")
@@ -159,7 +159,7 @@ async def test_a_restart_resends_only_the_outcome_of_the_running_attempt(stage, 
 async def test_a_commit_that_is_too_large_fails_the_hook(stage, machine):
     machine.start()
     await begin(stage, machine)
-    machine.results.put_nowait(Result(WROTE))
+    machine.results.put_nowait(StepResult(WROTE))
     (await stage.expect("Agent.FinishStep")).answer(TooLarge("too big"))
     outcome = (await stage.expect("Agent.FinishStep")).request.outcome
     inputs = uniter.inputs_digest(stage.view.state, unit(0))
@@ -193,7 +193,7 @@ async def test_units_that_have_gone_are_cleared_away(stage, machine):
 async def test_a_reboot_leaves_the_commit_to_the_next_agent(stage, machine):
     supervising = machine.start()
     await begin(stage, machine)
-    machine.results.put_nowait(Result(WROTE, reboot=True))
+    machine.results.put_nowait(StepResult(WROTE, reboot=True))
     await supervising
     assert machine.on_disk.outcome == WROTE and await stage.is_quiet()
 
@@ -216,6 +216,6 @@ async def test_the_machines_own_commands_take_turns_with_its_units(stage, machin
     call.answer(Refused("it was cancelled"))
     await begin(stage, machine)
     assert await stage.is_quiet()
-    machine.results.put_nowait(Result(Outcome()))
+    machine.results.put_nowait(StepResult(Outcome()))
     calls = [await stage.calls.get(), await stage.calls.get()]
     assert {each.method for each in calls} == {"Agent.FinishStep", "Agent.UpdateMachineTask"}

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -20,7 +19,7 @@ from charmwire.v1.operator_pb2 import EnqueueReply
 from charmwire.v1.records_pb2 import Task, TaskResult
 from charmwire.v1.relation_data_pb2 import BagValues, SetBagReply
 from charmwire.v1.steps_pb2 import Step
-from charmwire_agent.hooktools import ToolServer, dispatch, launchers
+from charmwire_agent.hooktools import dispatch, launchers, server
 
 CHANGED = relation_step(Step.RELATION_CHANGED, "pg/0")
 BUILDS = {"c": ["-O2"], "c-sanitized": ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
@@ -53,7 +52,7 @@ class Machine(World):
         self.processes = []
 
     async def start(self):
-        self.server = ToolServer(self.path / "agent.sock", self.link, self.state, print, self.client)
+        self.server = server.ToolServer(self.path / "agent.sock", self.link, self.state, print, self.client)
         await self.running.enter_async_context(self.server.serving())
         self.server.install(UNIT, self.tools)
 
@@ -62,7 +61,7 @@ class Machine(World):
 
     def admit(self, step=CHANGED):
         hook = self.hook(step)
-        return hook, self.server.admit(hook, self.tools, os.defpath)
+        return hook, self.server.register(hook, self.tools, os.defpath)
 
     async def spawn(self, *command, env=None):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -218,56 +217,32 @@ async def test_exec_passes_on_output_and_exit_code(machine):
 WAIT = '"$CHARMWIRE_TOOLS/relation-get" --wait k'
 
 
-def python(statements):
-    prologue = "import os, sys; from subprocess import *; "
-    prologue += "wait = [os.environ['CHARMWIRE_TOOLS'] + '/relation-get', '--wait', 'k']; "
-    return f"exec {shlex.join([sys.executable, '-SIc', prologue + statements])}"
+async def start_hook(machine, script):
+    hook, env = machine.admit()
+    process = await machine.shell(script, env)
+    hook.pid = process.pid
+    return hook, process
 
 
-FOREGROUND = (
-    f"sleep 60 >&- 2>&- & {WAIT}; code=$?; kill $!; exit $code",
-    f"{WAIT} | cat; exit 1",
-    f"{WAIT}; exit",
-    f"x=$({WAIT}); exit",
-    f"({WAIT}; exit); exit",
-    f"exec {WAIT}",
-    f"timeout 60 {WAIT}; exit",
-    python("sys.exit(run(wait, capture_output=True).stderr)"),
-)
-BACKGROUND = (
-    f"{WAIT} & cat; exit",
-    f"timeout 60 {WAIT} & cat; exit",
-    f"exec bash -c {shlex.quote(f'work() {{ {WAIT}; :; }}; work & cat; exit')}",
-    python("workload = Popen(wait); run('cat')"),
-)
+@pytest.mark.parametrize("script", [WAIT, f"x=$(env -i timeout 60 {WAIT}); exit", '"$CHARMWIRE_TOOLS/juju-exec" true'])
+async def test_a_hook_that_blocks_on_a_tool_is_refused_at_the_limit(machine, monkeypatch, script):
+    monkeypatch.setattr(server, "WAIT_IN_HOOK_SECONDS", 0.2)
+    machine.controller.replies["Tasks.Enqueue"] = EnqueueReply(tasks=[Task(id=1)])
+    _, process = await start_hook(machine, script)
+    code, _, stderr = await finish(process)
+    assert code == 1 and "inside a running hook" in stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a process waits for")
-async def test_a_hook_cannot_wait_but_its_workload_can(machine, request):
-    # A test run that was itself put in the background would pass on an ignored SIGQUIT, which an agent does not.
-    before = signal.signal(signal.SIGQUIT, signal.SIG_DFL)
-    request.addfinalizer(lambda: signal.signal(signal.SIGQUIT, before))
-
-    async def start(script):
-        hook, env = machine.admit()
-        process = await machine.shell(script, env)
-        hook.pid = process.pid
-        return hook, process
-
-    for script in (*FOREGROUND, *(f"exec bash -c {shlex.quote(script)}" for script in FOREGROUND[:2])):
-        hook, process = await start(script)
-        code, _, stderr = await finish(process)
-        assert code == 1 and "inside a running hook" in stderr, script
+@pytest.mark.parametrize("detached", [True, False], ids=["in a session of its own", "after its hook has ended"])
+async def test_a_workload_waits_past_the_limit(machine, monkeypatch, detached):
+    monkeypatch.setattr(server, "WAIT_IN_HOOK_SECONDS", 0)
+    hook, process = await start_hook(machine, f"read -r; {'setsid -w' if detached else ''} {WAIT} & wait $!")
+    if not detached:
         await hook.close()
-
-    for script in BACKGROUND:
-        machine.controller.calls.clear()
-        hook, process = await start(script)
-        await machine.called("RelationData.Watch")
-        machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
-        assert await process.stdout.readline() == b"v\n", script
-        assert await finish(process) == (0, "", ""), script
-        await hook.close()
+    process.stdin.write(b"\n")
+    await machine.called("RelationData.Watch")
+    machine.controller.streamed.put_nowait(BagValues(values={"k": "v"}))
+    assert await finish(process) == (0, "v\n", "")
 
 
 async def test_a_wait_on_a_hooks_last_line_outlives_the_hook(machine, monkeypatch):

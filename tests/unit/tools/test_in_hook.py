@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import yaml
-from tests.unit.tools.world import World, relation, relation_step
+from tests.unit.tools.world import World, invoke, relation, relation_step
 
 from charmwire import values
 from charmwire.errors import ExpectationFailed
@@ -15,7 +15,7 @@ from charmwire.v1.agent_pb2 import GetStatusReply, GoalState, OrderWriteReply
 from charmwire.v1.records_pb2 import Bag, LeaderSettings, Relation, Task, WorkloadStatus
 from charmwire.v1.relation_data_pb2 import BagValues
 from charmwire.v1.steps_pb2 import BagWrite, Scope, Step, Writes
-from charmwire_agent.hooktools import dispatch, invoke
+from charmwire_agent.hooktools import dispatch
 from charmwire_agent.hooktools.dispatch import TOOLS
 
 JOINED = relation_step(Step.RELATION_JOINED, "pg/1")

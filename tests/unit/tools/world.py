@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import types
 from pathlib import Path
 
 from charmwire import values
@@ -25,7 +26,9 @@ from charmwire.v1.records_pb2 import (
 )
 from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_agent.connection.link import Link
-from charmwire_agent.hooktools import HookContext, HookRun
+from charmwire_agent.hooktools.context import HookContext
+from charmwire_agent.hooktools.dispatch import dispatch
+from charmwire_agent.uniter.interface import Job, StopRequest
 
 UNIT = Unit(id=10, name="web/0", application_id=1, machine="0")
 REFERENCE = CharmRef(digest="d", resources={"blob": "b"})
@@ -126,16 +129,37 @@ class World:
         async def fetch(name):
             return Path("/resources", name)
 
-        run = HookRun(
-            unit=UNIT,
-            step=Step(charm=REFERENCE),
-            attempt=3,
-            state=self.pins.enter_context(self.state.pinned()),
-            link=self.link,
+        runner = types.SimpleNamespace(
             log=lambda *line: self.log.append(line),
             storage_location=lambda name: Path("/storage", name),
             fetch_resource=fetch,
             kill=lambda: setattr(self, "killed", True),
         )
-        run.step.MergeFrom(step or Step(kind=Step.CONFIG_CHANGED))
-        return HookContext(run)
+        job = Job(UNIT, Step(charm=REFERENCE), 3, self.pins.enter_context(self.state.pinned()), StopRequest())
+        job.step.MergeFrom(step or Step(kind=Step.CONFIG_CHANGED))
+        return HookContext(job, self.link, runner)
+
+
+class Invocation:
+    """A tool's caller that is no process: its files and its output are in memory."""
+
+    bookmark, waited, exit_code, stdout, stderr = b"", 0, 0, "", ""
+
+    def __init__(self, request_id, files):
+        self.request_id, self.files = request_id, files
+
+    async def read(self, path):
+        return self.files[path]
+
+    async def print(self, data, bookmark=b""):
+        self.stdout += data.decode(errors="replace")
+
+    async def print_error(self, data):
+        self.stderr += data.decode(errors="replace")
+
+
+async def invoke(hook, argv, files=None):
+    """Run a tool in the hook, with no socket or process."""
+    caller = Invocation(hook.link.new_id(), files or {})
+    caller.exit_code = await dispatch(argv, caller, hook, None)
+    return caller
