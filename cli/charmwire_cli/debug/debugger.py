@@ -16,6 +16,7 @@ from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import ModelStatus, UnitStatus
+from charmwire_cli import advice
 from charmwire_cli.invocation import Runner
 from charmwire_cli.render import event_views, screen
 from charmwire_cli.session import Session
@@ -31,6 +32,7 @@ class Debugger:
         # By UUID, so that a new model of the same name is not taken for it. This also fails fast with no controller.
         self.model = session.stub(ModelsStub).Get(ModelRequest(model=session.model)).model.uuid
         self.client = Client(self.model, home=session.home.path, patience=_PATIENCE)
+        advice.attach(self.client.connection)
         # Globs for the applications and units whose events are shown. Pauses always are.
         self.watched: tuple[str, ...] = ("*",)
         # Set after every event.

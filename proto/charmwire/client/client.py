@@ -51,14 +51,14 @@ class Client:
     ) -> None:
         place = Home(None if home is None else os.fspath(home))
         self.model = model_choice.resolve(place, model_choice.reference(model))
-        self._connection = Connection.open(place, patience=patience, wait=True)
-        self._data = RelationDataStub(self._connection)
-        self._reports = ReportsStub(self._connection)
-        self._gates = GatesStub(self._connection)
+        self.connection = Connection.open(place, patience=patience, wait=True)
+        self._data = RelationDataStub(self.connection)
+        self._reports = ReportsStub(self.connection)
+        self._gates = GatesStub(self.connection)
         self._attachment: _Attachment | None = None
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()
 
     def __enter__(self) -> Self:
         return self
