@@ -47,8 +47,6 @@ if "charmwire" in sys._xoptions:
 
 def ensure(home: Home) -> Path:
     """The kit's folder in the home."""
-    if sys.platform != "linux":
-        raise Refused("cannot give other machines an agent: it is a copy of the controller's, which must run on Linux")
     build = builds.running() or builds.current(home)
     kit = files.make_private_directory(home.kits_root) / build.manifest().name
     with open(home.kits_root / ".lock", "w") as lock:

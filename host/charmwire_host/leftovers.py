@@ -1,24 +1,27 @@
-"""The processes that hooks leave running on a machine that shares its host."""
+"""Finding and ending the processes that hooks leave running, on a machine that shares its host."""
 
 import contextlib
 import dataclasses
 import os
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import psutil
 
 from charmwire_host import processes
 from charmwire_host.machine_dir import MachineDir
 
-_MARK = b"CHARMWIRE_TOOLS="
+_MARK = "CHARMWIRE_TOOLS"
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 @dataclasses.dataclass(frozen=True)
 class Process:
     pid: int
     parent: int
-    # Tells it from a later process with the same pid.
+    # Its `start_time`, which tells it from a later process with the same pid.
     started: str
+    # Only looked up for a process that has `tools`.
     has_terminal: bool
     # The CHARMWIRE_TOOLS that it was started with.
     tools: str = ""
@@ -70,6 +73,7 @@ def select(
     ancestors: Iterable[int],
     caller: int,
 ) -> list[Process]:
+    """The workloads in a process table: those marked, `known` or below `ancestors`, and all their descendants."""
     parents = {each.pid: each.parent for each in table}
     spared = set()
     while caller and caller not in spared:
@@ -93,32 +97,53 @@ def select(
     return list(found.values())
 
 
-def _table() -> Iterator[Process]:
-    """Every process that has not ended."""
-    if not os.path.exists("/proc/self/stat"):
-        yield from _table_from_ps()
-        return
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                fields = file.read().rpartition(b")")[2].split()
-        except OSError:
-            continue
-        if fields and fields[0] not in (b"Z", b"X"):
-            yield Process(int(pid), int(fields[1]), fields[19].decode(), fields[4] != b"0", _tools_of(pid))
-
-
-def _tools_of(pid: str) -> str:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-        return os.fsdecode((b"\0" + file.read()).partition(b"\0" + _MARK)[2].partition(b"\0")[0])
+def start_time(pid: int) -> str:
+    """When a live process started, in clock ticks since boot. Empty if it has ended, or is a zombie."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if _is_live(process):
+            return _start_time(process)
     return ""
 
 
-def _table_from_ps() -> Iterator[Process]:
-    """macOS has no /proc. Its ps runs the environment together, so `tools` has a tail, which a prefix test ignores."""
-    command = ["/bin/ps", "-axEww", "-o", "pid=,ppid=,state=,tty=,lstart=,command="]
-    for line in subprocess.run(command, capture_output=True, env={"LC_ALL": "C"}).stdout.splitlines():
-        fields = line.split(None, 9)
-        if len(fields) == 10 and fields[0].isdigit() and not fields[2].startswith(b"Z"):
-            tools = os.fsdecode(fields[9].partition(b" " + _MARK)[2])
-            yield Process(int(fields[0]), int(fields[1]), b" ".join(fields[4:9]).decode(), fields[3] != b"??", tools)
+def group_members(group: int) -> list[int]:
+    """The live processes of a process group. Zombies are left out: they stay for good in a container with no init."""
+    members = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group and _is_live(psutil.Process(pid)):
+                members.append(pid)
+    return members
+
+
+def environment(pid: int) -> dict[str, str]:
+    """The environment that a process was started with. Empty if it has ended, or is another user's."""
+    try:
+        return psutil.Process(pid).environ()
+    except (OSError, psutil.Error):
+        return {}
+
+
+def _table() -> Iterator[Process]:
+    """Every live process."""
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if _is_live(process):
+                    tools = environment(pid).get(_MARK, "")
+                    yield Process(pid, process.ppid(), _start_time(process), bool(tools) and _has_terminal(pid), tools)
+
+
+def _is_live(process: psutil.Process) -> bool:
+    return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
+
+def _start_time(process: psutil.Process) -> str:
+    # Counted from boot, because psutil's time of day moves whenever the clock is set.
+    return str(round((process.create_time() - psutil.boot_time()) * _TICKS_PER_SECOND))
+
+
+def _has_terminal(pid: int) -> bool:
+    # psutil lists the host's terminals only once, so to a daemon every shell that is opened later would have none.
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[4] != b"0"

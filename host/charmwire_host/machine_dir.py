@@ -12,7 +12,6 @@
 The rest is the agent's. Every unit's CHARMWIRE_TOOLS lies inside, which is how its processes are recognised.
 """
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from charmwire.client.access import AccessDir
 from charmwire.client.tls import Credentials
-from charmwire_host import files
+from charmwire_host import files, system
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,19 +77,8 @@ class MachineDir:
 
     def boot_id(self) -> str:
         """Changes when the host or this machine restarts, and not when only the agent does."""
-        return f"{_host_boot_id()}/{self._boot_token.read_text().strip()}"
+        return f"{system.boot_id()}/{self._boot_token.read_text().strip()}"
 
     def power_cycle(self) -> None:
         """Make the next `boot_id` a new one."""
         files.write_private(self._boot_token, os.urandom(8).hex() + "\n")
-
-
-def _host_boot_id() -> str:
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    import subprocess
-
-    with contextlib.suppress(OSError):
-        command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]  # macOS
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-    return ""

@@ -171,7 +171,7 @@ def terminate(survivors: Callable[[], list[int]], grace: float) -> None:
 
 
 async def exited(lock: Path) -> None:
-    """Return once no daemon holds the lock. On Linux the wait costs nothing."""
+    """Return once no daemon holds the lock. The wait costs nothing where the kernel has pidfds."""
     import asyncio
 
     loop = asyncio.get_running_loop()

@@ -1,5 +1,9 @@
-"""This machine as a charm meets it. Whoever packs a charm and whoever runs it must see it alike."""
+"""This host's operating system: its base, architecture and boot, a hook's PATH, and running its own tools.
 
+Whoever packs a charm and whoever runs it both ask here, so that they agree. Every call blocks.
+"""
+
+import functools
 import os
 import platform
 import shutil
@@ -17,16 +21,22 @@ _STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", 
 
 
 def base() -> str:
+    """The distribution and its version, such as "debian@12"."""
     try:
         release = platform.freedesktop_os_release()
     except OSError:
-        version = platform.mac_ver()[0]
-        return f"macos@{version}" if version else f"{platform.system().lower()}@unknown"
+        return f"{platform.system().lower()}@unknown"
     return f"{release['ID']}@{release.get('VERSION_ID', 'rolling')}"
 
 
 def architecture() -> str:
     return ARCHITECTURE_NAMES.get(platform.machine(), platform.machine())
+
+
+@functools.cache
+def boot_id() -> str:
+    """The kernel's id for this boot of the host."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def hook_path(inherited: str, virtualenvs: Collection[str] | None = None) -> str:
@@ -43,20 +53,20 @@ def base_interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def environment() -> dict[str, str]:
-    """Ours, with the administrator's folders on the PATH and with messages that can be parsed."""
+def tool_environment() -> dict[str, str]:
+    """The environment for system tools: ours, with the administrator's folders on the PATH and the C locale."""
     return {**os.environ, "PATH": f"{os.environ.get('PATH') or os.defpath}:/usr/sbin:/sbin", "LC_ALL": "C"}
 
 
 def exists(program: str) -> bool:
-    return shutil.which(program, path=environment()["PATH"]) is not None
+    return shutil.which(program, path=tool_environment()["PATH"]) is not None
 
 
 def run(*command: str | Path, input: str = "", check: bool = True) -> str:
-    """What it printed. A failure raises Refused with its last words, unless `check` is false."""
+    """Run a tool and return its output. A failure raises Refused with the end of its stderr, if `check` is true."""
     try:
         result = subprocess.run(
-            command, input=input, capture_output=True, text=True, errors="surrogateescape", env=environment()
+            command, input=input, capture_output=True, text=True, errors="surrogateescape", env=tool_environment()
         )
     except OSError as error:
         if not check:

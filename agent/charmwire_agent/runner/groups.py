@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-import functools
 import os
 import signal
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire_host.leftovers import Leftovers
+from charmwire_host import leftovers, system
 
 GRACE = 2.0
 _POLL = 0.02
@@ -36,20 +34,13 @@ async def end(group: int, *, gently: bool) -> None:
 async def _emptied(group: int) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(GRACE):
-            while _is_alive(group):
+            while members(group):
                 await asyncio.sleep(_POLL)
 
 
-def _is_alive(group: int) -> bool:
-    return bool(members(group)) if _stat("self") else send(group, 0)
-
-
 def members(group: int) -> list[int]:
-    """Without zombies, which stay for good in a container that has no init. Where there is no /proc, none."""
-    if not (send(group, 0) and _stat("self")):
-        return []
-    stats = {int(pid): _stat(pid) for pid in os.listdir("/proc") if pid.isdigit()}
-    return [pid for pid, stat in stats.items() if stat and int(stat[2]) == group and stat[0] != b"Z"]
+    """The group's live processes. The usual answer, none, costs one system call."""
+    return leftovers.group_members(group) if send(group, 0) else []
 
 
 def before_start(environment: Mapping[str, str]) -> bytes:
@@ -59,13 +50,13 @@ def before_start(environment: Mapping[str, str]) -> bytes:
 
 def identity(pid: int) -> bytes:
     """A line that names this process and no later one, whatever it does to its environment. A run's second line."""
-    return f"{pid} {_host_boot()} {_start_time(pid)}\n".encode()
+    return f"{pid} {system.boot_id()} {leftovers.start_time(pid)}\n".encode()
 
 
 def identified(line: bytes) -> int | None:
     """The pid in an `identity`, if that process still runs."""
     pid = line.partition(b" ")[0]
-    is_live = pid.isdigit() and _stat(int(pid))[:1] not in ([], [b"Z"])
+    is_live = pid.isdigit() and leftovers.start_time(int(pid))
     return int(pid) if is_live and line == identity(int(pid)) else None
 
 
@@ -77,36 +68,10 @@ def recorded(record: bytes, machine: Path) -> list[int]:
     leader = int(leaders[0].split()[0]) if leaders and leaders[0].endswith(b"\n") else None
     if leader and identified(leaders[0]):
         return [leader]
+    variable, _, context = os.fsdecode(mark.strip()).partition("=")
     found = set()
-    for pid in Leftovers(machine).find():
+    for pid in leftovers.Leftovers(machine).find():
         with contextlib.suppress(OSError):
-            if mark.strip() in _environment(pid):
+            if leftovers.environment(pid).get(variable) == context:
                 found.add(os.getpgid(pid))
     return sorted(found & {leader} if leader else found)
-
-
-def _stat(pid: int | str) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on; none if the process or /proc is missing."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            return file.read().rpartition(b")")[2].split()
-    except OSError:
-        return []
-
-
-@functools.cache
-def _host_boot() -> str:
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return ""
-
-
-def _start_time(pid: int) -> str:
-    stat = _stat(pid)
-    return stat[19].decode() if stat else ""
-
-
-def _environment(pid: int) -> list[bytes]:
-    if _stat("self"):
-        return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    return subprocess.run(["/bin/ps", "-Eww", "-o", "command=", "-p", str(pid)], capture_output=True).stdout.split()

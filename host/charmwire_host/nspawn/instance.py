@@ -10,10 +10,10 @@ boot.out         what systemd-nspawn printed
 
 import contextlib
 import dataclasses
-import os
-import signal
 import time
 from pathlib import Path
+
+import psutil
 
 from charmwire_host import files, processes, system
 from charmwire_host.home import Home
@@ -77,13 +77,13 @@ class Container:
         wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
         script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu)
         command = self._group.enter(["unshare", "--mount", "--propagation=slave", *map(str, script)])
-        processes.start(command, self.lock, self.output, {"PATH": system.environment()["PATH"]})
+        processes.start(command, self.lock, self.output, {"PATH": system.tool_environment()["PATH"]})
 
     def ask_to_power_off(self) -> None:
         for pid in self._group.members():
-            with contextlib.suppress(OSError):
-                if Path(f"/proc/{pid}/comm").read_text() == "systemd-nspawn\n":
-                    os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(psutil.Error):
+                if (process := psutil.Process(pid)).name() == "systemd-nspawn":
+                    process.terminate()
 
     def power_off(self, grace: float) -> None:
         """Wait that long for it to go by itself, then end it, and clear its link and its group away."""

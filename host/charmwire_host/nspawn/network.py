@@ -13,9 +13,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from charmwire.errors import Refused
-from charmwire_host import files, system
+from charmwire_host import files, interfaces, system
 from charmwire_host.home import Home
-from charmwire_host.interfaces import ask_ip
 from charmwire_host.nspawn import mirrors
 
 _RANGES = ("10.128.0.0/9", "172.16.0.0/12", "192.168.0.0/16")
@@ -76,14 +75,13 @@ def bring_up(home: Home) -> Network:
     bridge, saved = _bridge(home), home.containers_root / "network.json"
     with _host_lock():
         earlier = files.load_settings(saved, Network) if saved.exists() else None
-        uplinks = {route["dev"] for route in ask_ip("route", "show", "default") if "dev" in route}
-        links = ask_ip("link", "show")
-        mtu = min((link["mtu"] for link in links if link["ifname"] in uplinks), default=1500)
+        uplinks, links = interfaces.uplinks(), interfaces.mtus()
+        mtu = min((links[name] for name in uplinks if name in links), default=1500)
         network = Network(bridge, choose_subnet(bridge, list(_in_use(bridge)), earlier.subnet if earlier else ""), mtu)
         if network != earlier:
             files.save_settings(saved, network)
         steps = [f"address replace {network.interface(1)} broadcast + dev {bridge}", f"link set {bridge} mtu {mtu} up"]
-        if not any(link["ifname"] == bridge for link in links):
+        if bridge not in links:
             steps.insert(0, f"link add {bridge} address {network.mac_address(1)} type bridge")
         elif earlier and earlier.subnet != network.subnet:
             steps.insert(0, f"address flush dev {bridge}")
@@ -102,7 +100,7 @@ def take_down(home: Home) -> None:
         system.run("ip", "link", "delete", bridge, check=False)
         system.run("nft", "delete", "table", "ip", f"charmwire-{bridge}", check=False)
         _pass_closed_iptables(bridge, wanted=False)
-        others = any(link["ifname"].startswith("cw-") for link in ask_ip("link", "show", "type", "bridge") if link)
+        others = any(name.startswith("cw-") for name in interfaces.mtus())
         if not others and f"table ip {_GUARD}\n" in system.run("nft", "list", "tables", check=False):
             _FORWARDING.write_text("0")
             system.run("nft", "delete", "table", "ip", _GUARD)
@@ -115,7 +113,7 @@ def _bridge(home: Home) -> str:
 
 def _in_use(bridge: str) -> Iterator[ipaddress.IPv4Network]:
     """What the host routes elsewhere, and its name servers. A VPN's halves of the default route claim nothing."""
-    routes = [route for route in ask_ip("-4", "route", "show", "table", "all") if route.get("dev") != bridge]
+    routes = [route for route in interfaces.routes("table", "all") if route.get("dev") != bridge]
     servers = re.findall(r"^nameserver\s+(\S+)", mirrors.resolvers(), re.MULTILINE)
     for text in (*(route.get("dst", "") for route in routes), *servers):
         with contextlib.suppress(ValueError):

@@ -1,7 +1,6 @@
 """What a host needs for containers."""
 
 import os
-import sys
 
 from charmwire import names
 from charmwire_host import system
@@ -20,8 +19,6 @@ _NET_ADMIN, _SYS_ADMIN = 12, 21
 
 def problem() -> str:
     """Why this process cannot run containers, and the remedy. Empty if it can."""
-    if sys.platform != "linux":
-        return "containers need Linux; add a Linux host with `ctl add-machine ssh:HOST`"
     reasons = []
     if missing := [program for program in _PACKAGES if not system.exists(program)]:
         packages = " ".join(dict.fromkeys(_PACKAGES[program] for program in missing))
