@@ -13,11 +13,10 @@ def main(arguments: list[str]) -> int:
     # gRPC's fork handlers make spawning fail now and then. It reads this when it is imported.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
-    if fork_server.is_parent():
+    if fork_server.is_server():
         with processes.importing():
             importlib.import_module("charmwire_agent.daemon")  # gRPC starts no thread until it is used.
-        agents = [fork_server.Daemon(each.path, each.lock, each.output) for each in map(MachineDir, arguments)]
-        arguments = [str(fork_server.split(agents).argument)]
+        arguments = [fork_server.fork_daemons()]
     if len(arguments) != 1 or arguments[0].startswith("-"):
         print("usage: python -m charmwire_agent MACHINE_DIRECTORY", file=sys.stderr)
         return 2

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Container, Iterator
 
 from charmwire_controller.providers.base import Order, Provider
-from charmwire_controller.providers.nursery import Nursery
 from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.home import Home
 from charmwire_host.leftovers import power_off
@@ -19,14 +18,14 @@ class LocalProvider(Provider):
     def __init__(self, home: Home, network: str) -> None:
         self._home = home
         self._network = network
-        self._nursery = Nursery("charmwire_agent")
+        self._fork_server = fork_server.ForkServer("charmwire_agent")
         self._lock = threading.Lock()
         self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
 
     async def start(self, order: Order) -> None:
-        with self._nursery.expecting():
+        with self._fork_server.preparing():
             directory = await asyncio.to_thread(self._prepare, order)
-        await self._nursery.start(fork_server.Daemon(directory.path, directory.lock, directory.output))
+        await self._fork_server.start(fork_server.Daemon(directory.path, directory.lock, directory.output))
 
     async def stopped(self, model: str, name: str) -> str:
         directory = self._home.machine(model, name)
