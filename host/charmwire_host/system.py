@@ -53,20 +53,20 @@ def base_interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def tool_environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """The environment for system tools: ours, with the administrator's folders on the PATH and the C locale."""
     return {**os.environ, "PATH": f"{os.environ.get('PATH') or os.defpath}:/usr/sbin:/sbin", "LC_ALL": "C"}
 
 
 def exists(program: str) -> bool:
-    return shutil.which(program, path=tool_environment()["PATH"]) is not None
+    return shutil.which(program, path=environment()["PATH"]) is not None
 
 
 def run(*command: str | Path, input: str = "", check: bool = True) -> str:
     """Run a tool and return its output. A failure raises Refused with the end of its stderr, if `check` is true."""
     try:
         result = subprocess.run(
-            command, input=input, capture_output=True, text=True, errors="surrogateescape", env=tool_environment()
+            command, input=input, capture_output=True, text=True, errors="surrogateescape", env=environment()
         )
     except OSError as error:
         if not check:

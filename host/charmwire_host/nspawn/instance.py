@@ -77,7 +77,7 @@ class Container:
         wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
         script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu)
         command = self._group.enter(["unshare", "--mount", "--propagation=slave", *map(str, script)])
-        processes.start(command, self.lock, self.output, {"PATH": system.tool_environment()["PATH"]})
+        processes.start(command, self.lock, self.output, {"PATH": system.environment()["PATH"]})
 
     def ask_to_power_off(self) -> None:
         for pid in self._group.members():
