@@ -1,4 +1,4 @@
-"""The rules for names, and the help that we give with a wrong one."""
+"""Valid names of entities, how to quote them in messages, and suggestions for unknown ones."""
 
 import bisect
 import heapq
@@ -19,6 +19,7 @@ _APPLICATION_RULE = "start with a letter, use only a-z, 0-9 and hyphens, and hav
 _RULES = {
     "application": (_APPLICATION, _APPLICATION_RULE + " and after the last"),
     "storage": (_APPLICATION, _APPLICATION_RULE + " and after the last"),
+    "storage instance": (f"{_APPLICATION}/{_NUMBER}", "look like data/0"),
     "unit": (f"{_APPLICATION}/{_NUMBER}", "look like database/0"),
     "endpoint": (r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*", "start with a letter and use only a-z, 0-9, - and _"),
     "model": (r"[a-z0-9][a-z0-9-]*", "use only a-z, 0-9 and hyphens, and not start with a hyphen"),
@@ -76,7 +77,8 @@ def printable(text: str) -> str:
 
 def quote(text: str, limit: int = 120) -> str:
     """A user's text, fit for one line of a message."""
-    return f'"{printable(text[:limit])}{"..." * (len(text) > limit)}"'
+    ellipsis = "..." if len(text) > limit else ""
+    return f'"{printable(text[:limit])}{ellipsis}"'
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:

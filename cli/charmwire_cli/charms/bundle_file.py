@@ -186,7 +186,7 @@ def _included(node: Node) -> str:
 
 
 def _machine(label: str, node: Node, default_base: str, warnings: list[str]) -> Bundle.Machine:
-    if not names.is_valid("machine", label):
+    if not names.is_number(label):
         raise node.error(f"invalid machine {names.quote(label)}; label machines with numbers")
     _note_unknown_keys(node, _MACHINE_KEYS, warnings)
     return Bundle.Machine(label=label, base=_base(node) or default_base, constraints=_constraints(node))

@@ -71,7 +71,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
 def _as_utf8(entries: dict[str, Entry]) -> dict[str, Entry]:
     """The declarations that Windows saved otherwise. Charm libraries read them too, and only as UTF-8."""
     saved = {name: entries[name].read() for name in metadata.FILES if name in entries}
-    plain = {name: yaml_files.decode(data, name).encode() for name, data in saved.items()}
+    plain = {name: yaml_files.yaml_text(data, name).encode() for name, data in saved.items()}
     return {name: Entry(entries[name].mode, data) for name, data in plain.items() if data != saved[name]}
 
 

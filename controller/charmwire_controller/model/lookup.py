@@ -72,7 +72,7 @@ def machine(state: State, name: str) -> Machine:
 
 
 def storage(state: State, name: str) -> Storage:
-    found = state.get(Storage, name) if names.is_valid("unit", name) else None
+    found = state.get(Storage, name) if names.is_valid("storage instance", name) else None
     if found is None:
         raise _not_found(state, "storage", name, (each.name for each in state.all(Storage)))
     return found
@@ -90,7 +90,7 @@ def relation(state: State, endpoints: Sequence[str]) -> Relation:
 
 def relations(state: State, endpoints: Sequence[str]) -> list[Relation]:
     """Every holder of the one relation name that the endpoints mean, oldest first."""
-    if len(endpoints) == 1 and names.is_valid("machine", endpoints[0]):
+    if len(endpoints) == 1 and names.is_number(endpoints[0]):
         return [found] if (found := state.get(Relation, endpoints[0])) else []
     ordered = sorted(state.all(Relation), key=lambda each: each.id)
     matching = [each for each in ordered if means(endpoints, queries.relation_name(each))]

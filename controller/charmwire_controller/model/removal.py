@@ -182,7 +182,7 @@ def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal)
 
 
 def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
-    if len(endpoints) == 1 and names.is_valid("machine", endpoints[0]):
+    if len(endpoints) == 1 and names.is_number(endpoints[0]):
         return int(endpoints[0]) < bookkeeping.peek_number(txn, "relation")
     return any(lookup.means(endpoints, each.name) for each in bookkeeping.gone(txn, "relation"))
 

@@ -207,7 +207,7 @@ def forget(txn: Txn, storage: Storage) -> None:
 
 
 def _to_take_away(state: State, name: str) -> Storage:
-    if names.is_valid("unit", name) and (storage := state.get(Storage, name)):
+    if names.is_valid("storage instance", name) and (storage := state.get(Storage, name)):
         return storage
     raise lookup.never_existed("storage", name)
 

@@ -2,21 +2,19 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from charmwire import values
 from charmwire.errors import InvalidInput, TooLarge
-from charmwire.names import printable, quote
+from charmwire.names import quote
 from charmwire_host.hookargs.flags import Arguments, BadFile, Flag
 
 FILE = Flag("file", "Read a YAML or JSON map from this file, or from standard input with -.", "")
 
 # Room for a full bag with its escapes. The tools' clients stop reading just past it.
 MAX_FILE_BYTES = 64 * 2**20
+MAX_YAML_KEYS = 1_000_000
 MAX_MAP_BYTES = 16 * 2**20
 
-_NULLS = ("", "~", "null", "Null", "NULL")
-_STANDARD_TAG = "tag:yaml.org,2002:"
 _NOT_A_MAP = "it must hold one map of keys to values"
 
 
@@ -85,50 +83,17 @@ def _json_pairs(data: object) -> Iterator[tuple[str, str]]:
 
 
 def _yaml_pairs(text: str) -> Iterator[tuple[str, str]]:
-    """From the parser's events, so that nothing is converted, and nothing nested is ever built or expanded."""
-    import yaml
+    from charmwire.charm import yaml_files  # Most calls need no YAML, which is slow to import.
 
-    anchors: dict[str, Any] = {}
-    key: str | None = None
-    opened = inside = False
-    total = 0
-    try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            if isinstance(event, yaml.MappingStartEvent) and not opened:
-                opened = inside = True
-            elif isinstance(event, yaml.MappingEndEvent):
-                inside = False
-            elif isinstance(event, yaml.CollectionStartEvent):
-                raise BadFile(_NOT_A_MAP) if key is None else _nested(key)
-            elif isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
-                scalar = anchors.setdefault(event.anchor, event) if event.anchor else event
-                if isinstance(scalar, yaml.AliasEvent):
-                    raise BadFile(f"the alias {quote(str(scalar.anchor))} names no text")
-                if isinstance(event, yaml.ScalarEvent) and event.anchor:
-                    scalar = anchors[event.anchor] = event
-                if (total := total + len(scalar.value)) > MAX_FILE_BYTES:
-                    raise BadFile(f"its aliases expand to over {MAX_FILE_BYTES >> 20} MiB")
-                if not inside:
-                    if _scalar_text(scalar):
-                        raise BadFile(_NOT_A_MAP)
-                elif key is None:
-                    key = scalar.value
-                else:
-                    yield key, _scalar_text(scalar)
-                    key = None
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise BadFile(f"{line}{printable(error.problem or 'it is not YAML')}") from None
-    except yaml.YAMLError:
-        raise BadFile("it holds a character that YAML forbids; use JSON, which can escape it") from None
-
-
-def _scalar_text(scalar: Any) -> str:
-    tag = (scalar.tag or "").removeprefix(_STANDARD_TAG)
-    if tag not in ("", "!", "str", "int", "float", "bool", "null", "timestamp"):
-        raise BadFile(f"a value has the tag {quote(tag)}; values are text")
-    is_null = tag == "null" or (not tag and not scalar.style and scalar.value in _NULLS)
-    return "" if is_null else str(scalar.value)
+    limits = yaml_files.Limits(MAX_FILE_BYTES, 2 * MAX_YAML_KEYS + 1)
+    documents = yaml_files.parse_all(text, "", warnings=[], limits=limits)
+    if len(documents) > 1 or not all(document.is_map for document in documents):
+        raise BadFile(_NOT_A_MAP)
+    for document in documents:
+        for key, node in document.entries().items():
+            if node.is_map or node.is_list:
+                raise _nested(key)
+            yield key, node.text()
 
 
 def _nested(key: str) -> BadFile:

@@ -1,11 +1,10 @@
 """Reading and writing YAML: safe, bounded, and with errors that name the file and line."""
 
-import codecs
 import dataclasses
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -15,18 +14,23 @@ from charmwire.errors import InvalidInput, TooLarge
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 50
-# With every alias counted as all that it stands for.
 MAX_VALUES = 200_000
 
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+# Text to PyYAML, but a boolean or a number to Juju's reader.
+_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?(?:0o[0-7]+|[0-9][0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?)")
+_NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+
+
+class Limits(NamedTuple):
+    """The most that one file may hold, with every alias counted as all that it stands for."""
+
+    size: int
+    values: int
+
+
+_FILE_LIMITS = Limits(MAX_BYTES, MAX_VALUES)
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -44,31 +48,41 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode(data: bytes, source: str) -> str:
-    """The text of a file in UTF-8, or in UTF-16 or UTF-32 as Windows saves them."""
-    unmarked = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8"
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
+    """The text of a UTF-8 file, without its byte order mark."""
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        place = Node(source=source, line=data.count(b"\n", 0, error.start) + 1)
-        raise place.error("this is not UTF-8 text; save the file as UTF-8") from None
+        raise Node(source=source, line=error.object.count(b"\n", 0, error.start) + 1).error(_NOT_UTF8) from None
 
 
-def parse_all(content: bytes | str, source: str, warnings: list[str] | None = None) -> list[Node]:
+def yaml_text(content: bytes | str, source: str) -> str:
+    """The text of a YAML file as PyYAML's reader decodes it: UTF-8, or UTF-16 with a byte order mark."""
+    try:
+        text: str = yaml.reader.Reader(content).prefix(len(content)).removesuffix("\0")
+    except yaml.reader.ReaderError as error:
+        if error.encoding != "unicode":  # The reader's word for text that it could decode.
+            assert isinstance(content, bytes)
+            raise Node(source=source, line=content.count(b"\n", 0, error.position) + 1).error(_NOT_UTF8) from None
+        readable = content if isinstance(content, str) else content.decode(errors="replace")
+        place = Node(source=source, line=readable.count("\n", 0, error.position) + 1)
+        remedy = "remove it" if error.character else "remove it, or save the file as UTF-8"
+        raise place.error(f"YAML cannot hold the character {names.quote(chr(error.character))}; {remedy}") from None
+    # Joining files that each start with a byte order mark leaves marks at the start of lines.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def parse_all(
+    content: bytes | str, source: str, warnings: list[str] | None = None, limits: Limits = _FILE_LIMITS
+) -> list[Node]:
     """Every document that is not empty.
 
     A repeated key is an error. Given `warnings`, it is noted there and the last one wins, as Juju has it in charms.
     """
-    if len(content) > MAX_BYTES:
-        raise TooLarge(f"{names.printable(source)} is larger than {MAX_BYTES // 2**20} MiB; make it smaller")
-    text = decode(content, source) if isinstance(content, bytes) else content.lstrip("\ufeff")
-    # Joining files that each start with a byte order mark leaves marks at the start of lines.
-    text = text.replace("\n\ufeff", "\n")
-    if found := _FORBIDDEN.search(text):
-        place = Node(source=source, line=text.count("\n", 0, found.start()) + 1)
-        raise place.error(f"YAML cannot hold the character {names.quote(found[0])}; remove it")
+    if len(content) > limits.size:
+        raise TooLarge(f"{names.printable(source)} is larger than {limits.size // 2**20} MiB; make it smaller")
+    text = yaml_text(content, source)
     try:
-        documents = list(_Composer(yaml.parse(text, Loader=_PARSER), source, warnings).documents())
+        documents = list(_Composer(yaml.parse(text, Loader=_PARSER), source, warnings, limits).documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     return [document for document in documents if not document.is_null]
@@ -91,10 +105,14 @@ def load(content: bytes | str, source: str, *, lossless: bool = False) -> Any:
     return parse(content, source).data(lossless=lossless)
 
 
-def dump(data: object, *, sort_keys: bool = False) -> str:
-    """YAML that we, PyYAML and Juju all read back as `data`. A Node in it keeps its spelling."""
-    text = yaml.dump(data, Dumper=_Dumper, sort_keys=sort_keys, allow_unicode=True, width=2**20)
-    return text.removesuffix("...\n") if text.count("\n") == 2 and text.endswith("\n...\n") else text
+def dump(data: object, *, sort_keys: bool = False, for_hook: bool = False) -> str:
+    """YAML that we, PyYAML and Juju all read back as `data`. A Node in it keeps its spelling.
+
+    With `for_hook` it is written as Juju's hook tools write it, by libyaml and with double quotes.
+    """
+    dumper = _HookDumper if for_hook else _Dumper
+    text: str = yaml.dump(data, Dumper=dumper, sort_keys=sort_keys, allow_unicode=True, width=2**31 - 1)
+    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InvalidInput:
@@ -125,7 +143,8 @@ class _Anchor:
 class _Composer:
     """Builds Nodes from the parser's events, because PyYAML's own composer has no limits and forgets spellings."""
 
-    def __init__(self, events: Iterator[yaml.Event], source: str, warnings: list[str] | None) -> None:
+    def __init__(self, events: Iterator[yaml.Event], source: str, warnings: list[str] | None, limits: Limits) -> None:
+        self._limits = limits
         self._events = events
         self._source = source
         self._warnings = warnings
@@ -197,8 +216,8 @@ class _Composer:
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
             raise here.error(f"this is nested more than {MAX_DEPTH} levels deep; flatten it")
-        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
-            limits = f"{MAX_VALUES:,} values or {MAX_BYTES // 2**20} MiB"
+        if self._values > self._limits.values or self._characters > self._limits.size:
+            limits = f"{self._limits.values:,} values or {self._limits.size // 2**20} MiB"
             raise here.error(f"with its aliases expanded, the file holds more than {limits}; make it smaller")
 
 
@@ -214,7 +233,9 @@ def _scalar(event: yaml.ScalarEvent, here: Node) -> Scalar:
     raise here.error(f"the YAML tag {tag} is not supported; quote text that starts with !")
 
 
-class _Dumper(yaml.SafeDumper):
+class _Representer(yaml.representer.SafeRepresenter, yaml.resolver.Resolver):
+    quote = "'"
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -224,16 +245,27 @@ class _Dumper(yaml.SafeDumper):
             style = '"'
         elif "\n" in text:
             style = "|"
-        elif resolve(text) != text or re.fullmatch(r"[yYnN]|[-+]?[0-9][0-9_]*", text):  # Juju reads these too.
-            style = "'"
+        elif self._plain_tag(text) != _STANDARD_TAG + "str" or resolve(text) != text or _AMBIGUOUS.fullmatch(text):
+            style = self.quote
         return self.represent_scalar(_STANDARD_TAG + "str", text, style)
 
     def _node(self, node: Node) -> yaml.Node:
         if isinstance(node.content, bool | int | float):
-            tag = self.resolve(yaml.ScalarNode, node.spelling, (True, False))  # type: ignore[no-untyped-call]
-            return self.represent_scalar(tag, node.spelling)
+            return self.represent_scalar(self._plain_tag(node.spelling), node.spelling)
         return self.represent_data(node.content)
 
+    def _plain_tag(self, spelling: str) -> str:
+        """The type that PyYAML reads the text as, if it is not quoted."""
+        return str(self.resolve(yaml.ScalarNode, spelling, (True, False)))  # type: ignore[no-untyped-call]
 
-_Dumper.add_representer(str, _Dumper._text)
-_Dumper.add_representer(Node, _Dumper._node)
+
+_Representer.add_representer(str, _Representer._text)
+_Representer.add_representer(Node, _Representer._node)
+
+
+class _Dumper(yaml.SafeDumper, _Representer):
+    pass
+
+
+class _HookDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper), _Representer):  # type: ignore[misc]
+    quote = '"'

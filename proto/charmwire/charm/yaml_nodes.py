@@ -67,7 +67,7 @@ class Node:
 
     @property
     def place(self) -> str:
-        return f"{names.printable(self.source)}, line {self.line}"
+        return f"{names.printable(self.source)}, line {self.line}" if self.source else f"line {self.line}"
 
     def error(self, problem: object) -> InvalidInput:
         return InvalidInput(f"{self.place}: {problem}")

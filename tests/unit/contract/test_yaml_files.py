@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from charmwire.charm import yaml_files
-from charmwire.errors import CharmwireError
+from charmwire.errors import CharmwireError, InvalidInput
 
 TEXT = "name: Crème\nnotes: |\n  one\n  two\n"
 SAVED_AS = {
@@ -13,8 +13,6 @@ SAVED_AS = {
     "CRLF": TEXT.replace("\n", "\r\n").encode(),
     "CR": TEXT.replace("\n", "\r").encode(),
     "UTF-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 with no mark": TEXT.encode("utf-16-be"),
-    "UTF-32": TEXT.encode("utf-32"),
     "empty documents around it": f"---\n---\n{TEXT}---\n# nothing\n".encode(),
 }
 
@@ -107,3 +105,9 @@ def test_we_and_pyyaml_read_back_what_is_dumped(data):
     text = yaml_files.dump(data)
     assert yaml_files.load(text.encode(), "f.yaml") == data
     assert yaml.safe_load(text) == data
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32"])
+def test_an_encoding_that_yaml_does_not_mark_is_refused_with_its_remedy(encoding):
+    with pytest.raises(InvalidInput, match="save the file as UTF-8"):
+        yaml_files.parse(TEXT.encode(encoding), "a.yaml")

@@ -113,14 +113,14 @@ BAD_FILES = {
     "two documents": (b"a: b\n---\nc: d", "one map"),
     "nested YAML": (b"a: {b: c}", 'value of "a" is a list or a map'),
     "nested JSON": (b'{"a": [1]}', 'value of "a" is a list or a map'),
-    "deep": (b"[" * 100_000, "one map|.*nesting"),
+    "deep": (b"[" * 100_000, "nesting|.*nested more than"),
     "broken": (b"a: b\nc: 'd", "line [23]"),
     "binary": (b"a: \xff", "not UTF-8"),
-    "a control character": (b"a: \x01", "YAML forbids"),
+    "a control character": (b"a: \x01", "YAML cannot hold"),
     "half an emoji": (b'{"a": "\\ud83d"}', "not UTF-8"),
     "a tag": (b"a: !!binary aGk=", "tag"),
     "no key": (b'{"": "a"}', "key is empty"),
-    "an unknown alias": (b"a: *b", "alias"),
+    "an unknown alias": (b"a: *b", "no anchor"),
     "aliases without bound": (b"a: &a " + b"x" * 2**20 + b"\nb: *a" * 100, "expand"),
 }
 

@@ -98,7 +98,7 @@ class Placer:
             host, _, number = target.removeprefix("lxd:").partition("/")
             if host in self._wanted and host != "new" and host not in self._declared:
                 beside = self._lay_out(host, (*waiting, name))
-                position = int(number) if names.is_valid("machine", number) else turns[target]
+                position = int(number) if names.is_number(number) else turns[target]
                 if position < len(beside) and not target.startswith("lxd:"):
                     place, is_adrift = beside[position].place, position >= len(self._living[host])
             slots.append(_Slot(target, turns[target], place, is_adrift))
@@ -186,7 +186,7 @@ class Placer:
                 raise InvalidInput(f"machine {target} is not declared in the bundle; add it under `machines`")
             return target
         hosts = self._hosts[host]
-        if number and not (names.is_valid("machine", number) and int(number) < len(hosts)):
+        if number and not (names.is_number(number) and int(number) < len(hosts)):
             raise InvalidInput(f"cannot place a unit beside {names.quote(target)}: {host} has {len(hosts)} units")
         index = int(number) if number else turn
         return hosts[index] if index < len(hosts) else "new"

@@ -37,7 +37,7 @@ def acting_unit(state: State, actor: Actor) -> Unit:
 def find_side(state: State, unit: Unit, text: str) -> Side:
     """The relation that "7", "auth:7", "auth" or "" means to the unit."""
     number = text.rpartition(":")[2]
-    if names.is_valid("machine", number):
+    if names.is_number(number):
         # By its id, a dying relation is still there for a unit that has not left it.
         found = [
             side
@@ -171,7 +171,7 @@ def _act(txn: Txn, actor: Actor) -> Unit:
 def _endpoint_for_all(state: State, unit: Unit, text: str) -> str:
     if has_endpoint(state, unit, text):
         return text
-    if not text or names.is_valid("machine", text.rpartition(":")[2]):
+    if not text or names.is_number(text.rpartition(":")[2]):
         return find_side(state, unit, text).endpoint
     raise names.not_found("endpoint", text, _endpoints(state, unit))
 
