@@ -1,4 +1,4 @@
-"""Private state files that are whole after a crash, and folders that go whatever a charm did to them."""
+"""System files and settings that are replaced at once, and folders that go whatever a charm did to them."""
 
 import contextlib
 import dataclasses
@@ -9,45 +9,14 @@ import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
+from charmwire.client.private_files import make_private_directory as make_private_directory
+from charmwire.client.private_files import replacing as replacing
+from charmwire.client.private_files import write_private as write_private
 from charmwire.errors import Refused
 
 T = TypeVar("T")
-
-
-def make_private_directory(path: Path) -> Path:
-    """Make the directory and any missing parents, each for its owner alone."""
-    if not path.is_dir():
-        make_private_directory(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
-    return path
-
-
-def write_private(path: Path, content: bytes | str) -> None:
-    """Replace the file at once and durably."""
-    with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Likewise, with what the caller writes. If the caller fails, the file is as it was."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
 
 
 def write_public(path: Path, text: str, *, executable: bool = False) -> None:

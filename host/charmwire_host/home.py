@@ -13,19 +13,18 @@ upgrade-backups/         the backups that `ctl upgrade` took
 """
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charmwire.client.access import AccessDir
-from charmwire.errors import Refused
+from charmwire.client.home import DEFAULT_MODEL as DEFAULT_MODEL
+from charmwire.client.home import ClientHome
+from charmwire.errors import Refused, Unavailable
 from charmwire_host import files
 from charmwire_host.machine_dir import MachineDir
 
 if TYPE_CHECKING:
     from charmwire_host.etcd_versions import Version
 
-DEFAULT_MODEL = "default"
 METRICS_OFF = "off"
 USUAL_ETCD_QUOTA = 8 << 30
 
@@ -204,12 +203,12 @@ class ControllerDir:
         return config
 
 
-class Home:
+class Home(ClientHome):
+    """A whole home: the client's part, and the controllers, machines and builds that run from it."""
+
     def __init__(self, path: Path | str | None = None) -> None:
-        """The given home, else $CHARMWIRE_HOME, else charmwire in the XDG data folder."""
-        self.path = Path(os.path.realpath(os.path.expanduser(path or _default_path())))
+        super().__init__(path)
         self.marker = self.path / "charmwire.json"
-        self.client = AccessDir(self.path / "client")
         self.builds_root = self.path / "builds"
         self.controllers_root = self.path / "controllers"
         self.containers_root = self.path / "containers"
@@ -219,10 +218,6 @@ class Home:
         self.replaced_root = self.path / "replaced"
         self.backups_root = self.path / "upgrade-backups"
         self.storage_root = self.path / "storage"
-        # Present where `ctl register` made the client, for a controller elsewhere.
-        self.registration = self.client.path / "registered"
-        self._current_model = self.client.path / "current-model"
-        self._controller_name = self.client.path / "controller-name"
 
     def entries(self) -> list[Path]:
         """All that we ever put in the home, but for the marker. Anything else there is somebody else's."""
@@ -237,31 +232,6 @@ class Home:
             self.backups_root,
             self.storage_root,
         ]
-
-    def require_controller(self) -> None:
-        try:
-            found = self.client.exists()
-        except OSError as error:
-            raise Refused(f"cannot read {self.path}: {error.strerror}; check CHARMWIRE_HOME") from None
-        if not found:
-            raise Refused(f"there is no controller in {self.path}; run `ctl bootstrap`, or set CHARMWIRE_HOME")
-
-    def controller_name(self) -> str:
-        self.require_controller()
-        return self._controller_name.read_text().strip()
-
-    def set_controller_name(self, name: str) -> None:
-        files.write_private(self._controller_name, name + "\n")
-
-    def current_model(self) -> str | None:
-        """The model that `ctl switch` chose."""
-        try:
-            return self._current_model.read_text().strip() or None
-        except FileNotFoundError:
-            return None
-
-    def set_current_model(self, name: str | None) -> None:
-        files.write_private(self._current_model, f"{name or ''}\n")
 
     def controller(self, name: str = "") -> ControllerDir:
         """By default the first that exists, or else the one that bootstrap makes."""
@@ -285,14 +255,15 @@ class Home:
     def storage(self, model_uuid: str) -> Path:
         return self.storage_root / model_uuid
 
+    def explain_outage(self) -> None:
+        if any(files.is_disk_full(each.path) for each in self.controllers()):
+            raise Unavailable(f"the disk of {self.path} is full; free some space, then run `ctl start`")
+        if self.is_stopped():
+            raise Unavailable(f"the controller of {self.path} is not running; run `ctl start`")
+
     def is_stopped(self) -> bool:
         """Whether its controllers are all on this host, and none is running."""
         from charmwire_host import processes
 
         local = self.controllers()
         return len(local) >= len(self.client.addresses()) and not any(processes.holder(each.lock) for each in local)
-
-
-def _default_path() -> str:
-    data = os.environ.get("XDG_DATA_HOME", "")
-    return os.environ.get("CHARMWIRE_HOME") or f"{data if os.path.isabs(data) else '~/.local/share'}/charmwire"

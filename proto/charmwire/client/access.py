@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from charmwire.client import private_files
 from charmwire.client.tls import Credentials
-from charmwire_host import files
 
 
 class AccessDir:
@@ -30,8 +30,8 @@ class AccessDir:
     def renew(self, authority: bytes, certificate: bytes) -> None:
         """Both keys stay, so either file works with the old or the new other, and a crash breaks nothing."""
         ca_file, certificate_file, _ = Credentials.paths(self.path)
-        files.write_private(ca_file, authority)
-        files.write_private(certificate_file, certificate)
+        private_files.write_private(ca_file, authority)
+        private_files.write_private(certificate_file, certificate)
 
     def addresses(self) -> list[str]:
         """Each as host:port. Read them again before every reconnection: a controller that lost its port moves."""
@@ -42,4 +42,4 @@ class AccessDir:
 
     def set_addresses(self, addresses: Sequence[str]) -> None:
         if list(addresses) != self.addresses():
-            files.write_private(self._addresses, "".join(f"{address}\n" for address in addresses))
+            private_files.write_private(self._addresses, "".join(f"{address}\n" for address in addresses))

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, TypeVar
 from charmwire import durations
 from charmwire.client import model_choice
 from charmwire.client.connection import Connection, Feed, resumed
+from charmwire.client.home import ClientHome
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
@@ -29,7 +30,6 @@ from charmwire.v1.relation_data_pb2 import (
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire.v1.reports_pb2 import EventsRequest, ModelStatus, StatusRequest, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
-from charmwire_host.home import Home
 
 M = TypeVar("M")
 
@@ -49,7 +49,7 @@ class Client:
     def __init__(
         self, model: str | None = None, *, home: str | os.PathLike[str] | None = None, patience: float = 60.0
     ) -> None:
-        place = Home(None if home is None else os.fspath(home))
+        place = ClientHome(None if home is None else os.fspath(home))
         self.model = model_choice.resolve(place, model_choice.reference(model))
         self.connection = Connection.open(place, patience=patience, wait=True)
         self._data = RelationDataStub(self.connection)

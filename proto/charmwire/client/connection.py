@@ -1,9 +1,13 @@
-"""A blocking connection to the controllers, for the generated stubs: `ApplicationsStub(connection).Deploy(request)`."""
+"""A blocking connection to the controllers, and streams that outlast its outages.
+
+It takes the place of a channel for the generated stubs: `ApplicationsStub(connection).Deploy(request)`.
+"""
 
 import contextlib
 import functools
 import itertools
 import queue
+import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +17,12 @@ import grpc
 
 from charmwire.client import wire
 from charmwire.client.access import AccessDir
+from charmwire.client.home import ClientHome
 from charmwire.client.tls import Credentials
 from charmwire.errors import Refused, Unavailable
 from charmwire.version import __version__
-from charmwire_host import files
-from charmwire_host.home import Home
 
+M = TypeVar("M")
 T = TypeVar("T")
 
 DEFAULT_PATIENCE = 10.0
@@ -26,6 +30,10 @@ DEFAULT_PATIENCE = 10.0
 _FOR_EVER = 1e8
 # How often a connection asks which controllers there are.
 _LEARN_INTERVAL = 10.0
+_JITTER = random.SystemRandom()
+_REOPEN_DELAY = 0.2
+# A stream that is started while the controller restarts gets this long to find it.
+_GRACE = 3.0
 
 
 class Connection(grpc.Channel):
@@ -70,17 +78,15 @@ class Connection(grpc.Channel):
         return cls(access.credentials(), access.addresses, patience=patience)
 
     @classmethod
-    def open(cls, home: Home | None = None, *, patience: float = DEFAULT_PATIENCE, wait: bool = False) -> Self:
-        """Connect as a home's operator. If its controller is not running, calls fail at once, unless we `wait`."""
-        home = home or Home()
+    def open(cls, home: ClientHome | None = None, *, patience: float = DEFAULT_PATIENCE, wait: bool = False) -> Self:
+        """Connect as a home's operator. Calls fail at once in an outage that the home can explain, unless we `wait`."""
+        home = home or ClientHome()
         home.require_controller()
 
         def on_outage() -> None:
             home.require_controller()
-            if not wait and any(files.is_disk_full(each.path) for each in home.controllers()):
-                raise Unavailable(f"the disk of {home.path} is full; free some space, then run `ctl start`")
-            if not wait and home.is_stopped():
-                raise Unavailable(f"the controller of {home.path} is not running; run `ctl start`")
+            if not wait:
+                home.explain_outage()
 
         client = home.client
         return cls(
@@ -156,7 +162,7 @@ class Connection(grpc.Channel):
             self._call(lambda channel: channel.unary_unary("/grpc.health.v1.Health/Check"), b"", timeout=patience)
         # What a controller said tells more than that another is down.
         said: Exception | None = None
-        for failures in itertools.count():
+        for failures in itertools.count(1):
             address, channel = self._channel()
             is_bounded = timeout is not None and timeout < _FOR_EVER
             left = max(deadline - time.monotonic(), 0.05) if is_bounded else None
@@ -169,7 +175,7 @@ class Connection(grpc.Channel):
             if not isinstance(error, Unavailable) or (streamed and not streamed.can_repeat):
                 raise error
             self._on_outage()
-            pause = min(0.02 * (failures + 1), 0.25)
+            pause = wire.retry_delay(failures, len(self._addresses()) or 1, _JITTER)
             if time.monotonic() + pause >= deadline:
                 last = said if isinstance(said, Unavailable) else error
                 raise last.reworded(f"{last}; gave up after {patience:g}s; `ctl start` starts whatever is not running")
@@ -190,8 +196,7 @@ class Connection(grpc.Channel):
     def _move_on(self, failed: str) -> None:
         with self._lock:
             if self._address == failed:
-                known = self._known_addresses()
-                self._address = known[(known.index(failed) + 1) % len(known) if failed in known else 0]
+                self._address = wire.failover_order(self._known_addresses(), failed)[0]
                 self._learn_at = 0.0
 
     def _known_addresses(self) -> list[str]:
@@ -270,13 +275,6 @@ class _Requests(Iterable[Any]):
             raise
 
 
-M = TypeVar("M")
-
-_PAUSE = 0.2
-# A stream that is started while the controller restarts gets this long to find it.
-_GRACE = 3.0
-
-
 def resumed(open_stream: Callable[[], Iterator[M]]) -> Iterator[M | Unavailable]:
     """The messages of a stream that is opened again whenever it breaks. Each outage is yielded once."""
     give_up: float | None = time.monotonic() + _GRACE
@@ -293,7 +291,7 @@ def resumed(open_stream: Callable[[], Iterator[M]]) -> Iterator[M | Unavailable]
             if is_up:
                 is_up = False
                 yield outage
-        time.sleep(_PAUSE)
+        time.sleep(_REOPEN_DELAY)
 
 
 class Feed(Generic[M]):

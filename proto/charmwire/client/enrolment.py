@@ -3,13 +3,12 @@
 import contextlib
 from pathlib import Path
 
-from charmwire.client import tls, tokens
+from charmwire.client import private_files, tls, tokens
 from charmwire.client.access import AccessDir
 from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, Refused, Unauthenticated
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
-from charmwire_host import files
 
 _RENEW_AFTER = 365 * 24 * 3600.0
 _RENEWAL_TIMEOUT = 2.0
@@ -20,9 +19,9 @@ def enrol(token: Token, directory: Path) -> tuple[tls.Credentials, Enrolled]:
 
     The reply's addresses start with the token's, which are known to work from here.
     """
-    key_file = tls.Credentials.paths(files.make_private_directory(directory))[2]
+    key_file = tls.Credentials.paths(private_files.make_private_directory(directory))[2]
     if not key_file.exists():
-        files.write_private(key_file, tls.new_key())
+        private_files.write_private(key_file, tls.new_key())
     key, ticket = key_file.read_bytes(), tokens.credentials(token)
     with Connection(ticket, lambda: token.addresses) as connection:
         try:

@@ -4,8 +4,8 @@ import os
 from typing import NamedTuple
 
 from charmwire import names
+from charmwire.client.home import DEFAULT_MODEL, ClientHome
 from charmwire.errors import InvalidInput, NotFound
-from charmwire_host.home import DEFAULT_MODEL, Home
 
 # In order of precedence.
 VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
@@ -41,7 +41,7 @@ def reference(given: str | None) -> ModelReference:
     return ModelReference("", "", "") if given is None else parse(given)
 
 
-def check_controller(home: Home, controller: str) -> None:
+def check_controller(home: ClientHome, controller: str) -> None:
     if controller and controller != home.controller_name():
         raise NotFound(
             f"controller {names.quote(controller)} not found; this home has {names.quote(home.controller_name())}, "
@@ -49,7 +49,7 @@ def check_controller(home: Home, controller: str) -> None:
         )
 
 
-def resolve(home: Home, wanted: ModelReference) -> str:
+def resolve(home: ClientHome, wanted: ModelReference) -> str:
     """The name or UUID to send. A reference with no model means the one that `ctl switch` chose."""
     home.require_controller()
     check_controller(home, wanted.controller)

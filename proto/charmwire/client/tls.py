@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from charmwire.client import private_files
 from charmwire.errors import InvalidInput, Refused
-from charmwire_host import files
 
 if TYPE_CHECKING:
     from cryptography import x509
@@ -42,9 +42,9 @@ class Credentials:
             raise Refused(f"cannot read the credentials in {error.filename}: {error.strerror}") from None
 
     def save(self, directory: Path) -> None:
-        files.make_private_directory(directory)
+        private_files.make_private_directory(directory)
         for path, content in zip(self.paths(directory), (self.ca, self.certificate, self.key), strict=True):
-            files.write_private(path, content)
+            private_files.write_private(path, content)
 
 
 def new_authority(name: str) -> Credentials:

@@ -1,7 +1,9 @@
-"""What both ends of a connection to a controller agree on, whether they block or use asyncio."""
+"""The gRPC conventions of a connection to the controllers, blocking or asyncio: metadata, options, errors, retries."""
 
 import json
 import os
+import random
+from collections.abc import Sequence
 from typing import Any
 
 import grpc
@@ -54,6 +56,9 @@ _IMPATIENT_OPTIONS = {
     "grpc.min_reconnect_backoff_ms": 2_000,
 }
 
+_FIRST_RETRY_DELAY = 0.02
+_LONGEST_RETRY_DELAY = 0.5
+
 _BROKEN_CONNECTION = ("UNAVAILABLE", "CANCELLED", "UNKNOWN")
 
 
@@ -76,6 +81,19 @@ def error_metadata(error: errors.CharmwireError) -> tuple[tuple[str, str], ...]:
 
 def new_request_id() -> str:
     return os.urandom(16).hex()
+
+
+def failover_order(addresses: Sequence[str], failed: str) -> list[str]:
+    """The addresses in the order to try them after a failure: from the next one round to the one that failed."""
+    start = addresses.index(failed) + 1 if failed in addresses else 0
+    return [*addresses[start:], *addresses[:start]]
+
+
+def retry_delay(failures: int, addresses: int, rng: random.Random) -> float:
+    """Seconds to wait after so many failures in a row: none while an address is untried, then backoff with jitter."""
+    if not (rounds := failures // addresses):
+        return 0
+    return min(_FIRST_RETRY_DELAY * 2.0 ** min(rounds, 10), _LONGEST_RETRY_DELAY) * rng.uniform(0.5, 1)
 
 
 def error_of(failure: Any, address: str) -> errors.CharmwireError:
