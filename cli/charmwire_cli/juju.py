@@ -128,10 +128,10 @@ def add_unused_flags(command: click.Command, name: str) -> None:
 
 def _check_controller(ctx: click.Context, parameter: click.Parameter, name: str | None) -> None:
     if name and not ctx.resilient_parsing:
-        from charmwire.client import model_choice
+        from charmwire.client import home
         from charmwire_host.home import Home
 
-        model_choice.check_controller(Home(), name)
+        home.check_controller(Home(), name)
 
 
 def skipped_command(name: str) -> click.Command:

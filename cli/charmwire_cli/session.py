@@ -55,17 +55,17 @@ class Session:
 
     def resolve(self, given: str | None) -> str:
         """The model that `[CONTROLLER:][USER/]NAME` stands for."""
-        from charmwire.client import model_choice
+        from charmwire.client import home
 
-        wanted = model_choice.reference(given)
+        wanted = home.reference(given)
         self.check_controller(wanted.controller)
-        return model_choice.resolve(self.home, wanted._replace(controller=""))
+        return home.resolve(self.home, wanted._replace(controller=""))
 
     def check_controller(self, name: str) -> None:
-        from charmwire.client import model_choice
+        from charmwire.client import home
 
         if not invocation.as_juju():
-            model_choice.check_controller(self.home, name)
+            home.check_controller(self.home, name)
         elif name and name != self.home.controller_name():
             # Test suites name the controller that their own CI bootstraps.
             terminal.warn(f"there is no controller {names.quote(name)}; using {self.home.controller_name()}")

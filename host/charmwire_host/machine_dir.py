@@ -17,7 +17,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire.client.access import AccessDir
+from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 from charmwire_host import files, system
 

@@ -10,7 +10,7 @@ from tests.support.controller import TIMEOUT, Ctl
 from tests.support.waiting import eventually
 
 from charmwire import v1
-from charmwire.client import enrolment, tokens, wire
+from charmwire.client import enrolment, wire
 from charmwire.v1.enrolment_pb2 import AddUserRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire_controller.api import access
@@ -110,7 +110,7 @@ def test_each_kind_of_identity_may_make_exactly_its_calls(make_model, make_charm
     other.wait()
 
     def token(name, read_only=False):
-        return tokens.decode(users.Add(AddUserRequest(name=f"table-{name}", read_only=read_only)).token)
+        return enrolment.decode(users.Add(AddUserRequest(name=f"table-{name}", read_only=read_only)).token)
 
     credentials = {
         "operator": enrolment.enrol(token("operator"), tmp_path / "operator")[0],
@@ -118,7 +118,7 @@ def test_each_kind_of_identity_may_make_exactly_its_calls(make_model, make_charm
         "the unit's machine": model.machine_dir(0).access.credentials(),
         "another machine": model.machine_dir(1).access.credentials(),
         "another model's machine": other.machine_dir(0).access.credentials(),
-        "ticket": tokens.credentials(token("ticket")),
+        "ticket": enrolment.credentials(token("ticket")),
         "revoked": enrolment.enrol(token("revoked"), tmp_path / "revoked")[0],
     }
     users.Remove(RemoveUserRequest(name="table-revoked"))

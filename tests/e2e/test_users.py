@@ -6,7 +6,7 @@ import pytest
 from tests.support.controller import Ctl
 from tests.support.waiting import eventually
 
-from charmwire.client import enrolment, tls, tokens
+from charmwire.client import enrolment, tls
 from charmwire.client.connection import Connection
 from charmwire.errors import InvalidInput, PermissionDenied, Refused, Unauthenticated
 from charmwire.v1.enrolment_pb2 import AddUserRequest, CertificateRequest, ListUsersRequest, RemoveUserRequest
@@ -64,12 +64,12 @@ def test_a_token_is_good_for_one_key_for_a_time_and_for_nothing_else(shared_cont
     users = shared_controller.stub(UsersStub)
 
     def invite(name, lifetime=0):
-        return tokens.decode(users.Add(AddUserRequest(name=name, lifetime=lifetime)).token)
+        return enrolment.decode(users.Add(AddUserRequest(name=name, lifetime=lifetime)).token)
 
     replaced, token = invite("twice"), invite("twice")
     with pytest.raises(Refused, match="expired or was withdrawn"):
         enrolment.enrol(replaced, tmp_path / "a")
-    with Connection(tokens.credentials(token), lambda: token.addresses) as ticket:
+    with Connection(enrolment.credentials(token), lambda: token.addresses) as ticket:
         with pytest.raises(PermissionDenied, match="holder of a token"):
             UsersStub(ticket).List(ListUsersRequest())
         with pytest.raises(InvalidInput, match="PKCS #10"):

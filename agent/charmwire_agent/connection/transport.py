@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import Message
 
 from charmwire.client import tls, wire
-from charmwire.client.access import AccessDir
+from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.v1.enrolment_pb2 import CertificateRequest

@@ -25,7 +25,7 @@ from charmwire_agent.hooktools.context import (
 )
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.following import Follower
+from charmwire_host.hookargs.relations import Follower
 
 toolbox = Toolbox()
 MODEL_GET = flags.Spec(

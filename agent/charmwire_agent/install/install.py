@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from charmwire import names
-from charmwire.client import enrolment, tokens
+from charmwire.client import enrolment
 from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Identity
@@ -28,7 +28,7 @@ def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
     """Returns what to tell the person. The token is spent last of all that is likely to fail."""
     kit = Path(sys.prefix)
     reachable = _reachable(addresses)
-    token = tokens.decode(tokens.encode(_credentials(ticket), reachable, Identity.MACHINE))
+    token = enrolment.decode(enrolment.encode(_credentials(ticket), reachable, Identity.MACHINE))
     credentials, enrolled = enrolment.enrol(token, kit.parent / "access")
     identity, is_root = enrolled.identity, os.geteuid() == 0
     if identity.kind != Identity.MACHINE:

@@ -12,8 +12,8 @@ from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_host import agent_service, files, processes
 from charmwire_host import system as programs
-from charmwire_host.leftovers import Leftovers
 from charmwire_host.machine_dir import MachineDir
+from charmwire_host.workloads import Leftovers
 
 SERVICES = Path("/etc/systemd/system")
 

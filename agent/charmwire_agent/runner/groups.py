@@ -7,7 +7,7 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire_host import leftovers, system
+from charmwire_host import system, workloads
 
 GRACE = 2.0
 _POLL = 0.02
@@ -40,7 +40,7 @@ async def _emptied(group: int) -> None:
 
 def members(group: int) -> list[int]:
     """The group's live processes. The usual answer, none, costs one system call."""
-    return leftovers.group_members(group) if send(group, 0) else []
+    return workloads.group_members(group) if send(group, 0) else []
 
 
 def before_start(environment: Mapping[str, str]) -> bytes:
@@ -50,13 +50,13 @@ def before_start(environment: Mapping[str, str]) -> bytes:
 
 def identity(pid: int) -> bytes:
     """A line that names this process and no later one, whatever it does to its environment. A run's second line."""
-    return f"{pid} {system.boot_id()} {leftovers.start_time(pid)}\n".encode()
+    return f"{pid} {system.boot_id()} {workloads.start_time(pid)}\n".encode()
 
 
 def identified(line: bytes) -> int | None:
     """The pid in an `identity`, if that process still runs."""
     pid = line.partition(b" ")[0]
-    is_live = pid.isdigit() and leftovers.start_time(int(pid))
+    is_live = pid.isdigit() and workloads.start_time(int(pid))
     return int(pid) if is_live and line == identity(int(pid)) else None
 
 
@@ -70,8 +70,8 @@ def recorded(record: bytes, machine: Path) -> list[int]:
         return [leader]
     variable, _, context = os.fsdecode(mark.strip()).partition("=")
     found = set()
-    for pid in leftovers.Leftovers(machine).find():
+    for pid in workloads.Leftovers(machine).find():
         with contextlib.suppress(OSError):
-            if leftovers.environment(pid).get(variable) == context:
+            if workloads.environment(pid).get(variable) == context:
                 found.add(os.getpgid(pid))
     return sorted(found & {leader} if leader else found)

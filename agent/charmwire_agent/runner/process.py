@@ -22,7 +22,7 @@ from typing import Any
 from charmwire.errors import Refused
 from charmwire_agent.runner import groups
 from charmwire_host import files, processes
-from charmwire_host.leftovers import Leftovers
+from charmwire_host.workloads import Leftovers
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from charmwire_cli import advice, terminal
 from charmwire_cli.admin import systemd
 from charmwire_host import builds, files, ports, processes
 from charmwire_host.home import ControllerDir, Home
-from charmwire_host.leftovers import power_off
+from charmwire_host.workloads import power_off
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from charmwire import names
-from charmwire.client import model_choice
+from charmwire.client import home as model_choice
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal

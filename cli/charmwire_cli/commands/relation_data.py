@@ -19,7 +19,7 @@ from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_cli import advice, completion, options, terminal
 from charmwire_cli.session import Session, complete_models, open_session, pass_session
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.following import Follower
+from charmwire_host.hookargs.relations import Follower
 
 _OWN_FLAGS = (
     flags.Flag("u unit", "The unit to act as, such as identity/0 or identity/leader. Required.", ""),

@@ -27,7 +27,7 @@ def add_user(name: str, read_only: bool, expires: float) -> None:
 
     The token in it works once. Until it has been used, adding the user again replaces it.
     """
-    from charmwire.client import tokens
+    from charmwire.client import enrolment
 
     if not expires:
         raise InvalidInput("cannot make a token that never expires; give --expires a time such as 1h")
@@ -36,7 +36,7 @@ def add_user(name: str, read_only: bool, expires: float) -> None:
         f"Added user {names.quote(name)}. Send them this command; it works once, until {timestamp(reply.expires)}:"
     )
     click.echo(f"ctl register {reply.token}")
-    if all(address.startswith("127.") for address in tokens.decode(reply.token).addresses):
+    if all(address.startswith("127.") for address in enrolment.decode(reply.token).addresses):
         terminal.warn("the controller listens only on loopback, so the token works only on its own host")
 
 
@@ -47,9 +47,9 @@ def register(token: str) -> None:
 
     Your private key is made here, in $CHARMWIRE_HOME, and is sent nowhere.
     """
-    from charmwire.client import enrolment, tokens
+    from charmwire.client import enrolment
 
-    ticket = tokens.decode(sys.stdin.read().strip().removeprefix("ctl register") if token == "-" else token)
+    ticket = enrolment.decode(sys.stdin.read().strip().removeprefix("ctl register") if token == "-" else token)
     if ticket.kind == Identity.MACHINE:
         raise InvalidInput("cannot register with a machine's token; `ctl add-user` makes one for a person")
     home = Home()

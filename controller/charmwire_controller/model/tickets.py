@@ -1,7 +1,7 @@
 """Tickets: identities that expire, and whose one right is to be traded for another identity's certificate."""
 
 from charmwire import durations
-from charmwire.client import tls, tokens
+from charmwire.client import enrolment, tls
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import ControllerRun, Identity
@@ -49,7 +49,7 @@ def spend(shared: Txn, ticket_id: str, key_digest: bytes) -> Identity:
 
 def token(authority: tls.Credentials, shared: State, ticket: Identity) -> str:
     granted = shared.get(Identity, ticket.grants) or Identity()
-    return tokens.encode(tls.issue(authority, ticket.id), addresses(shared), granted.kind)
+    return enrolment.encode(tls.issue(authority, ticket.id), addresses(shared), granted.kind)
 
 
 def addresses(shared: State) -> list[str]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from charmwire.client.access import AccessDir
+from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 
 

@@ -10,8 +10,8 @@ from collections.abc import Container, Iterator
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.home import Home
-from charmwire_host.leftovers import power_off
 from charmwire_host.machine_dir import MachineConfig, MachineDir
+from charmwire_host.workloads import power_off
 
 
 class LocalProvider(Provider):

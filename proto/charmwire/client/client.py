@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from charmwire import durations
-from charmwire.client import model_choice
+from charmwire.client import home as model_choice
 from charmwire.client.connection import Connection, Feed, resumed
 from charmwire.client.home import ClientHome
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable

@@ -16,8 +16,7 @@ from typing import Any, Generic, Self, TypeVar
 import grpc
 
 from charmwire.client import wire
-from charmwire.client.access import AccessDir
-from charmwire.client.home import ClientHome
+from charmwire.client.home import AccessDir, ClientHome
 from charmwire.client.tls import Credentials
 from charmwire.errors import Refused, Unavailable
 from charmwire.version import __version__

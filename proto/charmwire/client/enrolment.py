@@ -1,14 +1,21 @@
 """Getting a certificate for a key that is made here and stays here. Every call blocks."""
 
+import base64
 import contextlib
+import ssl
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire.client import private_files, tls, tokens
-from charmwire.client.access import AccessDir
+from google.protobuf.message import DecodeError
+
+from charmwire.client import private_files, tls
 from charmwire.client.connection import Connection
-from charmwire.errors import CharmwireError, Refused, Unauthenticated
+from charmwire.client.home import AccessDir
+from charmwire.errors import CharmwireError, InvalidInput, Refused, Unauthenticated
 from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
+from charmwire.v1.records_pb2 import Identity
 
 _RENEW_AFTER = 365 * 24 * 3600.0
 _RENEWAL_TIMEOUT = 2.0
@@ -22,7 +29,7 @@ def enrol(token: Token, directory: Path) -> tuple[tls.Credentials, Enrolled]:
     key_file = tls.Credentials.paths(private_files.make_private_directory(directory))[2]
     if not key_file.exists():
         private_files.write_private(key_file, tls.new_key())
-    key, ticket = key_file.read_bytes(), tokens.credentials(token)
+    key, ticket = key_file.read_bytes(), credentials(token)
     with Connection(ticket, lambda: token.addresses) as connection:
         try:
             reply: Enrolled = EnrolmentStub(connection).Enrol(CertificateRequest(request=tls.signing_request(key)))
@@ -40,3 +47,42 @@ def renew_if_old(access: AccessDir) -> None:
             with Connection.to(access) as connection:
                 renewed = EnrolmentStub(connection).Renew(request, timeout=_RENEWAL_TIMEOUT)
             access.renew(renewed.authority, renewed.certificate)
+
+
+_PREFIX = "cw1-"
+_MAX_BYTES = 64 << 10
+
+
+def encode(ticket: tls.Credentials, addresses: Sequence[str], kind: "Identity.Kind.ValueType") -> str:
+    token = Token(
+        addresses=addresses,
+        authority=ssl.PEM_cert_to_DER_cert(ticket.ca.decode()),
+        ticket=ssl.PEM_cert_to_DER_cert(ticket.certificate.decode()),
+        key=tls.load_key(ticket.key).private_numbers().private_value.to_bytes(32),
+        kind=kind,
+    )
+    return _PREFIX + base64.urlsafe_b64encode(zlib.compress(token.SerializeToString(), 9)).decode().rstrip("=")
+
+
+def decode(text: str) -> Token:
+    """Spaces and line ends, which mail and consoles add, are ignored. zlib's checksum catches other damage."""
+    word = "".join(text.split()).lstrip("\ufeff")
+    if not word.startswith(_PREFIX):
+        raise InvalidInput(f"cannot read the token: it does not start with {_PREFIX}; paste the one that ctl printed")
+    try:
+        inflater = zlib.decompressobj()
+        token = Token.FromString(inflater.decompress(base64.urlsafe_b64decode(word[len(_PREFIX) :] + "=="), _MAX_BYTES))
+        if inflater.eof and token.addresses and token.authority and token.ticket and any(token.key):
+            return token
+    except (ValueError, zlib.error, DecodeError):
+        pass
+    raise InvalidInput("cannot read the token: it is cut short or changed; paste the whole of it")
+
+
+def credentials(token: Token) -> tls.Credentials:
+    """The ticket, to connect with."""
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    authority, ticket = (ssl.DER_cert_to_PEM_cert(each).encode() for each in (token.authority, token.ticket))
+    key = ec.derive_private_key(int.from_bytes(token.key), ec.SECP256R1())
+    return tls.Credentials(authority, ticket, tls.key_pem(key))

@@ -1,11 +1,15 @@
 """The client's part of $CHARMWIRE_HOME: credentials, the controllers' addresses, and which model is meant."""
 
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from charmwire import names
 from charmwire.client import private_files
-from charmwire.client.access import AccessDir
-from charmwire.errors import Refused
+from charmwire.client.tls import Credentials
+from charmwire.errors import InvalidInput, NotFound, Refused
 
 DEFAULT_MODEL = "default"
 
@@ -54,3 +58,91 @@ class ClientHome:
 def _default_path() -> str:
     data = os.environ.get("XDG_DATA_HOME", "")
     return os.environ.get("CHARMWIRE_HOME") or f"{data if os.path.isabs(data) else '~/.local/share'}/charmwire"
+
+
+class AccessDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._addresses = path / "controllers"
+
+    def create(self, credentials: Credentials, addresses: Sequence[str]) -> None:
+        credentials.save(self.path)
+        self.set_addresses(addresses)
+
+    def exists(self) -> bool:
+        return self._addresses.exists()
+
+    def credentials(self) -> Credentials:
+        return Credentials.load(self.path)
+
+    def certificate_age(self) -> float:
+        """In seconds. It is the file's, because reading the dates in it would cost the import of a large library."""
+        return abs(time.time() - Credentials.paths(self.path)[1].stat().st_mtime)
+
+    def renew(self, authority: bytes, certificate: bytes) -> None:
+        """Both keys stay, so either file works with the old or the new other, and a crash breaks nothing."""
+        ca_file, certificate_file, _ = Credentials.paths(self.path)
+        private_files.write_private(ca_file, authority)
+        private_files.write_private(certificate_file, certificate)
+
+    def addresses(self) -> list[str]:
+        """Each as host:port. Read them again before every reconnection: a controller that lost its port moves."""
+        try:
+            return self._addresses.read_text().split()
+        except FileNotFoundError:
+            return []
+
+    def set_addresses(self, addresses: Sequence[str]) -> None:
+        if list(addresses) != self.addresses():
+            private_files.write_private(self._addresses, "".join(f"{address}\n" for address in addresses))
+
+
+# In order of precedence.
+VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
+OWNER = "admin"
+
+
+class ModelReference(NamedTuple):
+    controller: str
+    owner: str
+    # A name or a UUID.
+    model: str
+
+
+def parse(text: str) -> ModelReference:
+    """Read `[controller:][user/]model`. "controller:" alone leaves the model empty."""
+    controller, _, rest = text.rpartition(":")
+    owner, _, model = rest.rpartition("/")
+    if model or owner or not controller:
+        if not model:
+            raise InvalidInput(f"invalid model {names.quote(text)}: write it as [CONTROLLER:][USER/]NAME")
+        names.check("model", model)
+    return ModelReference(controller, owner, model)
+
+
+def overriding_variable() -> str | None:
+    return next((name for name in VARIABLES if os.environ.get(name)), None)
+
+
+def reference(given: str | None) -> ModelReference:
+    """What was given, else what the environment says."""
+    if given is None and (variable := overriding_variable()):
+        given = os.environ[variable]
+    return ModelReference("", "", "") if given is None else parse(given)
+
+
+def check_controller(home: ClientHome, controller: str) -> None:
+    if controller and controller != home.controller_name():
+        raise NotFound(
+            f"controller {names.quote(controller)} not found; this home has {names.quote(home.controller_name())}, "
+            "and CHARMWIRE_HOME chooses another home"
+        )
+
+
+def resolve(home: ClientHome, wanted: ModelReference) -> str:
+    """The name or UUID to send. A reference with no model means the one that `ctl switch` chose."""
+    home.require_controller()
+    check_controller(home, wanted.controller)
+    if wanted.owner not in ("", OWNER):
+        raise NotFound(f"model {names.quote(f'{wanted.owner}/{wanted.model}')} not found; models belong to {OWNER}")
+    return wanted.model or home.current_model() or DEFAULT_MODEL

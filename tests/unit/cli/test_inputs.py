@@ -6,7 +6,7 @@ import click
 import pytest
 
 from charmwire import values
-from charmwire.client import model_choice
+from charmwire.client import home as model_choice
 from charmwire.errors import CharmwireError, NotFound
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from charmwire.client import tls, tokens
+from charmwire.client import enrolment, tls
 from charmwire.errors import CharmwireError, InvalidInput
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.enrolment_pb2 import AddUserRequest
@@ -13,19 +13,19 @@ from charmwire_controller.db.txn import Change
 from charmwire_controller.model import users
 
 TICKET = tls.issue(tls.new_authority("test"), "ticket")
-TEXT = tokens.encode(TICKET, ["127.0.0.1:1", "127.0.0.1:2"], Identity.READER)
+TEXT = enrolment.encode(TICKET, ["127.0.0.1:1", "127.0.0.1:2"], Identity.READER)
 
 
 def test_a_token_survives_being_mailed():
     wrapped = "\ufeff" + "\r\n  ".join(TEXT[start : start + 72] for start in range(0, len(TEXT), 72))
-    token = tokens.decode(wrapped)
-    assert (tokens.credentials(token), list(token.addresses)) == (TICKET, ["127.0.0.1:1", "127.0.0.1:2"])
+    token = enrolment.decode(wrapped)
+    assert (enrolment.credentials(token), list(token.addresses)) == (TICKET, ["127.0.0.1:1", "127.0.0.1:2"])
 
 
 @pytest.mark.parametrize("text", ["", "cw1-", "cw1-é", TEXT[4:], TEXT[:-9], TEXT[:300] + TEXT[304:]], ids=range(6))
 def test_a_damaged_token_is_refused(text):
     with pytest.raises(InvalidInput, match="cannot read the token"):
-        tokens.decode(text)
+        enrolment.decode(text)
 
 
 REFUSALS = {

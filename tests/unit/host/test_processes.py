@@ -10,7 +10,7 @@ from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire_host import processes
-from charmwire_host.leftovers import Leftovers, Process, select
+from charmwire_host.workloads import Leftovers, Process, select
 
 
 @pytest.fixture

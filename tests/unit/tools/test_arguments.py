@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from charmwire.errors import InvalidInput, TimedOut
 from charmwire.v1.relation_data_pb2 import BagValues
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.following import Follower
+from charmwire_host.hookargs.relations import Follower
 
 SPEC = flags.Spec("tool", "", "", (flags.Flag("r relation", "", ""), flags.Flag("app", ""), *output.FORMATS))
 
