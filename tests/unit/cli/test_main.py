@@ -14,6 +14,7 @@ from tests.support.controller import CTL
 from charmwire.version import JUJU_VERSION, __version__
 from charmwire_cli import catalog, main, shim_scripts
 from charmwire_cli.commands import units
+from charmwire_cli.compat.charmcraft import charmcraft
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def empty_home(tmp_path, monkeypatch):
 @pytest.fixture
 def ctl(capsys):
     def run(line, program="ctl"):
-        code = main.run(shlex.split(line), program)
+        code = main.run(shlex.split(line), program, charmcraft if program == "charmcraft" else main.ctl)
         return code, *capsys.readouterr()
 
     return run
