@@ -18,12 +18,10 @@ from typing import Any, Protocol
 from google.protobuf.message import Message
 
 from charmwire import durations
+from charmwire.client import wire
 from charmwire.errors import Unavailable
 from charmwire.v1.agent_pb2_grpc import AgentStub
 from charmwire_host.supervision import wait_for_event
-
-FIRST_PAUSE = 0.02
-LONGEST_PAUSE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +92,7 @@ class Link:
 
     async def pause(self, failures: int) -> None:
         """Wait before another try: not at all while an address is untried, and never for long."""
-        rounds = failures // len(self.addresses)
-        delay = min(FIRST_PAUSE * 2 ** min(rounds, 10), LONGEST_PAUSE) * self._random.uniform(0.5, 1) if rounds else 0
+        delay = wire.retry_delay(failures, len(self.addresses), self._random)
         event = asyncio.Event()
         self._pausing.append(event)
         try:
@@ -148,7 +145,7 @@ class Link:
 
     def _move_on(self, address: str) -> None:
         if self.addresses[0] == address:
-            self.addresses = [*self.addresses[1:], address]
+            self.addresses = wire.failover_order(self.addresses, address)
 
 
 class _Channel:
