@@ -16,6 +16,7 @@ import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire_host import builds, files, system
 from charmwire_host.home import Home
@@ -48,12 +49,12 @@ if "charmwire" in sys._xoptions:
 def ensure(home: Home) -> Path:
     """The kit's folder in the home."""
     build = builds.running() or builds.current(home)
-    kit = files.make_private_directory(home.kits_root) / build.manifest().name
+    kit = private_files.make_private_directory(home.kits_root) / build.manifest().name
     with open(home.kits_root / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not kit.exists():
             files.remove_tree(draft := home.kits_root / ".draft")
-            _assemble(build, files.make_private_directory(draft))
+            _assemble(build, private_files.make_private_directory(draft))
             draft.replace(kit)
     return kit
 
@@ -79,7 +80,7 @@ def _assemble(build: builds.Build, kit: Path) -> None:
     _share_tree(Path(sysconfig.get_path("stdlib")), library, pruned=True)
     if not (library / "lib-dynload").exists():
         (library / "lib-dynload").mkdir()  # Python finds its prefix by it.
-    _share(interpreter, files.make_private_directory(runtime / "bin") / "python")
+    _share(interpreter, private_files.make_private_directory(runtime / "bin") / "python")
     (library / "sitecustomize.py").write_text(_SITE)
 
     originals = [Path(sysconfig.get_path("stdlib"), each.relative_to(library)) for each in library.rglob("*.so")]
@@ -90,7 +91,7 @@ def _assemble(build: builds.Build, kit: Path) -> None:
         )
     for name, path in dict([*_libraries(listed), (Path(loader[1]).name, loader[1])]).items():
         if not path.startswith(str(build.packages)):
-            _share(Path(path), files.make_private_directory(runtime / "lib") / name)
+            _share(Path(path), private_files.make_private_directory(runtime / "lib") / name)
     for path, flags in ((runtime / "python", ""), (kit / "bin/python", "-X charmwire")):
         files.write_public(path, _LAUNCHER.format(loader=Path(loader[1]).name, flags=flags), executable=True)
 
@@ -141,14 +142,14 @@ def of_kit(kit: Path) -> bytes:
             content.write(script.replace("@KIT@", kit.name).encode().rstrip() + _END)
             with tarfile.open(fileobj=content, mode="w:gz", compresslevel=1, dereference=True) as archive:
                 archive.add(kit, kit.name, filter=_without_owner)
-            files.write_private(saved, content.getvalue())
+            private_files.write_private(saved, content.getvalue())
     return saved.read_bytes()
 
 
 def unpack(content: bytes, kits: Path) -> None:
     """Put an installer's kit in the folder, whole or not at all."""
     files.remove_tree(draft := kits / ".draft")
-    command = ["tar", "-xzf", "-", "-C", str(files.make_private_directory(draft))]
+    command = ["tar", "-xzf", "-", "-C", str(private_files.make_private_directory(draft))]
     result = subprocess.run(command, input=content.partition(_END)[2], capture_output=True)
     try:
         if result.returncode:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire.version import __version__
 from charmwire_host import files
@@ -114,7 +115,7 @@ def install(home: Home, bytecode: Path | None = None) -> Build:
         return build
     draft = home.builds_root / f".draft-{os.urandom(4).hex()}"
     try:
-        files.make_private_directory(draft)
+        private_files.make_private_directory(draft)
         _make_virtualenv(draft, found.interpreter)
         files.save_settings(draft / _MANIFEST, Manifest(build.name, __version__, found.python, found.platform))
         found.copy_to(Build(draft).packages, bytecode)

@@ -1,8 +1,8 @@
 """Making another controller of a control plane from what an existing one holds."""
 
-from charmwire.client import tls
+from charmwire.client import private_files, tls
 from charmwire.v1.controller_pb2 import ControllerJoinSecrets
-from charmwire_host import etcd_versions, files, ports
+from charmwire_host import etcd_versions, ports
 from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 
 
@@ -46,7 +46,7 @@ def install(
     authority = tls.Credentials(kit.authority, kit.authority, kit.authority_key)
     authority.save(directory.authority)
     tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", host]).save(directory.server_tls)
-    files.write_private(directory.secrets_key, kit.secrets_key)
+    private_files.write_private(directory.secrets_key, kit.secrets_key)
     directory.save_etcd_login(EtcdLogin(kit.etcd_user, kit.etcd_password) if kit.etcd_user else None)
     if program:
         directory.save_etcd_version(version)
@@ -56,10 +56,10 @@ def install(
         tls.issue(authority, "store", [tls.STORE_NAME, host]).save(directory.store_tls)
     given = kit.store_ca, kit.store_certificate, kit.store_key
     for path, content in zip(
-        tls.Credentials.paths(files.make_private_directory(directory.store_tls)), given, strict=True
+        tls.Credentials.paths(private_files.make_private_directory(directory.store_tls)), given, strict=True
     ):
         if content:
-            files.write_private(path, content)
+            private_files.write_private(path, content)
     config = ControllerConfig(
         uuid=kit.uuid,
         name=kit.name,

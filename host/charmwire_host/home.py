@@ -16,6 +16,7 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from charmwire.client import private_files
 from charmwire.client.home import DEFAULT_MODEL as DEFAULT_MODEL
 from charmwire.client.home import ClientHome
 from charmwire.errors import Refused, Unavailable
@@ -149,8 +150,8 @@ class ControllerDir:
 
     def save_etcd_version(self, version: "Version | None") -> None:
         if version and version != self.etcd_version():
-            files.make_private_directory(self.etcd)
-            files.write_private(self._etcd_version, f"{version}\n")
+            private_files.make_private_directory(self.etcd)
+            private_files.write_private(self._etcd_version, f"{version}\n")
 
     def choose_etcd(self) -> str:
         """The program that can run its private etcd. Raises Refused if there is none."""
@@ -165,7 +166,7 @@ class ControllerDir:
         if not self.exists() or not self.has_etcd_data():
             raise Refused(f"cannot recover from {self.path}: it has no etcd data; choose another, or restore a backup")
         self.choose_etcd()
-        files.write_private(self.recovering, "")
+        private_files.write_private(self.recovering, "")
         processes.stop([self.lock])
 
     def take_down(self) -> None:

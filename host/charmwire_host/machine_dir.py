@@ -17,6 +17,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from charmwire.client import private_files
 from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 from charmwire_host import files, system
@@ -54,7 +55,7 @@ class MachineDir:
         self._boot_token = self.path / "boot-token"
 
     def create(self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str]) -> None:
-        files.make_private_directory(self.path)
+        private_files.make_private_directory(self.path)
         self.access.create(credentials, addresses)
         self.power_cycle()
         self.save_config(config)
@@ -81,4 +82,4 @@ class MachineDir:
 
     def power_cycle(self) -> None:
         """Make the next `boot_id` a new one."""
-        files.write_private(self._boot_token, os.urandom(8).hex() + "\n")
+        private_files.write_private(self._boot_token, os.urandom(8).hex() + "\n")

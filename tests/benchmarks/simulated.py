@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 
+from charmwire.client import private_files
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_agent.connection.link import Link
@@ -17,7 +18,7 @@ from charmwire_agent.connection.view import View
 from charmwire_agent.uniter.interface import StepResult
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
-from charmwire_host import files, processes
+from charmwire_host import processes
 from charmwire_host.machine_dir import MachineDir
 
 
@@ -85,7 +86,7 @@ async def _serve(machine):
 
 async def _main(machines):
     for machine in machines:
-        files.make_private_directory(machine.path)
+        private_files.make_private_directory(machine.path)
         processes.hold(machine.lock)
     print("ready", flush=True)
     await asyncio.gather(*map(_serve, machines))

@@ -5,12 +5,13 @@ import contextlib
 import logging
 from typing import NoReturn
 
+from charmwire.client import private_files
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.v1.records_pb2 import Machine
 from charmwire_agent import concerns
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
-from charmwire_host import builds, files, processes
+from charmwire_host import builds, processes
 from charmwire_host.home import ControllerDir, Home
 from charmwire_host.machine_dir import MachineDir
 from charmwire_host.supervision import wait_for_event
@@ -78,7 +79,7 @@ class ControllerSupervisor:
             await asyncio.to_thread(processes.stop, [directory.lock])
         is_crash_looping = self._started is not None and now - self._started < _STEADY
         reason = processes.last_words(directory.output)
-        files.write_private(build, builds.running_name())
+        private_files.write_private(build, builds.running_name())
         command = processes.python_module("charmwire_controller", "run", directory.path)
         processes.start(command, directory.lock, directory.output)
         self._started = now

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from charmwire import names
-from charmwire.client import enrolment
+from charmwire.client import enrolment, private_files
 from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Identity
@@ -94,7 +94,7 @@ def _write(
 ) -> None:
     # Workloads have users of their own, and must get through to their storage.
     for path in (machine.path, Path(config.storage_root)):
-        files.make_private_directory(path).chmod(0o711 if config.owned else 0o700)
+        private_files.make_private_directory(path).chmod(0o711 if config.owned else 0o700)
     machine.use_kit(kit.name)
     python = machine.kit / "bin/python"
     scripts = {"uninstall": f"exec {shlex.quote(str(python))} -I -m charmwire_agent.install uninstall"}
@@ -105,7 +105,9 @@ def _write(
     for name, text in scripts.items():
         files.write_public(machine.path / name, f"#!/bin/sh\n{text}\n", executable=True)
     machine.create(config, credentials, addresses)
-    kit.replace(files.make_private_directory(machine.kits) / kit.name)  # From here on we can import nothing more.
+    kit.replace(
+        private_files.make_private_directory(machine.kits) / kit.name
+    )  # From here on we can import nothing more.
 
 
 def _start(machine: MachineDir, config: MachineConfig) -> None:

@@ -5,6 +5,7 @@ import os
 import threading
 from pathlib import Path
 
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_host import files, system
@@ -69,7 +70,7 @@ class Mounts:
                     self._release(other)  # A new charm has moved it, or it takes a detached one's place.
             for folder in (source, target):
                 folder.mkdir(parents=True, exist_ok=True)
-            files.make_private_directory(self._notes)
+            private_files.make_private_directory(self._notes)
             files.save_settings(self._note(instance), _Mount(instance, unit, str(target)))
             if not source.samefile(target):
                 system.run("mount", "-o", f"bind{read_only}", source, target)

@@ -12,18 +12,19 @@ from typing import IO
 
 from charmwire import names
 from charmwire.charm import archive, zips
+from charmwire.client import private_files
 from charmwire.errors import InvalidInput, Refused, TooLarge, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import ArchiveRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive
 from charmwire_agent.connection.link import Link
-from charmwire_host import files, inventory
+from charmwire_host import inventory
 
 
 class ArchiveCache:
     def __init__(self, directory: Path, link: Link, model: str) -> None:
-        self._directory = files.make_private_directory(directory)
+        self._directory = private_files.make_private_directory(directory)
         self._link = link
         self._model = model
         for partial in directory.glob("*.part"):
@@ -119,7 +120,7 @@ class CharmDirectory:
         if self.holds(digest):
             return
         with archive.explained("cannot unpack the charm"):
-            own = files.make_private_directory(self._unpacked) / digest
+            own = private_files.make_private_directory(self._unpacked) / digest
             if not own.exists():
                 _keep(await self._cache.fetch(digest), own)
             self._digest = ""
@@ -182,7 +183,7 @@ class Resources:
         return target
 
     def _copy(self, source: IO[bytes], target: Path) -> None:
-        files.make_private_directory(target.parent)
+        private_files.make_private_directory(target.parent)
         draft = self._directory / ".part"
         with draft.open("wb") as file:
             shutil.copyfileobj(source, file)

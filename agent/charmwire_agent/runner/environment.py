@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from charmwire import settings
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire.state import queries
 from charmwire.v1.records_pb2 import Removal, Task
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import JUJU_VERSION
 from charmwire_agent.uniter.interface import Job
-from charmwire_host import files, system
+from charmwire_host import system
 
 # So that package installs ask no questions.
 SYSTEM = {
@@ -131,7 +132,7 @@ class SearchPath:
         )
 
     def _link(self, name: str, interpreter: str) -> str:
-        link = files.make_private_directory(self._links / name) / "python3"
+        link = private_files.make_private_directory(self._links / name) / "python3"
         if not link.is_symlink() or os.readlink(link) != interpreter:
             link.unlink(missing_ok=True)
             link.symlink_to(interpreter)

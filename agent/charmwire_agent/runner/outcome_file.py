@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import IO
 
+from charmwire.client import private_files
 from charmwire.v1.agent_pb2 import FinishStepRequest
-from charmwire_host import files
 
 # The length and the checksum of what follows.
 _HEADER = struct.Struct("!II")
@@ -24,7 +24,7 @@ class OutcomeFile:
 
     def create(self) -> None:
         if not self._path.exists():
-            files.write_private(self._path, _BLANK)
+            private_files.write_private(self._path, _BLANK)
 
     async def save(self, finish: FinishStepRequest) -> None:
         data = finish.SerializeToString()

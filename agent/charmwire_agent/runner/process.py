@@ -19,9 +19,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire_agent.runner import groups
-from charmwire_host import files, processes
+from charmwire_host import processes
 from charmwire_host.workloads import Leftovers
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _READ_SIZE = 64 * 1024
 
 class Spawner:
     def __init__(self, directory: Path) -> None:
-        self._directory = files.make_private_directory(directory)
+        self._directory = private_files.make_private_directory(directory)
 
     async def end_interrupted(self) -> None:
         """Kill what the agent before us was running. Call it before anything else runs."""

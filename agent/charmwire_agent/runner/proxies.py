@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from charmwire import settings
+from charmwire.client import private_files
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Value
@@ -110,7 +111,7 @@ class MachineProxies:
             url, note = settings.text(model, f"snap-{scheme}-proxy"), self._snap_notes / scheme
             if url != _read(note) and shutil.which("snap"):
                 system.run("snap", "set", "system", f"proxy.{scheme}={url}")
-                files.make_private_directory(self._snap_notes)
+                private_files.make_private_directory(self._snap_notes)
                 _keep(note, url)
 
 

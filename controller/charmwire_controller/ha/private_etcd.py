@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from charmwire.client import tls
+from charmwire.client import private_files, tls
 from charmwire.client.tls import STORE_NAME
 from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
@@ -281,7 +281,7 @@ def _start(directory: ControllerDir) -> None:
     config = directory.config()
     if not config.has_private_etcd:
         return
-    files.make_private_directory(directory.etcd)
+    private_files.make_private_directory(directory.etcd)
     if directory.recovering.exists():
         _start_alone(directory, config)
         return
@@ -337,7 +337,7 @@ def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
     """With the same key, so that only one file changes."""
     key = tls.load_key(tls.Credentials.load(directory.store_tls).key).public_key()
     certificate = tls.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
-    files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
+    private_files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
 
 
 def _relocated(directory: ControllerDir, config: ControllerConfig) -> ControllerConfig:

@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Container, Iterator
 
+from charmwire.client import private_files
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.home import Home
@@ -46,7 +47,7 @@ class LocalProvider(Provider):
     def _prepare(self, order: Order) -> MachineDir:
         directory = self._home.machine(order.model, order.name)
         if not directory.exists():
-            storage = files.make_private_directory(self._home.storage(order.model))
+            storage = private_files.make_private_directory(self._home.storage(order.model))
             config = MachineConfig(order.model, order.name, order.identity, self._new_address(order), str(storage))
             directory.create(config, order.issue(), self._home.client.addresses())
         elif not processes.holder(directory.lock):

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import directives
+from charmwire.client import private_files
 from charmwire.errors import InvalidInput, Refused
 from charmwire_host import files, system
 from charmwire_host.nspawn import mirrors
@@ -91,7 +92,7 @@ def find(base: str) -> Image | None:
 
 def publish(draft: Path, details: Details) -> Image:
     """Make a finished draft the base's image. Machines that lie on an earlier one keep it."""
-    folder = files.make_private_directory(cache() / details.base)
+    folder = private_files.make_private_directory(cache() / details.base)
     (draft / "users").mkdir()
     files.save_settings(draft / "image.json", details)
     image = Image(draft.replace(folder / os.urandom(6).hex()))
@@ -242,7 +243,7 @@ async def _draft(report: Report) -> AsyncIterator[Path]:
     """A folder with an empty root/. One image is made at a time on a host."""
     if os.geteuid() != 0:
         raise Refused("cannot make an image: only root can give its files their owners; run this as root")
-    draft = files.make_private_directory(cache()) / ".draft"
+    draft = private_files.make_private_directory(cache()) / ".draft"
     with open(cache() / ".lock", "w") as lock:
         if not _try_lock(lock.fileno()):
             await report("waiting for another image to be finished")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from charmwire.client import private_files
 from charmwire_host import files, processes, system
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineDir
@@ -62,7 +63,7 @@ class Container:
 
     def lay_on(self, image: Image) -> None:
         for folder in ("upper", "work", "root"):
-            files.make_private_directory(self.path / folder).chmod(0o755)
+            private_files.make_private_directory(self.path / folder).chmod(0o755)
         files.replace_link(self._image, image.path)
         image.add_user(self.path)
 
@@ -71,7 +72,7 @@ class Container:
 
     def boot(self, bridged: Network) -> None:
         slot = self.settings().slot
-        storage = files.make_private_directory(self._home.storage(self._model))
+        storage = private_files.make_private_directory(self._home.storage(self._model))
         storage.chmod(0o711)  # Workloads have users of their own. On the host, the folder above keeps others out.
         places = (self.path, self.hostname, self._home.kits_root, self._home.container_sockets, storage)
         wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
