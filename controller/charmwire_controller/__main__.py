@@ -37,10 +37,10 @@ def restore(directory: ControllerDir) -> None:
     starting = private_etcd.start_in_background(directory)
     import asyncio
 
-    from charmwire_controller.daemon import restoring
+    from charmwire_controller.daemon import stores
 
     starting.result()
-    asyncio.run(restoring.restore(directory, sys.stdin.buffer))
+    asyncio.run(stores.restore(directory, sys.stdin.buffer))
 
 
 def recover(directory: ControllerDir) -> None:

@@ -1,7 +1,10 @@
 """Renewing the certificates that lie on the controller's own host. Keys stay, so each renewal changes one file."""
 
+import asyncio
 import datetime
+import logging
 from pathlib import Path
+from typing import NoReturn
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -9,7 +12,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from charmwire.client import tls
 from charmwire.errors import Refused
 from charmwire_host import files
+from charmwire_host.home import ControllerDir
 
+logger = logging.getLogger(__name__)
+
+_DAY = 24 * 3600.0
 # An agent renews its own every week, so a machine may be off for nearly this long.
 MACHINE_DAYS = 365
 USER_DAYS = 3650
@@ -46,3 +53,19 @@ def renew_in_place(authority: tls.Credentials, directory: Path, now: datetime.da
     files.write_private(certificate_file, renewed)
     files.write_private(ca_file, renewed if old == issuer else authority.certificate)
     return True
+
+
+def renew_certificates(directory: ControllerDir) -> None:
+    """Renew the half-spent certificates of a controller and its home. A process takes them when it next starts."""
+    for path in (directory.authority, directory.server_tls, directory.store_tls, directory.home.client.path):
+        if renew_in_place(tls.Credentials.load(directory.authority), path):
+            logger.info("renewed the certificate in %s", path)
+
+
+async def renew_daily(directory: ControllerDir) -> NoReturn:
+    while True:
+        await asyncio.sleep(_DAY)
+        try:
+            await asyncio.to_thread(renew_certificates, directory)
+        except OSError as error:
+            logger.warning("cannot renew the certificates today: %s", error)

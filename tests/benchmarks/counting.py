@@ -51,12 +51,12 @@ class CountingTransport:
 
     async def unary(self, address, method, request_id, request):
         await asyncio.sleep(LATENCY)
-        reply = await self._core.unary(method.name, self._identity, request_id, copy(request))
+        reply = await self._core.api.unary(method.name, self._identity, request_id, copy(request))
         self._counts["bytes to and from agents"] += request.ByteSize() + reply.ByteSize()
         return copy(reply)
 
     async def stream(self, address, method, request_id, request):
-        async with contextlib.aclosing(self._core.stream(method.name, self._identity, "", request)) as replies:
+        async with contextlib.aclosing(self._core.api.stream(method.name, self._identity, "", request)) as replies:
             async for reply in replies:
                 self._counts["bytes to and from agents"] += reply.ByteSize()
                 yield reply
@@ -86,7 +86,7 @@ class Rig:
             return runner.run(main())
 
     async def call(self, method, request):
-        return await self.core.unary(method, "admin", next(self._ids), request)
+        return await self.core.api.unary(method, "admin", next(self._ids), request)
 
     async def deploy(self, name, endpoints, units):
         data = io.BytesIO()
@@ -135,7 +135,7 @@ class Rig:
         book = types.SimpleNamespace(addresses=lambda: ["here"])
         for name in added.names:
             identity = Identity(id=f"machine-{name}", kind=Identity.MACHINE, name=name, model=self._model)
-            await self.core.change(SHARED, lambda txn, identity=identity: txn.put(identity))
+            await self.core.database.transact(SHARED, lambda txn, identity=identity: txn.put(identity))
             link = Link(CountingTransport(self, identity.id), ["here"], random.Random(name))
             facts = AgentFacts(boot_id="boot", address=f"127.1.0.{name}")
             self._machines.append(name)

@@ -172,7 +172,7 @@ def test_three_controllers_go_back_after_a_failed_upgrade_and_then_forward(relea
         return [program_of(processes.holder(each.lock)) for each in controller.home.controllers()]
 
     # It fails once it has migrated the store.
-    broken.edit("charmwire_controller/daemon/serving.py", r"( +)await core\.ready\.wait\(\)", r"\g<0>\n\1raise OSError")
+    broken.edit("charmwire_controller/core.py", r"( +)self\.ready\.set\(\)", r"\g<0>\n\1raise OSError")
     assert f"{old.name} runs again" in controller.fails("upgrade", env=broken.env)
     assert programs() == [old.interpreter] * 3
     controller.ctl("add-secret", "later", "value=kept", env=release)

@@ -105,7 +105,9 @@ class Network:
 
         async def serve():
             requests = self._uncut(request)
-            async with contextlib.aclosing(controller.core.stream(method.name, self._identity, "", requests)) as stream:
+            async with contextlib.aclosing(
+                controller.core.api.stream(method.name, self._identity, "", requests)
+            ) as stream:
                 async for reply in stream:
                     replies.put_nowait(reply)
 
@@ -139,7 +141,7 @@ class Network:
 
     async def _call(self, controller, method, request_id, request):
         request = copy(request) if isinstance(request, Message) else request()
-        serving = controller.process.spawn(controller.core.unary(method, self._identity, request_id, request))
+        serving = controller.process.spawn(controller.core.api.unary(method, self._identity, request_id, request))
         serving.add_done_callback(self._report_bug)
         await asyncio.wait([serving])
         return copy(self._result(serving))

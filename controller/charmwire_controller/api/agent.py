@@ -1,6 +1,7 @@
 """The calls of agents."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from google.protobuf.message import Message
@@ -23,30 +24,38 @@ from charmwire.v1.agent_pb2 import (
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
+from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.feed.hub import Session
+from charmwire_controller.feed.hub import Feed, Session
 from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, immediate
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
-router = Router()
-
 MAX_STEPS_AT_ONCE = 200
 
-router.read("Agent.OrderWrite")(immediate.order_write)
-router.change("Agent.SetLeaderSettings")(immediate.set_leader_settings)
-router.change("Agent.HoldLeadership", once=False)(immediate.hold_leadership)
-router.change("Agent.SetStatus")(immediate.set_status)
-router.change("Agent.SetWorkloadVersion")(immediate.set_workload_version)
-router.read("Agent.GetGoalState")(immediate.goal_state)
-router.change("Agent.LogTask")(immediate.log_task)
+
+def routes(this: ControllerRun, feed: Feed, connections: Connections) -> Routes:
+    return {
+        "Agent.OrderWrite": Read(immediate.order_write),
+        "Agent.SetLeaderSettings": Write(immediate.set_leader_settings),
+        "Agent.HoldLeadership": Write(immediate.hold_leadership, once=False),
+        "Agent.SetStatus": Write(immediate.set_status),
+        "Agent.SetWorkloadVersion": Write(immediate.set_workload_version),
+        "Agent.GetGoalState": Read(immediate.goal_state),
+        "Agent.LogTask": Write(immediate.log_task),
+        "Agent.BeginStep": Handler(_begin_step),
+        "Agent.FinishStep": Handler(_finish_step),
+        "Agent.TakeSteps": Handler(_take_steps),
+        "Agent.Connect": Handler(functools.partial(_connect, this, feed, connections), "connect"),
+        "Agent.GetStatus": Read(_get_status),
+        "Agent.UpdateMachineTask": Handler(_update_machine_task, "exec"),
+        "Agent.Log": Handler(_log),
+    }
 
 
-@router.unary("Agent.BeginStep")
-async def begin_step(call: Call, request: BeginStepRequest) -> StepReply:
+async def _begin_step(call: Call, request: BeginStepRequest) -> StepReply:
     def work(txn: Txn) -> StepReply:
         machine_input.check_step(txn.base, request.unit, request.step)
         return begin.begin(txn, request)
@@ -54,8 +63,7 @@ async def begin_step(call: Call, request: BeginStepRequest) -> StepReply:
     return await _advance(call, request.unit, work)
 
 
-@router.unary("Agent.FinishStep")
-async def finish_step(call: Call, request: FinishStepRequest) -> StepReply:
+async def _finish_step(call: Call, request: FinishStepRequest) -> StepReply:
     outcome = machine_input.outcome(request.outcome)
 
     def work(txn: Txn) -> StepReply:
@@ -81,16 +89,15 @@ async def _advance(call: Call, unit: str, step: Callable[[Txn], StepReply]) -> S
     return await call.change(work, once=False)
 
 
-@router.unary("Agent.TakeSteps")
-async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
+async def _take_steps(call: Call, request: StepCalls) -> StepAnswers:
     """Each is admitted and journaled as a call of its own. They queue for the store together, in their order."""
     if len(request.calls) > MAX_STEPS_AT_ONCE:
         raise InvalidInput(f"cannot take more than {MAX_STEPS_AT_ONCE} steps in one call")
 
     def start(each: StepCalls.Call) -> Awaitable[Message]:
         if each.HasField("begin"):
-            return call.core.unary("Agent.BeginStep", call.identity.id, each.request_id, each.begin)
-        return call.core.unary("Agent.FinishStep", call.identity.id, each.request_id, each.finish)
+            return call.dispatch("Agent.BeginStep", call.identity.id, each.request_id, each.begin)
+        return call.dispatch("Agent.FinishStep", call.identity.id, each.request_id, each.finish)
 
     reply = StepAnswers()
     for result in await asyncio.gather(*map(start, request.calls), return_exceptions=True):
@@ -104,9 +111,10 @@ async def take_steps(call: Call, request: StepCalls) -> StepAnswers:
     return reply
 
 
-@router.stream("Agent.Connect", "connect")
-async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIterator[Delta]:
-    core, database = call.core, call.database
+async def _connect(
+    this: ControllerRun, feed: Feed, connections: Connections, call: Call, heartbeats: AsyncIterator[Heartbeat]
+) -> AsyncIterator[Delta]:
+    database = call.database
     heartbeats = aiter(heartbeats)
     hello = await anext(heartbeats, None)
     if hello is None or not hello.HasField("facts"):
@@ -116,13 +124,13 @@ async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIter
     session = Session(
         token, call.identity.model, call.identity.name, database.now(), reads_format_2=hello.reads_format_2
     )
-    core.feed.open(session)
+    feed.open(session)
     listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
     try:
-        await call.change(lambda txn: presence.connect(txn, session.machine, token, core.this, facts), once=False)
+        await call.change(presence.connect, session.machine, token, this, facts, once=False)
         complete = True
         while not session.ended:
-            messages = core.feed.drain(session)
+            messages = feed.drain(session)
             messages[0].complete = complete
             if complete or session.owes_answer:
                 controllers = database.partition(tables.SHARED).all(ControllerRun)
@@ -136,8 +144,8 @@ async def connect(call: Call, heartbeats: AsyncIterator[Heartbeat]) -> AsyncIter
         raise Unavailable("the controller has not heard from this agent in time")
     finally:
         listener.cancel()
-        core.feed.close(session)
-        core.stream_ended.set()
+        feed.close(session)
+        connections.note_end()
 
 
 async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartbeat]) -> None:
@@ -149,8 +157,7 @@ async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartb
         session.end()
 
 
-@router.read("Agent.GetStatus")
-def get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
+def _get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     unit, _ = attempts.current(state, attempt)
     reply = GetStatusReply(unit=immediate.unit_status(state, unit))
     if queries.is_leader(state, unit):
@@ -160,8 +167,7 @@ def get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     return reply
 
 
-@router.unary("Agent.UpdateMachineTask", "exec")
-async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> Task:
+async def _update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> Task:
     def work(txn: Txn) -> Task:
         task = tasks.find(txn, request.task)
         if task.unit or task.machine != call.identity.name:
@@ -173,8 +179,7 @@ async def update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> 
     return await call.change(work)
 
 
-@router.unary("Agent.Log")
-async def log(call: Call, batch: LogBatch) -> Notes:
+async def _log(call: Call, batch: LogBatch) -> Notes:
     def work(txn: Txn) -> Notes:
         bookkeeping.keep_log(txn, machine_input.log_batch(txn.base, call.identity.name, batch, txn.now))
         return Notes()

@@ -1,7 +1,9 @@
 """Charms and resources, stored once in each model under the SHA-256 of their bytes."""
 
+import functools
 import re
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import archive_size
@@ -12,12 +14,10 @@ from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.records_pb2 import Application, Archive, Model
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.receiving import Receiver
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.archives import digests
-
-router = Router()
 
 # How long an archive is kept for the command that follows its upload.
 RESERVATION = 600.0
@@ -25,8 +25,17 @@ RESERVATION = 600.0
 _RECENT = 60.0
 
 
-@router.unary("Archives.Find", "upload")
-async def find(call: Call, request: ArchiveRequest) -> Archive:
+def routes(spool: Path | None) -> Routes:
+    """Uploads wait in unnamed files in `spool`, since the system's temporary folder may be in memory."""
+    receiver = Receiver(spool)
+    return {
+        "Archives.Find": Handler(_find, "upload"),
+        "Archives.Upload": Handler(functools.partial(_upload, receiver), "upload"),
+        "Archives.Download": Handler(_download),
+    }
+
+
+async def _find(call: Call, request: ArchiveRequest) -> Archive:
     state = await call.read()
     _refuse_if_dying(state)
     archive = _ready(state, request.digest)
@@ -35,23 +44,21 @@ async def find(call: Call, request: ArchiveRequest) -> Archive:
     return await call.change(lambda txn: _reserve(txn, _ready(txn, request.digest)), once=False)
 
 
-@router.unary("Archives.Upload", "upload")
-async def upload(call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
+async def _upload(receiver: Receiver, call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests)
     _check_digest(first.digest)
     archive_size.check(first.size, "cannot upload")
     _refuse_if_dying(await call.read())
     # Nothing is stored until all is verified, so a bad upload cannot spoil a good one of the same digest.
-    async with call.core.receiver.receive(first, requests) as (file, charm):
+    async with receiver.receive(first, requests) as (file, charm):
         archive = await _begin(call, first.digest, first.size)
         if archive.state == Archive.UPLOADING and not await call.database.chunks.write(_model(call), archive, file):
             _refuse_if_dying(call.current())
             raise _interrupted()
-    return await call.change(lambda txn: _finish(txn, archive, charm), once=False)
+    return await call.change(_finish, archive, charm, once=False)
 
 
-@router.stream("Archives.Download")
-async def download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]:
+async def _download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]:
     state = await call.read()
     if call.is_machine and request.digest not in _digests_for_machine(state, call.identity.name):
         raise PermissionDenied(

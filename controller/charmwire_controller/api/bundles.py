@@ -1,45 +1,52 @@
 """The calls about bundles."""
 
+import functools
+from collections.abc import Awaitable, Callable
+
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan, RollbackRequest
 from charmwire.v1.operator_pb2 import ModelRequest
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Read, Routes
 from charmwire_controller.model.bundles import apply, export, history, rollback
-from charmwire_controller.workers import changes
 
-router = Router()
-
-
-@router.unary("Bundles.Apply", "apply")
-async def apply_bundle(call: Call, request: ApplyRequest) -> Plan:
-    await _catch_up(call)
-    return await call.change(lambda txn: apply.apply(txn, request))
+# Marks the running changes of the model with that UUID as done, if it is settled.
+FinishChanges = Callable[[str], Awaitable[None]]
 
 
-@router.unary("Bundles.Rollback", "rollback")
-async def roll_back(call: Call, request: RollbackRequest) -> Plan:
-    await _catch_up(call)
-    return await call.change(lambda txn: rollback.rollback(txn, request))
+def routes(finish_changes: FinishChanges) -> Routes:
+    return {
+        "Bundles.Apply": Handler(functools.partial(_apply_bundle, finish_changes), "apply"),
+        "Bundles.Rollback": Handler(functools.partial(_roll_back, finish_changes), "rollback"),
+        "Bundles.Export": Read(_export_bundle),
+        "Bundles.ListChanges": Handler(functools.partial(_list_changes, finish_changes)),
+    }
 
 
-@router.read("Bundles.Export")
-def export_bundle(state: Snapshot, _: ModelRequest) -> ExportReply:
+async def _apply_bundle(finish_changes: FinishChanges, call: Call, request: ApplyRequest) -> Plan:
+    await _catch_up(finish_changes, call)
+    return await call.change(apply.apply, request)
+
+
+async def _roll_back(finish_changes: FinishChanges, call: Call, request: RollbackRequest) -> Plan:
+    await _catch_up(finish_changes, call)
+    return await call.change(rollback.rollback, request)
+
+
+def _export_bundle(state: Snapshot, _: ModelRequest) -> ExportReply:
     charms = {each.charm.digest: each.charm.name for each in export.living_applications(state).values()}
     return ExportReply(bundle=export.export(state), charm_names=charms)
 
 
-@router.unary("Bundles.ListChanges")
-async def list_changes(call: Call, _: ModelRequest) -> ChangeList:
-    await _catch_up(call)
+async def _list_changes(finish_changes: FinishChanges, call: Call, _: ModelRequest) -> ChangeList:
+    await _catch_up(finish_changes, call)
     found = ChangeList(changes=history.listing(call.current()))
     for change in found.changes:
         change.ClearField("undo")
     return found
 
 
-async def _catch_up(call: Call) -> None:
-    """Whoever has just seen the model settled must find its change done, even if the duty is a moment behind."""
+async def _catch_up(finish_changes: FinishChanges, call: Call) -> None:
+    """Whoever has just seen the model settled must find its change done, even if the worker is a moment behind."""
     await call.read()
-    if call.model and (record := changes.completion(call.core, call.model)):
-        await record()
+    if call.model:
+        await finish_changes(call.model)

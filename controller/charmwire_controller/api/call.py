@@ -1,11 +1,11 @@
-"""One call in progress: who makes it, about which model, and its only way to the records."""
+"""What a service is made of: routes from method names to handlers, and the call that a handler is given."""
 
 import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from google.protobuf.message import Message
 
@@ -21,15 +21,50 @@ from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import lookup
 
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
-
 M = TypeVar("M", bound=Message)
+Args = TypeVarTuple("Args")
+
+
+@dataclasses.dataclass(frozen=True)
+class Write:
+    """A method that is one transaction in the request's model. `rule` is pure, and may be run more than once."""
+
+    rule: Callable[[Txn, Any], Message]
+    # The command that the journal names as the change's cause.
+    action: str = ""
+    # Whether to keep a receipt, so that a retry gets the first reply.
+    once: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Read:
+    """A method that is a pure function of the request's model, as of now."""
+
+    view: Callable[[Snapshot, Any], Message]
+
+
+@dataclasses.dataclass(frozen=True)
+class Handler:
+    """A method that reads and writes through its call: a coroutine, or an async generator if the server streams."""
+
+    # Takes the request, or an iterator of them if the client streams.
+    handle: Callable[["Call", Any], Any]
+    # The command that the journal names as the cause of its changes.
+    action: str = ""
+
+
+# By method, named like "Applications.Deploy". `access.RULES` says who may call each.
+Routes = dict[str, Write | Read | Handler]
 
 
 @dataclasses.dataclass
 class Call:
-    core: "Core"
+    """One call in progress: who makes it and about which model. Each read and change checks the caller again."""
+
+    database: Database
+    receipt_keys: receipts.Keys
+    # Admits and answers a further unary call: method, identity id, request id and request.
+    dispatch: Callable[[str, str, str, Message], Awaitable[Message]]
     identity: Identity
     method: str
     request_id: str
@@ -44,10 +79,6 @@ class Call:
         self.model = self.target.model
 
     @property
-    def database(self) -> Database:
-        return self.core.database
-
-    @property
     def is_machine(self) -> bool:
         return self.identity.kind == Identity.MACHINE
 
@@ -60,7 +91,7 @@ class Call:
     def request(self) -> receipts.Request:
         """What a retry of this call is recognised by."""
         assert isinstance(self.message, Message), "a stream of requests is never retried as a whole"
-        return receipts.Request(self.core.receipt_keys, self.identity.id, self.method, self.request_id, self.message)
+        return receipts.Request(self.receipt_keys, self.identity.id, self.method, self.request_id, self.message)
 
     async def read(self) -> Snapshot:
         """The model's live records (else the shared ones), no older than any acknowledged write."""
@@ -68,12 +99,12 @@ class Call:
         return self.current()
 
     def current(self) -> Snapshot:
-        """Likewise, without asking the store. Raises if the caller's identity, unit or model has gone."""
+        """The model's records from the mirror, which may be stale. Raises if the caller, its unit or model has gone."""
         self.model = self._authorize(self.database.partition)
         return self.database.partition(self.model or SHARED)
 
-    async def change(self, work: Callable[[Txn], M], *, once: bool = True) -> M:
-        """Commit what `work` writes, with its journal entry. With `once`, a retried request gets the first reply."""
+    async def change(self, work: Callable[[Txn, *Args], M], *args: *Args, once: bool = True) -> M:
+        """Commit what `work(txn, *args)` writes, with its journal entry. With `once`, a retry gets the first reply."""
         request = self.request if once else None
 
         def attempt(change: Change) -> tuple[str | None, M]:
@@ -83,7 +114,7 @@ class Call:
                 return model, cast(M, reply)
             actor = f"machine-{self.identity.name}" if self.is_machine else self.identity.name
             change.cause = Cause(actor=actor, action=self.action, entry=change.new_token())
-            result = work(txn)
+            result = work(txn, *args)
             journal.record(txn, change.cause.entry)
             if request:
                 request.record(txn, result)

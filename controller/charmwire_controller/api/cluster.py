@@ -1,6 +1,6 @@
 """The calls that change which controllers there are."""
 
-from collections.abc import Callable, Collection
+import functools
 
 from charmwire import names
 from charmwire.errors import PermissionDenied, Refused, Unavailable
@@ -15,52 +15,55 @@ from charmwire.v1.controller_pb2 import (
     MemberProblem,
 )
 from charmwire.v1.records_pb2 import ControllerMember, Identity
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Route, Router
+from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
+from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_host import controller_kits
 from charmwire_host.home import ControllerDir
 
 
-def routes(directory: ControllerDir, down: Callable[[], Collection[str]]) -> dict[str, Route]:
-    """`down` gives the controllers that add nothing to a quorum just now."""
-    router = Router()
+def routes(directory: ControllerDir, cluster: ControllerCluster) -> Routes:
+    return {
+        "Controllers.EnableHa": Handler(functools.partial(_enable_ha, directory, cluster), "enable-ha"),
+        "Controllers.GetKit": Handler(functools.partial(_get_kit, directory)),
+        "Controllers.ReportProblem": Handler(_report_problem),
+    }
 
-    @router.unary("Controllers.EnableHa", "enable-ha")
-    async def enable_ha(call: Call, request: EnableHaRequest) -> EnableHaReply:
-        config = directory.config()
-        if config.store == "embedded":
-            raise Refused(
-                "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
-                "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --store etcd`"
-            )
-        if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
-            raise Refused(
-                "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
-                "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
-            )
-        return await call.change(lambda shared: members.enable(shared, request, directory.name, down()))
 
-    @router.unary("Controllers.GetKit")
-    async def get_kit(call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
-        await call.read()
-        shared = call.database.partition(SHARED)
-        _seat_of(shared, call.identity)
-        if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
-            raise Unavailable("this controller is not ready for others yet")
-        return controller_kits.pack(directory)
+async def _enable_ha(
+    directory: ControllerDir, cluster: ControllerCluster, call: Call, request: EnableHaRequest
+) -> EnableHaReply:
+    config = directory.config()
+    if config.store == "embedded":
+        raise Refused(
+            "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
+            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --store etcd`"
+        )
+    if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
+        raise Refused(
+            "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
+            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
+        )
+    return await call.change(lambda shared: members.enable(shared, request, directory.name, cluster.down()))
 
-    @router.unary("Controllers.ReportProblem")
-    async def report_problem(call: Call, request: MemberProblem) -> Notes:
-        def work(txn: Txn) -> Notes:
-            with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:
-                seat.problem = names.printable(request.problem)[:500]
-            return Notes()
 
-        return await call.change(work, once=False)
+async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
+    await call.read()
+    shared = call.database.partition(SHARED)
+    _seat_of(shared, call.identity)
+    if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
+        raise Unavailable("this controller is not ready for others yet")
+    return controller_kits.pack(directory)
 
-    return router.routes
+
+async def _report_problem(call: Call, request: MemberProblem) -> Notes:
+    def work(txn: Txn) -> Notes:
+        with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:
+            seat.problem = names.printable(request.problem)[:500]
+        return Notes()
+
+    return await call.change(work, once=False)
 
 
 def _seat_of(shared: State, machine: Identity) -> ControllerMember:

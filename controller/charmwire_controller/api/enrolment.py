@@ -1,5 +1,6 @@
-"""The calls that let users and machines in. They sign certificates, so they are apart from the core."""
+"""The Enrolment and Users services: trading a ticket for a certificate, renewing one, and who the users are."""
 
+import functools
 import hashlib
 
 from charmwire.client import tls
@@ -16,49 +17,55 @@ from charmwire.v1.enrolment_pb2 import (
 )
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller import certificates
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Route, Router
+from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.model import tickets, users
 
 
-def routes(authority: tls.Credentials, controller_name: str) -> dict[str, Route]:
-    router = Router()
+def routes(authority: tls.Credentials, controller_name: str) -> Routes:
+    return {
+        "Enrolment.Enrol": Handler(functools.partial(_enrol, authority, controller_name), "register"),
+        "Enrolment.Renew": Handler(functools.partial(_renew, authority, controller_name)),
+        "Users.Add": Handler(functools.partial(_add, authority), "add-user"),
+        "Users.Remove": Handler(_remove, "remove-user"),
+        "Users.List": Handler(_list_users),
+    }
 
-    def enrolled(call: Call, identity: Identity, request: CertificateRequest) -> Enrolled:
-        days = certificates.MACHINE_DAYS if identity.kind == Identity.MACHINE else certificates.USER_DAYS
-        return Enrolled(
-            authority=authority.certificate,
-            certificate=tls.certify(authority, identity.id, tls.requested_key(request.request), days=days),
-            identity=identity,
-            addresses=tickets.addresses(call.database.partition(SHARED)),
-            controller_name=controller_name,
-        )
 
-    @router.unary("Enrolment.Enrol", "register")
-    async def enrol(call: Call, request: CertificateRequest) -> Enrolled:
-        point = tls.requested_key(request.request).public_numbers()
-        digest = hashlib.sha256(f"{point.x},{point.y}".encode()).digest()
-        # Not once by request id: that would give the first reply to whoever repeats the id with another key.
-        identity = await call.change(lambda shared: tickets.spend(shared, call.identity.id, digest), once=False)
-        return enrolled(call, identity, request)
+async def _enrol(authority: tls.Credentials, controller_name: str, call: Call, request: CertificateRequest) -> Enrolled:
+    point = tls.requested_key(request.request).public_numbers()
+    digest = hashlib.sha256(f"{point.x},{point.y}".encode()).digest()
+    # Not once by request id: that would give the first reply to whoever repeats the id with another key.
+    identity = await call.change(tickets.spend, call.identity.id, digest, once=False)
+    return _enrolled(authority, controller_name, call, identity, request)
 
-    @router.unary("Enrolment.Renew")
-    async def renew(call: Call, request: CertificateRequest) -> Enrolled:
-        await call.read()
-        return enrolled(call, call.identity, request)
 
-    @router.unary("Users.Add", "add-user")
-    async def add(call: Call, request: AddUserRequest) -> AddUserReply:
-        # The journal keeps this reply, so it is the ticket's record and not the token.
-        ticket = await call.change(lambda shared: users.add(shared, request))
-        return AddUserReply(token=tickets.token(authority, call.current(), ticket), expires=ticket.expires)
+async def _renew(authority: tls.Credentials, controller_name: str, call: Call, request: CertificateRequest) -> Enrolled:
+    await call.read()
+    return _enrolled(authority, controller_name, call, call.identity, request)
 
-    @router.unary("Users.Remove", "remove-user")
-    async def remove(call: Call, request: RemoveUserRequest) -> Notes:
-        return await call.change(lambda shared: users.remove(shared, request.name))
 
-    @router.unary("Users.List")
-    async def list_users(call: Call, request: ListUsersRequest) -> ListUsersReply:
-        return users.listing(await call.read(), call.identity, call.database.now())
+async def _add(authority: tls.Credentials, call: Call, request: AddUserRequest) -> AddUserReply:
+    # The journal keeps this reply, so it is the ticket's record and not the token.
+    ticket = await call.change(users.add, request)
+    return AddUserReply(token=tickets.token(authority, call.current(), ticket), expires=ticket.expires)
 
-    return router.routes
+
+async def _remove(call: Call, request: RemoveUserRequest) -> Notes:
+    return await call.change(users.remove, request.name)
+
+
+async def _list_users(call: Call, request: ListUsersRequest) -> ListUsersReply:
+    return users.listing(await call.read(), call.identity, call.database.now())
+
+
+def _enrolled(
+    authority: tls.Credentials, controller_name: str, call: Call, identity: Identity, request: CertificateRequest
+) -> Enrolled:
+    days = certificates.MACHINE_DAYS if identity.kind == Identity.MACHINE else certificates.USER_DAYS
+    return Enrolled(
+        authority=authority.certificate,
+        certificate=tls.certify(authority, identity.id, tls.requested_key(request.request), days=days),
+        identity=identity,
+        addresses=tickets.addresses(call.database.partition(SHARED)),
+        controller_name=controller_name,
+    )

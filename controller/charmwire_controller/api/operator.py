@@ -5,8 +5,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import Model
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
@@ -24,43 +23,47 @@ from charmwire_controller.model.hooks import recovery
 from charmwire_controller.model.relations import links
 from charmwire_controller.views import redaction
 
-router = Router()
 
-router.change("Models.Configure", "model-config")(models.configure)
-router.change("Applications.Deploy", "deploy")(applications.deploy)
-router.change("Applications.Configure", "config")(applications.configure)
-router.change("Applications.Refresh", "refresh")(refresh.refresh)
-router.change("Applications.Remove", "remove-application")(removal.remove_applications)
-router.change("Units.Add", "add-unit")(units.add_requested)
-router.change("Units.Remove", "remove-unit")(removal.remove_units)
-router.change("Units.Resolve", "resolved")(recovery.resolve)
-router.change("Units.CancelHook", "cancel-hook")(recovery.cancel_hook)
-router.change("Units.Elect", "elect")(leadership.elect)
-router.change("Relations.Add", "add-relation")(links.add)
-router.change("Relations.Remove", "remove-relation")(removal.remove_relation)
-router.change("Machines.Add", "add-machine")(machines.add_requested)
-router.change("Machines.Remove", "remove-machine")(removal.remove_machines)
-router.change("Storages.Add", "add-storage")(storage.add_requested)
-router.change("Storages.Attach", "attach-storage")(storage.attach_requested)
-router.change("Storages.Detach", "detach-storage")(storage.detach_requested)
-router.change("Storages.Remove", "remove-storage")(storage.remove_requested)
+def routes() -> Routes:
+    return {
+        "Models.Configure": Write(models.configure, "model-config"),
+        "Applications.Deploy": Write(applications.deploy, "deploy"),
+        "Applications.Configure": Write(applications.configure, "config"),
+        "Applications.Refresh": Write(refresh.refresh, "refresh"),
+        "Applications.Remove": Write(removal.remove_applications, "remove-application"),
+        "Units.Add": Write(units.add_requested, "add-unit"),
+        "Units.Remove": Write(removal.remove_units, "remove-unit"),
+        "Units.Resolve": Write(recovery.resolve, "resolved"),
+        "Units.CancelHook": Write(recovery.cancel_hook, "cancel-hook"),
+        "Units.Elect": Write(leadership.elect, "elect"),
+        "Relations.Add": Write(links.add, "add-relation"),
+        "Relations.Remove": Write(removal.remove_relation, "remove-relation"),
+        "Machines.Add": Write(machines.add_requested, "add-machine"),
+        "Machines.Remove": Write(removal.remove_machines, "remove-machine"),
+        "Storages.Add": Write(storage.add_requested, "add-storage"),
+        "Storages.Attach": Write(storage.attach_requested, "attach-storage"),
+        "Storages.Detach": Write(storage.detach_requested, "detach-storage"),
+        "Storages.Remove": Write(storage.remove_requested, "remove-storage"),
+        "Models.Add": Write(_add_model, "add-model"),
+        "Models.List": Handler(_list_models),
+        "Models.Get": Handler(_get_model),
+        "Models.Destroy": Handler(_destroy_model, "destroy-model"),
+        "Applications.Get": Read(_get_application),
+    }
 
 
-@router.change("Models.Add", "add-model")
-def add_model(shared: Txn, request: api.AddModelRequest) -> Model:
+def _add_model(shared: Txn, request: api.AddModelRequest) -> Model:
     return models.create(shared, request.name, shared.cause.actor, request.settings)
 
 
-@router.unary("Models.List")
-async def list_models(call: Call, _: api.ListModelsRequest) -> api.ListModelsReply:
+async def _list_models(call: Call, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
     states = [state for state in map(call.database.partition, call.database.models()) if state.get(Model, "model")]
     found = sorted((_summary(call, state) for state in states), key=lambda each: (each.model.name, each.model.created))
     return api.ListModelsReply(models=found)
 
 
-@router.unary("Models.Get")
-async def get_model(call: Call, _: api.ModelRequest) -> api.ModelSummary:
+async def _get_model(call: Call, _: api.ModelRequest) -> api.ModelSummary:
     return _summary(call, await call.read())
 
 
@@ -71,8 +74,7 @@ def _summary(call: Call, state: Snapshot) -> api.ModelSummary:
     return summary
 
 
-@router.unary("Models.Destroy", "destroy-model")
-async def destroy_model(call: Call, request: api.DestroyModelRequest) -> api.DestroyModelReply:
+async def _destroy_model(call: Call, request: api.DestroyModelRequest) -> api.DestroyModelReply:
     def work(shared: Txn) -> api.DestroyModelReply:
         try:
             uuid = lookup.model_uuid(shared.change.partition, request.model)
@@ -87,7 +89,6 @@ async def destroy_model(call: Call, request: api.DestroyModelRequest) -> api.Des
     return await call.change(work)
 
 
-@router.read("Applications.Get")
-def get_application(state: Snapshot, request: api.ApplicationRequest) -> api.GetApplicationReply:
+def _get_application(state: Snapshot, request: api.ApplicationRequest) -> api.GetApplicationReply:
     application = lookup.application(state, request.application)
     return api.GetApplicationReply(application=application, charm=queries.charm(state, application.charm))

@@ -26,16 +26,15 @@ class Received(NamedTuple):
 
 
 class Receiver:
-    def __init__(self) -> None:
-        # Where uploads wait, in files with no name. The system's folder for that may be in memory.
-        self.directory: Path | None = None
+    def __init__(self, spool: Path | None = None) -> None:
+        self._spool = spool
         self._small, self._large = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(AT_ONCE)
 
     @contextlib.asynccontextmanager
     async def receive(self, first: UploadRequest, rest: AsyncIterator[UploadRequest]) -> AsyncIterator[Received]:
         """Wait for a turn, which lasts until the block ends, and give the bytes once they match the first message."""
         async with self._small if first.size <= _SMALL else self._large:
-            with tempfile.SpooledTemporaryFile(MIB, dir=str(self.directory) if self.directory else None) as file:
+            with tempfile.SpooledTemporaryFile(MIB, dir=str(self._spool) if self._spool else None) as file:
                 try:
                     await _copy(first, rest, file)
                 except TimeoutError:

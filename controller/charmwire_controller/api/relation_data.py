@@ -7,25 +7,25 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Leadership, Relation, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.model.relations import out_of_band
 
-router = Router()
+
+def routes() -> Routes:
+    return {
+        "RelationData.ListRelations": Read(out_of_band.list_relations),
+        "RelationData.Set": Write(out_of_band.write, "relation-set"),
+        "RelationData.Wake": Write(out_of_band.wake, "wake"),
+        "RelationData.Get": Read(_get),
+        "RelationData.Watch": Handler(_watch),
+    }
 
 
-router.read("RelationData.ListRelations")(out_of_band.list_relations)
-router.change("RelationData.Set", "relation-set")(out_of_band.write)
-router.change("RelationData.Wake", "wake")(out_of_band.wake)
-
-
-@router.read("RelationData.Get")
-def get(state: State, request: GetBagRequest) -> BagValues:
+def _get(state: State, request: GetBagRequest) -> BagValues:
     return _narrowed(out_of_band.get(state, request), request.key)
 
 
-@router.stream("RelationData.Watch")
-async def watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
+async def _watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
     relation = request.relation
     sent: dict[str, int] = {}
     async for state in call.follow([Bag, Relation, Unit, Leadership, EndpointDefaults]):

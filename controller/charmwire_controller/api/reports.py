@@ -12,15 +12,12 @@ from charmwire.v1 import reports_pb2 as pb
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Read, Routes
 from charmwire_controller.model import lookup
 from charmwire_controller.views import bags, history, redaction, status, streams
 from charmwire_controller.views.pacing import Pace
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
-
-router = Router()
 
 # Nobody reads faster than this.
 _REDRAW = 0.2
@@ -29,13 +26,26 @@ _DETAILS_REST_FACTOR = 40
 _MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch, Receipt, LargeReply}
 
 
-@router.unary("Reports.GetStatus")
-async def get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
+def routes() -> Routes:
+    return {
+        "Reports.GetStatus": Handler(_get_status),
+        "Reports.WatchStatus": Handler(_watch_status),
+        "Reports.Wait": Handler(_wait),
+        "Reports.Events": Handler(_read_events),
+        "Reports.Logs": Handler(_read_logs),
+        "Reports.GetStatusLog": Handler(_get_status_log),
+        "Reports.GetHistory": Handler(_get_history),
+        "Reports.Why": Handler(_why),
+        "Reports.ShowUnit": Handler(_show_unit),
+        "Reports.ShowRelation": Read(_show_relation),
+    }
+
+
+async def _get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
     return await status.of_live_model(await call.read(), call.database.now(), request.patterns)
 
 
-@router.stream("Reports.WatchStatus")
-async def watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
+async def _watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
     pace, sent = Pace(_REDRAW / 2), pb.ModelStatus()
     async for state in call.follow(_MODEL_TABLES):
         with pace.look():
@@ -47,8 +57,7 @@ async def watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[p
         await pace.rest()
 
 
-@router.stream("Reports.Wait")
-async def wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
+async def _wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
     try:
         await call.read()
         with call.watch(_MODEL_TABLES) as changed:
@@ -89,28 +98,24 @@ async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event)
                 await changed.wait()
 
 
-@router.stream("Reports.Events")
-async def read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
+async def _read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
     await call.read()
     async for page in streams.read_events(call.database, _uuid(call), request):
         yield page
 
 
-@router.stream("Reports.Logs")
-async def read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
+async def _read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
     await call.read()
     async for page in streams.read_logs(call.database, _uuid(call), request, with_output=call.may_write):
         yield page
 
 
-@router.unary("Reports.GetStatusLog")
-async def get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
+async def _get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
     state = await call.read()
     return history.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
 
 
-@router.unary("Reports.GetHistory")
-async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
+async def _get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
     state = await call.read()
     entries = _journal(call)
     # What has gone still has a history, for as long as the journal holds it.
@@ -128,8 +133,7 @@ async def get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
     )
 
 
-@router.unary("Reports.Why")
-async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
+async def _why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     state, now = await call.read(), call.database.now()
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
@@ -138,14 +142,12 @@ async def why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     return found if call.may_write else redaction.explanation(found)
 
 
-@router.unary("Reports.ShowUnit")
-async def show_unit(call: Call, request: UnitRequest) -> pb.UnitDetails:
+async def _show_unit(call: Call, request: UnitRequest) -> pb.UnitDetails:
     state = await call.read()
     return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now())
 
 
-@router.read("Reports.ShowRelation")
-def show_relation(state: State, request: pb.ShowRelationRequest) -> pb.RelationDetails:
+def _show_relation(state: State, request: pb.ShowRelationRequest) -> pb.RelationDetails:
     return bags.of_relation(state, bags.find(state, request.endpoints))
 
 

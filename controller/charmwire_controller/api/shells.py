@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from charmwire.errors import InvalidInput, NotFound, Refused, TimedOut
 from charmwire.state import queries
 from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
-from charmwire.v1.records_pb2 import Presence
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Route, Router
+from charmwire.v1.records_pb2 import ControllerRun, Presence
+from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.model import machine_input, presence
 
 T = TypeVar("T")
@@ -19,6 +19,14 @@ T = TypeVar("T")
 _TIME_TO_ANSWER = 10.0
 # Messages in each direction. A reader that falls behind slows the writer down.
 _BUFFER = 8
+
+
+def routes(this: ControllerRun) -> Routes:
+    waiting: dict[str, _Line] = {}
+    return {
+        "Hosts.Shell": Handler(functools.partial(_shell, this, waiting), "ssh"),
+        "Hosts.ServeShell": Handler(functools.partial(_serve, waiting), "ssh"),
+    }
 
 
 @dataclasses.dataclass
@@ -32,64 +40,58 @@ class _Line:
     outputs: asyncio.Queue[ShellOutput | None] = dataclasses.field(default_factory=lambda: asyncio.Queue(_BUFFER))
 
 
-def routes() -> dict[str, Route]:
-    router = Router()
-    waiting: dict[str, _Line] = {}
+async def _shell(
+    this: ControllerRun, waiting: dict[str, _Line], call: Call, inputs: AsyncIterator[ShellInput]
+) -> AsyncIterator[ShellOutput]:
+    first = await anext(inputs := aiter(inputs), None)
+    if first is None or not first.HasField("start"):
+        raise InvalidInput("a shell's first message must be `start`")
+    machine = first.start.machine
+    model = queries.model(await call.read()).uuid
+    offer = Presence.ShellOffer(id=f"{call.database.random.getrandbits(128):032x}", run=this.run, address=this.address)
+    line = waiting[offer.id] = _Line(model, machine)
+    line.inputs.put_nowait(first)
+    passing = asyncio.create_task(_pass(inputs, line.inputs))
+    try:
+        await _ring(call, line, offer)
+        while output := await line.outputs.get():
+            if output.HasField("refusal"):
+                reason = machine_input.one_line(output.refusal, machine_input.MAX_REASON)
+                raise Refused(f"cannot open a shell on machine {machine}: {reason}")
+            yield output
+            if output.HasField("exit_code"):
+                return
+        raise Refused(f"lost the shell on machine {machine}: its agent has gone")
+    finally:
+        waiting.pop(offer.id, None)
+        passing.cancel()
+        _hang_up(line.inputs)
 
-    @router.stream("Hosts.Shell", "ssh")
-    async def shell(call: Call, inputs: AsyncIterator[ShellInput]) -> AsyncIterator[ShellOutput]:
-        first = await anext(inputs := aiter(inputs), None)
-        if first is None or not first.HasField("start"):
-            raise InvalidInput("a shell's first message must be `start`")
-        machine = first.start.machine
-        model = queries.model(await call.read()).uuid
-        this = call.core.this
-        offer = Presence.ShellOffer(
-            id=f"{call.database.random.getrandbits(128):032x}", run=this.run, address=this.address
-        )
-        line = waiting[offer.id] = _Line(model, machine)
-        line.inputs.put_nowait(first)
-        passing = asyncio.create_task(_pass(inputs, line.inputs))
-        try:
-            await _ring(call, line, offer)
-            while output := await line.outputs.get():
-                if output.HasField("refusal"):
-                    reason = machine_input.one_line(output.refusal, machine_input.MAX_REASON)
-                    raise Refused(f"cannot open a shell on machine {machine}: {reason}")
-                yield output
-                if output.HasField("exit_code"):
-                    return
-            raise Refused(f"lost the shell on machine {machine}: its agent has gone")
-        finally:
-            waiting.pop(offer.id, None)
-            passing.cancel()
-            _hang_up(line.inputs)
 
-    @router.stream("Hosts.ServeShell", "ssh")
-    async def serve(call: Call, outputs: AsyncIterator[ShellOutput]) -> AsyncIterator[ShellInput]:
-        first = await anext(outputs := aiter(outputs), None)
-        line = waiting.get(first.offer) if first else None
-        if line is None or line.answered.is_set() or line.model != call.identity.model:
-            raise NotFound("nobody waits for that shell")
-        if line.machine != call.identity.name:
-            raise NotFound("nobody waits for that shell on this machine")
-        line.answered.set()
-        passing = asyncio.create_task(_pass(outputs, line.outputs))
-        try:
-            while given := await line.inputs.get():
-                yield given
-        finally:
-            passing.cancel()
-            _hang_up(line.outputs)
-
-    return router.routes
+async def _serve(
+    waiting: dict[str, _Line], call: Call, outputs: AsyncIterator[ShellOutput]
+) -> AsyncIterator[ShellInput]:
+    first = await anext(outputs := aiter(outputs), None)
+    line = waiting.get(first.offer) if first else None
+    if line is None or line.answered.is_set() or line.model != call.identity.model:
+        raise NotFound("nobody waits for that shell")
+    if line.machine != call.identity.name:
+        raise NotFound("nobody waits for that shell on this machine")
+    line.answered.set()
+    passing = asyncio.create_task(_pass(outputs, line.outputs))
+    try:
+        while given := await line.inputs.get():
+            yield given
+    finally:
+        passing.cancel()
+        _hang_up(line.outputs)
 
 
 async def _ring(call: Call, line: _Line, offer: Presence.ShellOffer) -> None:
-    await call.change(lambda txn: presence.offer_shell(txn, line.machine, offer), once=False)
+    await call.change(presence.offer_shell, line.machine, offer, once=False)
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(line.answered.wait(), _TIME_TO_ANSWER)
-    await call.core.change(line.model, lambda txn: presence.withdraw_shell(txn, line.machine, offer))
+    await call.database.transact(line.model, lambda txn: presence.withdraw_shell(txn, line.machine, offer))
     if not line.answered.is_set():
         raise TimedOut(f"cannot open a shell on machine {line.machine}: its agent does not answer; see `ctl status`")
 

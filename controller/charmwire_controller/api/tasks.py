@@ -2,24 +2,31 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 
 from charmwire.errors import CharmwireError, PermissionDenied
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, TasksRequest
 from charmwire.v1.records_pb2 import Task
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tasks
 from charmwire_controller.views import redaction
 from charmwire_controller.views.pacing import Pace
 
-router = Router()
+
+def routes(connections: Connections) -> Routes:
+    return {
+        "Tasks.Enqueue": Handler(_enqueue, "run"),
+        "Tasks.List": Handler(_list_tasks),
+        "Tasks.Cancel": Handler(_cancel, "cancel-task"),
+        "Tasks.Watch": Handler(functools.partial(_watch, connections), "cancel-task"),
+    }
 
 
-@router.unary("Tasks.Enqueue", "run")
-async def enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
+async def _enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
     def work(txn: Txn) -> EnqueueReply:
         txn.cause.action = "run" if request.action else "exec"
         return tasks.enqueue(txn, request)
@@ -27,22 +34,19 @@ async def enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
     return await call.change(work)
 
 
-@router.unary("Tasks.List")
-async def list_tasks(call: Call, request: TasksRequest) -> TaskList:
+async def _list_tasks(call: Call, request: TasksRequest) -> TaskList:
     state = await call.read()
     found = _find(call, state, request) if request.ids else sorted(state.all(Task), key=lambda task: task.id)
     return TaskList(tasks=found if call.may_write else map(redaction.task, found))
 
 
-@router.unary("Tasks.Cancel", "cancel-task")
-async def cancel(call: Call, request: TasksRequest) -> TaskList:
+async def _cancel(call: Call, request: TasksRequest) -> TaskList:
     return await call.change(
         lambda txn: TaskList(tasks=[tasks.cancel(txn, task) for task in _find(call, txn, request)])
     )
 
 
-@router.stream("Tasks.Watch", "cancel-task")
-async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
+async def _watch(connections: Connections, call: Call, request: TasksRequest) -> AsyncIterator[Task]:
     sent: dict[int, Task] = {}
     pace = Pace()
     try:
@@ -58,9 +62,9 @@ async def watch(call: Call, request: TasksRequest) -> AsyncIterator[Task]:
             await pace.rest()
     except (asyncio.CancelledError, GeneratorExit):
         # When it is the controller that goes away, the caller comes back for the result.
-        if request.cancel_on_disconnect and not call.core.stopping:
+        if request.cancel_on_disconnect and not connections.is_shutting_down:
             with contextlib.suppress(CharmwireError):
-                await asyncio.shield(cancel(call, request))
+                await asyncio.shield(_cancel(call, request))
         raise
 
 

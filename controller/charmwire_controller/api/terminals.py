@@ -1,46 +1,57 @@
 """The calls that join a person's terminal to a process on a unit's machine."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator
 
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, Unavailable
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import Model, Task, Unit
+from charmwire.v1.records_pb2 import ControllerRun, Model, Task, Unit
 from charmwire.v1.terminals_pb2 import Terminal, TerminalInput, TerminalOutput
 from charmwire_controller.api import access
-from charmwire_controller.api.call import Call
-from charmwire_controller.api.router import Router
+from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.connections import Connections
 from charmwire_controller.feed.relay import Relay
 from charmwire_controller.model import machine_input, tasks
 from charmwire_controller.model.hooks import terminals
 
-router = Router()
+
+def routes(this: ControllerRun, connections: Connections) -> Routes:
+    # By the id of each Terminal whose client is connected here.
+    relays: dict[str, Relay] = {}
+    return {
+        "Terminals.Open": Handler(functools.partial(_open_terminal, this, connections, relays), "debug"),
+        "Terminals.Serve": Handler(functools.partial(_serve, relays), "debug"),
+    }
 
 
-@router.stream("Terminals.Open", "debug")
-async def open_terminal(call: Call, inputs: AsyncIterator[TerminalInput]) -> AsyncIterator[TerminalOutput]:
-    core, inputs = call.core, aiter(inputs)
+async def _open_terminal(
+    this: ControllerRun,
+    connections: Connections,
+    relays: dict[str, Relay],
+    call: Call,
+    inputs: AsyncIterator[TerminalInput],
+) -> AsyncIterator[TerminalOutput]:
+    inputs = aiter(inputs)
     first = await anext(inputs, None)
     if first is None or not first.HasField("open"):
         raise InvalidInput("a terminal's first message must be `open`")
     request, token = first.open, f"{call.database.random.getrandbits(128):032x}"
     # Before the record is stored, since an agent may answer that at once.
-    relay = core.relays[token] = Relay(request.window)
-    core.attachments.append(token)
+    relay = relays[token] = Relay(request.window)
     helpers: list[asyncio.Task[None]] = []
-    try:
-        terminal = await call.change(lambda txn: terminals.add(txn, request, token, core.this), once=False)
-        helpers += map(asyncio.create_task, (_pass_input(relay, inputs), _end_when_over(call, relay, terminal)))
-        yield TerminalOutput(opened=terminal)
-        while output := await relay.next_for_client():
-            yield output
-    finally:
-        for helper in helpers:
-            helper.cancel()
-        relay.end_agent()
-        del core.relays[token]
-        core.attachments.remove(token)
-        core.stream_ended.set()
+    with connections.debugger(token):
+        try:
+            terminal = await call.change(terminals.add, request, token, this, once=False)
+            helpers += map(asyncio.create_task, (_pass_input(relay, inputs), _end_when_over(call, relay, terminal)))
+            yield TerminalOutput(opened=terminal)
+            while output := await relay.next_for_client():
+                yield output
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            relay.end_agent()
+            del relays[token]
 
 
 async def _pass_input(relay: Relay, inputs: AsyncIterator[TerminalInput]) -> None:
@@ -72,15 +83,16 @@ def _is_over(state: State, terminal: Terminal) -> bool:
     return True
 
 
-@router.stream("Terminals.Serve", "debug")
-async def serve(call: Call, outputs: AsyncIterator[TerminalOutput]) -> AsyncIterator[TerminalInput]:
+async def _serve(
+    relays: dict[str, Relay], call: Call, outputs: AsyncIterator[TerminalOutput]
+) -> AsyncIterator[TerminalInput]:
     outputs = aiter(outputs)
     first = await anext(outputs, None)
     if first is None or not first.HasField("started"):
         raise InvalidInput("a process's first message must be `started`")
     if terminal := (await call.read()).get(Terminal, first.started.terminal):
         access.confine(call.identity, call.current(), access.Target("", units=[terminal.unit]))
-    if terminal is None or (relay := call.core.relays.get(terminal.id)) is None:
+    if terminal is None or (relay := relays.get(terminal.id)) is None:
         raise NotFound("the terminal has been closed")
     for field in ("hook", "remote_unit", "script"):
         setattr(first.started, field, machine_input.one_line(getattr(first.started, field)))

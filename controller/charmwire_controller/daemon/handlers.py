@@ -1,23 +1,19 @@
-"""The core's routes as gRPC handlers: who calls, with which request id, and which status an error becomes."""
+"""The dispatcher's methods as gRPC handlers: who calls, with which request id, and which status an error becomes."""
 
 import asyncio
 import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pool, message_factory
 
 from charmwire.client import compatibility, wire
 from charmwire.errors import CharmwireError, InvalidInput, Unavailable
-from charmwire.state.tables import SHARED
 from charmwire.version import __version__
-from charmwire_controller.model import tickets
-
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
+from charmwire_controller.api.dispatcher import Dispatcher
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +32,15 @@ _HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
 }
 
 
-def by_service(core: "Core", started: asyncio.Event) -> dict[str, dict[str, Any]]:
+def by_service(api: Dispatcher, started: asyncio.Event) -> dict[str, dict[str, Any]]:
     """The handlers by full service name and method. A call that comes before `started` is set waits for it briefly."""
     services: dict[str, dict[str, Any]] = {}
-    for route in core.routes:
+    for route in api.methods():
         method = descriptor_pool.Default().FindMethodByName(f"charmwire.v1.{route}")
         services.setdefault(method.containing_service.full_name, {})[method.name] = _HANDLER_KINDS[
             method.client_streaming, method.server_streaming
         ](
-            _handler(core, started, route, method.server_streaming),
+            _handler(api, started, route, method.server_streaming),
             request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
             response_serializer=message_factory.GetMessageClass(method.output_type).SerializeToString,
         )
@@ -52,7 +48,7 @@ def by_service(core: "Core", started: asyncio.Event) -> dict[str, dict[str, Any]
 
 
 def _handler(
-    core: "Core", started: asyncio.Event, route: str, streams: bool
+    api: Dispatcher, started: asyncio.Event, route: str, streams: bool
 ) -> Callable[[Any, Context], Awaitable[Any]]:
     async def handle(request: Any, context: Context) -> Any:
         try:
@@ -63,12 +59,12 @@ def _handler(
                 compatibility.check_client(str(version), __version__)
             call = route, _identity(context), _request_id(metadata.get(wire.REQUEST_ID)), request
             if not streams:
-                reply = await core.unary(*call)
+                reply = await api.unary(*call)
                 if any(key == wire.CONTROLLERS for key, _ in context.invocation_metadata() or ()):
-                    addresses = tickets.addresses(core.database.partition(SHARED))
+                    addresses = api.controller_addresses()
                     context.set_trailing_metadata(((wire.CONTROLLERS, " ".join(addresses)),))
                 return reply
-            async with contextlib.aclosing(core.stream(*call)) as replies:
+            async with contextlib.aclosing(api.stream(*call)) as replies:
                 async for reply in replies:
                     try:
                         await context.write(reply)
@@ -87,7 +83,9 @@ def status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str]:
         error = error.exceptions[0]
     if isinstance(error, CharmwireError):
         message = str(error).encode(errors="backslashreplace").decode()
-        return grpc.StatusCode[error.code], message[:_MESSAGE_LIMIT] + "..." * (len(message) > _MESSAGE_LIMIT)
+        return grpc.StatusCode[error.code], f"{message[:_MESSAGE_LIMIT]}..." if len(
+            message
+        ) > _MESSAGE_LIMIT else message
     logger.error("%s failed", route, exc_info=error)
     # The exception's own text could hold anything, a secret included.
     return grpc.StatusCode.INTERNAL, f"the controller failed in {route}; this is a bug, and controller.log has details"

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import logging
 import os
 import signal
@@ -15,18 +16,15 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
 from charmwire.client import wire
 from charmwire.client.tls import Credentials
-from charmwire.errors import Unavailable
-from charmwire.v1.records_pb2 import ControllerRun, Identity
+from charmwire.v1.records_pb2 import ControllerRun
 from charmwire.version import __version__
-from charmwire_controller.api import backups, cluster, controller, enrolment
-from charmwire_controller.core import Core
-from charmwire_controller.daemon import clustering, handlers, hosts, metrics, restoring, stores
-from charmwire_controller.db import versions
+from charmwire_controller import certificates
+from charmwire_controller.api.dispatcher import Dispatcher
+from charmwire_controller.core import Core, Host
+from charmwire_controller.daemon import handlers, stores
 from charmwire_controller.db.database import Database
-from charmwire_controller.ha import election
-from charmwire_controller.store.base import Store
-from charmwire_controller.workers import provisioner
-from charmwire_host import builds, daemon_log
+from charmwire_controller.workers import metrics
+from charmwire_host import builds, daemon_log, files
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.nspawn import support
 
@@ -65,57 +63,31 @@ async def _run(directory: ControllerDir) -> None:
         await stores.check_at_start(store, directory)
         registry = prometheus_client.CollectorRegistry()
         this = _this_run(directory, config, metrics.listen(directory, registry))
-        core = Core(Database(store, config.prefix), this, directory.secrets_key.read_bytes())
-        core.receiver.directory = directory.path
-        peers = clustering.Clustering(core, directory, store)
-        core.routes.update(controller.routes(peers.describe))
-        core.routes.update(cluster.routes(directory, peers.down))
-        core.routes.update(enrolment.routes(Credentials.load(directory.authority), config.name))
-        core.routes.update(backups.routes(store, config.prefix, lambda: restoring.manifest(directory)))
-        core.routes.update(hosts.routes(directory, config))
-        started = asyncio.Event()
+        database = Database(store, config.prefix)
+        core = Core(database, this, directory.secrets_key.read_bytes(), Host(directory, config, store, registry))
         probes = health.aio.HealthServicer()
-        services = _add_services(server, core, started, probes)
+        services = _add_services(server, core.api, core.serving, probes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(core.run(), name="core")
             tasks.create_task(daemon_log.keep_rotating(directory.output, directory.etcd / "etcd.log"), name="logs")
-            if peers.member:
-                tasks.create_task(peers.member.keep_alive(), name="private etcd")
             await _set_health(probes, services, serving=False)
             await server.start()
             try:
-                await core.ready.wait()
-                if directory.fresh.exists():
-                    await core.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
-                    directory.fresh.unlink()
-                tasks.create_task(metrics.Metrics(core, store, registry).run(), name="metrics")
-                await peers.start(tasks)
-                await _confirm_migration(store, config.prefix)
-                started.set()
+                await core.serving.wait()
                 logger.info("charmwire %s serves %s on the %s store", __version__, config.address, config.store)
-                tasks.create_task(_report_health(core.database, probes, services), name="health")
-                tasks.create_task(hosts.run(core, directory), name="hosts")
-                await election.while_keeper(core, lambda: provisioner.keep(core, directory, config))
+                await _report_health(database, probes, services)
             finally:
-                core.stopping = True
+                core.connections.begin_shutdown()
                 await server.stop(None)  # Callers retry with their request ids, so there is nothing to drain.
-
-
-async def _confirm_migration(store: Store, prefix: str) -> None:
-    while True:
-        try:
-            return await versions.confirm_migration(store, prefix)
-        except Unavailable:
-            await asyncio.sleep(0.1)
 
 
 def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig:
     """Take our port, and tell this home's clients and agents if it has moved."""
     config = directory.move_if_port_taken()
-    hosts.renew_certificates(directory)
+    certificates.renew_certificates(directory)
     tls = Credentials.load(directory.server_tls)
     credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)], tls.ca, require_client_auth=True)
-    hosts.listen(server, credentials, directory, config)
+    _listen(server, credentials, directory, config)
     if config.on_machine:
         return config
     home = directory.home
@@ -126,10 +98,22 @@ def _bind(server: grpc.aio.Server, directory: ControllerDir) -> ControllerConfig
     return config
 
 
+def _listen(
+    server: grpc.aio.Server, credentials: grpc.ServerCredentials, directory: ControllerDir, config: ControllerConfig
+) -> None:
+    """Listen on our port, and on a socket that containers are given, so that they need no port outside loopback."""
+    server.add_secure_port(f"{config.listen}:{config.port}" if config.listen else config.address, credentials)
+    if os.geteuid() == 0 and os.path.isdir("/proc/self/fd"):
+        # The whole path may be too long for a socket's address. gRPC uses this one again when it stops.
+        folder = os.open(files.make_private_directory(directory.home.container_sockets), os.O_RDONLY)
+        with contextlib.suppress(RuntimeError):  # A file system without sockets cannot hold an overlay either.
+            server.add_secure_port(f"unix:/proc/self/fd/{folder}/{config.address}", credentials)
+
+
 def _add_services(
-    server: grpc.aio.Server, core: Core, started: asyncio.Event, probes: health.aio.HealthServicer
+    server: grpc.aio.Server, api: Dispatcher, started: asyncio.Event, probes: health.aio.HealthServicer
 ) -> list[str]:
-    services = handlers.by_service(core, started)
+    services = handlers.by_service(api, started)
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in services.items()])
     health_pb2_grpc.add_HealthServicer_to_server(probes, server)
     reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)

@@ -1,14 +1,21 @@
-"""The store that a controller's settings name."""
+"""Opening the store that a controller's settings name, and the commands that work on it while no controller runs."""
 
 import contextlib
+import functools
+import time
 from collections.abc import AsyncIterator
+from typing import IO
 
 from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
+from charmwire_controller.backup import loading
+from charmwire_controller.backup.revival import Survivors
 from charmwire_controller.db import versions
 from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
-from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
+from charmwire_host import backup_file, inventory
+from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir, Home
+from charmwire_host.nspawn import instance
 
 
 @contextlib.asynccontextmanager
@@ -27,6 +34,23 @@ async def check_at_start(store: Store, directory: ControllerDir) -> None:
     elif directory.config().has_external_etcd:
         with contextlib.suppress(Unavailable):
             await store.check()
+
+
+async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
+    """Fill a new controller's store from an archive that is not encrypted."""
+    config = directory.config()
+    async with opened(directory, config) as store:
+        await store.check()
+        parts = backup_file.Reader(archive).parts()
+        await loading.load(store, config.prefix, parts, functools.partial(_survivors, directory.home), time.time())
+
+
+def _survivors(home: Home, model: str) -> Survivors:
+    local = {each.path.name: each for each in home.machines() if each.path.parent.name == model}
+    containers = {each.path.name: each.machine for each in instance.all_of(home) if each.path.parent.name == model}
+    machines = {name: inventory.take(each.path) for name, each in (local | containers).items()}
+    storage = sorted(f"{path.parent.name}/{path.name}" for path in home.storage(model).glob("*/*/"))
+    return Survivors(machines, list(containers), storage)
 
 
 async def erase_keys(directory: ControllerDir) -> None:

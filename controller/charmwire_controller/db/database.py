@@ -10,13 +10,14 @@ from typing import NoReturn, TypeVar
 from google.protobuf.message import Message
 
 from charmwire.state.snapshot import Snapshot
+from charmwire_controller.db import journal
 from charmwire_controller.db.blobs import Chunks
 from charmwire_controller.db.commit import Committer, Writer
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.lease import Lease
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Listener, Mirror, Reflector
-from charmwire_controller.db.txn import Change
+from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.store.base import Store
 
 T = TypeVar("T")
@@ -71,6 +72,18 @@ class Database:
         reads are known to be fresh. After Unavailable, or if the caller is cancelled, it may have been committed.
         """
         return await self._committer.change(work)
+
+    async def transact(self, partition: str, work: Callable[[Txn], T]) -> T:
+        """Commit a change that the controller makes by itself in one partition, with its journal entry."""
+
+        def journaled(change: Change) -> T:
+            txn = change.partition(partition)
+            change.cause.entry = change.new_token()
+            result = work(txn)
+            journal.record(txn, change.cause.entry)
+            return result
+
+        return await self.change(journaled)
 
     def partition(self, name: str) -> Snapshot:
         """The partition's records in the mirror, which may be stale. It is one object for as long as it has any."""

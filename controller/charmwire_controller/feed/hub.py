@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from google.protobuf.message import Message
 
@@ -84,17 +84,29 @@ class _Encoder:
 class Feed:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.sessions: dict[str, Session] = {}
+        self._sessions: dict[str, Session] = {}
         self._encoder = _Encoder()
         # By model and topic.
         self._subscribers: dict[tuple[str, str], dict[Session, None]] = {}
 
     def open(self, session: Session) -> None:
-        self.sessions[session.id] = session
+        self._sessions[session.id] = session
 
     def close(self, session: Session) -> None:
         session.end()
         self._subscribe(session, set())
+
+    def sessions(self) -> list[Session]:
+        """The open streams, and those whose end has yet to be recorded."""
+        return list(self._sessions.values())
+
+    def session(self, session_id: str) -> Session | None:
+        return self._sessions.get(session_id)
+
+    def forget(self, sessions: Iterable[Session]) -> None:
+        """Drop streams whose ends need no recording, or no more."""
+        for session in sessions:
+            self._sessions.pop(session.id, None)
 
     def notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:

@@ -1,4 +1,4 @@
-"""Work that one controller does at a time. The records decide which, so taking over needs no write of its own."""
+"""Electing the primary controller. The records decide which it is, so taking over needs no write of its own."""
 
 import asyncio
 import logging
@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun
-from charmwire_controller.core import Core
 from charmwire_controller.db import lease
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.ha import members
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
@@ -18,8 +19,8 @@ logger = logging.getLogger(__name__)
 _TICK = 1.0
 
 
-def keeper(shared: State) -> ControllerRun | None:
-    """Who looks after machines: a controller in the home while one lives, and of those the longest running."""
+def primary(shared: State) -> ControllerRun | None:
+    """The controller that runs the provisioner: one in the home while one lives, and of those the longest running."""
 
     def rank(run: ControllerRun) -> tuple[bool, float, str]:
         return (
@@ -31,34 +32,36 @@ def keeper(shared: State) -> ControllerRun | None:
     return min((run for run in shared.all(ControllerRun) if not run.lost), key=rank, default=None)
 
 
-async def while_keeper(core: Core, work: Callable[[], Coroutine[Any, Any, NoReturn]]) -> NoReturn:
-    """Do the work whenever it is our turn. One that thaws may overlap with its successor until it has caught up."""
-    database, changed = core.database, asyncio.Event()
+async def while_primary(
+    database: Database, this: ControllerRun, work: Callable[[], Coroutine[Any, Any, NoReturn]]
+) -> NoReturn:
+    """Do the work while this is the primary. A frozen one may overlap with its successor until it catches up."""
+    changed = asyncio.Event()
     in_touch = database.now()
 
     def notice(changes: Sequence[RecordChange]) -> None:
         if any(change.table is ControllerRun for change in changes):
             changed.set()
 
-    async def until(is_ours: bool) -> None:
+    async def until(is_primary: bool) -> None:
         nonlocal in_touch
         while True:
-            has_others = bool(core.other_controllers())
+            has_others = bool(members.other_runs(database.partition(SHARED), this))
             if database.available_since is not None or not has_others:
                 in_touch = database.now()
-            chosen = keeper(database.partition(SHARED))
+            chosen = primary(database.partition(SHARED))
             # Cut off from the store, we step down before our lease can end.
             has_lease = database.now() - in_touch < lease.SECONDS - 2 * _TICK
-            if (chosen is not None and chosen.run == core.this.run and has_lease) == is_ours:
+            if (chosen is not None and chosen.run == this.run and has_lease) == is_primary:
                 return
             await wait_for_event(changed, _TICK if has_others else None)
 
     with database.subscribed(notice):
         while True:
-            await until(is_ours=True)
+            await until(is_primary=True)
             logger.info("this controller looks after the machines")
             async with asyncio.TaskGroup() as tasks:
                 working = tasks.create_task(work(), name="machines")
-                await until(is_ours=False)
+                await until(is_primary=False)
                 logger.info("this controller no longer looks after the machines")
                 working.cancel()

@@ -151,3 +151,9 @@ def _suitable(model: State, name: str) -> Machine:
     if not (model.get(Presence, machine.name) or Presence()).connected:
         raise Refused(f"cannot {attempt}: its agent is not connected; see `ctl status`")
     return machine
+
+
+def other_runs(shared: State, this: ControllerRun) -> list[ControllerRun]:
+    """The latest run of every other controller, lost or not, by name."""
+    runs = (run for run in shared.all(ControllerRun) if run.controller != this.controller)
+    return sorted(runs, key=lambda run: run.controller)

@@ -7,15 +7,18 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from charmwire.errors import CharmwireError, Refused
+from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
+from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Machine
-from charmwire_controller.core import Core
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
 from charmwire_controller.ha.private_etcd import OwnMember
+from charmwire_controller.store.base import Store
+from charmwire_host import processes
 from charmwire_host.home import ControllerDir
 from charmwire_host.supervision import wait_for_event
 
@@ -33,10 +36,65 @@ class Unseated(Refused):
     """This controller has been replaced."""
 
 
+class ControllerCluster:
+    """One controller's view of them all, and its own etcd member if the store is private."""
+
+    def __init__(self, database: Database, this: ControllerRun, directory: ControllerDir, store: Store) -> None:
+        self._database = database
+        self._this = this
+        self._directory = directory
+        config = directory.config()
+        self.member = OwnMember(directory) if config.has_private_etcd else None
+        self._etcd = None
+        if config.store == "etcd":
+            from charmwire_controller.store.etcd import EtcdStore
+
+            assert isinstance(store, EtcdStore)
+            self._etcd = store
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        """Follow the members, from before any call is served. The embedded store only ever has one controller."""
+        if self._etcd is None:
+            return
+        membership = Membership(self._database, self._this, self._directory, self._etcd, self.member)
+        while self._directory.recovering.exists():
+            try:
+                await membership.finish_recovery()
+            except Unavailable:
+                await asyncio.sleep(0.1)
+        tasks.create_task(membership.run(), name="membership")
+
+    def down(self) -> set[str]:
+        return members.down(self._database.partition(SHARED), self._healthy())
+
+    def describe(self) -> ControllerDetails:
+        config = self._directory.config()
+        store = ControllerDetails.Store(
+            kind=config.store,
+            endpoints=config.etcd_endpoints,
+            prefix=config.prefix,
+            pid=processes.holder(self._directory.etcd_lock) or 0,
+            healthy=self._healthy(),
+            leader=next((each.endpoint for each in self._etcd.members if each.leads), "") if self._etcd else "",
+        )
+        return ControllerDetails(name=config.name, uuid=config.uuid, store=store)
+
+    def _healthy(self) -> list[str]:
+        return self._etcd.healthy_endpoints() if self._etcd else []
+
+
 class Membership:
-    def __init__(self, core: Core, directory: ControllerDir, store: "EtcdStore", member: OwnMember | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        this: ControllerRun,
+        directory: ControllerDir,
+        store: "EtcdStore",
+        member: OwnMember | None,
+    ) -> None:
         """`member` is None on another's etcd."""
-        self._core = core
+        self._database = database
+        self._this = this
         self._directory = directory
         self._store = store
         self._member = member
@@ -44,11 +102,11 @@ class Membership:
 
     @property
     def _shared(self) -> Snapshot:
-        return self._core.database.partition(SHARED)
+        return self._database.partition(SHARED)
 
     async def finish_recovery(self) -> None:
         """After `ctl recover-quorum` etcd has only our member, and now the records say so too."""
-        await self._core.change(SHARED, functools.partial(members.release_others, survivor=self._name))
+        await self._database.transact(SHARED, functools.partial(members.release_others, survivor=self._name))
         self._directory.recovering.unlink()
 
     async def run(self) -> NoReturn:
@@ -65,7 +123,7 @@ class Membership:
             if any(each.table in (ControllerMember, ControllerRun) or _is_host(each.new) for each in changes):
                 changed.set()
 
-        with self._core.database.subscribed(notice):
+        with self._database.subscribed(notice):
             while True:
                 try:
                     if self._shared.count(ControllerMember):
@@ -83,13 +141,13 @@ class Membership:
     async def _follow(self) -> None:
         """Keep the others' addresses on disk, since we need them to start."""
         if self._shared.get(ControllerMember, self._name) is None:
-            await self._core.change(SHARED, functools.partial(members.release, name=self._name))
+            await self._database.transact(SHARED, functools.partial(members.release, name=self._name))
             if self._member:
                 await self._member.stop()
             raise Unseated(f"controller {self._name} has been replaced; `ctl enable-ha` removes what is left of it")
         before = self._directory.config()
         config = dataclasses.replace(
-            before, other_controllers=sorted(x.address for x in self._core.other_controllers())
+            before, other_controllers=sorted(x.address for x in members.other_runs(self._shared, self._this))
         )
         if self._member:
             others = [seat.store_url for seat in members.in_order(self._shared) if seat.name != self._name]
@@ -121,7 +179,7 @@ class Membership:
             return await cluster.move(members[0], settings.peer_url)  # The first, which may have left loopback.
         if not own.exists():
             await asyncio.to_thread(own.check_program)
-            await self._core.database.sync()
+            await self._database.sync()
             if not any(seat.joined for seat in self._shared.all(ControllerMember)):
                 raise Refused("the first controller's member is not ready for others")
             # Our own earlier member goes too: without its data it could take back its votes.
@@ -145,20 +203,20 @@ class Membership:
             getattr(self._shared.get(ControllerMember, self._name), name, value) != value
             for name, value in fields.items()
         ):
-            await self._core.change(SHARED, work)
+            await self._database.transact(SHARED, work)
 
     async def _retire(self) -> None:
         """One at a time, by any controller but its own, and never at the cost of the quorum."""
         down = members.down(self._shared, self._store.healthy_endpoints())
         unwell = down if self._member else set()
-        for seat in members.leaving(self._core.database.partition):
+        for seat in members.leaving(self._database.partition):
             if members.awaits_successor(self._shared, seat, down):
                 continue
             if seat.name != self._name and members.can_go(self._shared, seat, unwell):
                 for member in await self._store.cluster.members() if self._member else ():
                     if member.peer_url == seat.peer_url:
                         await self._store.cluster.remove(member)
-                await self._core.change(SHARED, functools.partial(members.release, name=seat.name))
+                await self._database.transact(SHARED, functools.partial(members.release, name=seat.name))
                 logger.info("controller %s has left", seat.name)
                 return
 

@@ -1,15 +1,21 @@
 """Machines that boot systemd under systemd-nspawn, on the controller's own host."""
 
 import asyncio
+import contextlib
+import os
 import threading
 
-from charmwire.errors import Refused
+from charmwire.errors import Refused, TooLarge, Unavailable
+from charmwire.v1.records_pb2 import ControllerRun
+from charmwire_controller.db.database import Database
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_host import agent_runtime, files, processes
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig
 from charmwire_host.nspawn import furnishing, images, instance, network, support
 from charmwire_host.nspawn.instance import Container, Settings
+
+_SUPPORT_POLL = 2.0
 
 
 class ContainerProvider(Provider):
@@ -97,3 +103,17 @@ class ContainerProvider(Provider):
 def _config(order: Order, address: str) -> MachineConfig:
     storage = str(instance.STORAGE_PATH)
     return MachineConfig(order.model, order.name, order.identity, address, storage, "container", True, service=True)
+
+
+async def watch_support(database: Database, this: ControllerRun) -> None:
+    """Keep the run's `container_problem` current, so that installing the package that it names is enough."""
+    recorded = this.container_problem
+    while recorded and os.geteuid() == 0:  # Nothing makes us root later.
+        await asyncio.sleep(_SUPPORT_POLL)
+        if (problem := support.problem()) != recorded:
+            run = ControllerRun()
+            run.CopyFrom(this)
+            run.container_problem = problem
+            with contextlib.suppress(Unavailable, TooLarge):
+                await database.change(lambda change: change.shared.put(run))  # noqa: B023
+                recorded = problem

@@ -1,32 +1,36 @@
 """Marking a listed change as done, the first time that its model is settled."""
 
 import functools
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 from charmwire.state.tables import SHARED
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model.bundles import history
 from charmwire_controller.views import activity
-from charmwire_controller.workers.watching import watch_models
-
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
+from charmwire_controller.workers.watching import Pass, watch_models
 
 
-async def run(core: "Core") -> NoReturn:
-    database = core.database
+async def watch_changes(database: Database) -> NoReturn:
+    """Mark each listed change as done, the first time that its model is settled."""
     await watch_models(
-        core,
+        database,
         lambda change: bool(history.running(database.partition(change.partition))),
-        lambda look: completion(core, look.model),
+        lambda model: Pass(_completion(database, model)),
     )
 
 
-def completion(core: "Core", model: str) -> Callable[[], Awaitable[None]] | None:
+async def finish_changes(database: Database, model: str) -> None:
+    """Mark the model's running changes as done now, if it is settled."""
+    if work := _completion(database, model):
+        await database.transact(model, work)
+
+
+def _completion(database: Database, model: str) -> Callable[[Txn], None] | None:
     """The work that records the model's running changes as done, if they are."""
-    database = core.database
     state = database.partition(model)
     running = history.running(state)
     if not running or any(True for _ in activity.unsettled(state, database.partition(SHARED), database.now())):
         return None
-    return functools.partial(core.change, model, functools.partial(history.mark_done, numbers=running))
+    return functools.partial(history.mark_done, numbers=running)

@@ -3,18 +3,16 @@
 import asyncio
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from charmwire.v1.records_pb2 import Archive
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
 
-
-async def run(core: "Core") -> NoReturn:
-    database = core.database
+async def delete_archives(database: Database) -> NoReturn:
+    """Delete the archives that the reconciler has marked: first the bytes, then the record that names them."""
     marked = asyncio.Event()
 
     def notice(changes: Sequence[RecordChange]) -> None:
@@ -29,7 +27,7 @@ async def run(core: "Core") -> NoReturn:
                 for _, archive in sorted(database.partition(model).rows(Archive)):
                     if archive.state == Archive.COLLECTING:
                         await database.chunks.delete(model, archive)
-                        await core.change(model, functools.partial(_forget, archive))
+                        await database.transact(model, functools.partial(_forget, archive))
             await marked.wait()
 
 

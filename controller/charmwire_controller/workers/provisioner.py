@@ -11,11 +11,12 @@ from charmwire import names
 from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import Machine, Model, Storage, Unit
+from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Storage, Unit
 from charmwire_controller import certificates
-from charmwire_controller.core import Core
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
+from charmwire_controller.ha import members
 from charmwire_controller.model import machines, storage
 from charmwire_controller.providers.base import Order, Provider
 from charmwire_controller.providers.container import ContainerProvider
@@ -35,27 +36,32 @@ _FREE_FAILURES = 2
 _MAX_PAUSE = 10.0
 
 
-async def keep(core: Core, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
-    absent = AbsentProvider(core.database) if config.on_machine else None
+async def run(database: Database, this: ControllerRun, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
+    absent = AbsentProvider(database) if config.on_machine else None
     providers: dict[Machine.Kind.ValueType, Provider] = {
         Machine.LOCAL: absent or LocalProvider(directory.home, config.machine_network),
         Machine.CONTAINER: absent or ContainerProvider(directory.home),
-        Machine.REMOTE: RemoteProvider(core.database),
+        Machine.REMOTE: RemoteProvider(database),
     }
-    await Keeper(core, providers, tls.Credentials.load(directory.authority)).run()
+    await Provisioner(database, this, providers, tls.Credentials.load(directory.authority)).run()
 
 
 def pause_after(failures: int) -> float:
     return 0.0 if failures <= _FREE_FAILURES else min(0.25 * 2.0 ** min(failures - _FREE_FAILURES, 10), _MAX_PAUSE)
 
 
-class Keeper:
-    """One task tends each machine for its whole life, so its start and its removal never overlap."""
+class Provisioner:
+    """One task looks after each machine for its whole life, so its start and its removal never overlap."""
 
     def __init__(
-        self, core: Core, providers: Mapping["Machine.Kind.ValueType", Provider], authority: tls.Credentials
+        self,
+        database: Database,
+        this: ControllerRun,
+        providers: Mapping["Machine.Kind.ValueType", Provider],
+        authority: tls.Credentials,
     ) -> None:
-        self._core = core
+        self._database = database
+        self._this = this
         self._providers = providers
         self._authority = authority
         self._changed = asyncio.Event()
@@ -66,15 +72,15 @@ class Keeper:
         self._erasing: set[tuple[str, str]] = set()
 
     async def run(self) -> NoReturn:
-        with self._core.database.subscribed(self._notice):
-            self._stale.update(self._core.database.models())
+        with self._database.subscribed(self._notice):
+            self._stale.update(self._database.models())
             async with self._tasks:
                 while True:
                     stale, self._stale = self._stale, set()
                     for model in sorted(stale):
-                        await self._survey(model)
+                        await self._scan(model)
                     await wait_for_event(self._changed, None)
-        raise AssertionError("the keeper runs until it is cancelled")
+        raise AssertionError("the provisioner runs until it is cancelled")
 
     def _notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:
@@ -82,14 +88,14 @@ class Keeper:
                 self._stale.add(change.partition)
                 self._changed.set()
 
-    async def _survey(self, model: str) -> None:
-        state = self._core.database.partition(model)
+    async def _scan(self, model: str) -> None:
+        state = self._database.partition(model)
         for machine in state.all(Machine):
             key = model, machine.name
             if key not in self._vacated:
                 self._vacated[key] = asyncio.Event()
-                tending = self._tend(self._providers[machine.kind], *key)
-                self._tasks.create_task(tending, name=f"machine {machine.name} of {model}")
+                provisioning = self._provision(self._providers[machine.kind], *key)
+                self._tasks.create_task(provisioning, name=f"machine {machine.name} of {model}")
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
         for instance in state.all(Storage):
@@ -102,7 +108,7 @@ class Keeper:
             for provider in self._providers.values():
                 await provider.tidy(model)
 
-    async def _tend(self, provider: Provider, model: str, name: str) -> None:
+    async def _provision(self, provider: Provider, model: str, name: str) -> None:
         await _until(self._vacated[model, name], self._keep_running(provider, model, name))
 
         def forget(txn: Txn) -> None:
@@ -111,9 +117,9 @@ class Keeper:
 
         async def remove() -> None:
             await provider.destroy(model, name)
-            await self._core.change(model, forget)
+            await self._database.transact(model, forget)
 
-        await _persist(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
+        await _retry(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
         del self._vacated[model, name]
 
     async def _keep_running(self, provider: Provider, model: str, name: str) -> NoReturn:
@@ -126,7 +132,7 @@ class Keeper:
                 except TimeoutError:
                     failures = 0
                     clear = functools.partial(self._set_problem, model, name, "")
-                    await _persist(f"clear the problem of machine {name} of {model}", clear)
+                    await _retry(f"clear the problem of machine {name} of {model}", clear)
                     reason = await provider.stopped(model, name)
                 logger.warning("the agent of machine %s of %s stopped: %s", name, model, reason)
                 problem = f"its agent keeps stopping: {reason}"
@@ -142,10 +148,10 @@ class Keeper:
             await asyncio.sleep(pause_after(failures))
 
     async def _start(self, provider: Provider, model: str, name: str) -> None:
-        if self._core.other_controllers():
-            await self._core.database.sync()  # If we were frozen, another may have removed the machine since.
-        machine = self._core.database.partition(model).get(Machine, name)
-        identity = (machine and machine.identity) or await self._core.change(
+        if members.other_runs(self._database.partition(SHARED), self._this):
+            await self._database.sync()  # If we were frozen, another may have removed the machine since.
+        machine = self._database.partition(model).get(Machine, name)
+        identity = (machine and machine.identity) or await self._database.transact(
             model, lambda txn: machines.enrol(txn, name)
         )
         if machine and identity:
@@ -170,9 +176,9 @@ class Keeper:
 
         async def remove() -> None:
             await provider.destroy_storage(model, name)
-            await self._core.change(model, forget)
+            await self._database.transact(model, forget)
 
-        await _persist(f"remove storage {name} of {model}", remove)
+        await _retry(f"remove storage {name} of {model}", remove)
         self._erasing.remove((model, name))
 
     async def _report(self, model: str, name: str, problem: str) -> None:
@@ -186,7 +192,7 @@ class Keeper:
                     draft.progress = progress
 
         with contextlib.suppress(CharmwireError):  # An outage is no reason to give up a long build.
-            await self._core.change(model, record)
+            await self._database.transact(model, record)
 
     async def _set_problem(self, model: str, name: str, problem: str) -> None:
         def record(txn: Txn) -> None:
@@ -194,12 +200,12 @@ class Keeper:
                 with txn.edit(machine) as draft:
                     draft.problem = problem
 
-        machine = self._core.database.partition(model).get(Machine, name)
+        machine = self._database.partition(model).get(Machine, name)
         if machine and machine.problem != problem:
-            await self._core.change(model, record)
+            await self._database.transact(model, record)
 
 
-async def _persist(
+async def _retry(
     what: str, work: Callable[[], Awaitable[None]], report: Callable[[str], Awaitable[None]] | None = None
 ) -> None:
     """Repeat the work until it succeeds."""

@@ -5,16 +5,15 @@ import collections
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import LargeReply, Receipt
+from charmwire_controller.connections import Connections
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Change
-
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
 
 # A receipt is kept for this many seconds at least, counted from the end of the controller's latest outage.
 LIFETIME = 600.0
@@ -45,8 +44,8 @@ def excess(state: State, now: float, listening_since: float) -> tuple[list[str],
     return receipts, replies
 
 
-async def run(core: "Core") -> NoReturn:
-    database = core.database
+async def expire_receipts(database: Database, connections: Connections) -> NoReturn:
+    """Keep each partition's receipts and large replies within bounds. Only new receipts make it write."""
     grown = {SHARED, *database.models()}
     changed = asyncio.Event()
 
@@ -63,13 +62,13 @@ async def run(core: "Core") -> NoReturn:
             changed.clear()
             for partition in sorted(grown):
                 grown.discard(partition)
-                receipts, replies = excess(database.partition(partition), database.now(), core.listening_since)
+                receipts, replies = excess(database.partition(partition), database.now(), connections.listening_since)
                 doomed = itertools.chain(((Receipt, key) for key in receipts), ((LargeReply, key) for key in replies))
                 while batch := list(itertools.islice(doomed, _BATCH)):
-                    await database.change(functools.partial(_delete, partition, batch))
+                    await database.change(functools.partial(_delete_receipts, partition, batch))
 
 
-def _delete(partition: str, batch: Sequence[tuple[type[Receipt | LargeReply], str]], change: Change) -> None:
+def _delete_receipts(partition: str, batch: Sequence[tuple[type[Receipt | LargeReply], str]], change: Change) -> None:
     for table, key in batch:
         change.partition(partition).delete(table, key)
         change.partition(partition).delete(LargeReply, key)

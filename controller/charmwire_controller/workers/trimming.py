@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from google.protobuf.message import Message
 
@@ -16,9 +16,6 @@ from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Change
 from charmwire_controller.views import streams
-
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
 
 # A stock etcd takes 128 operations a transaction.
 BATCH = 100
@@ -83,11 +80,8 @@ class Pile:
         return keys
 
 
-async def run(core: "Core") -> NoReturn:
-    await trim(core.database, BOUNDS)
-
-
-async def trim(database: Database, bounds: Mapping[type[Message], Bound], pause: float = 1.0) -> NoReturn:
+async def trim(database: Database, bounds: Mapping[type[Message], Bound] = BOUNDS, pause: float = 1.0) -> NoReturn:
+    """Keep the journals and logs within bounds, by deleting their oldest records."""
     piles: dict[tuple[str, type[Message]], Pile] = {}
     full = asyncio.Event()
 

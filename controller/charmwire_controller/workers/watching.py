@@ -1,39 +1,41 @@
 """Looking at a model whenever it changes, without letting a busy model take the whole controller."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from charmwire.state.tables import SHARED
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.workers import faults
 from charmwire_host.supervision import wait_for_event
 
-if TYPE_CHECKING:
-    from charmwire_controller.core import Core
-
-# After a look that took the processor for a time, rest this many times as long.
+# After a pass that took the processor for a time, rest this many times as long.
 REST = 4.0
-# How long a model is left alone after a look or its work has raised.
+# How long a model is left alone after a pass or its work has raised.
 FAULT_PAUSE = 2.0
 
 
-class Look:
-    """One look at one model."""
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """What one pass over a model has found."""
 
-    def __init__(self, model: str) -> None:
-        self.model = model
-        # When to look again even if nothing changes.
-        self.again_at: float | None = None
+    # The transaction to commit in the model, if there is anything to do.
+    work: Callable[[Txn], None] | None = None
+    # When to make another pass even if nothing changes.
+    again_at: float | None = None
 
 
 async def watch_models(
-    core: "Core",
+    database: Database,
     matters: Callable[[RecordChange], bool],
-    look: Callable[[Look], Callable[[], Awaitable[object]] | None],
+    plan: Callable[[str], Pass],
 ) -> NoReturn:
-    """Call `look` on each model now and after each change that matters, and run the work that it returns."""
-    database, loop = core.database, asyncio.get_running_loop()
+    """Call `plan` on each model now and after each change that matters, and commit the work that it returns."""
+    loop = asyncio.get_running_loop()
     due = dict.fromkeys(database.models(), 0.0)
     faulty: set[str] = set()
     changed = asyncio.Event()
@@ -49,8 +51,8 @@ async def watch_models(
         faulty.add(model)
         due[model] = database.now() + FAULT_PAUSE
 
-    async def carry_out(model: str, work: Callable[[], Awaitable[object]]) -> None:
-        if not await faults.succeeds(model, work):
+    async def carry_out(model: str, work: Callable[[Txn], None]) -> None:
+        if not await faults.succeeds(model, functools.partial(database.transact, model, work)):
             put_off(model)
 
     with database.subscribed(notice):
@@ -60,14 +62,15 @@ async def watch_models(
                 del due[model]
                 faulty.discard(model)
                 try:
-                    if found := look(this := Look(model)):
-                        work.append((model, found))
+                    found = plan(model)
                 except Exception as error:
                     faults.report(model, error)
                     put_off(model)
                     continue
-                if this.again_at is not None:
-                    due[model] = this.again_at
+                if found.work:
+                    work.append((model, found.work))
+                if found.again_at is not None:
+                    due[model] = found.again_at
             spent = loop.time() - started
             await asyncio.gather(*(carry_out(*each) for each in work))
             if spent > 0.001:

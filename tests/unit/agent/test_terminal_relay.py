@@ -45,7 +45,7 @@ async def cores():
         for record in (Application(id=1, name="db"), UNIT, Presence(machine="0", connected=True, controller="near")):
             txn.put(record)
 
-    await near.change(model, populate)
+    await near.database.transact(model, populate)
     await cores["far"].database.sync()
     yield cores
     for task in running:
@@ -65,12 +65,12 @@ async def messages(queue):
 def stream(core, method, identity, first):
     queue = asyncio.Queue()
     queue.put_nowait(first)
-    return queue, core.stream(f"Terminals.{method}", identity, "", messages(queue))
+    return queue, core.api.stream(f"Terminals.{method}", identity, "", messages(queue))
 
 
 async def test_the_agent_dials_the_controller_that_has_the_person(cores, tmp_path):
     transport = types.SimpleNamespace(
-        stream=lambda address, method, request_id, sent: cores[address].stream(method.name, "machine0", "", sent)
+        stream=lambda address, method, request_id, sent: cores[address].api.stream(method.name, "machine0", "", sent)
     )
     keys, outputs = stream(cores["far"], "Open", "operator", OPEN)
 

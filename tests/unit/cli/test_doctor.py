@@ -13,7 +13,7 @@ from charmwire.client import tls
 from charmwire.errors import InvalidInput
 from charmwire_cli.admin import settings
 from charmwire_cli.admin.doctor import host, store
-from charmwire_controller.daemon import metrics
+from charmwire_controller.workers import metrics
 from charmwire_host import builds, daemon_log
 from charmwire_host.home import Home
 

@@ -19,7 +19,8 @@ from charmwire_host import ports
 class ScriptedCore:
     """Raises each of `failures` in turn, then succeeds."""
 
-    routes = ("Archives.Find", "Archives.Upload", "Archives.Download")
+    def methods(self):
+        return ("Archives.Find", "Archives.Upload", "Archives.Download")
 
     def __init__(self):
         self.failures = []

@@ -66,15 +66,15 @@ class Controller:
             for offset in range(0, len(data), 100_000):
                 yield UploadRequest(data=data[offset : offset + 100_000])
 
-        return await self.core.unary("Archives.Upload", "admin", uuid.uuid4().hex, messages())
+        return await self.core.api.unary("Archives.Upload", "admin", uuid.uuid4().hex, messages())
 
     async def find(self, data=DATA):
         request = ArchiveRequest(model="default", digest=digest_of(data))
-        return await self.core.unary("Archives.Find", "admin", uuid.uuid4().hex, request)
+        return await self.core.api.unary("Archives.Find", "admin", uuid.uuid4().hex, request)
 
     async def download(self, data=DATA, identity="admin"):
         request = ArchiveRequest(model="default", digest=digest_of(data))
-        stream = self.core.stream("Archives.Download", identity, uuid.uuid4().hex, request)
+        stream = self.core.api.stream("Archives.Download", identity, uuid.uuid4().hex, request)
         return b"".join([chunk.data async for chunk in stream])
 
     def after_chunk(self, number, action):
@@ -169,7 +169,7 @@ async def test_collection_in_mid_upload_leaves_nothing(controller, stack):
         await controller.mark()
         await until(lambda: controller.archive() is None)
 
-    stack.callback(asyncio.create_task(chunks.run(controller.core)).cancel)
+    stack.callback(asyncio.create_task(chunks.delete_archives(controller.database)).cancel)
     controller.after_chunk(1, collect)
     with pytest.raises(Unavailable, match="upload it again"):
         await controller.upload()

@@ -47,7 +47,7 @@ class Pair:
             presence.connect(txn, machines.add(txn, {}, ""), "session", self.cores["a"].this, AgentFacts())
             txn.put(DebuggerSession(id="debugger", controller="a", run="a"))
 
-        await self.cores["b"].change(self.model, work)
+        await self.cores["b"].database.transact(self.model, work)
 
     async def start_controller(self, name):
         async def keep():
@@ -64,7 +64,7 @@ class Pair:
         process = self.processes[name] = Process(name, self.errors.append)
         process.run(core.run())
         await core.ready.wait()
-        process.run(election.while_keeper(core, keep))
+        process.run(election.while_primary(database, core.this, keep))
 
     def callers_of_a(self):
         state = self.cores["b"].database.partition(self.model)
@@ -133,7 +133,7 @@ def test_one_that_is_cut_off_refuses_at_once_steps_down_first_and_comes_back(pla
             assert len(pair.keepers) <= 1
         assert pair.is_lost("a") and pair.keepers == ["b"]
         with pytest.raises(Unavailable, match="no quorum"):
-            await pair.cores["a"].unary("Models.List", "admin", "", ShowControllerRequest())
+            await pair.cores["a"].api.unary("Models.List", "admin", "", ShowControllerRequest())
         pair.cables["a"].is_cut = False
         await asyncio.sleep(3)
         assert not pair.is_lost("a") and len(pair.keepers) == 1

@@ -126,4 +126,4 @@ def test_who_looks_after_the_machines(runs, keeper):
         state.put(
             ControllerRun(controller=name, started=started, lost=lost), ControllerMember(name=name, machine=machine)
         )
-    assert election.keeper(state).controller == keeper
+    assert election.primary(state).controller == keeper

@@ -26,7 +26,10 @@ def play(story):
         core = Core(database, ControllerRun(controller="0", run="run"), bytes(32))
         running = asyncio.create_task(core.run())
         await core.ready.wait()
-        made = [await core.change(SHARED, lambda txn, n=name: models.create(txn, n, "admin", {})) for name in "ab"]
+        made = [
+            await core.database.transact(SHARED, lambda txn, n=name: models.create(txn, n, "admin", {}))
+            for name in "ab"
+        ]
         await story(core, *(model.uuid for model in made))
         assert not running.done()
 
@@ -36,13 +39,17 @@ def play(story):
 
 def test_a_model_that_cannot_be_reconciled_holds_up_no_other_and_can_recover(caplog):
     async def story(core, broken, sound):
-        await core.change(broken, lambda txn: txn.put(Storage(name="data/0", unit="missing/0", detaching=True)))
+        await core.database.transact(
+            broken, lambda txn: txn.put(Storage(name="data/0", unit="missing/0", detaching=True))
+        )
         for model in (broken, sound):
-            await core.change(model, lambda txn: models.destroy(txn, DestroyModelRequest(release_storage=True)))
+            await core.database.transact(
+                model, lambda txn: models.destroy(txn, DestroyModelRequest(release_storage=True))
+            )
         await asyncio.sleep(1)
         assert core.database.models() == [broken]
         assert [broken in record.message for record in caplog.records] == [True]
-        await core.change(broken, lambda txn: txn.delete(Storage, "data/0"))
+        await core.database.transact(broken, lambda txn: txn.delete(Storage, "data/0"))
         await asyncio.sleep(5)
         assert core.database.models() == []
 
@@ -51,12 +58,14 @@ def test_a_model_that_cannot_be_reconciled_holds_up_no_other_and_can_recover(cap
 
 def test_a_machine_does_not_learn_which_other_models_there_are():
     async def story(core, own, other):
-        await core.change(SHARED, lambda txn: txn.put(Identity(id="m", kind=Identity.MACHINE, name="0", model=own)))
+        await core.database.transact(
+            SHARED, lambda txn: txn.put(Identity(id="m", kind=Identity.MACHINE, name="0", model=own))
+        )
         for model in ("", "a", own):
-            await core.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
+            await core.api.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
         for model in ("b", other, "unknown"):
             with pytest.raises(PermissionDenied, match="belongs to another model"):
-                await core.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
+                await core.api.unary("Tasks.Cancel", "m", "", TasksRequest(model=model))
 
     play(story)
 
@@ -69,11 +78,13 @@ def test_an_agent_connects_afresh_when_a_late_write_of_its_old_stream_has_it_los
             yield Heartbeat()
 
     async def story(core, model, other):
-        identity = await core.change(model, lambda txn: machines.enrol(txn, machines.add(txn, {}, "")))
-        deltas = core.stream("Agent.Connect", identity, "", heartbeats())
+        identity = await core.database.transact(model, lambda txn: machines.enrol(txn, machines.add(txn, {}, "")))
+        deltas = core.api.stream("Agent.Connect", identity, "", heartbeats())
         await anext(deltas)
-        await core.change(model, lambda txn: presence.connect(txn, "0", "old", ControllerRun(), AgentFacts()))
-        await core.change(model, lambda txn: presence.lose(txn, "0", "old", txn.now))
+        await core.database.transact(
+            model, lambda txn: presence.connect(txn, "0", "old", ControllerRun(), AgentFacts())
+        )
+        await core.database.transact(model, lambda txn: presence.lose(txn, "0", "old", txn.now))
         with pytest.raises(Unavailable):
             async with asyncio.timeout(30):
                 async for _ in deltas:
@@ -85,9 +96,9 @@ def test_an_agent_connects_afresh_when_a_late_write_of_its_old_stream_has_it_los
 def test_an_attachment_outlives_the_stream_that_it_was_taken_over_from():
     async def story(core, model, other):
         await core.initialize(Identity(id="admin", kind=Identity.OPERATOR))
-        old = core.stream("Gates.Attach", "admin", "", AttachRequest(model=model))
+        old = core.api.stream("Gates.Attach", "admin", "", AttachRequest(model=model))
         token = (await anext(old)).id
-        new = core.stream("Gates.Attach", "admin", "", AttachRequest(model=model, id=token))
+        new = core.api.stream("Gates.Attach", "admin", "", AttachRequest(model=model, id=token))
         await anext(new)
         for stream, stays in ((old, True), (new, False)):
             await stream.aclose()

@@ -17,8 +17,7 @@ from charmwire.v1.records_pb2 import AgentFacts, Archive, LogBatch, LogLine, Por
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, SetBagRequest
 from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.steps_pb2 import Outcome, Progress, Step
-from charmwire_controller.api import limits
-from charmwire_controller.api.router import Route
+from charmwire_controller.api import dispatcher
 from charmwire_controller.db import txn
 from charmwire_controller.feed import topics
 from charmwire_controller.model import machine_input, tasks, units
@@ -37,19 +36,18 @@ def play(story):
         for pair in (["db", "web"], ["vault", "safe"]):
             await rig.call("Relations.Add", api.RelationRequest(model="default", endpoints=pair))
         await rig.settle()
-        await story(rig, lambda method, request: rig.core.unary(method, "machine-0", "", request))
+        await story(rig, lambda method, request: rig.core.api.unary(method, "machine-0", "", request))
 
     Rig.run(main, machines=2)
 
 
 async def logged(rig):
-    pages = rig.core.stream("Reports.Logs", "admin", "", LogsRequest(model="default"))
+    pages = rig.core.api.stream("Reports.Logs", "admin", "", LogsRequest(model="default"))
     return [line async for page in pages for line in page.lines if "mark" in line.message]
 
 
 def test_a_call_that_declares_nothing_is_refused():
     async def story(rig, _):
-        rig.core.routes["Models.New"] = Route(lambda call, request: pytest.fail("it was called"))
         with pytest.raises(PermissionDenied, match="does not declare"):
             await rig.call("Models.New", api.ModelRequest())
 
@@ -64,7 +62,7 @@ def test_a_feed_holds_only_what_the_machines_units_may_read():
             await rig.call("RelationData.Set", SetBagRequest(actor=actor, application=application, values=values))
         await rig.call("Tasks.Enqueue", api.EnqueueRequest(model="default", units=["db/1"], command="hush"))
         await rig.settle()
-        [session] = [each for each in rig.core.feed.sessions.values() if each.machine == "0"]
+        [session] = [each for each in rig.core.feed.sessions() if each.machine == "0"]
         state = rig.core.database.partition(session.model)
         keys = {key for topic in session.topics for key in topics.keys_under(state, topic)}
         text = "".join(str(state.get(*key)) for key in keys)
@@ -186,7 +184,7 @@ def test_the_work_that_one_request_can_ask_for_is_bounded(bench, monkeypatch):
         with pytest.raises(CharmwireError, match=message):
             bench.do(tasks.enqueue, asked)
     with pytest.raises(TooLarge):
-        limits.check(api.DeployRequest(config={"a": {"list": {"items": [{}] * limits.MAX_ENTRIES}}}))
+        dispatcher.check_size(api.DeployRequest(config={"a": {"list": {"items": [{}] * dispatcher.MAX_ENTRIES}}}))
     with pytest.raises(InvalidInput, match="100 globs"):
         globs.matcher(f"{n}*" for n in range(101))
     assert not globs.matcher(["*a" * 90 + "b"])("a" * 100)

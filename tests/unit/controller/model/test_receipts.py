@@ -94,10 +94,13 @@ async def test_the_duty_deletes_what_is_in_excess(monkeypatch):
     monkeypatch.setattr(receipt_expiry, "MOST_OF_ONE_SOURCE", 1)
     monkeypatch.setattr(receipt_expiry, "_PAUSE", 0)
     database = Database(MemoryStore(STOCK_LIMITS), "/test")
-    core = types.SimpleNamespace(database=database, listening_since=0)
+    connections = types.SimpleNamespace(listening_since=0)
     records = [each for n in range(200) for each in (Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=b"x"))]
     async with asyncio.timeout(30), asyncio.TaskGroup() as group:
-        tasks = [group.create_task(database.run()), group.create_task(receipt_expiry.run(core))]
+        tasks = [
+            group.create_task(database.run()),
+            group.create_task(receipt_expiry.expire_receipts(database, connections)),
+        ]
         await database.change(lambda change: [change.shared.put(each) for each in records])
         while database.partition(SHARED).count(Receipt) > 1:
             await asyncio.sleep(0.01)

@@ -16,8 +16,10 @@ from charmwire.uniter.subject import hook_name
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire.v1.steps_pb2 import Step
-from charmwire_controller.core import Core
+from charmwire.version import __version__
+from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.feed.hub import Feed
 from charmwire_controller.store.base import Store
 from charmwire_host import builds, ports
 from charmwire_host.home import METRICS_OFF, ControllerDir
@@ -70,15 +72,16 @@ def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> 
 class Metrics(Collector):
     """Hooks are counted from the journal as it arrives. All else is worked out only when somebody asks."""
 
-    def __init__(self, core: Core, store: Store, registry: prometheus.CollectorRegistry) -> None:
-        self._core = core
+    def __init__(self, database: Database, feed: Feed, store: Store, registry: prometheus.CollectorRegistry) -> None:
+        self._database = database
+        self._feed = feed
         self._store = store
         self._registry = registry
         self._loop = asyncio.get_running_loop()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
         prometheus.Info("charmwire_build", "The build that runs.", registry=registry).info(
-            {"version": core.this.version, "build": builds.running_name()}
+            {"version": __version__, "build": builds.running_name()}
         )
         self._hooks = prometheus.Counter(
             "charmwire_hooks", "Hooks that have ended.", ["hook", "outcome"], registry=registry
@@ -113,7 +116,7 @@ class Metrics(Collector):
     async def run(self) -> NoReturn:
         """Call it once the store has been read, so that the journal of earlier runs is not counted."""
         self._registry.register(self)
-        database = self._core.database
+        database = self._database
         database.time_commits(self._commits.observe)
         with database.subscribed(self._notice):
             await self._watch_loop()
@@ -146,7 +149,7 @@ class Metrics(Collector):
         hook = kind_of(event.hook)
         match event.WhichOneof("kind"):
             case "hook_started" if hook == "relation-changed":
-                write = self._core.database.partition(model).get(JournalEntry, event.hook_started.trigger.entry)
+                write = self._database.partition(model).get(JournalEntry, event.hook_started.trigger.entry)
                 if write and any(each.HasField("bag_changed") for each in write.events):
                     self._wakes.observe(max(time - write.time, 0))
             case "hook_finished" if event.hook_finished.skipped:
@@ -169,9 +172,9 @@ class Metrics(Collector):
         return gauges
 
     def _counts(self) -> Iterator[tuple[str, str, int]]:
-        database = self._core.database
+        database = self._database
         models = [database.partition(model) for model in database.models()]
-        connected = {(each.model, each.machine) for each in self._core.feed.sessions.values() if not each.ended}
+        connected = {(each.model, each.machine) for each in self._feed.sessions() if not each.ended}
         yield "store_available", "Whether the store answers.", int(database.available_since is not None)
         yield "connected_agents", "Agents with a stream to this controller.", len(connected)
         yield "models", "Models.", len(models)

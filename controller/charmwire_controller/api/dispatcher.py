@@ -1,0 +1,168 @@
+"""Admitting each call and handing it to its route, however the call arrived: by gRPC, or in a simulation."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from charmwire import names
+from charmwire.errors import InvalidInput, TooLarge, Unavailable
+from charmwire.state.tables import SHARED
+from charmwire.v1.records_pb2 import ControllerRun, Identity
+from charmwire_controller.api import access
+from charmwire_controller.api.call import Call, Handler, Read, Routes, Write, revoked
+from charmwire_controller.db import receipts
+from charmwire_controller.db.database import Database
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.ha import members
+from charmwire_controller.model import tickets
+from charmwire_controller.store.base import StoreFull
+
+T = TypeVar("T")
+
+# The most entries in the lists and maps of one request. Handlers go through them while every model waits.
+MAX_ENTRIES = 200_000
+
+
+class Dispatcher:
+    def __init__(self, database: Database, this: ControllerRun, receipt_keys: receipts.Keys, routes: Routes) -> None:
+        self._database = database
+        self._this = this
+        self._receipt_keys = receipt_keys
+        self._routes = routes
+        # The identity of each stream that is waiting for its next reply.
+        self._open_streams: dict[asyncio.Timeout, str] = {}
+
+    def methods(self) -> list[str]:
+        return list(self._routes)
+
+    def controller_addresses(self) -> list[str]:
+        """Where callers can reach the controllers, this one included."""
+        return tickets.addresses(self._database.partition(SHARED))
+
+    async def unary(self, method: str, identity_id: str, request_id: str, request: Any) -> Message:
+        call, request = await self._admit(method, identity_id, request_id, request)
+        try:
+            match self._routes[method]:
+                case Write() as route:
+                    reply = await call.change(route.rule, request, once=route.once)
+                case Read(view):
+                    reply = view(await call.read(), request)
+                case Handler(handle):
+                    reply = await handle(call, request)
+        except StoreFull as error:
+            if not call.is_machine:
+                raise
+            # It is no fault of the hook's. The agent sends the call again, under the same id, until there is room.
+            raise Unavailable(str(error)) from error
+        return reply
+
+    async def stream(
+        self, method: str, identity_id: str, request_id: str, request: Any
+    ) -> AsyncGenerator[Message, None]:
+        call, request = await self._admit(method, identity_id, request_id, request)
+        route = self._routes[method]
+        assert isinstance(route, Handler), "only a handler can stream"
+        async with contextlib.aclosing(route.handle(call, request)) as replies:
+            while self._database.partition(SHARED).get(Identity, identity_id):
+                # A time-out with no deadline is asyncio's way to interrupt one await from outside.
+                interrupt = asyncio.timeout(None)
+                try:
+                    async with interrupt:
+                        self._open_streams[interrupt] = identity_id
+                        reply = await anext(replies)
+                except StopAsyncIteration:
+                    return
+                except TimeoutError:
+                    if interrupt.expired():
+                        break
+                    raise
+                finally:
+                    self._open_streams.pop(interrupt, None)
+                yield reply
+        raise _no_quorum() if self._database.partition(SHARED).get(Identity, identity_id) else revoked()
+
+    def end_streams(self) -> None:
+        """Fail every open stream with Unavailable, so that its caller turns to another controller."""
+        for interrupt in self._open_streams:
+            if not interrupt.expired():
+                interrupt.reschedule(0)
+
+    def end_revoked_streams(self, changes: Sequence[RecordChange]) -> None:
+        if gone := {change.key for change in changes if change.table is Identity and change.new is None}:
+            for interrupt, identity in self._open_streams.items():
+                if identity in gone and not interrupt.expired():
+                    interrupt.reschedule(0)
+
+    async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[Call, Any]:
+        """Check the caller's identity, rights and request. Returns the call, and the request to hand to its route."""
+        if self._database.available_since is None and members.other_runs(self._database.partition(SHARED), self._this):
+            raise _no_quorum()  # At once, so that the caller tries the next controller.
+        identity = self._database.partition(SHARED).get(Identity, identity_id)
+        if identity is None:
+            await self._database.sync()  # Another controller may have stored it a moment ago.
+            identity = self._database.partition(SHARED).get(Identity, identity_id)
+        if identity is None or 0 < identity.expires <= self._database.now():
+            raise revoked()
+        rule = access.rule_for(identity, method)
+        if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
+            raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")
+        request_id = request_id or f"{self._database.random.getrandbits(128):032x}"
+        if isinstance(rule.on, access.FirstMessage):
+            first, request = await _peek(request)
+            target = rule.on.target(first)
+        else:
+            first, target = request, rule.on(request)
+        if isinstance(first, Message):
+            check_size(first)
+        route = self._routes[method]
+        action = "" if isinstance(route, Read) else route.action
+        call = Call(
+            self._database, self._receipt_keys, self.unary, identity, method, request_id, request, action, target
+        )
+        return call, request
+
+
+def _no_quorum() -> Unavailable:
+    return Unavailable(
+        "the controllers' store has no quorum, so nothing can be read or changed, though workloads keep running "
+        "(`ctl doctor` says what to do)"
+    )
+
+
+async def _peek(requests: AsyncIterator[T]) -> tuple[T, AsyncIterator[T]]:
+    """A stream's first message, and the whole stream again."""
+    rest = aiter(requests)
+    first = await anext(rest, None)
+    if first is None:
+        raise InvalidInput("the request is empty; its first message must name the model")
+
+    async def whole() -> AsyncIterator[T]:
+        yield first
+        async for request in rest:
+            yield request
+
+    return first, whole()
+
+
+def check_size(request: Message) -> None:
+    """Refuse a request whose lists and maps hold more than `MAX_ENTRIES` in all."""
+    if request.ByteSize() <= MAX_ENTRIES:  # An entry takes at least a byte.
+        return
+    pending, count = [request], 0
+    while pending:
+        for field, value in pending.pop().ListFields():
+            if not field.is_repeated:
+                pending += [value] if field.message_type else []
+                continue
+            count += len(value)
+            if count > MAX_ENTRIES:
+                raise TooLarge(
+                    f"the request holds more than {MAX_ENTRIES:,} names, keys and values; send fewer at once"
+                )
+            if field.message_type and not field.message_type.GetOptions().map_entry:
+                pending.extend(value)
+            elif field.message_type and field.message_type.fields_by_name["value"].message_type:
+                pending.extend(value.values())
