@@ -72,13 +72,14 @@ def _handler(
                         break
             return None
         except Exception as error:
-            code, message = status_of(error, route)
-        return await context.abort(code, message, ((wire.CONTROLLER_ERROR, "1"),))
+            code, message, trailers = _status_of(error, route)
+        return await context.abort(code, message, trailers)
 
     return handle
 
 
-def status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str]:
+def _status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str], ...]]:
+    """The status code, message and trailing metadata for an error."""
     while isinstance(error, BaseExceptionGroup) and all(isinstance(each, CharmwireError) for each in error.exceptions):
         error = error.exceptions[0]
     if isinstance(error, CharmwireError):
@@ -88,7 +89,8 @@ def status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str]:
         ) > _MESSAGE_LIMIT else message
     logger.error("%s failed", route, exc_info=error)
     # The exception's own text could hold anything, a secret included.
-    return grpc.StatusCode.INTERNAL, f"the controller failed in {route}; this is a bug, and controller.log has details"
+    message = f"the controller failed in {route}; this is a bug, and controller.log has details"
+    return grpc.StatusCode.INTERNAL, message, wire.error_metadata(CharmwireError(message, "INTERNAL"))
 
 
 async def _wait_for_start(started: asyncio.Event) -> None:
