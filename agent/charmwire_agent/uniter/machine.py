@@ -166,4 +166,7 @@ class StepBatcher:
             else:
                 call.finish.CopyFrom(request)
         reply: StepAnswers = await agent.TakeSteps(calls)
-        return [errors.from_status(each.code, each.error) if each.code else each.reply for each in reply.answers]
+        return [
+            errors.from_status(each.code, each.error, each.reason, each.facts) if each.code else each.reply
+            for each in reply.answers
+        ]

@@ -105,7 +105,7 @@ async def _take_steps(call: Call, request: StepCalls) -> StepAnswers:
             case StepReply():
                 reply.answers.add(reply=result)
             case CharmwireError() if not isinstance(result, Unavailable):
-                reply.answers.add(code=result.code, error=str(result))
+                reply.answers.add(code=result.code, error=str(result), reason=result.reason, facts=result.facts)
             case BaseException():
                 raise result  # The agent sends them all again, and their ids make each apply once.
     return reply
