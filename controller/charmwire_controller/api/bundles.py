@@ -7,7 +7,8 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan, RollbackRequest
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire_controller.api.call import Call, Handler, Read, Routes
-from charmwire_controller.model.bundles import apply, export, history, rollback
+from charmwire_controller.model import history
+from charmwire_controller.model.bundles import apply, export, rollback
 
 # Marks the running changes of the model with that UUID as done, if it is settled.
 FinishChanges = Callable[[str], Awaitable[None]]

@@ -14,8 +14,7 @@ from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, bookkeeping, lookup, storage, units
-from charmwire_controller.model.bundles import history
+from charmwire_controller.model import archives, bookkeeping, history, lookup, storage, units
 from charmwire_controller.model.relations import links
 from charmwire_controller.model.secrets import records as secret_records
 

@@ -13,8 +13,7 @@ from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
 from charmwire.v1.records_pb2 import Application
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, lookup, rollouts, storage
-from charmwire_controller.model.bundles import history
+from charmwire_controller.model import applications, archives, history, lookup, rollouts, storage
 from charmwire_controller.model.relations import links
 
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 from charmwire.state.tables import SHARED
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model.bundles import history
+from charmwire_controller.model import history
 from charmwire_controller.views import activity
 from charmwire_controller.workers.watching import Pass, watch_models
 

@@ -1,1 +1,1 @@
-"""Bundles, which declare a model as a whole, and the list of changes that can be rolled back."""
+"""Bundles, which declare a model as a whole: applying, exporting and rolling back."""

@@ -11,8 +11,8 @@ from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
 from charmwire.v1.records_pb2 import Application, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, lookup, refresh, removal, storage
-from charmwire_controller.model.bundles import edits, export, history
+from charmwire_controller.model import applications, archives, history, lookup, refresh, removal, storage
+from charmwire_controller.model.bundles import export
 from charmwire_controller.model.bundles.placement import Placer
 from charmwire_controller.model.relations import inference, links
 
@@ -21,7 +21,7 @@ def apply(txn: Txn, request: ApplyRequest) -> Plan:
     lookup.require_live_model(txn, "apply a bundle")
     take_back = txn.savepoint()
     notes = _Applier(txn, request).run()
-    plan = Plan(differences=edits.differences(txn), notes=notes)
+    plan = Plan(differences=history.differences(txn), notes=notes)
     check_confirmed(plan, request)
     if request.dry_run or not plan.differences:
         take_back()

@@ -16,8 +16,8 @@ from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequ
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, lookup, machines, refresh, removal, storage, units
-from charmwire_controller.model.bundles import apply, edits, export, history
+from charmwire_controller.model import applications, history, lookup, machines, refresh, removal, storage, units
+from charmwire_controller.model.bundles import apply, export
 from charmwire_controller.model.relations import links
 
 
@@ -34,7 +34,7 @@ def rollback(txn: Txn, request: RollbackRequest) -> Plan:
         notes = _carry_out(txn, goal)
     except CharmwireError as error:
         raise type(error)(f"cannot roll back: {str(error).removeprefix('cannot refresh ')}") from None
-    plan = Plan(differences=edits.differences(txn), notes=[*dict.fromkeys(goal.notes), *notes])
+    plan = Plan(differences=history.differences(txn), notes=[*dict.fromkeys(goal.notes), *notes])
     apply.check_confirmed(plan, request)
     if request.dry_run or not plan.differences:
         take_back()
@@ -97,7 +97,7 @@ class _Goal:
                 self.revived_relations.remove(relation)
                 del self.relations[relation]
         else:
-            edits.copy_fields(edit.before, holder.application, edit.fields)
+            history.copy_fields(edit.before, holder.application, edit.fields)
             for unit in edit.added_units:
                 holder.units.pop(unit, None)
             holder.units.update(edit.removed_units)
@@ -177,12 +177,12 @@ def _deploy(txn: Txn, wanted: Application) -> list[str]:
 
 def _restore_settings(txn: Txn, wanted: Application) -> list[str]:
     current = lookup.application(txn, wanted.name)
-    fields = edits.changed_fields(current, wanted)
+    fields = history.changed_fields(current, wanted)
     if not fields:
         return []
     charm = queries.charm(txn, wanted.charm)
     draft = copy(current)
-    edits.copy_fields(wanted, draft, [field for field in fields if not field.startswith("config.")])
+    history.copy_fields(wanted, draft, [field for field in fields if not field.startswith("config.")])
     counts = storage.counts(charm, {}, draft.storage, shrink=True)
     draft.storage.clear()
     draft.storage.update(counts)

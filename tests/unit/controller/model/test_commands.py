@@ -6,8 +6,8 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChan
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RefreshRequest, RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Unit
-from charmwire_controller.model import machines, presence, refresh, removal, storage
-from charmwire_controller.model.bundles import apply, history, rollback
+from charmwire_controller.model import history, machines, presence, refresh, removal, storage
+from charmwire_controller.model.bundles import apply, rollback
 from charmwire_controller.model.hooks import immediate
 
 

@@ -15,8 +15,8 @@ from charmwire.v1.operator_pb2 import (
     RemoveRequest,
 )
 from charmwire.v1.records_pb2 import Archive, Relation, Storage, Unit
-from charmwire_controller.model import applications, lookup, refresh, removal, storage, units
-from charmwire_controller.model.bundles import apply, export, history, rollback
+from charmwire_controller.model import applications, history, lookup, refresh, removal, storage, units
+from charmwire_controller.model.bundles import apply, export, rollback
 
 CACHE = {"cache": {"minimum": 1, "maximum": 1}}
 SQL = {"provides": {"sql": "sql"}}
