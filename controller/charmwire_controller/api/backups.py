@@ -10,7 +10,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ModelName
 from charmwire.version import __version__
 from charmwire_controller.api.call import Call, Handler, Routes, Write
-from charmwire_controller.backup import reading
+from charmwire_controller.backup import dump
 from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.model import lost_units, machine_input, restores
 from charmwire_controller.store.base import Store
@@ -34,7 +34,7 @@ async def _create(
     manifest.store_format, manifest.created = FORMAT, call.database.now()
     manifest.models.extend(sorted(each.name for each in call.database.partition(SHARED).all(ModelName)))
     yield BackupPart(manifest=manifest)
-    async for part in reading.parts(store, Layout(prefix)):
+    async for part in dump.parts(store, Layout(prefix)):
         yield part
 
 

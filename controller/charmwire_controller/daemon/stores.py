@@ -8,8 +8,8 @@ from typing import IO
 
 from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
-from charmwire_controller.backup import loading
-from charmwire_controller.backup.revival import Survivors
+from charmwire_controller.backup import load
+from charmwire_controller.backup.restore import Survivors
 from charmwire_controller.db import versions
 from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
@@ -42,7 +42,7 @@ async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
     async with opened(directory, config) as store:
         await store.check()
         parts = backup_file.Reader(archive).parts()
-        await loading.load(store, config.prefix, parts, functools.partial(_survivors, directory.home), time.time())
+        await load.load(store, config.prefix, parts, functools.partial(_survivors, directory.home), time.time())
 
 
 def _survivors(home: Home, model: str) -> Survivors:

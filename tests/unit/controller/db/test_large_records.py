@@ -12,7 +12,7 @@ from charmwire.state.tables import key_of
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Application, Bag, EndpointDefaults, LeaderSettings, Task, UnitState
 from charmwire.v1.steps_pb2 import BagWrite, Pause, Progress, Writes
-from charmwire_controller.backup import reading
+from charmwire_controller.backup import dump
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.model import tasks
 from charmwire_controller.store.base import MIB, STOCK_LIMITS, Put, weigh
@@ -160,7 +160,7 @@ async def test_a_backup_holds_whole_records(store, start, prefix):
     database = await start(store)
     for values in (ONE, {"more": noise(5000, 1)}, {"beat": "1"}):
         await database.change(merge(values))
-    (entry,) = [entry async for part in reading.parts(store, Layout(prefix)) for entry in part.entries.entries]
+    (entry,) = [entry async for part in dump.parts(store, Layout(prefix)) for entry in part.entries.entries]
     assert Bag.FromString(entry.value) == bag(database)
 
 

@@ -9,8 +9,8 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, UnbreakRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest
 from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Presence, Task, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import BagWrite
-from charmwire_controller.backup import revival
-from charmwire_controller.backup.skipping import Skip
+from charmwire_controller.backup import restore as revival
+from charmwire_controller.backup.restore import Skip
 from charmwire_controller.model import lost_units, models, restores
 from charmwire_controller.model.hooks import breakpoints
 

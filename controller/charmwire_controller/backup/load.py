@@ -10,7 +10,7 @@ from charmwire.state.tables import SHARED, TABLES
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
-from charmwire_controller.backup import revival
+from charmwire_controller.backup import restore
 from charmwire_controller.db import journal, layers, migration, staging, versions
 from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.db.txn import Change
@@ -18,7 +18,7 @@ from charmwire_controller.store.base import Entry, Put, Store
 
 
 async def load(
-    store: Store, prefix: str, parts: Iterator[BackupPart], survivors: Callable[[str], revival.Survivors], now: float
+    store: Store, prefix: str, parts: Iterator[BackupPart], survivors: Callable[[str], restore.Survivors], now: float
 ) -> None:
     """`survivors` takes a model's UUID. No controller may use the prefix until this has returned."""
     manifest = next(parts).manifest
@@ -61,15 +61,15 @@ def _revived(
     layout: Layout,
     partitions: dict[str, Snapshot],
     manifest: BackupManifest,
-    survivors: Callable[[str], revival.Survivors],
+    survivors: Callable[[str], restore.Survivors],
     now: float,
 ) -> Iterator[Put]:
     change = Change(partitions.__getitem__, now, random.SystemRandom(), Cause(actor="controller", action="restore"))
-    revival.revive_shared(change.shared, manifest)
+    restore.revive_shared(change.shared, manifest)
     for name in sorted(partitions):
         txn = change.partition(name)
         if name != SHARED and txn.get(Model, "model"):
-            revival.revive_model(txn, manifest, survivors(name))
+            restore.revive_model(txn, manifest, survivors(name))
     for name, txn in change.partitions.items():
         for table in TABLES.values():
             for key, record in txn.rows(table):
