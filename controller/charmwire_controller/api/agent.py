@@ -29,7 +29,7 @@ from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Feed, Session
 from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
-from charmwire_controller.model.hooks import attempts, begin, finish, immediate
+from charmwire_controller.model.hooks import attempts, begin, finish, tools
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
@@ -38,13 +38,13 @@ MAX_STEPS_AT_ONCE = 200
 
 def routes(this: ControllerRun, feed: Feed, connections: Connections) -> Routes:
     return {
-        "Agent.OrderWrite": Read(immediate.order_write),
-        "Agent.SetLeaderSettings": Write(immediate.set_leader_settings),
-        "Agent.HoldLeadership": Write(immediate.hold_leadership, once=False),
-        "Agent.SetStatus": Write(immediate.set_status),
-        "Agent.SetWorkloadVersion": Write(immediate.set_workload_version),
-        "Agent.GetGoalState": Read(immediate.goal_state),
-        "Agent.LogTask": Write(immediate.log_task),
+        "Agent.OrderWrite": Read(tools.order_write),
+        "Agent.SetLeaderSettings": Write(tools.set_leader_settings),
+        "Agent.HoldLeadership": Write(tools.hold_leadership, once=False),
+        "Agent.SetStatus": Write(tools.set_status),
+        "Agent.SetWorkloadVersion": Write(tools.set_workload_version),
+        "Agent.GetGoalState": Read(tools.goal_state),
+        "Agent.LogTask": Write(tools.log_task),
         "Agent.BeginStep": Handler(_begin_step),
         "Agent.FinishStep": Handler(_finish_step),
         "Agent.TakeSteps": Handler(_take_steps),
@@ -159,11 +159,11 @@ async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartb
 
 def _get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     unit, _ = attempts.current(state, attempt)
-    reply = GetStatusReply(unit=immediate.unit_status(state, unit))
+    reply = GetStatusReply(unit=tools.unit_status(state, unit))
     if queries.is_leader(state, unit):
         reply.application.CopyFrom(workload.application_status(state, queries.application_of(state, unit)))
         for each in state.find(tables.UNITS_OF_APPLICATION, unit.application_id):
-            reply.units[each.name].CopyFrom(immediate.unit_status(state, each))
+            reply.units[each.name].CopyFrom(tools.unit_status(state, each))
     return reply
 
 

@@ -9,7 +9,7 @@ from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller.db import migration
 from charmwire_controller.model import leadership, units
-from charmwire_controller.model.hooks import immediate
+from charmwire_controller.model.hooks import tools
 from charmwire_controller.model.relations import out_of_band
 from charmwire_controller.store.base import Entry
 
@@ -20,7 +20,7 @@ def start_hook(bench, unit="db/0"):
 
 
 def buffered(bench, attempt, values, **target):
-    order = immediate.order_write(bench.state, OrderWriteRequest(attempt=attempt)).order
+    order = tools.order_write(bench.state, OrderWriteRequest(attempt=attempt)).order
     return BagWrite(values=values, order=order, **(target or {"relation": 0}))
 
 
@@ -114,7 +114,7 @@ def test_a_key_written_during_a_hook_is_noted_in_a_few_bytes_and_only_until_it_e
 
 def test_leader_set_is_not_answered_with_all_the_settings(related):
     request = SetLeaderSettingsRequest(attempt=start_hook(related), values={"a": "x" * 5000}, omit_values=True)
-    assert related.do(immediate.set_leader_settings, request) == LeaderSettings(version=1)
+    assert related.do(tools.set_leader_settings, request) == LeaderSettings(version=1)
 
 
 def test_a_key_overtaken_in_format_1_still_wins(related):

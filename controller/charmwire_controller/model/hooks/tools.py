@@ -1,4 +1,4 @@
-"""The calls of a running hook that take effect at once, or that need more than its agent may see."""
+"""The hook tools that the controller answers: those that act at once, or need more than an agent may see."""
 
 from charmwire import names
 from charmwire.errors import InvalidInput, Refused
