@@ -47,16 +47,7 @@ from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
 from charmwire_controller.providers import container
 from charmwire_controller.store.base import Store
-from charmwire_controller.workers import (
-    changes,
-    chunks,
-    metrics,
-    presence,
-    provisioner,
-    receipt_expiry,
-    reconciler,
-    trimming,
-)
+from charmwire_controller.workers import changes, metrics, presence, provisioner, reconciler, retention
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import supervise
 
@@ -132,12 +123,12 @@ class Core:
         database, this, connections = self.database, self.this, self.connections
         return {
             "model changes": lambda: changes.watch_changes(database),
-            "archive deletion": lambda: chunks.delete_archives(database),
+            "archive deletion": lambda: retention.delete_archives(database),
             "liveness": lambda: liveness.run(database, this, self._end_streams),
             "presence": lambda: presence.PresenceWorker(database, this, self.feed, connections).run(),
-            "receipt expiry": lambda: receipt_expiry.expire_receipts(database, connections),
+            "receipt expiry": lambda: retention.expire_receipts(database, connections),
             "reconciler": lambda: reconciler.reconcile_models(database, connections),
-            "trimming": lambda: trimming.trim(database),
+            "trimming": lambda: retention.trim(database),
         }
 
     async def _run_on_host(self, group: asyncio.TaskGroup, host: Host, peers: ControllerCluster) -> NoReturn:

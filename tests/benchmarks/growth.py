@@ -11,7 +11,7 @@ from tests.benchmarks.bench import PROVIDES, REQUIRES, in_store, resident_megaby
 from tests.benchmarks.results import Row
 from tests.support.controller import CTL
 
-from charmwire_controller.workers.trimming import BOUNDS
+from charmwire_controller.workers.retention import BOUNDS
 
 APPLICATIONS = 10
 HOSTING_PROCESSES = 2

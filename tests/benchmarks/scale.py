@@ -10,7 +10,7 @@ from tests.benchmarks.hooks import Pair
 from tests.benchmarks.results import Row
 
 from charmwire.v1.events_pb2 import JournalEntry
-from charmwire_controller.workers.trimming import BOUNDS
+from charmwire_controller.workers.retention import BOUNDS
 
 MACHINES = 10
 IDLE_SECONDS = 20

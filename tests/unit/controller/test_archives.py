@@ -25,7 +25,7 @@ from charmwire_controller.db.blobs import CHUNK_SIZE
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, STOCK_LIMITS
-from charmwire_controller.workers import chunks
+from charmwire_controller.workers import retention
 
 DATA = random.Random(1).randbytes(3 * CHUNK_SIZE + 5)
 
@@ -169,7 +169,7 @@ async def test_collection_in_mid_upload_leaves_nothing(controller, stack):
         await controller.mark()
         await until(lambda: controller.archive() is None)
 
-    stack.callback(asyncio.create_task(chunks.delete_archives(controller.database)).cancel)
+    stack.callback(asyncio.create_task(retention.delete_archives(controller.database)).cancel)
     controller.after_chunk(1, collect)
     with pytest.raises(Unavailable, match="upload it again"):
         await controller.upload()

@@ -10,8 +10,8 @@ from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
 from charmwire_controller.db.database import Database
 from charmwire_controller.views import streams
-from charmwire_controller.workers import trimming
-from charmwire_controller.workers.trimming import Bound, Pile
+from charmwire_controller.workers import retention
+from charmwire_controller.workers.retention import Bound, Pile
 
 MODEL = "m"
 
@@ -144,7 +144,7 @@ async def test_log_filters(start, asked, expected):
     [
         pytest.param(Bound(10, 10**6), 10, 0, 0, id="within the bound"),
         pytest.param(Bound(10, 10**6), 11, 0, 2, id="to a little below it"),
-        pytest.param(Bound(10, 10**6), 500, 0, trimming.BATCH, id="a batch at a time"),
+        pytest.param(Bound(10, 10**6), 500, 0, retention.BATCH, id="a batch at a time"),
         pytest.param(Bound(10, 1), 5, 0, 4, id="by size, but never the newest"),
         pytest.param(Bound(10, 10**6, min_age=120), 50, 119, 0, id="young entries stay"),
         pytest.param(Bound(10, 10**6, min_age=120), 50, 120, 41, id="until they are old"),
@@ -163,7 +163,7 @@ async def test_trimming_takes_the_oldest_whether_written_before_or_after_it_star
     for number in range(30, 0, -1):
         await put(database, entry(str(number), f"{number} "))
         if number == 15:
-            spawn(trimming.trim(database, {JournalEntry: Bound(10, 10**6)}, pause=0))
+            spawn(retention.trim(database, {JournalEntry: Bound(10, 10**6)}, pause=0))
     while database.partition(MODEL).count(JournalEntry) > 10:
         await asyncio.sleep(0.01)
     assert hooks(await read(database)).removeprefix("10 ") == "9 8 7 6 5 4 3 2 1 "

@@ -18,7 +18,7 @@ from charmwire_controller.db import migration, receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import STOCK_LIMITS, Entry
-from charmwire_controller.workers import receipt_expiry
+from charmwire_controller.workers import retention
 
 FIRST = {"caller": "alice", "method": "Units.Add", "request_id": "ab" * 16, "message": Notes(notes=["one"])}
 
@@ -70,36 +70,36 @@ def test_a_request_from_before_the_migration_is_not_carried_out_again_and_its_re
 
 
 def test_a_busy_caller_pushes_out_only_its_own_receipts(monkeypatch):
-    monkeypatch.setattr(receipt_expiry, "MOST_OF_ONE_SOURCE", 2)
+    monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 2)
     state = Snapshot()
     state.put(Receipt(id="quiet", source=1), *(Receipt(id=f"busy{n}", time=n, source=2) for n in (1, 2, 3)))
-    assert receipt_expiry.excess(state, 10, 0) == (["busy1"], [])
+    assert retention.excess(state, 10, 0) == (["busy1"], [])
 
 
 def test_large_replies_push_out_no_receipt():
     state = Snapshot()
     for n in range(9):
         state.put(Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=bytes(10**6)))
-    assert receipt_expiry.excess(state, 10, 0) == ([], ["0"])
+    assert retention.excess(state, 10, 0) == ([], ["0"])
 
 
 def test_old_receipts_go_but_not_right_after_an_outage():
     state = Snapshot()
-    state.put(*(Receipt(id=str(n), time=n / 1000) for n in range(receipt_expiry.ALWAYS_KEPT + 1)))
-    assert receipt_expiry.excess(state, 3600, listening_since=3590) == ([], [])
-    assert receipt_expiry.excess(state, 3600, listening_since=0) == (["0"], [])
+    state.put(*(Receipt(id=str(n), time=n / 1000) for n in range(retention.ALWAYS_KEPT + 1)))
+    assert retention.excess(state, 3600, listening_since=3590) == ([], [])
+    assert retention.excess(state, 3600, listening_since=0) == (["0"], [])
 
 
 async def test_the_duty_deletes_what_is_in_excess(monkeypatch):
-    monkeypatch.setattr(receipt_expiry, "MOST_OF_ONE_SOURCE", 1)
-    monkeypatch.setattr(receipt_expiry, "_PAUSE", 0)
+    monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 1)
+    monkeypatch.setattr(retention, "_PAUSE", 0)
     database = Database(MemoryStore(STOCK_LIMITS), "/test")
     connections = types.SimpleNamespace(listening_since=0)
     records = [each for n in range(200) for each in (Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=b"x"))]
     async with asyncio.timeout(30), asyncio.TaskGroup() as group:
         tasks = [
             group.create_task(database.run()),
-            group.create_task(receipt_expiry.expire_receipts(database, connections)),
+            group.create_task(retention.expire_receipts(database, connections)),
         ]
         await database.change(lambda change: [change.shared.put(each) for each in records])
         while database.partition(SHARED).count(Receipt) > 1:
