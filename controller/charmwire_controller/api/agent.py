@@ -28,7 +28,7 @@ from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Feed, Session
-from charmwire_controller.model import bookkeeping, machine_input, presence, tasks
+from charmwire_controller.model import bookkeeping, machine_input, machines, tasks
 from charmwire_controller.model.hooks import attempts, begin, finish, tools
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
@@ -127,7 +127,7 @@ async def _connect(
     feed.open(session)
     listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
     try:
-        await call.change(presence.connect, session.machine, token, this, facts, once=False)
+        await call.change(machines.agent_connected, session.machine, token, this, facts, once=False)
         complete = True
         while not session.ended:
             messages = feed.drain(session)

@@ -12,7 +12,7 @@ from charmwire.state import queries
 from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
 from charmwire.v1.records_pb2 import ControllerRun, Presence
 from charmwire_controller.api.call import Call, Handler, Routes
-from charmwire_controller.model import machine_input, presence
+from charmwire_controller.model import machine_input, machines
 
 T = TypeVar("T")
 
@@ -88,10 +88,10 @@ async def _serve(
 
 
 async def _ring(call: Call, line: _Line, offer: Presence.ShellOffer) -> None:
-    await call.change(presence.offer_shell, line.machine, offer, once=False)
+    await call.change(machines.offer_shell, line.machine, offer, once=False)
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(line.answered.wait(), _TIME_TO_ANSWER)
-    await call.database.transact(line.model, lambda txn: presence.withdraw_shell(txn, line.machine, offer))
+    await call.database.transact(line.model, lambda txn: machines.withdraw_shell(txn, line.machine, offer))
     if not line.answered.is_set():
         raise TimedOut(f"cannot open a shell on machine {line.machine}: its agent does not answer; see `ctl status`")
 

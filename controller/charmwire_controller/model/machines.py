@@ -1,4 +1,4 @@
-"""Machines as the model wants them. A provider makes and unmakes the real ones."""
+"""Machine records: adding, placing and deleting them, and their agents' presence. Providers make the real ones."""
 
 import time
 from collections.abc import Mapping
@@ -7,9 +7,10 @@ from charmwire import names, settings
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
-from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Machine, Presence, Removal
+from charmwire.v1.records_pb2 import AgentFacts, Application, ControllerRun, Identity, Machine, Presence, Removal
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, removal, tasks, tickets
 
@@ -129,3 +130,45 @@ def forget(txn: Txn, machine: Machine) -> None:
             tickets.withdraw(txn.shared, stored.identity)
         tasks.end_all(txn, stored.name, f"machine {stored.name} was removed")
         bookkeeping.note_gone(txn, "machine", stored.name)
+
+
+def agent_connected(txn: Txn, machine: str, session: str, controller: ControllerRun, facts: AgentFacts) -> Presence:
+    lookup.machine(txn, machine)
+    before = txn.get(Presence, machine) or Presence()
+    if not before.connected:
+        txn.emit(Event(machine=machine, presence_changed=PresenceChanged(connected=True)))
+    return txn.put(
+        Presence(
+            machine=machine,
+            connected=True,
+            since=before.since if before.connected else txn.now,
+            session=session,
+            controller=controller.controller,
+            run=controller.run,
+            facts=facts,
+        )
+    )
+
+
+def agent_lost(txn: Txn, machine: str, session: str, last_heard: float) -> None:
+    """The end of an old stream says nothing about a newer one."""
+    presence = txn.get(Presence, machine)
+    if presence and presence.connected and presence.session == session:
+        with txn.edit(presence) as draft:
+            draft.connected, draft.since = False, last_heard
+        txn.emit(Event(machine=machine, presence_changed=PresenceChanged(connected=False)))
+
+
+def offer_shell(txn: Txn, machine: str, offer: Presence.ShellOffer) -> Presence:
+    presence = txn.get(Presence, lookup.machine(txn, machine).name)
+    if not (presence and presence.connected):
+        raise Refused(f"cannot open a shell on machine {machine}: its agent is not connected; see `ctl status`")
+    with txn.edit(presence) as draft:
+        draft.shells.append(offer)
+    return draft
+
+
+def withdraw_shell(txn: Txn, machine: str, offer: Presence.ShellOffer) -> None:
+    if (presence := txn.get(Presence, machine)) and offer in presence.shells:
+        with txn.edit(presence) as draft:
+            draft.shells.remove(offer)

@@ -11,7 +11,7 @@ from charmwire_controller.connections import Connections
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Feed
-from charmwire_controller.model import presence
+from charmwire_controller.model import machines
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.leadership import SILENCE
 from charmwire_controller.workers import faults
@@ -68,7 +68,9 @@ class PresenceWorker:
                     heard = session.last_heard if session else self._connections.listening_since
                     yield (
                         model,
-                        functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
+                        functools.partial(
+                            machines.agent_lost, machine=each.machine, session=each.session, last_heard=heard
+                        ),
                     )
             for attachment in state.all(DebuggerSession):
                 if (
@@ -100,7 +102,9 @@ class PresenceWorker:
                 if each.connected and (heard := silent_since(each.controller)) is not None:
                     yield (
                         model,
-                        functools.partial(presence.lose, machine=each.machine, session=each.session, last_heard=heard),
+                        functools.partial(
+                            machines.agent_lost, machine=each.machine, session=each.session, last_heard=heard
+                        ),
                     )
             for attachment in state.all(DebuggerSession):
                 if silent_since(attachment.controller) is not None:

@@ -14,7 +14,7 @@ from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, DebuggerSession,
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.ha import election
-from charmwire_controller.model import machines, presence
+from charmwire_controller.model import machines
 from charmwire_controller.store.base import LARGE_LIMITS
 
 
@@ -44,7 +44,7 @@ class Pair:
 
     async def connect(self):
         def work(txn):
-            presence.connect(txn, machines.add(txn, {}, ""), "session", self.cores["a"].this, AgentFacts())
+            machines.agent_connected(txn, machines.add(txn, {}, ""), "session", self.cores["a"].this, AgentFacts())
             txn.put(DebuggerSession(id="debugger", controller="a", run="a"))
 
         await self.cores["b"].database.transact(self.model, work)

@@ -15,7 +15,7 @@ from charmwire.v1.records_pb2 import AgentFacts, Archive, ControllerRun, Machine
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_controller.db.txn import Change
-from charmwire_controller.model import applications, presence, reconcile
+from charmwire_controller.model import applications, machines, reconcile
 from charmwire_controller.model.hooks import begin, finish
 from charmwire_controller.model.relations import links, out_of_band
 from charmwire_controller.model.timing import Timing
@@ -77,7 +77,9 @@ class Bench:
         return {key: value for key, value in values.items() if not key.endswith(("-address", "-subnets"))}
 
     def connect(self, machine, boot="first", address="10.0.0.1"):
-        self.do(presence.connect, machine, "session", ControllerRun(), AgentFacts(boot_id=boot, address=address))
+        self.do(
+            machines.agent_connected, machine, "session", ControllerRun(), AgentFacts(boot_id=boot, address=address)
+        )
 
     def next(self, unit):
         return uniter.next_step(self.state, self.state.get(Unit, unit), self.now)

@@ -6,7 +6,7 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChan
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import AddMachinesRequest, RefreshRequest, RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Unit
-from charmwire_controller.model import history, machines, presence, refresh, removal, storage
+from charmwire_controller.model import history, machines, refresh, removal, storage
 from charmwire_controller.model.bundles import apply, rollback
 from charmwire_controller.model.hooks import tools
 
@@ -168,7 +168,7 @@ def test_a_silent_leader_is_replaced(bench, told, outage_ends, replaced_after):
     start, attempt = bench.now, bench.begin("db/0")
     if told:
         assert bench.do(tools.hold_leadership, attempt).leader
-    bench.do(presence.lose, "0", "session", start)
+    bench.do(machines.agent_lost, "0", "session", start)
     bench.listening_since = start + outage_ends
     for later, expected in ((replaced_after - 0.1, "db/0"), (replaced_after, "db/1")):
         bench.now = start + later

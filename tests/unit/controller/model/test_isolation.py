@@ -15,7 +15,7 @@ from charmwire.v1.operator_pb2 import DestroyModelRequest, TasksRequest
 from charmwire.v1.records_pb2 import AgentFacts, ControllerRun, DebuggerSession, Identity, Storage
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
-from charmwire_controller.model import machines, models, presence
+from charmwire_controller.model import machines, models
 from charmwire_controller.store.base import LARGE_LIMITS
 
 
@@ -82,9 +82,9 @@ def test_an_agent_connects_afresh_when_a_late_write_of_its_old_stream_has_it_los
         deltas = core.api.stream("Agent.Connect", identity, "", heartbeats())
         await anext(deltas)
         await core.database.transact(
-            model, lambda txn: presence.connect(txn, "0", "old", ControllerRun(), AgentFacts())
+            model, lambda txn: machines.agent_connected(txn, "0", "old", ControllerRun(), AgentFacts())
         )
-        await core.database.transact(model, lambda txn: presence.lose(txn, "0", "old", txn.now))
+        await core.database.transact(model, lambda txn: machines.agent_lost(txn, "0", "old", txn.now))
         with pytest.raises(Unavailable):
             async with asyncio.timeout(30):
                 async for _ in deltas:
