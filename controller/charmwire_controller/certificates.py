@@ -9,9 +9,8 @@ from typing import NoReturn
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from charmwire.client import tls
+from charmwire.client import private_files, tls
 from charmwire.errors import Refused
-from charmwire_host import files
 from charmwire_host.home import ControllerDir
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def renew_in_place(authority: tls.Credentials, directory: Path, now: datetime.da
     life = old.not_valid_after_utc - old.not_valid_before_utc
     if now < old.not_valid_before_utc + life / 2:
         if held.ca != authority.certificate:
-            files.write_private(ca_file, authority.certificate)
+            private_files.write_private(ca_file, authority.certificate)
         return False
     draft = x509.CertificateBuilder(
         old.issuer,
@@ -50,8 +49,8 @@ def renew_in_place(authority: tls.Credentials, directory: Path, now: datetime.da
         list(old.extensions),
     )
     renewed = draft.sign(tls.load_key(authority.key), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    files.write_private(certificate_file, renewed)
-    files.write_private(ca_file, renewed if old == issuer else authority.certificate)
+    private_files.write_private(certificate_file, renewed)
+    private_files.write_private(ca_file, renewed if old == issuer else authority.certificate)
     return True
 
 

@@ -29,7 +29,7 @@ _DAMAGED = "it is damaged; use another copy"
 
 
 class _Seal:
-    """A frame's place is its nonce, so frames cannot be moved, dropped, or taken from another archive."""
+    """Encrypts frames. A frame's place is its nonce, so none can be moved, dropped, or taken from another backup."""
 
     def __init__(self, passphrase: str, salt: bytes, header: bytes) -> None:
         import unicodedata
@@ -70,7 +70,7 @@ def write(file: IO[bytes], parts: Iterable[BackupPart], passphrase: str = "") ->
 
 
 class Reader:
-    """Raises InvalidInput with a reason that can follow "cannot restore FILE:"."""
+    """Reads a backup. Raises InvalidInput with a reason that can follow "cannot restore FILE:"."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

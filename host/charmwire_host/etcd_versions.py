@@ -12,7 +12,7 @@ _TIMEOUT = 20.0
 
 
 class Version(NamedTuple):
-    """Patch releases can replace each other freely, so only these two parts matter."""
+    """An etcd release. Patch releases can replace each other freely, so only these two parts matter."""
 
     major: int
     minor: int
@@ -31,7 +31,7 @@ def parse(text: str) -> Version | None:
 
 
 def environment(base: dict[str, str]) -> dict[str, str]:
-    """For running etcd, which takes any ETCD_* variable for a flag and refuses one that is given both ways."""
+    """The environment for etcd, which takes any ETCD_* variable for a flag and refuses one that is given both ways."""
     kept = {name: value for name, value in base.items() if not name.startswith("ETCD_")}
     if os.uname().machine in ("aarch64", "arm64"):
         kept["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # etcd 3.4 asks for it.

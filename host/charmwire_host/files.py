@@ -46,7 +46,7 @@ def save_settings(path: Path, settings: Any) -> None:
 
 
 def load_settings(path: Path, kind: type[T]) -> T:
-    """Settings that only a newer build knows are left out, so that an upgrade can be taken back."""
+    """Read a flat dataclass from JSON. Fields of a newer build are ignored, so that an upgrade can be undone."""
     try:
         known = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
         return kind(**{name: value for name, value in json.loads(path.read_bytes()).items() if name in known})

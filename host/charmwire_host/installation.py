@@ -92,7 +92,7 @@ def _sources(package: str) -> Iterator[_Source]:
 
 
 def _distributions() -> Iterator[tuple[str, str, importlib.metadata.Distribution]]:
-    """Ours and all that they require. One that is not installed was for another platform or Python."""
+    """DISTRIBUTIONS and all that they require. A requirement that is not installed was for another platform."""
     pending, seen = list(DISTRIBUTIONS), set()
     for name in pending:
         if (key := re.sub(r"[-_.]+", "_", name).lower()) in seen:
@@ -139,7 +139,7 @@ class _Copier:
         self._folders: set[str] = set()
 
     def write(self, source: _Source) -> None:
-        """Editors change files in place, which would show through a hard link."""
+        """Copy one of our own files. Editors change files in place, which would show through a hard link."""
         with open(target := self._target(source.name), "wb") as file:
             file.write(source.content)
         os.chmod(target, 0o755 if source.status.st_mode & 0o100 else 0o644)
@@ -147,7 +147,7 @@ class _Copier:
         self._add_bytecode(source.root, source.name)
 
     def link(self, root: str, name: str) -> None:
-        """Installers, and Python when it compiles, replace a file and never write into it."""
+        """Hard-link a library's file. Installers, and Python when it compiles, replace files and never edit them."""
         self._share(f"{root}/{name}", name)
         self._add_bytecode(root, name)
 

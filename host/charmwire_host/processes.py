@@ -112,7 +112,7 @@ def inherit(descriptor: int) -> None:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """For a daemon's imports. What they make lives for ever, so the garbage collector need never look at it."""
+    """Wrap a daemon's imports. What they make lives for ever, so the garbage collector need never look at it."""
     gc.disable()
     try:
         yield

@@ -35,7 +35,7 @@ class Leftovers:
     """
 
     def __init__(self, *directories: Path, ancestors: Iterable[int] = ()) -> None:
-        """Whatever now descends from `ancestors` counts too."""
+        """Take a first look. Whatever now descends from `ancestors` counts too."""
         self._directories = directories
         self._known: set[tuple[int, str]] = set()
         self.find(ancestors)

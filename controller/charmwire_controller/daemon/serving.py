@@ -14,7 +14,7 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
-from charmwire.client import wire
+from charmwire.client import private_files, wire
 from charmwire.client.tls import Credentials
 from charmwire.v1.records_pb2 import ControllerRun
 from charmwire.version import __version__
@@ -24,7 +24,7 @@ from charmwire_controller.core import Core, Host
 from charmwire_controller.daemon import handlers, stores
 from charmwire_controller.db.database import Database
 from charmwire_controller.workers import metrics
-from charmwire_host import builds, daemon_log, files
+from charmwire_host import builds, daemon_log
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.nspawn import support
 
@@ -105,7 +105,7 @@ def _listen(
     server.add_secure_port(f"{config.listen}:{config.port}" if config.listen else config.address, credentials)
     if os.geteuid() == 0 and os.path.isdir("/proc/self/fd"):
         # The whole path may be too long for a socket's address. gRPC uses this one again when it stops.
-        folder = os.open(files.make_private_directory(directory.home.container_sockets), os.O_RDONLY)
+        folder = os.open(private_files.make_private_directory(directory.home.container_sockets), os.O_RDONLY)
         with contextlib.suppress(RuntimeError):  # A file system without sockets cannot hold an overlay either.
             server.add_secure_port(f"unix:/proc/self/fd/{folder}/{config.address}", credentials)
 

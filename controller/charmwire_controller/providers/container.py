@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 
+from charmwire.client import private_files
 from charmwire.errors import Refused, TooLarge, Unavailable
 from charmwire.v1.records_pb2 import ControllerRun
 from charmwire_controller.db.database import Database
@@ -53,7 +54,7 @@ class ContainerProvider(Provider):
             order.renew(container.machine.access)
         with self._lock:
             try:
-                files.make_private_directory(self._home.container_sockets)
+                private_files.make_private_directory(self._home.container_sockets)
                 bridged = network.bring_up(self._home)
                 self._prune_kits(kit.name)
                 if is_new:

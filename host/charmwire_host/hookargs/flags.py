@@ -51,7 +51,7 @@ class Spec:
         return next((flag for flag in (*self.flags, HELP) if spelling in flag.spellings.split()), None)
 
     def help(self, defaults: Mapping[str, str] | None = None) -> str:
-        """Laid out as Juju's is: ops reads the hook's storage from the line of -s."""
+        """The help text, laid out as Juju's is: ops reads the hook's storage from the line of -s."""
         lines = [f"Usage: {self.name} [options] {self.operands}".rstrip(), "", "Summary:", self.summary]
         lines += ["", "Options:"] if self.flags else []
         for flag in self.flags:
@@ -108,7 +108,7 @@ def parse(spec: Spec, argv: Sequence[str]) -> Arguments:
 
 def _read_flag(spec: Spec, word: str, rest: Iterator[str]) -> tuple[Flag, str]:
     spelling = word[2:].partition("=")[0] if word.startswith("--") else word[1]
-    option = word[: len(spelling) + 1 + word.startswith("--")]
+    option = f"--{spelling}" if word.startswith("--") else f"-{spelling}"
     attached = word[len(option) :]
     flag = spec.flag(spelling)
     if flag is None or (flag.default is None and attached and not attached.startswith("=")):

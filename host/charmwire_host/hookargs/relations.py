@@ -1,4 +1,4 @@
-"""The relation tools' arguments, and the out-of-band requests that they stand for."""
+"""The relation tools' arguments, the out-of-band requests that they stand for, and what --wait and --follow print."""
 
 import dataclasses
 import hashlib
@@ -18,6 +18,9 @@ from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec, invalid_value
 
 DEFAULT_TIMEOUT = 60
+_DIGEST = 8
+# Tries come more often than this during an outage. A stream may then be silent, with no bag to send.
+_OUTAGE_SECONDS = 1.5
 
 RELATION = Flag("r relation", "The relation: 7, db:7, or an endpoint that has only one. By default, the hook's.", "")
 TIMEOUT = Flag(
@@ -78,7 +81,7 @@ def is_id(text: str) -> bool:
 
 
 def timeout(arguments: Arguments) -> float | None:
-    """None for no end."""
+    """How many seconds the tool may take, or None for no end."""
     if "timeout" in arguments.given:
         return arguments.seconds("timeout") or None
     return None if arguments.on("wait") or arguments.on("follow") else DEFAULT_TIMEOUT
@@ -150,12 +153,9 @@ def members(arguments: Arguments, reply: ListRelationsReply) -> str | list[str]:
     return relation.remote_application if arguments.on("app") else sorted(relation.remote_units)
 
 
-_DIGEST = 8
-# Tries come more often than this during an outage. A stream may then be silent, with no bag to send.
-_OUTAGE_SECONDS = 1.5
-
-
 class Follower:
+    """What `relation-get --wait` and `--follow` print of a stream of bags, which starts again after every outage."""
+
     def __init__(self, read: Read, form: str, bookmark: bytes = b"") -> None:
         self.read, self._form = read, form
         # --wait has its value.

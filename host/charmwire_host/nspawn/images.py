@@ -1,9 +1,11 @@
-"""The host's cache of root file systems, which all homes share.
+"""Container images: the host's cache of root file systems, which all homes share, and building or importing one.
 
-<base>/current          a link to the image that new machines get
-<base>/<id>/root/       never changed once it is linked, since machines' overlays lie on it
-<base>/<id>/image.json  Details; written last
-<base>/<id>/users/      a link to each machine that lies on it
+    <base>/current          a link to the image that new machines get
+    <base>/<id>/root/       never changed once it is linked, since it is the lower layer of machines' overlays
+    <base>/<id>/image.json  ImageDetails; written last
+    <base>/<id>/users/      a link to each machine that uses it
+
+A build that fails or is cancelled leaves nothing.
 """
 
 import asyncio
@@ -30,90 +32,13 @@ SUITES = {
     "debian@11": "bullseye",
     "debian@12": "bookworm",
     "debian@13": "trixie",
-    **{base: series for series, base in directives.SERIES.items() if "ubuntu@20.04" <= base < "ubuntv"},
+    **{
+        base: series
+        for series, base in directives.SERIES.items()
+        if base.startswith("ubuntu@") and base >= "ubuntu@20.04"
+    },
 }
 _FALLBACK = "debian@12"
-
-
-@dataclasses.dataclass(frozen=True)
-class Details:
-    base: str
-    # "debootstrap", or the name of a tarball.
-    source: str
-    packages: list[str]
-    created: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Image:
-    path: Path
-
-    @property
-    def root(self) -> Path:
-        return self.path / "root"
-
-    def details(self) -> Details:
-        return files.load_settings(self.path / "image.json", Details)
-
-    def add_user(self, machine: Path) -> None:
-        with contextlib.suppress(FileExistsError):
-            self._user_link(machine).symlink_to(machine)
-
-    def drop_user(self, machine: Path) -> None:
-        self._user_link(machine).unlink(missing_ok=True)
-
-    def users(self) -> list[Path]:
-        return [link.resolve() for link in self.path.glob("users/*") if link.exists()]
-
-    def _user_link(self, machine: Path) -> Path:
-        return self.path / "users" / hashlib.sha256(os.fsencode(machine)).hexdigest()[:16]
-
-
-def cache() -> Path:
-    return Path(os.environ.get("CHARMWIRE_IMAGES") or "/var/cache/charmwire/images").absolute()
-
-
-def default_base() -> str:
-    """The host's own, since charms are packed for it. Else the only one that is cached, or else Debian."""
-    host, cached = system.base(), bases()
-    if host in cached:
-        return host
-    return cached[0] if len(cached) == 1 else host if host in SUITES else _FALLBACK
-
-
-def bases() -> list[str]:
-    return sorted(link.parent.name for link in cache().glob("*/current") if link.exists())
-
-
-def find(base: str) -> Image | None:
-    link = cache() / base / "current"
-    return Image(link.resolve()) if link.exists() else None
-
-
-def publish(draft: Path, details: Details) -> Image:
-    """Make a finished draft the base's image. Machines that lie on an earlier one keep it."""
-    folder = private_files.make_private_directory(cache() / details.base)
-    (draft / "users").mkdir()
-    files.save_settings(draft / "image.json", details)
-    image = Image(draft.replace(folder / os.urandom(6).hex()))
-    files.replace_link(folder / "current", image.path.name)
-    for path in folder.iterdir():
-        if path.name not in ("current", image.path.name) and not Image(path).users():
-            files.remove_tree(path)
-    return image
-
-
-def remove(base: str) -> bool:
-    """Returns whether there was such an image."""
-    folder = cache() / base
-    if not find(base):
-        return False
-    if users := [user for path in folder.iterdir() for user in Image(path).users()]:
-        raise Refused(f"cannot remove the image of {base}: the container in {users[0]} lies on it; remove that first")
-    (folder / "current").unlink()
-    files.remove_tree(folder)
-    return True
-
 
 Report = Callable[[str], Awaitable[None]]
 
@@ -136,6 +61,86 @@ chroot "$0" apt-get clean
 """
 
 
+@dataclasses.dataclass(frozen=True)
+class ImageDetails:
+    base: str
+    # "debootstrap", or the name of a tarball.
+    source: str
+    packages: list[str]
+    created: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Image:
+    path: Path
+
+    @property
+    def root(self) -> Path:
+        return self.path / "root"
+
+    def details(self) -> ImageDetails:
+        return files.load_settings(self.path / "image.json", ImageDetails)
+
+    def add_user(self, machine: Path) -> None:
+        with contextlib.suppress(FileExistsError):
+            self._user_link(machine).symlink_to(machine)
+
+    def drop_user(self, machine: Path) -> None:
+        self._user_link(machine).unlink(missing_ok=True)
+
+    def users(self) -> list[Path]:
+        return [link.resolve() for link in self.path.glob("users/*") if link.exists()]
+
+    def _user_link(self, machine: Path) -> Path:
+        return self.path / "users" / hashlib.sha256(os.fsencode(machine)).hexdigest()[:16]
+
+
+def cache() -> Path:
+    return Path(os.environ.get("CHARMWIRE_IMAGES") or "/var/cache/charmwire/images").absolute()
+
+
+def default_base() -> str:
+    """A container's base by default: the host's, since charms are packed for it, or the only one cached, or Debian."""
+    host, cached = system.base(), bases()
+    if host in cached:
+        return host
+    return cached[0] if len(cached) == 1 else host if host in SUITES else _FALLBACK
+
+
+def bases() -> list[str]:
+    return sorted(link.parent.name for link in cache().glob("*/current") if link.exists())
+
+
+def find(base: str) -> Image | None:
+    link = cache() / base / "current"
+    return Image(link.resolve()) if link.exists() else None
+
+
+def publish(draft: Path, details: ImageDetails) -> Image:
+    """Make a finished draft the base's image. Machines that use an earlier one keep it."""
+    folder = private_files.make_private_directory(cache() / details.base)
+    (draft / "users").mkdir()
+    files.save_settings(draft / "image.json", details)
+    image = Image(draft.replace(folder / os.urandom(6).hex()))
+    files.replace_link(folder / "current", image.path.name)
+    for path in folder.iterdir():
+        if path.name not in ("current", image.path.name) and not Image(path).users():
+            files.remove_tree(path)
+    return image
+
+
+def remove(base: str) -> bool:
+    """Remove the base's image, unless a container uses it. Returns whether there was one."""
+    folder = cache() / base
+    if not find(base):
+        return False
+    if users := [user for path in folder.iterdir() for user in Image(path).users()]:
+        raise Refused(f"cannot remove the image of {base}: the container in {users[0]} lies on it; remove that first")
+    (folder / "current").unlink()
+    files.remove_tree(folder)
+    return True
+
+
 async def ensure(base: str, report: Report) -> Image:
     """The base's image, which is built if there is none."""
     if image := find(base):
@@ -146,6 +151,7 @@ async def ensure(base: str, report: Report) -> Image:
 
 
 async def build(base: str, packages: Sequence[str], report: Report) -> Image:
+    """Build a new image of the base with debootstrap, with those packages added."""
     check_buildable(base)
     _check_packages(packages)
     async with _draft(report) as draft:
@@ -153,7 +159,7 @@ async def build(base: str, packages: Sequence[str], report: Report) -> Image:
 
 
 async def unpack(tarball: Path, base: str, packages: Sequence[str], report: Report) -> Image:
-    """Without a base, it is the one that the tarball's os-release names."""
+    """Import a root tarball as the base's image. Without a base, it is the one that its os-release names."""
     _check_packages(packages)
     async with _draft(report) as draft:
         root, progress = draft / "root", _Progress(f"importing {tarball.name}", report)
@@ -164,7 +170,7 @@ async def unpack(tarball: Path, base: str, packages: Sequence[str], report: Repo
         base = base or _base_of(root, tarball)
         if packages:
             await _install(root, packages, progress)
-        return _publish(draft, Details(base, tarball.name, list(packages), time.time()))
+        return _publish(draft, ImageDetails(base, tarball.name, list(packages), time.time()))
 
 
 def check_buildable(base: str) -> None:
@@ -206,7 +212,7 @@ async def _build(draft: Path, base: str, packages: Sequence[str], report: Report
     if mirror:
         files.write_public(root / "etc/apt/sources.list", "".join(each.line() for each in sources.values()))
     await _install(root, [*_PACKAGES, *packages], progress)
-    return _publish(draft, Details(base, "debootstrap", list(packages), time.time()))
+    return _publish(draft, ImageDetails(base, "debootstrap", list(packages), time.time()))
 
 
 async def _install(root: Path, packages: Sequence[str], progress: "_Progress") -> None:
@@ -224,7 +230,7 @@ async def _install(root: Path, packages: Sequence[str], progress: "_Progress") -
         (root / path).unlink()
 
 
-def _publish(draft: Path, details: Details) -> Image:
+def _publish(draft: Path, details: ImageDetails) -> Image:
     system.run("sync", "--file-system", draft)
     return publish(draft, details)
 

@@ -10,7 +10,7 @@ from charmwire_host import interfaces, system
 
 
 @dataclasses.dataclass
-class Source:
+class AptSource:
     uri: str
     release: str
     components: list[str]
@@ -19,29 +19,29 @@ class Source:
         return f"deb {self.uri} {self.release} {' '.join(self.components)}\n"
 
 
-def of_suite(suite: str) -> dict[str, Source]:
+def of_suite(suite: str) -> dict[str, AptSource]:
     """The host's own sources for the suite, its updates and its security fixes, by release."""
     fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
     listed = system.run("apt-get", "indextargets", "--no-release-info", "--format", fields, check=False)
     return choose_sources(listed, suite)
 
 
-def choose_sources(listed: str, suite: str) -> dict[str, Source]:
-    """A vendor's repository may use the suite's name too, but it has no updates beside it."""
+def choose_sources(listed: str, suite: str) -> dict[str, AptSource]:
+    """The suite's official sources in apt's list. A vendor's may use its name too, but has no updates beside it."""
     rows = [row for row in map(str.split, listed.splitlines()) if len(row) == 3 and row[2].startswith("http")]
     official = {uri for release, _, uri in rows if release == f"{suite}-updates"}
     official = official or {uri for _, _, uri in rows if uri.rstrip("/").endswith(("/debian", "/ubuntu"))}
-    sources: dict[str, Source] = {}
+    sources: dict[str, AptSource] = {}
     for release, component, uri in rows:
         if release in (f"{suite}-updates", f"{suite}-security") or (release == suite and uri in official):
-            source = sources.setdefault(release, Source(uri, release, []))
+            source = sources.setdefault(release, AptSource(uri, release, []))
             if source.uri == uri and component not in source.components:
                 source.components.append(component)
     return sources
 
 
 def proxies() -> dict[str, str]:
-    """As environment variables. apt's own settings win over ours."""
+    """The host's proxies, as environment variables. apt's own settings win over our environment."""
     wanted = ("http_proxy", "https_proxy", "no_proxy")
     found = {name: value for name in wanted if (value := os.environ.get(name) or os.environ.get(name.upper()))}
     configured = system.run("apt-config", "dump", "Acquire", check=False)
@@ -61,7 +61,7 @@ def resolvers() -> str:
 
 
 def settings() -> dict[str, str]:
-    """apt's and pip's, as files by their path in a root."""
+    """The host's apt and pip settings, as files by their path in a root."""
     found = {}
     lines = [
         f'Acquire::{name.removesuffix("_proxy")}::Proxy "{url}";\n'

@@ -1,1 +1,1 @@
-"""Calling the controllers: addresses, connections, streams and which versions work together."""
+"""Calling the controllers: the public Client, and the home, credentials and connection under it."""

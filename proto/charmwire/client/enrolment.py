@@ -1,4 +1,7 @@
-"""Getting a certificate for a key that is made here and stays here. Every call blocks."""
+"""Enrolment: spending a token to get a certificate for a key that is made here and stays here. Every call blocks.
+
+A token is one word that a person can paste. It holds the controllers' addresses, their CA and a ticket.
+"""
 
 import base64
 import contextlib
@@ -17,6 +20,8 @@ from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 from charmwire.v1.records_pb2 import Identity
 
+_PREFIX = "cw1-"
+_MAX_BYTES = 64 << 10
 _RENEW_AFTER = 365 * 24 * 3600.0
 _RENEWAL_TIMEOUT = 2.0
 
@@ -49,10 +54,6 @@ def renew_if_old(access: AccessDir) -> None:
             access.renew(renewed.authority, renewed.certificate)
 
 
-_PREFIX = "cw1-"
-_MAX_BYTES = 64 << 10
-
-
 def encode(ticket: tls.Credentials, addresses: Sequence[str], kind: "Identity.Kind.ValueType") -> str:
     token = Token(
         addresses=addresses,
@@ -65,7 +66,7 @@ def encode(ticket: tls.Credentials, addresses: Sequence[str], kind: "Identity.Ki
 
 
 def decode(text: str) -> Token:
-    """Spaces and line ends, which mail and consoles add, are ignored. zlib's checksum catches other damage."""
+    """Read a token. White space, which mail and consoles add, is ignored; zlib's checksum catches other damage."""
     word = "".join(text.split()).lstrip("\ufeff")
     if not word.startswith(_PREFIX):
         raise InvalidInput(f"cannot read the token: it does not start with {_PREFIX}; paste the one that ctl printed")
@@ -80,7 +81,7 @@ def decode(text: str) -> Token:
 
 
 def credentials(token: Token) -> tls.Credentials:
-    """The ticket, to connect with."""
+    """The token's ticket, as credentials to connect with."""
     from cryptography.hazmat.primitives.asymmetric import ec
 
     authority, ticket = (ssl.DER_cert_to_PEM_cert(each).encode() for each in (token.authority, token.ticket))

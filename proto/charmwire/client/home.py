@@ -12,6 +12,48 @@ from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, NotFound, Refused
 
 DEFAULT_MODEL = "default"
+# They choose the model, in order of precedence.
+VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
+OWNER = "admin"
+
+
+class AccessDir:
+    """A directory with all that it takes to call the controllers: credentials and addresses."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._addresses = path / "controllers"
+
+    def create(self, credentials: Credentials, addresses: Sequence[str]) -> None:
+        credentials.save(self.path)
+        self.set_addresses(addresses)
+
+    def exists(self) -> bool:
+        return self._addresses.exists()
+
+    def credentials(self) -> Credentials:
+        return Credentials.load(self.path)
+
+    def certificate_age(self) -> float:
+        """The age of the certificate's file, in seconds. Reading the dates in it would import a large library."""
+        return abs(time.time() - Credentials.paths(self.path)[1].stat().st_mtime)
+
+    def renew(self, authority: bytes, certificate: bytes) -> None:
+        """Replace both certificates. The keys stay, so old and new work together, and a crash breaks nothing."""
+        ca_file, certificate_file, _ = Credentials.paths(self.path)
+        private_files.write_private(ca_file, authority)
+        private_files.write_private(certificate_file, certificate)
+
+    def addresses(self) -> list[str]:
+        """The controllers' host:port. Read them before every reconnection: a controller that lost its port moves."""
+        try:
+            return self._addresses.read_text().split()
+        except FileNotFoundError:
+            return []
+
+    def set_addresses(self, addresses: Sequence[str]) -> None:
+        if list(addresses) != self.addresses():
+            private_files.write_private(self._addresses, "".join(f"{address}\n" for address in addresses))
 
 
 class ClientHome:
@@ -60,48 +102,6 @@ def _default_path() -> str:
     return os.environ.get("CHARMWIRE_HOME") or f"{data if os.path.isabs(data) else '~/.local/share'}/charmwire"
 
 
-class AccessDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._addresses = path / "controllers"
-
-    def create(self, credentials: Credentials, addresses: Sequence[str]) -> None:
-        credentials.save(self.path)
-        self.set_addresses(addresses)
-
-    def exists(self) -> bool:
-        return self._addresses.exists()
-
-    def credentials(self) -> Credentials:
-        return Credentials.load(self.path)
-
-    def certificate_age(self) -> float:
-        """In seconds. It is the file's, because reading the dates in it would cost the import of a large library."""
-        return abs(time.time() - Credentials.paths(self.path)[1].stat().st_mtime)
-
-    def renew(self, authority: bytes, certificate: bytes) -> None:
-        """Both keys stay, so either file works with the old or the new other, and a crash breaks nothing."""
-        ca_file, certificate_file, _ = Credentials.paths(self.path)
-        private_files.write_private(ca_file, authority)
-        private_files.write_private(certificate_file, certificate)
-
-    def addresses(self) -> list[str]:
-        """Each as host:port. Read them again before every reconnection: a controller that lost its port moves."""
-        try:
-            return self._addresses.read_text().split()
-        except FileNotFoundError:
-            return []
-
-    def set_addresses(self, addresses: Sequence[str]) -> None:
-        if list(addresses) != self.addresses():
-            private_files.write_private(self._addresses, "".join(f"{address}\n" for address in addresses))
-
-
-# In order of precedence.
-VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
-OWNER = "admin"
-
-
 class ModelReference(NamedTuple):
     controller: str
     owner: str
@@ -125,7 +125,7 @@ def overriding_variable() -> str | None:
 
 
 def reference(given: str | None) -> ModelReference:
-    """What was given, else what the environment says."""
+    """The model that was given, else the one that the environment names."""
     if given is None and (variable := overriding_variable()):
         given = os.environ[variable]
     return ModelReference("", "", "") if given is None else parse(given)
