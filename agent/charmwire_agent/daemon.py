@@ -24,7 +24,7 @@ from charmwire_agent.runner.host import MachineHost
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import builds, daemon_log, interfaces
-from charmwire_host import system as this_machine
+from charmwire_host import system as host_system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)
@@ -77,8 +77,8 @@ def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
         boot_id=machine.boot_id(),
         address=config.address,
         hostname=platform.node(),
-        base=this_machine.base(),
-        architecture=this_machine.architecture(),
+        base=host_system.base(),
+        architecture=host_system.architecture(),
         version=__version__,
         build=builds.running_name(),
         interfaces=[] if config.provider == "local" else interfaces.survey(),

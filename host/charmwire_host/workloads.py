@@ -16,7 +16,7 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 @dataclasses.dataclass(frozen=True)
-class Process:
+class ProcessInfo:
     pid: int
     parent: int
     # Its `start_time`, which tells it from a later process with the same pid.
@@ -27,7 +27,7 @@ class Process:
     tools: str = ""
 
 
-class Leftovers:
+class Workloads:
     """The processes whose CHARMWIRE_TOOLS is in a unit's or a machine's directory, and their descendants.
 
     An operator may set that variable too, so a process at a terminal counts only by descent, and the caller and its
@@ -57,7 +57,7 @@ def power_off(machines: Sequence[MachineDir]) -> int:
     if not machines:
         return 0
     agents = [pid for machine in machines if (pid := processes.holder(machine.lock))]
-    workloads = Leftovers(*(machine.path for machine in machines), ancestors=agents)
+    workloads = Workloads(*(machine.path for machine in machines), ancestors=agents)
     processes.stop(machine.lock for machine in machines)
     # Before the workloads go: if we are interrupted, a needless `start` hook is better than a missing one.
     for machine in machines:
@@ -67,12 +67,12 @@ def power_off(machines: Sequence[MachineDir]) -> int:
 
 
 def select(
-    table: list[Process],
+    table: list[ProcessInfo],
     directories: Iterable[Path],
     known: set[tuple[int, str]],
     ancestors: Iterable[int],
     caller: int,
-) -> list[Process]:
+) -> list[ProcessInfo]:
     """The workloads in a process table: those marked, `known` or below `ancestors`, and all their descendants."""
     parents = {each.pid: each.parent for each in table}
     spared = set()
@@ -80,7 +80,7 @@ def select(
         spared.add(caller)
         caller = parents.get(caller, 0)
     prefixes = tuple(f"{directory}/" for directory in directories)
-    children: dict[int, list[Process]] = {}
+    children: dict[int, list[ProcessInfo]] = {}
     pending = []
     for each in table:
         children.setdefault(each.parent, []).append(each)
@@ -88,7 +88,7 @@ def select(
         if is_marked or (each.pid, each.started) in known:
             pending.append(each)
     pending += [child for pid in ancestors for child in children.get(pid, [])]
-    found: dict[int, Process] = {}
+    found: dict[int, ProcessInfo] = {}
     while pending:
         each = pending.pop()
         if each.pid not in found and each.pid not in spared:
@@ -124,7 +124,7 @@ def environment(pid: int) -> dict[str, str]:
         return {}
 
 
-def _table() -> Iterator[Process]:
+def _table() -> Iterator[ProcessInfo]:
     """Every live process."""
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
@@ -132,7 +132,9 @@ def _table() -> Iterator[Process]:
             with process.oneshot():
                 if _is_live(process):
                     tools = environment(pid).get(_MARK, "")
-                    yield Process(pid, process.ppid(), _start_time(process), bool(tools) and _has_terminal(pid), tools)
+                    yield ProcessInfo(
+                        pid, process.ppid(), _start_time(process), bool(tools) and _has_terminal(pid), tools
+                    )
 
 
 def _is_live(process: psutil.Process) -> bool:

@@ -25,7 +25,7 @@ from charmwire_agent.hooktools.context import (
 )
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.relations import Follower
+from charmwire_host.hookargs.relations import BagFollower
 
 toolbox = Toolbox()
 MODEL_GET = flags.Spec(
@@ -193,7 +193,7 @@ async def relation_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object
         reply = await call.ask(outside.link.stub(RelationDataStub).Get, read.request(outside.actor))
         return read.pick(reply.values)
     call.caller.limit_wait_in_hook(_no_waiting(read))
-    follower = Follower(read, call.args.text("format"), call.caller.bookmark)
+    follower = BagFollower(read, call.args.text("format"), call.caller.bookmark)
     try:
         async with asyncio.timeout(call.time_left):
             await _follow(outside, call, follower)
@@ -202,7 +202,7 @@ async def relation_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object
     return None
 
 
-async def _follow(outside: OutOfBand, call: ToolCall, follower: Follower) -> None:
+async def _follow(outside: OutOfBand, call: ToolCall, follower: BagFollower) -> None:
     watch = outside.link.stub(RelationDataStub).Watch
     for failures in itertools.count(1):
         try:

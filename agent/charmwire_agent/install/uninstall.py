@@ -11,9 +11,9 @@ from charmwire_agent.install import ha_controller, system
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_host import agent_service, files, processes
-from charmwire_host import system as programs
+from charmwire_host import system as host_system
 from charmwire_host.machine_dir import MachineDir
-from charmwire_host.workloads import Leftovers
+from charmwire_host.workloads import Workloads
 
 SERVICES = Path("/etc/systemd/system")
 
@@ -24,10 +24,10 @@ def uninstall(machine: MachineDir) -> None:
     machine.settings.unlink()  # Which ends the loop that stands in for systemd.
     if processes.holder(machine.lock) != os.getpid():
         if config.service:
-            programs.run("systemctl", "stop", agent_service.name(machine.path), check=False)
+            host_system.run("systemctl", "stop", agent_service.name(machine.path), check=False)
         processes.stop([machine.lock])
     ha_controller.remove_controllers(machine)
-    Leftovers(machine.path).end()
+    Workloads(machine.path).end()
     if config.owned:
         Mounts(machine, config).release_all()
         system.remove_programs(config.name)
@@ -39,9 +39,9 @@ def uninstall(machine: MachineDir) -> None:
 def remove_files(machine: MachineDir) -> None:
     unit = SERVICES / agent_service.name(machine.path)
     if unit.exists():
-        programs.run("systemctl", "disable", unit.name, check=False)
+        host_system.run("systemctl", "disable", unit.name, check=False)
         unit.unlink()
-        programs.run("systemctl", "daemon-reload", check=False)
+        host_system.run("systemctl", "daemon-reload", check=False)
     storage = machine.path / "storage"
     for path in machine.path.glob("*"):
         if path != storage:

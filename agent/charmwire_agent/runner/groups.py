@@ -70,7 +70,7 @@ def recorded(record: bytes, machine: Path) -> list[int]:
         return [leader]
     variable, _, context = os.fsdecode(mark.strip()).partition("=")
     found = set()
-    for pid in workloads.Leftovers(machine).find():
+    for pid in workloads.Workloads(machine).find():
         with contextlib.suppress(OSError):
             if workloads.environment(pid).get(variable) == context:
                 found.add(os.getpgid(pid))

@@ -23,7 +23,7 @@ from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire_agent.runner import groups
 from charmwire_host import processes
-from charmwire_host.workloads import Leftovers
+from charmwire_host.workloads import Workloads
 
 logger = logging.getLogger(__name__)
 
@@ -186,7 +186,7 @@ def _unlink(path: str) -> None:
 class Daemons:
     """The processes that a unit's hooks leave running.
 
-    `Leftovers` knows them by their environment. Some servers overwrite that with their title, so we also note whatever
+    `Workloads` knows them by their environment. Some servers overwrite that with their title, so we also note whatever
     is still in a hook's process group when the hook ends.
     """
 
@@ -211,7 +211,7 @@ class Daemons:
             logger.warning("%s", error)
 
     def _end(self) -> None:
-        leftovers = Leftovers(self._directory, ancestors=self._still_running())
+        leftovers = Workloads(self._directory, ancestors=self._still_running())
         processes.terminate(lambda: [*leftovers.find(), *self._still_running()], groups.GRACE)
 
     def _still_running(self) -> list[int]:

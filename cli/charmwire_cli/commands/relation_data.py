@@ -19,7 +19,7 @@ from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
 from charmwire_cli import advice, completion, options, terminal
 from charmwire_cli.session import Session, complete_models, open_session, pass_session
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.relations import Follower
+from charmwire_host.hookargs.relations import BagFollower
 
 _OWN_FLAGS = (
     flags.Flag("u unit", "The unit to act as, such as identity/0 or identity/leader. Required.", ""),
@@ -125,12 +125,12 @@ def relation_get(call: ToolCall) -> None:
     """
     read = relations.Read.parse(call.args)
     if read.wait or read.follow:
-        _follow(call, Follower(read, call.args.text("format")))
+        _follow(call, BagFollower(read, call.args.text("format")))
     else:
         call.show(read.pick(call.service().Get(read.request(call.actor), timeout=call.timeout).values))
 
 
-def _follow(call: ToolCall, follower: Follower) -> None:
+def _follow(call: ToolCall, follower: BagFollower) -> None:
     service, request = call.service(wait=True), follower.read.request(call.actor)
     deadline = time.monotonic() + call.timeout
     while (left := deadline - time.monotonic()) > 0:

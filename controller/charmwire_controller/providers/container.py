@@ -72,7 +72,7 @@ class ContainerProvider(Provider):
         base = order.base or images.default_base()
         if (image := images.find(base)) is None:
             raise Refused(f"the image of {base} has just been removed")
-        container.lay_on(image)
+        container.use_image(image)
         furnishing.before_first_boot(container)
         container.machine.create(_config(order, ""), order.issue(), self._home.client.addresses())
         container.machine.use_kit(kit)

@@ -153,7 +153,7 @@ def members(arguments: Arguments, reply: ListRelationsReply) -> str | list[str]:
     return relation.remote_application if arguments.on("app") else sorted(relation.remote_units)
 
 
-class Follower:
+class BagFollower:
     """What `relation-get --wait` and `--follow` print of a stream of bags, which starts again after every outage."""
 
     def __init__(self, read: Read, form: str, bookmark: bytes = b"") -> None:

@@ -61,7 +61,7 @@ class Container:
     def save_settings(self, settings: Settings) -> None:
         files.save_settings(self._settings, settings)
 
-    def lay_on(self, image: Image) -> None:
+    def use_image(self, image: Image) -> None:
         for folder in ("upper", "work", "root"):
             private_files.make_private_directory(self.path / folder).chmod(0o755)
         files.replace_link(self._image, image.path)

@@ -10,7 +10,7 @@ from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire_host import processes
-from charmwire_host.workloads import Leftovers, Process, select
+from charmwire_host.workloads import ProcessInfo, Workloads, select
 
 
 @pytest.fixture
@@ -73,14 +73,17 @@ async def test_a_daemons_child_does_not_keep_its_lock(lock):
 TOOLS = "/m/1/units/a/tools"
 CALLER = 9
 SELECTIONS = {
-    "marked": ([Process(2, 1, "t", False, TOOLS)], {2}),
-    "a machine whose name starts alike": ([Process(2, 1, "t", False, "/m/10/units/a/tools")], set()),
-    "a descendant without the mark": ([Process(2, 1, "t", False, TOOLS), Process(3, 2, "t", True)], {2, 3}),
-    "a shell at a terminal": ([Process(2, 1, "t", True, TOOLS), Process(3, 2, "t", True, TOOLS)], set()),
-    "the caller and its script": ([Process(2, 1, "t", False, TOOLS), Process(CALLER, 2, "t", False, TOOLS)], set()),
-    "the agent's child": ([Process(5, 1, "t", False), Process(6, 5, "t", False)], {6}),
-    "an orphan that was seen before": ([Process(7, 1, "then", False)], {7}),
-    "its pid in other hands": ([Process(7, 1, "later", False)], set()),
+    "marked": ([ProcessInfo(2, 1, "t", False, TOOLS)], {2}),
+    "a machine whose name starts alike": ([ProcessInfo(2, 1, "t", False, "/m/10/units/a/tools")], set()),
+    "a descendant without the mark": ([ProcessInfo(2, 1, "t", False, TOOLS), ProcessInfo(3, 2, "t", True)], {2, 3}),
+    "a shell at a terminal": ([ProcessInfo(2, 1, "t", True, TOOLS), ProcessInfo(3, 2, "t", True, TOOLS)], set()),
+    "the caller and its script": (
+        [ProcessInfo(2, 1, "t", False, TOOLS), ProcessInfo(CALLER, 2, "t", False, TOOLS)],
+        set(),
+    ),
+    "the agent's child": ([ProcessInfo(5, 1, "t", False), ProcessInfo(6, 5, "t", False)], {6}),
+    "an orphan that was seen before": ([ProcessInfo(7, 1, "then", False)], {7}),
+    "its pid in other hands": ([ProcessInfo(7, 1, "later", False)], set()),
 }
 
 
@@ -101,7 +104,7 @@ def test_ending_leftovers_takes_one_units_processes_and_their_children(tmp_path)
     with workload("a") as ours, workload("b") as other:
         children = [int(each.stdout.readline()) for each in (ours, other)]
         try:
-            assert Leftovers(tmp_path / "a").end(grace=0.05) == 2
+            assert Workloads(tmp_path / "a").end(grace=0.05) == 2
             assert [is_alive(pid) for pid in (ours.pid, children[0])] == [False, False]
             assert [is_alive(pid) for pid in (other.pid, children[1])] == [True, True]
         finally:

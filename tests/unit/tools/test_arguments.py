@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from charmwire.errors import InvalidInput, TimedOut
 from charmwire.v1.relation_data_pb2 import BagValues
 from charmwire_host.hookargs import flags, output, pairs, relations
-from charmwire_host.hookargs.relations import Follower
+from charmwire_host.hookargs.relations import BagFollower
 
 SPEC = flags.Spec("tool", "", "", (flags.Flag("r relation", "", ""), flags.Flag("app", ""), *output.FORMATS))
 
@@ -142,7 +142,7 @@ def test_timeout(argv, seconds):
 
 def follower(*argv, bookmark=b""):
     args = flags.parse(relations.GET, argv)
-    return Follower(relations.Read.parse(args), args.text("format"), bookmark)
+    return BagFollower(relations.Read.parse(args), args.text("format"), bookmark)
 
 
 def test_following_prints_only_news_even_after_a_handover():
