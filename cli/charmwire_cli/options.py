@@ -126,4 +126,4 @@ def report_removal(notes: Iterable[str], dry_run: bool) -> None:
 
 def require_names_or_all(given: Collection[object], everything: bool, noun: str) -> None:
     if bool(given) == everything:
-        raise click.UsageError(f"name some {noun} or give --all{', not both' * everything}")
+        raise click.UsageError(f"name some {noun} or give --all{', not both' if everything else ''}")

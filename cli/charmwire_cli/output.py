@@ -35,7 +35,7 @@ class Output:
 
     def write(self, text: str) -> None:
         """Print text as it is, ending its last line."""
-        self._emit(text + "\n" * (text[-1:] not in "\n"))
+        self._emit(text if not text or text.endswith("\n") else text + "\n")
 
     def write_bytes(self, data: bytes) -> None:
         """Pass on another program's output, adding nothing."""

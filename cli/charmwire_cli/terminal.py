@@ -61,4 +61,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'s' * (amount != 1)}"
+    return f"{amount} {noun}" if amount == 1 else f"{amount} {noun}s"

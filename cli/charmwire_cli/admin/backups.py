@@ -39,7 +39,7 @@ _LONGEST_PASSPHRASE = 4096
 
 
 def passphrase(file: Path | None, *, is_new: bool) -> str:
-    """From the file ("-" for stdin), else the environment, else the terminal. Anybody can read a command line."""
+    """A backup's passphrase, from the file ("-" for stdin), else the environment, else the terminal."""
     if file:
         try:
             with contextlib.nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
@@ -59,12 +59,12 @@ def passphrase(file: Path | None, *, is_new: bool) -> str:
 
 
 def wanted_passphrase(encrypt: bool, file: Path | None) -> str:
-    """Empty for a backup that is not to be encrypted."""
+    """The passphrase for a new backup, or "" if it is not to be encrypted."""
     return passphrase(file, is_new=True) if encrypt or file or os.environ.get(PASSPHRASE_VARIABLE) else ""
 
 
 def create(connection: "Connection", path: Path, passphrase: str) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Save a backup. The file appears whole or not at all, and only its owner can read it."""
     if path.exists() and not path.is_file():
         raise InvalidInput(f"cannot write a backup to {path}: it is not a regular file; give a file's name")
     for tries_left in reversed(range(_TRIES)):
@@ -89,7 +89,7 @@ def create(connection: "Connection", path: Path, passphrase: str) -> None:
 
 
 class _Broken(Unavailable):
-    """Starting again may work, perhaps on another controller."""
+    """The backup's stream broke off. Starting again may work, perhaps on another controller."""
 
 
 def _whole(first: BackupPart, rest: Iterator[BackupPart]) -> Iterator[BackupPart]:
@@ -188,7 +188,7 @@ def drift_lines(drift: Drift) -> Iterator[str]:
 
 
 def unknown_models(home: Home, details: ControllerDetails) -> Iterator[str]:
-    """Nothing is done about these, since there is no model to continue."""
+    """A warning for each model that has machines in the home but is not in the backup. They are left alone."""
     known = {model.uuid for model in details.models}
     for path in sorted({each.path.parent for each in home.machines() if each.path.parent.name not in known}):
         yield (

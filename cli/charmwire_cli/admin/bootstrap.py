@@ -235,7 +235,7 @@ def _pem(path: Path | None, label: str) -> bytes | None:
 
 
 def _check_pair(certificate: Path, key: Path) -> None:
-    """gRPC would only say that it cannot connect."""
+    """Refuse a key that is not the certificate's. gRPC would only say that it cannot connect."""
     import ssl
 
     try:
@@ -245,7 +245,7 @@ def _check_pair(certificate: Path, key: Path) -> None:
 
 
 def choose_listener(given: str | None) -> Listener:
-    """From ADDRESS[:PORT], or on loopback if none is given."""
+    """Where a new controller listens: at ADDRESS[:PORT], or on loopback if none is given."""
     if given is None:
         return Listener(LOOPBACK, ports.pick(LOOPBACK))
     match = re.fullmatch(r"([\w.-]*)(?::([0-9]{1,5}))?", given, re.ASCII)

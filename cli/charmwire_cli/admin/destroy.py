@@ -80,7 +80,7 @@ def _models(home: Home) -> Sequence[ModelSummary]:
 
 
 def destroy_models(session: Session, *, keep_storage: bool, timeout: float | None) -> None:
-    """Return when no model is left."""
+    """Destroy every model, and return when none is left."""
     stub = ModelsStub(session.connection)
     deadline = None if timeout is None else time.monotonic() + timeout
     while models := [each.model for each in stub.List(ListModelsRequest()).models]:

@@ -40,11 +40,11 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
         request.replace.extend(_vanished(home, lifecycle.show(session.connection)))
         _check_etcd(home, lifecycle.show(session.connection), request)
     reply = session.stub(ControllersStub).EnableHa(request)
-    for seat in reply.retiring:
-        terminal.note(f"Removing controller {seat.name}")
-    for seat in reply.added:
+    for member in reply.retiring:
+        terminal.note(f"Removing controller {member.name}")
+    for member in reply.added:
         terminal.note(
-            f"Adding controller {seat.name} {f'on machine {seat.machine}' if seat.machine else 'on this host'}"
+            f"Adding controller {member.name} {f'on machine {member.machine}' if member.machine else 'on this host'}"
         )
     while True:
         details = lifecycle.show(session.connection)
@@ -53,11 +53,11 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
         waited, waiting = time.monotonic() - began, list(_unfinished(details))
         if not waiting:
             return details
-        for seat in details.seats if waited > _PROBLEM_GRACE else ():
-            if seat.problem and not seat.retiring and status(details, seat) != "running":
+        for member in details.seats if waited > _PROBLEM_GRACE else ():
+            if member.problem and not member.retiring and status(details, member) != "running":
                 raise Refused(
-                    f"cannot start controller {seat.name} on machine {seat.machine}: {seat.problem}; "
-                    f"then run this again, or choose another machine with --replace {seat.name}"
+                    f"cannot start controller {member.name} on machine {member.machine}: {member.problem}; "
+                    f"then run this again, or choose another machine with --replace {member.name}"
                 )
         if waited > timeout:
             raise TimedOut(
@@ -69,9 +69,9 @@ def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str],
 
 def _delete_removed_members(home: Home, details: ControllerDetails) -> None:
     """End and delete the home's controllers that the others have given up."""
-    seated = {seat.name for seat in details.seats}
+    members = {member.name for member in details.seats}
     for directory in home.controllers():
-        if seated and directory.name not in seated:
+        if members and directory.name not in members:
             systemd.remove(directory)
             directory.take_down()
 
@@ -83,8 +83,8 @@ def _local(home: Home) -> list[ControllerDir]:
 def _check_etcd(home: Home, details: ControllerDetails, request: EnableHaRequest) -> None:
     """Refuse before anything changes if a member is to start in the home, and no etcd here can run it."""
     source = _source(home)
-    staying = [seat for seat in details.seats if not seat.retiring and seat.name not in request.replace]
-    # The first member restarts when it gets its seat.
+    staying = [member for member in details.seats if not member.retiring and member.name not in request.replace]
+    # The first member restarts when it gets its member.
     starts_one = not details.seats or (len(staying) < 3 and not request.machines)
     if starts_one and source.config().has_private_etcd:
         source.choose_etcd()
@@ -107,18 +107,18 @@ def _vanished(home: Home, details: ControllerDetails) -> list[str]:
     """The home's controllers whose files are gone, and which so can only be replaced."""
     registered = {run.controller for run in details.controllers}
     return [
-        seat.name
-        for seat in details.seats
-        if not seat.machine and seat.name in registered and not home.controller(seat.name).exists()
+        member.name
+        for member in details.seats
+        if not member.machine and member.name in registered and not home.controller(member.name).exists()
     ]
 
 
 def _reconcile_home(home: Home, details: ControllerDetails) -> bool:
-    """Make the home's folders match the seats. Returns whether there is a new controller to start."""
-    wanted = [home.controller(seat.name) for seat in details.seats if not seat.machine and not seat.retiring]
+    """Make the home's folders match the members. Returns whether there is a new controller to start."""
+    wanted = [home.controller(member.name) for member in details.seats if not member.machine and not member.retiring]
     if missing := [each for each in wanted if not each.exists()]:
         # The first controller's endpoint is final only once it has joined.
-        if not any(seat.joined for seat in details.seats):
+        if not any(member.joined for member in details.seats):
             return False
         source = _source(home)
         kit, config = controller_kits.pack(source), source.config()
@@ -129,15 +129,15 @@ def _reconcile_home(home: Home, details: ControllerDetails) -> bool:
 
 
 def _unfinished(details: ControllerDetails) -> Iterator[str]:
-    for seat in details.seats:
-        if (state := status(details, seat)) != "running":
-            yield f"controller {seat.name} is {state}"
-        elif seat.store_url and seat.store_url not in details.store.healthy:
-            yield f"the etcd member of controller {seat.name} does not serve"
+    for member in details.seats:
+        if (state := status(details, member)) != "running":
+            yield f"controller {member.name} is {state}"
+        elif member.store_url and member.store_url not in details.store.healthy:
+            yield f"the etcd member of controller {member.name} does not serve"
 
 
 def choose_survivor(home: Home, name: str | None) -> ControllerDir:
-    """Refuses whenever something milder would do."""
+    """The local controller to recover the quorum from. Refuses whenever something milder would do."""
     home.require_controller()
     local = [each for each in home.controllers() if each.exists()]
     if unfinished := [each for each in local if each.recovering.exists() and name in (None, each.name)]:
@@ -181,7 +181,7 @@ def recovery_losses(survivor: ControllerDir) -> Iterator[str]:
 
 
 def recover_quorum(home: Home, survivor: ControllerDir, timeout: float) -> ControllerDetails:
-    """The others' files go last, so that if this fails it can be tried from one of them."""
+    """Restart the survivor as a cluster of one. The others' files go last, so a failure can be retried from those."""
     others = [each for each in home.controllers() if each.name != survivor.name]
     lifecycle.stop_controllers(others)
     for each in others:

@@ -129,7 +129,7 @@ def wait_for_agents(home: Home, timeout: float) -> int:
 
 
 def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
-    """Returns how many processes there were to end. Containers that we will `discard` get no time to shut down."""
+    """Stop the home's processes, and return how many. Containers that we will `discard` get no time to shut down."""
     # The controllers first, or they would start the others again.
     count = processes.stop(each.lock for each in home.controllers())
     machines = home.machines()
@@ -145,13 +145,13 @@ def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
 
 
 def stop_controllers(directories: Sequence[ControllerDir]) -> None:
-    """With their etcd members."""
+    """Stop these controllers and their etcd members."""
     processes.stop(each.lock for each in directories)
     stop_members(directories)
 
 
 def stop_members(directories: Sequence[ControllerDir]) -> int:
-    """One after another: a leader that is stopped with the rest waits in vain for one of them to take over."""
+    """Stop etcd members one by one: a leader that is stopped with the rest waits in vain for a successor."""
     return sum(processes.stop([each.etcd_lock], grace=2.0 if len(directories) > 1 else 5.0) for each in directories)
 
 
@@ -160,7 +160,7 @@ def containers(home: Home) -> int:
 
 
 def may_have_machines(home: Home) -> bool:
-    """Without asking the controller. Both containers and other hosts need a kit."""
+    """Whether the home's files show any machine. A container or another host leaves an agent bundle there."""
     return bool(home.machines()) or home.kits_root.exists()
 
 
@@ -182,7 +182,10 @@ def _is_connected(home: Home, agent: ControllerDetails.Agent) -> bool:
 
 @contextlib.contextmanager
 def lock_home(home: Home, *, create: bool = False) -> Iterator[bool]:
-    """Wait for our turn, and yield whether we made the directory. The lock is on that, so it leaves no file."""
+    """Lock the home against other lifecycle commands, and yield whether this made its directory.
+
+    The lock is on the directory itself, so it leaves no file.
+    """
     while True:
         created = create and _make_home(home)
         try:
@@ -222,7 +225,7 @@ def install_build(home: Home) -> builds.Build:
 
 
 def keep_bytecode(home: Home) -> None:
-    """uv installs none, and nothing runs the daemons' modules where they are installed."""
+    """Cache the build's bytecode for later builds. uv installs none, and the daemons never run where installed."""
     with contextlib.suppress(CharmwireError, OSError):
         if (build := builds.chosen(home)) and (bytecode := _bytecode_cache()):
             builds.keep_bytecode(build, bytecode)

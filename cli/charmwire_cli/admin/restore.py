@@ -25,7 +25,10 @@ from charmwire_host.nspawn import instance
 
 
 def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreChoice) -> ControllerDetails:
-    """`fresh` is what a new controller would get. Its address counts if it is fixed, or the old one is of no use."""
+    """Restore the backup's controller into the home, and start it.
+
+    `fresh` is what a new controller would get. Its address counts if it is fixed, or the old one is of no use.
+    """
     manifest = backup.manifest
     with lifecycle.lock_home(home, create=True) as created:
         if is_own := _is_own_home(home, manifest):
@@ -69,7 +72,7 @@ def _is_own_home(home: Home, manifest: BackupManifest) -> bool:
 
 
 def _subject(certificate: bytes) -> str:
-    """A CA's has its controller's UUID, and stays when the CA is renewed. A damaged file has none."""
+    """A certificate's subject, or "" if it is damaged. A CA's has its controller's UUID, and survives renewal."""
     try:
         return x509.load_pem_x509_certificate(certificate).subject.rfc4514_string()
     except ValueError:

@@ -44,7 +44,7 @@ def change(local: Sequence[ControllerDir], changes: Mapping[str, str]) -> None:
 
 
 def changed(config: ControllerConfig, changes: Mapping[str, str], place: int = 0) -> ControllerConfig:
-    """`place` is the controller's among those of its home, which cannot share a port."""
+    """The config after the changes. `place` is the controller's index in its home, which offsets its port."""
     for key, value in changes.items():
         if key in _PRIVATE_KEYS and not config.has_private_etcd:
             raise InvalidInput(f"cannot set {key}: it is for a private etcd, and this controller has none")

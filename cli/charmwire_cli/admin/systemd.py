@@ -30,7 +30,7 @@ class Service:
 
 
 def plan(directory: ControllerDir, *, user: bool) -> Service:
-    """Its name has a digest of the path, since one host may have several homes."""
+    """The unit for a controller. Its name has a digest of the path, since one host may have several homes."""
     name = f"charmwire-controller-{directory.config().name}-{zlib.crc32(bytes(directory.path)):08x}.service"
     chosen = os.environ.get("XDG_CONFIG_HOME", "")
     own = Path(chosen if os.path.isabs(chosen) else "~/.config").expanduser() / "systemd/user"
@@ -98,7 +98,7 @@ def install(directory: ControllerDir, service: Service) -> None:
 
 
 def remove(directory: ControllerDir) -> bool:
-    """Returns whether it had a unit. What is running goes on."""
+    """Remove the controller's unit, and return whether it had one. What is running goes on."""
     if (service := installed(directory)) is None:
         return False
     with contextlib.suppress(CharmwireError):  # Without its file, the unit starts no more in any case.
@@ -125,7 +125,7 @@ def start(directory: ControllerDir) -> bool:
 
 
 def _systemctl(service: Service, *arguments: str) -> None:
-    command = ["systemctl", *["--user"] * service.user, "--no-ask-password", *arguments]
+    command = ["systemctl", *(["--user"] if service.user else []), "--no-ask-password", *arguments]
     try:
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:

@@ -14,7 +14,7 @@ _UUID = "????????-????-????-????-????????????"
 
 
 def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
-    """Run no hook. The backups that upgrades made share the storage's fate.
+    """Remove the controller without running a hook. The backups that upgrades made go or stay with the storage.
 
     If it is interrupted, doing it again finishes the job.
     """
@@ -42,7 +42,7 @@ def destroy(home: Home, *, force: bool, keep_storage: bool) -> None:
 
 
 def undo_bootstrap(home: Home) -> None:
-    """Storage that an earlier controller released stays."""
+    """Remove what a failed bootstrap made. Storage that an earlier controller released stays."""
     lifecycle.stop(home, workloads=False)
     with contextlib.suppress(CharmwireError):  # A store that is out of reach is the usual reason why we are here.
         erase_external_keys(home.controller())

@@ -106,7 +106,10 @@ def _back_up(home: Home, connection: Connection, passphrase: str) -> Path:
 
 
 def _roll_controllers(home: Home, connection: Connection, old: Build | None, new: Build) -> int:
-    """Within a series one at a time, each serving again before the next stops. Their etcd members are not touched."""
+    """Restart the home's controllers on the new build, and return how many restarts that took.
+
+    Within a series they go one at a time, each serving again before the next stops. Their etcd members keep running.
+    """
     local = [each for each in home.controllers() if each.exists()]
     # Another series may have another store format, which the controllers of the old one cannot share.
     at_once = old is not None and compatibility.release(old.name)[:2] != compatibility.release(new.name)[:2]
@@ -151,7 +154,7 @@ def _roll_back(home: Home, group: Sequence[ControllerDir], old: Build, new: Buil
 
 
 def _build_of(connection: Connection, directory: ControllerDir) -> str:
-    """Empty unless its present process has made itself known."""
+    """The build that a controller runs, or "" until its present process has registered."""
     runs = lifecycle.show(connection).controllers
     pid = processes.holder(directory.lock)
     return next((run.build for run in runs if (run.controller, run.pid) == (directory.name, pid)), "")
@@ -175,12 +178,12 @@ class _Agents:
     hook_wait: float
 
     def roll(self) -> int:
-        """Returns how many it restarted. Raises if any is left on another build."""
+        """Restart the agents on the new build, and return how many. Raises if any is left on another build."""
         # They are reconnecting to the restarted controllers.
         _wait(lambda: all(each.pid for each in self._behind()), 15.0 if self._behind() else 0)
         waiting = [each for each in self._behind() if each.pid or self._local_pid(each)]
         count = len(waiting)
-        hosts = {(seat.model, seat.machine) for seat in lifecycle.show(self.connection).seats}
+        hosts = {(member.model, member.machine) for member in lifecycle.show(self.connection).seats}
         # Those that keep a controller go first and singly, so that a quorum stays.
         waiting.sort(key=lambda each: (each.model_uuid, each.machine) not in hosts)
         singly = max(1, sum((each.model_uuid, each.machine) in hosts for each in waiting))
@@ -192,7 +195,7 @@ class _Agents:
         return count
 
     def _behind(self) -> list[Agent]:
-        """One that has never connected has no build, and gets the controller's when it starts."""
+        """The agents on another build. One that has never connected has none, and starts on the controller's."""
         return [each for each in lifecycle.show(self.connection).agents if each.build not in ("", self.build)]
 
     def _local_pid(self, agent: Agent) -> int | None:
@@ -200,7 +203,7 @@ class _Agents:
         return processes.holder(self.home.machine(agent.model_uuid, agent.machine).lock) if is_local else None
 
     def _restart(self, batch: Sequence[Agent]) -> None:
-        terminal.note(f"Restarting the agent{'s' * (len(batch) > 1)} of {_names(batch)}")
+        terminal.note(f"Restarting the {'agents' if len(batch) > 1 else 'agent'} of {_names(batch)}")
         pids = [self._local_pid(each) for each in batch]
         for agent, pid in zip(batch, pids, strict=True):
             if agent.kind != Machine.LOCAL:
@@ -226,7 +229,7 @@ class _Agents:
     def _missing(self, wanted: set[tuple[str, str]]) -> list[Agent]:
         details = lifecycle.show(self.connection)
         stale = {run.controller for run in details.controllers if run.build != self.build}
-        hosts = {(seat.model, seat.machine) for seat in details.seats if seat.name in stale}
+        hosts = {(member.model, member.machine) for member in details.seats if member.name in stale}
         ours = [each for each in details.agents if (each.model_uuid, each.machine) in wanted]
         return [each for each in ours if each.build != self.build or (each.model_uuid, each.machine) in hosts]
 
@@ -245,7 +248,8 @@ class _Agents:
 
 
 def _names(agents: Sequence[Agent]) -> str:
-    return f"machine{'s' * (len(agents) > 1)} {names.listing(f'{each.model}:{each.machine}' for each in agents)}"
+    noun = "machines" if len(agents) > 1 else "machine"
+    return f"{noun} {names.listing(f'{each.model}:{each.machine}' for each in agents)}"
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> bool:

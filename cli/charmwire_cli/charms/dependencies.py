@@ -110,9 +110,9 @@ def _from_its_source(line: str, sources: dict[str, Any]) -> str:
     source = next((each for key, each in sources.items() if requirements.project_name(key) == name), None)
     if not isinstance(source, dict) or not source.keys() & {"path", "git", "url"}:
         return line
-    wish = Requirement(line)
-    extras = f"[{','.join(sorted(wish.extras))}]" * bool(wish.extras)
-    marker = f" ; {wish.marker}" * bool(wish.marker)
+    requirement = Requirement(line)
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    marker = f" ; {requirement.marker}" if requirement.marker else ""
     if "path" in source:
         return f"{os.path.join('.', source['path'])}{extras}{marker}"
     return f"{name}{extras} @ {requirements.source_url(source)}{marker}"

@@ -152,21 +152,21 @@ def poetry_specifier(constraint: str) -> str:
 
 def _poetry_lines(name: str, choices: str | _Table | list[_Table], locked: _Table) -> Iterator[str]:
     for choice in choices if isinstance(choices, list) else [choices]:
-        wish = {"version": choice} if isinstance(choice, str) else choice
-        if wish.get("optional"):
+        dependency = {"version": choice} if isinstance(choice, str) else choice
+        if dependency.get("optional"):
             continue
-        extras = f"[{','.join(wish['extras'])}]" if wish.get("extras") else ""
-        if "path" in wish:
-            line = f"./{wish['path']}{extras}"
-        elif "git" in wish:
-            line = f"{name}{extras} @ {source_url(wish, locked.get('resolved_reference'))}"
-        elif "url" in wish:
-            line = f"{name}{extras} @ {wish['url']}"
+        extras = f"[{','.join(dependency['extras'])}]" if dependency.get("extras") else ""
+        if "path" in dependency:
+            line = f"./{dependency['path']}{extras}"
+        elif "git" in dependency:
+            line = f"{name}{extras} @ {source_url(dependency, locked.get('resolved_reference'))}"
+        elif "url" in dependency:
+            line = f"{name}{extras} @ {dependency['url']}"
         else:
-            line = name + extras + poetry_specifier(wish.get("version", "*"))
-        bounds = re.findall(r"([<>=!~]+)([^,]+)", poetry_specifier(wish.get("python", "*")))
+            line = name + extras + poetry_specifier(dependency.get("version", "*"))
+        bounds = re.findall(r"([<>=!~]+)([^,]+)", poetry_specifier(dependency.get("python", "*")))
         markers = [f'python_version {operator} "{version}"' for operator, version in bounds]
-        markers += [f"({wish['markers']})"] if "markers" in wish else []
+        markers += [f"({dependency['markers']})"] if "markers" in dependency else []
         yield f"{line} ; {' and '.join(markers)}" if markers else line
 
 

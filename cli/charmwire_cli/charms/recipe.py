@@ -170,7 +170,7 @@ def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> l
             builders = entry["build-on"].elements() or [entry]
             if any(architecture in _architectures(base, architecture) for base in builders):
                 labels.append("_".join(_label(base, architecture) for base in entry["run-on"].elements() or builders))
-    return list(dict.fromkeys(map(in_file_name, labels))) or [architecture] * (not bases)
+    return list(dict.fromkeys(map(in_file_name, labels))) if labels or bases else [architecture]
 
 
 def in_file_name(label: str) -> str:

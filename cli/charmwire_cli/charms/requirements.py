@@ -105,7 +105,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 def source_url(table: dict[str, Any], commit: str | None = None) -> str:
     """pip's spelling of a `git` or `url` source, which uv and Poetry write alike. `commit` is a lock's."""
     revision = commit or table.get("rev") or table.get("tag") or table.get("branch")
-    url: str = f"git+{table['git']}" + f"@{revision}" * bool(revision) if "git" in table else table["url"]
+    pin = f"@{revision}" if revision else ""
+    url: str = f"git+{table['git']}{pin}" if "git" in table else table["url"]
     return f"{url}#subdirectory={table['subdirectory']}" if "subdirectory" in table else url
 
 

@@ -91,7 +91,8 @@ def _organized(path: str, renames: dict[str, str]) -> str:
         if matched := _matching(path, old):
             into_folder = "*" in old or (new.endswith("/") and matched == path)
             rest = path[len(matched) :]
-            return posixpath.normpath(f"./{new}/{posixpath.basename(matched) * into_folder}{rest}")
+            name = posixpath.basename(matched) if into_folder else ""
+            return posixpath.normpath(f"./{new}/{name}{rest}")
     return path
 
 

@@ -195,7 +195,7 @@ def enable_ha(
             session, options.split_commas(machines), options.split_commas(replace), timeout or math.inf
         )
     terminal.note(f"Three controllers serve, at {names.listing(run.address for run in details.controllers)}")
-    if sum(not seat.machine for seat in details.seats) > 1:
+    if sum(not member.machine for member in details.seats) > 1:
         terminal.note("They survive the loss of a process, but not of this host; --to puts them on other hosts")
 
 

@@ -113,7 +113,8 @@ def _remark(gate: Gate) -> str:
         return f"rolling refresh, {gate.rollout.batch} at a time"
     if gate.HasField("restore"):
         return "after a restore; see `ctl show-drift`, then `ctl continue --all`"
-    return ", ".join(["once"] * gate.once + ["goes with its client"] * bool(gate.attachment))
+    remarks = {"once": gate.once, "goes with its client": gate.attachment}
+    return ", ".join(remark for remark, applies in remarks.items() if applies)
 
 
 def _describe_gate(gate: Gate) -> dict[str, Any]:

@@ -217,7 +217,7 @@ def show_controller(name: str, output: Output) -> None:
     details = lifecycle.show(session.connection)
     document = _document(details, session.home)
     if invocation.as_juju():
-        facts = controller_views.in_jujus_words(details)
+        facts = controller_views.juju_details(details)
         document = {
             name or details.name: {"details": facts, "models": document["models"], "current-model": session.model}
         }

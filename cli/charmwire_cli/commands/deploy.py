@@ -80,7 +80,7 @@ def deploy(
     """Deploy a charm as APPLICATION, by default under its own name, or deploy a bundle.
 
     CHARM is a folder, a source tree, a .charm file, or a name to look for in the folders of $CHARMWIRE_CHARM_PATH.
-    The command returns once the wish is stored; `wait` waits for the result.
+    The command returns once the request is stored; `wait` waits for the result.
     """
     uploads = Uploads(session)
     if bundles.is_bundle(source):

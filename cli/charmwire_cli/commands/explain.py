@@ -68,7 +68,9 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 def _history_lines(found: HookHistory, with_units: bool, utc: bool) -> Iterator[str]:
     for run in found.runs:
-        hook = f"{run.unit} " * with_units + run.hook + (f" ({run.remote_unit})" if run.remote_unit else "")
+        hook = (f"{run.unit} {run.hook}" if with_units else run.hook) + (
+            f" ({run.remote_unit})" if run.remote_unit else ""
+        )
         preposition = "in" if run.result == HookRun.SUCCEEDED else "after"
         took = f" {preposition} {durations.describe(run.duration)}" if run.duration else ""
         reason = f": {run.reason}" if run.reason else ""

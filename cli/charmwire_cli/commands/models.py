@@ -66,9 +66,10 @@ def models(uuid: bool, controller: str, output: Output) -> None:
     def row(summary: ModelSummary) -> list[object]:
         model = summary.model
         counts = [len(summary.applications), len(summary.machines), summary.units]
-        return [model.name + "*" * (model.name == current), *[model.uuid] * uuid, _status(summary), *counts]
+        name = f"{model.name}*" if model.name == current else model.name
+        return [name, *([model.uuid] if uuid else []), _status(summary), *counts]
 
-    header = ["Model", *["UUID"] * uuid, "Status", "Apps", "Machines", "Units"]
+    header = ["Model", *(["UUID"] if uuid else []), "Status", "Apps", "Machines", "Units"]
     output.show(
         {"models": [_describe(session, each) for each in summaries]} | ({"current-model": current} if current else {}),
         lambda: f"Controller: {session.home.controller_name()}\n\n{terminal.table(header, map(row, summaries))}",

@@ -55,4 +55,4 @@ def graph(session: Session, patterns: tuple[str, ...], format_: str) -> None:
     if picture := _FORMATS[format_](status):
         click.echo(picture)
     else:
-        terminal.note(f"Model {names.quote(status.name)} has no {'such ' * bool(patterns)}applications.")
+        terminal.note(f"Model {names.quote(status.name)} has no {'such ' if patterns else ''}applications.")

@@ -49,7 +49,8 @@ def ssh(session: Session, target: str, words: tuple[str, ...], no_host_key_check
     user = next((f"{option.value}@" for option in given if option.letter == "l" and "@" not in target), "")
     found = Target.find(session, user + target)
     if found.machine.HasField("ssh"):
-        given += [openssh.Option("t")] * (pty and "t" not in letters)
+        if pty and "t" not in letters:
+            given.append(openssh.Option("t"))
         line = openssh.command("ssh", found.machine.ssh, given, check_keys=not no_host_key_checks)
         raise click.exceptions.Exit(_call([*line, openssh.destination(found.machine.ssh, found.user), *command]))
     _refuse_others(given, _MOOT + "lnptT", found)

@@ -32,7 +32,7 @@ def storage(session: Session, output: Output) -> None:
         terminal.note("No storage to display.")
         return
     rows = [
-        (each.unit, each.name, "filesystem", f"{each.size_mib} MiB" * bool(each.size_mib), each.status.current)
+        (each.unit, each.name, "filesystem", f"{each.size_mib} MiB" if each.size_mib else "", each.status.current)
         for each in status.storage
     ]
     output.show(

@@ -115,7 +115,12 @@ def users(output: Output) -> None:
     listed = open_session().stub(UsersStub).List(ListUsersRequest()).users
     documents = [_document(user) for user in listed]
     rows = (
-        [each["user-name"] + "*" * user.is_caller, each["access"], each["status"], each.get("token-expires", "")]
+        [
+            each["user-name"] + ("*" if user.is_caller else ""),
+            each["access"],
+            each["status"],
+            each.get("token-expires", ""),
+        ]
         for user, each in zip(listed, documents, strict=True)
     )
     output.show(documents, lambda: terminal.table(["Name", "Access", "Status", "Token expires"], rows))

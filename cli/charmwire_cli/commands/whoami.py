@@ -35,7 +35,7 @@ def controllers(output: Output) -> None:
         "current-model": session.model,
         "user": user.name,
         "access": access,
-        **controller_views.in_jujus_words(details),
+        **controller_views.juju_details(details),
         "model-count": len(details.models),
         "machine-count": len(details.agents),
     }

@@ -142,7 +142,7 @@ def step(debugger: Debugger, unit: str | None, timeout: float | None) -> None:
 def continue_(debugger: Debugger, unit: str | None, all_: bool, rerun: bool) -> None:
     """Publish and go on, or --rerun the hook."""
     if all_:
-        _ctl(debugger, "continue", "--all", *filter(None, [unit, "--rerun" * rerun]))
+        _ctl(debugger, "continue", "--all", *filter(None, [unit, "--rerun" if rerun else None]))
     else:
         debugger.client.resume(debugger.unit(unit), rerun=rerun)
 
@@ -286,10 +286,11 @@ def _overview(status: ModelStatus) -> list[str]:
 def _overview_lines(status: ModelStatus) -> Iterator[str]:
     width = max((len(unit.name) + 1 for application in status.applications for unit in application.units), default=0)
     for application in status.applications:
-        dying = ", dying" * application.dying
+        dying = ", dying" if application.dying else ""
         yield f"{application.name}  (charm {application.charm}, revision {application.revision}{dying})"
         for unit in application.units:
-            yield f"  {unit.name + '*' * unit.leader:{width}}  {unit.workload.current:11}  {_doing(unit)}".rstrip()
+            name = f"{unit.name}*" if unit.leader else unit.name
+            yield f"  {name:{width}}  {unit.workload.current:11}  {_doing(unit)}".rstrip()
     for relation in status.relations:
         ends = endpoint_names(relation)
         joined = f"{ends[1]} -> {ends[0]}" if len(ends) > 1 else f"{ends[0]} (peers)"

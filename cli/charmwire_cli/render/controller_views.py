@@ -12,11 +12,11 @@ from charmwire_host.home import Home
 
 
 def listing(details: ControllerDetails, home: Home) -> list[dict[str, Any]]:
-    seats = details.seats or [ControllerMember(name=run.controller, joined=True) for run in details.controllers]
-    return [_describe(details, seat, home) for seat in seats]
+    members = details.seats or [ControllerMember(name=run.controller, joined=True) for run in details.controllers]
+    return [_describe(details, member, home) for member in members]
 
 
-def in_jujus_words(details: ControllerDetails) -> dict[str, Any]:
+def juju_details(details: ControllerDetails) -> dict[str, Any]:
     return {
         "uuid": details.uuid,
         "controller-uuid": details.uuid,
@@ -27,46 +27,46 @@ def in_jujus_words(details: ControllerDetails) -> dict[str, Any]:
     }
 
 
-def status(details: ControllerDetails, seat: ControllerMember) -> str:
-    run = _run_of(details, seat)
-    if seat.retiring:
+def status(details: ControllerDetails, member: ControllerMember) -> str:
+    run = _run_of(details, member)
+    if member.retiring:
         return "leaving"
     if run.lost:
         return "lost"
-    return "running" if run.run and seat.joined else "joining"
+    return "running" if run.run and member.joined else "joining"
 
 
-def _run_of(details: ControllerDetails, seat: ControllerMember) -> ControllerRun:
-    return next((run for run in details.controllers if run.controller == seat.name), ControllerRun())
+def _run_of(details: ControllerDetails, member: ControllerMember) -> ControllerRun:
+    return next((run for run in details.controllers if run.controller == member.name), ControllerRun())
 
 
-def _describe(details: ControllerDetails, seat: ControllerMember, home: Home) -> dict[str, Any]:
-    run, state = _run_of(details, seat), status(details, seat)
-    model = next((each.name for each in details.models if each.uuid == seat.model), seat.model)
+def _describe(details: ControllerDetails, member: ControllerMember, home: Home) -> dict[str, Any]:
+    run, state = _run_of(details, member), status(details, member)
+    model = next((each.name for each in details.models if each.uuid == member.model), member.model)
     return without_empty(
         {
-            "id": seat.name,
+            "id": member.name,
             "status": state,
-            "message": seat.problem if state != "running" else "",
-            "machine": f"{model}:{seat.machine}" if seat.machine else "",
+            "message": member.problem if state != "running" else "",
+            "machine": f"{model}:{member.machine}" if member.machine else "",
             "address": run.address,
             "pid": None if run.lost else run.pid or None,
             "version": run.version,
             "build": run.build,
             "metrics": run.metrics and f"http://{run.metrics}/metrics",
             "started": timestamp(run.started) if run.started else "",
-            "runs-machines": (bool(details.seats) and details.keeper == seat.name) or None,
-            "etcd": _member(details.store, seat, home) if seat.store_url else None,
+            "runs-machines": (bool(details.seats) and details.keeper == member.name) or None,
+            "etcd": _etcd_member(details.store, member, home) if member.store_url else None,
         }
     )
 
 
-def _member(store: ControllerDetails.Store, seat: ControllerMember, home: Home) -> dict[str, Any]:
-    role = "leader" if seat.store_url == store.leader or len(store.endpoints) == 1 else "follower"
+def _etcd_member(store: ControllerDetails.Store, member: ControllerMember, home: Home) -> dict[str, Any]:
+    role = "leader" if member.store_url == store.leader or len(store.endpoints) == 1 else "follower"
     return without_empty(
         {
-            "endpoint": seat.store_url,
-            "status": role if seat.store_url in store.healthy else "down",
-            "pid": None if seat.machine else processes.holder(home.controller(seat.name).etcd_lock),
+            "endpoint": member.store_url,
+            "status": role if member.store_url in store.healthy else "down",
+            "pid": None if member.machine else processes.holder(home.controller(member.name).etcd_lock),
         }
     )

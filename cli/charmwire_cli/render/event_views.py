@@ -89,7 +89,7 @@ def describe(event: Event) -> str:
         case "bag_changed":
             bag = event.bag_changed
             where = f"{'' if names.is_unit(bag.owner) else 'application data of '}{bag.endpoint}:{event.relation}"
-            return f"wrote {names.listing(bag.keys)} to {where}{' out of band' * bag.out_of_band}"
+            return f"wrote {names.listing(bag.keys)} to {where}{' out of band' if bag.out_of_band else ''}"
         case "status_changed":
             status = event.status_changed
             text = f"{'' if event.unit else 'application '}status {status.state}"
@@ -118,7 +118,9 @@ def describe_trigger(run: HookRun) -> str:
     if run.trigger_keys:
         how = "out of band" if cause.out_of_band else f"in {cause.action}"
         return f"{cause.actor} wrote {names.listing(run.trigger_keys, 4)} {how}"
-    return f"{cause.actor} ran {cause.action}{' out of band' * cause.out_of_band}" if cause.action else cause.actor
+    if not cause.action:
+        return cause.actor
+    return f"{cause.actor} ran {cause.action}{' out of band' if cause.out_of_band else ''}"
 
 
 def describe_loop(loop: FeedbackLoop) -> list[str]:

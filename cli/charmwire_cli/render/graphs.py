@@ -61,7 +61,7 @@ def _label(application: ApplicationStatus) -> list[str]:
     message = application.status.message
     message = f"{message[: _LONGEST_MESSAGE - 3]}..." if len(message) > _LONGEST_MESSAGE else message
     state = f"{application.status.current}, {terminal.count(len(application.units), 'unit')}"
-    return [application.name, f"[{state}{', dying' * application.dying}]", *filter(None, [message])]
+    return [application.name, f"[{state}{', dying' if application.dying else ''}]", *filter(None, [message])]
 
 
 def _edges(relation: RelationStatus, application: str) -> Iterator[tuple[str, str]]:

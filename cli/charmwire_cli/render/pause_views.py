@@ -34,7 +34,8 @@ def moment(before: bool, after: bool, on_error: bool) -> Literal["before", "afte
 
 
 def summary(gate: Gate) -> str:
-    return names.printable(f"Breakpoint {gate.id}: {gate.target} {WHEN[gate.when]} {gate.hook}{', once' * gate.once}")
+    once = ", once" if gate.once else ""
+    return names.printable(f"Breakpoint {gate.id}: {gate.target} {WHEN[gate.when]} {gate.hook}{once}")
 
 
 def lines(pause: PausedUnit, now: float) -> list[str]:
@@ -49,7 +50,8 @@ def lines(pause: PausedUnit, now: float) -> list[str]:
             shown = bag
         for sign, value in (("-", change.old), ("+", change.new)):
             if value:
-                found.append(f"    {sign} {change.key}={value[:_LONGEST_VALUE]}{'...' * (len(value) > _LONGEST_VALUE)}")
+                text = f"{value[:_LONGEST_VALUE]}..." if len(value) > _LONGEST_VALUE else value
+                found.append(f"    {sign} {change.key}={text}")
     found += [f"  {other}" for other in pause.other_changes]
     if pause.when == Gate.AFTER and len(found) == 1:
         found.append("  no writes are held")

@@ -92,7 +92,7 @@ class StatusDocument:
         facts = machine.facts
         return without_empty(
             {
-                "juju-status": self._value(machine.agent, version=JUJU_VERSION, life="dying" * machine.dying),
+                "juju-status": self._value(machine.agent, version=JUJU_VERSION, life="dying" if machine.dying else ""),
                 "hostname": facts.hostname,
                 "dns-name": facts.address,
                 "ip-addresses": [facts.address] if facts.address else None,
@@ -140,7 +140,7 @@ class StatusDocument:
         return without_empty(
             {
                 "workload-status": self._value(unit.workload),
-                "juju-status": self._value(unit.agent, version=JUJU_VERSION, life="dying" * unit.dying),
+                "juju-status": self._value(unit.agent, version=JUJU_VERSION, life="dying" if unit.dying else ""),
                 "leader": unit.leader or None,
                 "charm-rev": unit.revision,
                 "upgrading-from": charm_url(unit.charm, unit.revision) if unit.upgrading else None,
@@ -177,7 +177,7 @@ def instance_id(machine: MachineStatus) -> str:
 
 
 def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus) -> Document:
-    return without_empty({"life": "dying" * thing.dying, "waiting-for": thing.waiting_for})
+    return without_empty({"life": "dying" if thing.dying else "", "waiting-for": thing.waiting_for})
 
 
 def _base(base: str) -> Document | None:

@@ -25,9 +25,12 @@ class Table(NamedTuple):
 def tabular(
     status: ModelStatus, controller: str, *, relations: bool, storage: bool, utc: bool = False, width: int | None = None
 ) -> str:
-    """With `width`, a table that is wider drops its empty and its least telling columns."""
+    """Juju's status tables. One that is wider than `width` drops its empty and its least telling columns."""
     tables = [_model(status, controller, utc), _applications(status.applications), _units(status), _machines(status)]
-    tables += [_relations(status.relations)] * relations + [_storage(status)] * storage
+    if relations:
+        tables.append(_relations(status.relations))
+    if storage:
+        tables.append(_storage(status))
     remarks = "\n".join(map(names.printable, _remarks(status)))
     return "\n\n".join(filter(None, (*(_text(table, width) for table in tables), remarks)))
 
@@ -53,7 +56,7 @@ def oneline(status: ModelStatus) -> str:
     for unit in _nested_units(status):
         ports = f" {', '.join(unit.ports)}" if unit.ports else ""
         states = f"(agent:{unit.agent.current}, workload:{unit.workload.current})"
-        lines.append(f"{'  ' * bool(unit.principal)}- {unit.name}: {unit.address} {states}{ports}")
+        lines.append(f"{'  ' if unit.principal else ''}- {unit.name}: {unit.address} {states}{ports}")
     return "\n".join(map(names.printable, lines))
 
 
@@ -111,18 +114,27 @@ def _units(status: ModelStatus) -> Table:
     refreshing = any(unit.upgrading for unit in units)
     rows = [
         (
-            f"{'  ' * bool(unit.principal)}{unit.name}{'*' * unit.leader}",
+            f"{'  ' if unit.principal else ''}{unit.name}{'*' if unit.leader else ''}",
             unit.workload.current,
             unit.agent.current,
             "" if unit.principal else unit.machine,
             unit.address,
             _grouped_ports(unit.ports),
-            *[f"{unit.revision:>3}"] * refreshing,
+            *([f"{unit.revision:>3}"] if refreshing else []),
             _unit_message(unit),
         )
         for unit in units
     ]
-    header = ("Unit", "Workload", "Agent", "Machine", "Public address", "Ports", *["Rev"] * refreshing, "Message")
+    header = (
+        "Unit",
+        "Workload",
+        "Agent",
+        "Machine",
+        "Public address",
+        "Ports",
+        *(["Rev"] if refreshing else []),
+        "Message",
+    )
     return Table(header, rows)
 
 
@@ -167,7 +179,7 @@ def _storage(status: ModelStatus) -> Table:
             each.location,
             f"{each.size_mib} MiB" if each.size_mib else "",
             each.status.current,
-            "dying" * each.dying,
+            "dying" if each.dying else "",
         )
         for each in status.storage
     ]
@@ -177,7 +189,8 @@ def _storage(status: ModelStatus) -> Table:
 def _remarks(status: ModelStatus) -> Iterator[str]:
     """What dying and waiting things wait for, and where to look for a failed hook's output."""
     if status.status.message:
-        yield "The model is being destroyed, " * (status.status.current == "destroying") + status.status.message
+        prefix = "The model is being destroyed, " if status.status.current == "destroying" else ""
+        yield prefix + status.status.message
     units = list(_nested_units(status))
     for subject, is_dying, blocker in (
         *((each.name, each.dying, each.waiting_for) for each in status.applications),
@@ -186,7 +199,7 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
         *((f"Machine {each.name}", each.dying, each.waiting_for) for each in status.machines),
     ):
         if blocker:
-            yield f"{subject} is {'dying, ' * is_dying}waiting for {blocker}"
+            yield f"{subject} is {'dying, ' if is_dying else ''}waiting for {blocker}"
     if failed := next((unit for unit in units if unit.workload.current == "error"), None):
         yield f"`ctl why {failed.name}` shows the end of its failed hook's stderr"
 

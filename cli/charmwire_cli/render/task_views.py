@@ -133,7 +133,9 @@ def show_plain(tasks: Sequence[Task], output: Output, *, headed: bool) -> None:
         text = to_yaml(found).encode() if (found := action_results(task)) else b""
         text += task.result.stdout
         if headed:
-            text = f"{label(task)}:\n".encode() + text + b"\n" * (text[-1:] not in b"\n")
+            text = f"{label(task)}:\n".encode() + text
+            if not text.endswith(b"\n"):
+                text += b"\n"
         output.write_bytes(text)
         if errors := task.result.stderr:
             terminal.relay(errors if errors.endswith(b"\n") else errors + b"\n", err=True)

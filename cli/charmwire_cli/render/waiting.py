@@ -58,7 +58,7 @@ def _follow(feed: Feed[WaitProgress], screen: Screen, goal: str, timeout: float 
         if timeout and left <= 0:
             headline = f"timed out after {durations.describe(timeout)} waiting for {goal}"
             raise TimedOut(_report(headline, [*lines, *_other_pauses(progress)]))
-        hidden = [f"and {len(lines) - _MOST_DRAWN} more"] * (len(lines) > _MOST_DRAWN)
+        hidden = [f"and {len(lines) - _MOST_DRAWN} more"] if len(lines) > _MOST_DRAWN else []
         screen.draw(_report(f"Waiting for {goal} ({int(now - began)}s)", lines[:_MOST_DRAWN] + hidden).split("\n"))
         if newer := feed.get(min(left, _TICK)):
             progress, heard = newer, time.monotonic()

@@ -60,7 +60,7 @@ class Place:
 
 
 def copy(sources: Sequence[Place], destination: Place, *, recursive: bool, keep_times: bool) -> None:
-    into = destination.path + "/" * (len(sources) > 1)
+    into = f"{destination.path}/" if len(sources) > 1 else destination.path
     for source in sources:
         for path in _expand(source):
             # Only the machine knows what its "." is called, and it must not choose a name in a folder of ours.
@@ -71,7 +71,7 @@ def copy(sources: Sequence[Place], destination: Place, *, recursive: bool, keep_
                     "give a destination that does not exist yet"
                 )
             with tempfile.TemporaryFile() as sent, tempfile.TemporaryFile() as checked:
-                if problem := source.run(_PACK, ["r" * recursive, path], None, sent):
+                if problem := source.run(_PACK, ["r" if recursive else "", path], None, sent):
                     raise Refused(f"cannot copy {source.text}: {problem}")
                 name = PurePosixPath(path).name if source.target and not is_nameless else None
                 mask = 0 if keep_times or not source.target else _umask()
@@ -79,7 +79,7 @@ def copy(sources: Sequence[Place], destination: Place, *, recursive: bool, keep_
                     entry = repack(sent, checked, name, recursive=recursive, mask=mask)
                 except Refused as error:
                     raise Refused(f"cannot copy {source.text}: {error}") from None
-                words = ["p" if keep_times else "m", entry, into + "/" * (path != source.path)]
+                words = ["p" if keep_times else "m", entry, into if path == source.path else f"{into}/"]
                 if problem := destination.run(_UNPACK, words, checked, None):
                     raise Refused(f"cannot copy to {destination.text}: {problem}")
 

@@ -139,6 +139,8 @@ def build(home: Home) -> Iterator[Finding]:
 
 @dataclasses.dataclass(frozen=True)
 class Probe:
+    """What a call to one controller showed."""
+
     # Why it does not serve us, if it does not.
     trouble: str = ""
     knows_us: bool = True
@@ -163,7 +165,7 @@ def probe_controller(home: Home, address: str) -> Probe:
 
 
 def controller(address: str, directory: ControllerDir | None, answer: Probe) -> Finding:
-    """`directory` is None for one on another host."""
+    """The finding about one controller. `directory` is None for one on another host."""
     pid = directory and processes.holder(directory.lock)
     name = f"{directory.name} at {address}" if directory else address
     log = directory.log if directory else None
@@ -178,15 +180,14 @@ def controller(address: str, directory: ControllerDir | None, answer: Probe) -> 
         return problem("controller", f"the restore of {name} was interrupted", "run `ctl bootstrap --restore FILE`")
     if not pid:
         said = processes.last_words(directory.output)
-        return problem(
-            "controller", f"{name} is not running" + f"; it once said: {said}" * bool(said), "run `ctl start`", log
-        )
+        text = f"{name} is not running; it once said: {said}" if said else f"{name} is not running"
+        return problem("controller", text, "run `ctl start`", log)
     text = f"{name} runs (process {pid}) but does not serve: {answer.trouble}"
     return problem("controller", text, "run `ctl stop` and `ctl start`", log)
 
 
 def agents(home: Home, details: ControllerDetails | None) -> Iterator[Finding]:
-    """With no controller to ask, only the local processes can be seen."""
+    """The findings about the agents. With no controller to ask, only the local processes can be seen."""
     if details is None:
         machines = [each for each in home.machines() if each.exists()]
         if stopped := [each for each in machines if not processes.holder(each.lock)]:
@@ -198,7 +199,9 @@ def agents(home: Home, details: ControllerDetails | None) -> Iterator[Finding]:
     lost = [each for each in details.agents if not each.pid]
     for agent in lost:
         local = home.machine(agent.model_uuid, agent.machine)
-        text = f"machine {agent.model}:{agent.machine} is not connected" + f": {agent.problem}" * bool(agent.problem)
+        text = f"machine {agent.model}:{agent.machine} is not connected"
+        if agent.problem:
+            text += f": {agent.problem}"
         remedy = f"see `ctl why -m {agent.model} {agent.machine}`"
         yield problem("agents", text, remedy, local.log if local.exists() else None)
     runs = {run.build for run in details.controllers if not run.lost}

@@ -58,7 +58,9 @@ def examine(home: Home) -> Report:
         return Report([problem("home", f"there is no controller in {home.path}", remedy)], [])
     logs = [path for each in home.controllers() for path in (each.log, each.output, each.etcd / "etcd.log")]
     logs = [path for path in logs if path.exists()]
-    return Report(list(_findings(home)), logs + [home.machines_root / "*/*/agent.log"] * bool(home.machines()))
+    if home.machines():
+        logs.append(home.machines_root / "*/*/agent.log")
+    return Report(list(_findings(home)), logs)
 
 
 def _findings(home: Home) -> Iterator[Finding]:
@@ -74,7 +76,7 @@ def _findings(home: Home) -> Iterator[Finding]:
     addresses = list(dict.fromkeys([*local, *home.client.addresses()]))
     with concurrent.futures.ThreadPoolExecutor() as threads:
         stored = threads.submit(_safely, "store", lambda: store.examine(list(local.values())) if local else ())
-        answers = list(threads.map(lambda address: _ask(home, address), addresses))
+        answers = list(threads.map(lambda address: _probe(home, address), addresses))
     skew = max((each.skew for each in answers if each.skew is not None), default=None)
     yield from _safely("disk", lambda: host.disk(home))
     yield from _safely("clock", lambda: host.clock(home, time.time(), skew))
@@ -85,7 +87,7 @@ def _findings(home: Home) -> Iterator[Finding]:
     yield from _safely("agents", lambda: host.agents(home, next((e.details for e in answers if e.details), None)))
 
 
-def _ask(home: Home, address: str) -> host.Probe:
+def _probe(home: Home, address: str) -> host.Probe:
     try:
         return host.probe_controller(home, address)
     except CharmwireError as error:
