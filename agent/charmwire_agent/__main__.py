@@ -5,7 +5,7 @@ import os
 import sys
 
 from charmwire.errors import CharmwireError
-from charmwire_host import agent_service, daemon_log, fork_server, processes
+from charmwire_host import fork_server, machine_dir, processes
 from charmwire_host.machine_dir import MachineDir
 
 
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     try:
         config = machine.config()
         processes.hold(machine.lock)
-        daemon_log.log_to(machine.log)
+        processes.log_to(machine.log)
         with processes.importing():
             import asyncio
 
@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
         if ending == daemon.Ending.REBOOT:
             system.reboot()
         elif ending == daemon.Ending.RETIRED and config.provider != "local":
-            return agent_service.RETIRED
+            return machine_dir.EXIT_RETIRED
     except (CharmwireError, OSError) as error:
         print(f"ERROR {error}", file=sys.stderr)
         return 1

@@ -23,7 +23,7 @@ from charmwire_agent.install import ha_controller, system, uninstall, updater
 from charmwire_agent.runner.host import MachineHost
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
-from charmwire_host import builds, daemon_log, interfaces
+from charmwire_host import builds, interfaces, processes
 from charmwire_host import system as host_system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
@@ -96,7 +96,7 @@ async def _serve(
         following = tasks.create_task(_follow(agent, machine), name="view")
         sending = tasks.create_task(agent.logs.run(), name="logs")
         draining = tasks.create_task(_stop_when_drained(agent), name="draining")
-        rotating = tasks.create_task(daemon_log.keep_rotating(machine.output), name="output")
+        rotating = tasks.create_task(processes.keep_rotating(machine.output), name="output")
         others = [tasks.create_task(worker()) for worker in workers]
         others.append(
             tasks.create_task(

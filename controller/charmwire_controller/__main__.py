@@ -7,7 +7,7 @@ from pathlib import Path
 
 from charmwire.errors import CharmwireError, Refused
 from charmwire_controller.ha import private_etcd
-from charmwire_host import builds, daemon_log, processes
+from charmwire_host import builds, processes
 from charmwire_host.home import ControllerDir
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ def run(directory: ControllerDir) -> None:
         raise Refused("its restore was interrupted; run `ctl bootstrap --restore FILE` again")
     if directory.has_lost_its_store():  # An empty one would disown every machine.
         raise Refused(f"its store is gone from {directory.path}; put it back, or run `ctl bootstrap --restore FILE`")
-    daemon_log.log_to(directory.log)
+    processes.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
     starting = private_etcd.start_in_background(directory)
     with processes.importing():

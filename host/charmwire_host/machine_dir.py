@@ -22,6 +22,9 @@ from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 from charmwire_host import files, system
 
+# The agent exits with this when its machine has been removed, and is then not started again.
+EXIT_RETIRED = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class MachineConfig:
@@ -83,3 +86,35 @@ class MachineDir:
     def power_cycle(self) -> None:
         """Make the next `boot_id` a new one."""
         private_files.write_private(self._boot_token, os.urandom(8).hex() + "\n")
+
+
+def service_name(machine: Path) -> str:
+    """The systemd service that runs the agent of a container or a remote machine."""
+    return f"charmwire-{machine.name}.service"
+
+
+def agent_command(machine: Path) -> list[str]:
+    return [str(machine / "kit/bin/python"), "-I", "-m", "charmwire_agent", str(machine)]
+
+
+def service_unit(machine: Path) -> str:
+    """The service's unit file, for a machine directory under /var/lib/charmwire, whose path needs no quoting."""
+    return f"""\
+[Unit]
+Description=charmwire machine agent
+After=network.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={" ".join(agent_command(machine))}
+Restart=always
+RestartSec=500ms
+RestartPreventExitStatus={EXIT_RETIRED}
+SuccessExitStatus={EXIT_RETIRED}
+TimeoutStopSec=10
+# What hooks leave running outlives the agent.
+KillMode=process
+
+[Install]
+WantedBy=multi-user.target
+"""

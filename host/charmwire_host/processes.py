@@ -1,4 +1,4 @@
-"""Daemons, each known by a lock file.
+"""Daemons: starting, finding and stopping them by their lock files, and keeping their logs bounded.
 
 A daemon holds its lock for as long as it lives, and the file names its pid. The kernel lets go of the lock when the
 process dies, however it dies, so a reused pid, a zombie or a file from before a reboot never passes for a daemon.
@@ -7,6 +7,8 @@ process dies, however it dies, so a reused pid, a zombie or a file from before a
 import contextlib
 import fcntl
 import gc
+import logging
+import logging.handlers
 import os
 import signal
 import subprocess
@@ -22,7 +24,7 @@ from charmwire.errors import Refused
 _LOCK_VARIABLE = "CHARMWIRE_LOCK_FD"
 # The child writes its own pid, so that the file is right even if the starter dies at once.
 _LAUNCH = 'echo $$ >"$0" && exec "$@"'
-_OUTPUT_LIMIT = 1 << 20
+OUTPUT_LIMIT = 1 << 20
 _POLL = 0.01
 
 
@@ -65,7 +67,7 @@ def detach(command: Sequence[str], output: Path, environment: Mapping[str, str],
 
 def open_output(output: Path) -> IO[bytes]:
     with contextlib.suppress(FileNotFoundError):
-        if output.stat().st_size > _OUTPUT_LIMIT:
+        if output.stat().st_size > OUTPUT_LIMIT:
             output.replace(output.with_name(output.name + ".1"))
     return open(os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab")
 
@@ -219,3 +221,35 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def log_to(path: Path) -> None:
+    """Send this process's logging to the file, keeping two older files of 5 MiB each."""
+    handler = logging.handlers.RotatingFileHandler(
+        path, maxBytes=5 << 20, backupCount=2, encoding="utf-8", errors="backslashreplace"
+    )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s", handlers=[handler])
+    logging.captureWarnings(True)
+    logging.raiseExceptions = False  # With a full disk, each line would add a traceback to the process's output.
+
+
+def rotate_output(path: Path) -> None:
+    """Keep only the end of a file that a running process appends to, as one older file, once it has grown large."""
+    with contextlib.suppress(OSError), path.open("r+b") as file:
+        if file.seek(0, os.SEEK_END) > OUTPUT_LIMIT:
+            file.seek(-OUTPUT_LIMIT, os.SEEK_END)
+            tail = file.read()
+            file.truncate(0)
+            older = os.open(path.with_name(f"{path.name}.1"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            with open(older, "wb") as copy:
+                copy.write(tail)
+
+
+async def keep_rotating(*outputs: Path, interval: float = 60.0) -> None:
+    """Rotate for ever the files that are printed to rather than logged to: a daemon's own output, and etcd's log."""
+    import asyncio
+
+    while True:
+        for path in outputs:
+            rotate_output(path)
+        await asyncio.sleep(interval)

@@ -16,12 +16,12 @@ from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Identity
 from charmwire_agent.install.uninstall import SERVICES, remove_files
-from charmwire_host import agent_service, files, interfaces, system
+from charmwire_host import files, interfaces, machine_dir, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 _CONNECT_TIMEOUT = 4.0
 # Stands in for systemd. $0 is the machine's settings, which go first when it is uninstalled.
-_LOOP = f'while [ -e "$0" ]; do "$@"; [ $? = {agent_service.RETIRED} ] && break; sleep 0.5; done'
+_LOOP = f'while [ -e "$0" ]; do "$@"; [ $? = {machine_dir.EXIT_RETIRED} ] && break; sleep 0.5; done'
 
 
 def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
@@ -100,7 +100,7 @@ def _write(
     scripts = {"uninstall": f"exec {shlex.quote(str(python))} -I -m charmwire_agent.install uninstall"}
     scripts["uninstall"] += f" {shlex.quote(str(machine.path))}"
     if not config.service:
-        loop = shlex.join(["/bin/sh", "-c", _LOOP, str(machine.settings), *agent_service.command(machine.path)])
+        loop = shlex.join(["/bin/sh", "-c", _LOOP, str(machine.settings), *machine_dir.agent_command(machine.path)])
         scripts["start"] = f"cd /\nsetsid {loop} </dev/null >>{shlex.quote(str(machine.output))} 2>&1 &"
     for name, text in scripts.items():
         files.write_public(machine.path / name, f"#!/bin/sh\n{text}\n", executable=True)
@@ -112,8 +112,8 @@ def _write(
 
 def _start(machine: MachineDir, config: MachineConfig) -> None:
     if config.service:
-        unit = agent_service.name(machine.path)
-        files.write_public(SERVICES / unit, agent_service.text(machine.path))
+        unit = machine_dir.service_name(machine.path)
+        files.write_public(SERVICES / unit, machine_dir.service_unit(machine.path))
         system.run("systemctl", "daemon-reload")
         system.run("systemctl", "enable", "--now", unit)
     else:

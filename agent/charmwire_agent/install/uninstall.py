@@ -10,7 +10,7 @@ from charmwire.v1.records_pb2 import Model
 from charmwire_agent.install import ha_controller, system
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.runner.proxies import MachineProxies
-from charmwire_host import agent_service, files, processes
+from charmwire_host import files, machine_dir, processes
 from charmwire_host import system as host_system
 from charmwire_host.machine_dir import MachineDir
 from charmwire_host.workloads import Workloads
@@ -24,7 +24,7 @@ def uninstall(machine: MachineDir) -> None:
     machine.settings.unlink()  # Which ends the loop that stands in for systemd.
     if processes.holder(machine.lock) != os.getpid():
         if config.service:
-            host_system.run("systemctl", "stop", agent_service.name(machine.path), check=False)
+            host_system.run("systemctl", "stop", machine_dir.service_name(machine.path), check=False)
         processes.stop([machine.lock])
     ha_controller.remove_controllers(machine)
     Workloads(machine.path).end()
@@ -37,7 +37,7 @@ def uninstall(machine: MachineDir) -> None:
 
 
 def remove_files(machine: MachineDir) -> None:
-    unit = SERVICES / agent_service.name(machine.path)
+    unit = SERVICES / machine_dir.service_name(machine.path)
     if unit.exists():
         host_system.run("systemctl", "disable", unit.name, check=False)
         unit.unlink()

@@ -24,7 +24,7 @@ from charmwire_controller.core import Core, Host
 from charmwire_controller.daemon import handlers, stores
 from charmwire_controller.db.database import Database
 from charmwire_controller.workers import metrics
-from charmwire_host import builds, daemon_log
+from charmwire_host import builds, processes
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.nspawn import support
 
@@ -69,7 +69,7 @@ async def _run(directory: ControllerDir) -> None:
         services = _add_services(server, core.api, core.serving, probes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(core.run(), name="core")
-            tasks.create_task(daemon_log.keep_rotating(directory.output, directory.etcd / "etcd.log"), name="logs")
+            tasks.create_task(processes.keep_rotating(directory.output, directory.etcd / "etcd.log"), name="logs")
             await _set_health(probes, services, serving=False)
             await server.start()
             try:

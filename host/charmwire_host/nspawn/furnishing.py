@@ -3,7 +3,7 @@
 import os
 import re
 
-from charmwire_host import agent_service, files
+from charmwire_host import files, machine_dir
 from charmwire_host.nspawn import mirrors
 from charmwire_host.nspawn.instance import MACHINE_PATH, Container
 
@@ -16,13 +16,13 @@ _MASKED = (
 
 
 def before_first_boot(container: Container) -> None:
-    unit = agent_service.name(MACHINE_PATH)
+    unit = machine_dir.service_name(MACHINE_PATH)
     contents = {
         "etc/hostname": f"{container.hostname}\n",
         "etc/machine-id": f"{os.urandom(16).hex()}\n",
         "etc/hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n{mirrors.named_hosts()}",
         "etc/cloud/cloud-init.disabled": "",
-        f"etc/systemd/system/{unit}": agent_service.text(MACHINE_PATH),
+        f"etc/systemd/system/{unit}": machine_dir.service_unit(MACHINE_PATH),
         f"etc/systemd/system/multi-user.target.wants/{unit}": "",
         **mirrors.trust(),
         **mirrors.settings(),

@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput
 from charmwire_cli.admin import settings
 from charmwire_cli.admin.doctor import host, store
 from charmwire_controller.workers import metrics
-from charmwire_host import builds, daemon_log
+from charmwire_host import builds, processes
 from charmwire_host.home import Home
 
 UP = store.EtcdMember("up", answers=True, has_leader=True)
@@ -82,21 +82,21 @@ def test_output_is_rotated_under_its_running_writer(tmp_path):
     path = tmp_path / "etcd.log"
     with path.open("ab", buffering=0) as writer:
         for _ in range(3):
-            writer.write(b"x" * daemon_log.OUTPUT_LIMIT + b"last words\n")
-            daemon_log.rotate_output(path)
+            writer.write(b"x" * processes.OUTPUT_LIMIT + b"last words\n")
+            processes.rotate_output(path)
         writer.write(b"next\n")
-        daemon_log.rotate_output(path)
+        processes.rotate_output(path)
     assert {each.name: each.stat().st_size for each in tmp_path.iterdir()} == {
         "etcd.log": 5,
-        "etcd.log.1": daemon_log.OUTPUT_LIMIT,
+        "etcd.log.1": processes.OUTPUT_LIMIT,
     }
     assert (tmp_path / "etcd.log.1").read_bytes().endswith(b"last words\n")
 
 
 def test_a_daemons_log_is_bounded(tmp_path):
     script = (
-        "import logging, pathlib, sys; from charmwire_host import daemon_log\n"
-        "daemon_log.log_to(pathlib.Path(sys.argv[1]))\n"
+        "import logging, pathlib, sys; from charmwire_host import processes\n"
+        "processes.log_to(pathlib.Path(sys.argv[1]))\n"
         "for _ in range(40): logging.info('x' * 1_000_000)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "agent.log"], check=True)
