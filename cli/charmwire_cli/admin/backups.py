@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import click
 
 from charmwire import names
-from charmwire.client import compatibility
+from charmwire.client import compatibility, private_files
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupRequest
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.version import __version__
 from charmwire_cli import terminal
-from charmwire_host import backup_file, files
+from charmwire_host import backup_file
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
@@ -70,7 +70,7 @@ def create(connection: "Connection", path: Path, passphrase: str) -> None:
     for tries_left in reversed(range(_TRIES)):
         try:
             with (
-                files.replacing(Path(os.path.realpath(path))) as file,
+                private_files.replacing(Path(os.path.realpath(path))) as file,
                 contextlib.ExitStack() as stack,
             ):
                 parts = BackupsStub(connection).Create(CreateBackupRequest())

@@ -14,12 +14,13 @@ from pathlib import Path
 import click
 
 from charmwire import names
-from charmwire.client import tls
+from charmwire.client import private_files, tls
+from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import AlreadyExists, CharmwireError, InvalidInput, Refused
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.admin import lifecycle, teardown
 from charmwire_host import builds, etcd_versions, files, interfaces, ports
-from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
+from charmwire_host.home import ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
 
 PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
 _LONGEST_PASSWORD = 4096
@@ -134,7 +135,7 @@ def _write(home: Home, config: ControllerConfig, store: StoreChoice) -> None:
     directory = home.controller()
     authority = tls.new_authority(f"charmwire {config.uuid}")
     write_keys(directory, config, store, authority, os.urandom(32))
-    files.write_private(directory.fresh, "")
+    private_files.write_private(directory.fresh, "")
     home.client.create(tls.issue(authority, config.operator), [config.address])
     home.set_controller_name(config.name)
     home.set_current_model(DEFAULT_MODEL)
@@ -150,14 +151,14 @@ def write_keys(
 ) -> None:
     authority.save(directory.authority)
     tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
-    files.write_private(directory.secrets_key, secrets_key)
+    private_files.write_private(directory.secrets_key, secrets_key)
     directory.save_etcd_login(store.login)
     if store.program:
         tls.issue(authority, "store", [tls.STORE_NAME, LOOPBACK]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):
         if content:
-            files.make_private_directory(path.parent)
-            files.write_private(path, content)
+            private_files.make_private_directory(path.parent)
+            private_files.write_private(path, content)
 
 
 def choose_store(

@@ -10,7 +10,8 @@ import time
 
 from cryptography import x509
 
-from charmwire.client import tls
+from charmwire.client import private_files, tls
+from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import CharmwireError, Refused
 from charmwire.v1.backups_pb2 import BackupManifest
 from charmwire.v1.controller_pb2 import ControllerDetails
@@ -20,7 +21,7 @@ from charmwire_cli.admin.backups import Backup
 from charmwire_cli.admin.bootstrap import StoreChoice
 from charmwire_cli.admin.doctor import host
 from charmwire_host import backup_file, builds, files, ports, processes
-from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, ControllerDir, Home
+from charmwire_host.home import ControllerConfig, ControllerDir, Home
 from charmwire_host.nspawn import instance
 
 
@@ -136,7 +137,7 @@ def _set_aside(home: Home) -> dict[str, ControllerDir]:
         if directory.restoring.exists():
             _discard(directory)
         else:
-            place = files.make_private_directory(home.replaced_root) / f"{directory.name}-{time.time_ns()}"
+            place = private_files.make_private_directory(home.replaced_root) / f"{directory.name}-{time.time_ns()}"
             moved[directory.name] = ControllerDir(directory.path.rename(place))
     return moved
 
@@ -170,8 +171,8 @@ def _discard(directory: ControllerDir) -> None:
 
 
 def _fill(directory: ControllerDir, backup: Backup, config: ControllerConfig, store: StoreChoice) -> None:
-    files.make_private_directory(directory.path)
-    files.write_private(directory.restoring, "")
+    private_files.make_private_directory(directory.path)
+    private_files.write_private(directory.restoring, "")
     bootstrap.write_keys(directory, config, store, _authority(backup.manifest), backup.manifest.secrets_key)
     directory.save_config(config)
     command = builds.current(directory.home).command("charmwire_controller", "restore", directory.path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from charmwire import names
-from charmwire.client import compatibility
+from charmwire.client import compatibility, private_files
 from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
@@ -20,7 +20,7 @@ from charmwire.v1.records_pb2 import Machine
 from charmwire.version import __version__
 from charmwire_cli import advice, terminal
 from charmwire_cli.admin import backups, lifecycle
-from charmwire_host import builds, files, processes
+from charmwire_host import builds, processes
 from charmwire_host.builds import Build
 from charmwire_host.home import ControllerDir, Home
 
@@ -97,7 +97,7 @@ def _refuse_if_agents_lag(agents: Sequence[Agent]) -> None:
 
 
 def _back_up(home: Home, connection: Connection, passphrase: str) -> Path:
-    folder = files.make_private_directory(home.backups_root)
+    folder = private_files.make_private_directory(home.backups_root)
     path = folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.backup"
     backups.create(connection, path, passphrase)
     for older in sorted(folder.glob("*.backup"))[:-BACKUPS_KEPT]:

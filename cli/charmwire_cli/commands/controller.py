@@ -9,6 +9,7 @@ import click
 
 from charmwire import names
 from charmwire.client import home as model_choice
+from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
@@ -17,7 +18,7 @@ from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import controller_views
 from charmwire_cli.session import open_session
-from charmwire_host.home import DEFAULT_MODEL, ControllerConfig, Home
+from charmwire_host.home import ControllerConfig, Home
 
 if TYPE_CHECKING:
     from charmwire.v1.controller_pb2 import ControllerDetails

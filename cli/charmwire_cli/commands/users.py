@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from charmwire import names
+from charmwire.client import private_files
+from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import AlreadyExists, InvalidInput, Refused
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ListUsersRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
@@ -15,7 +17,7 @@ from charmwire_cli.admin import lifecycle
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import open_session
 from charmwire_host import files
-from charmwire_host.home import DEFAULT_MODEL, Home
+from charmwire_host.home import Home
 
 
 @click.command(epilog=options.examples("ctl add-user maria", "ctl add-user dashboard --read-only --expires 1h"))
@@ -55,7 +57,7 @@ def register(token: str) -> None:
     home = Home()
     with lifecycle.lock_home(home, create=True):
         _require_vacant(home)
-        files.write_private(files.make_private_directory(home.client.path) / home.registration.name, "")
+        private_files.write_private(private_files.make_private_directory(home.client.path) / home.registration.name, "")
         try:
             credentials, reply = enrolment.enrol(ticket, home.client.path)
         except Refused:  # After any other failure the token may be spent on our key, so that stays.
