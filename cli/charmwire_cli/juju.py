@@ -128,10 +128,10 @@ def add_unused_flags(command: click.Command, name: str) -> None:
 
 def _check_controller(ctx: click.Context, parameter: click.Parameter, name: str | None) -> None:
     if name and not ctx.resilient_parsing:
-        from charmwire.client import home
+        from charmwire.client.home import check_controller_name
         from charmwire_host.home import Home
 
-        home.check_controller(Home(), name)
+        check_controller_name(Home(), name)
 
 
 def skipped_command(name: str) -> click.Command:

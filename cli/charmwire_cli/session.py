@@ -55,17 +55,17 @@ class Session:
 
     def resolve(self, given: str | None) -> str:
         """The model that `[CONTROLLER:][USER/]NAME` stands for."""
-        from charmwire.client import home
+        from charmwire.client.home import model_reference, resolve_model
 
-        wanted = home.reference(given)
+        wanted = model_reference(given)
         self.check_controller(wanted.controller)
-        return home.resolve(self.home, wanted._replace(controller=""))
+        return resolve_model(self.home, wanted._replace(controller=""))
 
     def check_controller(self, name: str) -> None:
-        from charmwire.client import home
+        from charmwire.client.home import check_controller_name
 
         if not invocation.as_juju():
-            home.check_controller(self.home, name)
+            check_controller_name(self.home, name)
         elif name and name != self.home.controller_name():
             # Test suites name the controller that their own CI bootstraps.
             terminal.warn(f"there is no controller {names.quote(name)}; using {self.home.controller_name()}")

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charmwire.client import home
+from charmwire.client.home import MODEL_VARIABLES
 from charmwire.errors import CharmwireError
 from charmwire_cli import shim_scripts
 from charmwire_host import files
@@ -46,7 +46,7 @@ class Sandbox:
     def variables(self) -> dict[str, str | None]:
         """What to change in the environment. None is for a variable to remove."""
         return {
-            **dict.fromkeys(home.VARIABLES),
+            **dict.fromkeys(MODEL_VARIABLES),
             "CHARMWIRE_HOME": str(self.home.path),
             "PATH": os.pathsep.join((str(self.shims), os.environ.get("PATH", os.defpath))),
             # A test's process may hold a Client and start programs. gRPC reads this when it is first imported.

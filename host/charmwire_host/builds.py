@@ -94,7 +94,7 @@ def chosen(home: Home) -> Build | None:
     return Build(link.resolve()) if link.exists() else None
 
 
-def following(home: Home) -> Build:
+def current_link(home: Home) -> Build:
     """Whichever build is current when a command is run: for commands that are written down, as in a systemd unit."""
     return Build(home.builds_root / _CURRENT)
 

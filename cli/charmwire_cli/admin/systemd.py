@@ -43,7 +43,7 @@ def installed(directory: ControllerDir) -> Service | None:
 
 def unit_text(directory: ControllerDir, service: Service) -> str:
     home = directory.home
-    interpreter, *arguments = builds.following(home).command("charmwire_controller", "run", directory.path)
+    interpreter, *arguments = builds.current_link(home).command("charmwire_controller", "run", directory.path)
     # Through a shell, because systemd refuses quotes and backslashes in a program's own path.
     command = " ".join(_quoted(word).replace("$", "$$") for word in (interpreter, *arguments))
     inherited = processes.daemon_environment()

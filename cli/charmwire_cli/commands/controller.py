@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from charmwire import names
-from charmwire.client import home as model_choice
-from charmwire.client.home import DEFAULT_MODEL
+from charmwire.client.home import DEFAULT_MODEL, check_controller_name
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
 from charmwire_cli import invocation, options, terminal
@@ -285,7 +284,7 @@ def destroy_controller(
     if not home.marker.exists():
         home.require_controller()
         raise InvalidInput(f"cannot destroy {home.path}: it has no {home.marker.name}, so it may not be charmwire's")
-    model_choice.check_controller(home, name)
+    check_controller_name(home, name)
     keep_storage = not destroy_storage
     if is_undecided := not (destroy_storage or release_storage):
         destroy.require_no_storage(home)

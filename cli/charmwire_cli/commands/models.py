@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from charmwire import names
-from charmwire.client import home
+from charmwire.client.home import MODEL_OWNER, overriding_model_variable
 from charmwire.errors import NotFound, Refused
 from charmwire.v1.operator_pb2 import (
     AddModelRequest,
@@ -46,7 +46,7 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
     terminal.note(f"Added model {names.quote(name)}")
     if not no_switch:
         session.home.set_current_model(name)
-        if variable := home.overriding_variable():
+        if variable := overriding_model_variable():
             terminal.warn(f"${variable} still chooses the model for commands in this shell")
 
 
@@ -87,10 +87,10 @@ def switch(model: str | None, flagged: str | None, controller: str) -> None:
     session = open_session()
     session.check_controller(controller)
     if (model := model or flagged) is None:
-        prefix = f"{session.home.controller_name()}:{home.OWNER}/" if invocation.as_juju() else ""
+        prefix = f"{session.home.controller_name()}:{MODEL_OWNER}/" if invocation.as_juju() else ""
         click.echo(prefix + session.model)
         return
-    if variable := home.overriding_variable():
+    if variable := overriding_model_variable():
         raise Refused(f"cannot switch models: ${variable} overrides the choice; unset it first")
     before = session.model
     try:
@@ -120,7 +120,7 @@ def _status(summary: ModelSummary) -> str:
 
 def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
     model, local = summary.model, session.home.controller()
-    owner = model.owner or home.OWNER
+    owner = model.owner or MODEL_OWNER
     described = {
         "name": f"{owner}/{model.name}",
         "short-name": model.name,

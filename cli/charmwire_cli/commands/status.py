@@ -10,7 +10,7 @@ from collections.abc import Callable
 import click
 
 from charmwire import durations, names
-from charmwire.client.connection import Feed
+from charmwire.client.connection import BackgroundStream
 from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
@@ -123,7 +123,7 @@ def _watch(
     display = screen.Screen(sys.stdout)
     redraws = display.is_live and not output.structured and not _to_file()
     shown = None
-    with Feed[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
+    with BackgroundStream[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while True:
             found = feed.newest()
             if redraws and (latest := found or shown):

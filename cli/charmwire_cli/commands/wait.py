@@ -6,7 +6,7 @@ import time
 import click
 
 from charmwire import durations, names
-from charmwire.client.connection import Feed
+from charmwire.client.connection import BackgroundStream
 from charmwire.errors import InvalidInput, NotFound, TimedOut
 from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
@@ -106,7 +106,7 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
     deadline = time.monotonic() + timeout
     absent = query.absent_scope(kind, name)
     scope = None
-    with Feed[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
+    with BackgroundStream[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while scope is None or not holds(scope):
             if timeout and time.monotonic() >= deadline:
                 goal = f"{kind} {names.quote(name)} to reach {names.printable(source)}"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 
 from charmwire import durations, names
-from charmwire.client.connection import Feed
+from charmwire.client.connection import BackgroundStream
 from charmwire.errors import Refused, TimedOut
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
@@ -27,7 +27,7 @@ def wait_until_gone(session: Session, model_uuid: str, timeout: float | None = N
 def wait(session: Session, request: WaitRequest, timeout: float | None) -> None:
     """Return when the wait is over. Raises TimedOut, or Refused if it fails on an error."""
     screen = Screen(sys.stderr)
-    with Feed[WaitProgress](functools.partial(session.stub(ReportsStub).Wait, request)) as feed:
+    with BackgroundStream[WaitProgress](functools.partial(session.stub(ReportsStub).Wait, request)) as feed:
         try:
             progress = _follow(feed, screen, _goal(request), timeout)
         finally:
@@ -38,7 +38,7 @@ def wait(session: Session, request: WaitRequest, timeout: float | None) -> None:
         raise Refused(_report(f"{problem}; `ctl why {units[0]}` shows the hook's output", _lines(progress, 0)))
 
 
-def _follow(feed: Feed[WaitProgress], screen: Screen, goal: str, timeout: float | None) -> WaitProgress:
+def _follow(feed: BackgroundStream[WaitProgress], screen: Screen, goal: str, timeout: float | None) -> WaitProgress:
     began = heard = time.monotonic()
     progress = feed.get(max(timeout, _FIRST_ANSWER) if timeout else None)
     if progress is None:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from charmwire import durations
-from charmwire.client import home as model_choice
-from charmwire.client.connection import Connection, Feed, resumed
-from charmwire.client.home import ClientHome
+from charmwire.client.connection import BackgroundStream, Connection, resumed
+from charmwire.client.home import ClientHome, model_reference, resolve_model
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.gates_pb2 import AttachRequest, BreakRequest, ContinueRequest, PausedUnit, UnbreakRequest
@@ -50,7 +49,7 @@ class Client:
         self, model: str | None = None, *, home: str | os.PathLike[str] | None = None, patience: float = 60.0
     ) -> None:
         place = ClientHome(None if home is None else os.fspath(home))
-        self.model = model_choice.resolve(place, model_choice.reference(model))
+        self.model = resolve_model(place, model_reference(model))
         self.connection = Connection.open(place, patience=patience, wait=True)
         self._data = RelationDataStub(self.connection)
         self._reports = ReportsStub(self.connection)
@@ -137,7 +136,7 @@ class Client:
         """
         request = WaitRequest(model=self.model, applications=applications, status=status, fail_on_error=fail_on_error)
         deadline: float | None = None
-        with Feed[WaitProgress](functools.partial(self._reports.Wait, request)) as feed:
+        with BackgroundStream[WaitProgress](functools.partial(self._reports.Wait, request)) as feed:
             progress = feed.get(None if timeout is None else max(timeout, _FIRST_ANSWER))
             if progress is None:
                 raise TimedOut("timed out waiting for the model: the controller did not answer")

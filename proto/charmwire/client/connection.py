@@ -293,7 +293,7 @@ def resumed(open_stream: Callable[[], Iterator[M]]) -> Iterator[M | Unavailable]
         time.sleep(_REOPEN_DELAY)
 
 
-class Feed(Generic[M]):
+class BackgroundStream(Generic[M]):
     """A resumed stream that a thread reads, so that its user can keep a clock of its own."""
 
     def __init__(self, open_stream: Callable[[], Iterator[M]]) -> None:
@@ -305,7 +305,7 @@ class Feed(Generic[M]):
         # The trouble since the last message, if there is any.
         self.outage: Unavailable | None = None
 
-    def __enter__(self) -> "Feed[M]":
+    def __enter__(self) -> "BackgroundStream[M]":
         self._thread.start()
         return self
 

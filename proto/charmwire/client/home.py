@@ -13,8 +13,8 @@ from charmwire.errors import InvalidInput, NotFound, Refused
 
 DEFAULT_MODEL = "default"
 # They choose the model, in order of precedence.
-VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
-OWNER = "admin"
+MODEL_VARIABLES = ("CHARMWIRE_MODEL", "JUJU_MODEL")
+MODEL_OWNER = "admin"
 
 
 class AccessDir:
@@ -109,7 +109,7 @@ class ModelReference(NamedTuple):
     model: str
 
 
-def parse(text: str) -> ModelReference:
+def parse_model(text: str) -> ModelReference:
     """Read `[controller:][user/]model`. "controller:" alone leaves the model empty."""
     controller, _, rest = text.rpartition(":")
     owner, _, model = rest.rpartition("/")
@@ -120,18 +120,18 @@ def parse(text: str) -> ModelReference:
     return ModelReference(controller, owner, model)
 
 
-def overriding_variable() -> str | None:
-    return next((name for name in VARIABLES if os.environ.get(name)), None)
+def overriding_model_variable() -> str | None:
+    return next((name for name in MODEL_VARIABLES if os.environ.get(name)), None)
 
 
-def reference(given: str | None) -> ModelReference:
+def model_reference(given: str | None) -> ModelReference:
     """The model that was given, else the one that the environment names."""
-    if given is None and (variable := overriding_variable()):
+    if given is None and (variable := overriding_model_variable()):
         given = os.environ[variable]
-    return ModelReference("", "", "") if given is None else parse(given)
+    return ModelReference("", "", "") if given is None else parse_model(given)
 
 
-def check_controller(home: ClientHome, controller: str) -> None:
+def check_controller_name(home: ClientHome, controller: str) -> None:
     if controller and controller != home.controller_name():
         raise NotFound(
             f"controller {names.quote(controller)} not found; this home has {names.quote(home.controller_name())}, "
@@ -139,10 +139,12 @@ def check_controller(home: ClientHome, controller: str) -> None:
         )
 
 
-def resolve(home: ClientHome, wanted: ModelReference) -> str:
+def resolve_model(home: ClientHome, wanted: ModelReference) -> str:
     """The name or UUID to send. A reference with no model means the one that `ctl switch` chose."""
     home.require_controller()
-    check_controller(home, wanted.controller)
-    if wanted.owner not in ("", OWNER):
-        raise NotFound(f"model {names.quote(f'{wanted.owner}/{wanted.model}')} not found; models belong to {OWNER}")
+    check_controller_name(home, wanted.controller)
+    if wanted.owner not in ("", MODEL_OWNER):
+        raise NotFound(
+            f"model {names.quote(f'{wanted.owner}/{wanted.model}')} not found; models belong to {MODEL_OWNER}"
+        )
     return wanted.model or home.current_model() or DEFAULT_MODEL

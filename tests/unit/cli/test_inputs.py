@@ -6,7 +6,7 @@ import click
 import pytest
 
 from charmwire import values
-from charmwire.client import home as model_choice
+from charmwire.client.home import MODEL_VARIABLES, model_reference, resolve_model
 from charmwire.errors import CharmwireError, NotFound
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import Archive, Task, TaskResult
@@ -72,7 +72,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setattr(Home, "require_controller", lambda self: None)
     monkeypatch.setattr(Home, "controller_name", lambda self: "here")
     monkeypatch.setattr(Home, "current_model", lambda self: "current")
-    for name in model_choice.VARIABLES:
+    for name in MODEL_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     return Home(tmp_path)
 
@@ -91,13 +91,13 @@ def home(tmp_path, monkeypatch):
 def test_model_choice(home, monkeypatch, given, environment, expected):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    assert model_choice.resolve(home, model_choice.reference(given)) == expected
+    assert resolve_model(home, model_reference(given)) == expected
 
 
 @pytest.mark.parametrize("given", ["", "admin/", "elsewhere:m", "alice/m", "M"])
 def test_a_wrong_model_never_means_another(home, given):
     with pytest.raises(CharmwireError):
-        model_choice.resolve(home, model_choice.reference(given))
+        resolve_model(home, model_reference(given))
 
 
 @pytest.mark.parametrize(
