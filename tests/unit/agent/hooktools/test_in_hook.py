@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import yaml
-from tests.unit.tools.world import World, invoke, relation, relation_step
+from tests.unit.agent.hooktools.world import World, invoke, relation, relation_step
 
 from charmwire import values
 from charmwire.errors import ExpectationFailed

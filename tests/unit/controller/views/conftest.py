@@ -1,5 +1,5 @@
 import pytest
-from tests.unit.reports.records import World
+from tests.unit.controller.views.records import World
 
 from charmwire_controller.model import reconcile
 

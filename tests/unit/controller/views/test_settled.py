@@ -1,5 +1,5 @@
 import pytest
-from tests.unit.reports.records import CONFIG_CHANGED, NOW
+from tests.unit.controller.views.records import CONFIG_CHANGED, NOW
 
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.v1.charm_pb2 import CharmRef

@@ -1,5 +1,5 @@
 import pytest
-from tests.unit.reports.records import NOW
+from tests.unit.controller.views.records import NOW
 
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Gate

@@ -4,7 +4,7 @@ from collections.abc import Sized
 
 import jubilant
 import pytest
-from tests.unit.reports.records import CONFIG_CHANGED, NOW
+from tests.unit.controller.views.records import CONFIG_CHANGED, NOW
 
 from charmwire.errors import InvalidInput
 from charmwire.state.snapshot import Snapshot

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from tests.unit.tools.world import UNIT, World, relation_step
+from tests.unit.agent.hooktools.world import UNIT, World, relation_step
 
 from charmwire.errors import Unavailable
 from charmwire.v1.operator_pb2 import EnqueueReply
