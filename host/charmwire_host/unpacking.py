@@ -45,7 +45,7 @@ def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None
             continue
         with target.open("xb") as file:
             file.writelines(archive.chunks(member))
-            os.fchmod(file.fileno(), permissions | stat.S_IXUSR * (path in executables))
+            os.fchmod(file.fileno(), permissions | (stat.S_IXUSR if path in executables else 0))
 
 
 def _forget_bytecode(archive: CharmZip, root: Path, source: Path) -> None:

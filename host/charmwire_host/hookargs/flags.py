@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from charmwire import durations
-from charmwire.errors import CharmwireError, InvalidInput, NotFound
+from charmwire.errors import CharmwireError, InvalidInput, Reason
 from charmwire.names import quote
 
 # The libraries look for these words.
@@ -129,6 +129,6 @@ def invalid_value(option: str, value: str, why: str) -> InvalidInput:
 
 def exit_code(error: CharmwireError) -> int:
     """2 for a bad flag or argument, of which an unknown relation is one, and 1 for a failure while running."""
-    if isinstance(error, NotFound):
-        return 2 if RELATION_NOT_FOUND in str(error) else 1
+    if error.reason == Reason.RELATION_NOT_FOUND:
+        return 2
     return 2 if isinstance(error, InvalidInput) and not isinstance(error, BadFile) else 1

@@ -3,7 +3,7 @@
 import math
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused
+from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State
@@ -52,7 +52,9 @@ def find_side(state: State, unit: Unit, text: str) -> Side:
     if found:
         raise InvalidInput(f"{unit.name} has several relations there; choose one with -r: {_labels(found)}")
     hint = f"{unit.name} has {_labels(live) if (live := live_sides(state, unit)) else 'no relations'}"
-    raise NotFound(f"invalid value {names.quote(text)} for option -r: relation not found; {hint}")
+    raise NotFound(
+        f"invalid value {names.quote(text)} for option -r: relation not found; {hint}", Reason.RELATION_NOT_FOUND
+    )
 
 
 def live_sides(state: State, unit: Unit, endpoint: str = "") -> list[Side]:
