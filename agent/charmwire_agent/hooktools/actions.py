@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from charmwire import names, values
+from charmwire import limits, names, values
 from charmwire.errors import InvalidInput, Refused, TooLarge
 from charmwire.v1.agent_pb2 import LogTaskRequest
 from charmwire.v1.records_pb2 import TaskResult
@@ -57,8 +57,8 @@ async def action_set(hook: HookContext, call: ToolCall) -> None:
             branch = branch[key]
         branch[leaf] = text
     encoded = values.encode(tree)
-    if encoded.ByteSize() > pairs.MAX_MAP_BYTES:
-        raise TooLarge(f"cannot store the results: the limit is {pairs.MAX_MAP_BYTES >> 20} MiB; write them to a file")
+    if encoded.ByteSize() > limits.MAX_MAP_BYTES:
+        raise TooLarge(f"cannot store the results: the limit is {limits.MAX_MAP_BYTES >> 20} MiB; write them to a file")
     result.values.CopyFrom(encoded)
 
 

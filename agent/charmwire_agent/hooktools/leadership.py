@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
+from charmwire import limits
 from charmwire.errors import PermissionDenied
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -86,7 +87,7 @@ async def leader_set(hook: HookContext, call: ToolCall) -> None:
     new = pairs.from_words(call.args.words)
     leadership = hook.tool_state(Leadership)
     await leadership.require("write leadership settings")
-    pairs.check_size("the leader settings", pairs.merged(leadership.settings, new))
+    limits.check_map_size("the leader settings", pairs.merged(leadership.settings, new))
     request = SetLeaderSettingsRequest(attempt=hook.attempt, values=new, omit_values=True)
     await hook.link.agent.SetLeaderSettings(request)
     leadership.settings = pairs.merged(leadership.settings, new)

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 
-from charmwire import names
+from charmwire import limits, names
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
@@ -115,7 +115,7 @@ class Relations(ToolState):
         owner = names.application_of(hook.unit.name) if write.application else hook.unit.name
         for each in [side] if side else self.of_endpoint(write.endpoint):
             bag = self._with_pending(each, owner, dict(queries.bag(hook.state, each.id, owner).values))
-            pairs.check_size("the relation data", pairs.merged(bag, write.values))
+            limits.check_map_size("the relation data", pairs.merged(bag, write.values))
         asking = OrderWriteRequest(attempt=hook.attempt)
         if request.expect:
             asking.MergeFrom(OrderWriteRequest(write=write, earlier=self._writes, expect=request.expect))

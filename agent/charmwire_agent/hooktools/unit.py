@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Callable, Mapping
 
-from charmwire import values
+from charmwire import limits, values
 from charmwire.charm import options
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TooLarge
 from charmwire.names import quote
@@ -222,7 +222,7 @@ async def state_set(hook: HookContext, call: ToolCall) -> None:
         if len(value.encode()) > MAX_VALUE_BYTES:
             raise TooLarge(f"cannot store {quote(key)}: a value may have at most {MAX_VALUE_BYTES >> 10} KiB")
     stored = hook.tool_state(StoredState).values
-    pairs.check_size("the unit's state", stored | new)
+    limits.check_map_size("the unit's state", stored | new)
     stored.update(new)
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from charmwire import names
 from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire.state import queries, terminal_queries
+from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import FinishStepRequest
 from charmwire.v1.backups_pb2 import Inventory
@@ -209,7 +209,7 @@ class _StepRunner:
             await self._prepare_files()
             self._proxy_variables = await self._host.proxies.prepare()
             program = self._program()
-            terminal = terminal_queries.taking(self._job.state, self._job.unit, self._step)
+            terminal = queries.terminal_for(self._job.state, self._job.unit, self._step)
             if terminal and (program or terminal.request.mode == OpenTerminalRequest.HOOKS):
                 reported = await self._run_on_terminal(terminal, program, await self._search_path())
             elif program:

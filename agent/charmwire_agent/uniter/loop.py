@@ -7,7 +7,7 @@ import logging
 
 from charmwire import durations, settings, uniter
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
-from charmwire.state import queries, terminal_queries
+from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
@@ -96,7 +96,7 @@ class UnitLoop:
             return False
         if step.kind == Step.TASK or self._workspace.has_code(step):
             return True
-        return (unit := self._unit()) is not None and terminal_queries.replaces_hook(self._view.state, unit, step)
+        return (unit := self._unit()) is not None and queries.terminal_replaces_hook(self._view.state, unit, step)
 
     async def _run_step(self, unit: Unit, step: Step, version: int) -> None:
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from charmwire import names
-from charmwire.charm import archive, archive_size, metadata, trees, yaml_files, zips
+from charmwire import limits, names
+from charmwire.charm import archive, metadata, trees, yaml_files, zips
 from charmwire.charm.trees import Entry
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm
@@ -36,7 +36,7 @@ def prepare(path: Path, report: Callable[[str], None]) -> PackedCharm:
     with archive.explained(f"cannot use {names.printable(str(path))}"):
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
-        archive_size.check(path.stat().st_size)
+        limits.check_archive_size(path.stat().st_size)
         charm = archive.inspect(path, warnings)
         return PackedCharm(path, _digest(path), charm, warnings + interpreters.python_warnings(charm, zips.paths(path)))
 

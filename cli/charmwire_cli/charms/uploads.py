@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from charmwire import names
-from charmwire.charm import archive_size
+from charmwire import limits, names
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
@@ -47,7 +46,7 @@ class Uploads:
         self._files: dict[str, _Upload] = {}
 
     def add_charm(self, path: Path, digest: str) -> str:
-        archive_size.check(path.stat().st_size, "cannot upload the charm")
+        limits.check_archive_size(path.stat().st_size, "cannot upload the charm")
         self._files[digest] = _Upload(self._session.model, digest, path, is_charm=True)
         return digest
 
@@ -56,7 +55,7 @@ class Uploads:
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise InvalidInput(f"{cannot}: it is not a regular file")
-            archive_size.check(path.stat().st_size, f"cannot upload resource {names.quote(name)}")
+            limits.check_archive_size(path.stat().st_size, f"cannot upload resource {names.quote(name)}")
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:

@@ -5,8 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from charmwire import names
-from charmwire.charm import archive_size
+from charmwire import limits, names
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import UNITS_ON_MACHINE
@@ -47,7 +46,7 @@ async def _find(call: Call, request: ArchiveRequest) -> Archive:
 async def _upload(receiver: Receiver, call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests)
     _check_digest(first.digest)
-    archive_size.check(first.size, "cannot upload")
+    limits.check_archive_size(first.size, "cannot upload")
     _refuse_if_dying(await call.read())
     # Nothing is stored until all is verified, so a bad upload cannot spoil a good one of the same digest.
     async with receiver.receive(first, requests) as (file, charm):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.state import format_1, overtaken, queries
+from charmwire.state import format_1, queries, tables
 from charmwire.state.tables import R, key_of
 from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
@@ -93,7 +93,7 @@ def convert(entries: Iterable[Entry]) -> Iterator[Entry]:
 def _digest_overtaken_keys(partition: Partition) -> None:
     for overtakes in partition.all(OutOfBandWrites):
         for key in overtakes.keys:
-            overtakes.orders[overtaken.slot(key.endpoint or key.relation, key.application, key.key)] = key.order
+            overtakes.orders[tables.out_of_band_key(key.endpoint or key.relation, key.application, key.key)] = key.order
         overtakes.ClearField("keys")
         partition.put(overtakes)
 

@@ -4,7 +4,7 @@ from charmwire import names
 from charmwire.errors import PermissionDenied, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.uniter.subject import TEARDOWN
+from charmwire.uniter.unit_view import TEARDOWN
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Event, LeaderChanged
 from charmwire.v1.operator_pb2 import UnitRequest

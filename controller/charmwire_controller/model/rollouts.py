@@ -5,7 +5,7 @@ import math
 from charmwire import names, uniter
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
-from charmwire.uniter.subject import UnitView
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
@@ -79,11 +79,11 @@ def _is_well(txn: Txn, unit: Unit, application: Application) -> bool:
 
 
 def _is_settled(txn: Txn, unit: Unit) -> bool:
-    subject = UnitView(txn, unit)
-    progress = subject.progress
+    view = UnitView(txn, unit)
+    progress = view.progress
     # Each waiting source adds a step, so that all of them have had a turn with the new code.
     has_kept_up = progress.steps_since_upgrade > BUSY_STEPS + len(progress.waiting)
-    is_upgrading = subject.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
+    is_upgrading = view.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
     if has_kept_up and not (is_upgrading or progress.HasField("pause") or progress.running.step.retry):
         return True
     return not queries.is_mid_step(progress) and uniter.next_step(txn, unit, txn.now) is None

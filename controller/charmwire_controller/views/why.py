@@ -10,7 +10,7 @@ from charmwire import durations, names
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import next_step, retry_time
-from charmwire.uniter.subject import rollout_holding
+from charmwire.uniter.unit_view import rollout_holding
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation

@@ -3,7 +3,7 @@
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import retries
-from charmwire.uniter.subject import UnitView
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.records_pb2 import Application, Gate, Presence, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress, Step
 

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from charmwire.errors import CharmwireError, Refused
-from charmwire.uniter.subject import hook_name
+from charmwire.uniter.unit_view import hook_name
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire.v1.steps_pb2 import Step

@@ -13,7 +13,6 @@ FILE = Flag("file", "Read a YAML or JSON map from this file, or from standard in
 # Room for a full bag with its escapes. The tools' clients stop reading just past it.
 MAX_FILE_BYTES = 64 * 2**20
 MAX_YAML_KEYS = 1_000_000
-MAX_MAP_BYTES = 16 * 2**20
 
 _NOT_A_MAP = "it must hold one map of keys to values"
 
@@ -58,14 +57,6 @@ def check_file_size(path: str, content: bytes) -> None:
     if len(content) > MAX_FILE_BYTES:
         source = "standard input" if path == "-" else quote(path)
         raise TooLarge(f"cannot read {source}: it is over {MAX_FILE_BYTES >> 20} MiB; pass a reference to large data")
-
-
-def check_size(what: str, pairs: Mapping[str, str]) -> None:
-    total = 0
-    for key, value in pairs.items():
-        total += len(key.encode()) + len(value.encode())
-        if total > MAX_MAP_BYTES:
-            raise TooLarge(f"cannot store {what}: the limit is {MAX_MAP_BYTES >> 20} MiB; pass a reference instead")
 
 
 def merged(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:

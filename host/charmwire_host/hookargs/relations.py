@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 
-from charmwire import durations, names, values
+from charmwire import durations, limits, names, values
 from charmwire.errors import InvalidInput, TimedOut
 from charmwire.v1.relation_data_pb2 import (
     Actor,
@@ -129,7 +129,7 @@ def write(arguments: Arguments, files: Mapping[str, bytes], relation: str = "", 
     target = reference(arguments) or (endpoint if arguments.on("all") else relation)
     expect = pairs.from_words(arguments.given.get("expect", ()))
     new = pairs.from_arguments(arguments, files)
-    pairs.check_size("the relation data", new)
+    limits.check_map_size("the relation data", new)
     return SetBagRequest(
         relation=target, application=arguments.on("app"), all=arguments.on("all"), values=new, expect=expect
     )

@@ -1,6 +1,7 @@
-"""Questions about a model that the controller and the agents both ask."""
+"""Read-only queries over a model's records, which the controller and the agents share."""
 
 import dataclasses
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -8,6 +9,7 @@ from google.protobuf.message import Message
 from charmwire import names
 from charmwire.state import tables
 from charmwire.state.snapshot import State
+from charmwire.state.tables import Index
 from charmwire.v1.backups_pb2 import Restore
 from charmwire.v1.charm_pb2 import Charm, CharmRef, Endpoint
 from charmwire.v1.records_pb2 import (
@@ -22,9 +24,11 @@ from charmwire.v1.records_pb2 import (
     Presence,
     Relation,
     Storage,
+    Task,
     Unit,
 )
-from charmwire.v1.steps_pb2 import Progress, SeenRemoteUnit
+from charmwire.v1.steps_pb2 import Progress, SeenRemoteUnit, Step
+from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 
 R = TypeVar("R", bound=Message)
 Mortal = Model | Application | Unit | Relation | Machine | Storage
@@ -172,3 +176,28 @@ def _is_or_was_partner(state: State, unit: Unit, each: Side, owner: str) -> bool
     return (
         owner in partners(state, unit, each) or state.get(SeenRemoteUnit, f"{unit.name}/{each.id}/{owner}") is not None
     )
+
+
+_TERMINALS_OF_UNIT = Index(Terminal, lambda terminal: [terminal.unit_id])
+
+
+def debug_terminal(state: State, unit: Unit) -> Terminal | None:
+    """The unit's debug-hooks or debug-code. It has at most one."""
+    return next((each for each in state.find(_TERMINALS_OF_UNIT, unit.id) if not each.task), None)
+
+
+def terminal_for(state: State, unit: Unit, step: Step) -> Terminal | None:
+    """The terminal that the step is to run in, if any."""
+    task = state.get(Task, step.task) if step.kind == Step.TASK else None
+    if task and not task.action:
+        return next((each for each in state.find(_TERMINALS_OF_UNIT, unit.id) if each.task == task.id), None)
+    terminal = debug_terminal(state, unit)
+    if terminal and any(fnmatchcase(step.hook, pattern) for pattern in terminal.request.hooks or ["*"]):
+        return terminal
+    return None
+
+
+def terminal_replaces_hook(state: State, unit: Unit, step: Step) -> bool:
+    """Whether a debug-hooks shell runs in place of the step, even where the charm has no such hook."""
+    terminal = terminal_for(state, unit, step)
+    return terminal is not None and terminal.request.mode == OpenTerminalRequest.HOOKS

@@ -2,16 +2,85 @@
 
 import abc
 import contextlib
+import dataclasses
+import heapq
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.state.backlog import Backlog
 from charmwire.state.tables import SEEN_IN_SCOPE, UNIT_BAGS_OF_SIDE, Index, R, key_of
 from charmwire.v1.records_pb2 import Bag
 from charmwire.v1.steps_pb2 import Scope, SeenRemoteUnit
+
+
+@dataclasses.dataclass
+class RemoteUnitQueue:
+    """A set of remote units that finds the one whose hook comes first in logarithmic time."""
+
+    _ranks: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    # An entry that no longer matches `_ranks` is dropped when it comes to the top.
+    _heap: list[tuple[tuple[int, int], str]] = dataclasses.field(default_factory=list, compare=False)
+
+    def __len__(self) -> int:
+        return len(self._ranks)
+
+    def __contains__(self, member: str) -> bool:
+        return member in self._ranks
+
+    def add(self, member: str, turn: int = 0) -> None:
+        """Members are ordered by `turn`, then by unit number."""
+        rank = (turn, names.unit_number(member))
+        if self._ranks.get(member) == rank:
+            return
+        self._ranks[member] = rank
+        heapq.heappush(self._heap, (rank, member))
+        if len(self._heap) > 2 * len(self._ranks):
+            self._heap = sorted((rank, member) for member, rank in self._ranks.items())
+
+    def discard(self, member: str) -> None:
+        self._ranks.pop(member, None)
+
+    def first(self) -> str:
+        while self._ranks.get(self._heap[0][1]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][1]
+
+
+@dataclasses.dataclass
+class Backlog:
+    """The difference between a relation's remote units and what one unit's hooks have seen of them.
+
+    It is updated member by member, so that choosing a hook costs nothing for those that have not changed.
+    """
+
+    known: RemoteUnitQueue = dataclasses.field(default_factory=RemoteUnitQueue)
+    joined: RemoteUnitQueue = dataclasses.field(default_factory=RemoteUnitQueue)
+    # The one that the charm heard of longest ago is first, so that a chatty member cannot keep out the others.
+    changed: RemoteUnitQueue = dataclasses.field(default_factory=RemoteUnitQueue)
+    departed: RemoteUnitQueue = dataclasses.field(default_factory=RemoteUnitQueue)
+    # Moves whenever a member arrives, writes or leaves.
+    activity: int = 0
+    _activity_of: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def note(self, member: str, bag: Bag | None, seen: SeenRemoteUnit | None) -> None:
+        present = bag is not None and bag.present
+        version = bag.version if bag else 0
+        for members, belongs, turn in (
+            (self.known, seen is not None, 0),
+            (self.joined, present and seen is None, 0),
+            (self.changed, present and seen is not None and seen.version != version, seen.turn if seen else 0),
+            (self.departed, seen is not None and not present, 0),
+        ):
+            if belongs:
+                members.add(member, turn)
+            else:
+                members.discard(member)
+        activity = (2 * version + 1 + (not present)) if present or seen else 0
+        self.activity += activity - self._activity_of.pop(member, 0)
+        if activity:
+            self._activity_of[member] = activity
 
 
 class State(abc.ABC):
@@ -26,7 +95,7 @@ class State(abc.ABC):
 
     @abc.abstractmethod
     def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
-        """Likewise for one bucket of an index."""
+        """Every key and record in one bucket of an index, for use before the next write."""
 
     def all(self, table: type[R]) -> list[R]:
         return [record for _, record in self.rows(table)]
@@ -44,7 +113,7 @@ class State(abc.ABC):
 
     def backlog_among(self, unit: str, relation: int, members: Iterable[str]) -> Backlog:
         backlog = Backlog()
-        for member in {*members, *(told.remote_unit for told in self.find(SEEN_IN_SCOPE, f"{unit}/{relation}"))}:
+        for member in {*members, *(seen.remote_unit for seen in self.find(SEEN_IN_SCOPE, f"{unit}/{relation}"))}:
             self._note(backlog, unit, relation, member)
         return backlog
 
@@ -83,7 +152,7 @@ class Snapshot(State):
         if index not in indexes:
             indexes[index] = {}
             for key, record in self.rows(index.table):
-                _file(index, indexes[index], key, None, record)
+                _update_index(index, indexes[index], key, None, record)
         return indexes[index].get(bucket, {}).items()
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
@@ -110,7 +179,7 @@ class Snapshot(State):
             if not pin.covers(table, key):
                 pin.set(table, key, old)
         for index, buckets in self._indexes.get(table, {}).items():
-            _file(index, buckets, key, old, record)
+            _update_index(index, buckets, key, old, record)
         if self._backlogs:
             self._update_backlogs(record or old, deleted=record is None)
         return old
@@ -141,7 +210,7 @@ class Snapshot(State):
                 del self._backlogs[record.relation]
 
 
-def _file(index: Index[R], buckets: dict[object, dict[str, R]], key: str, old: R | None, new: R | None) -> None:
+def _update_index(index: Index[R], buckets: dict[object, dict[str, R]], key: str, old: R | None, new: R | None) -> None:
     wanted = set(index.buckets(new)) if new is not None else set()
     for name in set(index.buckets(old)) - wanted if old is not None else ():
         del buckets[name][key]

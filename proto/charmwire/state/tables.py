@@ -6,6 +6,7 @@ a change wakes, and whether a change needs a reconcile pass.
 
 import dataclasses
 import enum
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -260,3 +261,9 @@ SEEN_IN_SCOPE = Index(steps.SeenRemoteUnit, lambda r: [f"{r.unit}/{r.relation}"]
 STORAGE_OF_UNIT = Index(records.Storage, lambda r: [r.unit])
 # By unit, or by machine for a command on a bare machine.
 OPEN_TASKS_OF = Index(records.Task, _open_task_target)
+
+
+def out_of_band_key(place: int | str, application: bool, key: str) -> int:
+    """The `OutOfBandWrites.orders` key for a bag's key in a relation or an endpoint. It is stored: never change it."""
+    text = f"{place}/{'application' if application else 'unit'}/{key}"
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from charmwire import secrets
 from charmwire.state import queries, secret_queries
-from charmwire.uniter.subject import UnitView, hook_name
+from charmwire.uniter.unit_view import UnitView, hook_name
 from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
 
@@ -14,40 +14,40 @@ REMINDER_INTERVAL = 300.0
 _ORDER = (Step.SECRET_ROTATE, Step.SECRET_EXPIRED, Step.SECRET_CHANGED, Step.SECRET_REMOVE)
 
 
-def due(subject: UnitView, now: float) -> list[Step]:
+def due(view: UnitView, now: float) -> list[Step]:
     """The next step of each secret hook that is due. Within one hook, no secret gets two turns while another waits."""
     oldest: dict[Step.Kind.ValueType, tuple[float, str, int]] = {}
-    for time, kind, secret, revision in _owner_duties(subject):
+    for time, kind, secret, revision in _owner_hooks(view):
         if time <= now or kind == Step.SECRET_REMOVE:
-            duty = (time, secret, revision)
-            oldest[kind] = min(duty, oldest.get(kind, duty))
-    steps = {kind: _for_owner(subject, kind, secret, revision) for kind, (_, secret, revision) in oldest.items()}
-    if untold := subject.state.find(secret_queries.UNTOLD_READS_OF_UNIT, subject.unit.name):
-        last = subject.progress.last_secret
-        steps[Step.SECRET_CHANGED] = _changed(subject, min(untold, key=lambda each: (each.secret <= last, each.secret)))
+            hook = (time, secret, revision)
+            oldest[kind] = min(hook, oldest.get(kind, hook))
+    steps = {kind: _for_owner(view, kind, secret, revision) for kind, (_, secret, revision) in oldest.items()}
+    if untold := view.state.find(secret_queries.UNTOLD_READS_OF_UNIT, view.unit.name):
+        last = view.progress.last_secret
+        steps[Step.SECRET_CHANGED] = _changed(view, min(untold, key=lambda each: (each.secret <= last, each.secret)))
     return [steps[kind] for kind in _ORDER if kind in steps]
 
 
-def next_time(subject: UnitView) -> float | None:
+def next_time(view: UnitView) -> float | None:
     """The earliest time at which a rotation or an expiry is due, which may have passed."""
-    return min((time for time, kind, _, _ in _owner_duties(subject) if kind != Step.SECRET_REMOVE), default=None)
+    return min((time for time, kind, _, _ in _owner_hooks(view) if kind != Step.SECRET_REMOVE), default=None)
 
 
-def renewed(subject: UnitView, step: Step) -> Step | None:
+def renewed(view: UnitView, step: Step) -> Step | None:
     """An unfinished secret hook with its details brought up to date, or None if it no longer applies."""
     _, secret = secrets.parse_uri(step.secret)
     if step.kind == Step.SECRET_CHANGED:
-        reader = subject.state.get(SecretReader, f"{subject.unit.name}/{secret}")
-        return _changed(subject, reader) if reader and reader.tracked else None
-    duties = {duty[1:] for duty in _owner_duties(subject)}
-    duty = (step.kind, secret, step.version)
-    return _for_owner(subject, *duty) if duty in duties else None
+        reader = view.state.get(SecretReader, f"{view.unit.name}/{secret}")
+        return _changed(view, reader) if reader and reader.tracked else None
+    awaited = {hook[1:] for hook in _owner_hooks(view)}
+    hook = (step.kind, secret, step.version)
+    return _for_owner(view, *hook) if hook in awaited else None
 
 
-def _owner_duties(subject: UnitView) -> Iterator[tuple[float, Step.Kind.ValueType, str, int]]:
+def _owner_hooks(view: UnitView) -> Iterator[tuple[float, Step.Kind.ValueType, str, int]]:
     """The time, the hook, the secret and the revision (0 for a rotation) of all that awaits the unit as an owner."""
-    state = subject.state
-    for owner in secret_queries.managed_owners(state, subject.unit):
+    state = view.state
+    for owner in secret_queries.managed_owners(state, view.unit):
         for secret in state.find(secret_queries.ROTATING_OF_OWNER, owner):
             yield _not_too_soon(secret.rotates, secret), Step.SECRET_ROTATE, secret.id, 0
         for revision in state.find(secret_queries.ENDING_REVISIONS_OF_OWNER, owner):
@@ -61,19 +61,19 @@ def _not_too_soon(time: float, record: Secret | SecretRevision) -> float:
     return max(time, record.reminded + REMINDER_INTERVAL) if record.reminded else time
 
 
-def _for_owner(subject: UnitView, kind: Step.Kind.ValueType, secret: str, revision: int) -> Step:
+def _for_owner(view: UnitView, kind: Step.Kind.ValueType, secret: str, revision: int) -> Step:
     return Step(
         kind=kind,
         hook=hook_name(kind),
-        secret=secrets.uri(secret, queries.model(subject.state).uuid),
-        secret_label=queries.need(subject.state, Secret, secret).label,
+        secret=secrets.uri(secret, queries.model(view.state).uuid),
+        secret_label=queries.need(view.state, Secret, secret).label,
         version=revision,
     )
 
 
-def _changed(subject: UnitView, reader: SecretReader) -> Step:
-    secret = subject.state.get(Secret, reader.secret)
-    owner_label = secret.label if secret and secret_queries.is_own(subject.unit, secret) else ""
+def _changed(view: UnitView, reader: SecretReader) -> Step:
+    secret = view.state.get(Secret, reader.secret)
+    owner_label = secret.label if secret and secret_queries.is_own(view.unit, secret) else ""
     return Step(
         kind=Step.SECRET_CHANGED,
         hook=hook_name(Step.SECRET_CHANGED),

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
-from charmwire.charm.archive_size import MAX_SIZE
 from charmwire.errors import TooLarge
+from charmwire.limits import MAX_ARCHIVE_BYTES
 from charmwire_cli.charms import packer
 from charmwire_cli.charms.uploads import Uploads
 
@@ -18,6 +18,6 @@ from charmwire_cli.charms.uploads import Uploads
 def test_an_oversized_file_is_not_hashed(tmp_path, monkeypatch, use):
     monkeypatch.delattr(hashlib, "file_digest")
     with (path := tmp_path / "huge.charm").open("wb") as file:
-        file.truncate(MAX_SIZE + 1)
+        file.truncate(MAX_ARCHIVE_BYTES + 1)
     with pytest.raises(TooLarge, match="may have 256 MiB"):
         use(path)

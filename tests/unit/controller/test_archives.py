@@ -13,7 +13,7 @@ import pytest
 from tests.support.etcd import keys_under, until
 from tests.support.stores import Link, MemoryStore
 
-from charmwire.charm import archive_size
+from charmwire import limits
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused, TimedOut, TooLarge, Unavailable
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
@@ -121,7 +121,7 @@ BAD = {
     "not a digest": ({"digest": "../x"}, InvalidInput),
     "cut short": ({"size": len(DATA) + 1}, InvalidInput),
     "too long": ({"size": 1}, InvalidInput),
-    "over the limit": ({"size": archive_size.MAX_SIZE + 1}, TooLarge),
+    "over the limit": ({"size": limits.MAX_ARCHIVE_BYTES + 1}, TooLarge),
     "not a charm": ({"charm": True}, InvalidInput),
 }
 

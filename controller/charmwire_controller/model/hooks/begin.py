@@ -5,7 +5,7 @@ from charmwire.errors import Refused
 from charmwire.state import format_1, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import retries
-from charmwire.uniter.subject import TEARDOWN, UnitView
+from charmwire.uniter.unit_view import TEARDOWN, UnitView
 from charmwire.v1.agent_pb2 import BeginStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookStarted
@@ -21,8 +21,8 @@ from charmwire_controller.model.secrets import hooks as secret_hooks
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
     unit, step = attempts.working_unit(txn, request.unit, request.unit_id), copy(request.step)
     format_1.upgrade_step(step)
-    subject = UnitView(txn, unit)
-    if subject.progress.version != request.progress_version or not _applies(subject, step):
+    view = UnitView(txn, unit)
+    if view.progress.version != request.progress_version or not _applies(view, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
     attempts.act_as(txn, unit, step)
     with attempts.advancing(txn, unit) as progress:
@@ -31,7 +31,7 @@ def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
         # Here and not at the commit: a step has had its turn however it ends.
         progress.waiting[:] = step.waiting
         step.ClearField("waiting")
-        run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(subject, step))
+        run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(view, step))
         if step.kind == Step.TASK:
             tasks.start(txn, tasks.find(txn, step.task))
             progress.running.CopyFrom(run)
@@ -66,27 +66,27 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
     txn.emit(event)
 
 
-def _applies(subject: UnitView, step: Step) -> bool:
+def _applies(view: UnitView, step: Step) -> bool:
     """The agent chose from a view that may lag. Old data only costs another hook later; these would do harm."""
-    state, unit, progress = subject.state, subject.unit, subject.progress
-    if progress.HasField("running") or progress.removed or subject.application.waiting:
+    state, unit, progress = view.state, view.unit, view.progress
+    if progress.HasField("running") or progress.removed or view.application.waiting:
         return False
-    if step.charm not in (progress.charm, subject.wanted_charm):
+    if step.charm not in (progress.charm, view.wanted_charm):
         return False
     if step.kind == Step.TASK:
         return tasks.find(state, step.task).unit == unit.name
-    if progress.HasField("pause") or not _is_own_business(subject, step):
+    if progress.HasField("pause") or not _is_own_business(view, step):
         return False
     if step.retry == Step.ABANDONED or step.kind in TEARDOWN:
         return True
-    if subject.dying:
-        return step.kind == Step.RELATION_CHANGED and any(scope.owed for _, scope in subject.entered)
-    return step.kind == Step.RELATION_CHANGED or retries.has_occasion(subject, step)
+    if view.dying:
+        return step.kind == Step.RELATION_CHANGED and any(scope.owed for _, scope in view.entered)
+    return step.kind == Step.RELATION_CHANGED or retries.has_occasion(view, step)
 
 
-def _is_own_business(subject: UnitView, step: Step) -> bool:
+def _is_own_business(view: UnitView, step: Step) -> bool:
     """What a unit has been told decides what its machine is sent, so an agent's word for it is not enough."""
-    state, unit, unfinished = subject.state, subject.unit, subject.progress.unfinished
+    state, unit, unfinished = view.state, view.unit, view.progress.unfinished
     if step.secret and not secret_hooks.concerns(state, unit, step):
         return False
     if not (step.remote_unit or step.kind == Step.RELATION_JOINED):
@@ -103,10 +103,10 @@ def _is_own_business(subject: UnitView, step: Step) -> bool:
     return queries.may_read(state, unit, queries.side(relation, unit.application_id), step.remote_unit)
 
 
-def _trigger(subject: UnitView, step: Step) -> Cause | None:
+def _trigger(view: UnitView, step: Step) -> Cause | None:
     """The write or command that made the step due."""
-    state, unit = subject.state, subject.unit
-    if subject.dying and step.kind != Step.TASK:
+    state, unit = view.state, view.unit
+    if view.dying and step.kind != Step.TASK:
         return unit.removal.cause
     if step.secret:
         return secret_hooks.trigger(state, unit, step)
@@ -116,15 +116,15 @@ def _trigger(subject: UnitView, step: Step) -> Cause | None:
         case Step.RELATION_CREATED | Step.RELATION_DEPARTED | Step.RELATION_BROKEN:
             return _relation_trigger(state, step)
         case Step.CONFIG_CHANGED:
-            upgraded = subject.progress.upgraded_since_config
-            return subject.application.charm_cause if upgraded else subject.application.config_cause
+            upgraded = view.progress.upgraded_since_config
+            return view.application.charm_cause if upgraded else view.application.config_cause
         case Step.UPGRADE_CHARM:
-            return subject.application.charm_cause
+            return view.application.charm_cause
         case Step.LEADER_SETTINGS_CHANGED if stored := state.get(LeaderSettings, unit.application_id):
             return stored.cause
         case Step.UPDATE_STATUS if wake := state.get(Wake, unit.name):
             return min(wake.timers, key=lambda timer: timer.due).cause
-    return None if subject.progress.started else unit.cause
+    return None if view.progress.started else unit.cause
 
 
 def _relation_trigger(state: State, step: Step) -> Cause | None:

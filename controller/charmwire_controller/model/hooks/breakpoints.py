@@ -7,7 +7,7 @@ from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
-from charmwire.uniter.subject import UnitView
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.backups_pb2 import Drift
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Resumed

@@ -3,7 +3,7 @@
 from charmwire.secrets import parse_uri
 from charmwire.state import queries
 from charmwire.uniter import relations
-from charmwire.uniter.subject import UnitView
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn

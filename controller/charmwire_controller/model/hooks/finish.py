@@ -3,7 +3,7 @@
 from charmwire import uniter
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import copy
-from charmwire.uniter.subject import TEARDOWN
+from charmwire.uniter.unit_view import TEARDOWN
 from charmwire.v1.agent_pb2 import FinishStepRequest, StepReply
 from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit

@@ -2,9 +2,9 @@
 
 from charmwire import globs, names
 from charmwire.errors import InvalidInput, NotFound, Refused
-from charmwire.state import queries, terminal_queries
+from charmwire.state import queries
 from charmwire.state.snapshot import State
-from charmwire.uniter.subject import hook_name
+from charmwire.uniter.unit_view import hook_name
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession, Presence, Task, Unit
@@ -54,7 +54,7 @@ def _queue_shell(txn: Txn, unit: Unit, terminal: Terminal) -> None:
 
 
 def _make_way(txn: Txn, unit: Unit, request: OpenTerminalRequest, holder: ControllerRun) -> None:
-    if (other := terminal_queries.debugging(txn, unit)) is None:
+    if (other := queries.debug_terminal(txn, unit)) is None:
         return
     attachment = txn.get(DebuggerSession, other.id)
     is_over = attachment is None or (attachment.controller == holder.controller and attachment.run != holder.run)

@@ -1,6 +1,6 @@
 """The hook tools that the controller answers: those that act at once, or need more than an agent may see."""
 
-from charmwire import names
+from charmwire import limits, names
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
@@ -12,7 +12,6 @@ from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import leadership, tasks
 from charmwire_controller.model.hooks import attempts, workload
 from charmwire_controller.model.relations import bags
-from charmwire_host.hookargs import pairs
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
@@ -43,7 +42,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
         if bags.merge(settings.values, request.values):
             settings.version += 1
             settings.cause.CopyFrom(txn.cause)
-        pairs.check_size("the leader settings", settings.values)
+        limits.check_map_size("the leader settings", settings.values)
     return LeaderSettings(version=settings.version) if request.omit_values else settings
 
 

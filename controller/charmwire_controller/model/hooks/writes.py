@@ -1,6 +1,6 @@
 """Publishing what a hook buffered."""
 
-from charmwire import names
+from charmwire import limits, names
 from charmwire.errors import Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
@@ -11,7 +11,6 @@ from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import leadership, machine_input, storage
 from charmwire_controller.model.relations import bags
 from charmwire_controller.model.secrets import hooks as secret_hooks
-from charmwire_host.hookargs import pairs
 
 
 def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
@@ -67,7 +66,7 @@ def _publish_state(txn: Txn, unit: Unit, writes: Writes) -> None:
         for key in writes.state_deleted:
             kept.values.pop(key, None)
         kept.values.update(writes.state)
-        pairs.check_size(f"the state of {unit.name}", kept.values)
+        limits.check_map_size(f"the state of {unit.name}", kept.values)
 
 
 def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:

@@ -4,16 +4,15 @@ import dataclasses
 import ipaddress
 from collections.abc import Iterable, Mapping, MutableMapping
 
-from charmwire import names
+from charmwire import limits, names
 from charmwire.errors import ExpectationFailed, InvalidInput
-from charmwire.state import overtaken, queries
+from charmwire.state import queries, tables
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Relation, Unit
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller.db.txn import Txn
-from charmwire_host.hookargs import pairs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +59,8 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
     if not (keys or changed):
         return False
     # Counting key by key takes long in a large bag, and a record is never smaller than its keys and values.
-    if bag.ByteSize() > pairs.MAX_MAP_BYTES:
-        pairs.check_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
+    if bag.ByteSize() > limits.MAX_MAP_BYTES:
+        limits.check_map_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
     bag.version += 1
     bag.cause.CopyFrom(txn.cause)
     txn.put(bag)
@@ -117,7 +116,7 @@ def net_effect(
     orders = (overtakes or OutOfBandWrites()).orders
 
     def last_order(place: int | str, call: BagWrite, key: str) -> int:
-        return orders.get(overtaken.slot(place, call.application, key), 0)
+        return orders.get(tables.out_of_band_key(place, call.application, key), 0)
 
     def surviving(call: BagWrite, *places: int | str) -> dict[str, str]:
         return {
@@ -145,7 +144,7 @@ def publish(txn: Txn, pending: Pending) -> bool:
     for (endpoint, owner), values in pending.standing.items():
         kept = copy(standing(txn, owner, endpoint))
         changed.append(bool(merge(kept.values, values)))
-        pairs.check_size(f"the values that {owner.name} keeps for {endpoint}", kept.values)
+        limits.check_map_size(f"the values that {owner.name} keeps for {endpoint}", kept.values)
         if kept.values:
             txn.put(kept)
         else:
@@ -176,4 +175,4 @@ def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
         for call in calls:
             place = call.endpoint or call.relation
             for key in call.values:
-                overtakes.orders[overtaken.slot(place, call.application, key)] = overtakes.count
+                overtakes.orders[tables.out_of_band_key(place, call.application, key)] = overtakes.count

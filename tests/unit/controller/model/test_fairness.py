@@ -6,7 +6,7 @@ import random
 import pytest
 
 from charmwire.state import queries
-from charmwire.state.backlog import Members
+from charmwire.state.snapshot import RemoteUnitQueue
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
@@ -183,7 +183,7 @@ def test_a_unit_that_is_never_idle_does_not_stall_a_rolling_refresh(model):
 
 
 def test_the_first_member_is_the_lowest_whatever_came_and_went():
-    rng, members, ranks = random.Random(0), Members(), {}
+    rng, members, ranks = random.Random(0), RemoteUnitQueue(), {}
     for _ in range(2000):
         number, turn = rng.randrange(12), rng.randrange(5)
         if rng.random() < 0.5:

@@ -8,7 +8,7 @@ from charmwire import errors
 from charmwire.state import tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.uniter import secrets as steps
-from charmwire.uniter.subject import UnitView
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1 import secret_calls_pb2 as calls
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Application, Archive, Leadership, Model, Relation, Unit

@@ -1,12 +1,11 @@
-"""One unit at one moment, and the steps that can be made for it."""
+"""One unit's view of a model's records, which the resolver decides from, and the names of hooks."""
 
 import dataclasses
 import functools
 import zlib
 
 from charmwire.state import queries, tables
-from charmwire.state.backlog import Backlog
-from charmwire.state.snapshot import State
+from charmwire.state.snapshot import Backlog, State
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Gate, Unit
 from charmwire.v1.steps_pb2 import ConfigVersion, Progress, Scope, Step
@@ -32,6 +31,8 @@ def rollout_holding(state: State, unit: Unit) -> Gate | None:
 
 @dataclasses.dataclass
 class UnitView:
+    """A unit with the records that its next step depends on. Make a new one after any of them changes."""
+
     state: State
     unit: Unit
 
@@ -80,5 +81,6 @@ class UnitView:
         return 0.8 + 0.4 * zlib.crc32(f"{self.unit.id} {salt}".encode()) / 2**32
 
 
-def plain(kind: Step.Kind.ValueType) -> Step:
+def unit_step(kind: Step.Kind.ValueType) -> Step:
+    """The step for a hook that concerns no relation, storage or secret."""
     return Step(kind=kind, hook=hook_name(kind))
