@@ -111,7 +111,7 @@ def _kind_of(txn: Txn, placement: str) -> "Machine.Kind.ValueType":
 def remove_if_unused(txn: Txn, name: str) -> None:
     machine = queries.need(txn, Machine, name)
     if machine.automatic and not txn.has(tables.UNITS_ON_MACHINE, name):
-        removal.mark(txn, machine, removal.wish(txn, Removal.UNIT_REMOVED))
+        removal.mark(txn, machine, removal.new_removal(txn, Removal.UNIT_REMOVED))
 
 
 def is_vacated(state: State, machine: Machine) -> bool:

@@ -71,9 +71,9 @@ def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:
             f"cannot destroy model {names.quote(model.name)}: it has storage ({names.listing(s.name for s in kept)}); "
             "pass --destroy-storage to delete it, or --release-storage to leave it on disk"
         )
-    wish = removal.wish(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
+    reason = removal.new_removal(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
     breakpoints.end_restore(txn)  # Or the teardown hooks would wait at its gate.
-    removal.mark_model(txn, wish)
+    removal.mark_model(txn, reason)
     txn.delete_all(txn.all(ModelChange))
     return [f"model {model.name} is already being destroyed"] if queries.is_dying(model) else []
 

@@ -1,4 +1,4 @@
-"""Wanting things gone. One transaction marks a thing and all that must go with it; the reconciler does the rest."""
+"""Removal: one transaction marks a thing, and all that must go with it, as dying. The reconciler does the rest."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -17,7 +17,9 @@ M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
 Request = TypeVar("Request", RemoveRequest, RelationRequest)
 
 
-def wish(txn: Txn, reason: Removal.Reason.ValueType, forced: bool = False, destroy_storage: bool = False) -> Removal:
+def new_removal(
+    txn: Txn, reason: Removal.Reason.ValueType, forced: bool = False, destroy_storage: bool = False
+) -> Removal:
     return Removal(reason=reason, forced=forced, destroy_storage=destroy_storage, since=txn.now, cause=txn.cause)
 
 
@@ -44,7 +46,7 @@ def _with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Req
 
 @_with_dry_run
 def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
-    removal = wish(txn, Removal.APPLICATION_REMOVED, request.force, request.destroy_storage)
+    removal = new_removal(txn, Removal.APPLICATION_REMOVED, request.force, request.destroy_storage)
     notes = []
     for name in dict.fromkeys(request.names):
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
@@ -58,7 +60,7 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
 
 @_with_dry_run
 def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
-    removal = wish(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
+    removal = new_removal(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
     notes = []
     for name in dict.fromkeys(request.names):
         if bookkeeping.has_gone(txn, "unit", name):
@@ -87,13 +89,13 @@ def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
         if len(relation.ends) == 1:
             name = queries.relation_name(relation)
             raise InvalidInput(f"cannot remove peer relation {name}: it lasts as long as its application")
-        mark_relation(txn, relation, wish(txn, Removal.RELATION_REMOVED, request.force))
+        mark_relation(txn, relation, new_removal(txn, Removal.RELATION_REMOVED, request.force))
     return Notes(notes=_notes("relation", " ".join(endpoints), holders, request.force))
 
 
 @_with_dry_run
 def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
-    removal = wish(txn, Removal.UNIT_REMOVED, request.force)
+    removal = new_removal(txn, Removal.UNIT_REMOVED, request.force)
     notes = []
     for name in dict.fromkeys(request.names):
         if bookkeeping.has_gone(txn, "machine", name):
@@ -151,7 +153,7 @@ def mark_relation(txn: Txn, relation: Relation, removal: Removal) -> None:
     mark(txn, relation, removal)
     for end in relation.ends if relation.container_scope else ():
         if end.subordinate:
-            _mark_unlinked_subordinates(txn, end.application_id, wish(txn, removal.reason))
+            _mark_unlinked_subordinates(txn, end.application_id, new_removal(txn, removal.reason))
 
 
 def mark(txn: Txn, thing: M, removal: Removal) -> None:

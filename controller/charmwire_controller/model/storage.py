@@ -172,7 +172,7 @@ def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
                 f"first run {_detach_command(txn, storage)}, or pass --force"
             )
         _detach(txn, storage)
-        removal.mark(txn, storage, removal.wish(txn, Removal.REASON_UNSPECIFIED))
+        removal.mark(txn, storage, removal.new_removal(txn, Removal.REASON_UNSPECIFIED))
     return Notes(notes=notes)
 
 

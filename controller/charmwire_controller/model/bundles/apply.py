@@ -85,9 +85,9 @@ class _Applier:
         left_out = [each for name, each in export.living_relations(txn).items() if name not in relations]
         for name, application in export.living_applications(txn).items():
             if name not in self.wanted:
-                removal.mark_application(txn, application, removal.wish(txn, Removal.APPLICATION_REMOVED))
+                removal.mark_application(txn, application, removal.new_removal(txn, Removal.APPLICATION_REMOVED))
         for relation in left_out:
-            removal.mark_relation(txn, relation, removal.wish(txn, Removal.RELATION_REMOVED))
+            removal.mark_relation(txn, relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
 
     def _deploy(self, wanted: Bundle.Application) -> None:
         request = DeployRequest(
@@ -140,7 +140,7 @@ class _Applier:
         if application.subordinate or self.request.keep_units or not (wanted.units or self.request.prune):
             return
         for unit in export.living_units(self.txn, application)[wanted.units :]:
-            removal.mark_unit(self.txn, unit, removal.wish(self.txn, Removal.UNIT_REMOVED))
+            removal.mark_unit(self.txn, unit, removal.new_removal(self.txn, Removal.UNIT_REMOVED))
 
 
 @contextlib.contextmanager

@@ -130,10 +130,10 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
     # Removals come first: they free the limits and endpoints that the rest may need.
     for name, application in export.living_applications(txn).items():
         if name in goal.holders and not _can_become(txn, application, goal.holders[name]):
-            removal.mark_application(txn, application, removal.wish(txn, Removal.APPLICATION_REMOVED))
+            removal.mark_application(txn, application, removal.new_removal(txn, Removal.APPLICATION_REMOVED))
     for name, relation in export.living_relations(txn).items():
         if name in goal.dropped_relations and name not in goal.relations:
-            removal.mark_relation(txn, relation, removal.wish(txn, Removal.RELATION_REMOVED))
+            removal.mark_relation(txn, relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
     replacements: dict[str, str] = {}
     for name, holder in sorted(goal.holders.items()):
         if holder is None:
@@ -208,7 +208,7 @@ def _remove_surplus_units(txn: Txn, holder: _Holder) -> list[str]:
             elsewhere.append(unit)
     missing = sorted(lost.elements(), key=lambda machine: (txn.get(Machine, machine) is not None, int(machine)))
     for unit in elsewhere[len(missing) :]:
-        removal.mark_unit(txn, unit, removal.wish(txn, Removal.UNIT_REMOVED))
+        removal.mark_unit(txn, unit, removal.new_removal(txn, Removal.UNIT_REMOVED))
     return missing[len(elsewhere) :]
 
 

@@ -40,7 +40,7 @@ def match_peers(txn: Txn, application: Application, charm: Charm) -> None:
     wanted = {endpoint.name: endpoint for endpoint in charm.endpoints if endpoint.role == Endpoint.PEER}
     for side in _living(txn, application.id):
         if side.is_peer and wanted.pop(side.endpoint, None) is None:
-            removal.mark_relation(txn, side.relation, removal.wish(txn, Removal.RELATION_REMOVED))
+            removal.mark_relation(txn, side.relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
     for endpoint in wanted.values():
         end = Relation.End(
             application_id=application.id,
