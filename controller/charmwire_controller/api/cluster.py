@@ -51,7 +51,7 @@ async def _enable_ha(
 async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
     await call.read()
     shared = call.database.partition(SHARED)
-    _seat_of(shared, call.identity)
+    _member_of(shared, call.identity)
     if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
         raise Unavailable("this controller is not ready for others yet")
     return controller_kits.pack(directory)
@@ -59,15 +59,15 @@ async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest)
 
 async def _report_problem(call: Call, request: MemberProblem) -> Notes:
     def work(txn: Txn) -> Notes:
-        with txn.shared.edit(_seat_of(txn.shared, call.identity)) as seat:
-            seat.problem = names.printable(request.problem)[:500]
+        with txn.shared.edit(_member_of(txn.shared, call.identity)) as member:
+            member.problem = names.printable(request.problem)[:500]
         return Notes()
 
     return await call.change(work, once=False)
 
 
-def _seat_of(shared: State, machine: Identity) -> ControllerMember:
-    for seat in shared.all(ControllerMember):
-        if (seat.model, seat.machine) == (machine.model, machine.name) and not seat.retiring:
-            return seat
+def _member_of(shared: State, machine: Identity) -> ControllerMember:
+    for member in shared.all(ControllerMember):
+        if (member.model, member.machine) == (machine.model, machine.name) and not member.retiring:
+            return member
     raise PermissionDenied(f"permission denied: machine {machine.name} is not to run a controller")

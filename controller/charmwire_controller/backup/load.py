@@ -18,9 +18,9 @@ from charmwire_controller.store.base import Entry, Put, Store
 
 
 async def load(
-    store: Store, prefix: str, parts: Iterator[BackupPart], survivors: Callable[[str], restore.Survivors], now: float
+    store: Store, prefix: str, parts: Iterator[BackupPart], at_home: Callable[[str], restore.HomeContents], now: float
 ) -> None:
-    """`survivors` takes a model's UUID. No controller may use the prefix until this has returned."""
+    """`at_home` takes a model's UUID. No controller may use the prefix until this has returned."""
     manifest = next(parts).manifest
     if not migration.OLDEST_FORMAT <= manifest.store_format <= FORMAT:
         raise Refused(
@@ -51,25 +51,25 @@ async def load(
             partitions[place[0]].set(place[1], place[2], place[1].FromString(value))
         else:
             unknown.append(Put(layout.root + key, value))
-    await write([*unknown, *_revived(layout, partitions, manifest, survivors, now)])
+    await write([*unknown, *_restored(layout, partitions, manifest, at_home, now)])
     for puts in history:
         await write(puts)
     await write([Put(layout.head)])
 
 
-def _revived(
+def _restored(
     layout: Layout,
     partitions: dict[str, Snapshot],
     manifest: BackupManifest,
-    survivors: Callable[[str], restore.Survivors],
+    at_home: Callable[[str], restore.HomeContents],
     now: float,
 ) -> Iterator[Put]:
     change = Change(partitions.__getitem__, now, random.SystemRandom(), Cause(actor="controller", action="restore"))
-    restore.revive_shared(change.shared, manifest)
+    restore.restore_shared(change.shared, manifest)
     for name in sorted(partitions):
         txn = change.partition(name)
         if name != SHARED and txn.get(Model, "model"):
-            restore.revive_model(txn, manifest, survivors(name))
+            restore.restore_model(txn, manifest, at_home(name))
     for name, txn in change.partitions.items():
         for table in TABLES.values():
             for key, record in txn.rows(table):

@@ -9,7 +9,7 @@ from typing import IO
 from charmwire.client.tls import Credentials
 from charmwire.errors import Unavailable
 from charmwire_controller.backup import load
-from charmwire_controller.backup.restore import Survivors
+from charmwire_controller.backup.restore import HomeContents
 from charmwire_controller.db import versions
 from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
@@ -42,15 +42,15 @@ async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
     async with opened(directory, config) as store:
         await store.check()
         parts = backup_file.Reader(archive).parts()
-        await load.load(store, config.prefix, parts, functools.partial(_survivors, directory.home), time.time())
+        await load.load(store, config.prefix, parts, functools.partial(_home_contents, directory.home), time.time())
 
 
-def _survivors(home: Home, model: str) -> Survivors:
+def _home_contents(home: Home, model: str) -> HomeContents:
     local = {each.path.name: each for each in home.machines() if each.path.parent.name == model}
     containers = {each.path.name: each.machine for each in instance.all_of(home) if each.path.parent.name == model}
     machines = {name: inventory.take(each.path) for name, each in (local | containers).items()}
     storage = sorted(f"{path.parent.name}/{path.name}" for path in home.storage(model).glob("*/*/"))
-    return Survivors(machines, list(containers), storage)
+    return HomeContents(machines, list(containers), storage)
 
 
 async def erase_keys(directory: ControllerDir) -> None:

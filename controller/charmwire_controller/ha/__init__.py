@@ -1,1 +1,1 @@
-"""Several controllers on one store: which there should be, their etcd members, and whose turn it is."""
+"""High availability: which controllers there should be, their etcd members, and which is the primary."""

@@ -17,81 +17,83 @@ _COUNTER = "controller"
 
 
 def in_order(shared: State) -> list[ControllerMember]:
-    return sorted(shared.all(ControllerMember), key=lambda seat: names.natural(seat.name))
+    return sorted(shared.all(ControllerMember), key=lambda member: names.natural(member.name))
 
 
 def enable(shared: Txn, request: EnableHaRequest, this: str, down: Collection[str]) -> EnableHaReply:
-    """`this` is the controller that is asked, and `down` those whose etcd member does not serve."""
+    """Want three controllers. `this` is the one that is asked, and `down` those whose etcd member does not serve."""
     if not shared.all(ControllerMember):
         shared.put(ControllerMember(name=this))
         shared.put(Counter(name=_COUNTER, next=max(bookkeeping.peek_number(shared, _COUNTER), int(this) + 1)))
     retiring = _retire(shared, request.replace, down)
-    staying = [seat for seat in in_order(shared) if not seat.retiring]
+    staying = [member for member in in_order(shared) if not member.retiring]
     missing = WANTED - len(staying)
     if request.machines:
-        added = _seat_machines(shared, request, staying, missing)
+        added = _add_on_machines(shared, request, staying, missing)
     elif missing and not request.at_home:
         raise Refused("cannot add controllers on this computer: it has none; name machines with --to, or run it there")
     else:
         added = [shared.put(ControllerMember(name=_new_name(shared))) for _ in range(missing)]
-    if retiring and not any(not seat.machine for seat in (*staying, *added)):
-        for seat in (seat for seat in retiring if not seat.machine and is_running(shared, seat)):
-            raise Refused(f"cannot move controller {seat.name} to a machine: the home's machines need one in the home")
+    if retiring and not any(not member.machine for member in (*staying, *added)):
+        for member in (member for member in retiring if not member.machine and is_running(shared, member)):
+            raise Refused(
+                f"cannot move controller {member.name} to a machine: the home's machines need one in the home"
+            )
     return EnableHaReply(added=added, retiring=retiring)
 
 
-def is_running(shared: State, seat: ControllerMember) -> bool:
-    run = shared.get(ControllerRun, seat.name)
+def is_running(shared: State, member: ControllerMember) -> bool:
+    run = shared.get(ControllerRun, member.name)
     return run is not None and not run.lost
 
 
 def down(shared: State, healthy_endpoints: Collection[str]) -> set[str]:
-    """The seats that add nothing to a quorum: by their member if they have one, else by their controller."""
+    """The members that add nothing to a quorum: by their etcd if they have one, else by their process."""
     return {
-        seat.name
-        for seat in shared.all(ControllerMember)
-        if not (seat.store_url in healthy_endpoints if seat.store_url else is_running(shared, seat))
+        member.name
+        for member in shared.all(ControllerMember)
+        if not (member.store_url in healthy_endpoints if member.store_url else is_running(shared, member))
     }
 
 
-def can_go(shared: State, seat: ControllerMember, down: Collection[str]) -> bool:
+def can_go(shared: State, member: ControllerMember, down: Collection[str]) -> bool:
     """Whether most of the other voters are up, so that they still have a quorum without it."""
-    voters = [other for other in shared.all(ControllerMember) if other.joined and other.name != seat.name]
+    voters = [other for other in shared.all(ControllerMember) if other.joined and other.name != member.name]
     return 2 * sum(other.name not in down for other in voters) > len(voters)
 
 
-def awaits_successor(shared: State, seat: ControllerMember, down: Collection[str]) -> bool:
+def awaits_successor(shared: State, member: ControllerMember, down: Collection[str]) -> bool:
     """Whether it was replaced while it works. It then stays until the new one has joined, which may never happen."""
-    is_working = seat.retiring and seat.joined and seat.name not in down
+    is_working = member.retiring and member.joined and member.name not in down
     return is_working and any(not (other.joined or other.retiring) for other in shared.all(ControllerMember))
 
 
 def leaving(partition: Callable[[str], State]) -> list[ControllerMember]:
-    """Those that were replaced, and those whose machine is being removed."""
+    """The members that were replaced, and those whose machine is being removed."""
 
-    def is_leaving(seat: ControllerMember) -> bool:
-        machine = partition(seat.model).get(Machine, seat.machine) if seat.machine else Machine()
-        return seat.retiring or machine is None or queries.is_dying(machine)
+    def is_leaving(member: ControllerMember) -> bool:
+        machine = partition(member.model).get(Machine, member.machine) if member.machine else Machine()
+        return member.retiring or machine is None or queries.is_dying(machine)
 
-    return [seat for seat in in_order(partition(SHARED)) if is_leaving(seat)]
+    return [member for member in in_order(partition(SHARED)) if is_leaving(member)]
 
 
 def release(shared: Txn, name: str) -> None:
     """Forget a controller whose member has left etcd. Its agent, if it has one, takes that as the word to end it."""
-    seat = shared.get(ControllerMember, name) or ControllerMember()
+    member = shared.get(ControllerMember, name) or ControllerMember()
     shared.delete(ControllerMember, name)
     shared.delete(ControllerRun, name)
-    if seat.machine and (machine := (model := shared.change.partition(seat.model)).get(Machine, seat.machine)):
+    if member.machine and (machine := (model := shared.change.partition(member.model)).get(Machine, member.machine)):
         with model.edit(machine) as draft:
             draft.controller = ""
 
 
 def release_others(shared: Txn, survivor: str) -> None:
-    for seat in in_order(shared):
-        if seat.name != survivor:
-            release(shared, seat.name)
+    for member in in_order(shared):
+        if member.name != survivor:
+            release(shared, member.name)
         else:
-            with shared.edit(seat) as draft:
+            with shared.edit(member) as draft:
                 draft.retiring = False
 
 
@@ -102,29 +104,29 @@ def _new_name(shared: Txn) -> str:
 def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[ControllerMember]:
     retiring = []
     for name in dict.fromkeys(given):
-        if seat := shared.get(ControllerMember, name):
-            with shared.edit(seat) as draft:
+        if member := shared.get(ControllerMember, name):
+            with shared.edit(member) as draft:
                 draft.retiring = True
             retiring.append(draft)
         elif not (name.isascii() and name.isdigit() and int(name) < bookkeeping.peek_number(shared, _COUNTER)):
-            known = names.listing(seat.name for seat in in_order(shared))
+            known = names.listing(member.name for member in in_order(shared))
             raise NotFound(f"there is no controller {names.quote(name)}; the controllers are {known}")
-    voters = [seat for seat in shared.all(ControllerMember) if seat.joined and not seat.retiring]
-    up = [seat for seat in voters if seat.name not in down and is_running(shared, seat)]
+    voters = [member for member in shared.all(ControllerMember) if member.joined and not member.retiring]
+    up = [member for member in voters if member.name not in down and is_running(shared, member)]
     if retiring and 2 * len(up) <= len(voters):
         raise Refused(
-            f"cannot replace controller {names.listing(seat.name for seat in retiring)}: too few others are running "
-            "to carry on; `ctl show-controller` shows which are down, and those must go first"
+            f"cannot replace controller {names.listing(member.name for member in retiring)}: too few others are "
+            "running to carry on; `ctl show-controller` shows which are down, and those must go first"
         )
     return retiring
 
 
-def _seat_machines(
+def _add_on_machines(
     shared: Txn, request: EnableHaRequest, staying: Sequence[ControllerMember], missing: int
 ) -> list[ControllerMember]:
     model = shared.change.partition(lookup.model_uuid(shared.change.partition, request.machines_model))
-    seated = {seat.machine for seat in staying if seat.model == model.name}
-    new = [name for name in dict.fromkeys(request.machines) if name not in seated]
+    placed = {member.machine for member in staying if member.model == model.name}
+    new = [name for name in dict.fromkeys(request.machines) if name not in placed]
     if not missing and new:
         raise Refused(f"cannot add a controller on machine {names.quote(new[0])}: there are three; --replace moves one")
     if len(new) != missing:

@@ -1,4 +1,4 @@
-"""Bringing one controller, and etcd's list of members, in line with the seats. Every step may be repeated."""
+"""Bringing this controller, and etcd's members, in line with the ControllerMember records. Any step may be repeated."""
 
 import asyncio
 import dataclasses
@@ -29,10 +29,10 @@ logger = logging.getLogger(__name__)
 
 _RETRY_PAUSE = 0.25
 # Some things change with no record, such as a member's health.
-_LOOK_AGAIN = 2.0
+_POLL = 2.0
 
 
-class Unseated(Refused):
+class MemberRemoved(Refused):
     """This controller has been replaced."""
 
 
@@ -90,14 +90,17 @@ class Membership:
         this: ControllerRun,
         directory: ControllerDir,
         store: "EtcdStore",
-        member: OwnMember | None,
+        own_etcd: OwnMember | None,
     ) -> None:
-        """`member` is None on another's etcd."""
+        """`own_etcd` is None if the store is an external etcd."""
+        from charmwire_controller.ha.etcd_cluster import EtcdCluster  # The embedded store needs no etcd client.
+
         self._database = database
         self._this = this
         self._directory = directory
         self._store = store
-        self._member = member
+        self._own_etcd = own_etcd
+        self._etcd_cluster = EtcdCluster(store.call_cluster)
         self._name = directory.name
 
     @property
@@ -105,12 +108,12 @@ class Membership:
         return self._database.partition(SHARED)
 
     async def finish_recovery(self) -> None:
-        """After `ctl recover-quorum` etcd has only our member, and now the records say so too."""
+        """Forget the other controllers, since after `ctl recover-quorum` etcd has only our member."""
         await self._database.transact(SHARED, functools.partial(members.release_others, survivor=self._name))
         self._directory.recovering.unlink()
 
     async def run(self) -> NoReturn:
-        """Raises Unseated."""
+        """Follow, join and retire members. Raises MemberRemoved once this controller has been replaced."""
         async with asyncio.TaskGroup() as tasks:
             for step in (self._follow, self._join, self._retire):
                 tasks.create_task(self._repeat(step), name=f"membership{step.__name__}")
@@ -128,29 +131,32 @@ class Membership:
                 try:
                     if self._shared.count(ControllerMember):
                         await step()
-                except Unseated:
+                except MemberRemoved:
                     raise
                 except (CharmwireError, OSError) as error:
-                    if trouble != (trouble := str(error)):
+                    if str(error) != trouble:
                         logger.warning("a change of controllers is not finished yet: %s", error)
+                    trouble = str(error)
                     await asyncio.sleep(_RETRY_PAUSE)
                 else:
                     trouble = ""
-                    await wait_for_event(changed, _LOOK_AGAIN if self._shared.count(ControllerMember) else None)
+                    await wait_for_event(changed, _POLL if self._shared.count(ControllerMember) else None)
 
     async def _follow(self) -> None:
         """Keep the others' addresses on disk, since we need them to start."""
         if self._shared.get(ControllerMember, self._name) is None:
             await self._database.transact(SHARED, functools.partial(members.release, name=self._name))
-            if self._member:
-                await self._member.stop()
-            raise Unseated(f"controller {self._name} has been replaced; `ctl enable-ha` removes what is left of it")
+            if self._own_etcd:
+                await self._own_etcd.stop()
+            raise MemberRemoved(
+                f"controller {self._name} has been replaced; `ctl enable-ha` removes what is left of it"
+            )
         before = self._directory.config()
         config = dataclasses.replace(
             before, other_controllers=sorted(x.address for x in members.other_runs(self._shared, self._this))
         )
-        if self._member:
-            others = [seat.store_url for seat in members.in_order(self._shared) if seat.name != self._name]
+        if self._own_etcd:
+            others = [member.store_url for member in members.in_order(self._shared) if member.name != self._name]
             config = dataclasses.replace(config, etcd_endpoints=[before.etcd_endpoints[0], *filter(None, others)])
         try:
             if config != before:
@@ -159,43 +165,50 @@ class Membership:
             await self._store.use(config.etcd_endpoints)
 
     async def _join(self) -> None:
-        if (seat := self._shared.get(ControllerMember, self._name)) is None or seat.retiring:
+        if (member := self._shared.get(ControllerMember, self._name)) is None or member.retiring:
             return
-        if self._member is None:
+        if self._own_etcd is None:
             if not (config := self._directory.config()).seated:
                 self._directory.save_config(dataclasses.replace(config, seated=True))
-        elif not self._member.settings().clustered:
-            await self._member.open_up()
+        elif not self._own_etcd.settings().clustered:
+            await self._own_etcd.open_up()
             await self._store.use(self._directory.config().etcd_endpoints)
-        if self._member and not (seat.joined and self._member.exists()):
-            await self._join_etcd(self._member)
+        if self._own_etcd and not (member.joined and self._own_etcd.exists()):
+            await self._join_etcd(self._own_etcd)
         await self._update(joined=True, problem="")
 
     async def _join_etcd(self, own: OwnMember) -> None:
-        cluster, settings = self._store.cluster, own.settings()
+        cluster, settings = self._etcd_cluster, own.settings()
         await self._update(store_url=settings.endpoint, peer_url=settings.peer_url, joined=False)
-        members = await cluster.members()
-        if own.exists() and len(members) == 1 and not any(seat.joined for seat in self._shared.all(ControllerMember)):
-            return await cluster.move(members[0], settings.peer_url)  # The first, which may have left loopback.
+        listed = await cluster.members()
+        if (
+            own.exists()
+            and len(listed) == 1
+            and not any(member.joined for member in self._shared.all(ControllerMember))
+        ):
+            await cluster.move(listed[0], settings.peer_url)  # The first, which may have left loopback.
+            return
         if not own.exists():
             await asyncio.to_thread(own.check_program)
             await self._database.sync()
-            if not any(seat.joined for seat in self._shared.all(ControllerMember)):
+            if not any(member.joined for member in self._shared.all(ControllerMember)):
                 raise Refused("the first controller's member is not ready for others")
             # Our own earlier member goes too: without its data it could take back its votes.
-            wanted = {seat.peer_url for seat in self._shared.all(ControllerMember)} - {settings.peer_url}
-            for member in (each for each in members if each.peer_url not in wanted):
-                await cluster.remove(member)
-            members = await cluster.add_learner(settings.peer_url)
-            await own.join({each.name or str(each.id): each.peer_url for each in members})
-        for member in (each for each in members if each.peer_url == settings.peer_url):
-            return await cluster.promote(member) if member.is_learner else None
-        raise Refused("etcd does not list this controller's member")
+            wanted = {member.peer_url for member in self._shared.all(ControllerMember)} - {settings.peer_url}
+            for etcd_member in (each for each in listed if each.peer_url not in wanted):
+                await cluster.remove(etcd_member)
+            listed = await cluster.add_learner(settings.peer_url)
+            await own.join({each.name or str(each.id): each.peer_url for each in listed})
+        ours = next((each for each in listed if each.peer_url == settings.peer_url), None)
+        if ours is None:
+            raise Refused("etcd does not list this controller's member")
+        if ours.is_learner:
+            await cluster.promote(ours)
 
     async def _update(self, **fields: object) -> None:
         def work(shared: Txn) -> None:
-            if seat := shared.get(ControllerMember, self._name):
-                with shared.edit(seat) as draft:
+            if member := shared.get(ControllerMember, self._name):
+                with shared.edit(member) as draft:
                     for name, value in fields.items():
                         setattr(draft, name, value)
 
@@ -206,18 +219,18 @@ class Membership:
             await self._database.transact(SHARED, work)
 
     async def _retire(self) -> None:
-        """One at a time, by any controller but its own, and never at the cost of the quorum."""
+        """Remove one other controller that is leaving, unless that would cost the quorum."""
         down = members.down(self._shared, self._store.healthy_endpoints())
-        unwell = down if self._member else set()
-        for seat in members.leaving(self._database.partition):
-            if members.awaits_successor(self._shared, seat, down):
+        unwell = down if self._own_etcd else set()
+        for member in members.leaving(self._database.partition):
+            if members.awaits_successor(self._shared, member, down):
                 continue
-            if seat.name != self._name and members.can_go(self._shared, seat, unwell):
-                for member in await self._store.cluster.members() if self._member else ():
-                    if member.peer_url == seat.peer_url:
-                        await self._store.cluster.remove(member)
-                await self._database.transact(SHARED, functools.partial(members.release, name=seat.name))
-                logger.info("controller %s has left", seat.name)
+            if member.name != self._name and members.can_go(self._shared, member, unwell):
+                for etcd_member in await self._etcd_cluster.members() if self._own_etcd else ():
+                    if etcd_member.peer_url == member.peer_url:
+                        await self._etcd_cluster.remove(etcd_member)
+                await self._database.transact(SHARED, functools.partial(members.release, name=member.name))
+                logger.info("controller %s has left", member.name)
                 return
 
 

@@ -9,7 +9,7 @@ from charmwire.client.tls import Credentials
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class MachineSpec:
     """A machine to provide."""
 
     model: str
@@ -31,11 +31,11 @@ class Provider(Protocol):
     `model` is a UUID. A call that fails raises a CharmwireError or an OSError, and is made again later.
     """
 
-    async def prepare(self, order: Order) -> None:
+    async def prepare(self, spec: MachineSpec) -> None:
         """Do what is slow and may be cancelled, before each `start`."""
         return
 
-    async def start(self, order: Order) -> None:
+    async def start(self, spec: MachineSpec) -> None:
         """Make the machine if it does not exist, and start its agent if that is not running."""
 
     async def stopped(self, model: str, name: str) -> str:

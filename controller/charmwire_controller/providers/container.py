@@ -9,7 +9,7 @@ from charmwire.client import private_files
 from charmwire.errors import Refused, TooLarge, Unavailable
 from charmwire.v1.records_pb2 import ControllerRun
 from charmwire_controller.db.database import Database
-from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_host import agent_runtime, files, processes
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig
@@ -25,14 +25,14 @@ class ContainerProvider(Provider):
         # For the addresses, and for the bridge, which comes with the first container and goes with the last.
         self._lock = threading.Lock()
 
-    async def prepare(self, order: Order) -> None:
+    async def prepare(self, spec: MachineSpec) -> None:
         if problem := support.problem():
             raise Refused(problem)
-        if not Container(self._home, order.model, order.name).exists():
-            await images.ensure(order.base or images.default_base(), order.report)
+        if not Container(self._home, spec.model, spec.name).exists():
+            await images.ensure(spec.base or images.default_base(), spec.report)
 
-    async def start(self, order: Order) -> None:
-        await asyncio.to_thread(self._start, order, Container(self._home, order.model, order.name))
+    async def start(self, spec: MachineSpec) -> None:
+        await asyncio.to_thread(self._start, spec, Container(self._home, spec.model, spec.name))
 
     async def stopped(self, model: str, name: str) -> str:
         """Its own systemd looks after the agent, so only the end of the whole container concerns us."""
@@ -47,42 +47,42 @@ class ContainerProvider(Provider):
     async def tidy(self, model: str) -> None:
         files.remove_if_empty(self._home.containers_root / "machines" / model)
 
-    def _start(self, order: Order, container: Container) -> None:
+    def _start(self, spec: MachineSpec, container: Container) -> None:
         kit = agent_runtime.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
         if not (is_new := not container.exists()):
             container.machine.access.set_addresses(self._home.client.addresses())
-            order.renew(container.machine.access)
+            spec.renew(container.machine.access)
         with self._lock:
             try:
                 private_files.make_private_directory(self._home.container_sockets)
                 bridged = network.bring_up(self._home)
                 self._prune_kits(kit.name)
                 if is_new:
-                    self._create(order, container, kit.name)
+                    self._create(spec, container, kit.name)
                 if not container.is_running():
-                    self._boot(order, container, bridged)
+                    self._boot(spec, container, bridged)
             except BaseException:
                 if is_new:
                     container.remove()
                 self._release_network()
                 raise
 
-    def _create(self, order: Order, container: Container, kit: str) -> None:
+    def _create(self, spec: MachineSpec, container: Container, kit: str) -> None:
         container.remove()  # What a crash left half made.
-        base = order.base or images.default_base()
+        base = spec.base or images.default_base()
         if (image := images.find(base)) is None:
             raise Refused(f"the image of {base} has just been removed")
         container.use_image(image)
         furnishing.before_first_boot(container)
-        container.machine.create(_config(order, ""), order.issue(), self._home.client.addresses())
+        container.machine.create(_config(spec, ""), spec.issue(), self._home.client.addresses())
         container.machine.use_kit(kit)
         taken = {each.settings().slot for each in instance.all_of(self._home) if each.exists()}
-        container.save_settings(Settings(network.choose_slot(order.model, order.name, taken)))
+        container.save_settings(Settings(network.choose_slot(spec.model, spec.name, taken)))
 
-    def _boot(self, order: Order, container: Container, bridged: network.Network) -> None:
+    def _boot(self, spec: MachineSpec, container: Container, bridged: network.Network) -> None:
         container.power_off(0)  # Whatever is left of one that was killed.
         address = bridged.address(container.settings().slot)
-        container.machine.save_config(_config(order, address))
+        container.machine.save_config(_config(spec, address))
         furnishing.before_each_boot(container, address)
         container.output.unlink(missing_ok=True)
         container.boot(bridged)
@@ -101,9 +101,9 @@ class ContainerProvider(Provider):
             network.take_down(self._home)
 
 
-def _config(order: Order, address: str) -> MachineConfig:
+def _config(spec: MachineSpec, address: str) -> MachineConfig:
     storage = str(instance.STORAGE_PATH)
-    return MachineConfig(order.model, order.name, order.identity, address, storage, "container", True, service=True)
+    return MachineConfig(spec.model, spec.name, spec.identity, address, storage, "container", True, service=True)
 
 
 async def watch_support(database: Database, this: ControllerRun) -> None:

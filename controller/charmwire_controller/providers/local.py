@@ -8,11 +8,13 @@ import zlib
 from collections.abc import Container, Iterator
 
 from charmwire.client import private_files
-from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.workloads import power_off
+
+_LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
 
 
 class LocalProvider(Provider):
@@ -23,9 +25,9 @@ class LocalProvider(Provider):
         self._lock = threading.Lock()
         self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
 
-    async def start(self, order: Order) -> None:
+    async def start(self, spec: MachineSpec) -> None:
         with self._fork_server.preparing():
-            directory = await asyncio.to_thread(self._prepare, order)
+            directory = await asyncio.to_thread(self._prepare, spec)
         await self._fork_server.start(fork_server.Daemon(directory.path, directory.lock, directory.output))
 
     async def stopped(self, model: str, name: str) -> str:
@@ -44,20 +46,20 @@ class LocalProvider(Provider):
         for path in (self._home.machines_root / model, *storage.glob("*/"), storage):
             files.remove_if_empty(path)
 
-    def _prepare(self, order: Order) -> MachineDir:
-        directory = self._home.machine(order.model, order.name)
+    def _prepare(self, spec: MachineSpec) -> MachineDir:
+        directory = self._home.machine(spec.model, spec.name)
         if not directory.exists():
-            storage = private_files.make_private_directory(self._home.storage(order.model))
-            config = MachineConfig(order.model, order.name, order.identity, self._new_address(order), str(storage))
-            directory.create(config, order.issue(), self._home.client.addresses())
+            storage = private_files.make_private_directory(self._home.storage(spec.model))
+            config = MachineConfig(spec.model, spec.name, spec.identity, self._new_address(spec), str(storage))
+            directory.create(config, spec.issue(), self._home.client.addresses())
         elif not processes.holder(directory.lock):
-            order.renew(directory.access)
+            spec.renew(directory.access)
         return directory
 
-    def _new_address(self, order: Order) -> str:
+    def _new_address(self, spec: MachineSpec) -> str:
         with self._lock:
-            address = choose(self._network, order.model, order.name, set(self._addresses.values()))
-            self._addresses[self._home.machine(order.model, order.name).path] = address
+            address = choose_address(self._network, spec.model, spec.name, set(self._addresses.values()))
+            self._addresses[self._home.machine(spec.model, spec.name).path] = address
         return address if ports.is_free(address, 0) else "127.0.0.1"
 
     def _destroy(self, directory: MachineDir) -> None:
@@ -67,10 +69,7 @@ class LocalProvider(Provider):
             self._addresses.pop(directory.path, None)
 
 
-_LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
-
-
-def choose(network: str, model: str, machine: str, taken: Container[str]) -> str:
+def choose_address(network: str, model: str, machine: str, taken: Container[str]) -> str:
     """The first free address from a place in the home's network that depends on the model and the machine's number.
 
     So a model's machines count upwards, and a new one does not get the address of one that has just gone. A home with

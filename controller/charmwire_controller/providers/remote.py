@@ -1,4 +1,4 @@
-"""Other hosts. The controller never calls them: each one's agent follows its Machine record."""
+"""Machines that this controller cannot touch: other hosts, and the home's own as seen from a controller elsewhere."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerMember, Machine, Presence, Storage
 from charmwire_controller.db.database import Database
-from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_host.supervision import wait_for_event
 
 # How long a connected agent gets to see that it is to go, and to clear its units away.
@@ -18,14 +18,16 @@ _TIME_TO_LEAVE_BY_FORCE = 2.0
 
 
 class RemoteProvider(Provider):
+    """Other hosts. The controller never calls them: each one's agent follows its Machine record."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def start(self, order: Order) -> None:
+    async def start(self, spec: MachineSpec) -> None:
         """The host's own systemd, or the loop that stands in for it, keeps the agent running."""
 
     async def stopped(self, model: str, name: str) -> str:
-        """Never: a host that is away shows as a lost agent, and there is nothing that we could start."""
+        """Never returns: a host that is away shows as a lost agent, and there is nothing that we could start."""
         return await asyncio.Future[str]()
 
     async def destroy(self, model: str, name: str) -> None:
@@ -55,25 +57,25 @@ class RemoteProvider(Provider):
                 await wait_for_event(changed, None)
 
 
-class AbsentProvider(Provider):
-    """While the home has a seat, its machines wait for that controller. Once it has none, they went with it."""
+class UnreachableProvider(Provider):
+    """The home's machines, to a controller on another host. They wait for the home's controller, or went with it."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def start(self, order: Order) -> None:
-        if not self._home_has_seat():
+    async def start(self, spec: MachineSpec) -> None:
+        if not self._home_has_controller():
             raise Refused("no controller is left on the host for it; use `ctl add-machine ssh:USER@HOST` or `--join`")
 
     async def stopped(self, model: str, name: str) -> str:
         return await asyncio.Future[str]()
 
     async def destroy(self, model: str, name: str) -> None:
-        if self._home_has_seat():
+        if self._home_has_controller():
             raise Unavailable("the controller on its host is down")
 
     async def destroy_storage(self, model: str, name: str) -> None:
         await self.destroy(model, name)
 
-    def _home_has_seat(self) -> bool:
-        return any(not seat.machine for seat in self._database.partition(SHARED).all(ControllerMember))
+    def _home_has_controller(self) -> bool:
+        return any(not member.machine for member in self._database.partition(SHARED).all(ControllerMember))

@@ -30,7 +30,6 @@ from charmwire_controller.store.base import (
     end_of,
     weigh,
 )
-from charmwire_controller.store.etcd_cluster import Cluster
 from charmwire_controller.store.etcd_members import NO_LEADER, EtcdTls, Member, Members, is_stale_token
 from charmwire_host import etcd_versions
 from charmwire_host.home import EtcdLogin
@@ -79,13 +78,14 @@ class EtcdStore(Store):
         # It is never written. We name it where a request needs some key that we may use.
         self._own_key = f"{self._prefix}probe"
         self._members = Members(endpoints, tls, login, self._own_key.encode())
-        self.cluster = Cluster(
-            lambda name, request: self._call(lambda m: getattr(m.cluster, name), request, repeatable=False)
-        )
 
     @property
     def members(self) -> Sequence[Member]:
         return self._members.all
+
+    async def call_cluster(self, method: str, request: object) -> Any:
+        """Call a method of etcd's Cluster service, once."""
+        return await self._call(lambda member: getattr(member.cluster, method), request, repeatable=False)
 
     def healthy_endpoints(self) -> list[str]:
         return sorted(each.endpoint for each in self.members if each.is_connected() and not each.problem)

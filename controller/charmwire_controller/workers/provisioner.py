@@ -18,10 +18,10 @@ from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
 from charmwire_controller.model import machines, storage
-from charmwire_controller.providers.base import Order, Provider
+from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
-from charmwire_controller.providers.remote import AbsentProvider, RemoteProvider
+from charmwire_controller.providers.remote import RemoteProvider, UnreachableProvider
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
 
@@ -37,10 +37,10 @@ _MAX_PAUSE = 10.0
 
 
 async def run(database: Database, this: ControllerRun, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
-    absent = AbsentProvider(database) if config.on_machine else None
+    unreachable = UnreachableProvider(database) if config.on_machine else None
     providers: dict[Machine.Kind.ValueType, Provider] = {
-        Machine.LOCAL: absent or LocalProvider(directory.home, config.machine_network),
-        Machine.CONTAINER: absent or ContainerProvider(directory.home),
+        Machine.LOCAL: unreachable or LocalProvider(directory.home, config.machine_network),
+        Machine.CONTAINER: unreachable or ContainerProvider(directory.home),
         Machine.REMOTE: RemoteProvider(database),
     }
     await Provisioner(database, this, providers, tls.Credentials.load(directory.authority)).run()
@@ -155,7 +155,7 @@ class Provisioner:
             model, lambda txn: machines.enrol(txn, name)
         )
         if machine and identity:
-            order = Order(
+            spec = MachineSpec(
                 model,
                 name,
                 identity,
@@ -164,8 +164,8 @@ class Provisioner:
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,
             )
-            await provider.prepare(order)
-            await _uninterrupted(provider.start(order))
+            await provider.prepare(spec)
+            await _uninterrupted(provider.start(spec))
         else:
             self._vacated[model, name].set()
 

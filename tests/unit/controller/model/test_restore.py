@@ -9,16 +9,15 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, UnbreakRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest
 from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Presence, Task, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import BagWrite
-from charmwire_controller.backup import restore as revival
-from charmwire_controller.backup.restore import Skip
+from charmwire_controller.backup.restore import CounterBump, HomeContents, restore_model
 from charmwire_controller.model import lost_units, models, restores
 from charmwire_controller.model.hooks import breakpoints
 
 
 def restore(bench, machines=(), lost=(), **survivors):
     kept = {each.name: Inventory() for each in bench.state.all(Machine) if each.name not in lost}
-    survivors = revival.Survivors(kept | dict(machines), **survivors)
-    bench.do(revival.revive_model, BackupManifest(created=bench.now - 60), survivors)
+    survivors = HomeContents(kept | dict(machines), **survivors)
+    bench.do(restore_model, BackupManifest(created=bench.now - 60), survivors)
 
 
 def go_on(bench, **flags):
@@ -44,7 +43,7 @@ def test_numbers_move_ahead_and_no_hook_becomes_due(related):
 
 
 def test_a_second_restore_of_one_backup_goes_past_the_first():
-    first, second = Skip.after(60, 3), Skip.after(70, 1002)
+    first, second = CounterBump.after(60, 3), CounterBump.after(70, 1002)
     assert (first.names, second.names) == (1000, 2000)
     assert second.versions >= first.versions + 10_000
 

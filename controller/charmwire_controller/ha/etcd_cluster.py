@@ -15,7 +15,7 @@ class ClusterMember(NamedTuple):
     is_learner: bool
 
 
-class Cluster:
+class EtcdCluster:
     def __init__(self, call: Callable[[str, object], Awaitable[Any]]) -> None:
         self._call = call
 
