@@ -11,9 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from charmwire.client.private_files import make_private_directory as make_private_directory
-from charmwire.client.private_files import replacing as replacing
-from charmwire.client.private_files import write_private as write_private
+from charmwire.client import private_files
 from charmwire.errors import Refused
 
 T = TypeVar("T")
@@ -42,7 +40,7 @@ def replace_link(link: Path, target: Path | str) -> None:
 
 def save_settings(path: Path, settings: Any) -> None:
     """Write a flat dataclass as JSON."""
-    write_private(path, json.dumps(dataclasses.asdict(settings), indent=2) + "\n")
+    private_files.write_private(path, json.dumps(dataclasses.asdict(settings), indent=2) + "\n")
 
 
 def load_settings(path: Path, kind: type[T]) -> T:

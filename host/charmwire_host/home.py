@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from charmwire.client import private_files
-from charmwire.client.home import DEFAULT_MODEL as DEFAULT_MODEL
 from charmwire.client.home import ClientHome
 from charmwire.errors import Refused, Unavailable
 from charmwire_host import files

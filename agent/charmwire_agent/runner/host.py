@@ -19,6 +19,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import archive
+from charmwire.client import private_files
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -61,8 +62,8 @@ class MachineHost:
         self.archives = ArchiveCache(machine.path / "archives", link, config.model_uuid)
         self.spawner = Spawner(machine.path / "running")
         self.search_path = environment.SearchPath(os.environ.get("PATH", ""), machine.path / "python")
-        self.commands = files.make_private_directory(machine.path / "commands")
-        self._units = files.make_private_directory(machine.path / inventory.UNITS)
+        self.commands = private_files.make_private_directory(machine.path / "commands")
+        self._units = private_files.make_private_directory(machine.path / inventory.UNITS)
         self._daemons: dict[Path, Daemons] = {}
 
     def units(self) -> list[str]:
@@ -77,7 +78,7 @@ class MachineHost:
         try:
             if owner.exists() and owner.read_text() not in ("", str(unit.id)):
                 await self._delete(directory)  # It was an earlier holder's of the name.
-            files.make_private_directory(directory)
+            private_files.make_private_directory(directory)
             if not owner.exists() or not owner.read_text():  # So that a full disk keeps no existing unit from opening.
                 owner.write_text(str(unit.id))
             daemons = self._daemons[directory] = Daemons(directory)
