@@ -41,7 +41,7 @@ _IGNORED_SETTINGS = frozenset(f"{_JUJU_ONLY_SETTINGS} {_READ_ONLY_SETTINGS}".spl
 
 
 def path(text: str) -> Path:
-    """A shell leaves the tilde of `key=~/file` alone."""
+    """A path with its tilde expanded, which a shell does not do in `key=~/file`."""
     return Path(os.path.expanduser(text))
 
 

@@ -93,5 +93,5 @@ def timestamp(seconds: float) -> str:
 
 
 def without_empty(data: dict[str, Any]) -> dict[str, Any]:
-    """Juju leaves an empty field out, and its readers fail on a null."""
+    """The fields that are not empty. Juju leaves the others out, and its readers fail on a null."""
     return {key: value for key, value in data.items() if value not in (None, "", [], {})}

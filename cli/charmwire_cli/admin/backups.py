@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from charmwire.client.connection import Connection
 
 
-PASSPHRASE_VARIABLE = "CHARMWIRE_BACKUP_PASSPHRASE"
+_PASSPHRASE_VARIABLE = "CHARMWIRE_BACKUP_PASSPHRASE"
 _TRIES = 3
 _LONGEST_PASSPHRASE = 4096
 
@@ -51,16 +51,16 @@ def passphrase(file: Path | None, *, is_new: bool) -> str:
         if not (text := line.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")):
             raise InvalidInput(f"cannot use {file}: its first line, which is the passphrase, is empty")
         return text
-    if text := os.environ.get(PASSPHRASE_VARIABLE, ""):
+    if text := os.environ.get(_PASSPHRASE_VARIABLE, ""):
         return text
     if not terminal.is_interactive():
-        raise InvalidInput(f"a passphrase is needed; give --passphrase-file FILE, or set {PASSPHRASE_VARIABLE}")
+        raise InvalidInput(f"a passphrase is needed; give --passphrase-file FILE, or set {_PASSPHRASE_VARIABLE}")
     return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=is_new, err=True))
 
 
 def wanted_passphrase(encrypt: bool, file: Path | None) -> str:
     """The passphrase for a new backup, or "" if it is not to be encrypted."""
-    return passphrase(file, is_new=True) if encrypt or file or os.environ.get(PASSPHRASE_VARIABLE) else ""
+    return passphrase(file, is_new=True) if encrypt or file or os.environ.get(_PASSPHRASE_VARIABLE) else ""
 
 
 def create(connection: "Connection", path: Path, passphrase: str) -> None:

@@ -24,7 +24,7 @@ from charmwire_host.home import ControllerConfig, ControllerDir, EtcdLogin, Home
 
 PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
 _LONGEST_PASSWORD = 4096
-LOOPBACK = "127.0.0.1"
+_LOOPBACK = "127.0.0.1"
 _EVERYWHERE = "0.0.0.0"
 
 
@@ -75,7 +75,7 @@ def claim(home: Home, created: bool) -> None:
             "`ctl unregister` forgets that, and CHARMWIRE_HOME chooses another home"
         )
     if home.marker.exists():
-        if any(each.exists() for each in home.controllers()):
+        if lifecycle.local_controllers(home):
             raise AlreadyExists(
                 f"cannot bootstrap: {home.path} already has a controller; `ctl start` starts it, "
                 "`ctl destroy-controller` removes it, and CHARMWIRE_HOME chooses another home"
@@ -107,8 +107,8 @@ def new_config(name: str, store: StoreChoice, metrics: str = "", listen: str | N
     port = listener.port
     endpoints, peer_port = list(store.endpoints), 0
     if store.program:
-        client_port = ports.pick(LOOPBACK, avoid=[port])
-        endpoints, peer_port = [f"https://{LOOPBACK}:{client_port}"], ports.pick(LOOPBACK, avoid=[port, client_port])
+        client_port = ports.pick(_LOOPBACK, avoid=[port])
+        endpoints, peer_port = [f"https://{_LOOPBACK}:{client_port}"], ports.pick(_LOOPBACK, avoid=[port, client_port])
     return ControllerConfig(
         uuid=identifier,
         name=name,
@@ -154,7 +154,7 @@ def write_keys(
     private_files.write_private(directory.secrets_key, secrets_key)
     directory.save_etcd_login(store.login)
     if store.program:
-        tls.issue(authority, "store", [tls.STORE_NAME, LOOPBACK]).save(directory.store_tls)
+        tls.issue(authority, "store", [tls.STORE_NAME, _LOOPBACK]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):
         if content:
             private_files.make_private_directory(path.parent)
@@ -248,7 +248,7 @@ def _check_pair(certificate: Path, key: Path) -> None:
 def choose_listener(given: str | None) -> Listener:
     """Where a new controller listens: at ADDRESS[:PORT], or on loopback if none is given."""
     if given is None:
-        return Listener(LOOPBACK, ports.pick(LOOPBACK))
+        return Listener(_LOOPBACK, ports.pick(_LOOPBACK))
     match = re.fullmatch(r"([\w.-]*)(?::([0-9]{1,5}))?", given, re.ASCII)
     if not given or not match or (match[2] and not 0 < int(match[2]) < 65536):
         raise InvalidInput(f"invalid --listen {names.quote(given)}: give an IPv4 address or a name, and perhaps :PORT")
@@ -263,5 +263,5 @@ def choose_listener(given: str | None) -> Listener:
     if not ports.is_free(address, port):
         raise Refused(f"cannot listen on {address}:{port}: the port is taken, or needs root; choose another")
     if address == _EVERYWHERE:
-        return Listener(next(iter(interfaces.own_addresses()), LOOPBACK), port, _EVERYWHERE, fixed_port=True)
+        return Listener(next(iter(interfaces.own_addresses()), _LOOPBACK), port, _EVERYWHERE, fixed_port=True)
     return Listener(address, port, fixed_port=True)

@@ -15,6 +15,7 @@ from charmwire.v1.controller_pb2 import ControllerDetails, EnableHaRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli import advice, terminal
 from charmwire_cli.admin import lifecycle, systemd
+from charmwire_cli.admin.lifecycle import local_controllers
 from charmwire_cli.render.controller_views import status
 from charmwire_cli.session import Session
 from charmwire_host import controller_kits, processes
@@ -30,8 +31,8 @@ _CANNOT_RECOVER = "cannot recover the quorum"
 
 def enable_ha(session: Session, machines: Sequence[str], replace: Sequence[str], timeout: float) -> ControllerDetails:
     home, began = session.home, time.monotonic()
-    at_home = bool(_local(home))
-    if not all(processes.holder(each.lock) or each.name in replace for each in _local(home)):
+    at_home = bool(local_controllers(home))
+    if not all(processes.holder(each.lock) or each.name in replace for each in local_controllers(home)):
         lifecycle.start_controllers(home, timeout, leave_out=replace)
     request = EnableHaRequest(
         machines=machines, machines_model=session.model if machines else "", replace=replace, at_home=at_home
@@ -76,10 +77,6 @@ def _delete_removed_members(home: Home, details: ControllerDetails) -> None:
             directory.take_down()
 
 
-def _local(home: Home) -> list[ControllerDir]:
-    return [each for each in home.controllers() if each.exists()]
-
-
 def _check_etcd(home: Home, details: ControllerDetails, request: EnableHaRequest) -> None:
     """Refuse before anything changes if a member is to start in the home, and no etcd here can run it."""
     source = _source(home)
@@ -92,12 +89,12 @@ def _check_etcd(home: Home, details: ControllerDetails, request: EnableHaRequest
 
 def _source(home: Home) -> ControllerDir:
     """The controller that new ones in the home are made from."""
-    return max(_local(home), key=lambda each: bool(processes.holder(each.lock)))
+    return max(local_controllers(home), key=lambda each: bool(processes.holder(each.lock)))
 
 
 def _etcd_errors(home: Home) -> Iterator[str]:
     """The errors with which the logs of the home's etcd members end."""
-    for directory in _local(home):
+    for directory in local_controllers(home):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             entry = json.loads(processes.last_words(log := directory.etcd / "etcd.log"))
             yield f"{log} ends with {names.quote(entry['msg'])}: {names.printable(entry['error'])}"
@@ -139,7 +136,7 @@ def _unfinished(details: ControllerDetails) -> Iterator[str]:
 def choose_survivor(home: Home, name: str | None) -> ControllerDir:
     """The local controller to recover the quorum from. Refuses whenever something milder would do."""
     home.require_controller()
-    local = [each for each in home.controllers() if each.exists()]
+    local = local_controllers(home)
     if unfinished := [each for each in local if each.recovering.exists() and name in (None, each.name)]:
         return unfinished[0]
     if not local:

@@ -39,10 +39,10 @@ def start_controllers(
 ) -> ControllerDetails:
     """Start those that are not running, and return once they answer. Of several, it is enough that one starts."""
     home.require_controller()
-    if not any(each.exists() for each in home.controllers()):
+    if not local_controllers(home):
         remedy = "its controller runs elsewhere" if home.registration.exists() else "run `ctl bootstrap`"
         raise Refused(f"cannot start: {home.path} has no controller of its own; {remedy}")
-    local = [each for each in home.controllers() if each.exists() and each.name not in leave_out]
+    local = [each for each in local_controllers(home) if each.name not in leave_out]
     launch = _Launch(home, local, timeout)
     launch.keep_trying()
     from charmwire.client.connection import Connection  # Only now, so that the controller's imports overlap with ours.
@@ -153,6 +153,11 @@ def stop_controllers(directories: Sequence[ControllerDir]) -> None:
 def stop_members(directories: Sequence[ControllerDir]) -> int:
     """Stop etcd members one by one: a leader that is stopped with the rest waits in vain for a successor."""
     return sum(processes.stop([each.etcd_lock], grace=2.0 if len(directories) > 1 else 5.0) for each in directories)
+
+
+def local_controllers(home: Home) -> list[ControllerDir]:
+    """The controllers that run from this home, leaving out any folder that is only half made."""
+    return [each for each in home.controllers() if each.exists()]
 
 
 def containers(home: Home) -> int:

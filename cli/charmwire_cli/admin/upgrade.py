@@ -27,8 +27,8 @@ from charmwire_host.home import ControllerDir, Home
 Agent = ControllerDetails.Agent
 
 # After the first, which shows that the new build works.
-AGENTS_AT_ONCE = 8
-BACKUPS_KEPT = 3
+_AGENTS_AT_ONCE = 8
+_BACKUPS_KEPT = 3
 # For a process to come back, once nothing holds it up.
 _RESTART = 60.0
 # The first controller of a new series may have the whole store to copy.
@@ -39,17 +39,17 @@ _IMPORTS = "import charmwire_controller.daemon.serving, charmwire_agent.daemon"
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class UpgradeOptions:
     # None for no backup, and empty for one that is not encrypted.
     passphrase: str | None
     # How long a local agent's running hook may hold up its restart.
     hook_wait: float
 
 
-def upgrade(home: Home, options: Options) -> None:
+def upgrade(home: Home, options: UpgradeOptions) -> None:
     with lifecycle.lock_home(home):
         home.require_controller()
-        if not any(each.exists() for each in home.controllers()):
+        if not lifecycle.local_controllers(home):
             raise Refused(f"cannot upgrade from {home.path}: it has no controller; run this in the controller's home")
         if old := builds.chosen(home):
             compatibility.check_upgrade(old.manifest().version, __version__)
@@ -69,7 +69,7 @@ def upgrade(home: Home, options: Options) -> None:
             builds.prune(home, [old.name] if old else [])
 
 
-def _prepare(home: Home, connection: Connection, old: Build | None, new: Build, options: Options) -> None:
+def _prepare(home: Home, connection: Connection, old: Build | None, new: Build, options: UpgradeOptions) -> None:
     trial = subprocess.run([new.interpreter, "-I", "-c", _IMPORTS], capture_output=True, text=True, errors="replace")
     if trial.returncode:
         reason = trial.stderr.strip().rpartition("\n")[2]
@@ -100,7 +100,7 @@ def _back_up(home: Home, connection: Connection, passphrase: str) -> Path:
     folder = private_files.make_private_directory(home.backups_root)
     path = folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.backup"
     backups.create(connection, path, passphrase)
-    for older in sorted(folder.glob("*.backup"))[:-BACKUPS_KEPT]:
+    for older in sorted(folder.glob("*.backup"))[:-_BACKUPS_KEPT]:
         older.unlink()
     return path
 
@@ -110,7 +110,7 @@ def _roll_controllers(home: Home, connection: Connection, old: Build | None, new
 
     Within a series they go one at a time, each serving again before the next stops. Their etcd members keep running.
     """
-    local = [each for each in home.controllers() if each.exists()]
+    local = lifecycle.local_controllers(home)
     # Another series may have another store format, which the controllers of the old one cannot share.
     at_once = old is not None and compatibility.release(old.name)[:2] != compatibility.release(new.name)[:2]
     count = 0
@@ -188,7 +188,7 @@ class _Agents:
         waiting.sort(key=lambda each: (each.model_uuid, each.machine) not in hosts)
         singly = max(1, sum((each.model_uuid, each.machine) in hosts for each in waiting))
         batches = [[each] for each in waiting[:singly]]
-        batches += [waiting[start : start + AGENTS_AT_ONCE] for start in range(singly, count, AGENTS_AT_ONCE)]
+        batches += [waiting[start : start + _AGENTS_AT_ONCE] for start in range(singly, count, _AGENTS_AT_ONCE)]
         for batch in batches:
             self._restart(batch)
         self._defer_disconnected()

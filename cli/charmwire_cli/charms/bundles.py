@@ -20,7 +20,7 @@ from charmwire_cli.output import Output, without_empty
 from charmwire_cli.session import Session
 from charmwire_host import files
 
-BUNDLE_FILE = "bundle.yaml"
+_BUNDLE_FILE = "bundle.yaml"
 
 overlay_option = click.option(
     "--overlay", multiple=True, type=click.Path(path_type=Path), help="Merge this file over the bundle."
@@ -39,7 +39,7 @@ Attempt = Callable[[bool, Confirmed | None], Plan]
 def is_bundle(source: str) -> bool:
     path = Path(source)
     if path.is_dir():
-        return (path / BUNDLE_FILE).is_file() and not (path / "metadata.yaml").exists()
+        return (path / _BUNDLE_FILE).is_file() and not (path / "metadata.yaml").exists()
     if path.suffix in (".yaml", ".yml"):
         return True
     if names.is_valid("application", source):
@@ -48,7 +48,7 @@ def is_bundle(source: str) -> bool:
     return path.exists() and path.suffix != ".charm" and not (path.is_file() and zipfile.is_zipfile(path))
 
 
-def read_machine_map(flags: Iterable[str]) -> tuple[bool, dict[str, str]]:
+def _read_machine_map(flags: Iterable[str]) -> tuple[bool, dict[str, str]]:
     items = options.split_commas(flags)
     return "existing" in items, dict(options.pair(item) for item in items if item != "existing")
 
@@ -68,8 +68,8 @@ def apply(
 ) -> None:
     from charmwire_cli.charms.bundle_file import read_bundle
 
-    use_existing, machines = read_machine_map(map_machines)
-    bundle, warnings = read_bundle(path / BUNDLE_FILE if path.is_dir() else path, overlays)
+    use_existing, machines = _read_machine_map(map_machines)
+    bundle, warnings = read_bundle(path / _BUNDLE_FILE if path.is_dir() else path, overlays)
     for warning in warnings:
         terminal.warn(warning)
     with files.temporary_directory() as scratch:

@@ -150,7 +150,7 @@ def native_packages(paths: Iterable[str]) -> dict[str, str]:
 
 
 def python_warnings(charm: Charm, paths: Iterable[str]) -> list[str]:
-    """For a charm whose dependencies somebody else installed."""
+    """A warning if dependencies that somebody else installed need another Python than this machine's."""
     native = native_packages(paths)
     if not (needed := charm.python or next(iter(native.values()), "")):
         return []

@@ -103,7 +103,7 @@ def _hashes(package: _Table) -> list[str]:
 
 
 def _index_option(registry: str, folder: Path, root: Path) -> str | None:
-    """For the public index there is none, so that pip's own configuration and mirror apply."""
+    """pip's option for a lock's registry. The public index needs none, so that pip's own mirror applies."""
     from pip._internal.models.index import PyPI  # pip has no public name for its default index.
 
     if not registry or urllib.parse.urlsplit(registry).hostname == PyPI.netloc:

@@ -41,7 +41,7 @@ def is_container(placement: str) -> bool:
 
 
 def canonical(placement: str) -> str:
-    """With every kind of container spelled lxd, as in a bundle."""
+    """The placement with every kind of container spelled lxd, as in a bundle."""
     if placement == "container" or not is_container(placement):
         return placement
     return f"lxd:{placement.partition(':')[2] or 'new'}"

@@ -151,7 +151,7 @@ def _code_folder(root: Path, recipe: Recipe) -> Path:
 
 
 def _needs_its_requirements(root: Path) -> bool:
-    """A charm of hooks usually brings its libraries along, and its requirements.txt is for its tests."""
+    """Whether a charm of hooks needs its requirements.txt installed. Usually that is only for its tests."""
     has_dispatch = (root / "dispatch").is_file()
     return (has_dispatch and b"venv" in (root / "dispatch").read_bytes()) or _lacks_its_framework(root)
 

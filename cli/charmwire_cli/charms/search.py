@@ -106,7 +106,7 @@ def _is_archive_of(name: str, path: Path) -> bool:
 
 
 def _suitability(path: Path) -> tuple[bool, bool, float]:
-    """charmcraft puts the platform in the file's name. Among equals, the newest is the one that was meant."""
+    """A key that ranks archives: by the architecture and base in the file's name, then the newest."""
     built_for = [architecture for architecture in directives.ARCHITECTURES if architecture in path.stem]
     return (
         not built_for or system.architecture() in built_for,

@@ -71,12 +71,12 @@ def upgrade(no_backup: bool, encrypt: bool, passphrase_file: Path | None, hook_w
     It takes a backup first. Workloads keep running. If it is interrupted, run it again.
     """
     from charmwire_cli.admin import backups
-    from charmwire_cli.admin.upgrade import Options, upgrade
+    from charmwire_cli.admin.upgrade import UpgradeOptions, upgrade
 
     if no_backup and (encrypt or passphrase_file):
         raise click.UsageError("there is nothing to encrypt with --no-backup")
     passphrase = None if no_backup else backups.wanted_passphrase(encrypt, passphrase_file)
-    upgrade(Home(), Options(passphrase, hook_wait))
+    upgrade(Home(), UpgradeOptions(passphrase, hook_wait))
 
 
 @click.command(epilog=options.examples("ctl doctor", "ctl doctor --format json"))
@@ -162,7 +162,7 @@ def uninstall_service() -> None:
 
 def _own_controllers(home: Home) -> list[ControllerDir]:
     home.require_controller()
-    if local := [each for each in home.controllers() if each.exists()]:
+    if local := lifecycle.local_controllers(home):
         return local
     raise Refused(f"{home.path} has no controller of its own; run this in the controller's home")
 

@@ -85,7 +85,7 @@ def _default_machine(session: Session) -> str:
 
 
 def _build_image(session: Session, base: str) -> None:
-    """Here, where its progress shows. A controller on another host builds it, or says why it cannot."""
+    """Build a missing image here, where its progress shows. A controller on another host builds its own."""
     import asyncio
 
     from charmwire_host.nspawn import images, support

@@ -24,7 +24,7 @@ from charmwire_cli.session import Session, complete_models, open_session
 
 _NO_CLOUDS = "charmwire has no clouds, and machines run on this host"
 
-controller_option = click.option("-c", "--controller", default="", hidden=True)
+_controller_option = click.option("-c", "--controller", default="", hidden=True)
 
 
 @click.command(epilog=options.examples("ctl add-model staging", "ctl add-model ci --config hook-timeout=5m"))
@@ -32,7 +32,7 @@ controller_option = click.option("-c", "--controller", default="", hidden=True)
 @click.argument("cloud", required=False, metavar="")
 @click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Model settings, as in model-config.")
 @click.option("--no-switch", is_flag=True, help="Leave the current model as it is.")
-@controller_option
+@_controller_option
 @options.ineffective("--credential", why=_NO_CLOUDS, takes_value=True)
 def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: bool, controller: str) -> None:
     """Add a model, and make it the current one."""
@@ -53,7 +53,7 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
 @click.command(epilog=options.examples("ctl models", "ctl models --format json"))
 @click.option("--uuid", is_flag=True, help="Show each model's UUID.")
 @click.option("--all", is_flag=True, hidden=True, expose_value=False)  # Every model is listed anyway.
-@controller_option
+@_controller_option
 @pass_output("tabular")
 def models(uuid: bool, controller: str, output: Output) -> None:
     """List the models. A star marks the current one."""
@@ -79,7 +79,7 @@ def models(uuid: bool, controller: str, output: Output) -> None:
 @click.command(epilog=options.examples("ctl switch staging", "ctl switch"))
 @click.argument("model", required=False, shell_complete=complete_models)
 @click.option("-m", "--model", "flagged", hidden=True)
-@controller_option
+@_controller_option
 def switch(model: str | None, flagged: str | None, controller: str) -> None:
     """Make MODEL the one that commands use when they are not given -m. Without MODEL, show which that is."""
     if model and flagged:

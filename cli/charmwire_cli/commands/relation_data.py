@@ -45,7 +45,7 @@ class ToolCall:
         return Actor(model=self._session.model, unit=values.text(self.args.text("unit")))
 
     def service(self, *, wait: bool = False) -> Any:
-        """Unless it is to wait or was given a time, a call fails at once when the controller has been stopped."""
+        """The RelationData stub. With no `wait` or --timeout, its calls fail at once on a stopped controller."""
         connection = advice.attach(Connection.open(self._session.home, wait=wait or "timeout" in self.args.given))
         return RelationDataStub(click.get_current_context().with_resource(connection))
 
@@ -53,7 +53,7 @@ class ToolCall:
         self.print(output.render(value, self.args.text("format")))
 
     def print(self, text: str) -> None:
-        """Exactly as a hook would get it, except to a terminal, which a value must not drive."""
+        """Print text exactly as a hook would get it, except to a terminal, which a value must not drive."""
         if self._file is None:
             path = self.args.text("output")
             context = click.get_current_context()

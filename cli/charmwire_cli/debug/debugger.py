@@ -62,7 +62,7 @@ class Debugger:
 
     @contextlib.contextmanager
     def showing_events(self) -> Iterator[None]:
-        """For a command that waits."""
+        """Let events be printed while a command waits."""
         self.screen.release()
         try:
             yield
@@ -84,7 +84,7 @@ class Debugger:
         return self._last_unit
 
     def pause_of(self, unit: str | None) -> PausedUnit | None:
-        """With no unit, of any."""
+        """The unit's pause, if it is paused. For None, any unit's."""
         return next((pause for pause in self.client.paused() if unit in (None, pause.unit)), None)
 
     def _show_events(self, events: Iterator[Event]) -> None:

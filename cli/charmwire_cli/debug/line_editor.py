@@ -35,7 +35,7 @@ class LineEditor:
         )
 
     def lines(self) -> Iterator[str]:
-        """Until Ctrl-D. Ctrl-C only drops the line."""
+        """The lines that are typed until Ctrl-D. Ctrl-C only drops the current one."""
         with contextlib.suppress(EOFError):
             while True:
                 with contextlib.suppress(KeyboardInterrupt):

@@ -32,7 +32,7 @@ class Quit(Exception):
 
 
 def _verb(name: str, *, verbatim: bool = False) -> Callable[[Callable[..., Any]], click.Command]:
-    """With `verbatim`, whatever follows the first word is left alone, options and all."""
+    """Register a debugger command. With `verbatim`, all after its first word is left alone, options included."""
     settings = {"ignore_unknown_options": True, "allow_interspersed_args": False} if verbatim else {}
 
     def register(function: Callable[..., Any]) -> click.Command:

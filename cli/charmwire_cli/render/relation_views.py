@@ -56,7 +56,7 @@ def relation_document(details: RelationDetails) -> Document:
 
 
 def side_by_side(details: RelationDetails, width: int | None) -> str:
-    """Long values wrap to fit `width`. With None, each stays on one line."""
+    """A relation's bags, one column a side. Long values wrap to fit `width`, unless it is None."""
     status = details.status
     state = f"{status.status}, waiting for {status.waiting_for}" if status.waiting_for else status.status
     title = f"Relation {status.id}, interface {status.ends[0].endpoint.interface}: {state}"
@@ -75,7 +75,7 @@ def side_by_side(details: RelationDetails, width: int | None) -> str:
 
 
 def _relation_info(unit: str, details: RelationDetails, related_unit: str | None, app_only: bool) -> Document:
-    """Empty if the relation does not hold `related_unit`."""
+    """One relation as show-unit lists it, or nothing if it does not hold `related_unit`."""
     local, remote = details.sides[0], details.sides[-1]
     others = {
         bag.owner: _member(bag) for bag in remote.units if bag.owner != unit and related_unit in (None, bag.owner)

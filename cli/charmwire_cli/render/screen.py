@@ -10,7 +10,7 @@ from charmwire import names
 _HIDE_CURSOR, _SHOW_CURSOR, _ERASE_BELOW = "\x1b[?25l", "\x1b[?25h", "\x1b[J"
 
 
-def can_redraw(stream: TextIO | None) -> bool:
+def _can_redraw(stream: TextIO | None) -> bool:
     return bool(stream and stream.isatty() and os.environ.get("TERM") != "dumb")
 
 
@@ -34,7 +34,7 @@ class Screen:
     """Draws nothing unless the stream is a terminal."""
 
     def __init__(self, stream: TextIO) -> None:
-        self.is_live = can_redraw(stream)
+        self.is_live = _can_redraw(stream)
         self._stream = stream
         self._drawn: list[str] = []
 

@@ -17,7 +17,7 @@ _VERSION_WIDTH = 15
 _EXPENDABLE = ("SLA", "Cloud/Region", "AZ", "Channel", "Exposed", "Inst id", "Public address", "Charm", "Ports", "Base")
 
 
-class Table(NamedTuple):
+class _Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
@@ -48,7 +48,7 @@ def summary(status: ModelStatus) -> str:
         _tally("Applications", [application.status for application in status.applications]),
     ]
     rows = [(each.name, each.status.current, _scale(each)) for each in status.applications]
-    return "\n\n".join(filter(None, ("\n".join(lines), _text(Table(("App", "Status", "Scale"), rows)))))
+    return "\n\n".join(filter(None, ("\n".join(lines), _text(_Table(("App", "Status", "Scale"), rows)))))
 
 
 def oneline(status: ModelStatus) -> str:
@@ -64,7 +64,7 @@ def endpoint_names(relation: RelationStatus) -> list[str]:
     return [f"{end.application}:{end.endpoint.name}" for end in relation.ends]
 
 
-def _text(table: Table, width: int | None = None) -> str:
+def _text(table: _Table, width: int | None = None) -> str:
     if not table.rows:
         return ""
     columns = dict(zip(table.header, zip(*table.rows, strict=True), strict=True))
@@ -76,15 +76,15 @@ def _text(table: Table, width: int | None = None) -> str:
     return terminal.table(list(columns), zip(*columns.values(), strict=True))
 
 
-def _model(status: ModelStatus, controller: str, utc: bool) -> Table:
+def _model(status: ModelStatus, controller: str, utc: bool) -> _Table:
     header = ["Model", "Controller", "Cloud/Region", "Version", "SLA", "Timestamp"]
     row = [status.name, controller, CLOUD, JUJU_VERSION, "unsupported", times.clock(status.now, utc)]
     if status.status.current != "available":
         header, row = [*header, "Notes"], [*row, status.status.current]
-    return Table(header, [row])
+    return _Table(header, [row])
 
 
-def _applications(applications: Iterable[ApplicationStatus]) -> Table:
+def _applications(applications: Iterable[ApplicationStatus]) -> _Table:
     rows = []
     for each in applications:
         version = each.workload_version
@@ -92,7 +92,7 @@ def _applications(applications: Iterable[ApplicationStatus]) -> Table:
         scale, revision, exposed = f"{_scale(each):>5}", f"{each.revision:>3}", "yes" if each.exposed else "no"
         state, message = each.status.current, each.status.message
         rows.append((each.name, version, state, scale, each.charm, each.channel, revision, exposed, message))
-    return Table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
+    return _Table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
 
 
 def _scale(application: ApplicationStatus) -> str:
@@ -108,7 +108,7 @@ def _nested_units(status: ModelStatus) -> Iterator[UnitStatus]:
                 yield from (unit, *subordinates.get(unit.name, ()))
 
 
-def _units(status: ModelStatus) -> Table:
+def _units(status: ModelStatus) -> _Table:
     units = list(_nested_units(status))
     # Each unit's own revision says something new only during a refresh.
     refreshing = any(unit.upgrading for unit in units)
@@ -135,7 +135,7 @@ def _units(status: ModelStatus) -> Table:
         *(["Rev"] if refreshing else []),
         "Message",
     )
-    return Table(header, rows)
+    return _Table(header, rows)
 
 
 def _unit_message(unit: UnitStatus) -> str:
@@ -151,15 +151,15 @@ def _grouped_ports(ports: Iterable[str]) -> str:
     return " ".join(f"{','.join(numbers)}/{protocol}".lstrip("/") for protocol, numbers in by_protocol.items())
 
 
-def _machines(status: ModelStatus) -> Table:
+def _machines(status: ModelStatus) -> _Table:
     rows = []
     for each in status.machines:
         instance, message = status_document.instance_id(each), each.agent.message or each.instance.message
         rows.append((each.name, each.agent.current, each.facts.address, instance, each.base, "", message))
-    return Table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
+    return _Table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
 
 
-def _relations(relations: Iterable[RelationStatus]) -> Table:
+def _relations(relations: Iterable[RelationStatus]) -> _Table:
     rows = []
     for relation in relations:
         ends = endpoint_names(relation)
@@ -167,10 +167,10 @@ def _relations(relations: Iterable[RelationStatus]) -> Table:
         message = "" if relation.status == "joined" else relation.status
         rows.append((ends[0], ends[-1], relation.ends[0].endpoint.interface, kind, message))
     rows.sort(key=lambda row: names.natural(f"{row[0]} {row[1]}"))
-    return Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
+    return _Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
 
 
-def _storage(status: ModelStatus) -> Table:
+def _storage(status: ModelStatus) -> _Table:
     rows = [
         (
             each.unit,
@@ -183,7 +183,7 @@ def _storage(status: ModelStatus) -> Table:
         )
         for each in status.storage
     ]
-    return Table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
+    return _Table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
 
 
 def _remarks(status: ModelStatus) -> Iterator[str]:

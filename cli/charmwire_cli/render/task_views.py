@@ -42,7 +42,7 @@ def fails_command(task: Task) -> bool:
 
 
 def failure_message(tasks: Sequence[Task]) -> str:
-    """jubilant looks for "task failed" and "timed out" in this, so it holds no text of the charm's."""
+    """The error for failed tasks. jubilant looks for "task failed" and "timed out" in it, so it quotes no charm."""
 
     def outcome(task: Task) -> str:
         how = f"return code {task.result.return_code}" if task.result.return_code else f"status {status(task)}"

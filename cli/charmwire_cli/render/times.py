@@ -11,12 +11,12 @@ def moment(seconds: float, utc: bool = False) -> datetime.datetime:
 
 
 def clock(seconds: float, utc: bool = False) -> str:
-    """Such as "12:11:53+12:00"."""
+    """The time of day with its zone, such as "12:11:53+12:00"."""
     return _with_zone(moment(seconds, utc))
 
 
 def since(seconds: float, utc: bool = False) -> str:
-    """Such as "09 Jun 2025 11:15:00+12:00". Empty for no time."""
+    """A status's date and time, such as "09 Jun 2025 11:15:00+12:00", or "" for 0."""
     if not seconds:
         return ""
     found = moment(seconds, utc)
@@ -24,12 +24,12 @@ def since(seconds: float, utc: bool = False) -> str:
 
 
 def precise_clock(seconds: float, utc: bool = False) -> str:
-    """Such as "12:11:53.042"."""
+    """The time of day to the millisecond, such as "12:11:53.042"."""
     return moment(seconds, utc).time().isoformat("milliseconds")
 
 
 def iso(seconds: float) -> str:
-    """Such as "2025-06-03T11:39:23.042Z"."""
+    """ISO 8601 in UTC to the millisecond, such as "2025-06-03T11:39:23.042Z"."""
     return moment(seconds, utc=True).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -46,7 +46,7 @@ class Place:
         self.path = ("." if path in ("", "~") else path.removeprefix("~/") or ".") if target else path
 
     def run(self, script: str, words: Sequence[str], stdin: IO[bytes] | None, stdout: IO[bytes] | None) -> str:
-        """Returns why it failed, or nothing."""
+        """Run a shell script where this place is, and return why it failed, or ""."""
         command = ["sh", "-c", script, *words]
         if self.target:
             errors = bytearray()
@@ -85,7 +85,7 @@ def copy(sources: Sequence[Place], destination: Place, *, recursive: bool, keep_
 
 
 def _expand(source: Place) -> list[str]:
-    """A pattern in a machine's path. Here, the user's own shell has done that."""
+    """The paths that a pattern on a machine matches. The user's own shell has expanded a local one."""
     if not source.target or not set(source.path) & set("*?["):
         return [source.path]
     with tempfile.TemporaryFile() as listing:

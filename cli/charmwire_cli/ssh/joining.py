@@ -47,13 +47,13 @@ _RECEIVE = "; ".join(
 
 
 def join_command(invitation: Invitation) -> str:
-    """One line. The token in it is the ticket with the CA's certificate, which is all that curl and the agent trust."""
+    """The command line that makes a host a machine. Its token is the ticket with the CA's certificate."""
     token = base64.b64encode(gzip.compress(invitation.ticket, mtime=0)).decode()
     return shlex.join(["sh", "-c", _JOIN, token, *invitation.addresses])
 
 
 def over_ssh(session: Session, request: InviteRequest) -> str:
-    """Returns the machine's name. One connection does it all, so a passphrase is asked for once."""
+    """Install the agent, and return the machine's name. With one connection, a passphrase is asked for once."""
     host, hosts = request.ssh.destination, session.stub(HostsStub)
     installer = hosts.GetInstaller(InstallerRequest()).content
     command = [*openssh.command("ssh", request.ssh, [openssh.Option("T")]), host, shlex.join(["sh", "-c", _RECEIVE])]

@@ -58,7 +58,7 @@ def split_options(words: Sequence[str], valued: str) -> tuple[list[Option], list
 
 
 def command(program: str, access: SshAccess, options: Sequence[Option] = (), *, check_keys: bool = True) -> list[str]:
-    """Up to the operands. The user's options come first, since OpenSSH takes the first value that it gets."""
+    """An ssh or scp command up to its operands. The user's options come first, since OpenSSH takes the first value."""
     if not shutil.which(program):
         raise Refused(f"cannot find {program}; install the package openssh-client")
     words = [program, *(word for option in options for word in option.words())]

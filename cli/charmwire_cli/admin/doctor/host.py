@@ -32,7 +32,7 @@ _MIB = 1 << 20
 _LOW_DISK = 512 * _MIB
 _EXPIRING = 14 * 24 * 3600
 # Leadership and deadlines go by the controllers' clocks, with margins of a few seconds.
-MAX_SKEW = 2.0
+_MAX_SKEW = 2.0
 _SET_CLOCK = "set the clock and keep it synchronised, as with `timedatectl set-ntp true`"
 _TIMEOUT = 3.0
 
@@ -54,12 +54,12 @@ def disk(home: Home) -> Iterator[Finding]:
 
 
 def clock(home: Home, now: float, skew: float | None) -> Iterator[Finding]:
-    """`skew` is how far a controller's clock is certainly from ours, if one answers."""
+    """The finding about the clock. `skew` is the least that a controller's differs from ours, if one answers."""
     written = [path for each in home.controllers() for path in (each.log, each.lock) if path.exists()]
     latest = max((path.stat().st_mtime for path in written), default=0.0)
     if latest > now + 60:
         yield problem("clock", f"it says {timestamp(now)}, but the controller ran at {timestamp(latest)}", _SET_CLOCK)
-    elif skew is not None and skew > MAX_SKEW:
+    elif skew is not None and skew > _MAX_SKEW:
         yield problem("clock", f"it differs from the controller's by {durations.describe(round(skew))}", _SET_CLOCK)
     elif len(home.client.addresses()) > len(home.controllers()) and _is_synchronised() is False:
         yield warning("clock", "it is not synchronised, and there are controllers on other hosts", _SET_CLOCK)
