@@ -108,12 +108,12 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
     etcd-user           the user to log in to an existing cluster as, or nothing
     etcd-password-file  a file to copy that user's password from
     """
-    from charmwire_cli.admin import settings
+    from charmwire_cli.admin.controller_config import change, describe
 
     home = Home()
     with lifecycle.lock_home(home):
         local = _own_controllers(home)
-        present = settings.describe(local[0])
+        present = describe(local[0])
         if not arguments:
             output.show(present)
         elif len(arguments) == 1 and "=" not in arguments[0]:
@@ -123,7 +123,7 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
                 )
             output.write(to_json(present[arguments[0]]) if output.format == "json" else present[arguments[0]])
         else:
-            settings.change(local, dict(map(options.pair, arguments)))
+            change(local, dict(map(options.pair, arguments)))
             terminal.note("Saved; `ctl stop` and `ctl start` put it into effect, and leave workloads running")
 
 

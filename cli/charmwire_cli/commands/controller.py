@@ -99,7 +99,7 @@ def bootstrap_(
     With --restore it is the backup's controller, on either store, in its own stopped home or in a new one. Its hooks
     are held until `ctl continue --all`.
     """
-    from charmwire_cli.admin import bootstrap, settings
+    from charmwire_cli.admin import bootstrap, controller_config
 
     if cloud not in (CLOUD, "local"):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
@@ -122,7 +122,7 @@ def bootstrap_(
     if choice.login and not any(choice.tls) and not all(each.startswith("https://") for each in choice.endpoints):
         terminal.warn("the etcd password travels unencrypted; use https:// endpoints")
     home = Home()
-    config = bootstrap.new_config(name or "charmwire", choice, settings.metrics_address(metrics), listen)
+    config = bootstrap.new_config(name or "charmwire", choice, controller_config.metrics_address(metrics), listen)
     if restore:
         details = _restore(home, restore, passphrase_file, name, config, choice)
     else:

@@ -97,17 +97,17 @@ def _build_image(session: Session, base: str) -> None:
 
 
 def _add_over_ssh(session: Session, request: InviteRequest, target: str, private_key: str | None) -> None:
-    from charmwire_cli.ssh import joining, openssh
+    from charmwire_cli.ssh import openssh, provisioning
 
     request.ssh.CopyFrom(openssh.parse_destination(target.removeprefix("ssh:")))
     if private_key and not os.path.isfile(private_key):
         raise InvalidInput(f"cannot read the private key {private_key}: there is no such file")
     request.ssh.private_key = os.path.abspath(private_key) if private_key else ""
-    terminal.note(f"created machine {joining.over_ssh(session, request)}")
+    terminal.note(f"created machine {provisioning.over_ssh(session, request)}")
 
 
 def _print_join_command(session: Session, request: InviteRequest) -> None:
-    from charmwire_cli.ssh import joining
+    from charmwire_cli.ssh import provisioning
     from charmwire_host import interfaces
 
     invitation = session.stub(HostsStub).Invite(request)
@@ -118,7 +118,7 @@ def _print_join_command(session: Session, request: InviteRequest) -> None:
         )
     terminal.note(f"created machine {invitation.machine}")
     terminal.note(f"Run this on its host, as root. It works once, until {timestamp(invitation.expires)}:")
-    click.echo(joining.join_command(invitation))
+    click.echo(provisioning.join_command(invitation))
 
 
 @click.command(epilog=options.examples("ctl remove-machine 3", "ctl remove-machine 1 2 --force"))

@@ -12,7 +12,7 @@ from charmwire.errors import InvalidInput
 from charmwire_cli import completion, options
 from charmwire_cli.debug import keyboard
 from charmwire_cli.session import Session, pass_session
-from charmwire_cli.ssh import copying, openssh, shell
+from charmwire_cli.ssh import file_copy, openssh, shell
 from charmwire_cli.ssh.shell import Target
 
 _NO_CONTAINERS = "that is for Kubernetes; name a unit or a machine"
@@ -86,14 +86,14 @@ def scp(session: Session, words: tuple[str, ...], no_host_key_checks: bool) -> N
         raise click.exceptions.Exit(_call([*line, *paths]))
     _refuse_others(given, _MOOT + "3BOPprT", targets[0])
     letters = {option.letter for option in given}
-    copying.copy(places[:-1], places[-1], recursive="r" in letters, keep_times="p" in letters)
+    file_copy.copy(places[:-1], places[-1], recursive="r" in letters, keep_times="p" in letters)
 
 
-def _place(session: Session, text: str) -> copying.Place:
+def _place(session: Session, text: str) -> file_copy.Place:
     match = re.fullmatch(r"((?:[^/:]+@)?(?:[^/:.]+|[^/:.]+/(?:[0-9]+|leader))):(.*)", text, re.DOTALL)
     if match:
-        return copying.Place(text, Target.find(session, match[1]), match[2])
-    return copying.Place(text, None, text if text.startswith(("/", ".")) else f"./{text}")
+        return file_copy.Place(text, Target.find(session, match[1]), match[2])
+    return file_copy.Place(text, None, text if text.startswith(("/", ".")) else f"./{text}")
 
 
 def _refuse_others(given: Sequence[openssh.Option], known: str, target: Target) -> None:

@@ -11,7 +11,7 @@ import pytest
 
 from charmwire.client import tls
 from charmwire.errors import InvalidInput
-from charmwire_cli.admin import settings
+from charmwire_cli.admin import controller_config
 from charmwire_cli.admin.doctor import host, store
 from charmwire_controller.workers import metrics
 from charmwire_host import builds, processes
@@ -72,10 +72,10 @@ def test_metric_labels_hold_no_names():
 
 def test_metrics_addresses():
     cases = {"9480": "127.0.0.1:9480", "0.0.0.0:80": "0.0.0.0:80", "[::1]:80": "[::1]:80", "off": "off", "default": ""}
-    assert {text: settings.metrics_address(text) for text in cases} == cases
+    assert {text: controller_config.metrics_address(text) for text in cases} == cases
     for text in ("0", "70000", "host", "a b:1"):
         with pytest.raises(InvalidInput, match="invalid metrics address"):
-            settings.metrics_address(text)
+            controller_config.metrics_address(text)
 
 
 def test_output_is_rotated_under_its_running_writer(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from charmwire.errors import Refused
 from charmwire_cli import terminal
 from charmwire_cli.session import completer
-from charmwire_cli.ssh import copying
+from charmwire_cli.ssh import file_copy
 
 
 def archive(*members):
@@ -25,7 +25,7 @@ def archive(*members):
     return content
 
 
-class LyingMachine(copying.Place):
+class LyingMachine(file_copy.Place):
     """Lists a name for any pattern, and sends an archive for any path."""
 
     def __init__(self, path, listed, sent):
@@ -55,21 +55,21 @@ LIES = {
 
 @pytest.mark.parametrize(("path", "listed", "members", "recursive"), LIES.values(), ids=LIES.keys())
 def test_scp_writes_only_what_was_asked_for(tmp_path, path, listed, members, recursive):
-    source, here = LyingMachine(path, listed, archive(*members)), copying.Place(".", None, str(tmp_path))
+    source, here = LyingMachine(path, listed, archive(*members)), file_copy.Place(".", None, str(tmp_path))
     with pytest.raises(Refused):
-        copying.copy([source], here, recursive=recursive, keep_times=False)
+        file_copy.copy([source], here, recursive=recursive, keep_times=False)
     assert not list(tmp_path.iterdir())
 
 
 def test_scp_copies_what_matches_without_set_id_bits(tmp_path):
     source = LyingMachine("/var/*.log", "/var/a.log", archive(("./a.log", {"mode": 0o6755})))
-    copying.copy([source], copying.Place(".", None, str(tmp_path)), recursive=False, keep_times=True)
+    file_copy.copy([source], file_copy.Place(".", None, str(tmp_path)), recursive=False, keep_times=True)
     assert (tmp_path / "a.log").stat().st_mode & 0o7777 == 0o755
 
 
 def test_scp_applies_the_umask():
     with tempfile.TemporaryFile() as checked:
-        copying.repack(archive(("a", {"mode": 0o777})), checked, "a", recursive=False, mask=0o027)
+        file_copy.repack(archive(("a", {"mode": 0o777})), checked, "a", recursive=False, mask=0o027)
         with tarfile.open(fileobj=checked) as opened:
             assert opened.getmember("a").mode == 0o750
 
@@ -78,7 +78,7 @@ def test_scp_applies_the_umask():
     ("path", "pattern"), [("d/.a", "d/.*"), ("a1", "a[[:digit:]]"), ("b", "[^a]"), ("[x]", "[x]"), ("x/y/z", "x/*/?")]
 )
 def test_the_shells_patterns_match(path, pattern):
-    assert copying.matches(path, pattern)
+    assert file_copy.matches(path, pattern)
 
 
 def test_completion_offers_only_plain_words():

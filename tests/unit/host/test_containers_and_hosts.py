@@ -12,7 +12,7 @@ from cryptography import x509
 from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli.admin import bootstrap
-from charmwire_cli.ssh import copying, openssh
+from charmwire_cli.ssh import file_copy, openssh
 from charmwire_controller import certificates
 from charmwire_host.nspawn import mirrors, network, support
 
@@ -117,9 +117,9 @@ def test_a_machine_may_send_only_what_was_asked_for(members, tmp_path):
             stdout(content.getvalue())
             return 0
 
-    source, destination = copying.Place("0:asked", Machine(), "asked"), copying.Place("here", None, str(tmp_path))
+    source, destination = file_copy.Place("0:asked", Machine(), "asked"), file_copy.Place("here", None, str(tmp_path))
     with pytest.raises(Refused, match="not a plain file"):
-        copying.copy([source], destination, recursive=True, keep_times=False)
+        file_copy.copy([source], destination, recursive=True, keep_times=False)
     assert not list(tmp_path.iterdir())
 
 
