@@ -1,4 +1,4 @@
-"""Keeps each model's journal and log, and the shared journal, within bounds by deleting the oldest records."""
+"""Deleting what is no longer kept: old journal entries and logs, expired request receipts, and unused archives."""
 
 import asyncio
 import collections
@@ -17,13 +17,24 @@ from charmwire.v1.records_pb2 import Archive, LogBatch
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
-from charmwire_controller.db.txn import Change, Txn
+from charmwire_controller.db.txn import Change
+from charmwire_controller.model import archives
 from charmwire_controller.views import streams
 
 # A stock etcd takes 128 operations a transaction.
-BATCH = 100
+_TRIM_BATCH = 100
 # Young records may take this many times the room.
 HARD_FACTOR = 5
+# A receipt is kept for this many seconds at least, counted from the end of the controller's latest outage.
+LIFETIME = 600.0
+# So many of the newest are kept whatever their age.
+ALWAYS_KEPT = 1000
+# Past this, one caller's calls of one method push out their own oldest receipts, and nobody else's.
+MOST_OF_ONE_SOURCE = 50_000
+LARGE_REPLY_BYTES = 8 * 2**20
+# Up to two deletions for each, and a stock etcd takes 128 operations a transaction.
+_RECEIPT_BATCH = 60
+_RECEIPT_PAUSE = 10.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +52,7 @@ BOUNDS: Mapping[type[Message], Bound] = {
 }
 
 
-class Pile:
+class RetentionQueue:
     """One partition's records of one table, oldest first."""
 
     def __init__(self, bound: Bound) -> None:
@@ -76,7 +87,12 @@ class Pile:
             fullness = max(count / bound.count, size / bound.size)
             is_young = now < time + bound.min_age
             # The newest stays whatever its size: it is every caught-up reader's place.
-            if len(keys) == BATCH or count == 1 or fullness <= 0.9 or (is_young and not 0 < 0.9 * factor < fullness):
+            if (
+                len(keys) == _TRIM_BATCH
+                or count == 1
+                or fullness <= 0.9
+                or (is_young and not 0 < 0.9 * factor < fullness)
+            ):
                 break
             keys.append(key)
             count, size = count - 1, size - record_size
@@ -85,24 +101,24 @@ class Pile:
 
 async def trim(database: Database, bounds: Mapping[type[Message], Bound] = BOUNDS, pause: float = 1.0) -> NoReturn:
     """Keep the journals and logs within bounds, by deleting their oldest records."""
-    piles: dict[tuple[str, type[Message]], Pile] = {}
+    queues: dict[tuple[str, type[Message]], RetentionQueue] = {}
     full = asyncio.Event()
 
     def add(partition: str, table: type[Message], records: list[Any]) -> None:
-        pile = piles.setdefault((partition, table), Pile(bounds[table]))
+        queue = queues.setdefault((partition, table), RetentionQueue(bounds[table]))
         for record in streams.in_commit_order(database, partition, records):
-            pile.add(record)
-        if pile.is_full:
+            queue.add(record)
+        if queue.is_full:
             full.set()
 
     def notice(changes: Sequence[RecordChange]) -> None:
         added = collections.defaultdict(list)
         for change in changes:
             place = (change.partition, change.table)
-            if change.old is not None and place in piles:
-                piles[place].remove(change.key)
-                if not piles[place]:
-                    del piles[place]
+            if change.old is not None and place in queues:
+                queues[place].remove(change.key)
+                if not queues[place]:
+                    del queues[place]
             if change.new is not None and change.table in bounds:
                 added[place].append(change.new)
         for (partition, table), records in added.items():
@@ -115,33 +131,21 @@ async def trim(database: Database, bounds: Mapping[type[Message], Bound] = BOUND
     with database.subscribed(notice):
         while True:
             await full.wait()
-            for (partition, table), pile in list(piles.items()):
-                while keys := pile.excess(database.now()):
-                    await database.change(functools.partial(_delete, partition, table, keys))
-            if not any(pile.is_full for pile in piles.values()):
+            for (partition, table), queue in list(queues.items()):
+                while keys := queue.excess(database.now()):
+                    await database.change(functools.partial(_delete_records, partition, table, keys))
+            if not any(queue.is_full for queue in queues.values()):
                 full.clear()
             # Young records come of age with no write to say so; meanwhile the next batch gathers.
             await asyncio.sleep(pause)
 
 
-def _delete(partition: str, table: type[Message], keys: list[str], change: Change) -> None:
+def _delete_records(partition: str, table: type[Message], keys: list[str], change: Change) -> None:
     for key in keys:
         change.partition(partition).delete(table, key)
 
 
-# A receipt is kept for this many seconds at least, counted from the end of the controller's latest outage.
-LIFETIME = 600.0
-# So many of the newest are kept whatever their age.
-ALWAYS_KEPT = 1000
-# Past this, one caller's calls of one method push out their own oldest receipts, and nobody else's.
-MOST_OF_ONE_SOURCE = 50_000
-LARGE_REPLY_BYTES = 8 * 2**20
-# Up to two deletions for each, and a stock etcd takes 128 operations a transaction.
-_BATCH = 60
-_PAUSE = 10.0
-
-
-def excess(state: State, now: float, listening_since: float) -> tuple[list[str], list[str]]:
+def expired_receipts(state: State, now: float, listening_since: float) -> tuple[list[str], list[str]]:
     """The ids of the receipts to delete, and of the large replies."""
     newest_first = sorted(state.all(Receipt), key=lambda each: (each.time, each.id), reverse=True)
     receipts, replies, size = [], [], 0
@@ -172,13 +176,15 @@ async def expire_receipts(database: Database, connections: Connections) -> NoRet
     with database.subscribed(notice):
         while True:
             await changed.wait()
-            await asyncio.sleep(_PAUSE)  # So that one pass serves many requests.
+            await asyncio.sleep(_RECEIPT_PAUSE)  # So that one pass serves many requests.
             changed.clear()
             for partition in sorted(grown):
                 grown.discard(partition)
-                receipts, replies = excess(database.partition(partition), database.now(), connections.listening_since)
+                receipts, replies = expired_receipts(
+                    database.partition(partition), database.now(), connections.listening_since
+                )
                 doomed = itertools.chain(((Receipt, key) for key in receipts), ((LargeReply, key) for key in replies))
-                while batch := list(itertools.islice(doomed, _BATCH)):
+                while batch := list(itertools.islice(doomed, _RECEIPT_BATCH)):
                     await database.change(functools.partial(_delete_receipts, partition, batch))
 
 
@@ -204,11 +210,5 @@ async def delete_archives(database: Database) -> NoReturn:
                 for _, archive in sorted(database.partition(model).rows(Archive)):
                     if archive.state == Archive.COLLECTING:
                         await database.chunks.delete(model, archive)
-                        await database.transact(model, functools.partial(_forget, archive))
+                        await database.transact(model, functools.partial(archives.forget, archive=archive))
             await marked.wait()
-
-
-def _forget(archive: Archive, txn: Txn) -> None:
-    # A new upload may have replaced the record meanwhile.
-    if (stored := txn.get(Archive, archive.digest)) and stored.generation == archive.generation:
-        txn.delete(Archive, archive.digest)

@@ -73,21 +73,21 @@ def test_a_busy_caller_pushes_out_only_its_own_receipts(monkeypatch):
     monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 2)
     state = Snapshot()
     state.put(Receipt(id="quiet", source=1), *(Receipt(id=f"busy{n}", time=n, source=2) for n in (1, 2, 3)))
-    assert retention.excess(state, 10, 0) == (["busy1"], [])
+    assert retention.expired_receipts(state, 10, 0) == (["busy1"], [])
 
 
 def test_large_replies_push_out_no_receipt():
     state = Snapshot()
     for n in range(9):
         state.put(Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=bytes(10**6)))
-    assert retention.excess(state, 10, 0) == ([], ["0"])
+    assert retention.expired_receipts(state, 10, 0) == ([], ["0"])
 
 
 def test_old_receipts_go_but_not_right_after_an_outage():
     state = Snapshot()
     state.put(*(Receipt(id=str(n), time=n / 1000) for n in range(retention.ALWAYS_KEPT + 1)))
-    assert retention.excess(state, 3600, listening_since=3590) == ([], [])
-    assert retention.excess(state, 3600, listening_since=0) == (["0"], [])
+    assert retention.expired_receipts(state, 3600, listening_since=3590) == ([], [])
+    assert retention.expired_receipts(state, 3600, listening_since=0) == (["0"], [])
 
 
 async def test_the_duty_deletes_what_is_in_excess(monkeypatch):

@@ -11,7 +11,7 @@ from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
 from charmwire_controller.db.database import Database
 from charmwire_controller.views import streams
 from charmwire_controller.workers import retention
-from charmwire_controller.workers.retention import Bound, Pile
+from charmwire_controller.workers.retention import Bound, RetentionQueue
 
 MODEL = "m"
 
@@ -152,7 +152,7 @@ async def test_log_filters(start, asked, expected):
     ],
 )
 def test_what_is_trimmed(bound, count, now, trimmed):
-    pile = Pile(bound)
+    pile = RetentionQueue(bound)
     for number in range(count):
         pile.add(entry(str(number)))
     assert pile.excess(now) == [str(number) for number in range(trimmed)]
