@@ -10,7 +10,7 @@ import yaml
 from tests.benchmarks.bench import PROVIDES, REQUIRES, timed
 from tests.benchmarks.results import Row
 
-from charmwire_host.nspawn import images, support
+from charmwire_host.nspawn import containers, images
 
 ROOT = Path(__file__).parents[2]
 ANSIBLE = ROOT / ".tools/ansible"
@@ -35,7 +35,7 @@ def story(bench):
 def container(bench):
     """a container machine's start, if its image is cached"""
     work = "`ctl add-machine {}`, until its agent is connected"
-    problem = support.problem() or ("" if images.find(images.default_base()) else "no image is cached")
+    problem = containers.problem() or ("" if images.find(images.default_base()) else "no image is cached")
     if problem:
         yield Row(work.format("container"), note=problem)
         return

@@ -18,7 +18,7 @@ from charmwire_cli.admin import lifecycle, systemd
 from charmwire_cli.admin.lifecycle import local_controllers
 from charmwire_cli.render.controller_views import status
 from charmwire_cli.session import Session
-from charmwire_host import controller_kits, processes
+from charmwire_host import join_secrets, processes
 from charmwire_host.home import ControllerDir, Home
 
 _POLL = 0.1
@@ -118,9 +118,9 @@ def _reconcile_home(home: Home, details: ControllerDetails) -> bool:
         if not any(member.joined for member in details.seats):
             return False
         source = _source(home)
-        kit, config = controller_kits.pack(source), source.config()
+        kit, config = join_secrets.pack(source), source.config()
         for directory in missing:
-            controller_kits.install(kit, directory, config.host, sibling=config)
+            join_secrets.install(kit, directory, config.host, sibling=config)
     _delete_removed_members(home, details)
     return bool(missing)
 

@@ -136,7 +136,7 @@ def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
     if workloads:
         count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
         if containers(home):
-            from charmwire_host.nspawn import instance
+            from charmwire_host.nspawn import containers as instance
 
             count += instance.power_off_all(home, 0 if discard else instance.SHUTDOWN_GRACE)
     else:

@@ -22,7 +22,7 @@ from charmwire_cli.admin.bootstrap import StoreChoice
 from charmwire_cli.admin.doctor import host
 from charmwire_host import backup_file, builds, files, ports, processes
 from charmwire_host.home import ControllerConfig, ControllerDir, Home
-from charmwire_host.nspawn import instance
+from charmwire_host.nspawn import containers
 
 
 def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreChoice) -> ControllerDetails:
@@ -60,7 +60,7 @@ def _is_own_home(home: Home, manifest: BackupManifest) -> bool:
     """Whether the backed-up controller ran here. Whatever is left of it names its CA."""
     if not home.marker.exists():
         return False
-    machines = [*home.machines(), *(each.machine for each in instance.all_of(home))]
+    machines = [*home.machines(), *(each.machine for each in containers.all_of(home))]
     holders = [each.authority for each in (*home.controllers(), *home.replaced_controllers())]
     certificates = (tls.Credentials.paths(each)[0] for each in (*holders, *(each.access.path for each in machines)))
     found = {name for path in certificates if path.exists() and (name := _subject(path.read_bytes()))}

@@ -52,9 +52,9 @@ def undo_bootstrap(home: Home) -> None:
 
 def remove_controller_files(home: Home) -> None:
     if home.kits_root.exists():
-        from charmwire_host.nspawn import instance
+        from charmwire_host.nspawn import containers
 
-        instance.remove_all(home)
+        containers.remove_all(home)
     for directory in home.controllers():
         directory.remove()
     for path in (

@@ -88,10 +88,10 @@ def _build_image(session: Session, base: str) -> None:
     """Build a missing image here, where its progress shows. A controller on another host builds its own."""
     import asyncio
 
-    from charmwire_host.nspawn import images, support
+    from charmwire_host.nspawn import containers, images
 
     base = base or images.default_base()
-    if session.home.controllers() and not support.problem() and not images.find(base):
+    if session.home.controllers() and not containers.problem() and not images.find(base):
         _default_machine(session)  # A wrong model or a stopped controller should not cost a build.
         asyncio.run(images.ensure(base, _show_progress))
 

@@ -19,7 +19,7 @@ from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
 from charmwire_controller.ha.membership import ControllerCluster
-from charmwire_host import controller_kits
+from charmwire_host import join_secrets
 from charmwire_host.home import ControllerDir
 
 
@@ -54,7 +54,7 @@ async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest)
     _member_of(shared, call.identity)
     if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
         raise Unavailable("this controller is not ready for others yet")
-    return controller_kits.pack(directory)
+    return join_secrets.pack(directory)
 
 
 async def _report_problem(call: Call, request: MemberProblem) -> Notes:

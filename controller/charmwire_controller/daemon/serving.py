@@ -26,7 +26,7 @@ from charmwire_controller.db.database import Database
 from charmwire_controller.workers import metrics
 from charmwire_host import builds, processes
 from charmwire_host.home import ControllerConfig, ControllerDir
-from charmwire_host.nspawn import support
+from charmwire_host.nspawn import containers
 
 logger = logging.getLogger(__name__)
 
@@ -144,5 +144,5 @@ def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_addres
         build=builds.running_name(),
         metrics=metrics_address,
         started=time.time(),
-        container_problem=support.problem(),
+        container_problem=containers.problem(),
     )

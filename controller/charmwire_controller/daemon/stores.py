@@ -15,7 +15,7 @@ from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 from charmwire_host import backup_file, inventory
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir, Home
-from charmwire_host.nspawn import instance
+from charmwire_host.nspawn import containers as instance
 
 
 @contextlib.asynccontextmanager

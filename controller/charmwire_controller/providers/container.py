@@ -13,8 +13,8 @@ from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_host import agent_runtime, files, processes
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig
-from charmwire_host.nspawn import furnishing, images, instance, network, support
-from charmwire_host.nspawn.instance import Container, Settings
+from charmwire_host.nspawn import containers, images, network
+from charmwire_host.nspawn.containers import Container, Settings
 
 _SUPPORT_POLL = 2.0
 
@@ -26,7 +26,7 @@ class ContainerProvider(Provider):
         self._lock = threading.Lock()
 
     async def prepare(self, spec: MachineSpec) -> None:
-        if problem := support.problem():
+        if problem := containers.problem():
             raise Refused(problem)
         if not Container(self._home, spec.model, spec.name).exists():
             await images.ensure(spec.base or images.default_base(), spec.report)
@@ -73,22 +73,22 @@ class ContainerProvider(Provider):
         if (image := images.find(base)) is None:
             raise Refused(f"the image of {base} has just been removed")
         container.use_image(image)
-        furnishing.before_first_boot(container)
+        containers.before_first_boot(container)
         container.machine.create(_config(spec, ""), spec.issue(), self._home.client.addresses())
         container.machine.use_kit(kit)
-        taken = {each.settings().slot for each in instance.all_of(self._home) if each.exists()}
+        taken = {each.settings().slot for each in containers.all_of(self._home) if each.exists()}
         container.save_settings(Settings(network.choose_slot(spec.model, spec.name, taken)))
 
     def _boot(self, spec: MachineSpec, container: Container, bridged: network.Network) -> None:
         container.power_off(0)  # Whatever is left of one that was killed.
         address = bridged.address(container.settings().slot)
         container.machine.save_config(_config(spec, address))
-        furnishing.before_each_boot(container, address)
+        containers.before_each_boot(container, address)
         container.output.unlink(missing_ok=True)
         container.boot(bridged)
 
     def _prune_kits(self, current: str) -> None:
-        used = (each.machine.kit.resolve().name for each in instance.all_of(self._home) if each.exists())
+        used = (each.machine.kit.resolve().name for each in containers.all_of(self._home) if each.exists())
         agent_runtime.prune(self._home.kits_root, {current, *used})
 
     def _destroy(self, container: Container) -> None:
@@ -97,12 +97,12 @@ class ContainerProvider(Provider):
             self._release_network()
 
     def _release_network(self) -> None:
-        if not instance.all_of(self._home):
+        if not containers.all_of(self._home):
             network.take_down(self._home)
 
 
 def _config(spec: MachineSpec, address: str) -> MachineConfig:
-    storage = str(instance.STORAGE_PATH)
+    storage = str(containers.STORAGE_PATH)
     return MachineConfig(spec.model, spec.name, spec.identity, address, storage, "container", True, service=True)
 
 
@@ -111,7 +111,7 @@ async def watch_support(database: Database, this: ControllerRun) -> None:
     recorded = this.container_problem
     while recorded and os.geteuid() == 0:  # Nothing makes us root later.
         await asyncio.sleep(_SUPPORT_POLL)
-        if (problem := support.problem()) != recorded:
+        if (problem := containers.problem()) != recorded:
             run = ControllerRun()
             run.CopyFrom(this)
             run.container_problem = problem

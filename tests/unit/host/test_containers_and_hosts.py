@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput, Refused
 from charmwire_cli.admin import bootstrap
 from charmwire_cli.ssh import file_copy, openssh
 from charmwire_controller import certificates
-from charmwire_host.nspawn import mirrors, network, support
+from charmwire_host.nspawn import containers, mirrors, network
 
 
 def networks(*texts):
@@ -61,9 +61,9 @@ def test_a_resolver_on_the_hosts_loopback_gives_way_to_its_upstream():
 
 
 def test_what_a_host_lacks_is_named_with_its_package(monkeypatch):
-    monkeypatch.setattr(support.programs, "exists", lambda program: program != "nft")
+    monkeypatch.setattr(containers.programs, "exists", lambda program: program != "nft")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    assert "install the package nftables" in support.problem() and "needs root" in support.problem()
+    assert "install the package nftables" in containers.problem() and "needs root" in containers.problem()
 
 
 DESTINATIONS = {
