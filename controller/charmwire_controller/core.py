@@ -31,7 +31,6 @@ from charmwire_controller.api import (
     relation_data,
     reports,
     secrets,
-    shells,
     tasks,
     terminals,
 )
@@ -85,7 +84,6 @@ class Core:
             **relation_data.routes(),
             **reports.routes(),
             **secrets.routes(secrets_key),
-            **shells.routes(this),
             **tasks.routes(connections),
             **terminals.routes(this, connections),
             **(self._host_routes(host, self._cluster) if host and self._cluster else {}),

@@ -38,7 +38,7 @@ OF_A_HOOK = calls(
 OF_AN_AGENT = calls(
     Agent="Connect TakeSteps UpdateMachineTask Log",
     Backups="ReportInventory",
-    Hosts="ServeShell ForgetStorage",
+    Hosts="ForgetStorage",
     Terminals="Serve",
 )
 OF_A_CONTROLLERS_MACHINE = calls(Controllers="GetKit ReportProblem")

@@ -1,32 +1,30 @@
-"""Running a step on a person's terminal: debug-hooks, debug-code and a debugger's shell."""
+"""An exec stream with a hook's context: debug-hooks, debug-code and the debugger's shell."""
 
 import asyncio
 import contextlib
 import dataclasses
 import logging
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from charmwire.errors import CharmwireError
 from charmwire.state import queries
 from charmwire.state.snapshot import Overlay, copy
 from charmwire.v1.records_pb2 import Bag, Presence
-from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalInput, TerminalOutput
-from charmwire.v1.terminals_pb2_grpc import TerminalsStub
+from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalOutput
 from charmwire_agent.connection.link import Link
 from charmwire_agent.exec.pty import PseudoTerminal
+from charmwire_agent.exec.stream import ExecStream, cancel
 from charmwire_agent.runner.execution import Execution, Program
 from charmwire_agent.uniter.interface import Job
 from charmwire_host.hookargs import pairs
 
 logger = logging.getLogger(__name__)
 
-# For the controller to answer, and at the end for the person's screen to take the last output.
-PATIENCE = 10.0
+# For the controller to answer, and at the end for the client to take the last output.
+_TIMEOUT = 10.0
 _GONE = "interrupted: its terminal went away"
-# More reads than a terminal's buffer takes, yet a chattering daemon cannot keep us.
-_LAST_READS = 64
 
 
 def in_paused_context(job: Job, terminal: Terminal) -> Job:
@@ -47,39 +45,38 @@ def in_paused_context(job: Job, terminal: Terminal) -> Job:
 
 
 class DebugSession:
-    """One process's stream to a terminal."""
+    """One step that runs on a client's terminal, or a shell that stands in for it."""
 
     def __init__(self, terminal: Terminal, job: Job) -> None:
         self._terminal, self._request, self._job = terminal, terminal.request, job
-        self._outputs: asyncio.Queue[TerminalOutput] = asyncio.Queue()
-        self._inputs: AsyncGenerator[TerminalInput, None]
+        self._stream: ExecStream
         self._pty: PseudoTerminal
-        self._has_exited = False
 
     @property
     def is_shell(self) -> bool:
         return self._request.mode != OpenTerminalRequest.CODE
 
     async def connect(self, link: Link, script: str) -> bool:
-        """False if the person cannot be reached, and the step should run as if they had never asked."""
+        """False if the client cannot be reached. The step should then run as usual."""
         step, presence = self._job.step, self._job.state.get(Presence, self._job.unit.machine)
         hook = "" if step.task and step.task == self._terminal.task else step.hook
         started = TerminalOutput.Started(
             terminal=self._terminal.id, hook=hook, remote_unit=step.remote_unit, script=script
         )
-        self._outputs.put_nowait(TerminalOutput(started=started))
         # The address that works for our own controller need not be the one that it goes by.
         is_ours = presence is not None and presence.controller == self._terminal.controller
-        self._inputs = link.stub(TerminalsStub).Serve(self._send(), address="" if is_ours else self._terminal.address)
+        # Input is buffered without limit: waiting for the process to read it could hide that the client has gone.
+        self._stream = ExecStream(link, "" if is_ours else self._terminal.address, started)
         try:
-            async with asyncio.timeout(PATIENCE):
-                window = (await anext(self._inputs)).window
+            async with asyncio.timeout(_TIMEOUT):
+                if (first := await self._stream.connect()) is None:
+                    raise ConnectionError
             self._pty = PseudoTerminal(interactive=bool(self._request.term))
-        except (CharmwireError, OSError, StopAsyncIteration) as error:
+        except (CharmwireError, OSError) as error:
             logger.info("%s goes on without its terminal: %s", self._job.unit.name, str(error) or "no answer")
-            await self._inputs.aclose()
+            await self._stream.aclose()
             return False
-        self._pty.resize(window)
+        self._pty.resize(first.window)
         self._job.stop.on_terminal = True
         return True
 
@@ -105,71 +102,38 @@ class DebugSession:
 
     @contextlib.asynccontextmanager
     async def relaying(self, execution: Execution) -> AsyncIterator[None]:
-        """Pass keys and output while the block runs the process, then tell the person how it ended."""
+        """Relay input and output while the block runs the process, then tell the client how it ended."""
         # Not a TaskGroup, which would wrap the block's own errors.
-        keys: asyncio.Queue[TerminalInput] = asyncio.Queue()
-        listening, using = map(asyncio.create_task, (self._listen(keys), self._use_until_stopped(keys)))
+        receiving = asyncio.create_task(self._stream.receive(lambda: self._job.stop.request(_GONE, interrupted=True)))
+        copying = asyncio.create_task(self._copy_until_stopped())
         with contextlib.closing(self._pty):
             try:
                 yield
-                self._has_exited = True
-                await _cancel(using)
-                self._report(execution)
-                await asyncio.wait([listening], timeout=PATIENCE)
+                await cancel(copying)
+                self._stream.report_exit(self._exited(execution), self._pty)
+                await asyncio.wait([receiving], timeout=_TIMEOUT)
             finally:
-                await _cancel(using, listening)
-                await self._inputs.aclose()
+                await cancel(copying, receiving)
+                await self._stream.aclose()
 
-    async def _send(self) -> AsyncIterator[TerminalOutput]:
-        while True:
-            output = await self._outputs.get()
-            self._outputs.task_done()
-            yield output
-            if output.HasField("exited"):
-                return
-
-    async def _listen(self, keys: asyncio.Queue[TerminalInput]) -> None:
-        """It never waits for the process to read, or it could miss that the person has gone."""
-        with contextlib.suppress(CharmwireError):
-            async for given in self._inputs:
-                keys.put_nowait(given)
-        if not self._has_exited:
-            self._job.stop.request(_GONE, interrupted=True)
-
-    async def _use_until_stopped(self, keys: asyncio.Queue[TerminalInput]) -> None:
+    async def _copy_until_stopped(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            directions = [tasks.create_task(self._type(keys)), tasks.create_task(self._show())]
+            directions = [tasks.create_task(self._copy_input()), tasks.create_task(self._stream.send_from(self._pty))]
             await self._job.stop.requested.wait()
             for direction in directions:
                 direction.cancel()
         self._pty.hang_up()
 
-    async def _type(self, keys: asyncio.Queue[TerminalInput]) -> None:
-        while not (given := await keys.get()).end_of_input:
+    async def _copy_input(self) -> None:
+        while not (given := await self._stream.inputs.get()).end_of_input:
             if given.HasField("window"):
                 self._pty.resize(given.window)
             await self._pty.write(given.data)
         await self._pty.end_input()
 
-    async def _show(self) -> None:
-        while True:
-            self._outputs.put_nowait(TerminalOutput(data=await self._pty.read()))
-            await self._outputs.join()
-
-    def _report(self, execution: Execution) -> None:
+    def _exited(self, execution: Execution) -> TerminalOutput.Exited:
         if not self._pty.is_open:  # However it died, our hanging up was the cause.
             execution.status, execution.problem = None, self._job.stop.reason
-        for _ in range(_LAST_READS):
-            if not (data := self._pty.read_now()):
-                break
-            self._outputs.put_nowait(TerminalOutput(data=data))
-        exited = TerminalOutput.Exited(problem=execution.problem)
-        if execution.status is not None:
-            exited = TerminalOutput.Exited(status=execution.task_result(is_action=False).return_code)
-        self._outputs.put_nowait(TerminalOutput(exited=exited))
-
-
-async def _cancel(*tasks: asyncio.Task[None]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
+        if execution.status is None:
+            return TerminalOutput.Exited(problem=execution.problem)
+        return TerminalOutput.Exited(status=execution.task_result(is_action=False).return_code)

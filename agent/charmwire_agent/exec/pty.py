@@ -13,7 +13,7 @@ from charmwire.v1.terminals_pb2 import Window
 from charmwire_agent.runner import groups, process
 
 _READ_SIZE = 32 * 1024
-_END_OF_FILE = b"\x04"
+END_OF_FILE = b"\x04"
 _END_OF_FILE_PAUSE = 0.1
 _LARGEST_SIDE = 0xFFFF
 
@@ -61,7 +61,7 @@ class PseudoTerminal:
     async def end_input(self) -> None:
         """Send end-of-file until cancelled, since on a terminal it lasts for only one read."""
         while True:
-            await self.write(_END_OF_FILE)
+            await self.write(END_OF_FILE)
             await asyncio.sleep(_END_OF_FILE_PAUSE)
 
     def hang_up(self) -> None:

@@ -1,4 +1,4 @@
-"""The agent's end of `ctl ssh` and `ctl scp`. A shell is no hook: it has no tools and takes no lock."""
+"""An exec stream with no hook's context: `ctl ssh` and `ctl scp`. Such a shell has no tools and takes no lock."""
 
 import asyncio
 import contextlib
@@ -6,20 +6,18 @@ import logging
 import os
 import pwd
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from charmwire import names
 from charmwire.errors import CharmwireError, Refused
-from charmwire.v1.hosts_pb2 import ShellInput, ShellOutput
-from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Presence
-from charmwire.v1.terminals_pb2 import Window
+from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalOutput
 from charmwire_agent import concerns
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
-from charmwire_agent.exec.pty import PseudoTerminal
+from charmwire_agent.exec.pty import END_OF_FILE, PseudoTerminal
+from charmwire_agent.exec.stream import ExecStream, cancel
 from charmwire_agent.runner import groups
 from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_host.supervision import wait_for_event
@@ -33,6 +31,8 @@ _USUAL_USER = "ubuntu"
 
 
 class Shells:
+    """Runs a shell for each offer in the machine's Presence."""
+
     def __init__(
         self, link: Link, view: View, commands: Path, search_path: str, proxies: MachineProxies, *, is_local: bool
     ) -> None:
@@ -59,53 +59,42 @@ class Shells:
         raise AssertionError("this runs until it is cancelled")
 
     async def _answer(self, offer: str, address: str) -> None:
-        outputs: asyncio.Queue[ShellOutput | None] = asyncio.Queue(_BUFFER)
-        outputs.put_nowait(ShellOutput(offer=offer))
-
-        async def sent() -> AsyncIterator[ShellOutput]:
-            while output := await outputs.get():
-                yield output
-
+        stream = ExecStream(self._link, address, TerminalOutput.Started(terminal=offer), buffered_inputs=_BUFFER)
         try:
-            async with contextlib.aclosing(self._link.stub(HostsStub).ServeShell(sent(), address=address)) as inputs:
-                if first := await anext(inputs, None):
-                    await self._serve(first.start, inputs, outputs.put)
+            async with contextlib.aclosing(stream):
+                if first := await stream.connect():
+                    await self._serve(first.open, stream)
         except (CharmwireError, OSError) as error:
             logger.info("a shell has ended: %s", error)
-        finally:
-            while not outputs.empty():
-                outputs.get_nowait()
-            outputs.put_nowait(None)  # gRPC goes on reading `sent` after the call has ended.
 
-    async def _serve(
-        self, start: ShellInput.Start, inputs: AsyncIterator[ShellInput], send: Callable[[ShellOutput], Awaitable[None]]
-    ) -> None:
-        terminal = PseudoTerminal(interactive=True) if start.HasField("terminal") else None
+    async def _serve(self, request: OpenTerminalRequest, stream: ExecStream) -> None:
+        """Returns when the controller ends the stream, once it has the exit status or has lost the client."""
+        terminal = PseudoTerminal(interactive=True) if request.term else None
         try:
-            process = await self._spawn(start, terminal)
+            process = await self._spawn(request, terminal)
         except (Refused, OSError, ValueError) as error:
             if terminal:
                 terminal.hang_up()
-            await send(ShellOutput(refusal=str(error)))
-            async for _ in inputs:  # Until the controller has it.
-                pass
+            stream.report_exit(TerminalOutput.Exited(problem=str(error), refused=True))
+            await stream.receive()
             return
-        reporting = asyncio.create_task(_report(process, terminal, send))
-        feeding = asyncio.create_task(_feed(process, terminal, inputs))
+        relaying = asyncio.create_task(_relay(process, terminal, stream))
         try:
-            await feeding
+            await stream.receive()
         finally:
-            reporting.cancel()
+            await cancel(relaying)
             if process.returncode is None:
                 groups.send(process.pid, signal.SIGHUP)
-            if terminal:
-                terminal.close() if process.returncode is not None else terminal.hang_up()
+                if terminal:
+                    terminal.hang_up()
+            elif terminal:
+                terminal.close()
 
-    async def _spawn(self, start: ShellInput.Start, terminal: PseudoTerminal | None) -> asyncio.subprocess.Process:
-        account = self._account(start.user)
+    async def _spawn(self, request: OpenTerminalRequest, terminal: PseudoTerminal | None) -> asyncio.subprocess.Process:
+        account = self._account(request.user)
         home = str(self._commands) if self._is_local else account.pw_dir
         shell = account.pw_shell if Path(account.pw_shell).name not in ("", "nologin", "false") else "/bin/sh"
-        command = [shell, "-c", start.command] if start.command else [shell, "-l"]
+        command = [shell, "-c", request.command] if request.command else [shell, "-l"]
         variables = {
             **dict.fromkeys(("USER", "LOGNAME"), account.pw_name),
             **await self._proxies.prepare(),
@@ -120,9 +109,9 @@ class Shells:
         if account.pw_uid != os.geteuid():
             command = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups", *command]
         if terminal:
-            terminal.resize(_window(start.terminal))
+            terminal.resize(request.window)
             command = terminal.wrap(command, ignore_hangup=False)
-            variables["TERM"] = start.terminal.kind or "dumb"
+            variables["TERM"] = request.term
         directory = home if os.path.isdir(home) else "/"
         return await asyncio.create_subprocess_exec(
             *command, cwd=directory, env=variables, start_new_session=True, **options
@@ -145,47 +134,37 @@ class Shells:
         raise Refused(f"{why} {names.quote(user)}; leave the user out")
 
 
-async def _feed(
-    process: asyncio.subprocess.Process, terminal: PseudoTerminal | None, inputs: AsyncIterator[ShellInput]
-) -> None:
-    """Until the controller ends the stream, which it does when it has the exit code or has lost the caller."""
-    async for given in inputs:
-        if terminal and given.HasField("resize"):
-            terminal.resize(_window(given.resize))
+async def _relay(process: asyncio.subprocess.Process, terminal: PseudoTerminal | None, stream: ExecStream) -> None:
+    """Copy input and output until the process ends, and report that."""
+    async with asyncio.TaskGroup() as tasks:
+        copying = [tasks.create_task(_copy_input(process, terminal, stream))]
+        if terminal:
+            copying.append(tasks.create_task(stream.send_from(terminal)))
+        else:
+            await asyncio.gather(
+                _copy_pipe(process.stdout, "data", stream), _copy_pipe(process.stderr, "stderr", stream)
+            )
+        status = await process.wait()
+        for task in copying:
+            task.cancel()
+    stream.report_exit(TerminalOutput.Exited(status=status if status >= 0 else 128 - status), terminal)
+
+
+async def _copy_input(process: asyncio.subprocess.Process, terminal: PseudoTerminal | None, stream: ExecStream) -> None:
+    while True:
+        given = await stream.inputs.get()
+        if terminal and given.HasField("window"):
+            terminal.resize(given.window)
         elif terminal:
-            await terminal.write(given.stdin or b"\x04")
-        elif process.stdin and given.HasField("stdin") and not process.stdin.is_closing():
+            await terminal.write(END_OF_FILE if given.end_of_input else given.data)
+        elif process.stdin and given.end_of_input:
+            process.stdin.close()
+        elif process.stdin and not process.stdin.is_closing():
             with contextlib.suppress(ConnectionError):  # The command need not read it all.
-                process.stdin.write(given.stdin) if given.stdin else process.stdin.close()
+                process.stdin.write(given.data)
                 await process.stdin.drain()
 
 
-async def _report(
-    process: asyncio.subprocess.Process,
-    terminal: PseudoTerminal | None,
-    send: Callable[[ShellOutput], Awaitable[None]],
-) -> None:
-    async def copy(stream: asyncio.StreamReader | None, name: str) -> None:
-        while stream and (data := await stream.read(_CHUNK)):
-            await send(ShellOutput(stdout=data) if name == "stdout" else ShellOutput(stderr=data))
-
-    if terminal:
-        exited = asyncio.ensure_future(process.wait())
-        while not exited.done():
-            reading = asyncio.ensure_future(terminal.read())
-            try:
-                await asyncio.wait([exited, reading], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                has_read = not reading.cancel()
-            if has_read:
-                await send(ShellOutput(stdout=reading.result()))
-        while data := terminal.read_now():
-            await send(ShellOutput(stdout=data))
-    else:
-        await asyncio.gather(copy(process.stdout, "stdout"), copy(process.stderr, "stderr"))
-    code = await process.wait()
-    await send(ShellOutput(exit_code=code if code >= 0 else 128 - code))
-
-
-def _window(terminal: ShellInput.Terminal) -> Window:
-    return Window(rows=terminal.rows, columns=terminal.columns)
+async def _copy_pipe(pipe: asyncio.StreamReader | None, field: str, stream: ExecStream) -> None:
+    while pipe and (data := await pipe.read(_CHUNK)):
+        await stream.send(TerminalOutput(stderr=data) if field == "stderr" else TerminalOutput(data=data))

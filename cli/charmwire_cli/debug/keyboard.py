@@ -1,4 +1,4 @@
-"""Handing our standard input to a process elsewhere."""
+"""Forwarding our standard input and window size to a remote process."""
 
 import contextlib
 import os
@@ -37,9 +37,7 @@ class Keyboard:
     def forwarded(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             if is_terminal():
-                undo.enter_context(raw())
-                undo.enter_context(handling(signal.SIGWINCH, self._resized))
-                self._resized()
+                undo.enter_context(raw(self._send))
             stop, stopper = os.pipe()
             reader = threading.Thread(target=self._read, args=[stop], name="keyboard", daemon=True)
             reader.start()
@@ -47,9 +45,6 @@ class Keyboard:
             undo.callback(reader.join)
             undo.callback(os.close, stopper)
             yield
-
-    def _resized(self) -> None:
-        self._send(TerminalInput(window=window()))
 
     def _read(self, stop: int) -> None:
         with contextlib.suppress(OSError):  # The terminal has hung up, or there is no input at all.
@@ -74,11 +69,14 @@ def handling(number: signal.Signals, handler: Callable[[], object]) -> Iterator[
 
 
 @contextlib.contextmanager
-def raw() -> Iterator[None]:
+def raw(send: Callable[[TerminalInput], None]) -> Iterator[None]:
+    """Put our terminal in raw mode, and send its size now and whenever that changes."""
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSADRAIN)
     try:
-        yield
+        with handling(signal.SIGWINCH, lambda: send(TerminalInput(window=window()))):
+            send(TerminalInput(window=window()))
+            yield
     finally:
         with contextlib.suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, before)

@@ -1,11 +1,12 @@
-"""The client's end of a terminal: say what has started, pass keys and output, and say how it ended."""
+"""The client's end of an exec stream, and the debugging commands' use of it: banners, keys and output."""
 
 import contextlib
 import os
 import queue
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import click
@@ -20,6 +21,7 @@ from charmwire_host.home import Home
 
 # Readline turns this on, and a shell that is killed leaves it so.
 _END_BRACKETED_PASTE = b"\x1b[?2004l"
+_CHUNKS_AHEAD = 4
 
 
 def attend(home: Home, request: OpenTerminalRequest) -> int:
@@ -43,6 +45,41 @@ def _interrupt() -> NoReturn:
     raise KeyboardInterrupt
 
 
+class ExecStream:
+    """One call of Terminals.Open. Iterate for its outputs. Input is dropped until a process has `started`."""
+
+    def __init__(self, stub: Any, request: OpenTerminalRequest) -> None:
+        self._inputs: queue.SimpleQueue[TerminalInput | None] = queue.SimpleQueue()
+        self._inputs.put(TerminalInput(open=request))
+        self._room = threading.Semaphore(_CHUNKS_AHEAD)
+        self._call = stub.Open(self._sent())
+
+    def __iter__(self) -> Iterator[TerminalOutput]:
+        yield from self._call
+
+    def send(self, given: TerminalInput) -> None:
+        """Never blocks, so a signal handler may call it."""
+        self._inputs.put(given)
+
+    def send_all(self, chunks: Iterable[bytes]) -> None:
+        """Send the whole input and its end, no faster than the process reads."""
+        with contextlib.suppress(OSError):
+            for data in chunks:
+                self._room.acquire()
+                self.send(TerminalInput(data=data))
+        self.send(TerminalInput(end_of_input=True))
+
+    def close(self) -> None:
+        self._call.cancel()
+        self._inputs.put(None)
+
+    def _sent(self) -> Iterator[TerminalInput]:
+        while given := self._inputs.get():
+            yield given
+            if given.HasField("data"):
+                self._room.release()
+
+
 class RemoteTerminal(contextlib.AbstractContextManager["RemoteTerminal"]):
     def __init__(self, connection: Connection, request: OpenTerminalRequest) -> None:
         self._connection = connection
@@ -50,9 +87,8 @@ class RemoteTerminal(contextlib.AbstractContextManager["RemoteTerminal"]):
         # A command's input is not ours to give away when ours is a script.
         self._uses_input = keyboard.is_terminal() or not request.command
         request.term = (os.environ.get("TERM") or "dumb") if keyboard.is_terminal() else ""
-        self._inputs: queue.SimpleQueue[TerminalInput | None] = queue.SimpleQueue()
         self._keyboard = keyboard.Keyboard(self._send)
-        self._stream: Any = None
+        self._stream: ExecStream | None = None
         self._process = contextlib.ExitStack()
         self._running: TerminalOutput.Started | None = None
         self._is_mid_line = False
@@ -83,22 +119,18 @@ class RemoteTerminal(contextlib.AbstractContextManager["RemoteTerminal"]):
     def _open(self) -> Iterator[TerminalOutput]:
         self._close_stream()
         self._request.window.CopyFrom(keyboard.window())
-        self._inputs = queue.SimpleQueue()
-        self._inputs.put(TerminalInput(open=self._request))
-        self._stream = TerminalsStub(self._connection).Open(iter(self._inputs.get, None))
-        stream: Iterator[TerminalOutput] = self._stream
-        return stream
+        self._stream = ExecStream(TerminalsStub(self._connection), self._request)
+        return iter(self._stream)
 
     def _close_stream(self) -> None:
         if self._stream is not None:
-            self._stream.cancel()
-            self._inputs.put(None)
+            self._stream.close()
 
     def _send(self, given: TerminalInput) -> None:
         if given.end_of_input and self._request.mode == OpenTerminalRequest.HOOKS and not self._keyboard.has_typed:
-            self._stream.cancel()  # A shell that read nothing would exit 0, and so skip the hook.
-        else:
-            self._inputs.put(given)
+            self._close_stream()  # A shell that read nothing would exit 0, and so skip the hook.
+        elif self._stream is not None:
+            self._stream.send(given)
 
     def _take(self, output: TerminalOutput) -> TerminalOutput.Exited | None:
         match output.WhichOneof("kind"):
@@ -124,14 +156,14 @@ class RemoteTerminal(contextlib.AbstractContextManager["RemoteTerminal"]):
         if self._uses_input:
             self._process.enter_context(self._keyboard.forwarded())
         else:
-            self._inputs.put(TerminalInput(end_of_input=True))
+            self._send(TerminalInput(end_of_input=True))
 
     def _leave_process(self) -> TerminalOutput.Started | None:
         started, self._running = self._running, None
         self._process.close()
         if started and self._request.term and sys.stdout.isatty():
             with contextlib.suppress(OSError):
-                self._write(_END_BRACKETED_PASTE + b"\n" * self._is_mid_line)
+                self._write(_END_BRACKETED_PASTE + (b"\n" if self._is_mid_line else b""))
         self._is_mid_line = False
         return started
 

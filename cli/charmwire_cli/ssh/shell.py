@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import os
-import queue
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from charmwire.errors import Unavailable
-from charmwire.v1.hosts_pb2 import FindMachineRequest, ShellInput
+from charmwire.v1.hosts_pb2 import FindMachineRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine
+from charmwire.v1.terminals_pb2 import OpenTerminalRequest
+from charmwire.v1.terminals_pb2_grpc import TerminalsStub
 from charmwire_cli.debug import keyboard
+from charmwire_cli.debug.remote_terminal import ExecStream
 from charmwire_cli.session import Session
 
 CHUNK = 256 << 10
@@ -35,34 +36,29 @@ class Target:
 
     def run(self, command: str, stdin: Iterable[bytes], stdout: Sink, stderr: Sink, *, terminal: bool = False) -> int:
         """Returns its exit code. `stdin` is read by another thread, which may outlive the call."""
-        start = ShellInput.Start(model=self.session.model, machine=self.machine.name, command=command, user=self.user)
-        if terminal:
-            start.terminal.CopyFrom(_terminal())
-        inputs: queue.Queue[ShellInput | None] = queue.Queue(4)
-        inputs.put(ShellInput(start=start))
-
-        def feed() -> None:
-            with contextlib.suppress(OSError):
-                for data in stdin:
-                    inputs.put(ShellInput(stdin=data))
-            inputs.put(ShellInput(stdin=b""))
-
-        def offer(given: ShellInput | None) -> None:
-            with contextlib.suppress(queue.Full):
-                inputs.put_nowait(given)
-
+        request = OpenTerminalRequest(
+            model=self.session.model,
+            mode=OpenTerminalRequest.MACHINE,
+            machine=self.machine.name,
+            user=self.user,
+            command=command,
+            term=(os.environ.get("TERM") or "dumb") if terminal else "",
+            window=keyboard.window(),
+        )
         with contextlib.ExitStack() as undo:
+            stream = undo.enter_context(contextlib.closing(ExecStream(self.session.stub(TerminalsStub), request)))
             if terminal and keyboard.is_terminal():
-                undo.enter_context(keyboard.raw())
-                undo.enter_context(keyboard.handling(signal.SIGWINCH, lambda: offer(ShellInput(resize=_terminal()))))
-            threading.Thread(target=feed, name="input", daemon=True).start()
-            outputs = self.session.stub(HostsStub).Shell(iter(inputs.get, None))
-            undo.callback(offer, None)
-            undo.callback(outputs.cancel)
-            for output in outputs:
-                if output.HasField("exit_code"):
-                    return int(output.exit_code)
-                stdout(output.stdout) if output.HasField("stdout") else stderr(output.stderr)
+                undo.enter_context(keyboard.raw(stream.send))
+            for output in stream:
+                match output.WhichOneof("kind"):
+                    case "started":
+                        threading.Thread(target=stream.send_all, args=[stdin], name="input", daemon=True).start()
+                    case "data":
+                        stdout(output.data)
+                    case "stderr":
+                        stderr(output.stderr)
+                    case "exited":
+                        return output.exited.status
         raise Unavailable(f"lost the shell on machine {self.machine.name}: the controller ended it")
 
 
@@ -78,8 +74,3 @@ def to_stdout(data: bytes) -> None:
 def to_stderr(data: bytes) -> None:
     sys.stderr.buffer.write(data)
     sys.stderr.buffer.flush()
-
-
-def _terminal() -> ShellInput.Terminal:
-    window = keyboard.window()
-    return ShellInput.Terminal(kind=os.environ.get("TERM", ""), rows=window.rows, columns=window.columns)

@@ -149,8 +149,6 @@ RULES: dict[str, Rule] = {
     "Hosts.ForgetStorage": _AGENT,
     "Hosts.GetInstaller": Rule(_controller, Right.SUPERUSER, machines=True, tickets=True),
     "Hosts.Invite": _ADMIN,
-    "Hosts.ServeShell": _AGENT,
-    "Hosts.Shell": Rule(FirstMessage(lambda first: _model(first.start)), Right.ADMIN),
     "Machines.Add": _WRITE,
     "Machines.Remove": _WRITE,
     "Models.Add": _SUPERUSER,

@@ -26,7 +26,7 @@ from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/hosts.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"\xcd\x01\n\rInviteRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x41\n\x0b\x63onstraints\x18\x02 \x03(\x0b\x32,.charmwire.v1.InviteRequest.ConstraintsEntry\x12\x10\n\x08lifetime\x18\x03 \x01(\x01\x12$\n\x03ssh\x18\x04 \x01(\x0b\x32\x17.charmwire.v1.SshAccess\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\nInvitation\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\x01\"\x12\n\x10InstallerRequest\"\x1c\n\tInstaller\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"3\n\x12\x46indMachineRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\"\xc1\x02\n\nShellInput\x12/\n\x05start\x18\x01 \x01(\x0b\x32\x1e.charmwire.v1.ShellInput.StartH\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x33\n\x06resize\x18\x03 \x01(\x0b\x32!.charmwire.v1.ShellInput.TerminalH\x00\x1a{\n\x05Start\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x33\n\x08terminal\x18\x05 \x01(\x0b\x32!.charmwire.v1.ShellInput.Terminal\x1a\x37\n\x08Terminal\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x03 \x01(\rB\x06\n\x04kind\"r\n\x0bShellOutput\x12\x0f\n\x05offer\x18\x01 \x01(\tH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\x0cH\x00\x12\x13\n\texit_code\x18\x04 \x01(\rH\x00\x12\x11\n\x07refusal\x18\x05 \x01(\tH\x00\x42\x06\n\x04kind\"$\n\x14\x46orgetStorageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\xa5\x03\n\x05Hosts\x12?\n\x06Invite\x12\x1b.charmwire.v1.InviteRequest\x1a\x18.charmwire.v1.Invitation\x12G\n\x0cGetInstaller\x12\x1e.charmwire.v1.InstallerRequest\x1a\x17.charmwire.v1.Installer\x12?\n\x04\x46ind\x12 .charmwire.v1.FindMachineRequest\x1a\x15.charmwire.v1.Machine\x12@\n\x05Shell\x12\x18.charmwire.v1.ShellInput\x1a\x19.charmwire.v1.ShellOutput(\x01\x30\x01\x12\x45\n\nServeShell\x12\x19.charmwire.v1.ShellOutput\x1a\x18.charmwire.v1.ShellInput(\x01\x30\x01\x12H\n\rForgetStorage\x12\".charmwire.v1.ForgetStorageRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63harmwire/v1/hosts.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"\xcd\x01\n\rInviteRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x41\n\x0b\x63onstraints\x18\x02 \x03(\x0b\x32,.charmwire.v1.InviteRequest.ConstraintsEntry\x12\x10\n\x08lifetime\x18\x03 \x01(\x01\x12$\n\x03ssh\x18\x04 \x01(\x0b\x32\x17.charmwire.v1.SshAccess\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\nInvitation\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\x01\"\x12\n\x10InstallerRequest\"\x1c\n\tInstaller\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"3\n\x12\x46indMachineRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\"$\n\x14\x46orgetStorageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\x9c\x02\n\x05Hosts\x12?\n\x06Invite\x12\x1b.charmwire.v1.InviteRequest\x1a\x18.charmwire.v1.Invitation\x12G\n\x0cGetInstaller\x12\x1e.charmwire.v1.InstallerRequest\x1a\x17.charmwire.v1.Installer\x12?\n\x04\x46ind\x12 .charmwire.v1.FindMachineRequest\x1a\x15.charmwire.v1.Machine\x12H\n\rForgetStorage\x12\".charmwire.v1.ForgetStorageRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,16 +47,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INSTALLER']._serialized_end=436
   _globals['_FINDMACHINEREQUEST']._serialized_start=438
   _globals['_FINDMACHINEREQUEST']._serialized_end=489
-  _globals['_SHELLINPUT']._serialized_start=492
-  _globals['_SHELLINPUT']._serialized_end=813
-  _globals['_SHELLINPUT_START']._serialized_start=625
-  _globals['_SHELLINPUT_START']._serialized_end=748
-  _globals['_SHELLINPUT_TERMINAL']._serialized_start=750
-  _globals['_SHELLINPUT_TERMINAL']._serialized_end=805
-  _globals['_SHELLOUTPUT']._serialized_start=815
-  _globals['_SHELLOUTPUT']._serialized_end=929
-  _globals['_FORGETSTORAGEREQUEST']._serialized_start=931
-  _globals['_FORGETSTORAGEREQUEST']._serialized_end=967
-  _globals['_HOSTS']._serialized_start=970
-  _globals['_HOSTS']._serialized_end=1391
+  _globals['_FORGETSTORAGEREQUEST']._serialized_start=491
+  _globals['_FORGETSTORAGEREQUEST']._serialized_end=527
+  _globals['_HOSTS']._serialized_start=530
+  _globals['_HOSTS']._serialized_end=814
 # @@protoc_insertion_point(module_scope)

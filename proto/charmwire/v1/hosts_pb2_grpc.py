@@ -51,16 +51,6 @@ class HostsStub:
                 request_serializer=charmwire_dot_v1_dot_hosts__pb2.FindMachineRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_records__pb2.Machine.FromString,
                 _registered_method=True)
-        self.Shell = channel.stream_stream(
-                '/charmwire.v1.Hosts/Shell',
-                request_serializer=charmwire_dot_v1_dot_hosts__pb2.ShellInput.SerializeToString,
-                response_deserializer=charmwire_dot_v1_dot_hosts__pb2.ShellOutput.FromString,
-                _registered_method=True)
-        self.ServeShell = channel.stream_stream(
-                '/charmwire.v1.Hosts/ServeShell',
-                request_serializer=charmwire_dot_v1_dot_hosts__pb2.ShellOutput.SerializeToString,
-                response_deserializer=charmwire_dot_v1_dot_hosts__pb2.ShellInput.FromString,
-                _registered_method=True)
         self.ForgetStorage = channel.unary_unary(
                 '/charmwire.v1.Hosts/ForgetStorage',
                 request_serializer=charmwire_dot_v1_dot_hosts__pb2.ForgetStorageRequest.SerializeToString,
@@ -91,20 +81,6 @@ class HostsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Shell(self, request_iterator, context):
-        """Runs a command on a machine, through its agent. The first input is `start`, and the last output `exit_code`.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ServeShell(self, request_iterator, context):
-        """The agent's end of a Shell. Its first output is `offer`.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def ForgetStorage(self, request, context):
         """A remote machine's agent has deleted the files of storage that was removed.
         """
@@ -129,16 +105,6 @@ def add_HostsServicer_to_server(servicer, server):
                     servicer.Find,
                     request_deserializer=charmwire_dot_v1_dot_hosts__pb2.FindMachineRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_records__pb2.Machine.SerializeToString,
-            ),
-            'Shell': grpc.stream_stream_rpc_method_handler(
-                    servicer.Shell,
-                    request_deserializer=charmwire_dot_v1_dot_hosts__pb2.ShellInput.FromString,
-                    response_serializer=charmwire_dot_v1_dot_hosts__pb2.ShellOutput.SerializeToString,
-            ),
-            'ServeShell': grpc.stream_stream_rpc_method_handler(
-                    servicer.ServeShell,
-                    request_deserializer=charmwire_dot_v1_dot_hosts__pb2.ShellOutput.FromString,
-                    response_serializer=charmwire_dot_v1_dot_hosts__pb2.ShellInput.SerializeToString,
             ),
             'ForgetStorage': grpc.unary_unary_rpc_method_handler(
                     servicer.ForgetStorage,
@@ -227,60 +193,6 @@ class Hosts:
             '/charmwire.v1.Hosts/Find',
             charmwire_dot_v1_dot_hosts__pb2.FindMachineRequest.SerializeToString,
             charmwire_dot_v1_dot_records__pb2.Machine.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Shell(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/charmwire.v1.Hosts/Shell',
-            charmwire_dot_v1_dot_hosts__pb2.ShellInput.SerializeToString,
-            charmwire_dot_v1_dot_hosts__pb2.ShellOutput.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ServeShell(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/charmwire.v1.Hosts/ServeShell',
-            charmwire_dot_v1_dot_hosts__pb2.ShellOutput.SerializeToString,
-            charmwire_dot_v1_dot_hosts__pb2.ShellInput.FromString,
             options,
             channel_credentials,
             insecure,

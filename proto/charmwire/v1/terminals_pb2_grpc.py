@@ -52,6 +52,7 @@ class TerminalsServicer:
     def Open(self, request_iterator, context):
         """For operators. The first input is `open` and the first output `opened`. Then each process is a `started`, some
         `data` and an `exited`; input between processes is dropped. A SHELL's stream ends once its writes are committed.
+        A MACHINE's has no `opened`, and ends with its one process.
         Cancelling the stream ends the process: a hook then runs again by itself, and an action fails.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -59,8 +60,8 @@ class TerminalsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Serve(self, request_iterator, context):
-        """For agents: one process, from `started` to `exited`. It must go to the controller that the Terminal names.
-        The first reply is a `window`.
+        """For agents: one process, from `started` to `exited`. It must go to the controller that the Terminal or the
+        ShellOffer names. The first reply is a `window`, or for a MACHINE the client's `open`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
