@@ -84,9 +84,9 @@ def _status_of(error: BaseException, route: str) -> tuple[grpc.StatusCode, str, 
         error = error.exceptions[0]
     if isinstance(error, CharmwireError):
         message = str(error).encode(errors="backslashreplace").decode()
-        return grpc.StatusCode[error.code], f"{message[:_MESSAGE_LIMIT]}..." if len(
-            message
-        ) > _MESSAGE_LIMIT else message
+        if len(message) > _MESSAGE_LIMIT:
+            message = f"{message[:_MESSAGE_LIMIT]}..."
+        return grpc.StatusCode[error.code], message, wire.error_metadata(error)
     logger.error("%s failed", route, exc_info=error)
     # The exception's own text could hold anything, a secret included.
     message = f"the controller failed in {route}; this is a bug, and controller.log has details"
