@@ -6,8 +6,8 @@ from tests.simulation.run import Failed, simulate
 from charmwire.state import queries
 from charmwire.uniter import fairness
 from charmwire_controller.db import commit, receipts
+from charmwire_controller.model import databags
 from charmwire_controller.model.hooks import attempts
-from charmwire_controller.model.relations import bags
 
 
 def any_attempt_will_do(state, attempt):
@@ -15,7 +15,7 @@ def any_attempt_will_do(state, attempt):
     return unit, queries.progress(state, unit).running
 
 
-def replace(target, values, merge=bags.merge):
+def replace(target, values, merge=databags.merge):
     return merge(target, {**dict.fromkeys(target, ""), **values} if values else {})
 
 
@@ -26,8 +26,8 @@ def fixed_priorities(waiting, due, take_turn=fairness.take_turn, **options):
 FAULTS = {
     "the next step is chosen by fixed priorities": (fairness, "take_turn", fixed_priorities),
     "a commit's attempt is not checked": (attempts, "current", any_attempt_will_do),
-    "a write replaces the bag": (bags, "merge", replace),
-    "a hook's commit beats a later out-of-band write": (bags, "overtake", lambda *_: None),
+    "a write replaces the bag": (databags, "merge", replace),
+    "a hook's commit beats a later out-of-band write": (databags, "overtake", lambda *_: None),
     "a retried request applies again": (receipts.Request, "earlier_reply", lambda *_: None),
     "a transaction does not guard what it read": (commit.Reads, "guards", lambda *_: []),
 }

@@ -15,12 +15,12 @@ from charmwire_controller.model import (
     machines,
     models,
     refresh,
+    relations,
     removal,
     storage,
     units,
 )
 from charmwire_controller.model.hooks import recovery
-from charmwire_controller.model.relations import links
 from charmwire_controller.views import redaction
 
 
@@ -36,7 +36,7 @@ def routes() -> Routes:
         "Units.Resolve": Write(recovery.resolve, "resolved"),
         "Units.CancelHook": Write(recovery.cancel_hook, "cancel-hook"),
         "Units.Elect": Write(leadership.elect, "elect"),
-        "Relations.Add": Write(links.add, "add-relation"),
+        "Relations.Add": Write(relations.add, "add-relation"),
         "Relations.Remove": Write(removal.remove_relation, "remove-relation"),
         "Machines.Add": Write(machines.add_requested, "add-machine"),
         "Machines.Remove": Write(removal.remove_machines, "remove-machine"),

@@ -8,7 +8,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Leadership, Relation, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
 from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
-from charmwire_controller.model.relations import out_of_band
+from charmwire_controller.model import out_of_band
 
 
 def routes() -> Routes:

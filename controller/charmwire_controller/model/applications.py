@@ -14,8 +14,7 @@ from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, bookkeeping, history, lookup, storage, units
-from charmwire_controller.model.relations import links
+from charmwire_controller.model import archives, bookkeeping, history, lookup, relations, storage, units
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -51,7 +50,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     change_config(txn, application, charm, request.config)
     txn.put(application)
     bookkeeping.emit_life(txn, "application", name, "alive")
-    links.match_peers(txn, application, charm)
+    relations.match_peers(txn, application, charm)
     count = request.units if request.HasField("units") else int(not charm.subordinate)
     added = []
     if count or request.placements or request.attach_storage:

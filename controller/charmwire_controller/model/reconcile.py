@@ -15,9 +15,19 @@ from charmwire.v1.records_pb2 import (
 )
 from charmwire.v1.steps_pb2 import Progress, Scope
 from charmwire_controller.db.txn import Change, Txn
-from charmwire_controller.model import applications, archives, leadership, models, rollouts, storage, tasks, units
+from charmwire_controller.model import (
+    applications,
+    archives,
+    databags,
+    leadership,
+    models,
+    relations,
+    rollouts,
+    storage,
+    tasks,
+    units,
+)
 from charmwire_controller.model.hooks import breakpoints
-from charmwire_controller.model.relations import departed, links
 from charmwire_controller.model.timing import Timing
 
 # Keeps a transaction small. What is left over is the next pass's.
@@ -34,15 +44,15 @@ def reconcile(txn: Txn, timing: Timing) -> None:
     for unit in units.nearly_gone(txn.base, UNITS_A_PASS):
         if units.is_torn_down(txn, unit):
             units.forget(txn, unit)
-    departed.drop_bags(txn)
+    databags.drop_departed(txn)
     for relation in sorted(txn.all(Relation), key=lambda each: each.id):
-        links.forget_if_left(txn, relation)
+        relations.forget_if_left(txn, relation)
     for application in sorted(txn.all(Application), key=lambda each: each.id):
         leadership.reconcile(txn, application, timing)
         applications.reconcile(txn, application)
     for relation in sorted(txn.all(Relation), key=lambda each: each.id):
         if relation.waiting:
-            links.start_if_free(txn, relation)
+            relations.start_if_free(txn, relation)
         elif relation.container_scope and not queries.is_dying(relation):
             units.add_subordinates(txn, relation)
     for gate in txn.all(Gate):
@@ -64,7 +74,7 @@ def may_have_work(state: State, old: Message | None, new: Message | None) -> boo
     policy = tables.DECLARATIONS[type(record)].reconcile
     if policy != tables.Reconcile.IF_AWAITED:
         return policy == tables.Reconcile.ALWAYS
-    if departed.frees_a_bag(state, old, new):
+    if databags.frees_departed(state, old, new):
         return True
     if isinstance(old, Progress) and isinstance(new, Progress) and old.charm == new.charm:
         unit = state.get(Unit, new.unit)

@@ -13,8 +13,7 @@ from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
 from charmwire.v1.records_pb2 import Application
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, history, lookup, rollouts, storage
-from charmwire_controller.model.relations import links
+from charmwire_controller.model import applications, archives, history, lookup, relations, rollouts, storage
 
 
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
@@ -64,14 +63,14 @@ def adopt_charm(
     Storage that the charm has no room for is refused or, when going back to an earlier charm, detached and kept.
     """
     charm = archives.uploaded_charm(txn, draft.charm.digest)
-    links.check_survive(txn, old, charm)
+    relations.check_survive(txn, old, charm)
     if draft.charm != old.charm:
         draft.charm_cause.CopyFrom(txn.cause)
     txn.put(draft)
     archives.refer_to(txn, draft.charm)
     notes = []
     if not queries.is_dying(draft):
-        links.match_peers(txn, draft, charm)
+        relations.match_peers(txn, draft, charm)
         if charm.storage or old.storage:
             notes = storage.follow_refresh(txn, old, draft, detach=going_back)
     if draft.charm != old.charm:

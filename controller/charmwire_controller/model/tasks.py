@@ -13,8 +13,7 @@ from charmwire.v1.events_pb2 import Event, TaskChanged
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest
 from charmwire.v1.records_pb2 import Machine, Task, TaskResult, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup
-from charmwire_controller.model.relations import out_of_band
+from charmwire_controller.model import bookkeeping, lookup, out_of_band
 from charmwire_controller.model.timing import Timing
 
 ENDED_KEPT = 500

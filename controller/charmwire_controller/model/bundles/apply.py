@@ -11,10 +11,9 @@ from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
 from charmwire.v1.records_pb2 import Application, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, history, lookup, refresh, removal, storage
+from charmwire_controller.model import applications, archives, history, lookup, refresh, relations, removal, storage
 from charmwire_controller.model.bundles import export
 from charmwire_controller.model.bundles.placement import Placer
-from charmwire_controller.model.relations import inference, links
 
 
 def apply(txn: Txn, request: ApplyRequest) -> Plan:
@@ -50,12 +49,12 @@ class _Applier:
     def run(self) -> list[str]:
         """Returns the notes for the operator."""
         txn = self.txn
-        relations = dict.fromkeys(
-            inference.name_of(inference.infer(each.endpoints, self._charm_of)) for each in self.request.bundle.relations
+        wanted_relations = dict.fromkeys(
+            relations.name_of(relations.infer(each.endpoints, self._charm_of)) for each in self.request.bundle.relations
         )
         # Removals come first: they free the limits and endpoints that the rest may need.
         if self.request.prune:
-            self._prune(set(relations))
+            self._prune(set(wanted_relations))
         existing = export.living_applications(txn)
         for name, wanted in self.wanted.items():
             with _about(name):
@@ -70,9 +69,9 @@ class _Applier:
             with _about(name):
                 placer.add_missing_units(name)
         present = export.living_relations(txn)
-        for name in relations:
+        for name in wanted_relations:
             if name not in present:
-                links.add(txn, RelationRequest(endpoints=name.split()))
+                relations.add(txn, RelationRequest(endpoints=name.split()))
         return self.notes
 
     def _charm_of(self, name: str) -> Charm:
@@ -80,9 +79,9 @@ class _Applier:
             raise InvalidInput(f"a relation names {names.quote(name)}{names.suggestion(name, self.wanted)}")
         return archives.uploaded_charm(self.txn, self.wanted[name].charm)
 
-    def _prune(self, relations: set[str]) -> None:
+    def _prune(self, wanted_relations: set[str]) -> None:
         txn = self.txn
-        left_out = [each for name, each in export.living_relations(txn).items() if name not in relations]
+        left_out = [each for name, each in export.living_relations(txn).items() if name not in wanted_relations]
         for name, application in export.living_applications(txn).items():
             if name not in self.wanted:
                 removal.mark_application(txn, application, removal.new_removal(txn, Removal.APPLICATION_REMOVED))

@@ -16,9 +16,18 @@ from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequ
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, history, lookup, machines, refresh, removal, storage, units
+from charmwire_controller.model import (
+    applications,
+    history,
+    lookup,
+    machines,
+    refresh,
+    relations,
+    removal,
+    storage,
+    units,
+)
 from charmwire_controller.model.bundles import apply, export
-from charmwire_controller.model.relations import links
 
 
 def rollback(txn: Txn, request: RollbackRequest) -> Plan:
@@ -148,7 +157,7 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
             if places:
                 units.add(txn, lookup.application(txn, name), len(places), places)
     for name in sorted(goal.revived_relations - export.living_relations(txn).keys()):
-        links.add(txn, RelationRequest(endpoints=name.split()))
+        relations.add(txn, RelationRequest(endpoints=name.split()))
     return notes
 
 

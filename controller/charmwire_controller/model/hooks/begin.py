@@ -12,9 +12,8 @@ from charmwire.v1.events_pb2 import HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
 from charmwire.v1.steps_pb2 import Progress, Run, SeenRemoteUnit, Step, Wake, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import tasks
+from charmwire_controller.model import databags, tasks
 from charmwire_controller.model.hooks import attempts, effects, finish, gates, workload
-from charmwire_controller.model.relations import departed
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
@@ -98,7 +97,7 @@ def _is_own_business(view: UnitView, step: Step) -> bool:
     relation = state.get(Relation, step.relation)
     if relation is None or not names.is_valid("unit", step.remote_unit):
         return False
-    if departed.has_left(state, relation.id, step.remote_unit):
+    if databags.has_left(state, relation.id, step.remote_unit):
         return False
     return queries.may_read(state, unit, queries.side(relation, unit.application_id), step.remote_unit)
 

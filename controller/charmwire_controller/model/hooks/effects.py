@@ -7,8 +7,8 @@ from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import databags
 from charmwire_controller.model.hooks import workload
-from charmwire_controller.model.relations import bags
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
@@ -33,7 +33,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
         case Step.CONFIG_CHANGED:
             if progress.address not in ("", step.config.address):
                 for side, _ in UnitView(txn, unit).entered:
-                    bags.write_addresses(txn, side, unit)
+                    databags.write_addresses(txn, side, unit)
             progress.config.CopyFrom(step.config)
             progress.address, progress.upgraded_since_config = step.config.address, False
         case Step.LEADER_ELECTED:
@@ -63,7 +63,7 @@ def record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
 def _enter(txn: Txn, unit: Unit) -> None:
     for side in relations.to_enter(UnitView(txn, unit)):
         txn.put(Scope(relation=side.id, unit=unit.name, created=side.is_implicit))
-        bags.write_addresses(txn, side, unit, keep_own=True)
+        databags.write_addresses(txn, side, unit, keep_own=True)
         with txn.edit(queries.bag(txn, side.id, unit.name)) as bag:
             bag.present = True
 

@@ -9,9 +9,8 @@ from charmwire.v1.events_pb2 import HookFailed, HookFinished
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Failure, Outcome, OutOfBandWrites, Progress, Run, Step, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, leadership, tasks
+from charmwire_controller.model import bookkeeping, databags, leadership, tasks
 from charmwire_controller.model.hooks import attempts, effects, gates, writes
-from charmwire_controller.model.relations import bags
 
 STDERR_KEPT = 8000
 
@@ -104,7 +103,7 @@ def _finish_task(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Ou
         if refusal := _try_publish(txn, unit, outcome.writes):
             result.failed, result.message = True, refusal
         elif progress.pause.HasField("writes") and outcome.writes.bags:
-            bags.overtake(txn, unit, outcome.writes.bags)
+            databags.overtake(txn, unit, outcome.writes.bags)
     elif outcome.kind == Outcome.INTERRUPTED or not result.HasField("return_code"):
         result.failed = True
         result.message = result.message or outcome.reason or "interrupted by a restart of the agent"

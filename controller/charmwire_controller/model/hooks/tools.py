@@ -9,9 +9,8 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import leadership, tasks
+from charmwire_controller.model import databags, leadership, tasks
 from charmwire_controller.model.hooks import attempts, workload
-from charmwire_controller.model.relations import bags
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
@@ -20,10 +19,10 @@ def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWr
     unit, _ = attempts.current(state, request.attempt)
     overtakes = state.get(OutOfBandWrites, unit.name)
     if request.expect:
-        earlier = bags.net_effect(state, unit, request.earlier, overtakes)
+        earlier = databags.net_effect(state, unit, request.earlier, overtakes)
         if request.write.application:
             leadership.require(state, unit, "write relation settings")
-        bags.check_expected(state, unit, request.write, request.expect, earlier)
+        databags.check_expected(state, unit, request.write, request.expect, earlier)
     return agent.OrderWriteReply(order=overtakes.count if overtakes else 0)
 
 
@@ -39,7 +38,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
     unit, _ = attempts.act_in(txn, request.attempt)
     leadership.require(txn, unit, "write leadership settings")
     with txn.edit(LeaderSettings(application_id=unit.application_id)) as settings:
-        if bags.merge(settings.values, request.values):
+        if databags.merge(settings.values, request.values):
             settings.version += 1
             settings.cause.CopyFrom(txn.cause)
         limits.check_map_size("the leader settings", settings.values)
@@ -52,7 +51,7 @@ def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
         raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
     if request.application:
         leadership.require(txn, unit, "set the application's status")
-    owner = bags.owner_for(unit, request.application)
+    owner = databags.owner_for(unit, request.application)
     workload.set_status(txn, owner.name, owner.id, request.state, request.message, by_charm=True)
     return Notes()
 

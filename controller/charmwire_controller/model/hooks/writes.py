@@ -8,8 +8,7 @@ from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import leadership, machine_input, storage
-from charmwire_controller.model.relations import bags
+from charmwire_controller.model import databags, leadership, machine_input, storage
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
@@ -18,7 +17,7 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
     if any(call.application for call in writes.bags):
         leadership.require(txn, unit, "write relation settings", writes.leader_epoch)
     if writes.bags:
-        bags.publish(txn, bags.net_effect(txn, unit, writes.bags, txn.get(OutOfBandWrites, unit.name)))
+        databags.publish(txn, databags.net_effect(txn, unit, writes.bags, txn.get(OutOfBandWrites, unit.name)))
     if writes.state or writes.state_deleted:
         _publish_state(txn, unit, writes)
     if writes.HasField("ports"):
@@ -38,13 +37,13 @@ def held(state: State, unit: Unit) -> PausedUnit:
 
 
 def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
-    pending = bags.net_effect(state, unit, writes.bags, state.get(OutOfBandWrites, unit.name))
+    pending = databags.net_effect(state, unit, writes.bags, state.get(OutOfBandWrites, unit.name))
     places = [
-        (side.id, side.endpoint, owner, bags.own(state, side, owner).values, values)
+        (side.id, side.endpoint, owner, databags.own(state, side, owner).values, values)
         for (_, owner), (side, values) in pending.bags.items()
     ]
     future = [
-        (None, endpoint, owner, bags.standing(state, owner, endpoint).values, values)
+        (None, endpoint, owner, databags.standing(state, owner, endpoint).values, values)
         for (endpoint, owner), values in pending.standing.items()
     ]
     for relation, endpoint, owner, before, values in (*places, *future):

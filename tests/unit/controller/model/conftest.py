@@ -15,9 +15,8 @@ from charmwire.v1.records_pb2 import AgentFacts, Archive, ControllerRun, Machine
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_controller.db.txn import Change
-from charmwire_controller.model import applications, machines, reconcile
+from charmwire_controller.model import applications, machines, out_of_band, reconcile, relations
 from charmwire_controller.model.hooks import begin, finish
-from charmwire_controller.model.relations import links, out_of_band
 from charmwire_controller.model.timing import Timing
 
 ROLES = {"provides": Endpoint.PROVIDER, "requires": Endpoint.REQUIRER, "peers": Endpoint.PEER}
@@ -59,7 +58,7 @@ class Bench:
         return self.do(applications.deploy, request)
 
     def relate(self, *endpoints):
-        return self.do(links.add, RelationRequest(endpoints=endpoints)).relation
+        return self.do(relations.add, RelationRequest(endpoints=endpoints)).relation
 
     def set(self, unit, relation, application=False, everywhere=False, expect=None, **values):
         request = SetBagRequest(

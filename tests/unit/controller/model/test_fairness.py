@@ -12,8 +12,7 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.secrets_pb2 import SecretReader
-from charmwire_controller.model import applications, refresh, removal, rollouts, tasks, units
-from charmwire_controller.model.relations import out_of_band
+from charmwire_controller.model import applications, out_of_band, refresh, removal, rollouts, tasks, units
 
 BEATS = itertools.count(1)
 

@@ -9,9 +9,8 @@ from charmwire.v1.operator_pb2 import AddUnitsRequest, ConfigureRequest, Refresh
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
-from charmwire_controller.model import applications, refresh, removal, units
+from charmwire_controller.model import applications, out_of_band, refresh, removal, units
 from charmwire_controller.model.hooks import finish, recovery
-from charmwire_controller.model.relations import out_of_band
 
 
 def configure(bench, name, level):

@@ -8,9 +8,8 @@ from charmwire.v1.operator_pb2 import RemoveRequest, UnitRequest
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, Scope
-from charmwire_controller.model import leadership, removal
+from charmwire_controller.model import leadership, out_of_band, removal
 from charmwire_controller.model.hooks import breakpoints
-from charmwire_controller.model.relations import out_of_band
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Reading and writing as a unit, outside its hooks and with their permissions."""
+"""Out-of-band calls: reading and writing relation data as a unit, outside its hooks and with their permissions."""
 
 import math
 
@@ -21,8 +21,7 @@ from charmwire.v1.relation_data_pb2 import (
 )
 from charmwire.v1.steps_pb2 import BagWrite, Scope, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup
-from charmwire_controller.model.relations import bags
+from charmwire_controller.model import databags, lookup
 
 MAX_TIMERS = 32
 
@@ -102,7 +101,7 @@ def read(state: State, unit: Unit, side: Side, owner: str) -> BagValues:
     if not queries.may_read(state, unit, side, owner):
         raise PermissionDenied(f"permission denied: {unit.name} may not read the data of {owner} in {_labels([side])}")
     if owner == unit.name:
-        bag = bags.own(state, side, bags.owner_for(unit, application=False))
+        bag = databags.own(state, side, databags.owner_for(unit, application=False))
     else:
         if names.is_unit(owner) and not (state.get(Bag, f"{side.id}/{owner}") or state.get(Unit, owner)):
             # Not through `lookup`, whose help would name units that this one may not know of.
@@ -121,11 +120,11 @@ def write(txn: Txn, request: SetBagRequest) -> SetBagReply:
     if request.application and not queries.is_leader(txn, unit):
         raise PermissionDenied(f"cannot write relation settings: {unit.name} is not the leader")
     if request.expect:
-        bags.check_expected(txn, unit, call, request.expect, bags.Pending())
-    changed = bags.publish(txn, bags.net_effect(txn, unit, [call]))
+        databags.check_expected(txn, unit, call, request.expect, databags.Pending())
+    changed = databags.publish(txn, databags.net_effect(txn, unit, [call]))
     progress = queries.progress(txn, unit)
     if progress.HasField("running") or progress.pause.HasField("writes"):
-        bags.overtake(txn, unit, [call])
+        databags.overtake(txn, unit, [call])
     return SetBagReply(changed=changed)
 
 

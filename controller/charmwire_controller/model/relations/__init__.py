@@ -1,1 +1,0 @@
-"""Relations and their databags."""
