@@ -2,7 +2,7 @@
 
 from charmwire.client import private_files, tls
 from charmwire.v1.controller_pb2 import ControllerJoinSecrets
-from charmwire_host import etcd_versions, ports
+from charmwire_host import ca, etcd_versions, ports
 from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
 
 
@@ -45,7 +45,7 @@ def install(
     program = etcd_versions.choose(sibling.etcd_program if sibling else "", version) if kit.private_etcd else ""
     authority = tls.Credentials(kit.authority, kit.authority, kit.authority_key)
     authority.save(directory.authority)
-    tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", host]).save(directory.server_tls)
+    ca.issue(authority, "controller", [tls.SERVER_NAME, "localhost", host]).save(directory.server_tls)
     private_files.write_private(directory.secrets_key, kit.secrets_key)
     directory.save_etcd_login(EtcdLogin(kit.etcd_user, kit.etcd_password) if kit.etcd_user else None)
     if program:
@@ -53,7 +53,7 @@ def install(
         client_port = ports.pick(host, avoid=[*taken, port])
         peer_port = ports.pick(host, avoid=[*taken, port, client_port])
         endpoints.insert(0, f"https://{host}:{client_port}")
-        tls.issue(authority, "store", [tls.STORE_NAME, host]).save(directory.store_tls)
+        ca.issue(authority, "store", [tls.STORE_NAME, host]).save(directory.store_tls)
     given = kit.store_ca, kit.store_certificate, kit.store_key
     for path, content in zip(
         tls.Credentials.paths(private_files.make_private_directory(directory.store_tls)), given, strict=True

@@ -17,7 +17,7 @@ from charmwire.v1.operator_pb2 import ListModelsRequest
 from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.relation_data_pb2_grpc import RelationDataStub
-from charmwire_host import processes
+from charmwire_host import ca, processes
 
 
 def parent_of(pid):
@@ -111,7 +111,7 @@ def test_storage_outlives_its_machine_until_it_is_removed(model, make_charm):
 
 def test_only_the_controllers_own_certificates_get_in(shared_controller):
     own = shared_controller.home.client.credentials()
-    stranger = tls.issue(tls.new_authority("another"), shared_controller.home.controller().config().operator)
+    stranger = ca.issue(ca.new_authority("another"), shared_controller.home.controller().config().operator)
     (address,) = shared_controller.home.client.addresses()
 
     def services(key=None, certificate=None):

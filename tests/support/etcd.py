@@ -13,7 +13,7 @@ from charmwire.errors import Unavailable
 from charmwire_controller.ha.private_etcd import PrivateEtcd
 from charmwire_controller.store.base import LARGE_LIMITS, end_of
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
-from charmwire_host import processes
+from charmwire_host import ca, processes
 from charmwire_host.home import EtcdLogin
 
 
@@ -48,8 +48,8 @@ class Private:
     """The etcd that bootstrap starts."""
 
     def __init__(self, directory, **options):
-        self.authority = tls.new_authority("test")
-        self.credentials = tls.issue(self.authority, "store", [tls.STORE_NAME, "127.0.0.1"])
+        self.authority = ca.new_authority("test")
+        self.credentials = ca.issue(self.authority, "store", [tls.STORE_NAME, "127.0.0.1"])
         self.credentials.save(directory / "tls")
         files = (directory / "data", directory / "etcd.log", directory / "etcd.lock")
         self.etcd = PrivateEtcd(*files, *free_ports(2), *tls.Credentials.paths(directory / "tls"), **options)

@@ -19,7 +19,7 @@ from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import AlreadyExists, CharmwireError, InvalidInput, Refused
 from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire_cli.admin import lifecycle, teardown
-from charmwire_host import builds, etcd_versions, files, interfaces, ports
+from charmwire_host import builds, ca, etcd_versions, files, interfaces, ports
 from charmwire_host.home import ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
 
 PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
@@ -133,10 +133,10 @@ def machine_network(port: int) -> str:
 
 def _write(home: Home, config: ControllerConfig, store: StoreChoice) -> None:
     directory = home.controller()
-    authority = tls.new_authority(f"charmwire {config.uuid}")
+    authority = ca.new_authority(f"charmwire {config.uuid}")
     write_keys(directory, config, store, authority, os.urandom(32))
     private_files.write_private(directory.fresh, "")
-    home.client.create(tls.issue(authority, config.operator), [config.address])
+    home.client.create(ca.issue(authority, config.operator), [config.address])
     home.set_controller_name(config.name)
     home.set_current_model(DEFAULT_MODEL)
     directory.save_config(config)  # Last: with this, the controller exists.
@@ -150,11 +150,11 @@ def write_keys(
     secrets_key: bytes,
 ) -> None:
     authority.save(directory.authority)
-    tls.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
+    ca.issue(authority, "controller", [tls.SERVER_NAME, "localhost", config.host]).save(directory.server_tls)
     private_files.write_private(directory.secrets_key, secrets_key)
     directory.save_etcd_login(store.login)
     if store.program:
-        tls.issue(authority, "store", [tls.STORE_NAME, _LOOPBACK]).save(directory.store_tls)
+        ca.issue(authority, "store", [tls.STORE_NAME, _LOOPBACK]).save(directory.store_tls)
     for path, content in zip(tls.Credentials.paths(directory.store_tls), store.tls, strict=True):
         if content:
             private_files.make_private_directory(path.parent)

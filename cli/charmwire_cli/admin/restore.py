@@ -20,7 +20,7 @@ from charmwire_cli.admin import bootstrap, lifecycle, systemd, teardown
 from charmwire_cli.admin.backups import Backup
 from charmwire_cli.admin.bootstrap import StoreChoice
 from charmwire_cli.admin.doctor import host
-from charmwire_host import backup_file, builds, files, ports, processes
+from charmwire_host import backup_file, builds, ca, files, ports, processes
 from charmwire_host.home import ControllerConfig, ControllerDir, Home
 from charmwire_host.nspawn import containers
 
@@ -194,7 +194,7 @@ def _fill(directory: ControllerDir, backup: Backup, config: ControllerConfig, st
 
 
 def _write_client(home: Home, manifest: BackupManifest, config: ControllerConfig) -> None:
-    home.client.create(tls.issue(_authority(manifest), manifest.operator), [config.address])
+    home.client.create(ca.issue(_authority(manifest), manifest.operator), [config.address])
     home.set_controller_name(manifest.name)
     if home.current_model() not in manifest.models:
         home.set_current_model(

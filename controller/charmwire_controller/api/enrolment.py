@@ -19,6 +19,7 @@ from charmwire.v1.records_pb2 import Identity
 from charmwire_controller import certificates
 from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.model import tickets, users
+from charmwire_host import ca
 
 
 def routes(authority: tls.Credentials, controller_name: str) -> Routes:
@@ -32,7 +33,7 @@ def routes(authority: tls.Credentials, controller_name: str) -> Routes:
 
 
 async def _enrol(authority: tls.Credentials, controller_name: str, call: Call, request: CertificateRequest) -> Enrolled:
-    point = tls.requested_key(request.request).public_numbers()
+    point = ca.requested_key(request.request).public_numbers()
     digest = hashlib.sha256(f"{point.x},{point.y}".encode()).digest()
     # Not once by request id: that would give the first reply to whoever repeats the id with another key.
     identity = await call.change(tickets.spend, call.identity.id, digest, once=False)
@@ -64,7 +65,7 @@ def _enrolled(
     days = certificates.MACHINE_DAYS if identity.kind == Identity.MACHINE else certificates.USER_DAYS
     return Enrolled(
         authority=authority.certificate,
-        certificate=tls.certify(authority, identity.id, tls.requested_key(request.request), days=days),
+        certificate=ca.certify(authority, identity.id, ca.requested_key(request.request), days=days),
         identity=identity,
         addresses=tickets.addresses(call.database.partition(SHARED)),
         controller_name=controller_name,

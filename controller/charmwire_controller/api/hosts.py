@@ -21,7 +21,7 @@ from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_controller.api.call import Call, Handler, Read, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, storage, tickets
-from charmwire_host import agent_runtime, interfaces
+from charmwire_host import agent_runtime, ca, interfaces
 from charmwire_host.home import ControllerConfig, Home
 
 
@@ -40,7 +40,7 @@ async def _invite(
     others = await asyncio.to_thread(_other_addresses, config)
     # The journal keeps this reply, so it is the ticket's record and not its key.
     ticket = await call.change(machines.invite, request)
-    issued = tls.issue(authority, ticket.id)
+    issued = ca.issue(authority, ticket.id)
     return Invitation(
         machine=ticket.name,
         ticket=issued.certificate + issued.key + issued.ca,

@@ -21,7 +21,7 @@ from charmwire.client import private_files, tls
 from charmwire.client.tls import STORE_NAME
 from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
-from charmwire_host import etcd_versions, files, ports, processes
+from charmwire_host import ca, etcd_versions, files, ports, processes
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 
 logger = logging.getLogger(__name__)
@@ -336,7 +336,7 @@ def _open_up(directory: ControllerDir) -> None:
 def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
     """With the same key, so that only one file changes."""
     key = tls.load_key(tls.Credentials.load(directory.store_tls).key).public_key()
-    certificate = tls.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
+    certificate = ca.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
     private_files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
 
 

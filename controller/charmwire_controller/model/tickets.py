@@ -6,6 +6,7 @@ from charmwire.errors import InvalidInput, Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.db.txn import Txn
+from charmwire_host import ca
 
 DEFAULT_LIFETIME = 24 * 3600.0
 MAX_LIFETIME = 30 * 24 * 3600.0
@@ -49,7 +50,7 @@ def spend(shared: Txn, ticket_id: str, key_digest: bytes) -> Identity:
 
 def token(authority: tls.Credentials, shared: State, ticket: Identity) -> str:
     granted = shared.get(Identity, ticket.grants) or Identity()
-    return enrolment.encode(tls.issue(authority, ticket.id), addresses(shared), granted.kind)
+    return enrolment.encode(ca.issue(authority, ticket.id), addresses(shared), granted.kind)
 
 
 def addresses(shared: State) -> list[str]:

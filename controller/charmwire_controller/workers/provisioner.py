@@ -22,6 +22,7 @@ from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.local import LocalProvider
 from charmwire_controller.providers.remote import RemoteProvider, UnreachableProvider
+from charmwire_host import ca
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
 
@@ -159,7 +160,7 @@ class Provisioner:
                 model,
                 name,
                 identity,
-                issue=lambda: tls.issue(self._authority, identity, days=certificates.MACHINE_DAYS),
+                issue=lambda: ca.issue(self._authority, identity, days=certificates.MACHINE_DAYS),
                 renew=lambda access: certificates.renew_in_place(self._authority, access.path),
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,

@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput
 from charmwire_cli.admin import controller_config
 from charmwire_cli.admin.doctor import host, store
 from charmwire_controller.workers import metrics
-from charmwire_host import builds, processes
+from charmwire_host import builds, ca, processes
 from charmwire_host.home import Home
 
 UP = store.EtcdMember("up", answers=True, has_leader=True)
@@ -41,7 +41,7 @@ def test_quorum(members, facts, verdict, remedy):
 
 def test_certificates_and_clocks(tmp_path):
     home, now, day = Home(tmp_path), time.time(), 86400
-    home.client.create(tls.issue(authority := tls.new_authority("test"), "me", days=100), [])
+    home.client.create(ca.issue(authority := ca.new_authority("test"), "me", days=100), [])
 
     def said(findings):
         (finding,) = findings

@@ -13,7 +13,7 @@ from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive
 from charmwire_controller.daemon import handlers
-from charmwire_host import ports
+from charmwire_host import ca, ports
 
 
 class ScriptedCore:
@@ -47,8 +47,8 @@ class ScriptedCore:
 
 @pytest.fixture
 async def served():
-    authority = tls.new_authority("test")
-    own = tls.issue(authority, "controller", [tls.SERVER_NAME])
+    authority = ca.new_authority("test")
+    own = ca.issue(authority, "controller", [tls.SERVER_NAME])
     core, started = ScriptedCore(), asyncio.Event()
     started.set()
     server = grpc.aio.server(options=wire.COMMON_OPTIONS)
@@ -61,7 +61,7 @@ async def served():
     )
     await server.start()
     addresses = [f"127.0.0.1:{ports.pick('127.0.0.1')}", f"127.0.0.1:{port}"]  # Nothing listens on the first.
-    with Connection(tls.issue(authority, "me"), lambda: addresses, patience=30) as connection:
+    with Connection(ca.issue(authority, "me"), lambda: addresses, patience=30) as connection:
         yield types.SimpleNamespace(core=core, stub=ArchivesStub(connection), addresses=addresses)
     await server.stop(None)
 

@@ -4,15 +4,16 @@ import random
 
 import pytest
 
-from charmwire.client import enrolment, tls
+from charmwire.client import enrolment
 from charmwire.errors import CharmwireError, InvalidInput
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.enrolment_pb2 import AddUserRequest
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Change
 from charmwire_controller.model import users
+from charmwire_host import ca
 
-TICKET = tls.issue(tls.new_authority("test"), "ticket")
+TICKET = ca.issue(ca.new_authority("test"), "ticket")
 TEXT = enrolment.encode(TICKET, ["127.0.0.1:1", "127.0.0.1:2"], Identity.READER)
 
 

@@ -14,6 +14,7 @@ from charmwire.errors import InvalidInput, Refused
 from charmwire_cli.admin import bootstrap
 from charmwire_cli.ssh import file_copy, openssh
 from charmwire_controller import certificates
+from charmwire_host import ca
 from charmwire_host.nspawn import containers, mirrors, network
 
 
@@ -127,9 +128,9 @@ def test_certificates_are_renewed_at_half_their_life_and_the_authority_too(tmp_p
     def certificate(folder):
         return x509.load_pem_x509_certificate(tls.Credentials.load(tmp_path / folder).certificate)
 
-    (authority := tls.new_authority("ours")).save(tmp_path / "ca")
-    tls.issue(authority, "controller", [tls.SERVER_NAME]).save(tmp_path / "server")
-    tls.issue(tls.new_authority("theirs"), "store").save(tmp_path / "theirs")
+    (authority := ca.new_authority("ours")).save(tmp_path / "ca")
+    ca.issue(authority, "controller", [tls.SERVER_NAME]).save(tmp_path / "server")
+    ca.issue(ca.new_authority("theirs"), "store").save(tmp_path / "theirs")
     before, now, year = certificate("server"), datetime.datetime.now(datetime.UTC), datetime.timedelta(days=365)
     assert not certificates.renew_in_place(authority, tmp_path / "server", now + 4 * year)
     assert not certificates.renew_in_place(authority, tmp_path / "theirs", now + 6 * year)

@@ -9,14 +9,13 @@ import socket
 import pytest
 from tests.support.etcd import Private, Stock, eventually, running, until
 
-from charmwire.client import tls
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.records_pb2 import Counter, UnitState
 from charmwire_controller.store.base import MIB, Put, StoreFull
 from charmwire_controller.store.etcd import EtcdStore, EtcdTls
 from charmwire_controller.store.etcd_members import parse_endpoint
 from charmwire_controller.store.sqlite import SqliteStore
-from charmwire_host import processes
+from charmwire_host import ca, processes
 
 CA = EtcdTls(ca=b"pem")
 ENDPOINTS = {
@@ -44,7 +43,7 @@ def test_endpoints(endpoint):
 
 
 async def test_the_private_etcd_lets_in_only_the_store_certificate(private, stack):
-    machine = tls.issue(private.authority, "machine")
+    machine = ca.issue(private.authority, "machine")
     strangers = [EtcdTls(machine.ca), EtcdTls(machine.ca, machine.certificate, machine.key)]
     stores = [EtcdStore([private.etcd.endpoint], options) for options in strangers]
     for store in stores:
