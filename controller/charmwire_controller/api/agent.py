@@ -29,7 +29,7 @@ from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Feed, Session
 from charmwire_controller.model import bookkeeping, machine_input, machines, tasks
-from charmwire_controller.model.hooks import attempts, begin, finish, tools
+from charmwire_controller.model.hooks import attempts, steps, tools
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
@@ -58,7 +58,7 @@ def routes(this: ControllerRun, feed: Feed, connections: Connections) -> Routes:
 async def _begin_step(call: Call, request: BeginStepRequest) -> StepReply:
     def work(txn: Txn) -> StepReply:
         machine_input.check_step(txn.base, request.unit, request.step)
-        return begin.begin(txn, request)
+        return steps.begin(txn, request)
 
     return await _advance(call, request.unit, work)
 
@@ -68,7 +68,7 @@ async def _finish_step(call: Call, request: FinishStepRequest) -> StepReply:
 
     def work(txn: Txn) -> StepReply:
         lines = machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now)
-        return finish.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
+        return steps.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
 
     return await _advance(call, request.attempt.unit, work)
 

@@ -16,7 +16,7 @@ from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, lookup, lost_units, restores
-from charmwire_controller.model.hooks import attempts, finish, gates, terminals, writes
+from charmwire_controller.model.hooks import attempts, gates, steps, terminals, writes
 
 MAX_BREAKPOINTS = 100
 
@@ -146,7 +146,7 @@ def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> 
         if pause.HasField("writes") and not rerun:
             operator = copy(txn.cause)
             attempts.act_as(txn, unit, pause.step)  # The writes are the hook's, whoever lets them out.
-            finish.succeed(txn, unit, progress, pause.run, pause.writes, pause.since)
+            steps.succeed(txn, unit, progress, pause.run, pause.writes, pause.since)
             txn.cause.CopyFrom(operator)
         elif was_paused:
             progress.ClearField("failure")

@@ -10,7 +10,7 @@ from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, tasks
-from charmwire_controller.model.hooks import attempts, breakpoints, finish
+from charmwire_controller.model.hooks import attempts, breakpoints, steps
 
 
 def resolve(txn: Txn, request: ResolveRequest) -> Notes:
@@ -34,7 +34,7 @@ def resolve(txn: Txn, request: ResolveRequest) -> Notes:
                 notes.append(f"{unit.name} is running {progress.running.step.hook} again just now{then}")
             elif request.no_retry:
                 progress.released = ""
-                finish.skip(txn, unit, progress, copy(progress.unfinished))
+                steps.skip(txn, unit, progress, copy(progress.unfinished))
     return Notes(notes=notes)
 
 

@@ -16,7 +16,7 @@ from charmwire.v1.relation_data_pb2 import Actor, SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome
 from charmwire_controller.db.txn import Change
 from charmwire_controller.model import applications, machines, out_of_band, reconcile, relations
-from charmwire_controller.model.hooks import begin, finish
+from charmwire_controller.model.hooks import steps
 from charmwire_controller.model.timing import Timing
 
 ROLES = {"provides": Endpoint.PROVIDER, "requires": Endpoint.REQUIRER, "peers": Endpoint.PEER}
@@ -88,12 +88,12 @@ class Bench:
         version = queries.progress(self.state, unit).version
         step = step or self.next(name)
         request = BeginStepRequest(unit=name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
-        return Attempt(unit=name, unit_id=unit.id, attempt=self.do(begin.begin, request).attempt)
+        return Attempt(unit=name, unit_id=unit.id, attempt=self.do(steps.begin, request).attempt)
 
     def finish(self, attempt, failed=False, **writes):
         inputs = uniter.inputs_digest(self.state, self.state.get(Unit, attempt.unit)) if failed else ""
         outcome = Outcome(kind=Outcome.FAILED if failed else Outcome.SUCCEEDED, inputs=inputs, writes=writes)
-        self.do(finish.finish, FinishStepRequest(attempt=attempt, outcome=outcome))
+        self.do(steps.finish, FinishStepRequest(attempt=attempt, outcome=outcome))
 
     def reconcile(self):
         while reconcile.has_work(self.state, self.shared, self.now, Timing(self.now, self.listening_since)):

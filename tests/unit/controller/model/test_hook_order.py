@@ -10,7 +10,7 @@ from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire_controller.model import applications, out_of_band, refresh, removal, units
-from charmwire_controller.model.hooks import finish, recovery
+from charmwire_controller.model.hooks import recovery, steps
 
 
 def configure(bench, name, level):
@@ -180,5 +180,5 @@ def test_a_dying_unit_that_was_only_interrupted_keeps_its_code(bench):
     bench.settle()
     bench.do(removal.remove_applications, RemoveRequest(names=["db"]))
     bench.do(refresh.refresh, RefreshRequest(application="db", charm=bench.charm("db")))
-    bench.do(finish.finish, FinishStepRequest(attempt=bench.begin("db/0"), outcome=Outcome(kind=Outcome.INTERRUPTED)))
+    bench.do(steps.finish, FinishStepRequest(attempt=bench.begin("db/0"), outcome=Outcome(kind=Outcome.INTERRUPTED)))
     assert (bench.next("db/0").hook, bench.next("db/0").charm) == ("stop", old)
