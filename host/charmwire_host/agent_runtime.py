@@ -1,4 +1,11 @@
-"""Making the kit of the build that this process runs from. Every call blocks."""
+"""Agent runtimes: a build that runs on any Linux of the same architecture, whatever Python or C library that has.
+
+    kits/<name>/bin/python, build.json, lib/   as in a build
+    kits/<name>/runtime/                       this host's Python, with every shared library that it loads
+    kits/<name>.sh                             its installer: a shell script that unpacks the archive after it
+
+Every call blocks.
+"""
 
 import compileall
 import fcntl
@@ -21,6 +28,8 @@ from charmwire.errors import Refused
 from charmwire_host import builds, files, system
 from charmwire_host.home import Home
 
+_END = b"\nexit\n"
+_lock = threading.Lock()
 _UNNEEDED = (
     *("test", "tests", "idlelib", "tkinter", "turtledemo", "lib2to3", "ensurepip", "pydoc_data", "distutils"),
     *("site-packages", "dist-packages", "config-*", "*.opt-?.pyc", "sitecustomize.*"),
@@ -38,49 +47,50 @@ _SITE = """\
 import os
 import sys
 
-kit = os.path.dirname(sys.base_prefix)
-sys.executable = sys._base_executable = f"{kit}/runtime/python"
+root = os.path.dirname(sys.base_prefix)
+sys.executable = sys._base_executable = f"{root}/runtime/python"
 if "charmwire" in sys._xoptions:
-    sys.executable, sys.prefix = f"{kit}/bin/python", kit
-    sys.path.append("%s/lib/python%d.%d/site-packages" % (kit, *sys.version_info[:2]))
+    sys.executable, sys.prefix = f"{root}/bin/python", root
+    sys.path.append("%s/lib/python%d.%d/site-packages" % (root, *sys.version_info[:2]))
 """
 
 
 def ensure(home: Home) -> Path:
-    """The kit's folder in the home."""
+    """The folder of the running build's agent runtime, which is made if the home has none."""
     build = builds.running() or builds.current(home)
-    kit = private_files.make_private_directory(home.kits_root) / build.manifest().name
-    with open(home.kits_root / ".lock", "w") as lock:
+    runtime = private_files.make_private_directory(home.runtimes_root) / build.manifest().name
+    with open(home.runtimes_root / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not kit.exists():
-            files.remove_tree(draft := home.kits_root / ".draft")
+        if not runtime.exists():
+            files.remove_tree(draft := home.runtimes_root / ".draft")
             _assemble(build, private_files.make_private_directory(draft))
-            draft.replace(kit)
-    return kit
+            draft.replace(runtime)
+    return runtime
 
 
-def prune(kits: Path, keep: Collection[str]) -> None:
-    for path in kits.glob("[!.]*"):
+def prune(runtimes: Path, keep: Collection[str]) -> None:
+    """Remove the runtimes and installers in the folder, but for those named."""
+    for path in runtimes.glob("[!.]*"):
         if path.name.removesuffix(".sh") not in keep:
             files.remove_tree(path)
 
 
-def _assemble(build: builds.Build, kit: Path) -> None:
-    if (build.path / "runtime").exists():  # This controller runs from a kit itself.
-        _share_tree(build.path, kit)
+def _assemble(build: builds.Build, runtime: Path) -> None:
+    if (build.path / "runtime").exists():  # This controller runs from a runtime itself.
+        _share_tree(build.path, runtime)
         return
-    packages = kit / build.packages.relative_to(build.path)
-    for package in ("charmwire", "charmwire_agent"):  # A container cannot save bytecode in its read-only kit.
+    packages = runtime / build.packages.relative_to(build.path)
+    for package in ("charmwire", "charmwire_agent"):  # A container cannot save bytecode in its read-only runtime.
         compileall.compile_dir(build.packages / package, quiet=2)
     _share_tree(build.packages, packages)
-    _share(build.path / "build.json", kit / "build.json")
+    _share(build.path / "build.json", runtime / "build.json")
 
-    runtime, interpreter = kit / "runtime", Path(system.base_interpreter())
-    library = runtime / sys.platlibdir / f"python{build.manifest().python}"
+    python, interpreter = runtime / "runtime", Path(system.base_interpreter())
+    library = python / sys.platlibdir / f"python{build.manifest().python}"
     _share_tree(Path(sysconfig.get_path("stdlib")), library, pruned=True)
     if not (library / "lib-dynload").exists():
         (library / "lib-dynload").mkdir()  # Python finds its prefix by it.
-    _share(interpreter, private_files.make_private_directory(runtime / "bin") / "python")
+    _share(interpreter, private_files.make_private_directory(python / "bin") / "python")
     (library / "sitecustomize.py").write_text(_SITE)
 
     originals = [Path(sysconfig.get_path("stdlib"), each.relative_to(library)) for each in library.rglob("*.so")]
@@ -91,8 +101,8 @@ def _assemble(build: builds.Build, kit: Path) -> None:
         )
     for name, path in dict([*_libraries(listed), (Path(loader[1]).name, loader[1])]).items():
         if not path.startswith(str(build.packages)):
-            _share(Path(path), private_files.make_private_directory(runtime / "lib") / name)
-    for path, flags in ((runtime / "python", ""), (kit / "bin/python", "-X charmwire")):
+            _share(Path(path), private_files.make_private_directory(python / "lib") / name)
+    for path, flags in ((python / "python", ""), (runtime / "bin/python", "-X charmwire")):
         files.write_public(path, _LAUNCHER.format(loader=Path(loader[1]).name, flags=flags), executable=True)
 
 
@@ -129,34 +139,31 @@ def _share(source: Path | str, target: Path | str) -> None:
         shutil.copy2(real, target)
 
 
-_END = b"\nexit\n"
-_lock = threading.Lock()
-
-
-def of_kit(kit: Path) -> bytes:
-    saved = kit.with_name(f"{kit.name}.sh")
+def installer(runtime: Path) -> bytes:
+    """The runtime as one file, which makes the host that runs it a machine."""
+    saved = runtime.with_name(f"{runtime.name}.sh")
     with _lock:
         if not saved.exists():
             script = Path(__file__).with_name("installer.sh").read_text().replace("@PLATFORM@", _platform())
             content = io.BytesIO()
-            content.write(script.replace("@KIT@", kit.name).encode().rstrip() + _END)
+            content.write(script.replace("@KIT@", runtime.name).encode().rstrip() + _END)
             with tarfile.open(fileobj=content, mode="w:gz", compresslevel=1, dereference=True) as archive:
-                archive.add(kit, kit.name, filter=_without_owner)
+                archive.add(runtime, runtime.name, filter=_without_owner)
             private_files.write_private(saved, content.getvalue())
     return saved.read_bytes()
 
 
-def unpack(content: bytes, kits: Path) -> None:
-    """Put an installer's kit in the folder, whole or not at all."""
-    files.remove_tree(draft := kits / ".draft")
+def unpack(content: bytes, runtimes: Path) -> None:
+    """Put an installer's runtime in the folder, whole or not at all."""
+    files.remove_tree(draft := runtimes / ".draft")
     command = ["tar", "-xzf", "-", "-C", str(private_files.make_private_directory(draft))]
     result = subprocess.run(command, input=content.partition(_END)[2], capture_output=True)
     try:
         if result.returncode:
             raise OSError(result.stderr.decode(errors="replace").strip().partition("\n")[0])
-        for kit in draft.iterdir():
-            if not (kits / kit.name).exists():
-                kit.replace(kits / kit.name)
+        for runtime in draft.iterdir():
+            if not (runtimes / runtime.name).exists():
+                runtime.replace(runtimes / runtime.name)
     finally:
         files.remove_tree(draft)
 

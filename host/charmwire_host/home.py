@@ -5,7 +5,7 @@ builds/<name>/           a copy of charmwire, which daemons run from
 client/                  the operator's credentials, the controllers' addresses and the current model
 containers/              container machines, their network, and the controllers' sockets for them
 controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
-kits/<name>/             a build with its Python, for containers and other hosts
+kits/<name>/             an agent runtime: a build with its Python, for containers and other hosts
 machines/<model>/<n>/    a local machine, by its model's UUID
 replaced/<n>/            the controllers that the latest restore replaced, with their stores
 storage/<model>/         the storage of that model's local and container machines
@@ -213,7 +213,7 @@ class Home(ClientHome):
         self.controllers_root = self.path / "controllers"
         self.containers_root = self.path / "containers"
         self.container_sockets = self.containers_root / "sockets"
-        self.kits_root = self.path / "kits"
+        self.runtimes_root = self.path / "kits"
         self.machines_root = self.path / "machines"
         self.replaced_root = self.path / "replaced"
         self.backups_root = self.path / "upgrade-backups"
@@ -224,7 +224,7 @@ class Home(ClientHome):
         return [
             self.builds_root,
             self.containers_root,
-            self.kits_root,
+            self.runtimes_root,
             self.client.path,
             self.controllers_root,
             self.machines_root,

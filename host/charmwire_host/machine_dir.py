@@ -6,7 +6,7 @@
     agent.lock     held by the running agent
     agent.log      the agent's own log, which it rotates
     agent.out      what the agent's process printed
-    kits/, kit     on a container or a remote machine: its kits, and a link to the one that the agent starts from
+    kits/, kit     on a container or a remote machine: its agent runtimes, and a link to the one in use
     sockets/       in a container: a socket for each controller of its host, named by the controller's address
 
 The rest is the agent's. Every unit's CHARMWIRE_TOOLS lies inside, which is how its processes are recognised.
@@ -51,8 +51,8 @@ class MachineDir:
         self.lock = self.path / "agent.lock"
         self.log = self.path / "agent.log"
         self.output = self.path / "agent.out"
-        self.kits = self.path / "kits"
-        self.kit = self.path / "kit"
+        self.runtimes = self.path / "kits"
+        self.runtime = self.path / "kit"
         self.sockets = self.path / "sockets"
         self.settings = self.path / "machine.json"
         self._boot_token = self.path / "boot-token"
@@ -66,8 +66,8 @@ class MachineDir:
     def save_config(self, config: MachineConfig) -> None:
         files.save_settings(self.settings, config)
 
-    def use_kit(self, name: str) -> None:
-        files.replace_link(self.kit, Path(self.kits.name, name))
+    def use_runtime(self, name: str) -> None:
+        files.replace_link(self.runtime, Path(self.runtimes.name, name))
 
     def exists(self) -> bool:
         return self.settings.exists()

@@ -1,4 +1,4 @@
-"""Making this host a machine. It runs from a kit that the installer has unpacked in a draft folder."""
+"""Making this host a machine. It runs from a runtime that the installer has unpacked in a draft folder."""
 
 import concurrent.futures
 import os
@@ -26,10 +26,10 @@ _LOOP = f'while [ -e "$0" ]; do "$@"; [ $? = {machine_dir.EXIT_RETIRED} ] && bre
 
 def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
     """Returns what to tell the person. The token is spent last of all that is likely to fail."""
-    kit = Path(sys.prefix)
+    runtime = Path(sys.prefix)
     reachable = _reachable(addresses)
     token = enrolment.decode(enrolment.encode(_credentials(ticket), reachable, Identity.MACHINE))
-    credentials, enrolled = enrolment.enrol(token, kit.parent / "access")
+    credentials, enrolled = enrolment.enrol(token, runtime.parent / "access")
     identity, is_root = enrolled.identity, os.geteuid() == 0
     if identity.kind != Identity.MACHINE:
         raise Refused("cannot join: the token is a user's; `ctl add-machine --join` makes one for a machine")
@@ -47,7 +47,7 @@ def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
     if machine.exists():
         raise Refused(f"cannot join: {machine.path} holds an agent already; run {machine.path}/uninstall first")
     try:
-        _write(machine, config, credentials, enrolled.addresses, kit)
+        _write(machine, config, credentials, enrolled.addresses, runtime)
         _start(machine, config)
     except BaseException:
         remove_files(machine)
@@ -90,13 +90,13 @@ def _reachable(addresses: Sequence[str]) -> list[str]:
 
 
 def _write(
-    machine: MachineDir, config: MachineConfig, credentials: Credentials, addresses: Sequence[str], kit: Path
+    machine: MachineDir, config: MachineConfig, credentials: Credentials, addresses: Sequence[str], runtime: Path
 ) -> None:
     # Workloads have users of their own, and must get through to their storage.
     for path in (machine.path, Path(config.storage_root)):
         private_files.make_private_directory(path).chmod(0o711 if config.owned else 0o700)
-    machine.use_kit(kit.name)
-    python = machine.kit / "bin/python"
+    machine.use_runtime(runtime.name)
+    python = machine.runtime / "bin/python"
     scripts = {"uninstall": f"exec {shlex.quote(str(python))} -I -m charmwire_agent.install uninstall"}
     scripts["uninstall"] += f" {shlex.quote(str(machine.path))}"
     if not config.service:
@@ -105,8 +105,8 @@ def _write(
     for name, text in scripts.items():
         files.write_public(machine.path / name, f"#!/bin/sh\n{text}\n", executable=True)
     machine.create(config, credentials, addresses)
-    kit.replace(
-        private_files.make_private_directory(machine.kits) / kit.name
+    runtime.replace(
+        private_files.make_private_directory(machine.runtimes) / runtime.name
     )  # From here on we can import nothing more.
 
 

@@ -69,13 +69,13 @@ class MachineUpdater:
             await self._upgrade_to(os.path.basename(wanted))
 
     async def _upgrade_to(self, build: str) -> None:
-        kits = self._machine.kits
-        if self._config.provider == "remote" and not (kits / build).exists():
+        runtimes = self._machine.runtimes
+        if self._config.provider == "remote" and not (runtimes / build).exists():
             reply = await self._hosts.GetInstaller(InstallerRequest())
-            await asyncio.to_thread(agent_runtime.prune, kits, {self._machine.kit.resolve().name})
-            await asyncio.to_thread(agent_runtime.unpack, reply.content, kits)
-        if not (kits / build).exists():
+            await asyncio.to_thread(agent_runtime.prune, runtimes, {self._machine.runtime.resolve().name})
+            await asyncio.to_thread(agent_runtime.unpack, reply.content, runtimes)
+        if not (runtimes / build).exists():
             raise Refused(f"cannot move to build {build}: the controller that answered has another")
-        self._machine.use_kit(build)
+        self._machine.use_runtime(build)
         logger.info("will restart from build %s", build)
         self._agent.draining.set()

@@ -98,7 +98,7 @@ def destroy_models(session: Session, *, keep_storage: bool, timeout: float | Non
 
 def uninstall_remote_agents(home: Home) -> None:
     """Tell the agents that can still be told to uninstall themselves, and name the others. It never waits for long."""
-    if not any(home.kits_root.glob("*.sh")) and len(home.client.addresses()) <= 1:
+    if not any(home.runtimes_root.glob("*.sh")) and len(home.client.addresses()) <= 1:
         return  # No host has ever been given an installer.
     patience = (
         _UNINSTALL_WAIT_WITH_CONTROLLERS if len(home.client.addresses()) > len(home.controllers()) else _UNINSTALL_WAIT

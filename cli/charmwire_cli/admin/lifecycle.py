@@ -166,7 +166,7 @@ def containers(home: Home) -> int:
 
 def may_have_machines(home: Home) -> bool:
     """Whether the home's files show any machine. A container or another host leaves an agent bundle there."""
-    return bool(home.machines()) or home.kits_root.exists()
+    return bool(home.machines()) or home.runtimes_root.exists()
 
 
 def show(connection: "Connection") -> ControllerDetails:

@@ -51,7 +51,7 @@ def undo_bootstrap(home: Home) -> None:
 
 
 def remove_controller_files(home: Home) -> None:
-    if home.kits_root.exists():
+    if home.runtimes_root.exists():
         from charmwire_host.nspawn import containers
 
         containers.remove_all(home)
@@ -65,7 +65,7 @@ def remove_controller_files(home: Home) -> None:
         home.builds_root,
         home.replaced_root,
         home.containers_root,
-        home.kits_root,
+        home.runtimes_root,
     ):
         files.remove_tree(path)
 

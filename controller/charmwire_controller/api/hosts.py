@@ -50,7 +50,7 @@ async def _invite(
 
 
 async def _get_installer(home: Home, call: Call, request: InstallerRequest) -> Installer:
-    return Installer(content=await asyncio.to_thread(lambda: agent_runtime.of_kit(agent_runtime.ensure(home))))
+    return Installer(content=await asyncio.to_thread(lambda: agent_runtime.installer(agent_runtime.ensure(home))))
 
 
 def _find(state: Snapshot, request: FindMachineRequest) -> Machine:

@@ -48,7 +48,7 @@ class ContainerProvider(Provider):
         files.remove_if_empty(self._home.containers_root / "machines" / model)
 
     def _start(self, spec: MachineSpec, container: Container) -> None:
-        kit = agent_runtime.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
+        runtime = agent_runtime.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
         if not (is_new := not container.exists()):
             container.machine.access.set_addresses(self._home.client.addresses())
             spec.renew(container.machine.access)
@@ -56,9 +56,9 @@ class ContainerProvider(Provider):
             try:
                 private_files.make_private_directory(self._home.container_sockets)
                 bridged = network.bring_up(self._home)
-                self._prune_kits(kit.name)
+                self._prune_runtimes(runtime.name)
                 if is_new:
-                    self._create(spec, container, kit.name)
+                    self._create(spec, container, runtime.name)
                 if not container.is_running():
                     self._boot(spec, container, bridged)
             except BaseException:
@@ -67,7 +67,7 @@ class ContainerProvider(Provider):
                 self._release_network()
                 raise
 
-    def _create(self, spec: MachineSpec, container: Container, kit: str) -> None:
+    def _create(self, spec: MachineSpec, container: Container, runtime: str) -> None:
         container.remove()  # What a crash left half made.
         base = spec.base or images.default_base()
         if (image := images.find(base)) is None:
@@ -75,7 +75,7 @@ class ContainerProvider(Provider):
         container.use_image(image)
         containers.before_first_boot(container)
         container.machine.create(_config(spec, ""), spec.issue(), self._home.client.addresses())
-        container.machine.use_kit(kit)
+        container.machine.use_runtime(runtime)
         taken = {each.settings().slot for each in containers.all_of(self._home) if each.exists()}
         container.save_settings(Settings(network.choose_slot(spec.model, spec.name, taken)))
 
@@ -87,9 +87,9 @@ class ContainerProvider(Provider):
         container.output.unlink(missing_ok=True)
         container.boot(bridged)
 
-    def _prune_kits(self, current: str) -> None:
-        used = (each.machine.kit.resolve().name for each in containers.all_of(self._home) if each.exists())
-        agent_runtime.prune(self._home.kits_root, {current, *used})
+    def _prune_runtimes(self, current: str) -> None:
+        used = (each.machine.runtime.resolve().name for each in containers.all_of(self._home) if each.exists())
+        agent_runtime.prune(self._home.runtimes_root, {current, *used})
 
     def _destroy(self, container: Container) -> None:
         container.remove()

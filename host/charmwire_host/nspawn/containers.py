@@ -78,7 +78,7 @@ class Container:
         slot = self.settings().slot
         storage = private_files.make_private_directory(self._home.storage(self._model))
         storage.chmod(0o711)  # Workloads have users of their own. On the host, the folder above keeps others out.
-        places = (self.path, self.hostname, self._home.kits_root, self._home.container_sockets, storage)
+        places = (self.path, self.hostname, self._home.runtimes_root, self._home.container_sockets, storage)
         wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
         script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu)
         command = self._group.enter(["unshare", "--mount", "--propagation=slave", *map(str, script)])
