@@ -35,7 +35,7 @@ def story(bench):
 def container(bench):
     """a container machine's start, if its image is cached"""
     work = "`ctl add-machine {}`, until its agent is connected"
-    problem = containers.problem() or ("" if images.find(images.default_base()) else "no image is cached")
+    problem = containers.host_problem() or ("" if images.find(images.default_base()) else "no image is cached")
     if problem:
         yield Row(work.format("container"), note=problem)
         return

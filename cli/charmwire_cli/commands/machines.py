@@ -91,7 +91,7 @@ def _build_image(session: Session, base: str) -> None:
     from charmwire_host.nspawn import containers, images
 
     base = base or images.default_base()
-    if session.home.controllers() and not containers.problem() and not images.find(base):
+    if session.home.controllers() and not containers.host_problem() and not images.find(base):
         _default_machine(session)  # A wrong model or a stopped controller should not cost a build.
         asyncio.run(images.ensure(base, _show_progress))
 

@@ -144,5 +144,5 @@ def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_addres
         build=builds.running_name(),
         metrics=metrics_address,
         started=time.time(),
-        container_problem=containers.problem(),
+        container_problem=containers.host_problem(),
     )

@@ -26,7 +26,7 @@ class ContainerProvider(Provider):
         self._lock = threading.Lock()
 
     async def prepare(self, spec: MachineSpec) -> None:
-        if problem := containers.problem():
+        if problem := containers.host_problem():
             raise Refused(problem)
         if not Container(self._home, spec.model, spec.name).exists():
             await images.ensure(spec.base or images.default_base(), spec.report)
@@ -111,7 +111,7 @@ async def watch_support(database: Database, this: ControllerRun) -> None:
     recorded = this.container_problem
     while recorded and os.geteuid() == 0:  # Nothing makes us root later.
         await asyncio.sleep(_SUPPORT_POLL)
-        if (problem := containers.problem()) != recorded:
+        if (problem := containers.host_problem()) != recorded:
             run = ControllerRun()
             run.CopyFrom(this)
             run.container_problem = problem

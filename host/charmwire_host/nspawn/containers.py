@@ -187,7 +187,7 @@ _PACKAGES = {
 _NET_ADMIN, _SYS_ADMIN = 12, 21
 
 
-def problem() -> str:
+def host_problem() -> str:
     """Why this process cannot run containers, and the remedy. Empty if it can."""
     reasons = []
     if missing := [program for program in _PACKAGES if not system.exists(program)]:
