@@ -1,4 +1,4 @@
-"""Renewing the certificates that lie on the controller's own host. Keys stay, so each renewal changes one file."""
+"""How long certificates last, and renewing those on the controller's own host. Keys stay, so one file changes."""
 
 import asyncio
 import datetime

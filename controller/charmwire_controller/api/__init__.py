@@ -1,1 +1,1 @@
-"""The calls that a controller answers, apart from how they reach it."""
+"""The services that a controller offers, apart from gRPC. Each module's `routes` maps methods to what answers them."""

@@ -1,16 +1,28 @@
-"""Charms and resources, stored once in each model under the SHA-256 of their bytes."""
+"""The Archives service: charms and resources, stored once in each model under the SHA-256 of their bytes."""
 
+import asyncio
+import contextlib
 import functools
+import hashlib
+import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import IO, NamedTuple
 
 from charmwire import limits, names
-from charmwire.errors import PermissionDenied
+from charmwire.errors import InvalidInput, PermissionDenied, Refused, TimedOut
+from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.records_pb2 import Archive
 from charmwire_controller.api.call import Call, Handler, Routes
-from charmwire_controller.api.receiving import Receiver
 from charmwire_controller.model import archives
+from charmwire_controller.store.base import MIB
+
+# Uploads in progress, of each size. Small ones queue apart, so that a charm does not wait for large resources.
+AT_ONCE = 4
+_SMALL = 16 * MIB
+# A sender that takes longer than this for a MiB loses its slot.
+_MIB_TIMEOUT = 60.0
 
 
 def routes(spool: Path | None) -> Routes:
@@ -32,7 +44,7 @@ async def _find(call: Call, request: ArchiveRequest) -> Archive:
     return await call.change(lambda txn: archives.reserve(txn, archives.ready(txn, request.digest)), once=False)
 
 
-async def _upload(receiver: Receiver, call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
+async def _upload(receiver: "Receiver", call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests)
     archives.check_digest(first.digest)
     limits.check_archive_size(first.size, "cannot upload")
@@ -72,3 +84,68 @@ async def _begin(call: Call, digest: str, size: int) -> Archive:
 def _model(call: Call) -> str:
     assert call.model, "every request of this service names a model"
     return call.model
+
+
+class _Upload(NamedTuple):
+    file: IO[bytes]
+    charm: Charm | None
+
+
+class Receiver:
+    """Takes in uploads and checks them, with little memory and no long work on the event loop."""
+
+    def __init__(self, spool: Path | None = None) -> None:
+        self._spool = spool
+        self._small, self._large = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(AT_ONCE)
+
+    @contextlib.asynccontextmanager
+    async def receive(self, first: UploadRequest, rest: AsyncIterator[UploadRequest]) -> AsyncIterator[_Upload]:
+        """Wait for a slot, which lasts until the block ends, and give the bytes once they match the first message."""
+        async with self._small if first.size <= _SMALL else self._large:
+            with tempfile.SpooledTemporaryFile(MIB, dir=str(self._spool) if self._spool else None) as file:
+                try:
+                    await _copy(first, rest, file)
+                except TimeoutError:
+                    raise TimedOut(
+                        f"cannot upload: less than 1 MiB came in {_MIB_TIMEOUT:g}s; upload it again"
+                    ) from None
+                except OSError as error:
+                    with contextlib.suppress(OSError):  # It would try again to write what it holds.
+                        file.close()
+                    raise Refused(
+                        f"cannot upload: the controller cannot save it: {error.strerror}; free some space on its disk"
+                    ) from None
+                yield _Upload(file, await asyncio.to_thread(_read_charm, file) if first.charm else None)
+
+
+async def _copy(first: UploadRequest, rest: AsyncIterator[UploadRequest], file: IO[bytes]) -> None:
+    now = asyncio.get_running_loop().time
+    digest, size, deadline = hashlib.sha256(), 0, now() + _MIB_TIMEOUT
+
+    def save(data: bytes) -> None:
+        digest.update(data)
+        file.write(data)
+        file.flush()
+
+    message: UploadRequest | None = first
+    while message is not None:
+        data = message.data
+        before, size = size, size + len(data)
+        if size > first.size:
+            raise InvalidInput(f"cannot upload: more than the announced {first.size} bytes arrived; upload it again")
+        if data:
+            await asyncio.to_thread(save, data)
+        if size // MIB > before // MIB:
+            deadline = now() + _MIB_TIMEOUT
+        async with asyncio.timeout_at(deadline):
+            message = await anext(rest, None)
+    if size < first.size:
+        raise InvalidInput(f"cannot upload: only {size} of {first.size} bytes arrived; upload it again")
+    if digest.hexdigest() != first.digest:
+        raise InvalidInput("cannot upload: the data does not match its digest; upload it again")
+
+
+def _read_charm(file: IO[bytes]) -> Charm:
+    from charmwire.charm.archive import read_charm  # Only uploads need YAML and JSON Schema.
+
+    return read_charm(file)

@@ -1,1 +1,1 @@
-"""The controller as a process: its store, its server and its signals, around the core."""
+"""The controller as a process: its store, its gRPC server and its signals, around the core."""

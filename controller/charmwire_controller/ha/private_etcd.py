@@ -91,7 +91,7 @@ class PrivateEtcd:
         processes.stop([self.pid_file])
 
     def versions(self) -> tuple[etcd_versions.Version | None, etcd_versions.Version | None]:
-        """Its own and its cluster's, if it says. A cluster's is that of its oldest member, a few seconds later."""
+        """Its version and its cluster's, if it answers. A cluster's follows its oldest member's within seconds."""
         import http.client
 
         connection = http.client.HTTPSConnection(self.host, self.client_port, timeout=2, context=self._tls_context())
@@ -172,7 +172,7 @@ class PrivateEtcd:
         return context
 
     def _serves(self, context: ssl.SSLContext) -> bool:
-        """A handshake, because an open port may be another program's, and etcd opens its own before it is ready."""
+        """Whether a TLS handshake works. An open port may be another program's, or etcd's before it is ready."""
         try:
             with (
                 socket.create_connection((self.host, self.client_port), timeout=1) as connection,
@@ -213,7 +213,7 @@ class OwnMember:
         return _member(self._directory, self._directory.config())
 
     def exists(self) -> bool:
-        """False before it first joins its cluster, and after its data has been lost."""
+        """Whether it runs or has data: not before it first joins its cluster, nor after its data has been lost."""
         return bool((member := self.settings()).pid()) or member.has_data()
 
     async def keep_alive(self) -> NoReturn:
@@ -334,7 +334,7 @@ def _open_up(directory: ControllerDir) -> None:
 
 
 def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
-    """With the same key, so that only one file changes."""
+    """Certify the store for these hosts, with the same key so that only one file changes."""
     key = tls.load_key(tls.Credentials.load(directory.store_tls).key).public_key()
     certificate = ca.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
     private_files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)

@@ -19,7 +19,7 @@ from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.operator_pb2 import ArchiveRequest, UploadRequest
 from charmwire.v1.records_pb2 import Application, Archive, ControllerRun, Identity, Model, Unit
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.api import receiving
+from charmwire_controller.api import archives
 from charmwire_controller.core import Core
 from charmwire_controller.db.blobs import CHUNK_SIZE
 from charmwire_controller.db.database import Database
@@ -225,7 +225,7 @@ async def test_an_upload_is_not_held_in_memory():
     first = UploadRequest(digest=digest_of(block * count), size=count * MIB)
     tracemalloc.start()
     try:
-        async with receiving.Receiver().receive(first, repeated(block, count)) as (file, _):
+        async with archives.Receiver().receive(first, repeated(block, count)) as (file, _):
             assert file.tell() == first.size
             assert tracemalloc.get_traced_memory()[1] < 8 * MIB
     finally:
@@ -241,11 +241,11 @@ async def test_large_uploads_take_turns_and_a_stalled_one_loses_its_own(monkeypa
         async with receiver.receive(first, rest):
             return len(reading)
 
-    receiver, reading = receiving.Receiver(), []
-    large = [asyncio.create_task(upload(UploadRequest(size=99 * MIB), stalled())) for _ in range(receiving.AT_ONCE + 1)]
+    receiver, reading = archives.Receiver(), []
+    large = [asyncio.create_task(upload(UploadRequest(size=99 * MIB), stalled())) for _ in range(archives.AT_ONCE + 1)]
     await asyncio.sleep(0)
-    assert await upload(UploadRequest(digest=digest_of(b"x"), size=1), repeated(b"x", 1)) == receiving.AT_ONCE
-    monkeypatch.setattr(receiving, "PATIENCE", 0.01)
+    assert await upload(UploadRequest(digest=digest_of(b"x"), size=1), repeated(b"x", 1)) == archives.AT_ONCE
+    monkeypatch.setattr(archives, "_MIB_TIMEOUT", 0.01)
     for task in large[:-1]:
         task.cancel()
     with pytest.raises(TimedOut, match="upload it again"):
