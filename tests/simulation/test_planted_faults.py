@@ -6,12 +6,11 @@ from tests.simulation.run import Failed, simulate
 from charmwire.state import queries
 from charmwire.uniter import fairness
 from charmwire_controller.db import commit, receipts
-from charmwire_controller.model import databags
-from charmwire_controller.model.hooks import attempts
+from charmwire_controller.model import databags, fencing
 
 
 def any_attempt_will_do(state, attempt):
-    unit = attempts.working_unit(state, attempt.unit, attempt.unit_id)
+    unit = fencing.working_unit(state, attempt.unit, attempt.unit_id)
     return unit, queries.progress(state, unit).running
 
 
@@ -25,7 +24,7 @@ def fixed_priorities(waiting, due, take_turn=fairness.take_turn, **options):
 
 FAULTS = {
     "the next step is chosen by fixed priorities": (fairness, "take_turn", fixed_priorities),
-    "a commit's attempt is not checked": (attempts, "current", any_attempt_will_do),
+    "a commit's attempt is not checked": (fencing, "current", any_attempt_will_do),
     "a write replaces the bag": (databags, "merge", replace),
     "a hook's commit beats a later out-of-band write": (databags, "overtake", lambda *_: None),
     "a retried request applies again": (receipts.Request, "earlier_reply", lambda *_: None),

@@ -28,8 +28,8 @@ from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed.hub import Feed, Session
-from charmwire_controller.model import bookkeeping, machine_input, machines, tasks
-from charmwire_controller.model.hooks import attempts, steps, tools
+from charmwire_controller.model import bookkeeping, fencing, machine_input, machines, tasks
+from charmwire_controller.model.hooks import steps, tools
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
@@ -158,7 +158,7 @@ async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartb
 
 
 def _get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
-    unit, _ = attempts.current(state, attempt)
+    unit, _ = fencing.current(state, attempt)
     reply = GetStatusReply(unit=tools.unit_status(state, unit))
     if queries.is_leader(state, unit):
         reply.application.CopyFrom(workload.application_status(state, queries.application_of(state, unit)))

@@ -20,7 +20,7 @@ from charmwire.v1.secret_calls_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model.hooks import attempts
+from charmwire_controller.model import fencing
 from charmwire_controller.model.secrets import commands, hooks
 from charmwire_controller.model.secrets.sealing import Sealer
 
@@ -56,7 +56,7 @@ async def _reveal(key: bytes, call: Call, request: RevealSecretRequest) -> Revea
 
 async def _stage(key: bytes, call: Call, request: StageSecretRequest) -> StageSecretReply:
     def work(txn: Txn) -> StageSecretReply:
-        unit, _ = attempts.current(txn, request.attempt)
+        unit, _ = fencing.current(txn, request.attempt)
         return hooks.stage(txn, _sealer(key, txn), unit, request)
 
     return await call.change(work, once=False)
@@ -64,7 +64,7 @@ async def _stage(key: bytes, call: Call, request: StageSecretRequest) -> StageSe
 
 async def _read(key: bytes, call: Call, request: ReadSecretRequest) -> ReadSecretReply:
     def work(txn: Txn) -> ReadSecretReply:
-        unit, _ = attempts.act_in(txn, request.attempt)
+        unit, _ = fencing.act_in(txn, request.attempt)
         return hooks.read(txn, _sealer(key, txn), unit, request)
 
     # With `once`, the journal would keep the reply, values and all. Reading twice does no harm.
@@ -72,7 +72,7 @@ async def _read(key: bytes, call: Call, request: ReadSecretRequest) -> ReadSecre
 
 
 def _describe(txn: Txn, request: DescribeSecretsRequest) -> SecretList:
-    unit, _ = attempts.current(txn, request.attempt)
+    unit, _ = fencing.current(txn, request.attempt)
     return hooks.describe(txn, unit, request)
 
 

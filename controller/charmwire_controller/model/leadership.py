@@ -11,8 +11,7 @@ from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, Leadership, Presence, Unit
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup
-from charmwire_controller.model.hooks import attempts
+from charmwire_controller.model import fencing, lookup
 from charmwire_controller.model.timing import Timing
 
 # How long a leader's agent may be silent before another unit takes over.
@@ -28,7 +27,7 @@ def appoint(txn: Txn, application: Application, unit: str) -> None:
     epoch = before.epoch + 1
     if (deposed := txn.get(Unit, before.unit)) and txn.get(Progress, deposed.name):
         # Any of its hooks may have been told that it leads, whether or not leader-elected has run.
-        with attempts.advancing(txn, deposed) as progress:
+        with fencing.advancing(txn, deposed) as progress:
             progress.deposed_epoch = epoch
     txn.put(Leadership(application_id=application.id, unit=unit, epoch=epoch))
     txn.emit(Event(application=application.name, unit=unit, leader_changed=LeaderChanged(epoch=epoch)))

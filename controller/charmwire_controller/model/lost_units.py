@@ -6,15 +6,14 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import Bag, Ports, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import tasks
-from charmwire_controller.model.hooks import attempts, workload
+from charmwire_controller.model import fencing, tasks, workload
 
 NOT_RUNNING = "not running: its files are gone, so it will be installed again"
 
 
 def report(txn: Txn, lost: LostFiles) -> Notes:
     """An agent's word, which counts only if the unit has done nothing since the agent looked."""
-    unit = attempts.working_unit(txn, lost.unit, lost.unit_id)
+    unit = fencing.working_unit(txn, lost.unit, lost.unit_id)
     if queries.progress(txn, unit).version == lost.progress_version:
         mark(txn, unit)
         if not queries.restore_gate(txn):
@@ -42,7 +41,7 @@ def withdraw(txn: Txn, unit: Unit) -> None:
     """
     if not queries.progress(txn, unit).files_lost:
         return
-    with attempts.advancing(txn, unit) as progress:
+    with fencing.advancing(txn, unit) as progress:
         progress.files_lost = False
         if progress.pause.step.kind not in (Step.INSTALL, Step.STORAGE_ATTACHED):
             progress.ClearField("pause")

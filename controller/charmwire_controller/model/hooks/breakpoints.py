@@ -15,8 +15,8 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, Unbr
 from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, lost_units, restores
-from charmwire_controller.model.hooks import attempts, gates, steps, terminals, writes
+from charmwire_controller.model import bookkeeping, fencing, lookup, lost_units, restores
+from charmwire_controller.model.hooks import gates, steps, terminals, writes
 
 MAX_BREAKPOINTS = 100
 
@@ -133,19 +133,19 @@ def end_restore(txn: Txn) -> None:
 
 
 def resume(txn: Txn, unit: Unit, *, rerun: bool = False, step: bool = False) -> None:
-    with attempts.advancing(txn, unit) as progress:
+    with fencing.advancing(txn, unit) as progress:
         pause = copy(progress.pause)
         was_paused = progress.HasField("pause")
         held_by = pause.gate or progress.stepping_from
         progress.ClearField("pause")
         progress.stepping, progress.stepping_from = step, pause.gate if step else 0
         if was_paused:
-            event = attempts.event(unit, pause.step)
+            event = fencing.event(unit, pause.step)
             event.resumed.CopyFrom(Resumed(rerun=rerun))
             txn.emit(event)
         if pause.HasField("writes") and not rerun:
             operator = copy(txn.cause)
-            attempts.act_as(txn, unit, pause.step)  # The writes are the hook's, whoever lets them out.
+            fencing.act_as(txn, unit, pause.step)  # The writes are the hook's, whoever lets them out.
             steps.succeed(txn, unit, progress, pause.run, pause.writes, pause.since)
             txn.cause.CopyFrom(operator)
         elif was_paused:

@@ -8,7 +8,7 @@ from charmwire.v1.events_pb2 import Paused
 from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model.hooks import attempts
+from charmwire_controller.model import fencing
 
 
 def stop_before(txn: Txn, unit: Unit, progress: Progress, step: Step) -> bool:
@@ -40,9 +40,9 @@ def hand_over(txn: Txn, unit: Unit) -> int | None:
     before = queries.progress(txn, unit)
     if not before.HasField("pause") or (number := _hit(txn, unit, before.pause.step, before.pause.when)) is None:
         return None
-    with attempts.advancing(txn, unit) as progress:
+    with fencing.advancing(txn, unit) as progress:
         progress.pause.gate = number
-    event = attempts.event(unit, before.pause.step)
+    event = fencing.event(unit, before.pause.step)
     event.paused.CopyFrom(Paused(gate=number, when=before.pause.when))
     txn.emit(event)
     return number
@@ -63,6 +63,6 @@ def _pause(txn: Txn, unit: Unit, progress: Progress, pause: Pause) -> None:
     pause.since = txn.now
     progress.pause.CopyFrom(pause)
     progress.stepping, progress.stepping_from = False, 0
-    event = attempts.event(unit, pause.step)
+    event = fencing.event(unit, pause.step)
     event.paused.CopyFrom(Paused(gate=pause.gate, when=pause.when))
     txn.emit(event)

@@ -9,8 +9,8 @@ from charmwire.v1.operator_pb2 import ResolveRequest, UnitRequest
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.steps_pb2 import Progress, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup, tasks
-from charmwire_controller.model.hooks import attempts, breakpoints, steps
+from charmwire_controller.model import fencing, lookup, tasks
+from charmwire_controller.model.hooks import breakpoints, steps
 
 
 def resolve(txn: Txn, request: ResolveRequest) -> Notes:
@@ -26,7 +26,7 @@ def resolve(txn: Txn, request: ResolveRequest) -> Notes:
             raise Refused(f"unit {names.quote(unit.name)} is not in an error state")
         if before.HasField("pause"):
             breakpoints.resume(txn, unit)
-        with attempts.advancing(txn, unit) as progress:
+        with fencing.advancing(txn, unit) as progress:
             progress.ClearField("failure")
             if _is_retrying(progress):
                 progress.running.skip_on_failure = request.no_retry
@@ -47,7 +47,7 @@ def cancel_hook(txn: Txn, request: UnitRequest) -> Notes:
     if step.kind == Step.TASK:
         tasks.cancel(txn, tasks.find(txn, step.task))
     else:
-        with attempts.advancing(txn, unit) as progress:
+        with fencing.advancing(txn, unit) as progress:
             progress.running.cancel = True
     return Notes(notes=[f"cancelling {step.hook} on {unit.name}"])
 

@@ -28,19 +28,19 @@ from charmwire.v1.steps_pb2 import (
     Writes,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, databags, leadership, tasks
-from charmwire_controller.model.hooks import attempts, gates, workload, writes
+from charmwire_controller.model import bookkeeping, databags, fencing, leadership, tasks, workload
+from charmwire_controller.model.hooks import gates, writes
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
 def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
-    unit, step = attempts.working_unit(txn, request.unit, request.unit_id), copy(request.step)
+    unit, step = fencing.working_unit(txn, request.unit, request.unit_id), copy(request.step)
     format_1.upgrade_step(step)
     view = UnitView(txn, unit)
     if view.progress.version != request.progress_version or not _applies(view, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
-    attempts.act_as(txn, unit, step)
-    with attempts.advancing(txn, unit) as progress:
+    fencing.act_as(txn, unit, step)
+    with fencing.advancing(txn, unit) as progress:
         progress.since = txn.now
         progress.steps_since_upgrade += 1
         # Here and not at the commit: a step has had its turn however it ends.
@@ -70,13 +70,13 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
     progress.prompt_retries = progress.prompt_retries + 1 if step.retry == Step.INPUTS_CHANGED else 0
     if step.kind == Step.UPDATE_STATUS:
         _spend_timers(txn, unit)
-    workload.before(txn, unit, step)
+    workload.before_hook(txn, unit, step)
     if absent:
         if not gates.stop_after(txn, unit, progress, run, Writes(), Gate.AFTER):
             succeed(txn, unit, progress, run, Writes(), txn.now, skipped=True)
         return
     progress.running.CopyFrom(run)
-    event = attempts.event(unit, step)
+    event = fencing.event(unit, step)
     event.hook_started.CopyFrom(HookStarted(attempt=run.attempt, trigger=run.cause, remote_unit=step.remote_unit))
     txn.emit(event)
 
@@ -168,9 +168,9 @@ STDERR_KEPT = 8000
 
 
 def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
-    unit, run = attempts.act_in(txn, request.attempt)
+    unit, run = fencing.act_in(txn, request.attempt)
     outcome = request.outcome
-    with attempts.advancing(txn, unit) as progress:
+    with fencing.advancing(txn, unit) as progress:
         progress.ClearField("running")
         progress.since = txn.now
         if run.step.kind == Step.TASK:
@@ -215,7 +215,7 @@ def _abandon(txn: Txn, unit: Unit, progress: Progress, run: Run) -> None:
 
 def _fail(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Outcome, ended: float) -> None:
     step, interrupted = run.step, outcome.kind == Outcome.INTERRUPTED
-    event = attempts.event(unit, step)
+    event = fencing.event(unit, step)
     event.hook_failed.CopyFrom(
         HookFailed(
             attempt=run.attempt,
@@ -274,7 +274,7 @@ def _try_publish(txn: Txn, unit: Unit, buffered: Writes) -> str:
 
 
 def _emit_finished(txn: Txn, unit: Unit, run: Run, ended: float, skipped: bool) -> None:
-    event = attempts.event(unit, run.step)
+    event = fencing.event(unit, run.step)
     event.hook_finished.CopyFrom(
         HookFinished(
             attempt=run.attempt,
@@ -332,7 +332,7 @@ def _record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
         secret_hooks.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
         _record_told(txn, scope, step, progress.version)
-    workload.after(txn, unit, step)
+    workload.after_hook(txn, unit, step)
 
 
 def _enter(txn: Txn, unit: Unit) -> None:

@@ -9,14 +9,13 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, leadership, tasks
-from charmwire_controller.model.hooks import attempts, workload
+from charmwire_controller.model import databags, fencing, leadership, tasks, workload
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
 
 def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWriteReply:
-    unit, _ = attempts.current(state, request.attempt)
+    unit, _ = fencing.current(state, request.attempt)
     overtakes = state.get(OutOfBandWrites, unit.name)
     if request.expect:
         earlier = databags.net_effect(state, unit, request.earlier, overtakes)
@@ -27,7 +26,7 @@ def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWr
 
 
 def hold_leadership(txn: Txn, attempt: agent.Attempt) -> agent.HoldLeadershipReply:
-    unit, _ = attempts.act_in(txn, attempt)
+    unit, _ = fencing.act_in(txn, attempt)
     current = queries.leadership(txn, unit.application_id)
     if current.unit == unit.name:
         leadership.hold(txn, unit)
@@ -35,7 +34,7 @@ def hold_leadership(txn: Txn, attempt: agent.Attempt) -> agent.HoldLeadershipRep
 
 
 def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> LeaderSettings:
-    unit, _ = attempts.act_in(txn, request.attempt)
+    unit, _ = fencing.act_in(txn, request.attempt)
     leadership.require(txn, unit, "write leadership settings")
     with txn.edit(LeaderSettings(application_id=unit.application_id)) as settings:
         if databags.merge(settings.values, request.values):
@@ -46,7 +45,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
 
 
 def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
-    unit, _ = attempts.act_in(txn, request.attempt)
+    unit, _ = fencing.act_in(txn, request.attempt)
     if request.state not in CHARM_STATES:
         raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
     if request.application:
@@ -57,14 +56,14 @@ def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
 
 
 def set_workload_version(txn: Txn, request: agent.SetWorkloadVersionRequest) -> Notes:
-    unit, _ = attempts.act_in(txn, request.attempt)
+    unit, _ = fencing.act_in(txn, request.attempt)
     with txn.edit(WorkloadStatus(owner_id=unit.id, state="unknown", since=txn.now)) as status:
         status.workload_version = request.version[: workload.MESSAGE_LENGTH]
     return Notes()
 
 
 def log_task(txn: Txn, request: agent.LogTaskRequest) -> Notes:
-    _, run = attempts.act_in(txn, request.attempt)
+    _, run = fencing.act_in(txn, request.attempt)
     if run.step.kind != Step.TASK:
         raise Refused("not running an action")
     tasks.log(txn, tasks.find(txn, run.step.task), request.text)
@@ -76,7 +75,7 @@ def unit_status(state: State, unit: Unit) -> WorkloadStatus:
 
 
 def goal_state(state: State, attempt: agent.Attempt) -> agent.GoalState:
-    caller, _ = attempts.current(state, attempt)
+    caller, _ = fencing.current(state, attempt)
 
     def units_of(application_id: int) -> dict[str, agent.GoalState.Entry]:
         units = state.find(tables.UNITS_OF_APPLICATION, application_id)

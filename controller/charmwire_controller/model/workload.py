@@ -1,4 +1,4 @@
-"""A workload's status: the charm sets it, and at a few points in a unit's life we do."""
+"""Setting a workload's status: for the charm, and around the hooks at which Juju sets one itself."""
 
 from charmwire import names
 from charmwire.v1.events_pb2 import Event, StatusChanged
@@ -20,7 +20,7 @@ def set_status(txn: Txn, name: str, owner_id: int, state: str, message: str = ""
     txn.emit(Event(application=names.application_of(name), unit=name * names.is_unit(name), status_changed=change))
 
 
-def before(txn: Txn, unit: Unit, step: Step) -> None:
+def before_hook(txn: Txn, unit: Unit, step: Step) -> None:
     if step.kind == Step.INSTALL and not _is_set_by_charm(txn, unit):
         set_status(txn, unit.name, unit.id, "maintenance", "installing charm software")
     elif step.kind == Step.STOP:
@@ -29,7 +29,7 @@ def before(txn: Txn, unit: Unit, step: Step) -> None:
         set_status(txn, unit.name, unit.id, "maintenance", "cleaning up prior to charm deletion")
 
 
-def after(txn: Txn, unit: Unit, step: Step) -> None:
+def after_hook(txn: Txn, unit: Unit, step: Step) -> None:
     if step.kind == Step.START and not _is_set_by_charm(txn, unit):
         set_status(txn, unit.name, unit.id, "unknown")
     elif step.kind == Step.REMOVE:

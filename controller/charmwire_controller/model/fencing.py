@@ -1,4 +1,4 @@
-"""Whose turn it is. Work names its unit's id and its attempt, and a stale worker's call is refused."""
+"""Fencing: refuse calls whose unit id, attempt or version of the unit's progress is stale."""
 
 import contextlib
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def current(state: State, attempt: Attempt) -> tuple[Unit, Run]:
 
 
 def act_in(txn: Txn, attempt: Attempt) -> tuple[Unit, Run]:
-    """Check the attempt, and put the change down to its hook."""
+    """Check the attempt, and record its hook as the change's cause."""
     unit, run = current(txn, attempt)
     act_as(txn, unit, run.step)
     return unit, run
