@@ -1,4 +1,4 @@
-"""Making another controller of a control plane from what an existing one holds."""
+"""The keys and settings that a controller hands to a new one of its control plane, and installing that one."""
 
 from charmwire.client import private_files, tls
 from charmwire.v1.controller_pb2 import ControllerJoinSecrets
@@ -8,7 +8,7 @@ from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, Et
 
 def pack(directory: ControllerDir) -> ControllerJoinSecrets:
     config, authority = directory.config(), tls.Credentials.load(directory.authority)
-    kit = ControllerJoinSecrets(
+    secrets = ControllerJoinSecrets(
         uuid=config.uuid,
         name=config.name,
         operator=config.operator,
@@ -26,56 +26,58 @@ def pack(directory: ControllerDir) -> ControllerJoinSecrets:
     )
     if not config.has_private_etcd:
         paths = tls.Credentials.paths(directory.store_tls)
-        kit.store_ca, kit.store_certificate, kit.store_key = (p.read_bytes() if p.exists() else b"" for p in paths)
+        secrets.store_ca, secrets.store_certificate, secrets.store_key = (
+            p.read_bytes() if p.exists() else b"" for p in paths
+        )
     if login := directory.etcd_login():
-        kit.etcd_user, kit.etcd_password = login.user, login.password
-    return kit
+        secrets.etcd_user, secrets.etcd_password = login.user, login.password
+    return secrets
 
 
 def install(
-    kit: ControllerJoinSecrets, directory: ControllerDir, host: str, *, sibling: ControllerConfig | None = None
+    secrets: ControllerJoinSecrets, directory: ControllerDir, host: str, *, sibling: ControllerConfig | None = None
 ) -> None:
     """Write a controller with that address, which joins the others by itself when it is run.
 
     `sibling` is another in the same home. Without one, this is on a machine.
     """
     taken = [port for each in directory.home.controllers() if each.exists() for port in _ports(each.config())]
-    port, endpoints, peer_port = ports.pick(host, avoid=taken), list(kit.etcd_endpoints), 0
-    version = etcd_versions.parse(kit.etcd_version)
-    program = etcd_versions.choose(sibling.etcd_program if sibling else "", version) if kit.private_etcd else ""
-    authority = tls.Credentials(kit.authority, kit.authority, kit.authority_key)
+    port, endpoints, peer_port = ports.pick(host, avoid=taken), list(secrets.etcd_endpoints), 0
+    version = etcd_versions.parse(secrets.etcd_version)
+    program = etcd_versions.choose(sibling.etcd_program if sibling else "", version) if secrets.private_etcd else ""
+    authority = tls.Credentials(secrets.authority, secrets.authority, secrets.authority_key)
     authority.save(directory.authority)
     ca.issue(authority, "controller", [tls.SERVER_NAME, "localhost", host]).save(directory.server_tls)
-    private_files.write_private(directory.secrets_key, kit.secrets_key)
-    directory.save_etcd_login(EtcdLogin(kit.etcd_user, kit.etcd_password) if kit.etcd_user else None)
+    private_files.write_private(directory.secrets_key, secrets.secrets_key)
+    directory.save_etcd_login(EtcdLogin(secrets.etcd_user, secrets.etcd_password) if secrets.etcd_user else None)
     if program:
         directory.save_etcd_version(version)
         client_port = ports.pick(host, avoid=[*taken, port])
         peer_port = ports.pick(host, avoid=[*taken, port, client_port])
         endpoints.insert(0, f"https://{host}:{client_port}")
         ca.issue(authority, "store", [tls.STORE_NAME, host]).save(directory.store_tls)
-    given = kit.store_ca, kit.store_certificate, kit.store_key
+    given = secrets.store_ca, secrets.store_certificate, secrets.store_key
     for path, content in zip(
         tls.Credentials.paths(private_files.make_private_directory(directory.store_tls)), given, strict=True
     ):
         if content:
             private_files.write_private(path, content)
     config = ControllerConfig(
-        uuid=kit.uuid,
-        name=kit.name,
-        operator=kit.operator,
+        uuid=secrets.uuid,
+        name=secrets.name,
+        operator=secrets.operator,
         host=host,
         port=port,
-        machine_network=kit.machine_network,
+        machine_network=secrets.machine_network,
         store="etcd",
-        prefix=kit.prefix,
+        prefix=secrets.prefix,
         etcd_endpoints=endpoints,
         etcd_program=program,
         etcd_peer_port=peer_port,
         seated=True,
-        etcd_quota=kit.etcd_quota,
-        etcd_maintenance=kit.etcd_maintenance,
-        metrics=METRICS_OFF if kit.no_metrics else "",
+        etcd_quota=secrets.etcd_quota,
+        etcd_maintenance=secrets.etcd_maintenance,
+        metrics=METRICS_OFF if secrets.no_metrics else "",
         on_machine=sibling is None,
         listen=sibling.listen if sibling else "",
         fixed_port=sibling.fixed_port if sibling else True,

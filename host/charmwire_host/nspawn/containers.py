@@ -1,11 +1,13 @@
-"""One container's directory, and the processes that run from it. Every call blocks.
+"""A container machine: what its host needs, its directory and files, its control group, and booting it.
 
-container.json   Settings; written last, so a directory that has it is whole
-image            a link to the image that it lies on
-upper/, work/    the overlay: all that it has changed
-machine/         its agent's directory, which is /var/lib/charmwire/machine inside
-boot.lock        held while it runs
-boot.out         what systemd-nspawn printed
+    container.json   Settings; written last, so a directory that has it is whole
+    image            a link to the image that is its overlay's lower layer
+    upper/, work/    the overlay: all that it has changed
+    machine/         its agent's directory, which is /var/lib/charmwire/machine inside
+    boot.lock        held while it runs
+    boot.out         what systemd-nspawn printed
+
+Every call blocks.
 """
 
 import contextlib
@@ -34,6 +36,24 @@ STORAGE_PATH = Path("/var/lib/charmwire/storage")
 # Time for a database to close its files.
 SHUTDOWN_GRACE = 30.0
 
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+# The Debian and Ubuntu package of each program.
+_PACKAGES = {
+    "systemd-nspawn": "systemd-container",
+    "ip": "iproute2",
+    "nft": "nftables",
+    "unshare": "util-linux",
+    "nsenter": "util-linux",
+    "mount": "mount",
+}
+_NET_ADMIN, _SYS_ADMIN = 12, 21
+# These units would undo our network, wait for an absent cloud, or take apt's lock from under a charm.
+_MASKED = (
+    *("systemd-networkd.service", "systemd-networkd.socket", "systemd-networkd-wait-online.service"),
+    *("systemd-resolved.service", "networking.service", "NetworkManager.service", "console-getty.service"),
+    *("apt-daily.timer", "apt-daily-upgrade.timer", "motd-news.timer"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -54,7 +74,7 @@ class Container:
         self._image = self.path / "image"
         self._settings = self.path / "container.json"
         self._link = f"cv-{network.short_id(self.path)}"
-        self._group = Group(f"charmwire-{network.short_id(self.path)}")
+        self._group = _Cgroup(f"charmwire-{network.short_id(self.path)}")
 
     def exists(self) -> bool:
         return self._settings.exists()
@@ -110,7 +130,7 @@ class Container:
 
 
 def all_of(home: Home) -> list[Container]:
-    """Half-made ones included."""
+    """The home's containers, half-made ones included."""
     found = sorted((home.containers_root / "machines").glob("*/*/"))
     return [Container(home, path.parent.name, path.name) for path in found]
 
@@ -135,58 +155,6 @@ def remove_all(home: Home) -> None:
     files.remove_tree(home.containers_root)
 
 
-_ROOT = Path("/sys/fs/cgroup")
-
-
-class Group:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        trees = [each for each in (_ROOT, _ROOT / "unified", _ROOT / "systemd") if (each / "cgroup.procs").exists()]
-        self._folders = [tree / (f"machine.slice/{name}.scope" if system.has_systemd() else name) for tree in trees]
-
-    def enter(self, command: list[str]) -> list[str]:
-        """The command, made to run inside the group. Where there is a systemd, the groups are its to make."""
-        if system.has_systemd():
-            scope = ("--scope", "--quiet", "--collect", "--slice=machine.slice", "--property=Delegate=yes")
-            return ["systemd-run", *scope, f"--unit={self._name}", *command]
-        if not self._folders:
-            raise Refused(f"containers need control groups; mount cgroup2 on {_ROOT}")
-        for folder in self._folders:
-            folder.mkdir(exist_ok=True)
-            command = ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', str(folder / "cgroup.procs"), *command]
-        return command
-
-    def members(self) -> list[int]:
-        found: set[int] = set()
-        for folder in self._folders:
-            for path, _, _ in os.walk(folder):
-                with contextlib.suppress(OSError):
-                    found.update(map(int, Path(path, "cgroup.procs").read_text().split()))
-        return sorted(found - {0})
-
-    def remove(self) -> None:
-        """Once it has no members."""
-        if system.has_systemd():
-            system.run("systemctl", "stop", f"{self._name}.scope", check=False)
-            return
-        for folder in self._folders:
-            for path, _, _ in os.walk(folder, topdown=False):
-                with contextlib.suppress(OSError):  # One that is still busy is used again by the next boot.
-                    os.rmdir(path)
-
-
-# The Debian and Ubuntu package of each program.
-_PACKAGES = {
-    "systemd-nspawn": "systemd-container",
-    "ip": "iproute2",
-    "nft": "nftables",
-    "unshare": "util-linux",
-    "nsenter": "util-linux",
-    "mount": "mount",
-}
-_NET_ADMIN, _SYS_ADMIN = 12, 21
-
-
 def host_problem() -> str:
     """Why this process cannot run containers, and the remedy. Empty if it can."""
     reasons = []
@@ -206,15 +174,8 @@ def _has_capabilities(*numbers: int) -> bool:
     return all(effective >> number & 1 for number in numbers)
 
 
-# They would undo our network, wait for a cloud that is not there, or take apt's lock from under a charm.
-_MASKED = (
-    *("systemd-networkd.service", "systemd-networkd.socket", "systemd-networkd-wait-online.service"),
-    *("systemd-resolved.service", "networking.service", "NetworkManager.service", "console-getty.service"),
-    *("apt-daily.timer", "apt-daily-upgrade.timer", "motd-news.timer"),
-)
-
-
 def before_first_boot(container: Container) -> None:
+    """Write the files that make a machine of an image, in the overlay's upper layer while it is not mounted."""
     unit = machine_dir.service_name(MACHINE_PATH)
     contents = {
         "etc/hostname": f"{container.hostname}\n",
@@ -235,9 +196,52 @@ def before_first_boot(container: Container) -> None:
 
 
 def before_each_boot(container: Container, address: str) -> None:
-    """The host may have moved to another network since the last."""
+    """Write its resolvers and address again, since the host may have moved to another network."""
     files.write_public(container.upper / "etc/resolv.conf", mirrors.resolvers())
     hosts = container.upper / "etc/hosts"
     earlier = hosts.read_text(errors="replace") if hosts.is_file() and not hosts.is_symlink() else ""
     others = re.sub(rf"(?m)^\S+ {re.escape(container.hostname)}\n", "", earlier)
     files.write_public(hosts, f"{address} {container.hostname}\n{others}")
+
+
+class _Cgroup:
+    """A container's control group: its systemd needs one of its own, and it names every process that is left."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        trees = [
+            each
+            for each in (_CGROUP_ROOT, _CGROUP_ROOT / "unified", _CGROUP_ROOT / "systemd")
+            if (each / "cgroup.procs").exists()
+        ]
+        self._folders = [tree / (f"machine.slice/{name}.scope" if system.has_systemd() else name) for tree in trees]
+
+    def enter(self, command: list[str]) -> list[str]:
+        """The command, made to run inside the group. Where there is a systemd, the groups are its to make."""
+        if system.has_systemd():
+            scope = ("--scope", "--quiet", "--collect", "--slice=machine.slice", "--property=Delegate=yes")
+            return ["systemd-run", *scope, f"--unit={self._name}", *command]
+        if not self._folders:
+            raise Refused(f"containers need control groups; mount cgroup2 on {_CGROUP_ROOT}")
+        for folder in self._folders:
+            folder.mkdir(exist_ok=True)
+            command = ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', str(folder / "cgroup.procs"), *command]
+        return command
+
+    def members(self) -> list[int]:
+        found: set[int] = set()
+        for folder in self._folders:
+            for path, _, _ in os.walk(folder):
+                with contextlib.suppress(OSError):
+                    found.update(map(int, Path(path, "cgroup.procs").read_text().split()))
+        return sorted(found - {0})
+
+    def remove(self) -> None:
+        """Remove the group, once it has no members."""
+        if system.has_systemd():
+            system.run("systemctl", "stop", f"{self._name}.scope", check=False)
+            return
+        for folder in self._folders:
+            for path, _, _ in os.walk(folder, topdown=False):
+                with contextlib.suppress(OSError):  # One that is still busy is used again by the next boot.
+                    os.rmdir(path)
