@@ -12,10 +12,8 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from charmwire import names
 from charmwire.errors import Refused
-
-# From what `uname -m` prints to Debian's names, which Juju uses.
-ARCHITECTURE_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 
 _STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
@@ -30,7 +28,7 @@ def base() -> str:
 
 
 def architecture() -> str:
-    return ARCHITECTURE_NAMES.get(platform.machine(), platform.machine())
+    return names.ARCHITECTURE_NAMES.get(platform.machine(), platform.machine())
 
 
 @functools.cache

@@ -1,14 +1,41 @@
-"""Putting an archive's members on disk, over whatever is there, following no link and entering no mount."""
+"""Unpacking a charm over whatever is in its folder, following no link and entering no mount."""
 
 import glob
 import os
 import stat
+import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from charmwire.charm.trees import on_disk
+from charmwire.charm import metadata, zips
+from charmwire.charm.archive import declared
+from charmwire.charm.trees import REVISION, on_disk
 from charmwire.charm.zips import CharmZip
 from charmwire_host import files
+
+_URL = ".juju-charm"
+
+
+def unpack(archive_path: Path, destination: Path, previous: Path | None = None) -> None:
+    """Install a charm, or upgrade from the archive `previous`. After a crash, call it again the same way."""
+    with zips.opened(archive_path) as archive:
+        charm = declared(archive)
+        destination.mkdir(parents=True, exist_ok=True)
+        if previous is not None:
+            with zips.opened(previous) as old:
+                remove(destination, (old.members.keys() | {REVISION}) - archive.members.keys())
+        hooks = {archive.resolve(f"hooks/{name}") for name in metadata.hook_names(charm)}
+        extract(archive, destination, executables=hooks)
+        if REVISION not in archive.members:
+            remove(destination, [REVISION])
+            (destination / REVISION).write_text("0")
+        # Juju puts the charm's URL here, and charms compare it between hooks and units to notice a refresh.
+        remove(destination, [_URL])
+        (destination / _URL).write_text(f"local:{charm.name}-{_checksum(archive)}")
+
+
+def _checksum(archive: CharmZip) -> int:
+    return zlib.crc32(ascii([(path, each.info.CRC) for path, each in archive.members.items() if each.info]).encode())
 
 
 def remove(root: Path, paths: Iterable[str]) -> None:

@@ -10,6 +10,9 @@ from charmwire.errors import InvalidInput, NotFound
 # Names end up in file names, with a prefix and a suffix.
 MAX_LENGTH = 100
 
+# From what `uname -m` prints to Debian's names, which Juju uses.
+ARCHITECTURE_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
+
 # Comparing two names closely is slow, so a suggestion looks only at this many.
 _CANDIDATES = 40
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import yaml
 from tests.support.controller import Controller
+from tests.support.packing import pack_directory
 from tests.support.processes import kill
 
-from charmwire.charm import archive
 from charmwire.client.client import Client
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, ArchivesStub, MachinesStub, ModelsStub, RelationsStub
@@ -98,7 +98,7 @@ class Site:
         return list(added.names)
 
     def upload(self, charm):
-        data = archive.pack_directory(charm)
+        data = pack_directory(charm)
         digest = hashlib.sha256(data).hexdigest()
         request = api.UploadRequest(model=self.model.name, digest=digest, size=len(data), charm=True, data=data)
         self.model.stub(ArchivesStub).Upload([request])

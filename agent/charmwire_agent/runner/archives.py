@@ -19,7 +19,7 @@ from charmwire.v1.operator_pb2 import ArchiveRequest
 from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire.v1.records_pb2 import Archive
 from charmwire_agent.connection.link import Link
-from charmwire_host import inventory
+from charmwire_host import inventory, unpacking
 
 
 class ArchiveCache:
@@ -132,7 +132,7 @@ class CharmDirectory:
         others = [path for path in sorted(self._unpacked.iterdir()) if path != new]
         readable: list[Path | None] = [path for path in others if _is_readable(path)]
         for previous in readable or [None]:
-            archive.unpack(new, self.path, previous)
+            unpacking.unpack(new, self.path, previous)
         for path in others:
             path.unlink()
         self._marker.write_text(f"{new.name} {self._boot_id}")

@@ -45,7 +45,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
     declared = archive.declared_in(root, warnings)
     recipe = Recipe.read(root)
     is_source = python_charm.is_needed(root, recipe)
-    entries = archive.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
+    entries = trees.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
     entries |= _as_utf8(entries)
     entries |= {name: Entry.file(text) for name, text in recipe.split(entries, declared.bases, warnings).items()}
     if python_charm.LAYERS_BUILT not in entries:

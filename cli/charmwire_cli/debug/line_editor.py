@@ -12,6 +12,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from charmwire import names
+from charmwire.charm.hooks import every_name
 from charmwire.errors import CharmwireError
 from charmwire.v1.reports_pb2 import ModelStatus
 from charmwire_cli import catalog
@@ -19,10 +20,6 @@ from charmwire_cli.debug import verbs
 from charmwire_cli.debug.debugger import Debugger
 
 PROMPT = "(debug) "
-_PLAIN_HOOKS = (
-    "install start stop remove config-changed upgrade-charm update-status leader-elected leader-settings-changed"
-)
-_RELATION_HOOKS = "created joined changed departed broken"
 
 
 class LineEditor:
@@ -82,8 +79,7 @@ def choices(status: ModelStatus, before: list[str], typed: str) -> Iterable[str]
         case "break", [target]:
             own = [each for each in status.applications if each.name == names.application_of(target)]
             endpoints = [name for each in own or status.applications for name in each.bindings]
-            related = (f"{name}-relation-{kind}" for name in endpoints for kind in _RELATION_HOOKS.split())
-            return [*_PLAIN_HOOKS.split(), *related]
+            return every_name(endpoints)
         case "bags", _:
             return [f"{end.application}:{end.endpoint.name}" for end in ends]
         case ("break" | "why" | "history", []) | ("watch" | "ctl", _):

@@ -11,8 +11,8 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from charmwire.charm.hooks import hook_name
 from charmwire.errors import CharmwireError, Refused
-from charmwire.uniter.unit_view import hook_name
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Machine, Unit
 from charmwire.v1.steps_pb2 import Step

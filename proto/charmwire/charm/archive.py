@@ -1,4 +1,4 @@
-"""Charm archives: reading, packing and unpacking them."""
+"""Reading what a charm archive declares, and checking that its hooks can run."""
 
 import codecs
 import contextlib
@@ -6,23 +6,18 @@ import io
 import re
 import shlex
 import stat
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from charmwire import names
-from charmwire.charm import metadata, trees, yaml_files, zips
-from charmwire.charm.trees import Entry
+from charmwire.charm import metadata, yaml_files, zips
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.v1.charm_pb2 import Charm
-from charmwire_host import unpacking
 
 # Marks packages that lie in one version's folder, but which the charm's dispatch gives to any Python.
 ANY_PYTHON = "venv/any-python"
 
-_REVISION = "revision"
-_URL = ".juju-charm"
 _VERSION_BYTES = 255
 
 
@@ -33,9 +28,9 @@ def read_charm(data: bytes | IO[bytes], warnings: list[str] | None = None) -> Ch
 
 
 def inspect(source: Path | IO[bytes], warnings: list[str] | None = None, *, folder: Path | None = None) -> Charm:
-    """As `read_charm`, with bare errors. `folder` is where the archive was just packed from, if it was."""
+    """Check an archive and return what it declares. `folder` is where it was just packed from, if it was."""
     with zips.opened(source) as archive:
-        charm = _declared(archive, warnings)
+        charm = declared(archive, warnings)
         if folder is None:
             archive.verify()
         for path in _entry_points(archive, charm):
@@ -43,49 +38,13 @@ def inspect(source: Path | IO[bytes], warnings: list[str] | None = None, *, fold
         return charm
 
 
-def pack_directory(path: Path) -> bytes:
-    """A built charm's folder as an archive. The same tree always gives the same bytes."""
-    stream = io.BytesIO()
-    with explained(f"cannot pack {names.printable(str(path))}"):
-        declared_in(path)  # Before reading what may be a whole home folder.
-        trees.write(with_revision(trees.scan(path, trees.ignore_rules(path))), stream)
-        inspect(stream, folder=path)
-    return stream.getvalue()
-
-
 def declared_in(path: Path, warnings: list[str] | None = None) -> Charm:
     """What an archive, a charm's folder or a source tree declares, without checking anything else."""
     if not path.is_dir():
         with zips.opened(path) as archive:
-            return _declared(archive, warnings)
+            return declared(archive, warnings)
     files = {name: yaml_files.read_bytes(path / name) for name in metadata.FILES if (path / name).is_file()}
     return metadata.parse(files, warnings)
-
-
-def with_revision(entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    return {_REVISION: Entry.file("0"), **entries}
-
-
-def unpack(archive_path: Path, destination: Path, previous: Path | None = None) -> None:
-    """Install a charm, or upgrade from the archive `previous`. After a crash, call it again the same way."""
-    with zips.opened(archive_path) as archive:
-        charm = _declared(archive, None)
-        destination.mkdir(parents=True, exist_ok=True)
-        if previous is not None:
-            with zips.opened(previous) as old:
-                unpacking.remove(destination, (old.members.keys() | {_REVISION}) - archive.members.keys())
-        hooks = {archive.resolve(f"hooks/{name}") for name in metadata.hook_names(charm)}
-        unpacking.extract(archive, destination, executables=hooks)
-        if _REVISION not in archive.members:
-            unpacking.remove(destination, [_REVISION])
-            (destination / _REVISION).write_text("0")
-        # Juju puts the charm's URL here, and charms compare it between hooks and units to notice a refresh.
-        unpacking.remove(destination, [_URL])
-        (destination / _URL).write_text(f"local:{charm.name}-{_checksum(archive)}")
-
-
-def _checksum(archive: zips.CharmZip) -> int:
-    return zlib.crc32(ascii([(path, each.info.CRC) for path, each in archive.members.items() if each.info]).encode())
 
 
 @contextlib.contextmanager
@@ -100,7 +59,8 @@ def explained(what: str) -> Iterator[None]:
         raise InvalidInput(f"{what}: {subject}{(error.strerror or str(error)).lower()}") from None
 
 
-def _declared(archive: zips.CharmZip, warnings: list[str] | None) -> Charm:
+def declared(archive: zips.CharmZip, warnings: list[str] | None = None) -> Charm:
+    """What an open archive declares."""
     if not archive.file("metadata.yaml"):
         if nested := next((path for path in archive.members if re.fullmatch(r"[^/]+/metadata\.yaml", path)), None):
             raise InvalidInput(

@@ -8,7 +8,6 @@ from fractions import Fraction
 from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.v1.operator_pb2 import StorageWish
-from charmwire_host import system
 
 MAX_STORAGE_COUNT = 100
 
@@ -133,7 +132,7 @@ def _flag(text: str) -> str:
 
 
 def _architecture(text: str) -> str:
-    text = system.ARCHITECTURE_NAMES.get(text, text)
+    text = names.ARCHITECTURE_NAMES.get(text, text)
     if text not in ARCHITECTURES:
         raise InvalidInput(f"{names.quote(text)} is not an architecture{names.suggestion(text, ARCHITECTURES)}")
     return text

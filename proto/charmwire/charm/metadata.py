@@ -5,19 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from charmwire import names, version
-from charmwire.charm import actions, directives, options, yaml_files
+from charmwire.charm import actions, directives, hooks, options, yaml_files
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm, Endpoint, Option, ResourceSpec, StorageSpec
 
 FILES = ("metadata.yaml", "config.yaml", "actions.yaml", "manifest.yaml", "charmcraft.yaml")
 ROLES = {"provides": Endpoint.PROVIDER, "requires": Endpoint.REQUIRER, "peers": Endpoint.PEER}
-
-_UNIT_HOOKS = (
-    "install start stop remove config-changed upgrade-charm update-status leader-elected leader-settings-changed "
-    "secret-changed secret-expired secret-remove secret-rotate"
-)
-_RELATION_HOOKS = "created joined changed departed broken"
 
 
 def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Charm:
@@ -57,11 +51,7 @@ def parse(files: Mapping[str, bytes], warnings: list[str] | None = None) -> Char
 
 def hook_names(charm: Charm) -> list[str]:
     """Every hook that the charm can be asked to run."""
-    return [
-        *_UNIT_HOOKS.split(),
-        *(f"{endpoint.name}-relation-{kind}" for endpoint in charm.endpoints for kind in _RELATION_HOOKS.split()),
-        *(f"{name}-storage-{kind}" for name in sorted(charm.storage) for kind in ("attached", "detaching")),
-    ]
+    return hooks.every_name([endpoint.name for endpoint in charm.endpoints], sorted(charm.storage))
 
 
 def _name(kind: str, name: str, node: Node, noun: str = "") -> str:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from charmwire import names, values
+from charmwire import names, secrets, values
 from charmwire.charm.yaml_nodes import resolve, spell
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm, Option
@@ -27,12 +27,6 @@ _FIELDS = {
 # Go's spellings, which Juju takes on the command line, and YAML's, which it takes in files.
 _TRUE = ("true", "t", "1", "yes", "y", "on")
 _FALSE = ("false", "f", "0", "no", "n", "off")
-_SECRET_URI = re.compile(r"(?:secret:(?://[0-9a-f-]{36}/)?)?[0-9a-z]{20}")
-
-
-def type_name(option: Option) -> str:
-    """The type as config.yaml spells it."""
-    return next(name for name, kind in TYPES.items() if kind == option.type)
 
 
 def convert(charm: Charm, name: str, value: Value) -> Value:
@@ -65,7 +59,7 @@ def coerce(kind: Option.Type.ValueType, given: object) -> Value:
         if text.lower() not in _TRUE + _FALSE:
             raise InvalidInput(f"expected boolean, got {names.quote(text)}; use true or false")
         return Value(boolean=text.lower() in _TRUE)
-    if text and not _SECRET_URI.fullmatch(text):
+    if text and not secrets.is_uri(text):
         # What was given may be the secret itself, so it is not repeated.
         raise InvalidInput('expected a secret URI; use the "secret:..." that `ctl add-secret` prints')
     return Value(text=text)

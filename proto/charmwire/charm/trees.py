@@ -13,6 +13,7 @@ from charmwire import names
 from charmwire.charm import yaml_files, zips
 from charmwire.errors import InvalidInput
 
+REVISION = "revision"
 # Juju's own list, then what changes without the charm changing. A .jujuignore can take any of it back with "!".
 IGNORED = (
     *(".git", ".svn", ".hg", ".bzr", ".tox", "/build/", "/.jujuignore"),
@@ -68,7 +69,7 @@ def scan(root: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> dic
             file = on_disk(root, path)
             status = file.lstat()
             mode = stat.S_IFMT(status.st_mode) | status.st_mode & 0o777
-            if is_ignored(path + "/" * stat.S_ISDIR(mode)):
+            if is_ignored(_zip_name(path, mode)):
                 continue
             if path.encode(errors="replace").decode() != path:
                 raise InvalidInput(f"the name {names.quote(path)} is not UTF-8; rename it")
@@ -86,11 +87,16 @@ def scan(root: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> dic
     return entries
 
 
+def with_revision(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The entries with the revision file that Juju's archives have, unless the charm brings its own."""
+    return {REVISION: Entry.file("0"), **entries}
+
+
 def write(entries: Mapping[str, Entry], stream: IO[bytes]) -> None:
     """Write the entries as a zip, or add them to the zip that the stream holds."""
     with zipfile.ZipFile(stream, "a") as archive:
         for path, entry in sorted(entries.items()):
-            info = zipfile.ZipInfo(path + "/" * stat.S_ISDIR(entry.mode))  # Dated 1980, whenever it is packed.
+            info = zipfile.ZipInfo(_zip_name(path, entry.mode))  # Dated 1980, whenever it is packed.
             info.create_system = 3  # Unix, so that unzip believes the mode.
             info.external_attr = entry.mode << 16
             info.compress_type = zipfile.ZIP_DEFLATED if stat.S_ISREG(entry.mode) else zipfile.ZIP_STORED
@@ -99,3 +105,7 @@ def write(entries: Mapping[str, Entry], stream: IO[bytes]) -> None:
                 continue
             with entry.content.open("rb") as source, archive.open(info, "w") as target:
                 shutil.copyfileobj(source, target)
+
+
+def _zip_name(path: str, mode: int) -> str:
+    return f"{path}/" if stat.S_ISDIR(mode) else path

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from charmwire.charm.hooks import hook_name
 from charmwire.state import queries
 from charmwire.state.queries import Side
 from charmwire.uniter.fairness import Due, Priority
-from charmwire.uniter.unit_view import UnitView, hook_name
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.steps_pb2 import Scope, Step
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from charmwire import names, settings
+from charmwire.charm.hooks import hook_name
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import fairness, relations, retries, secrets
 from charmwire.uniter.fairness import Due, Priority
-from charmwire.uniter.unit_view import TEARDOWN, UnitView, hook_name, unit_step
+from charmwire.uniter.unit_view import TEARDOWN, UnitView, unit_step
 from charmwire.v1.records_pb2 import LeaderSettings, Relation, Removal, Task, Unit
 from charmwire.v1.steps_pb2 import Step, Wake
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from charmwire import secrets
+from charmwire.charm.hooks import hook_name
 from charmwire.state import queries, secret_queries
-from charmwire.uniter.unit_view import UnitView, hook_name
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.secrets_pb2 import Secret, SecretReader, SecretRevision
 from charmwire.v1.steps_pb2 import Step
 

@@ -1,9 +1,10 @@
-"""One unit's view of a model's records, which the resolver decides from, and the names of hooks."""
+"""One unit's view of a model's records, which the resolver decides from."""
 
 import dataclasses
 import functools
 import zlib
 
+from charmwire.charm.hooks import hook_name
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Backlog, State
 from charmwire.v1.charm_pb2 import CharmRef
@@ -11,13 +12,6 @@ from charmwire.v1.records_pb2 import Application, Gate, Unit
 from charmwire.v1.steps_pb2 import ConfigVersion, Progress, Scope, Step
 
 TEARDOWN = (Step.STORAGE_DETACHING, Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP, Step.REMOVE)
-
-
-@functools.lru_cache(maxsize=1024)
-def hook_name(kind: Step.Kind.ValueType, prefix: str = "") -> str:
-    """Such as "db-relation-joined", for RELATION_JOINED and "db"."""
-    name = Step.Kind.Name(kind).lower().replace("_", "-")
-    return f"{prefix}-{name}" if prefix else name
 
 
 def rollout_holding(state: State, unit: Unit) -> Gate | None:

@@ -6,9 +6,11 @@ import sys
 import zipfile
 
 import pytest
+from tests.support.packing import pack_directory
 
 from charmwire.charm import archive, zips
 from charmwire.errors import CharmwireError, InvalidInput
+from charmwire_host import unpacking
 
 METADATA = "name: web\nsummary: s\ndescription: d\nrequires: {db: mysql}\n"
 SCRIPT = "#!/bin/sh\n"
@@ -59,14 +61,14 @@ def test_a_directory_packs_the_same_every_time_and_comes_back_as_it_was(tmp_path
     (root / "hooks/all").chmod(0o750)
     (root / "hooks/install").symlink_to("all")
     (root / "empty").mkdir()
-    data = archive.pack_directory(root)
+    data = pack_directory(root)
     os.utime(root / "metadata.yaml", (1, 1))
-    assert archive.pack_directory(root) == data
+    assert pack_directory(root) == data
     assert archive.read_charm(data).name == "web"
 
     (tmp_path / "web.charm").write_bytes(data)
     unit = tmp_path / "unit"
-    archive.unpack(tmp_path / "web.charm", unit)
+    unpacking.unpack(tmp_path / "web.charm", unit)
     assert files_in(unit) == {*kept, "hooks/install", "revision"}
     assert os.readlink(unit / "hooks/install") == "all"
     assert stat.S_IMODE((unit / "hooks/all").stat().st_mode) == 0o750
@@ -76,13 +78,13 @@ def test_a_directory_packs_the_same_every_time_and_comes_back_as_it_was(tmp_path
 def test_a_hook_that_is_not_executable_is_an_error_in_a_directory(tmp_path):
     root = write_tree(tmp_path / "my web", {"metadata.yaml": METADATA, "hooks/db-relation-joined": SCRIPT})
     with pytest.raises(InvalidInput, match=f"run `chmod \\+x '{root}/hooks/db-relation-joined'`"):
-        archive.pack_directory(root)
+        pack_directory(root)
 
 
 def test_in_an_archive_only_hooks_are_made_executable(tmp_path):
     path = saved(tmp_path / "a.charm", {"hooks/install": SCRIPT, "hooks/helper": SCRIPT, "tool": (SCRIPT, 0o4755)})
     archive.read_charm(path.read_bytes())
-    archive.unpack(path, tmp_path / "unit")
+    unpacking.unpack(path, tmp_path / "unit")
     modes = [
         stat.S_IMODE((tmp_path / "unit" / name).stat().st_mode) for name in ("hooks/install", "hooks/helper", "tool")
     ]
@@ -93,9 +95,9 @@ def test_in_an_archive_only_hooks_are_made_executable(tmp_path):
 def test_names_are_utf8_whatever_the_locale(tmp_path):
     root = write_tree(tmp_path / "web", {"metadata.yaml": METADATA, "thé/café": ""})
     code = (
-        "from pathlib import Path; from charmwire.charm import archive\n"
-        "Path('a.charm').write_bytes(archive.pack_directory(Path('web')))\n"
-        "archive.unpack(Path('a.charm'), Path('unit'))"
+        "from pathlib import Path; from charmwire.charm import trees; from charmwire_host import unpacking\n"
+        "with open('a.charm', 'w+b') as file: trees.write(trees.scan(Path('web')), file)\n"
+        "unpacking.unpack(Path('a.charm'), Path('unit'))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={"LC_ALL": "C", "PYTHONUTF8": "0"}, check=True)
     assert files_in(tmp_path / "unit") == {*files_in(root), "revision"}
@@ -158,11 +160,11 @@ def test_an_upgrade_keeps_what_the_charm_made_and_can_be_redone(tmp_path):
     old = saved(tmp_path / "1.charm", {"src/a.py": "1", "src/gone": "", "old/a": "", "swap/a": "", "other": ""})
     new = saved(tmp_path / "2.charm", {"src/a.py": "2", "swap": "", "other/a": ""})
     unit = tmp_path / "unit"
-    archive.unpack(old, unit)
+    unpacking.unpack(old, unit)
     write_tree(unit, {".unit-state.db": "", "src/made": "", "old/made": "", "src/__pycache__/a.cpython-311.pyc": ""})
     with (unit / "src/a.py").open() as still_running:
         for _ in range(2):
-            archive.unpack(new, unit, old)
+            unpacking.unpack(new, unit, old)
             expected = {"metadata.yaml", "revision", "src/a.py", "swap", "other/a", ".unit-state.db", "src/made"}
             assert files_in(unit) == expected
         assert still_running.read() == "1"
@@ -179,7 +181,7 @@ def test_an_upgrade_neither_writes_nor_deletes_through_a_link(tmp_path):
     (unit / "data").symlink_to(outside)
     (unit / "file").symlink_to(outside / "both")
     (unit / "revision").symlink_to(outside / "old")
-    archive.unpack(new, unit, old)
+    unpacking.unpack(new, unit, old)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"old": "mine", "both": "mine"}
     assert (unit / "data/both").read_text() == (unit / "file").read_text() == "new"
 

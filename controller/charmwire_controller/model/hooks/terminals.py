@@ -1,14 +1,13 @@
 """The records of debug-hooks, debug-code and a debugger's shell."""
 
 from charmwire import globs, names
+from charmwire.charm.hooks import every_name
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
-from charmwire.uniter.unit_view import hook_name
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession, Presence, Task, Unit
-from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, tasks
@@ -75,10 +74,5 @@ def _check_hooks(state: State, unit: Unit, request: OpenTerminalRequest) -> None
 
 
 def _hooks_and_actions(charm: Charm) -> list[str]:
-    found = list(charm.actions)
     endpoints = ["juju-info", *(endpoint.name for endpoint in charm.endpoints)]
-    for name, kind in Step.Kind.items():
-        if kind not in (Step.KIND_UNSPECIFIED, Step.TASK, Step.ENTER_RELATIONS):
-            prefixes = {"RELATION": endpoints, "STORAGE": list(charm.storage)}.get(name.partition("_")[0], [""])
-            found += [hook_name(kind, prefix) for prefix in prefixes]
-    return found
+    return [*charm.actions, *every_name(endpoints, list(charm.storage))]

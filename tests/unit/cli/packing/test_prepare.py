@@ -9,12 +9,13 @@ import zipfile
 import pytest
 import yaml
 from click.testing import CliRunner
+from tests.support.packing import pack_directory
 
 from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire_cli.charms import interpreters, packer, python_charm, search
 from charmwire_cli.commands.pack import pack
-from charmwire_host import system
+from charmwire_host import system, unpacking
 
 RECIPE = """\
 name: web
@@ -33,7 +34,7 @@ def prepare(path):
 
 
 def unpacked(packed, destination):
-    archive.unpack(packed.path, destination)
+    unpacking.unpack(packed.path, destination)
     return destination
 
 
@@ -140,7 +141,7 @@ def test_what_a_source_tree_brings_along(tree, tmp_path):
 def test_a_charm_of_hooks_is_packed_as_it_is(tree):
     root = tree({"hooks/install": "#!/bin/sh", "requirements.txt": "only-for-its-tests", "tests/a": ""})
     (root / "hooks/install").chmod(0o755)
-    assert prepare(root).path.read_bytes() == archive.pack_directory(root)
+    assert prepare(root).path.read_bytes() == pack_directory(root)
 
 
 def test_hooks_get_the_framework_that_they_require_and_do_not_bring(tree, wheel, tmp_path):
@@ -153,7 +154,7 @@ def test_hooks_get_the_framework_that_they_require_and_do_not_bring(tree, wheel,
     results = [run(unit, JUJU_DISPATCH_PATH=path) for path in ("hooks/install", "hooks/start", "actions/go")]
     assert [(result.returncode, result.stdout) for result in results] == [(0, "install\n"), (0, ""), (1, "")]
     (root / "hooks/charmhelpers").mkdir()
-    assert prepare(root).path.read_bytes() == archive.pack_directory(root)
+    assert prepare(root).path.read_bytes() == pack_directory(root)
 
 
 def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, monkeypatch):
@@ -238,7 +239,7 @@ def test_declarations_saved_as_utf16_reach_the_unit_as_utf8(tree, tmp_path):
 )
 def test_an_archive_deploys_as_it_is_and_says_if_it_needs_another_python(tree, tmp_path, file, warns):
     path = tmp_path / "web.charm"
-    path.write_bytes(archive.pack_directory(tree({file: ""})))
+    path.write_bytes(pack_directory(tree({file: ""})))
     packed = prepare(path)
     assert packed.path == path
     assert ["needs Python 3.1 " in warning for warning in packed.warnings] == [True] * warns
@@ -285,8 +286,8 @@ def test_charms_by_name(tree, tmp_path, monkeypatch):
     first, second = tmp_path / "first", tmp_path / "second"
     monkeypatch.setenv("CHARMWIRE_CHARM_PATH", f"{tmp_path / 'absent'}:{first}:{second}")
     tree({}, "first/web")
-    router = archive.pack_directory(tree({}, "second/db-router"))
-    db = archive.pack_directory(tree({}, "second/db"))
+    router = pack_directory(tree({}, "second/db-router"))
+    db = pack_directory(tree({}, "second/db"))
     ours = f"db_{system.architecture()}.charm"
     for name, data in {"db-router.charm": router, ours: db, "db_i386.charm": db, "web.charm": db}.items():
         (first / name).write_bytes(data)
