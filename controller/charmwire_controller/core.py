@@ -22,7 +22,6 @@ from charmwire_controller.api import (
     archives,
     backups,
     bundles,
-    cluster,
     controller,
     enrolment,
     gates,
@@ -46,7 +45,7 @@ from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
 from charmwire_controller.providers import container
 from charmwire_controller.store.base import Store
-from charmwire_controller.workers import changes, metrics, presence, provisioner, reconciler, retention
+from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import supervise
 
@@ -78,7 +77,7 @@ class Core:
         routes = {
             **agent.routes(this, self.feed, connections),
             **archives.routes(host.directory.path if host else None),
-            **bundles.routes(functools.partial(changes.finish_changes, database)),
+            **bundles.routes(functools.partial(reconciler.finish_changes, database)),
             **gates.routes(this, connections),
             **operator.routes(),
             **relation_data.routes(),
@@ -90,14 +89,13 @@ class Core:
         }
         self.api = Dispatcher(database, this, receipts.Keys(secrets_key), routes)
 
-    def _host_routes(self, host: Host, peers: ControllerCluster) -> Routes:
+    def _host_routes(self, host: Host, cluster: ControllerCluster) -> Routes:
         """The services that sign certificates or read the controller's directory."""
         directory, config = host.directory, host.config
         authority = Credentials.load(directory.authority)
         return {
             **backups.routes(directory, host.store, config.prefix),
-            **cluster.routes(directory, peers),
-            **controller.routes(self.this, peers),
+            **controller.routes(self.this, directory, cluster),
             **enrolment.routes(authority, config.name),
             **hosts.routes(authority, directory.home, config),
         }
@@ -120,7 +118,7 @@ class Core:
     def _workers(self) -> dict[str, Callable[[], Awaitable[NoReturn]]]:
         database, this, connections = self.database, self.this, self.connections
         return {
-            "model changes": lambda: changes.watch_changes(database),
+            "model changes": lambda: reconciler.watch_changes(database),
             "archive deletion": lambda: retention.delete_archives(database),
             "liveness": lambda: liveness.run(database, this, self._end_streams),
             "presence": lambda: presence.PresenceWorker(database, this, self.feed, connections).run(),
@@ -129,14 +127,14 @@ class Core:
             "trimming": lambda: retention.trim(database),
         }
 
-    async def _run_on_host(self, group: asyncio.TaskGroup, host: Host, peers: ControllerCluster) -> NoReturn:
+    async def _run_on_host(self, group: asyncio.TaskGroup, host: Host, cluster: ControllerCluster) -> NoReturn:
         """Finish starting, then run the workers that need files or processes."""
         database, this, directory, config = self.database, self.this, host.directory, host.config
         if directory.fresh.exists():
             await self.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
             directory.fresh.unlink()
         group.create_task(metrics.Metrics(database, self.feed, host.store, host.registry).run(), name="metrics")
-        await peers.start(group)
+        await cluster.start(group)
         await _confirm_migration(host.store, config.prefix)
         self.serving.set()
         group.create_task(certificates.renew_daily(directory), name="certificate renewal")

@@ -1,23 +1,40 @@
-"""What the control plane says about itself."""
+"""The Controllers service: what the control plane says about itself, and which controllers there are to be."""
 
 import functools
 
 from charmwire import names
-from charmwire.errors import Unavailable
-from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest, UpgradeAgentRequest
-from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Presence
+from charmwire.errors import PermissionDenied, Refused, Unavailable
+from charmwire.state.snapshot import State
+from charmwire.state.tables import SHARED
+from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.controller_pb2 import (
+    ControllerDetails,
+    ControllerJoinSecrets,
+    EnableHaReply,
+    EnableHaRequest,
+    GetKitRequest,
+    MemberProblem,
+    ShowControllerRequest,
+    UpgradeAgentRequest,
+)
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Identity, Machine, Model, Presence
 from charmwire_controller.api.call import Call, Handler, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import election, members
 from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import lookup
 from charmwire_controller.views import redaction
+from charmwire_host import join_secrets
+from charmwire_host.home import ControllerDir
 
 
-def routes(this: ControllerRun, cluster: ControllerCluster) -> Routes:
+def routes(this: ControllerRun, directory: ControllerDir, cluster: ControllerCluster) -> Routes:
     return {
         "Controllers.Show": Handler(functools.partial(_show, cluster)),
         "Controllers.UpgradeAgent": Handler(functools.partial(_upgrade_agent, this), "upgrade"),
+        "Controllers.EnableHa": Handler(functools.partial(_enable_ha, directory, cluster), "enable-ha"),
+        "Controllers.GetKit": Handler(functools.partial(_get_kit, directory)),
+        "Controllers.ReportProblem": Handler(_report_problem),
     }
 
 
@@ -57,3 +74,45 @@ async def _upgrade_agent(this: ControllerRun, call: Call, request: UpgradeAgentR
         return machine
 
     return await call.change(work, once=False)
+
+
+async def _enable_ha(
+    directory: ControllerDir, cluster: ControllerCluster, call: Call, request: EnableHaRequest
+) -> EnableHaReply:
+    config = directory.config()
+    if config.store == "embedded":
+        raise Refused(
+            "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
+            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --store etcd`"
+        )
+    if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
+        raise Refused(
+            "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
+            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
+        )
+    return await call.change(lambda shared: members.enable(shared, request, directory.name, cluster.down()))
+
+
+async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
+    await call.read()
+    shared = call.database.partition(SHARED)
+    _member_of(shared, call.identity)
+    if not (shared.get(ControllerMember, directory.name) or ControllerMember()).joined:
+        raise Unavailable("this controller is not ready for others yet")
+    return join_secrets.pack(directory)
+
+
+async def _report_problem(call: Call, request: MemberProblem) -> Notes:
+    def work(txn: Txn) -> Notes:
+        with txn.shared.edit(_member_of(txn.shared, call.identity)) as member:
+            member.problem = names.printable(request.problem)[:500]
+        return Notes()
+
+    return await call.change(work, once=False)
+
+
+def _member_of(shared: State, machine: Identity) -> ControllerMember:
+    for member in shared.all(ControllerMember):
+        if (member.model, member.machine) == (machine.model, machine.name) and not member.retiring:
+            return member
+    raise PermissionDenied(f"permission denied: machine {machine.name} is not to run a controller")

@@ -14,7 +14,7 @@ from charmwire_controller.feed.hub import Feed
 from charmwire_controller.model import machines
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.leadership import SILENCE
-from charmwire_controller.workers import faults
+from charmwire_controller.workers import model_loop
 
 TICK = 1.0
 # A tick this late means that we were frozen or starved, and that the silence was ours.
@@ -48,7 +48,7 @@ class PresenceWorker:
             losses = [*self._losses(), *self._orphans()]
             await asyncio.gather(
                 *(
-                    faults.succeeds(model, functools.partial(self._database.transact, model, work))
+                    model_loop.try_in_model(model, functools.partial(self._database.transact, model, work))
                     for model, work in losses
                 )
             )

@@ -1,22 +1,24 @@
-"""Looking at a model whenever it changes, without letting a busy model take the whole controller."""
+"""Passing over each model whenever it changes, so that neither a busy model nor a broken one harms the others."""
 
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
+from charmwire.errors import TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.workers import faults
 from charmwire_host.supervision import wait_for_event
 
 # After a pass that took the processor for a time, rest this many times as long.
 REST = 4.0
 # How long a model is left alone after a pass or its work has raised.
 FAULT_PAUSE = 2.0
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +54,7 @@ async def watch_models(
         due[model] = database.now() + FAULT_PAUSE
 
     async def carry_out(model: str, work: Callable[[Txn], None]) -> None:
-        if not await faults.succeeds(model, functools.partial(database.transact, model, work)):
+        if not await try_in_model(model, functools.partial(database.transact, model, work)):
             put_off(model)
 
     with database.subscribed(notice):
@@ -64,7 +66,7 @@ async def watch_models(
                 try:
                     found = plan(model)
                 except Exception as error:
-                    faults.report(model, error)
+                    _report_failure(model, error)
                     put_off(model)
                     continue
                 if found.work:
@@ -77,3 +79,27 @@ async def watch_models(
                 await asyncio.sleep(spent * REST)
             # A millisecond late, so that the time has surely come.
             await wait_for_event(changed, min(due.values()) - database.now() + 0.001 if due else None)
+
+
+def _report_failure(model: str, error: Exception) -> None:
+    """Have the event loop's handler log the error with its traceback."""
+    message = f"cannot carry out a change in model {model}, and will try again"
+    asyncio.get_running_loop().call_exception_handler({"message": message, "exception": error})
+
+
+async def try_in_model(model: str, work: Callable[[], Awaitable[object]]) -> bool:
+    """Do one model's work, and return whether it succeeded. Only an outage is raised.
+
+    Other errors are logged, so that one bad record cannot crash-loop the controller.
+    """
+    try:
+        await work()
+    except Unavailable:
+        raise
+    except TooLarge as error:
+        logger.warning("a change in model %s will be tried again: %s", model, error)
+    except Exception as error:
+        _report_failure(model, error)
+    else:
+        return True
+    return False
