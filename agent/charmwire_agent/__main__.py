@@ -31,10 +31,10 @@ def main(arguments: list[str]) -> int:
             from charmwire_agent import daemon
             from charmwire_agent.install import system
 
-        ending = asyncio.run(daemon.run(machine))
-        if ending == daemon.Ending.REBOOT:
+        reason = asyncio.run(daemon.run(machine))
+        if reason == daemon.ExitReason.REBOOT:
             system.reboot()
-        elif ending == daemon.Ending.RETIRED and config.provider != "local":
+        elif reason == daemon.ExitReason.RETIRED and config.provider != "local":
             return machine_dir.EXIT_RETIRED
     except (CharmwireError, OSError) as error:
         print(f"ERROR {error}", file=sys.stderr)

@@ -34,7 +34,7 @@ TIME_TO_REPORT = 3.5
 TIME_TO_FLUSH = 0.5
 
 
-class Ending(enum.Enum):
+class ExitReason(enum.Enum):
     STOPPED = enum.auto()
     # A charm asked for it.
     REBOOT = enum.auto()
@@ -42,7 +42,7 @@ class Ending(enum.Enum):
     RETIRED = enum.auto()
 
 
-async def run(machine: MachineDir) -> Ending:
+async def run(machine: MachineDir) -> ExitReason:
     """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
     config = system.prepare(machine)
     if not (addresses := machine.access.addresses()):
@@ -90,7 +90,7 @@ async def _serve(
     machine: MachineDir,
     config: MachineConfig,
     workers: Sequence[Callable[[], Coroutine[Any, Any, NoReturn]]],
-) -> Ending:
+) -> ExitReason:
     async with asyncio.TaskGroup() as tasks:
         units = tasks.create_task(_run_units(agent), name="units")
         following = tasks.create_task(_follow(agent, machine), name="view")
@@ -113,13 +113,13 @@ async def _serve(
                 await agent.logs.flush()
         for task in (sending, draining, rotating, *others):
             task.cancel()
-        reason = Ending.RETIRED if following.done() else Ending.STOPPED
+        reason = ExitReason.RETIRED if following.done() else ExitReason.STOPPED
         if config.provider == "remote" and updater.is_removed(agent.view.state, config.name):
             # While still connected, so that the machine is not gone from the model before we are from the host.
             await asyncio.to_thread(uninstall.uninstall, machine)
-            reason = Ending.STOPPED  # Nothing is left that would start us again.
+            reason = ExitReason.STOPPED  # Nothing is left that would start us again.
         elif config.service and machine.boot_id() != agent.view.facts.boot_id:
-            reason = Ending.REBOOT
+            reason = ExitReason.REBOOT
         following.cancel()
     return reason
 

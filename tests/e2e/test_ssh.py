@@ -5,6 +5,8 @@ import os
 import subprocess
 
 from tests.support.controller import CTL
+from tests.support.processes import is_alive
+from tests.support.waiting import eventually
 
 
 def test_ssh_and_scp_take_jubilants_command_lines(model, make_charm, tmp_path):
@@ -30,6 +32,18 @@ def test_ssh_and_scp_take_jubilants_command_lines(model, make_charm, tmp_path):
     model.ctl("scp", "0:there/*", ".", cwd=tmp_path)
     assert (tmp_path / "-x $y").exists()
     assert "no such file" in model.fails("scp", "0:missing", tmp_path)
+
+
+def test_a_shell_ends_with_its_command_or_its_client(model):
+    model.ctl("add-machine")
+    model.wait()
+    for flag in ("-T", "-t"):
+        unread = model.ctl("ssh", "0", flag, "sleep 0.5; exit 3", input="unread\n" * 500_000, check=False)
+        assert unread.returncode == 3
+    with model.spawn("ssh", "0", "echo $$; exec sleep 600") as client:
+        pid = int(client.stdout.readline())
+        client.kill()
+    eventually(lambda: not is_alive(pid))
 
 
 def test_a_controller_that_cannot_run_containers_refuses_them_whole(make_home, make_charm, tmp_path):

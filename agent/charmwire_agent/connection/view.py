@@ -14,7 +14,7 @@ from charmwire.state import patches, queries, tables
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.agent_pb2 import Delta, Heartbeat
 from charmwire.v1.records_pb2 import AgentFacts
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.link import Link
 
 logger = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class View:
             self._link.reconnected()
         if not self.ready.is_set() and self._shows_this_boot():
             self.ready.set()
-        subjects = None if complete or jumped else concerns.of_changes(self.state, changes)
+        subjects = None if complete or jumped else wakeups.of_changes(self.state, changes)
         self._wake(self._watchers if subjects is None else subjects)
 
     def wake_everyone(self) -> None:

@@ -1,1 +1,1 @@
-"""Processes whose input and output are streamed to a client: `ctl ssh`, `ctl scp` and the debugging commands."""
+"""Running processes, and streaming their input and output to a client for `ctl ssh` and the debugging commands."""

@@ -14,9 +14,9 @@ from charmwire.state.snapshot import Overlay, copy
 from charmwire.v1.records_pb2 import Bag, Presence
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalOutput
 from charmwire_agent.connection.link import Link
+from charmwire_agent.exec.execution import Execution, Program
 from charmwire_agent.exec.pty import PseudoTerminal
 from charmwire_agent.exec.stream import ExecStream, cancel
-from charmwire_agent.runner.execution import Execution, Program
 from charmwire_agent.uniter.interface import Job
 from charmwire_host.hookargs import pairs
 

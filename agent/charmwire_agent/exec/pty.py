@@ -10,7 +10,7 @@ import termios
 from collections.abc import Sequence
 
 from charmwire.v1.terminals_pb2 import Window
-from charmwire_agent.runner import groups, process
+from charmwire_agent.exec import groups, process
 
 _READ_SIZE = 32 * 1024
 END_OF_FILE = b"\x04"

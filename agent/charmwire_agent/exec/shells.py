@@ -13,13 +13,13 @@ from charmwire import names
 from charmwire.errors import CharmwireError, Refused
 from charmwire.v1.records_pb2 import Presence
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalOutput
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
+from charmwire_agent.exec import groups
 from charmwire_agent.exec.pty import END_OF_FILE, PseudoTerminal
 from charmwire_agent.exec.stream import ExecStream, cancel
-from charmwire_agent.runner import groups
-from charmwire_agent.runner.proxies import MachineProxies
+from charmwire_agent.install.proxies import MachineProxies
 from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Shells:
 
     async def run(self) -> NoReturn:
         wake, answered = asyncio.Event(), set[str]()
-        with self._view.watching(concerns.MACHINE, wake):
+        with self._view.watching(wakeups.MACHINE, wake):
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     presence = self._view.state.get(Presence, self._view.machine) or Presence()

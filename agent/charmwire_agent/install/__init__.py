@@ -1,1 +1,1 @@
-"""What the agent installs on its host: itself, storage mounts, upgrades, and a controller for high availability."""
+"""What the agent installs on its host: itself, upgrades, storage mounts, proxy settings and an HA controller."""

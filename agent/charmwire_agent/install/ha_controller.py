@@ -8,7 +8,7 @@ from typing import NoReturn
 from charmwire.client import private_files
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.v1.records_pb2 import Machine
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
 from charmwire_host import builds, processes
@@ -36,7 +36,7 @@ class ControllerSupervisor:
 
     async def run(self) -> NoReturn:
         changed = asyncio.Event()
-        with self._view.watching(concerns.MACHINE, changed):
+        with self._view.watching(wakeups.MACHINE, changed):
             while True:
                 try:
                     await self._reconcile()

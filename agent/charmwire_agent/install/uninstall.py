@@ -9,7 +9,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent.install import ha_controller, system
 from charmwire_agent.install.mounts import Mounts
-from charmwire_agent.runner.proxies import MachineProxies
+from charmwire_agent.install.proxies import MachineProxies
 from charmwire_host import files, machine_dir, processes
 from charmwire_host import system as host_system
 from charmwire_host.machine_dir import MachineDir

@@ -12,7 +12,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_host import agent_runtime, files
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -41,7 +41,7 @@ class MachineUpdater:
 
     async def run(self) -> NoReturn:
         wake = asyncio.Event()
-        with self._agent.view.watching(concerns.MACHINE, wake):
+        with self._agent.view.watching(wakeups.MACHINE, wake):
             await self._agent.view.ready.wait()
             while True:
                 wake.clear()

@@ -1,1 +1,1 @@
-"""The real machine behind the unit agents: its processes and its files."""
+"""Runs the unit agents' steps on a real machine: each unit's files, and its hooks' environment."""

@@ -32,15 +32,15 @@ from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs, clipped
 from charmwire_agent.connection.view import View
 from charmwire_agent.exec.debug import DebugSession, in_paused_context
+from charmwire_agent.exec.execution import TAIL_BYTES, Execution, LogLimiter, Program, failure_output
+from charmwire_agent.exec.process import Daemons, Spawner
 from charmwire_agent.hooktools.context import HookContext, HookResult
 from charmwire_agent.hooktools.server import ToolServer
 from charmwire_agent.install.mounts import Mounts
+from charmwire_agent.install.proxies import MachineProxies
 from charmwire_agent.runner import environment
 from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory, Resources
-from charmwire_agent.runner.execution import TAIL_BYTES, Execution, LogLimiter, Program, failure_output
 from charmwire_agent.runner.outcome_file import OutcomeFile
-from charmwire_agent.runner.process import Daemons, Spawner
-from charmwire_agent.runner.proxies import MachineProxies
 from charmwire_agent.uniter.interface import Job, StepResult, StopRequest
 from charmwire_host import files, inventory
 from charmwire_host.machine_dir import MachineConfig, MachineDir

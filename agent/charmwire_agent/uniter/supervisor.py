@@ -13,7 +13,7 @@ from charmwire.v1.agent_pb2 import UpdateMachineTaskRequest
 from charmwire.v1.backups_pb2 import Inventory, LostFiles
 from charmwire.v1.backups_pb2_grpc import BackupsStub
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.uniter.interface import StopRequest
 from charmwire_agent.uniter.loop import UnitLoop, wanted_unit
 from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, MachineAgent
@@ -41,7 +41,7 @@ class Supervisor:
     async def run(self) -> None:
         """Returns after `MachineAgent.stop`, once every worker has reported what that interrupted."""
         view = self._agent.view
-        with view.watching(concerns.MACHINE, self._wake):
+        with view.watching(wakeups.MACHINE, self._wake):
             async with self._tasks:
                 while not self._agent.stopping.is_set():
                     self._collect_garbage()
@@ -151,7 +151,7 @@ class _MachineTask:
 
     async def run(self) -> None:
         """Returns when the view shows that the task has ended, or the agent is stopping."""
-        with self._agent.view.watching(concerns.MACHINE, self._wake):
+        with self._agent.view.watching(wakeups.MACHINE, self._wake):
             while (task := self._open_task()) and not self._agent.stopping.is_set():
                 if task.state == Task.PENDING and not (task.parallel or self._take_lock()):
                     await wait_for_event(self._wake, None)

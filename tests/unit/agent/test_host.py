@@ -15,9 +15,8 @@ from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest
 from charmwire.v1.operator_pb2 import Chunk
 from charmwire_agent.connection.logs import LINE_LIMIT
-from charmwire_agent.runner import environment, groups
-from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory
-from charmwire_agent.runner.execution import (
+from charmwire_agent.exec import groups
+from charmwire_agent.exec.execution import (
     CAPTURED_BYTES,
     LOGGED_LINES,
     TAIL_BYTES,
@@ -26,8 +25,10 @@ from charmwire_agent.runner.execution import (
     Execution,
     Program,
 )
+from charmwire_agent.exec.process import Spawner
+from charmwire_agent.runner import environment
+from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory
 from charmwire_agent.runner.outcome_file import OutcomeFile
-from charmwire_agent.runner.process import Spawner
 from charmwire_agent.uniter.interface import StopRequest
 from charmwire_host import system
 

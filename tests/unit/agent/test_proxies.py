@@ -6,7 +6,7 @@ import subprocess
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
-from charmwire_agent.runner import proxies
+from charmwire_agent.install import proxies
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 

@@ -8,15 +8,15 @@ import types
 import pytest
 from tests.support.stores import MemoryStore
 
-from charmwire.errors import PermissionDenied
+from charmwire.errors import NotFound, PermissionDenied, Refused
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, ModelName, Presence, Unit
+from charmwire.v1.records_pb2 import Application, ControllerRun, Identity, Machine, ModelName, Presence, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.v1.terminals_pb2 import TerminalInput, TerminalOutput
 from charmwire_agent.connection.link import Link
 from charmwire_agent.exec.debug import DebugSession
-from charmwire_agent.runner.execution import Execution
-from charmwire_agent.runner.process import Spawner
+from charmwire_agent.exec.execution import Execution
+from charmwire_agent.exec.process import Spawner
 from charmwire_agent.uniter.interface import Job, StopRequest
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
@@ -41,6 +41,7 @@ async def cores():
     def populate(txn):
         txn.shared.put(Identity(id="reader", kind=Identity.READER, name="guest"))
         for machine in "01":
+            txn.put(Machine(name=machine))
             txn.shared.put(Identity(id=f"machine{machine}", kind=Identity.MACHINE, name=machine, model=model))
         for record in (Application(id=1, name="db"), UNIT, Presence(machine="0", connected=True, controller="near")):
             txn.put(record)
@@ -105,3 +106,37 @@ async def test_only_operators_open_a_terminal_and_only_its_machine_serves_it(cor
         for identity in ("operator", "machine1"):
             with pytest.raises(PermissionDenied):
                 await anext(stream(core, "Serve", identity, started)[1])
+
+
+@contextlib.asynccontextmanager
+async def offered_shell(core):
+    """Yields the client's first output as a task, its later outputs, and the agent's first message."""
+    request = TerminalInput(open={"model": "default", "mode": "MACHINE", "machine": "0", "command": "true"})
+    async with contextlib.aclosing(stream(core, "Open", "operator", request)[1]) as outputs:
+        first = asyncio.create_task(anext(outputs))
+        async with asyncio.timeout(30):
+            while not (offers := core.database.partition(model_of(core)).get(Presence, "0").shells):
+                await asyncio.sleep(0.005)
+        yield first, outputs, TerminalOutput(started={"terminal": offers[0].id})
+
+
+async def test_a_machines_shell_is_served_by_that_machine_alone_and_once(cores):
+    core = cores["near"]
+    async with offered_shell(core) as (first, _, started):
+        with pytest.raises(NotFound):
+            await anext(stream(core, "Serve", "machine1", started)[1])
+        async with contextlib.aclosing(stream(core, "Serve", "machine0", started)[1]) as inputs:
+            assert (await anext(inputs)).open.command == "true"
+        await first
+        with pytest.raises(NotFound):
+            await anext(stream(core, "Serve", "machine0", started)[1])
+
+
+async def test_a_machines_shell_fails_when_its_agent_goes(cores):
+    core = cores["near"]
+    async with offered_shell(core) as (first, outputs, started):
+        async with contextlib.aclosing(stream(core, "Serve", "machine0", started)[1]) as inputs:
+            await anext(inputs)
+        assert (await first).HasField("started")
+        with pytest.raises(Refused, match="its agent has gone"):
+            await anext(outputs)

@@ -13,8 +13,8 @@ from pathlib import Path
 from charmwire import names
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire_agent.connection.logs import LINE_LIMIT
-from charmwire_agent.runner import groups
-from charmwire_agent.runner.process import Spawner
+from charmwire_agent.exec import groups
+from charmwire_agent.exec.process import Spawner
 from charmwire_agent.uniter.interface import StopRequest
 
 # For each of a run's stdout, stderr and juju-log.

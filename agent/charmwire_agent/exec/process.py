@@ -21,7 +21,7 @@ from typing import Any
 
 from charmwire.client import private_files
 from charmwire.errors import Refused
-from charmwire_agent.runner import groups
+from charmwire_agent.exec import groups
 from charmwire_host import processes
 from charmwire_host.workloads import Workloads
 

@@ -15,7 +15,7 @@ from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
-from charmwire_agent import concerns
+from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.view import View
 from charmwire_host import files, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -73,7 +73,7 @@ class MachineProxies:
     async def follow(self, view: View) -> NoReturn:
         """Apply each change at once, for the workloads and timers that use apt between hooks."""
         wake = asyncio.Event()
-        with view.watching(concerns.MACHINE, wake):
+        with view.watching(wakeups.MACHINE, wake):
             await view.ready.wait()
             while True:
                 await self.prepare()
