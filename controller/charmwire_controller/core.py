@@ -39,7 +39,7 @@ from charmwire_controller.connections import Connections
 from charmwire_controller.db import receipts, versions
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.feed.hub import Feed
+from charmwire_controller.feed import AgentFeed
 from charmwire_controller.ha import election, liveness
 from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
@@ -66,7 +66,7 @@ class Core:
     def __init__(self, database: Database, this: ControllerRun, secrets_key: bytes, host: Host | None = None) -> None:
         self.database = database
         self.this = this
-        self.feed = Feed(database)
+        self.feed = AgentFeed(database)
         self.connections = connections = Connections(database)
         # Set once the store has been read, and knows of this run.
         self.ready = asyncio.Event()

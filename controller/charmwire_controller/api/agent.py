@@ -27,7 +27,7 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.feed.hub import Feed, Session
+from charmwire_controller.feed import AgentFeed, AgentSession
 from charmwire_controller.model import bookkeeping, fencing, machine_input, machines, tasks
 from charmwire_controller.model.hooks import steps, tools
 from charmwire_controller.views import workload
@@ -36,7 +36,7 @@ from charmwire_host.supervision import wait_for_event
 MAX_STEPS_AT_ONCE = 200
 
 
-def routes(this: ControllerRun, feed: Feed, connections: Connections) -> Routes:
+def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Routes:
     return {
         "Agent.OrderWrite": Read(tools.order_write),
         "Agent.SetLeaderSettings": Write(tools.set_leader_settings),
@@ -112,7 +112,7 @@ async def _take_steps(call: Call, request: StepCalls) -> StepAnswers:
 
 
 async def _connect(
-    this: ControllerRun, feed: Feed, connections: Connections, call: Call, heartbeats: AsyncIterator[Heartbeat]
+    this: ControllerRun, feed: AgentFeed, connections: Connections, call: Call, heartbeats: AsyncIterator[Heartbeat]
 ) -> AsyncIterator[Delta]:
     database = call.database
     heartbeats = aiter(heartbeats)
@@ -121,7 +121,7 @@ async def _connect(
         raise InvalidInput("an agent's first message must carry its facts")
     facts = machine_input.facts(hello.facts)
     token = f"{database.random.getrandbits(128):032x}"
-    session = Session(
+    session = AgentSession(
         token, call.identity.model, call.identity.name, database.now(), reads_format_2=hello.reads_format_2
     )
     feed.open(session)
@@ -148,7 +148,7 @@ async def _connect(
         connections.note_end()
 
 
-async def _listen(call: Call, session: Session, heartbeats: AsyncIterator[Heartbeat]) -> None:
+async def _listen(call: Call, session: AgentSession, heartbeats: AsyncIterator[Heartbeat]) -> None:
     try:
         async for _ in heartbeats:
             session.last_heard, session.owes_answer = call.database.now(), True

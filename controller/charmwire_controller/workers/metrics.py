@@ -19,7 +19,7 @@ from charmwire.v1.steps_pb2 import Step
 from charmwire.version import __version__
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
-from charmwire_controller.feed.hub import Feed
+from charmwire_controller.feed import AgentFeed
 from charmwire_controller.store.base import Store
 from charmwire_host import builds, ports
 from charmwire_host.home import METRICS_OFF, ControllerDir
@@ -72,7 +72,9 @@ def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> 
 class Metrics(Collector):
     """Hooks are counted from the journal as it arrives. All else is worked out only when somebody asks."""
 
-    def __init__(self, database: Database, feed: Feed, store: Store, registry: prometheus.CollectorRegistry) -> None:
+    def __init__(
+        self, database: Database, feed: AgentFeed, store: Store, registry: prometheus.CollectorRegistry
+    ) -> None:
         self._database = database
         self._feed = feed
         self._store = store

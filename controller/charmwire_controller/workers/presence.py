@@ -10,7 +10,7 @@ from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession, Presence
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.feed.hub import Feed
+from charmwire_controller.feed import AgentFeed
 from charmwire_controller.model import machines
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.model.leadership import SILENCE
@@ -22,7 +22,7 @@ STALL = 3.0
 
 
 class PresenceWorker:
-    def __init__(self, database: Database, this: ControllerRun, feed: Feed, connections: Connections) -> None:
+    def __init__(self, database: Database, this: ControllerRun, feed: AgentFeed, connections: Connections) -> None:
         self._database = database
         self._this = this
         self._feed = feed

@@ -11,7 +11,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import key_of
 from charmwire.v1.records_pb2 import Presence
 from charmwire_controller.db.mirror import RecordChange
-from charmwire_controller.feed.hub import Feed, Session
+from charmwire_controller.feed import AgentFeed, AgentSession
 
 LARGE = random.Random(0).randbytes(2**19).hex()
 
@@ -24,11 +24,11 @@ def record(text, since=0):
 class Wire:
     def __init__(self, view):
         self.view, self.state = view, Snapshot()
-        self.feed = Feed(types.SimpleNamespace(partition=lambda _: self.state))
+        self.feed = AgentFeed(types.SimpleNamespace(partition=lambda _: self.state))
         self.session = self.connect()
 
     def connect(self, reads_format_2=True):
-        return Session("id", "m", "0", 0, reads_format_2=reads_format_2)
+        return AgentSession("id", "m", "0", 0, reads_format_2=reads_format_2)
 
     def write(self, new):
         self.feed.notice([RecordChange("m", Presence, "0", self.state.set(Presence, "0", new), new)])

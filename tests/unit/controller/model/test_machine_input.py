@@ -19,7 +19,7 @@ from charmwire.v1.reports_pb2 import LogsRequest
 from charmwire.v1.steps_pb2 import Outcome, Progress, Step
 from charmwire_controller.api import dispatcher
 from charmwire_controller.db import txn
-from charmwire_controller.feed import topics
+from charmwire_controller.feed import keys_under
 from charmwire_controller.model import machine_input, tasks, units
 
 
@@ -64,7 +64,7 @@ def test_a_feed_holds_only_what_the_machines_units_may_read():
         await rig.settle()
         [session] = [each for each in rig.core.feed.sessions() if each.machine == "0"]
         state = rig.core.database.partition(session.model)
-        keys = {key for topic in session.topics for key in topics.keys_under(state, topic)}
+        keys = {key for topic in session.topics for key in keys_under(state, topic)}
         text = "".join(str(state.get(*key)) for key in keys)
         assert "db/1-value" in text
         assert not [word for word in ("vault", "safe", "hush") if word in text]

@@ -1,4 +1,7 @@
-"""Routing each change to the connected agents that may see it."""
+"""The agents' feed: each changed record goes to the connected machines that subscribe to one of its topics.
+
+`charmwire.state.tables` declares each record's topics, and `_subscriptions` decides each machine's.
+"""
 
 import asyncio
 import dataclasses
@@ -6,20 +9,23 @@ from collections.abc import Iterable, Sequence
 
 from google.protobuf.message import Message
 
-from charmwire.state import format_1, patches, tables
+from charmwire.state import format_1, patches, queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1 import records_pb2 as records
+from charmwire.v1 import steps_pb2 as steps
 from charmwire.v1.agent_pb2 import Delta
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
-from charmwire_controller.feed import topics
+from charmwire_controller.model import archives
 
 Key = tuple[type[Message], str]
 
 MESSAGE_BYTES = 2**20
+_INDEXES = [tables.Index(table.record, table.topics) for table in tables.DECLARATIONS.values() if table.topics]
 
 
 @dataclasses.dataclass(eq=False)
-class Session:
+class AgentSession:
     """One agent's stream. It holds keys and not changes, so a slow agent skips to the present."""
 
     id: str
@@ -81,29 +87,29 @@ class _Encoder:
         return encoded
 
 
-class Feed:
+class AgentFeed:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, AgentSession] = {}
         self._encoder = _Encoder()
         # By model and topic.
-        self._subscribers: dict[tuple[str, str], dict[Session, None]] = {}
+        self._subscribers: dict[tuple[str, str], dict[AgentSession, None]] = {}
 
-    def open(self, session: Session) -> None:
+    def open(self, session: AgentSession) -> None:
         self._sessions[session.id] = session
 
-    def close(self, session: Session) -> None:
+    def close(self, session: AgentSession) -> None:
         session.end()
         self._subscribe(session, set())
 
-    def sessions(self) -> list[Session]:
+    def sessions(self) -> list[AgentSession]:
         """The open streams, and those whose end has yet to be recorded."""
         return list(self._sessions.values())
 
-    def session(self, session_id: str) -> Session | None:
+    def session(self, session_id: str) -> AgentSession | None:
         return self._sessions.get(session_id)
 
-    def forget(self, sessions: Iterable[Session]) -> None:
+    def forget(self, sessions: Iterable[AgentSession]) -> None:
         """Drop streams whose ends need no recording, or no more."""
         for session in sessions:
             self._sessions.pop(session.id, None)
@@ -112,25 +118,25 @@ class Feed:
         for change in changes:
             for topic in (*tables.topics_of(change.old), *tables.topics_of(change.new)):
                 if subscribers := self._subscribers.get((change.partition, topic)):
-                    resubscribe = topics.alters_subscriptions(change.old, change.new)
+                    resubscribe = _alters_subscriptions(change.old, change.new)
                     for session in subscribers:
                         session.dirty[change.table, change.key] = None
                         session.resubscribe |= resubscribe
                         session.wake.set()
 
-    def drain(self, session: Session) -> list[Delta]:
+    def drain(self, session: AgentSession) -> list[Delta]:
         """The messages that bring the agent's view up to this moment."""
         state = self._database.partition(session.model)
         if session.resubscribe:
             session.resubscribe = False
-            wanted = topics.subscriptions(state, session.machine)
+            wanted = _subscriptions(state, session.machine)
             for topic in sorted(wanted ^ session.topics):
-                session.dirty.update(dict.fromkeys(topics.keys_under(state, topic)))
+                session.dirty.update(dict.fromkeys(keys_under(state, topic)))
             self._subscribe(session, wanted)
         dirty, session.dirty = session.dirty, {}
         return _messages(state, session, list(dirty), self._encoder)
 
-    def _subscribe(self, session: Session, wanted: set[str]) -> None:
+    def _subscribe(self, session: AgentSession, wanted: set[str]) -> None:
         for topic in session.topics - wanted:
             subscribers = self._subscribers[session.model, topic]
             del subscribers[session]
@@ -141,7 +147,7 @@ class Feed:
         session.topics = wanted
 
 
-def _messages(state: State, session: Session, keys: list[Key], encoder: _Encoder) -> list[Delta]:
+def _messages(state: State, session: AgentSession, keys: list[Key], encoder: _Encoder) -> list[Delta]:
     messages, size = [Delta()], 0
     for table, key in keys:
         record = state.get(table, key)
@@ -162,5 +168,38 @@ def _messages(state: State, session: Session, keys: list[Key], encoder: _Encoder
     return messages
 
 
-def _table_name(session: Session, table: type[Message]) -> str:
+def _table_name(session: AgentSession, table: type[Message]) -> str:
     return table.__name__ if session.reads_format_2 else format_1.table_name(table)
+
+
+def keys_under(state: State, topic: str) -> list[tuple[type[Message], str]]:
+    return [(index.table, key) for index in _INDEXES for key, _ in state.bucket(index, topic)]
+
+
+def _subscriptions(state: State, machine: str) -> set[str]:
+    """The topics that a machine may see."""
+    topics = {"model", f"machine:{machine}"}
+    for unit in state.find(tables.UNITS_ON_MACHINE, machine):
+        topics |= {f"unit:{unit.name}", f"application:{unit.application_id}"}
+        for reference in (queries.application_of(state, unit).charm, queries.progress(state, unit).charm):
+            topics.update(f"archive:{digest}" for digest in archives.digests(reference))
+        for side in queries.sides(state, unit):
+            topics.add(f"bag:{side.id}/{side.remote.application}")
+            if queries.is_leader(state, unit):
+                topics.add(f"bag:{side.id}/{side.local.application}")
+            if side.relation.container_scope:
+                # Its partner is on this machine, or was: the bag of one that has gone must stay readable.
+                known = state.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{side.id}")
+                topics.update(f"unit:{told.remote_unit}" for told in known)
+            elif not side.is_implicit:
+                topics.add(f"units:{side.id}/{side.remote.application}")
+    return topics
+
+
+def _alters_subscriptions(old: Message | None, new: Message | None) -> bool:
+    match old, new:
+        case (steps.Progress() | records.Application(), steps.Progress() | records.Application()):
+            return bool(old.charm != new.charm)
+        case (records.Leadership() as before, records.Leadership() as after):
+            return before.unit != after.unit
+    return isinstance(new or old, records.Unit | records.Relation | records.Leadership)

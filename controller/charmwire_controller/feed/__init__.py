@@ -1,1 +1,0 @@
-"""The streams that carry records to agents."""
