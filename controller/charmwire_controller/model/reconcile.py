@@ -21,8 +21,8 @@ from charmwire_controller.model import (
     databags,
     leadership,
     models,
+    refresh,
     relations,
-    rollouts,
     storage,
     tasks,
     units,
@@ -57,7 +57,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
             units.add_subordinates(txn, relation)
     for gate in txn.all(Gate):
         if gate.HasField("rollout"):
-            rollouts.advance(txn, gate, timing)
+            refresh.advance_rollout(txn, gate, timing)
         else:
             breakpoints.drop_if_spent(txn, gate)
     storage.reconcile(txn)

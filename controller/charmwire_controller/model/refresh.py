@@ -1,19 +1,23 @@
-"""Giving an application a new charm or new resources."""
+"""Refresh: giving an application a new charm or new resources, at once or as a rollout of a few units at a time."""
 
 import contextlib
+import math
 
-from charmwire import names
+from charmwire import names, uniter
 from charmwire.charm import options
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import copy
+from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
-from charmwire.v1.records_pb2 import Application
+from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
+from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, history, lookup, relations, rollouts, storage
+from charmwire_controller.model import applications, archives, bookkeeping, history, lookup, relations, storage
+from charmwire_controller.model.timing import Timing
 
 
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
@@ -75,7 +79,7 @@ def adopt_charm(
             notes = storage.follow_refresh(txn, old, draft, detach=going_back)
     if draft.charm != old.charm:
         txn.emit(Event(application=old.name, charm_changed=CharmChanged(revision=draft.charm.revision)))
-        rollouts.replace(txn, draft, batch, pause)
+        _replace_rollout(txn, draft, batch, pause)
     return notes
 
 
@@ -134,3 +138,80 @@ def _carry_options_over(draft: Application, charm: Charm) -> list[str]:
             "`ctl rollback` brings back both"
         )
     return notes
+
+
+# A unit that a chatty relation keeps busy is never idle. It counts as settled this many steps after upgrade-charm.
+BUSY_STEPS = 20
+
+
+def _replace_rollout(txn: Txn, application: Application, batch: int, pause: float) -> None:
+    """Supersede the application's rollout, with a new one or with none."""
+    txn.delete_all(gate for gate in txn.all(Gate) if gate.rollout.application_id == application.id)
+    if not (math.isfinite(pause) and pause >= 0) or (pause and not batch):
+        raise InvalidInput("a pause is the time between batches; give a batch size and a pause of 0s or more")
+    if batch:
+        rollout = Rollout(
+            application_id=application.id,
+            batch=batch,
+            pause=pause,
+            first_new_unit_id=bookkeeping.peek_number(txn, "id"),
+        )
+        number = bookkeeping.next_number(txn, "gate", first=1)
+        txn.put(Gate(id=number, target=application.name, hook="upgrade-charm", rollout=rollout, cause=txn.cause))
+
+
+def advance_rollout(txn: Txn, gate: Gate, timing: Timing) -> None:
+    rollout = gate.rollout
+    application = txn.get(Application, f"{gate.target}/{rollout.application_id}")
+    if application is None or queries.is_dying(application):
+        txn.delete(Gate, gate.id)
+        return
+    admitted = [unit for name in rollout.admitted if (unit := txn.get(Unit, name)) and not queries.is_dying(unit)]
+    well = all(_is_healthy(txn, unit, application) for unit in admitted)
+    ready = well and all(_is_settled(txn, unit) for unit in admitted)
+    with txn.edit(gate) as draft:
+        # Only trouble starts the pause again. If any hook did, update-status could keep a long one from ending.
+        if not well:
+            draft.rollout.ready_since = 0
+        elif ready and not rollout.ready_since:
+            draft.rollout.ready_since = txn.now
+        if not ready or (admitted and not timing.has_passed(draft.rollout.ready_since + rollout.pause)):
+            return
+        waiting = _yet_to_upgrade(txn, application)
+        followers = [unit.name for unit in waiting if not queries.is_leader(txn, unit)]
+        draft.rollout.admitted[:] = followers[: rollout.batch]
+        draft.rollout.ready_since = 0
+    if len(waiting) == len(draft.rollout.admitted) or not followers:
+        txn.delete(Gate, gate.id)
+
+
+def _yet_to_upgrade(txn: Txn, application: Application) -> list[Unit]:
+    """The units yet to upgrade. Those in error come first: the new charm may be their cure."""
+    behind = [
+        (not progress.HasField("failure"), names.unit_number(unit.name), unit)
+        for unit in txn.find(tables.UNITS_OF_APPLICATION, application.id)
+        if (progress := queries.progress(txn, unit)).installed
+        and progress.charm != application.charm
+        and not queries.is_dying(unit)
+    ]
+    return [unit for *_, unit in sorted(behind, key=lambda row: row[:2])]
+
+
+def _is_healthy(txn: Txn, unit: Unit, application: Application) -> bool:
+    progress = queries.progress(txn, unit)
+    if progress.charm != application.charm or progress.HasField("failure"):
+        return False
+    status = txn.get(WorkloadStatus, unit.id)
+    # A charm that never sets a status cannot be waited for.
+    return not (status and status.set_by_charm and status.state != "active")
+
+
+def _is_settled(txn: Txn, unit: Unit) -> bool:
+    view = UnitView(txn, unit)
+    progress = view.progress
+    # Each waiting source adds a step, so that all of them have had a turn with the new code.
+    has_kept_up = progress.steps_since_upgrade > BUSY_STEPS + len(progress.waiting)
+    is_upgrading = view.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
+    if has_kept_up and not (is_upgrading or progress.HasField("pause") or progress.running.step.retry):
+        return True
+    return not queries.is_mid_step(progress) and uniter.next_step(txn, unit, txn.now) is None
