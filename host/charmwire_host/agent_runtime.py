@@ -80,7 +80,7 @@ def _assemble(build: builds.Build, runtime: Path) -> None:
         _share_tree(build.path, runtime)
         return
     packages = runtime / build.packages.relative_to(build.path)
-    for package in ("charmwire", "charmwire_agent"):  # A container cannot save bytecode in its read-only runtime.
+    for package in ("charmwire", "charmwire_host", "charmwire_agent"):  # In a container it is read-only.
         compileall.compile_dir(build.packages / package, quiet=2)
     _share_tree(build.packages, packages)
     _share(build.path / "build.json", runtime / "build.json")
@@ -146,7 +146,7 @@ def installer(runtime: Path) -> bytes:
         if not saved.exists():
             script = Path(__file__).with_name("installer.sh").read_text().replace("@PLATFORM@", _platform())
             content = io.BytesIO()
-            content.write(script.replace("@KIT@", runtime.name).encode().rstrip() + _END)
+            content.write(script.replace("@RUNTIME@", runtime.name).encode().rstrip() + _END)
             with tarfile.open(fileobj=content, mode="w:gz", compresslevel=1, dereference=True) as archive:
                 archive.add(runtime, runtime.name, filter=_without_owner)
             private_files.write_private(saved, content.getvalue())

@@ -27,4 +27,4 @@ trap 'exit 1' HUP INT TERM
 script_lines=$(sed -n '/^exit$/{=;q;}' "$0")
 tail -n "+$((script_lines + 1))" "$0" | tar -xzf - -C "$draft" ||
     fail "cannot unpack the agent in $root; it needs tar, gzip and 200 MB"
-"$draft/@KIT@/bin/python" -I -m charmwire_agent.install install "$root" "$@"
+"$draft/@RUNTIME@/bin/python" -I -m charmwire_agent.install install "$root" "$@"

@@ -118,9 +118,9 @@ def _reconcile_home(home: Home, details: ControllerDetails) -> bool:
         if not any(member.joined for member in details.seats):
             return False
         source = _source(home)
-        kit, config = join_secrets.pack(source), source.config()
+        secrets, config = join_secrets.pack(source), source.config()
         for directory in missing:
-            join_secrets.install(kit, directory, config.host, sibling=config)
+            join_secrets.install(secrets, directory, config.host, sibling=config)
     _delete_removed_members(home, details)
     return bool(missing)
 

@@ -136,9 +136,9 @@ def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
     if workloads:
         count += sum(1 for each in machines if processes.holder(each.lock)) + power_off(machines)
         if containers(home):
-            from charmwire_host.nspawn import containers as instance
+            from charmwire_host.nspawn.containers import SHUTDOWN_GRACE, power_off_all
 
-            count += instance.power_off_all(home, 0 if discard else instance.SHUTDOWN_GRACE)
+            count += power_off_all(home, 0 if discard else SHUTDOWN_GRACE)
     else:
         count += processes.stop(each.lock for each in machines)
     return count + stop_members(home.controllers())

@@ -15,7 +15,7 @@ from charmwire_controller.db.erase import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 from charmwire_host import backup_file, inventory
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir, Home
-from charmwire_host.nspawn import containers as instance
+from charmwire_host.nspawn import containers
 
 
 @contextlib.asynccontextmanager
@@ -47,10 +47,10 @@ async def restore(directory: ControllerDir, archive: IO[bytes]) -> None:
 
 def _home_contents(home: Home, model: str) -> HomeContents:
     local = {each.path.name: each for each in home.machines() if each.path.parent.name == model}
-    containers = {each.path.name: each.machine for each in instance.all_of(home) if each.path.parent.name == model}
-    machines = {name: inventory.take(each.path) for name, each in (local | containers).items()}
+    contained = {each.path.name: each.machine for each in containers.all_of(home) if each.path.parent.name == model}
+    machines = {name: inventory.take(each.path) for name, each in (local | contained).items()}
     storage = sorted(f"{path.parent.name}/{path.name}" for path in home.storage(model).glob("*/*/"))
-    return HomeContents(machines, list(containers), storage)
+    return HomeContents(machines, list(contained), storage)
 
 
 async def erase_keys(directory: ControllerDir) -> None:

@@ -360,7 +360,7 @@ def _own_address(config: ControllerConfig) -> tuple[str, int]:
 
 
 def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
-    ca, certificate, key = tls.Credentials.paths(directory.store_tls)
+    ca_file, certificate, key = tls.Credentials.paths(directory.store_tls)
     host, client_port = _own_address(config)
     return PrivateEtcd(
         data_dir=directory.etcd / "data",
@@ -368,7 +368,7 @@ def _member(directory: ControllerDir, config: ControllerConfig) -> PrivateEtcd:
         pid_file=directory.etcd_lock,
         client_port=client_port,
         peer_port=config.etcd_peer_port,
-        ca_file=ca,
+        ca_file=ca_file,
         certificate_file=certificate,
         key_file=key,
         binary=config.etcd_program,

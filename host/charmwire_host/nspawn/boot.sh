@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs one container until it is off. It has a mount namespace of its own, so no mount here can outlive it.
 set -eu
-directory=$1 name=$2 kits=$3 sockets=$4 storage=$5
+directory=$1 name=$2 runtimes=$3 sockets=$4 storage=$5
 bridge=$6 link=$7 mac=$8 address=$9 gateway=${10} mtu=${11}
 
 # Relative paths, because mount's options cannot hold every character that a home's path can.
@@ -14,7 +14,7 @@ inside=root/var/lib/charmwire
 mkdir -p $inside/machine $inside/storage machine/kits machine/sockets /run/systemd/nspawn
 mount --bind machine $inside/machine
 mount --bind "$storage" $inside/storage
-mount --bind -o ro "$kits" $inside/machine/kits
+mount --bind -o ro "$runtimes" $inside/machine/kits
 mount --bind -o ro "$sockets" $inside/machine/sockets
 mount -t tmpfs tmpfs /run/systemd/nspawn
 
