@@ -40,7 +40,7 @@ from charmwire_controller.db import receipts, versions
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed import AgentFeed
-from charmwire_controller.ha import election, liveness
+from charmwire_controller.ha import election
 from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
 from charmwire_controller.providers import container
@@ -120,7 +120,7 @@ class Core:
         return {
             "model changes": lambda: reconciler.watch_changes(database),
             "archive deletion": lambda: retention.delete_archives(database),
-            "liveness": lambda: liveness.run(database, this, self._end_streams),
+            "liveness": lambda: election.track_liveness(database, this, self._end_streams),
             "presence": lambda: presence.PresenceWorker(database, this, self.feed, connections).run(),
             "receipt expiry": lambda: retention.expire_receipts(database, connections),
             "reconciler": lambda: reconciler.reconcile_models(database, connections),
