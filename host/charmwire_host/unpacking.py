@@ -9,9 +9,9 @@ from pathlib import Path
 
 from charmwire.charm import metadata, zips
 from charmwire.charm.archive import declared
-from charmwire.charm.trees import REVISION, on_disk
 from charmwire.charm.zips import CharmZip
 from charmwire_host import files
+from charmwire_host.charm_trees import REVISION, on_disk
 
 _URL = ".juju-charm"
 

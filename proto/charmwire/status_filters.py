@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from charmwire import globs
 from charmwire.errors import InvalidInput
+from charmwire.ports import Span
 from charmwire.v1.records_pb2 import PortRange
 
 WORKLOAD_STATES = frozenset(("active", "blocked", "error", "maintenance", "terminated", "unknown", "waiting"))
@@ -29,7 +30,7 @@ class StatusFilter:
     names: list[str] = dataclasses.field(default_factory=list)
     states: set[str] = dataclasses.field(default_factory=set)
     exposure: set[bool] = dataclasses.field(default_factory=set)
-    ports: list[tuple[int, int, str]] = dataclasses.field(default_factory=list)
+    ports: list[Span] = dataclasses.field(default_factory=list)
     networks: list[_Network] = dataclasses.field(default_factory=list)
 
     def has_name(self, *candidates: str) -> bool:
@@ -40,11 +41,7 @@ class StatusFilter:
         return globs.matcher(self.words)
 
     def has_port(self, opened: Iterable[PortRange]) -> bool:
-        return any(
-            protocol == each.protocol and first <= each.last and each.first <= last
-            for each in opened
-            for first, last, protocol in self.ports
-        )
+        return any(span.overlaps(Span.of(each)) for each in opened for span in self.ports)
 
     def has_address(self, address: str) -> bool:
         host = _network(address) if self.networks else None
@@ -61,7 +58,7 @@ def parse(words: Sequence[str]) -> StatusFilter:
         elif word in ("exposed", "not exposed"):
             found.exposure.add(word == "exposed" and before != "not")
         elif match := re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?/(tcp|udp)", word):
-            found.ports.append((int(match[1]), int(match[2] or match[1]), match[3]))
+            found.ports.append(Span(match[3], int(match[1]), int(match[2] or match[1])))
         elif network := _network(word):
             found.networks.append(network)
         elif (word, after) != ("not", "exposed"):

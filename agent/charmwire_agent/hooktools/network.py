@@ -1,16 +1,16 @@
 """Addresses and ports: unit-get, network-get, open-port, close-port and opened-ports."""
 
 import ipaddress
+from collections.abc import Collection
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.ports import Span
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.records_pb2 import AgentFacts, NetworkInterface, PortRange, Ports, Unit
-from charmwire_agent.hooktools import ports
 from charmwire_agent.hooktools.context import HookContext, HookResult, OutOfBand, Toolbox, ToolCall, ToolState
-from charmwire_agent.hooktools.ports import Span
 from charmwire_agent.hooktools.relations import Relations
 from charmwire_host.hookargs import output, relations
 from charmwire_host.hookargs.flags import Flag, Spec
@@ -20,6 +20,7 @@ toolbox = Toolbox()
 _SINGLE_VALUES = ("bind-address", "ingress-address", "egress-subnets", "primary-address")
 _PORT_FLAGS = (Flag("endpoints", "Only for these endpoints, separated by commas.", ""), output.IGNORED_FORMAT)
 _PORT = "PORT[-PORT][/tcp|/udp]|icmp"
+_ALL_ENDPOINTS = ""
 
 UNIT_GET = Spec("unit-get", "private-address|public-address", "Print the unit's address.", output.FORMATS)
 NETWORK_GET = Spec(
@@ -119,7 +120,7 @@ def _spans(state: State, unit: str) -> dict[Span, set[str]]:
     """The endpoints that each of the unit's ranges is open for."""
     spans: dict[Span, set[str]] = {}
     for each in (state.get(Ports, unit) or Ports()).ranges:
-        spans.setdefault(Span(each.protocol, each.first, each.last), set()).add(each.endpoint)
+        spans.setdefault(Span.of(each), set()).add(each.endpoint)
     return spans
 
 
@@ -159,7 +160,7 @@ class OpenPorts(ToolState):
 async def open_port(hook: HookContext, call: ToolCall) -> None:
     opened = hook.tool_state(OpenPorts)
     span, endpoints = opened.checked("open", call)
-    opened.spans[span] = ports.after_opening(opened.spans.get(span, set()), endpoints)
+    opened.spans[span] = _after_opening(opened.spans.get(span, set()), endpoints)
 
 
 @toolbox.in_hook(CLOSE)
@@ -167,7 +168,7 @@ async def close_port(hook: HookContext, call: ToolCall) -> None:
     opened = hook.tool_state(OpenPorts)
     span, endpoints = opened.checked("close", call)
     declared = set(_bindings(hook.charm)) - {queries.JUJU_INFO.name}
-    if left := ports.after_closing(opened.spans.pop(span, set()), endpoints, declared):
+    if left := _after_closing(opened.spans.pop(span, set()), endpoints, declared):
         opened.spans[span] = left
 
 
@@ -179,3 +180,14 @@ async def opened_ports(hook: HookContext, call: ToolCall) -> list[str]:
         return [str(span) for span, _ in listed]
     # ops splits at the last space, so none follows a comma.
     return [f"{span} ({','.join(endpoints) or '*'})" for span, endpoints in listed]
+
+
+def _after_opening(open_for: set[str], endpoints: Collection[str]) -> set[str]:
+    """The endpoints that a span is open for. Naming none means all."""
+    return {_ALL_ENDPOINTS} if not endpoints or _ALL_ENDPOINTS in open_for else open_for | set(endpoints)
+
+
+def _after_closing(open_for: set[str], endpoints: Collection[str], declared: Collection[str]) -> set[str]:
+    if not endpoints:
+        return set()
+    return set(declared if _ALL_ENDPOINTS in open_for else open_for) - set(endpoints)

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from charmwire import limits, names
-from charmwire.charm import archive, metadata, trees, yaml_files, zips
-from charmwire.charm.trees import Entry
+from charmwire.charm import archive, metadata, yaml_files, zips
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import cache, terminal
 from charmwire_cli.charms import interpreters, python_charm, sources
 from charmwire_cli.charms.recipe import Recipe
+from charmwire_host import charm_trees
+from charmwire_host.charm_trees import Entry
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
     declared = archive.declared_in(root, warnings)
     recipe = Recipe.read(root)
     is_source = python_charm.is_needed(root, recipe)
-    entries = trees.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
+    entries = charm_trees.with_revision(sources.collect(root, recipe, is_source=is_source, warnings=warnings))
     entries |= _as_utf8(entries)
     entries |= {name: Entry.file(text) for name, text in recipe.split(entries, declared.bases, warnings).items()}
     if python_charm.LAYERS_BUILT not in entries:
@@ -58,7 +59,7 @@ def _pack(root: Path, warnings: list[str], report: Callable[[str], None]) -> Pac
         if packages:
             shutil.copyfile(packages, made)
         with made.open("r+b" if packages else "w+b") as stream:
-            trees.write(entries, stream)
+            charm_trees.write(entries, stream)
         charm = archive.inspect(made, folder=root)
         digest = _digest(made)
         path = cache.folder("archives") / f"{digest}.charm"

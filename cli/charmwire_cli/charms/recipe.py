@@ -9,9 +9,9 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import yaml_files
-from charmwire.charm.trees import Entry
 from charmwire.charm.yaml_nodes import Node
 from charmwire_host import system
+from charmwire_host.charm_trees import Entry
 
 PYTHON_PLUGINS = ("charm", "python", "poetry", "uv")
 

@@ -17,12 +17,12 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from charmwire import names
-from charmwire.charm import trees, yaml_files
-from charmwire.charm.trees import Entry
+from charmwire.charm import yaml_files
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli import cache
 from charmwire_cli.charms.interpreters import Interpreter
-from charmwire_host import files, system
+from charmwire_host import charm_trees, files, system
+from charmwire_host.charm_trees import Entry
 
 _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links)\b)[\s=]*(.+)")
 _MAX_NESTING = 10
@@ -126,9 +126,11 @@ def install(root: Path, wanted: Requirements, python: Interpreter, folder: str, 
             _pip(root, wanted, python, packages)
             files.remove_tree(packages / "bin")  # Its scripts name this machine's interpreter.
             _compile(python, packages, folder)
-            entries = {f"{folder}/{name}": _with_standard_mode(entry) for name, entry in trees.scan(packages).items()}
+            entries = {
+                f"{folder}/{name}": _with_standard_mode(entry) for name, entry in charm_trees.scan(packages).items()
+            }
             with (scratch / path.name).open("w+b") as stream:
-                trees.write(entries, stream)
+                charm_trees.write(entries, stream)
             cache.keep(scratch / path.name, path)
     return path
 
@@ -138,8 +140,8 @@ def _cache_key(root: Path, wanted: Requirements, python: Interpreter, folder: st
     for location in wanted.local:
         path = root / location
         # Building a package leaves these behind in its folder.
-        rules = trees.ignore_rules(path, ["*.egg-info/"])
-        entries = trees.scan(path, rules) if path.is_dir() else {"": Entry(stat.S_IFREG, path)}
+        rules = charm_trees.ignore_rules(path, ["*.egg-info/"])
+        entries = charm_trees.scan(path, rules) if path.is_dir() else {"": Entry(stat.S_IFREG, path)}
         for name, entry in sorted(entries.items()):
             digest.update(name.encode() + hashlib.sha256(entry.read()).digest())
     return digest.hexdigest()

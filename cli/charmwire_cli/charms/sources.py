@@ -7,9 +7,10 @@ import stat
 from pathlib import Path
 
 from charmwire import names
-from charmwire.charm import trees, zips
-from charmwire.charm.trees import Entry
+from charmwire.charm import zips
 from charmwire_cli.charms.recipe import PYTHON_PLUGINS, Part, Recipe, version_files
+from charmwire_host import charm_trees
+from charmwire_host.charm_trees import Entry
 
 # What a source tree gathers and no charm runs. With .python-version, pyenv would look for that Python in every hook.
 _DEVELOPMENT = (
@@ -30,7 +31,7 @@ def collect(root: Path, recipe: Recipe, *, is_source: bool, warnings: list[str])
         }
         ignored += [pattern for pattern in _DEVELOPMENT if pattern.strip("/") not in named]
     # The second layout's dispatch makes this link on the machine where it runs.
-    entries = trees.scan(root, trees.ignore_rules(root, [*ignored, "/venv/bin/python"]))
+    entries = charm_trees.scan(root, charm_trees.ignore_rules(root, [*ignored, "/venv/bin/python"]))
     if is_source or recipe.document.content:
         _copy_in_links(root, entries, warnings)
     for part in recipe.parts:
@@ -62,7 +63,10 @@ def _copy_in_links(root: Path, entries: dict[str, Entry], warnings: list[str]) -
         if target.is_file():
             entries[path] = Entry(stat.S_IFREG | target.stat().st_mode & 0o777, target)
         elif target.is_dir() and not top.is_relative_to(target) and len(path) < zips.MAX_PATH_BYTES:
-            inner = {f"{path}/{name}": entry for name, entry in trees.scan(target, trees.ignore_rules(target)).items()}
+            inner = {
+                f"{path}/{name}": entry
+                for name, entry in charm_trees.scan(target, charm_trees.ignore_rules(target)).items()
+            }
             entries |= inner
             links += [name for name, entry in inner.items() if stat.S_ISLNK(entry.mode)]
             zips.check_limits(len(entries), 0)
@@ -76,7 +80,7 @@ def _moved(root: Path, part: Part, packed: dict[str, Entry]) -> dict[str, Entry]
     if part.source == "." and not renames:
         return {}
     source = root / part.source
-    entries = packed if part.source == "." else trees.scan(source, trees.ignore_rules(source, _DEVELOPMENT))
+    entries = packed if part.source == "." else charm_trees.scan(source, charm_trees.ignore_rules(source, _DEVELOPMENT))
     wanted = [path for key in ("stage", "prime") for path in part.settings[key].texts() if not path.startswith("-")]
     moved = {_organized(path, renames): entry for path, entry in entries.items() if not stat.S_ISDIR(entry.mode)}
     return {

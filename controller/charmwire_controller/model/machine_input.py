@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from charmwire import names
 from charmwire.errors import InvalidInput, PermissionDenied, TooLarge
+from charmwire.ports import Span
 from charmwire.settings import LOG_LEVELS
 from charmwire.state import tables
 from charmwire.state.snapshot import State, copy
@@ -125,7 +126,7 @@ def _check_ports(ranges: Iterable[PortRange]) -> None:
     for count, each in enumerate(ranges):
         if count == MAX_PORT_RANGES:
             raise TooLarge(f"cannot open more than {MAX_PORT_RANGES} ranges of ports; join them, as in 8000-9000")
-        if each.protocol != "icmp" and not (each.protocol in ("tcp", "udp") and 1 <= each.first <= each.last <= 65535):
+        if not Span.of(each).is_valid:
             raise InvalidInput("invalid port range: it must be icmp, or tcp or udp within 1-65535")
         if each.endpoint:
             names.check("endpoint", each.endpoint)

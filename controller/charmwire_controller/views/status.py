@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from charmwire import names, status_filters
+from charmwire.ports import Span
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
@@ -271,11 +272,7 @@ def _of_storage(state: State, storage: Storage) -> StorageStatus:
 
 
 def _port_names(ranges: Sequence[PortRange]) -> list[str]:
-    spelled = []
-    for protocol, first, last in sorted({(each.protocol, each.first, each.last) for each in ranges}):
-        numbers = f"{first}-{last}" if last > first else str(first)
-        spelled.append(protocol if protocol == "icmp" else f"{numbers}/{protocol}")
-    return spelled
+    return [str(span) for span in sorted(set(map(Span.of, ranges)))]
 
 
 def _workload_version(state: State, owner_id: int) -> str:

@@ -95,8 +95,8 @@ def test_in_an_archive_only_hooks_are_made_executable(tmp_path):
 def test_names_are_utf8_whatever_the_locale(tmp_path):
     root = write_tree(tmp_path / "web", {"metadata.yaml": METADATA, "thé/café": ""})
     code = (
-        "from pathlib import Path; from charmwire.charm import trees; from charmwire_host import unpacking\n"
-        "with open('a.charm', 'w+b') as file: trees.write(trees.scan(Path('web')), file)\n"
+        "from pathlib import Path; from charmwire_host import charm_trees, unpacking\n"
+        "with open('a.charm', 'w+b') as file: charm_trees.write(charm_trees.scan(Path('web')), file)\n"
         "unpacking.unpack(Path('a.charm'), Path('unit'))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={"LC_ALL": "C", "PYTHONUTF8": "0"}, check=True)

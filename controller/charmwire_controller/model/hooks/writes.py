@@ -2,6 +2,7 @@
 
 from charmwire import limits, names
 from charmwire.errors import Refused
+from charmwire.ports import Span
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.gates_pb2 import PausedUnit
@@ -55,7 +56,8 @@ def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> N
     paused.other_changes.extend(f"sets state {names.quote(key)}" for key in sorted(writes.state))
     paused.other_changes.extend(f"deletes state {names.quote(key)}" for key in writes.state_deleted)
     if writes.HasField("ports"):
-        paused.other_changes.append(f"leaves open: {', '.join(map(_spelled, writes.ports.ranges)) or 'no ports'}")
+        spans = ", ".join(str(Span.of(each)) for each in writes.ports.ranges)
+        paused.other_changes.append(f"leaves open: {spans or 'no ports'}")
     paused.other_changes.extend(f"adds {count} of storage {name}" for name, count in sorted(writes.add_storage.items()))
     paused.other_changes.extend(secret_hooks.describe_writes(writes.secrets))
 
@@ -73,7 +75,7 @@ def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:
     for other in txn.base.find(tables.UNITS_ON_MACHINE, unit.machine):
         theirs = txn.get(Ports, other.name) if other.name != unit.name else None
         if theirs and (own := _first_overlap(ports, theirs)):
-            raise Refused(f"cannot open {_spelled(own)}: {other.name} has it open on the same machine")
+            raise Refused(f"cannot open {Span.of(own)}: {other.name} has it open on the same machine")
     if ports.ranges:
         txn.put(Ports(unit=unit.name, ranges=ports.ranges))
     else:
@@ -82,18 +84,12 @@ def _publish_ports(txn: Txn, unit: Unit, ports: Ports) -> None:
 
 def _first_overlap(own: Ports, theirs: Ports) -> PortRange | None:
     """One of our ranges that shares a port with one of theirs, found in one sweep from the lowest port up."""
-    ranges = [(each, ports is own) for ports in (own, theirs) for each in ports.ranges if each.protocol != "icmp"]
+    ranges = [(each, ports is own) for ports in (own, theirs) for each in ports.ranges]
     # By protocol and side, the range so far that reaches highest.
     highest: dict[tuple[str, bool], PortRange] = {}
     for each, is_own in sorted(ranges, key=lambda pair: pair[0].first):
-        if (other := highest.get((each.protocol, not is_own))) and other.last >= each.first:
+        if (other := highest.get((each.protocol, not is_own))) and Span.of(other).overlaps(Span.of(each)):
             return each if is_own else other
         if each.last > highest.setdefault((each.protocol, is_own), each).last:
             highest[each.protocol, is_own] = each
     return None
-
-
-def _spelled(ports: PortRange) -> str:
-    if ports.protocol == "icmp":
-        return "icmp"
-    return f"{ports.first}{f'-{ports.last}' * (ports.last != ports.first)}/{ports.protocol}"

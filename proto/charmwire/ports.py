@@ -1,17 +1,14 @@
-"""Port ranges: their spelling, and what opening and closing one does to a unit's list."""
+"""Ranges of ports: their spelling, such as 80/tcp, 1000-2000/udp or icmp, and when two overlap."""
 
-import dataclasses
 import re
-from collections.abc import Collection
+from typing import NamedTuple
 
 from charmwire.errors import InvalidInput
 from charmwire.names import quote
+from charmwire.v1.records_pb2 import PortRange
 
-ALL_ENDPOINTS = ""
 
-
-@dataclasses.dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """A PortRange without its endpoint, fit to be a key."""
 
     protocol: str
@@ -19,35 +16,34 @@ class Span:
     last: int = 0
 
     @classmethod
+    def of(cls, ports: PortRange) -> "Span":
+        return cls(ports.protocol, ports.first, ports.last)
+
+    @classmethod
     def parse(cls, text: str) -> "Span":
         if text.lower() == "icmp":
             return cls("icmp")
         if match := re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp))?", text.lower()):
             span = cls(match[3] or "tcp", int(match[1]), int(match[2] or match[1]))
-            if 1 <= span.first <= span.last <= 65535:
+            if span.is_valid:
                 return span
         raise InvalidInput(
             f"invalid port range {quote(text)}: write it like 80, 80/tcp, 1000-2000/udp or icmp, within 1-65535"
         )
 
+    @property
+    def is_valid(self) -> bool:
+        return self.protocol == "icmp" or (self.protocol in ("tcp", "udp") and 1 <= self.first <= self.last <= 65535)
+
     def __str__(self) -> str:
         if self.protocol == "icmp":
             return "icmp"
-        return f"{self.first}{f'-{self.last}' * (self.last != self.first)}/{self.protocol}"
+        numbers = str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+        return f"{numbers}/{self.protocol}"
 
     def order(self) -> tuple[bool, str, int]:
+        """The sort key of `opened-ports`, which lists icmp last."""
         return self.protocol == "icmp", self.protocol, self.first
 
     def overlaps(self, other: "Span") -> bool:
         return self.protocol == other.protocol != "icmp" and self.first <= other.last and other.first <= self.last
-
-
-def after_opening(open_for: set[str], endpoints: Collection[str]) -> set[str]:
-    """The endpoints that a span is open for. Naming none means all."""
-    return {ALL_ENDPOINTS} if not endpoints or ALL_ENDPOINTS in open_for else open_for | set(endpoints)
-
-
-def after_closing(open_for: set[str], endpoints: Collection[str], declared: Collection[str]) -> set[str]:
-    if not endpoints:
-        return set()
-    return set(declared if ALL_ENDPOINTS in open_for else open_for) - set(endpoints)
