@@ -1,6 +1,6 @@
 """The one place where a controller is wired: each service and worker is given the few things that it needs.
 
-Nothing here opens a socket. Without a `Host`, nothing touches a file or a process either, which is how it is simulated.
+It opens no socket. Without a `Host` it needs no directory and starts no process either, which is how it is simulated.
 """
 
 import asyncio

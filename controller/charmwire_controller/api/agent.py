@@ -1,4 +1,4 @@
-"""The calls of agents."""
+"""The Agent service: a machine's feed of records, its units' steps, and the hook tools that take effect at once."""
 
 import asyncio
 import functools
@@ -24,7 +24,7 @@ from charmwire.v1.agent_pb2 import (
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed import AgentFeed, AgentSession
@@ -55,7 +55,7 @@ def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Ro
     }
 
 
-async def _begin_step(call: Call, request: BeginStepRequest) -> StepReply:
+async def _begin_step(call: ApiCall, request: BeginStepRequest) -> StepReply:
     def work(txn: Txn) -> StepReply:
         machine_input.check_step(txn.base, request.unit, request.step)
         return steps.begin(txn, request)
@@ -63,7 +63,7 @@ async def _begin_step(call: Call, request: BeginStepRequest) -> StepReply:
     return await _advance(call, request.unit, work)
 
 
-async def _finish_step(call: Call, request: FinishStepRequest) -> StepReply:
+async def _finish_step(call: ApiCall, request: FinishStepRequest) -> StepReply:
     outcome = machine_input.outcome(request.outcome)
 
     def work(txn: Txn) -> StepReply:
@@ -73,7 +73,7 @@ async def _finish_step(call: Call, request: FinishStepRequest) -> StepReply:
     return await _advance(call, request.attempt.unit, work)
 
 
-async def _advance(call: Call, unit: str, step: Callable[[Txn], StepReply]) -> StepReply:
+async def _advance(call: ApiCall, unit: str, step: Callable[[Txn], StepReply]) -> StepReply:
     """These calls need no receipt. A unit makes one at a time, so a retry is of its latest; any older one is fenced."""
     request_id = call.request.id
 
@@ -89,7 +89,7 @@ async def _advance(call: Call, unit: str, step: Callable[[Txn], StepReply]) -> S
     return await call.change(work, once=False)
 
 
-async def _take_steps(call: Call, request: StepCalls) -> StepAnswers:
+async def _take_steps(call: ApiCall, request: StepCalls) -> StepAnswers:
     """Each is admitted and journaled as a call of its own. They queue for the store together, in their order."""
     if len(request.calls) > MAX_STEPS_AT_ONCE:
         raise InvalidInput(f"cannot take more than {MAX_STEPS_AT_ONCE} steps in one call")
@@ -112,7 +112,7 @@ async def _take_steps(call: Call, request: StepCalls) -> StepAnswers:
 
 
 async def _connect(
-    this: ControllerRun, feed: AgentFeed, connections: Connections, call: Call, heartbeats: AsyncIterator[Heartbeat]
+    this: ControllerRun, feed: AgentFeed, connections: Connections, call: ApiCall, heartbeats: AsyncIterator[Heartbeat]
 ) -> AsyncIterator[Delta]:
     database = call.database
     heartbeats = aiter(heartbeats)
@@ -148,7 +148,7 @@ async def _connect(
         connections.note_end()
 
 
-async def _listen(call: Call, session: AgentSession, heartbeats: AsyncIterator[Heartbeat]) -> None:
+async def _listen(call: ApiCall, session: AgentSession, heartbeats: AsyncIterator[Heartbeat]) -> None:
     try:
         async for _ in heartbeats:
             session.last_heard, session.owes_answer = call.database.now(), True
@@ -167,7 +167,7 @@ def _get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     return reply
 
 
-async def _update_machine_task(call: Call, request: UpdateMachineTaskRequest) -> Task:
+async def _update_machine_task(call: ApiCall, request: UpdateMachineTaskRequest) -> Task:
     def work(txn: Txn) -> Task:
         task = tasks.find(txn, request.task)
         if task.unit or task.machine != call.identity.name:
@@ -179,7 +179,7 @@ async def _update_machine_task(call: Call, request: UpdateMachineTaskRequest) ->
     return await call.change(work)
 
 
-async def _log(call: Call, batch: LogBatch) -> Notes:
+async def _log(call: ApiCall, batch: LogBatch) -> Notes:
     def work(txn: Txn) -> Notes:
         bookkeeping.keep_log(txn, machine_input.log_batch(txn.base, call.identity.name, batch, txn.now))
         return Notes()

@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput, PermissionDenied, Refused, TimedOut
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import ArchiveRequest, Chunk, UploadRequest
 from charmwire.v1.records_pb2 import Archive
-from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import archives
 from charmwire_controller.store.base import MIB
 
@@ -35,7 +35,7 @@ def routes(spool: Path | None) -> Routes:
     }
 
 
-async def _find(call: Call, request: ArchiveRequest) -> Archive:
+async def _find(call: ApiCall, request: ArchiveRequest) -> Archive:
     state = await call.read()
     archives.refuse_if_dying(state)
     archive = archives.ready(state, request.digest)
@@ -44,7 +44,7 @@ async def _find(call: Call, request: ArchiveRequest) -> Archive:
     return await call.change(lambda txn: archives.reserve(txn, archives.ready(txn, request.digest)), once=False)
 
 
-async def _upload(receiver: "Receiver", call: Call, requests: AsyncIterator[UploadRequest]) -> Archive:
+async def _upload(receiver: "Receiver", call: ApiCall, requests: AsyncIterator[UploadRequest]) -> Archive:
     first = await anext(requests)
     archives.check_digest(first.digest)
     limits.check_archive_size(first.size, "cannot upload")
@@ -58,7 +58,7 @@ async def _upload(receiver: "Receiver", call: Call, requests: AsyncIterator[Uplo
     return await call.change(archives.finish_upload, archive, charm, once=False)
 
 
-async def _download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]:
+async def _download(call: ApiCall, request: ArchiveRequest) -> AsyncIterator[Chunk]:
     state = await call.read()
     if call.is_machine and request.digest not in archives.digests_for_machine(state, call.identity.name):
         raise PermissionDenied(
@@ -68,7 +68,7 @@ async def _download(call: Call, request: ArchiveRequest) -> AsyncIterator[Chunk]
         yield Chunk(data=data)
 
 
-async def _begin(call: Call, digest: str, size: int) -> Archive:
+async def _begin(call: ApiCall, digest: str, size: int) -> Archive:
     """The record to write chunks under: a new one, or that of another upload of the same bytes."""
     emptied = ""
 
@@ -81,7 +81,7 @@ async def _begin(call: Call, digest: str, size: int) -> Archive:
     return archive
 
 
-def _model(call: Call) -> str:
+def _model(call: ApiCall) -> str:
     assert call.model, "every request of this service names a model"
     return call.model
 

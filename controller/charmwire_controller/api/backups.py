@@ -1,4 +1,4 @@
-"""The calls about backups."""
+"""The Backups service: taking a backup, and comparing a restored model with its machines."""
 
 import functools
 from collections.abc import AsyncIterator
@@ -9,7 +9,7 @@ from charmwire.v1.backups_pb2 import BackupManifest, BackupPart, CreateBackupReq
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ModelName
 from charmwire.version import __version__
-from charmwire_controller.api.call import Call, Handler, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Routes, Write
 from charmwire_controller.backup import dump
 from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.model import lost_units, machine_input, restores
@@ -27,7 +27,7 @@ def routes(directory: ControllerDir, store: Store, prefix: str) -> Routes:
 
 
 async def _create(
-    directory: ControllerDir, store: Store, prefix: str, call: Call, _: CreateBackupRequest
+    directory: ControllerDir, store: Store, prefix: str, call: ApiCall, _: CreateBackupRequest
 ) -> AsyncIterator[BackupPart]:
     await call.read()
     manifest = _manifest(directory)
@@ -38,13 +38,13 @@ async def _create(
         yield part
 
 
-async def _get_drift(call: Call, _: DriftRequest) -> Drift:
+async def _get_drift(call: ApiCall, _: DriftRequest) -> Drift:
     await call.read()
     found = (restores.drift(call.database.partition(model)) for model in call.database.models())
     return Drift(models=sorted(filter(None, found), key=lambda model: model.name))
 
 
-async def _report_inventory(call: Call, inventory: Inventory) -> Notes:
+async def _report_inventory(call: ApiCall, inventory: Inventory) -> Notes:
     found = machine_input.inventory(call.identity.name, inventory)
     return await call.change(restores.report, found, once=False)
 

@@ -1,4 +1,4 @@
-"""The calls about bundles."""
+"""The Bundles service: applying, exporting and rolling back."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan, RollbackRequest
 from charmwire.v1.operator_pb2 import ModelRequest
-from charmwire_controller.api.call import Call, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
 from charmwire_controller.model import history
 from charmwire_controller.model.bundles import apply, export, rollback
 
@@ -23,12 +23,12 @@ def routes(finish_changes: FinishChanges) -> Routes:
     }
 
 
-async def _apply_bundle(finish_changes: FinishChanges, call: Call, request: ApplyRequest) -> Plan:
+async def _apply_bundle(finish_changes: FinishChanges, call: ApiCall, request: ApplyRequest) -> Plan:
     await _catch_up(finish_changes, call)
     return await call.change(apply.apply, request)
 
 
-async def _roll_back(finish_changes: FinishChanges, call: Call, request: RollbackRequest) -> Plan:
+async def _roll_back(finish_changes: FinishChanges, call: ApiCall, request: RollbackRequest) -> Plan:
     await _catch_up(finish_changes, call)
     return await call.change(rollback.rollback, request)
 
@@ -38,7 +38,7 @@ def _export_bundle(state: Snapshot, _: ModelRequest) -> ExportReply:
     return ExportReply(bundle=export.export(state), charm_names=charms)
 
 
-async def _list_changes(finish_changes: FinishChanges, call: Call, _: ModelRequest) -> ChangeList:
+async def _list_changes(finish_changes: FinishChanges, call: ApiCall, _: ModelRequest) -> ChangeList:
     await _catch_up(finish_changes, call)
     found = ChangeList(changes=history.listing(call.current()))
     for change in found.changes:
@@ -46,7 +46,7 @@ async def _list_changes(finish_changes: FinishChanges, call: Call, _: ModelReque
     return found
 
 
-async def _catch_up(finish_changes: FinishChanges, call: Call) -> None:
+async def _catch_up(finish_changes: FinishChanges, call: ApiCall) -> None:
     """Whoever has just seen the model settled must find its change done, even if the worker is a moment behind."""
     await call.read()
     if call.model:

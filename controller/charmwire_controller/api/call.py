@@ -48,7 +48,7 @@ class Handler:
     """A method that reads and writes through its call: a coroutine, or an async generator if the server streams."""
 
     # Takes the request, or an iterator of them if the client streams.
-    handle: Callable[["Call", Any], Any]
+    handle: Callable[["ApiCall", Any], Any]
     # The command that the journal names as the cause of its changes.
     action: str = ""
 
@@ -58,7 +58,7 @@ Routes = dict[str, Write | Read | Handler]
 
 
 @dataclasses.dataclass
-class Call:
+class ApiCall:
     """One call in progress: who makes it and about which model. Each read and change checks the caller again."""
 
     database: Database

@@ -18,7 +18,7 @@ from charmwire.v1.controller_pb2 import (
     UpgradeAgentRequest,
 )
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Identity, Machine, Model, Presence
-from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import election, members
 from charmwire_controller.ha.membership import ControllerCluster
@@ -38,7 +38,7 @@ def routes(this: ControllerRun, directory: ControllerDir, cluster: ControllerClu
     }
 
 
-async def _show(cluster: ControllerCluster, call: Call, request: ShowControllerRequest) -> ControllerDetails:
+async def _show(cluster: ControllerCluster, call: ApiCall, request: ShowControllerRequest) -> ControllerDetails:
     shared = await call.read()
     details = cluster.describe()
     details.now = call.database.now()
@@ -64,7 +64,7 @@ async def _show(cluster: ControllerCluster, call: Call, request: ShowControllerR
     return details
 
 
-async def _upgrade_agent(this: ControllerRun, call: Call, request: UpgradeAgentRequest) -> Machine:
+async def _upgrade_agent(this: ControllerRun, call: ApiCall, request: UpgradeAgentRequest) -> Machine:
     if request.build != this.build:
         raise Unavailable(f"this controller runs build {this.build}, and not the one asked for")
 
@@ -77,7 +77,7 @@ async def _upgrade_agent(this: ControllerRun, call: Call, request: UpgradeAgentR
 
 
 async def _enable_ha(
-    directory: ControllerDir, cluster: ControllerCluster, call: Call, request: EnableHaRequest
+    directory: ControllerDir, cluster: ControllerCluster, call: ApiCall, request: EnableHaRequest
 ) -> EnableHaReply:
     config = directory.config()
     if config.store == "embedded":
@@ -93,7 +93,7 @@ async def _enable_ha(
     return await call.change(lambda shared: members.enable(shared, request, directory.name, cluster.down()))
 
 
-async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest) -> ControllerJoinSecrets:
+async def _get_kit(directory: ControllerDir, call: ApiCall, request: GetKitRequest) -> ControllerJoinSecrets:
     await call.read()
     shared = call.database.partition(SHARED)
     _member_of(shared, call.identity)
@@ -102,7 +102,7 @@ async def _get_kit(directory: ControllerDir, call: Call, request: GetKitRequest)
     return join_secrets.pack(directory)
 
 
-async def _report_problem(call: Call, request: MemberProblem) -> Notes:
+async def _report_problem(call: ApiCall, request: MemberProblem) -> Notes:
     def work(txn: Txn) -> Notes:
         with txn.shared.edit(_member_of(txn.shared, call.identity)) as member:
             member.problem = names.printable(request.problem)[:500]

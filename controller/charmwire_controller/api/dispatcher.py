@@ -12,7 +12,7 @@ from charmwire.errors import InvalidInput, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import access
-from charmwire_controller.api.call import Call, Handler, Read, Routes, Write, revoked
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write, revoked
 from charmwire_controller.db import receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
@@ -96,7 +96,7 @@ class Dispatcher:
                 if identity in gone and not interrupt.expired():
                     interrupt.reschedule(0)
 
-    async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[Call, Any]:
+    async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[ApiCall, Any]:
         """Check the caller's identity, rights and request. Returns the call, and the request to hand to its route."""
         if self._database.available_since is None and members.other_runs(self._database.partition(SHARED), self._this):
             raise _no_quorum()  # At once, so that the caller tries the next controller.
@@ -119,7 +119,7 @@ class Dispatcher:
             check_size(first)
         route = self._routes[method]
         action = "" if isinstance(route, Read) else route.action
-        call = Call(
+        call = ApiCall(
             self._database, self._receipt_keys, self.unary, identity, method, request_id, request, action, target
         )
         return call, request

@@ -17,7 +17,7 @@ from charmwire.v1.enrolment_pb2 import (
 )
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller import certificates
-from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import tickets, users
 from charmwire_host import ca
 
@@ -32,7 +32,9 @@ def routes(authority: tls.Credentials, controller_name: str) -> Routes:
     }
 
 
-async def _enrol(authority: tls.Credentials, controller_name: str, call: Call, request: CertificateRequest) -> Enrolled:
+async def _enrol(
+    authority: tls.Credentials, controller_name: str, call: ApiCall, request: CertificateRequest
+) -> Enrolled:
     point = ca.requested_key(request.request).public_numbers()
     digest = hashlib.sha256(f"{point.x},{point.y}".encode()).digest()
     # Not once by request id: that would give the first reply to whoever repeats the id with another key.
@@ -40,27 +42,29 @@ async def _enrol(authority: tls.Credentials, controller_name: str, call: Call, r
     return _enrolled(authority, controller_name, call, identity, request)
 
 
-async def _renew(authority: tls.Credentials, controller_name: str, call: Call, request: CertificateRequest) -> Enrolled:
+async def _renew(
+    authority: tls.Credentials, controller_name: str, call: ApiCall, request: CertificateRequest
+) -> Enrolled:
     await call.read()
     return _enrolled(authority, controller_name, call, call.identity, request)
 
 
-async def _add(authority: tls.Credentials, call: Call, request: AddUserRequest) -> AddUserReply:
+async def _add(authority: tls.Credentials, call: ApiCall, request: AddUserRequest) -> AddUserReply:
     # The journal keeps this reply, so it is the ticket's record and not the token.
     ticket = await call.change(users.add, request)
     return AddUserReply(token=tickets.token(authority, call.current(), ticket), expires=ticket.expires)
 
 
-async def _remove(call: Call, request: RemoveUserRequest) -> Notes:
+async def _remove(call: ApiCall, request: RemoveUserRequest) -> Notes:
     return await call.change(users.remove, request.name)
 
 
-async def _list_users(call: Call, request: ListUsersRequest) -> ListUsersReply:
+async def _list_users(call: ApiCall, request: ListUsersRequest) -> ListUsersReply:
     return users.listing(await call.read(), call.identity, call.database.now())
 
 
 def _enrolled(
-    authority: tls.Credentials, controller_name: str, call: Call, identity: Identity, request: CertificateRequest
+    authority: tls.Credentials, controller_name: str, call: ApiCall, identity: Identity, request: CertificateRequest
 ) -> Enrolled:
     days = certificates.MACHINE_DAYS if identity.kind == Identity.MACHINE else certificates.USER_DAYS
     return Enrolled(

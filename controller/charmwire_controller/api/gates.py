@@ -1,4 +1,4 @@
-"""The calls about breakpoints."""
+"""The Gates service: breakpoints, and the debuggers that attach to them."""
 
 import functools
 from collections.abc import AsyncIterator
@@ -7,7 +7,7 @@ from charmwire.errors import Unavailable
 from charmwire.v1.gates_pb2 import AttachRequest, GateList
 from charmwire.v1.operator_pb2 import ModelRequest
 from charmwire.v1.records_pb2 import ControllerRun, DebuggerSession
-from charmwire_controller.api.call import Call, Handler, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.views import redaction
@@ -23,13 +23,13 @@ def routes(this: ControllerRun, connections: Connections) -> Routes:
     }
 
 
-async def _list_gates(call: Call, _: ModelRequest) -> GateList:
+async def _list_gates(call: ApiCall, _: ModelRequest) -> GateList:
     found = breakpoints.listing(await call.read())
     return found if call.may_write else redaction.gates(found)
 
 
 async def _attach(
-    this: ControllerRun, connections: Connections, call: Call, request: AttachRequest
+    this: ControllerRun, connections: Connections, call: ApiCall, request: AttachRequest
 ) -> AsyncIterator[DebuggerSession]:
     token = request.id or f"{call.database.random.getrandbits(128):032x}"
     attachment = DebuggerSession(id=token, controller=this.controller, run=this.run)

@@ -18,7 +18,7 @@ from charmwire.v1.hosts_pb2 import (
     InviteRequest,
 )
 from charmwire.v1.records_pb2 import Machine, Storage
-from charmwire_controller.api.call import Call, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, storage, tickets
 from charmwire_host import agent_runtime, ca, interfaces
@@ -35,7 +35,7 @@ def routes(authority: tls.Credentials, home: Home, config: ControllerConfig) -> 
 
 
 async def _invite(
-    authority: tls.Credentials, config: ControllerConfig, call: Call, request: InviteRequest
+    authority: tls.Credentials, config: ControllerConfig, call: ApiCall, request: InviteRequest
 ) -> Invitation:
     others = await asyncio.to_thread(_other_addresses, config)
     # The journal keeps this reply, so it is the ticket's record and not its key.
@@ -49,7 +49,7 @@ async def _invite(
     )
 
 
-async def _get_installer(home: Home, call: Call, request: InstallerRequest) -> Installer:
+async def _get_installer(home: Home, call: ApiCall, request: InstallerRequest) -> Installer:
     return Installer(content=await asyncio.to_thread(lambda: agent_runtime.installer(agent_runtime.ensure(home))))
 
 
@@ -58,7 +58,7 @@ def _find(state: Snapshot, request: FindMachineRequest) -> Machine:
     return lookup.machine(state, target if names.is_valid("machine", target) else lookup.unit(state, target).machine)
 
 
-async def _forget_storage(call: Call, request: ForgetStorageRequest) -> Notes:
+async def _forget_storage(call: ApiCall, request: ForgetStorageRequest) -> Notes:
     def work(txn: Txn) -> Notes:
         if instance := txn.get(Storage, request.name):
             if instance.machine != call.identity.name or not storage.is_vacated(txn, instance):

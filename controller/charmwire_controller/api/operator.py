@@ -5,7 +5,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.records_pb2 import Model
-from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
@@ -56,25 +56,25 @@ def _add_model(shared: Txn, request: api.AddModelRequest) -> Model:
     return models.create(shared, request.name, shared.cause.actor, request.settings)
 
 
-async def _list_models(call: Call, _: api.ListModelsRequest) -> api.ListModelsReply:
+async def _list_models(call: ApiCall, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
     states = [state for state in map(call.database.partition, call.database.models()) if state.get(Model, "model")]
     found = sorted((_summary(call, state) for state in states), key=lambda each: (each.model.name, each.model.created))
     return api.ListModelsReply(models=found)
 
 
-async def _get_model(call: Call, _: api.ModelRequest) -> api.ModelSummary:
+async def _get_model(call: ApiCall, _: api.ModelRequest) -> api.ModelSummary:
     return _summary(call, await call.read())
 
 
-def _summary(call: Call, state: Snapshot) -> api.ModelSummary:
+def _summary(call: ApiCall, state: Snapshot) -> api.ModelSummary:
     summary = models.summary(state)
     if not call.may_write:
         summary.model.CopyFrom(redaction.model(summary.model))
     return summary
 
 
-async def _destroy_model(call: Call, request: api.DestroyModelRequest) -> api.DestroyModelReply:
+async def _destroy_model(call: ApiCall, request: api.DestroyModelRequest) -> api.DestroyModelReply:
     def work(shared: Txn) -> api.DestroyModelReply:
         try:
             uuid = lookup.model_uuid(shared.change.partition, request.model)

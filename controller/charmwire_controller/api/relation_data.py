@@ -1,4 +1,4 @@
-"""The out-of-band calls."""
+"""The RelationData service: reading, writing and watching databags out of band."""
 
 from collections.abc import AsyncIterator
 
@@ -7,7 +7,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Leadership, Relation, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
-from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.model import out_of_band
 
 
@@ -25,7 +25,7 @@ def _get(state: State, request: GetBagRequest) -> BagValues:
     return _narrowed(out_of_band.get(state, request), request.key)
 
 
-async def _watch(call: Call, request: GetBagRequest) -> AsyncIterator[BagValues]:
+async def _watch(call: ApiCall, request: GetBagRequest) -> AsyncIterator[BagValues]:
     relation = request.relation
     sent: dict[str, int] = {}
     async for state in call.follow([Bag, Relation, Unit, Leadership, EndpointDefaults]):

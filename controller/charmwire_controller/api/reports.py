@@ -12,7 +12,7 @@ from charmwire.v1 import reports_pb2 as pb
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
-from charmwire_controller.api.call import Call, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
 from charmwire_controller.model import lookup
 from charmwire_controller.views import bags, history, redaction, status, streams
 from charmwire_controller.views.pacing import Pace
@@ -41,11 +41,11 @@ def routes() -> Routes:
     }
 
 
-async def _get_status(call: Call, request: pb.StatusRequest) -> pb.ModelStatus:
+async def _get_status(call: ApiCall, request: pb.StatusRequest) -> pb.ModelStatus:
     return await status.of_live_model(await call.read(), call.database.now(), request.patterns)
 
 
-async def _watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
+async def _watch_status(call: ApiCall, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
     pace, sent = Pace(_REDRAW / 2), pb.ModelStatus()
     async for state in call.follow(_MODEL_TABLES):
         with pace.look():
@@ -57,7 +57,7 @@ async def _watch_status(call: Call, request: pb.StatusRequest) -> AsyncIterator[
         await pace.rest()
 
 
-async def _wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
+async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
     try:
         await call.read()
         with call.watch(_MODEL_TABLES) as changed:
@@ -69,7 +69,7 @@ async def _wait(call: Call, request: pb.WaitRequest) -> AsyncIterator[pb.WaitPro
         yield pb.WaitProgress(outcome=pb.WaitProgress.DONE, now=call.database.now())
 
 
-async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
+async def _progress(call: ApiCall, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
     """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
     quick, detailed = Pace(), Pace(_REDRAW, _DETAILS_REST_FACTOR)
     sent, is_first = pb.WaitProgress(), True
@@ -98,24 +98,24 @@ async def _progress(call: Call, request: pb.WaitRequest, changed: asyncio.Event)
                 await changed.wait()
 
 
-async def _read_events(call: Call, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
+async def _read_events(call: ApiCall, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
     await call.read()
     async for page in streams.read_events(call.database, _uuid(call), request):
         yield page
 
 
-async def _read_logs(call: Call, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
+async def _read_logs(call: ApiCall, request: pb.LogsRequest) -> AsyncIterator[pb.LogPage]:
     await call.read()
     async for page in streams.read_logs(call.database, _uuid(call), request, with_output=call.may_write):
         yield page
 
 
-async def _get_status_log(call: Call, request: pb.StatusLogRequest) -> pb.StatusLog:
+async def _get_status_log(call: ApiCall, request: pb.StatusLogRequest) -> pb.StatusLog:
     state = await call.read()
     return history.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
 
 
-async def _get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory:
+async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHistory:
     state = await call.read()
     entries = _journal(call)
     # What has gone still has a history, for as long as the journal holds it.
@@ -133,7 +133,7 @@ async def _get_history(call: Call, request: pb.HistoryRequest) -> pb.HookHistory
     )
 
 
-async def _why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
+async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
     state, now = await call.read(), call.database.now()
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
@@ -142,7 +142,7 @@ async def _why(call: Call, request: pb.WhyRequest) -> pb.Explanation:
     return found if call.may_write else redaction.explanation(found)
 
 
-async def _show_unit(call: Call, request: UnitRequest) -> pb.UnitDetails:
+async def _show_unit(call: ApiCall, request: UnitRequest) -> pb.UnitDetails:
     state = await call.read()
     return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now())
 
@@ -151,12 +151,12 @@ def _show_relation(state: State, request: pb.ShowRelationRequest) -> pb.Relation
     return bags.of_relation(state, bags.find(state, request.endpoints))
 
 
-def _uuid(call: Call) -> str:
+def _uuid(call: ApiCall) -> str:
     assert call.model, "reading a model resolves its name"
     return call.model
 
 
-def _journal(call: Call) -> list[JournalEntry]:
+def _journal(call: ApiCall) -> list[JournalEntry]:
     return streams.kept(call.database, _uuid(call), JournalEntry)
 
 

@@ -1,4 +1,4 @@
-"""The calls about secrets, of operators and of hooks."""
+"""The Secrets service for operators, and the HookSecrets service for hooks."""
 
 import functools
 
@@ -18,7 +18,7 @@ from charmwire.v1.secret_calls_pb2 import (
     UpdateSecretRequest,
 )
 from charmwire.v1.secrets_pb2 import Secret
-from charmwire_controller.api.call import Call, Handler, Read, Routes, Write
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import fencing
 from charmwire_controller.model.secrets import commands, hooks
@@ -41,20 +41,20 @@ def routes(key: bytes) -> Routes:
     }
 
 
-async def _add(key: bytes, call: Call, request: AddSecretRequest) -> Secret:
+async def _add(key: bytes, call: ApiCall, request: AddSecretRequest) -> Secret:
     return await call.change(lambda txn: commands.add(txn, _sealer(key, txn), request))
 
 
-async def _update(key: bytes, call: Call, request: UpdateSecretRequest) -> Notes:
+async def _update(key: bytes, call: ApiCall, request: UpdateSecretRequest) -> Notes:
     return await call.change(lambda txn: commands.update(txn, _sealer(key, txn), request))
 
 
-async def _reveal(key: bytes, call: Call, request: RevealSecretRequest) -> RevealedSecret:
+async def _reveal(key: bytes, call: ApiCall, request: RevealSecretRequest) -> RevealedSecret:
     state = await call.read()
     return commands.reveal(state, _sealer(key, state), request)
 
 
-async def _stage(key: bytes, call: Call, request: StageSecretRequest) -> StageSecretReply:
+async def _stage(key: bytes, call: ApiCall, request: StageSecretRequest) -> StageSecretReply:
     def work(txn: Txn) -> StageSecretReply:
         unit, _ = fencing.current(txn, request.attempt)
         return hooks.stage(txn, _sealer(key, txn), unit, request)
@@ -62,7 +62,7 @@ async def _stage(key: bytes, call: Call, request: StageSecretRequest) -> StageSe
     return await call.change(work, once=False)
 
 
-async def _read(key: bytes, call: Call, request: ReadSecretRequest) -> ReadSecretReply:
+async def _read(key: bytes, call: ApiCall, request: ReadSecretRequest) -> ReadSecretReply:
     def work(txn: Txn) -> ReadSecretReply:
         unit, _ = fencing.act_in(txn, request.attempt)
         return hooks.read(txn, _sealer(key, txn), unit, request)

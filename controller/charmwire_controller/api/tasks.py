@@ -1,4 +1,4 @@
-"""The calls about actions and exec commands."""
+"""The Tasks service: actions and exec commands."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from charmwire.errors import CharmwireError, PermissionDenied
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest, TaskList, TasksRequest
 from charmwire.v1.records_pb2 import Task
-from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tasks
@@ -26,7 +26,7 @@ def routes(connections: Connections) -> Routes:
     }
 
 
-async def _enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
+async def _enqueue(call: ApiCall, request: EnqueueRequest) -> EnqueueReply:
     def work(txn: Txn) -> EnqueueReply:
         txn.cause.action = "run" if request.action else "exec"
         return tasks.enqueue(txn, request)
@@ -34,19 +34,19 @@ async def _enqueue(call: Call, request: EnqueueRequest) -> EnqueueReply:
     return await call.change(work)
 
 
-async def _list_tasks(call: Call, request: TasksRequest) -> TaskList:
+async def _list_tasks(call: ApiCall, request: TasksRequest) -> TaskList:
     state = await call.read()
     found = _find(call, state, request) if request.ids else sorted(state.all(Task), key=lambda task: task.id)
     return TaskList(tasks=found if call.may_write else map(redaction.task, found))
 
 
-async def _cancel(call: Call, request: TasksRequest) -> TaskList:
+async def _cancel(call: ApiCall, request: TasksRequest) -> TaskList:
     return await call.change(
         lambda txn: TaskList(tasks=[tasks.cancel(txn, task) for task in _find(call, txn, request)])
     )
 
 
-async def _watch(connections: Connections, call: Call, request: TasksRequest) -> AsyncIterator[Task]:
+async def _watch(connections: Connections, call: ApiCall, request: TasksRequest) -> AsyncIterator[Task]:
     sent: dict[int, Task] = {}
     pace = Pace()
     try:
@@ -68,11 +68,11 @@ async def _watch(connections: Connections, call: Call, request: TasksRequest) ->
         raise
 
 
-def _find(call: Call, state: State, request: TasksRequest) -> list[Task]:
+def _find(call: ApiCall, state: State, request: TasksRequest) -> list[Task]:
     return [_check_owner(call, tasks.find(state, number)) for number in dict.fromkeys(request.ids)]
 
 
-def _check_owner(call: Call, task: Task) -> Task:
+def _check_owner(call: ApiCall, task: Task) -> Task:
     if call.is_machine and (task.action or task.machine != call.identity.name):
         raise PermissionDenied(f"permission denied: machine {call.identity.name} may only run commands on itself")
     return task

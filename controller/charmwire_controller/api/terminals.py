@@ -14,7 +14,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import ControllerRun, Model, Presence, Task, Unit
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalInput, TerminalOutput
 from charmwire_controller.api import access
-from charmwire_controller.api.call import Call, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.connections import Connections
 from charmwire_controller.model import machine_input, machines, tasks
 from charmwire_controller.model.hooks import terminals
@@ -34,7 +34,7 @@ class _Terminals:
         # By the id of each Terminal or offer whose client is connected here.
         self._relays: dict[str, _Relay] = {}
 
-    async def open(self, call: Call, inputs: AsyncIterator[TerminalInput]) -> AsyncIterator[TerminalOutput]:
+    async def open(self, call: ApiCall, inputs: AsyncIterator[TerminalInput]) -> AsyncIterator[TerminalOutput]:
         first = await anext(inputs := aiter(inputs), None)
         if first is None or not first.HasField("open"):
             raise InvalidInput("a terminal's first message must be `open`")
@@ -59,7 +59,7 @@ class _Terminals:
                     return
                 yield output
 
-    async def serve(self, call: Call, outputs: AsyncIterator[TerminalOutput]) -> AsyncIterator[TerminalInput]:
+    async def serve(self, call: ApiCall, outputs: AsyncIterator[TerminalOutput]) -> AsyncIterator[TerminalInput]:
         first = await anext(outputs := aiter(outputs), None)
         if first is None or not first.HasField("started"):
             raise InvalidInput("a process's first message must be `started`")
@@ -74,7 +74,7 @@ class _Terminals:
             finally:
                 receiving.cancel()
 
-    async def _offer_shell(self, call: Call, relay: "_Relay", token: str, machine: str) -> None:
+    async def _offer_shell(self, call: ApiCall, relay: "_Relay", token: str, machine: str) -> None:
         """Ask the machine's agent to call, and wait until it has."""
         model = queries.model(await call.read()).uuid
         relay.offered_to = (model, machine)
@@ -86,7 +86,7 @@ class _Terminals:
         if not relay.answered.is_set():
             raise TimedOut(f"cannot open a shell on machine {machine}: its agent does not answer; see `ctl status`")
 
-    async def _relay_for_agent(self, call: Call, token: str) -> "_Relay":
+    async def _relay_for_agent(self, call: ApiCall, token: str) -> "_Relay":
         """The relay, if it is the calling machine's to serve. An offer is served only once."""
         relay = self._relays.get(token)
         if relay and relay.offered_to == (call.identity.model, call.identity.name) and not relay.answered.is_set():
@@ -107,7 +107,7 @@ def _checked_exit(output: TerminalOutput, machine: str) -> TerminalOutput:
     return output
 
 
-async def _end_when_over(call: Call, relay: "_Relay", terminal: Terminal) -> None:
+async def _end_when_over(call: ApiCall, relay: "_Relay", terminal: Terminal) -> None:
     try:
         async for state in call.follow([Model, Task, Terminal, Unit]):
             if _is_over(state, terminal):
