@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from charmwire import names
 from charmwire.charm import options
-from charmwire.errors import AlreadyExists, InvalidInput
+from charmwire.errors import AlreadyExists, InvalidInput, Reason
 from charmwire.state import queries, tables
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
@@ -27,8 +27,9 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     holders = txn.find(tables.APPLICATIONS_NAMED, name)
     if not all(map(queries.is_dying, holders)):
         raise AlreadyExists(
-            f"cannot add application {names.quote(name)}: application already exists; "
-            "give the new one another name, or use `ctl refresh` or `ctl add-unit`"
+            f"cannot add application {names.quote(name)}: application already exists",
+            Reason.APPLICATION_EXISTS,
+            application=name,
         )
     revision = request.revision if request.HasField("revision") else next_revision(txn, charm)
     application = Application(

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from charmwire import names, values
 from charmwire.charm import options
-from charmwire.errors import NotFound, Refused
+from charmwire.errors import NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
@@ -79,8 +79,9 @@ def to_undo(state: State, number: int) -> list[ModelChange]:
     for change in found:
         if not change.HasField("undo"):
             raise Refused(
-                f"cannot roll back change {change.number}: charmwire 0.1 recorded only part of it; "
-                "give the earlier bundle to `ctl apply BUNDLE --prune`"
+                f"cannot roll back change {change.number}: charmwire 0.1 recorded only part of it",
+                Reason.CHANGE_NOT_UNDOABLE,
+                change=change.number,
             )
     return found
 

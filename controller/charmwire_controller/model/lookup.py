@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
@@ -22,11 +22,12 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
         if named := partition(SHARED).get(ModelName, model):
             return named.uuid
     if not (known := [each.name for each in partition(SHARED).all(ModelName)]):
-        raise NotFound(f"model {names.quote(model)} not found: there are none; make one with `ctl add-model NAME`")
+        raise NotFound(f"model {names.quote(model)} not found: there are none", Reason.NO_MODELS)
     if bookkeeping.has_gone(partition(SHARED), "model", model):
         raise NotFound(
-            f"model {names.quote(model)} not found: it has been destroyed; "
-            f"choose from {names.listing(known)} with -m or `ctl switch`"
+            f"model {names.quote(model)} not found: it has been destroyed",
+            Reason.MODEL_DESTROYED,
+            models=names.listing(known),
         )
     raise names.not_found("model", model, known)
 
@@ -40,8 +41,8 @@ def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotF
 
 def never_existed(kind: str, name: str) -> NotFound:
     """For a removal of something numbered. The nearest name is only a sibling, which it would be wrong to suggest."""
-    listing = "storage" if kind == "storage" else "status"
-    return NotFound(f"{kind} {names.quote(name)} not found; `ctl {listing}` shows what there is")
+    reason = Reason.STORAGE_NEVER_EXISTED if kind == "storage" else Reason.NEVER_EXISTED
+    return NotFound(f"{kind} {names.quote(name)} not found", reason, kind=kind, name=name[: names.MAX_LENGTH])
 
 
 def application(state: State, name: str) -> Application:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from charmwire import names, settings
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, PresenceChanged
@@ -64,9 +64,7 @@ def add(
         base = settings.base_of(settings.text(queries.model(txn), "default-base"))
     name = bookkeeping.next_number(txn, "machine")
     if name - bookkeeping.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
-        raise InvalidInput(
-            f"cannot add more than {MAX_AT_ONCE} machines at once; add fewer, or share machines with --to"
-        )
+        raise InvalidInput(f"cannot add more than {MAX_AT_ONCE} machines at once", Reason.TOO_MANY_MACHINES)
     constraints = {**queries.model(txn).constraints, **constraints}
     txn.put(
         Machine(name=str(name), automatic=automatic, constraints=constraints, base=base, created=txn.now, kind=kind)
@@ -162,7 +160,11 @@ def agent_lost(txn: Txn, machine: str, session: str, last_heard: float) -> None:
 def offer_shell(txn: Txn, machine: str, offer: Presence.ShellOffer) -> Presence:
     presence = txn.get(Presence, lookup.machine(txn, machine).name)
     if not (presence and presence.connected):
-        raise Refused(f"cannot open a shell on machine {machine}: its agent is not connected; see `ctl status`")
+        raise Refused(
+            f"cannot open a shell on machine {machine}: its agent is not connected",
+            Reason.MACHINE_DISCONNECTED,
+            machine=machine,
+        )
     with txn.edit(presence) as draft:
         draft.shells.append(offer)
     return draft

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 
 from charmwire import names, settings
-from charmwire.errors import AlreadyExists, InvalidInput, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import TABLES
@@ -68,8 +68,8 @@ def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:
     kept = [each for each in txn.all(Storage) if not queries.is_dying(each)]
     if kept and not (request.destroy_storage or request.release_storage or queries.is_dying(model)):
         raise Refused(
-            f"cannot destroy model {names.quote(model.name)}: it has storage ({names.listing(s.name for s in kept)}); "
-            "pass --destroy-storage to delete it, or --release-storage to leave it on disk"
+            f"cannot destroy model {names.quote(model.name)}: it has storage ({names.listing(s.name for s in kept)})",
+            Reason.MODEL_HAS_STORAGE,
         )
     reason = removal.new_removal(txn, Removal.MODEL_DESTROYED, request.force, request.destroy_storage)
     breakpoints.end_restore(txn)  # Or the teardown hooks would wait at its gate.

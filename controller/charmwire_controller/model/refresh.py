@@ -5,7 +5,7 @@ import math
 
 from charmwire import names, uniter
 from charmwire.charm import options
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import copy
 from charmwire.uniter.unit_view import UnitView
@@ -41,7 +41,9 @@ def carry_out(txn: Txn, request: RefreshRequest) -> RefreshReply:
     if request.charm and charm.name != old.charm.name and not request.switch:
         raise Refused(
             f"cannot refresh {old.name}: it runs the charm {names.quote(old.charm.name)}, and this one is "
-            f"{names.quote(charm.name)}; to change its charm, run `ctl refresh {old.name} --switch CHARM`"
+            f"{names.quote(charm.name)}",
+            Reason.OTHER_CHARM,
+            application=old.name,
         )
     draft.channel = request.channel or old.channel
     draft.base = request.base or old.base
@@ -118,8 +120,10 @@ def _held_revision(txn: Txn, application: Application, revision: int) -> CharmRe
             return each
     raise NotFound(
         f"cannot refresh {application.name}: the controller does not hold revision {revision} of {name}, only "
-        f"{names.listing({str(each.revision) for each in held}, limit=history.CHANGES_KEPT + 1)}; "
-        f"give its files with `ctl refresh {application.name} --path CHARM --revision {revision}`"
+        f"{names.listing({str(each.revision) for each in held}, limit=history.CHANGES_KEPT + 1)}",
+        Reason.REVISION_NOT_HELD,
+        application=application.name,
+        revision=revision,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from charmwire import names
-from charmwire.errors import AlreadyExists, InvalidInput, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.queries import JUJU_INFO
 from charmwire.state.snapshot import State
@@ -29,7 +29,9 @@ def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
         if 0 < end.endpoint.limit <= len(others):
             raise Refused(
                 f'cannot add relation "{name}": {end.application}:{end.endpoint.name} has reached its limit of '
-                f"{end.endpoint.limit}; first run `ctl remove-relation {others[0]}`"
+                f"{end.endpoint.limit}",
+                Reason.RELATION_IN_THE_WAY,
+                relation=others[0],
             )
     relation = _create(txn, pair)
     notes = ["an earlier holder of this name is still being removed; the relation starts when it has gone"]
@@ -69,8 +71,9 @@ def check_survive(state: State, application: Application, charm: Charm) -> None:
             continue
         name = queries.relation_name(side.relation)
         raise Refused(
-            f'cannot refresh {application.name}: that charm {problem}, which would break relation "{name}"; '
-            f"first run `ctl remove-relation {name}`"
+            f'cannot refresh {application.name}: that charm {problem}, which would break relation "{name}"',
+            Reason.RELATION_IN_THE_WAY,
+            relation=name,
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from charmwire import names
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import RelationRequest, RemoveRequest
@@ -106,13 +106,16 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
         units = txn.find(tables.UNITS_ON_MACHINE, name)
         if not request.force and (staying := [unit.name for unit in units if not queries.is_dying(unit)]):
             raise Refused(
-                f"cannot remove machine {name}: it hosts {names.listing(staying)}; "
-                "remove those units first, or pass --force"
+                f"cannot remove machine {name}: it hosts {names.listing(staying)}",
+                Reason.MACHINE_HAS_UNITS,
+                machine=name,
             )
         if machine.controller and not request.force and not queries.is_dying(machine):
             raise Refused(
-                f"cannot remove machine {name}: it runs controller {machine.controller}; "
-                f"move that with `ctl enable-ha --replace {machine.controller} --to MACHINE`, or pass --force"
+                f"cannot remove machine {name}: it runs controller {machine.controller}",
+                Reason.MACHINE_HAS_CONTROLLER,
+                machine=name,
+                controller=machine.controller,
             )
         notes += _notes("machine", name, [machine], request.force)
         for unit in _by_id(units):

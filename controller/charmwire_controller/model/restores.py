@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from charmwire import names
 from charmwire.client import compatibility
-from charmwire.errors import Refused
+from charmwire.errors import Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.backups_pb2 import Drift, Inventory, Restore
@@ -79,8 +79,9 @@ def refuse_if_agents_would_delete(state: State) -> None:
         if finding.kind == Finding.UNKNOWN and version and compatibility.release(version) < (0, 2, 0):
             raise Refused(
                 f"cannot keep {finding.subject}, which is newer than the backup: the agent of machine "
-                f"{finding.machine} is charmwire {version}, and would delete it; run `ctl upgrade` first, "
-                "or pass --delete-newer"
+                f"{finding.machine} is charmwire {version}, and would delete it",
+                Reason.AGENT_WOULD_DELETE,
+                machine=finding.machine,
             )
 
 

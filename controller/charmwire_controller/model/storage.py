@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 
 from charmwire import names
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
@@ -32,8 +32,10 @@ def counts(
     for name, count in wanted.items():
         if name not in wishes and before.get(name, 0) == count > (most := _most(charm, name)):
             raise Refused(
-                f"new units are to have {count} of storage {name}, but the charm takes at most {most}; "
-                f"pass --storage {name}={most}, or say so in the bundle"
+                f"new units are to have {count} of storage {name}, but the charm takes at most {most}",
+                Reason.STORAGE_COUNT_TOO_HIGH,
+                storage=name,
+                most=most,
             )
         _check_count(charm, name, count)
     return wanted
@@ -84,11 +86,14 @@ def _surplus(state: State, unit: Unit, charm: Charm) -> list[Storage]:
 
 def _in_the_way(application: Application, charm: Charm, surplus: Sequence[Storage]) -> Refused:
     named = " ".join(instance.name for instance in surplus[:_NAMED_IN_ADVICE])
-    force = " --force" if any(charm.storage[kind].minimum for kind in {*map(_kind, surplus)} & {*charm.storage}) else ""
-    rest = f", and likewise for {len(surplus) - _NAMED_IN_ADVICE} more" if len(surplus) > _NAMED_IN_ADVICE else ""
+    required = any(charm.storage[kind].minimum for kind in {*map(_kind, surplus)} & {*charm.storage})
+    rest = {"more": len(surplus) - _NAMED_IN_ADVICE} if len(surplus) > _NAMED_IN_ADVICE else {}
     return Refused(
-        f"cannot refresh {application.name}: the new charm has no room for storage that is in use; "
-        f"first run `ctl detach-storage {named}{force}`{rest}, which keeps the files"
+        f"cannot refresh {application.name}: the new charm has no room for storage that is in use",
+        Reason.STORAGE_IN_THE_WAY,
+        storage=named,
+        required=str(required).lower(),
+        **rest,
     )
 
 
@@ -130,8 +135,10 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
     if storage.unit == unit.name and not storage.detaching:
         return
     if storage.unit:
-        remedy = "wait until it has let go" if storage.detaching else f"first run {_detach_command(txn, storage)}"
-        raise Refused(f"cannot attach {name}: {storage.unit} still has it; {remedy}")
+        problem = f"cannot attach {name}: {storage.unit} still has it"
+        if storage.detaching:
+            raise Refused(f"{problem}; wait until it has let go")
+        raise Refused(problem, Reason.STORAGE_TAKEN, **_facts_for_detaching(txn, storage))
     if storage.machine != unit.machine and (storage.remote or _is_remote(txn, unit)):
         where = f"machine {storage.machine}'s own disk" if storage.remote else "the controller's host"
         raise Refused(f"cannot attach {name} to {unit.name}: its files are on {where}; use a unit that is there")
@@ -152,8 +159,7 @@ def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
             notes.append(f"storage {name} is already detached")
         if _is_required(txn, storage) and not request.force:
             raise Refused(
-                f"cannot detach {name}: the charm of {storage.unit} requires it; "
-                f"to leave the unit without it, run {_detach_command(txn, storage)}"
+                f"cannot detach {name}: the charm of {storage.unit} requires it", Reason.STORAGE_REQUIRED, storage=name
             )
         _detach(txn, storage)
     return Notes(notes=notes)
@@ -168,8 +174,9 @@ def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
         storage = _to_take_away(txn, name)
         if storage.unit and not (storage.detaching or request.force):
             raise Refused(
-                f"cannot remove {name}: it is attached to {storage.unit}; "
-                f"first run {_detach_command(txn, storage)}, or pass --force"
+                f"cannot remove {name}: it is attached to {storage.unit}",
+                Reason.STORAGE_ATTACHED,
+                **_facts_for_detaching(txn, storage),
             )
         _detach(txn, storage)
         removal.mark(txn, storage, removal.new_removal(txn, Removal.REASON_UNSPECIFIED))
@@ -227,9 +234,8 @@ def _is_required(state: State, storage: Storage) -> bool:
     return bool(spec and len(_instances(state, unit, _kind(storage))) <= spec.minimum and not queries.is_dying(unit))
 
 
-def _detach_command(state: State, storage: Storage) -> str:
-    force = " --force" if _is_required(state, storage) else ""
-    return f"`ctl detach-storage {storage.name}{force}`"
+def _facts_for_detaching(state: State, storage: Storage) -> dict[str, str]:
+    return {"storage": storage.name, "required": str(_is_required(state, storage)).lower()}
 
 
 def _set_detached(txn: Txn, storage: Storage) -> None:

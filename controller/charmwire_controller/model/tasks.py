@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from charmwire import names
 from charmwire.charm import actions
-from charmwire.errors import InvalidInput, NotFound, Refused, TooLarge
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused, TooLarge
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Value
@@ -39,7 +39,7 @@ def is_open(task: Task) -> bool:
 def find(state: State, number: int) -> Task:
     task = state.get(Task, number)
     if task is None:
-        raise NotFound(f"task {number} not found; `ctl operations` lists those that are kept")
+        raise NotFound(f"task {number} not found", Reason.TASK_NOT_FOUND, task=number)
     return task
 
 
@@ -63,7 +63,11 @@ def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
     for target in targets:
         # Unguarded, or every task that starts or ends would send this change round again.
         if len(txn.base.find(tables.OPEN_TASKS_OF, target.name)) >= MAX_OPEN:
-            raise Refused(f"cannot queue a task for {target.name}: {MAX_OPEN} are waiting; see `ctl operations`")
+            raise Refused(
+                f"cannot queue a task for {target.name}: {MAX_OPEN} are waiting",
+                Reason.TOO_MANY_TASKS,
+                target=target.name,
+            )
         try:
             drafts.append(_for_target(txn, request, target, checked))
         except (NotFound, InvalidInput) as error:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
@@ -36,7 +36,11 @@ def add(
     if count > MAX_AT_ONCE:
         raise InvalidInput(f"{attempt}: {count} is more than the limit of {MAX_AT_ONCE} at once")
     if len(placements) > count:
-        raise InvalidInput(f"{attempt}: there are {len(placements)} placements for {count}; pass -n {len(placements)}")
+        raise InvalidInput(
+            f"{attempt}: there are {len(placements)} placements for {count}",
+            Reason.TOO_MANY_PLACEMENTS,
+            placements=len(placements),
+        )
     if attach and count != 1:
         raise InvalidInput(f"{attempt}: existing storage can be attached to one unit only; add them one at a time")
     added = []

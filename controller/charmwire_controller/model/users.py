@@ -3,7 +3,7 @@
 import re
 
 from charmwire import names
-from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Reason, Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply
@@ -28,8 +28,10 @@ def add(shared: Txn, request: AddUserRequest) -> Identity:
         raise InvalidInput(f"invalid user name {names.quote(name)}: events use it for something else; choose another")
     earlier = _by_name(shared).get(name)
     if earlier and not earlier.invited:
-        remedy = "choose another name" if name == FIRST_USER else f"`ctl remove-user {name}` frees the name"
-        raise AlreadyExists(f"cannot add user {names.quote(name)}: they exist; {remedy}")
+        problem = f"cannot add user {names.quote(name)}: they exist"
+        if name == FIRST_USER:
+            raise AlreadyExists(f"{problem}; choose another name")
+        raise AlreadyExists(problem, Reason.USER_EXISTS, user=name)
     user = Identity(
         id=earlier.id if earlier else f"user-{shared.change.new_token()}",
         kind=Identity.READER if request.read_only else Identity.OPERATOR,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound
+from charmwire.errors import InvalidInput, NotFound, Reason
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Relation, Unit
@@ -24,7 +24,7 @@ def find(state: State, specs: Sequence[str]) -> Relation:
         if endpoint in ("", queries.side(relation, application.id).endpoint) and not relation.removal.forced
     ]
     if not relations:
-        raise NotFound(f"{names.quote(specs[0])} has no relation; `ctl status --relations` lists them all")
+        raise NotFound(f"{names.quote(specs[0])} has no relation", Reason.NOT_RELATED)
     if len(relations) > 1:
         choices = names.listing(f"{relation.id} ({queries.relation_name(relation)})" for relation in relations)
         raise InvalidInput(f"{names.quote(specs[0])} has several relations; name both ends, or one of {choices}")

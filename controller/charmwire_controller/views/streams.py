@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from typing import TypeVar
 
 from charmwire import globs, names
-from charmwire.errors import CursorExpired, InvalidInput
+from charmwire.errors import CursorExpired, InvalidInput, Reason
 from charmwire.settings import LOG_LEVELS
 from charmwire.state.snapshot import copy
 from charmwire.v1.events_pb2 import Event, JournalEntry
@@ -61,7 +61,7 @@ def _parse_cursor(cursor: str) -> tuple[str, int]:
     """The entry, and how many of its events the reader has had."""
     if match := re.fullmatch(r"(.+)\.([0-9]{1,9})", cursor):
         return match[1], int(match[2]) + 1
-    raise InvalidInput(f"invalid cursor {names.quote(cursor)}: take one from `ctl events --format json`")
+    raise InvalidInput(f"invalid cursor {names.quote(cursor)}", Reason.INVALID_CURSOR)
 
 
 Filter = Callable[[LogLine], bool]

@@ -148,4 +148,4 @@ def _about(application: str) -> Iterator[None]:
     try:
         yield
     except CharmwireError as error:
-        raise type(error)(f"application {names.quote(application)} of the bundle: {error}") from None
+        raise error.reworded(f"application {names.quote(application)} of the bundle: {error}") from None

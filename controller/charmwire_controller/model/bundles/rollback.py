@@ -42,7 +42,7 @@ def rollback(txn: Txn, request: RollbackRequest) -> Plan:
     try:
         notes = _carry_out(txn, goal)
     except CharmwireError as error:
-        raise type(error)(f"cannot roll back: {str(error).removeprefix('cannot refresh ')}") from None
+        raise error.reworded(f"cannot roll back: {str(error).removeprefix('cannot refresh ')}") from None
     plan = Plan(differences=history.differences(txn), notes=[*dict.fromkeys(goal.notes), *notes])
     apply.check_confirmed(plan, request)
     if request.dry_run or not plan.differences:

@@ -3,7 +3,7 @@
 import re
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
@@ -59,13 +59,13 @@ def remove(txn: Txn, request: UnbreakRequest) -> Notes:
         if number in breakpoints:
             doomed.append(number)
         elif (gate := txn.get(Gate, number)) and gate.HasField("restore"):
-            raise Refused(f"cannot remove {number}: it holds a restored model; `ctl continue --all` ends that")
+            raise Refused(f"cannot remove {number}: it holds a restored model", Reason.GATE_IS_RESTORE_HOLD)
         elif gate:
             raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
         elif 0 < number < bookkeeping.peek_number(txn, "gate"):
             notes.append(f"breakpoint {number} has already been removed")
         else:
-            raise NotFound(f"breakpoint {number} not found; `ctl breakpoints` lists them")
+            raise NotFound(f"breakpoint {number} not found", Reason.BREAKPOINT_NOT_FOUND, breakpoint=number)
     return Notes(notes=[*notes, *_remove(txn, doomed)])
 
 
@@ -95,14 +95,18 @@ def listing(state: State) -> GateList:
 
 def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
     if request.delete_newer and (request.step or not request.all):
-        raise InvalidInput("cannot delete what is newer than a backup for single units; use --delete-newer with --all")
+        raise InvalidInput("cannot delete what is newer than a backup for single units", Reason.DELETE_NEWER_NEEDS_ALL)
     units = _paused_units(txn) if request.all else [lookup.unit(txn, name) for name in dict.fromkeys(request.units)]
     for unit in units:
         progress = queries.progress(txn, unit)
         if not progress.HasField("pause") and not (progress.stepping and not request.step):
-            raise Refused(f"{unit.name} is not paused; `ctl why {unit.name}` says what it is doing")
+            raise Refused(f"{unit.name} is not paused", Reason.UNIT_NOT_AT_HOOK, unit=unit.name)
         if request.rerun and progress.pause.when == Gate.BEFORE and not request.all:
-            raise Refused(f"cannot rerun a hook of {unit.name}: it is paused before the hook; continue without --rerun")
+            raise Refused(
+                f"cannot rerun a hook of {unit.name}: it is paused before the hook",
+                Reason.NOTHING_TO_RERUN,
+                unit=unit.name,
+            )
         lost_units.withdraw(txn, unit)
         resume(txn, unit, rerun=request.rerun, step=request.step)
     notes = _continue_restored(txn, request.delete_newer) if request.all and not request.step else []

@@ -1,7 +1,7 @@
 """What an operator can do about a hook that fails or hangs."""
 
 from charmwire import names
-from charmwire.errors import Refused
+from charmwire.errors import Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import copy
 from charmwire.v1.common_pb2 import Notes
@@ -42,7 +42,7 @@ def cancel_hook(txn: Txn, request: UnitRequest) -> Notes:
     unit = lookup.unit(txn, request.unit)
     before = queries.progress(txn, unit)
     if not before.HasField("running"):
-        raise Refused(f"{unit.name} is not running a hook; `ctl why {unit.name}` says what it is doing")
+        raise Refused(f"{unit.name} is not running a hook", Reason.UNIT_NOT_AT_HOOK, unit=unit.name)
     step = before.running.step
     if step.kind == Step.TASK:
         tasks.cancel(txn, tasks.find(txn, step.task))

@@ -2,7 +2,7 @@
 
 from charmwire import globs, names
 from charmwire.charm.hooks import every_name
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
@@ -44,7 +44,9 @@ def remove(txn: Txn, token: str) -> None:
 
 def _queue_shell(txn: Txn, unit: Unit, terminal: Terminal) -> None:
     if not ((presence := txn.get(Presence, unit.machine)) and presence.connected):
-        raise Refused(f"cannot open a shell on {unit.name}: its agent is not connected; see `ctl why {unit.name}`")
+        raise Refused(
+            f"cannot open a shell on {unit.name}: its agent is not connected", Reason.UNIT_DISCONNECTED, unit=unit.name
+        )
     # Without the machine's lock, which a person would keep from the other units for minutes.
     reply = tasks.enqueue(txn, EnqueueRequest(units=[unit.name], command=_NO_TERMINAL, parallel=True))
     terminal.task = reply.tasks[0].id

@@ -3,7 +3,7 @@
 import re
 
 from charmwire import names, secrets
-from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries, secret_queries
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Notes
@@ -56,7 +56,10 @@ def update(txn: Txn, sealer: Sealer, request: UpdateSecretRequest) -> Notes:
 
 def _rotate_now(txn: Txn, request: UpdateSecretRequest) -> Notes:
     if request != UpdateSecretRequest(model=request.model, secret=request.secret, rotate_now=True):
-        raise InvalidInput("cannot combine --rotate-now with other changes: the secret's charm makes the new content")
+        raise InvalidInput(
+            "cannot combine a rotation with other changes: the secret's charm makes the new content",
+            Reason.ROTATION_WITH_CHANGES,
+        )
     secret = _named(txn, request.secret)
     if secret.owner.id == secret_queries.OPERATOR:
         raise Refused(f"cannot rotate secret {secret.label}: no charm owns it; give it new content instead")
@@ -159,5 +162,5 @@ def _check_name(state: State, name: str) -> str:
             f"at most {names.MAX_LENGTH} letters, digits, dots, hyphens and underscores"
         )
     if records.owned_with_label(state, secret_queries.OPERATOR, name):
-        raise AlreadyExists(f"secret with name {names.quote(name)} already exists; change it with update-secret")
+        raise AlreadyExists(f"secret with name {names.quote(name)} already exists", Reason.SECRET_EXISTS, secret=name)
     return name

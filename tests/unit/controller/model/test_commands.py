@@ -1,4 +1,5 @@
 import pytest
+from tests.support import advice
 
 from charmwire.errors import AlreadyExists, InvalidInput, NotFound, Refused
 from charmwire.state import queries
@@ -29,7 +30,7 @@ def leader(bench, name):
 )
 def test_a_relation_that_cannot_be_made_says_why(related, endpoints, error, message):
     related.deploy("two", provides={"first": "sql", "second": "sql"})
-    with pytest.raises(error, match=message):
+    with advice.raises(error, match=message):
         related.relate(*endpoints)
 
 
@@ -110,7 +111,7 @@ def test_a_removal_of_any_size_can_be_repeated(bench):
 )
 def test_a_removal_of_what_never_was_does_not_suggest_a_living_sibling(bench, remove, name):
     bench.deploy("db", storage={"data": {"minimum": 1}})
-    with pytest.raises(NotFound, match=f'"{name}" not found; `ctl \\w+` shows what there is$'):
+    with advice.raises(NotFound, match=f'"{name}" not found; `ctl \\w+` shows what there is$'):
         bench.do(remove, RemoveRequest(names=[name]))
 
 
@@ -129,7 +130,7 @@ def test_required_storage_is_removed_as_its_refusals_advise(bench):
     bench.deploy("db", storage={"data": {"minimum": 1}})
     bench.settle()
     for refused in storage.remove_requested, storage.detach_requested:
-        with pytest.raises(Refused, match="`ctl detach-storage data/0 --force`"):
+        with advice.raises(Refused, match="`ctl detach-storage data/0 --force`"):
             bench.do(refused, RemoveRequest(names=["data/0"]))
     bench.do(storage.detach_requested, RemoveRequest(names=["data/0"], force=True))
     bench.do(storage.remove_requested, RemoveRequest(names=["data/0"]))

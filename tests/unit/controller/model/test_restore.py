@@ -1,6 +1,7 @@
 """A restored model: held, moved ahead, and otherwise as it was."""
 
 import pytest
+from tests.support import advice
 
 from charmwire.errors import Refused
 from charmwire.state import queries
@@ -58,7 +59,7 @@ def test_work_in_flight_is_over_and_its_hook_waits_at_the_gate(related):
     assert related.state.get(Task, 7).state == Task.CANCELLED
     assert related.settle() == {}
     related.do(breakpoints.remove, UnbreakRequest(all=True))
-    with pytest.raises(Refused, match="continue --all"):
+    with advice.raises(Refused, match="continue --all"):
         related.do(breakpoints.remove, UnbreakRequest(ids=[queries.restore_gate(related.state).id]))
     assert related.settle() == {}
     assert go_on(related) == {"web/0": ["sql-relation-changed db/0"]}
@@ -126,7 +127,7 @@ def test_the_hold_stays_while_an_old_agent_would_delete_a_newer_unit(related):
     restore(related)
     related.state.put(Presence(machine="0", facts={"version": "0.1.0"}))
     related.do(restores.report, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
-    with pytest.raises(Refused, match="ctl upgrade"):
+    with advice.raises(Refused, match="ctl upgrade"):
         go_on(related)
 
 

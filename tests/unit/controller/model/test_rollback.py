@@ -1,6 +1,7 @@
 """The list of changes, and that undoing one touches only what it touched."""
 
 import pytest
+from tests.support import advice
 
 from charmwire.errors import NotFound, Refused
 from charmwire.state import queries
@@ -172,7 +173,7 @@ def test_old_changes_go_when_the_charms_that_they_hold_are_too_big(bench):
 class TestAnotherCharm:
     def test_a_refresh_needs_switch(self, bench):
         bench.deploy("db")
-        with pytest.raises(Refused, match="`ctl refresh db --switch CHARM`"):
+        with advice.raises(Refused, match="`ctl refresh db --switch CHARM`"):
             upgrade(bench, "db", bench.charm("web"))
         upgrade(bench, "db", bench.charm("web"), switch=True)
         assert application(bench, "db").charm.name == "web"
@@ -181,7 +182,7 @@ class TestAnotherCharm:
 
     def test_a_bundle_is_refused(self, bench):
         bench.deploy("db")
-        with pytest.raises(Refused, match="--switch"):
+        with advice.raises(Refused, match="--switch"):
             declare(bench, {"name": "db", "charm": bench.charm("web")})
 
 
@@ -249,7 +250,7 @@ class TestAFailedUpgrade:
         bench.deploy("db")
         bench.settle()
         self.fail(bench, bench.charm("db", storage=CACHE))
-        with pytest.raises(Refused, match="`ctl detach-storage cache/0 --force`"):
+        with advice.raises(Refused, match="`ctl detach-storage cache/0 --force`"):
             upgrade(bench, "db", bench.charm("db"))
         bench.do(storage.detach_requested, RemoveRequest(names=["cache/0"], force=True))
         assert self.is_well(bench, upgrade(bench, "db", bench.charm("db")).application.charm)
@@ -261,7 +262,7 @@ class TestAFailedUpgrade:
         self.fail(bench, bench.charm("db", **SQL))
         bench.relate("db", "web")
         bench.settle(failing=["upgrade-charm"])
-        with pytest.raises(Refused, match="`ctl remove-relation web:sql db:sql`"):
+        with advice.raises(Refused, match="`ctl remove-relation web:sql db:sql`"):
             undo(bench)
         bench.do(removal.remove_relation, RelationRequest(endpoints=["web:sql", "db:sql"]))
         undo(bench)
