@@ -11,24 +11,26 @@ from charmwire.state.snapshot import copy
 from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import applications, archives, bookkeeping, history, lookup, relations, storage
+from charmwire_controller.model.notes import Note, note_fields
 from charmwire_controller.model.timing import Timing
 
 
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
     """Refresh an application, and list that as a change."""
-    reply = carry_out(txn, request)
+    notes = carry_out(txn, request)
     history.record(txn, ModelChange.REFRESH, request.application)
-    return reply
+    return RefreshReply(application=lookup.application(txn, request.application), **note_fields(notes))
 
 
-def carry_out(txn: Txn, request: RefreshRequest) -> RefreshReply:
-    """A dying application may be refreshed too, since that can be what cures its failing teardown."""
+def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:
+    """Refresh without listing a change. A dying application may be refreshed, which can cure its failing teardown."""
     old = lookup.application(txn, request.application)
     draft = copy(old)
     draft.charm.CopyFrom(_reference(txn, request, old))
@@ -57,8 +59,9 @@ def carry_out(txn: Txn, request: RefreshRequest) -> RefreshReply:
     notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch, pause=request.pause)
     notes += storage.new_units_only(old, draft, charm)
     if request.batch and draft.charm == old.charm:
-        notes.append("--batch has no effect, since the charm and its resources stay the same")
-    return RefreshReply(application=draft, notes=notes)
+        text = "the batch size has no effect, since the charm and its resources stay the same"
+        notes.append(Hint(text=text, reason=Reason.BATCH_UNUSED))
+    return notes
 
 
 def adopt_charm(
@@ -127,9 +130,9 @@ def _held_revision(txn: Txn, application: Application, revision: int) -> CharmRe
     )
 
 
-def _carry_options_over(draft: Application, charm: Charm) -> list[str]:
+def _carry_options_over(draft: Application, charm: Charm) -> list[Note]:
     """Keep each value that the new charm can take, and say which it cannot."""
-    notes = []
+    notes: list[Note] = []
     for name in sorted(draft.config):
         with contextlib.suppress(InvalidInput):
             if name in charm.options:
@@ -137,10 +140,8 @@ def _carry_options_over(draft: Application, charm: Charm) -> list[str]:
                 continue
         del draft.config[name]
         why = "has another type" if name in charm.options else "is not"
-        notes.append(
-            f"option {name} of {draft.name} {why} in the new charm, so its value is dropped; "
-            "`ctl rollback` brings back both"
-        )
+        text = f"option {name} of {draft.name} {why} in the new charm, so its value is dropped"
+        notes.append(Hint(text=text, reason=Reason.OPTION_DROPPED, facts={"application": draft.name, "option": name}))
     return notes
 
 

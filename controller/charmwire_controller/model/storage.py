@@ -7,7 +7,7 @@ from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
-from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.common_pb2 import Hint, Notes
 from charmwire.v1.operator_pb2 import Added, AddStorageRequest, AttachStorageRequest, RemoveRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
@@ -69,10 +69,14 @@ def follow_refresh(txn: Txn, old: Application, application: Application, *, deta
     return [f"that charm has no room for storage {kept}, which is detached and keeps its files"]
 
 
-def new_units_only(old: Application, new: Application, charm: Charm) -> list[str]:
+def new_units_only(old: Application, new: Application, charm: Charm) -> list[Hint]:
     """Notes for the counts that have been raised, which the units that exist do not follow."""
     return [
-        f"only new units of {new.name} get {count} of storage {name}; `ctl add-storage UNIT {name}` adds to the others"
+        Hint(
+            text=f"only new units of {new.name} get {count} of storage {name}",
+            reason=Reason.STORAGE_FOR_NEW_UNITS,
+            facts={"application": new.name, "storage": name},
+        )
         for name, count in sorted(new.storage.items())
         if count > max(old.storage.get(name, count), charm.storage[name].minimum)
     ]

@@ -14,13 +14,14 @@ from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import applications, archives, history, lookup, refresh, relations, removal, storage
 from charmwire_controller.model.bundles import export
 from charmwire_controller.model.bundles.placement import Placer
+from charmwire_controller.model.notes import Note, note_fields
 
 
 def apply(txn: Txn, request: ApplyRequest) -> Plan:
     lookup.require_live_model(txn, "apply a bundle")
     take_back = txn.savepoint()
     notes = _Applier(txn, request).run()
-    plan = Plan(differences=history.differences(txn), notes=notes)
+    plan = Plan(differences=history.differences(txn), **note_fields(notes))
     check_confirmed(plan, request)
     if request.dry_run or not plan.differences:
         take_back()
@@ -41,13 +42,13 @@ def check_confirmed(plan: Plan, request: ApplyRequest | RollbackRequest) -> None
 class _Applier:
     def __init__(self, txn: Txn, request: ApplyRequest) -> None:
         self.txn, self.request = txn, request
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.wanted = {each.name: each for each in sorted(request.bundle.applications, key=lambda each: each.name)}
         if len(self.wanted) != len(request.bundle.applications):
             raise InvalidInput("the bundle names an application twice; keep one")
 
-    def run(self) -> list[str]:
-        """Returns the notes for the operator."""
+    def run(self) -> list[Note]:
+        """Carry out the commands, and return the notes for the operator."""
         txn = self.txn
         wanted_relations = dict.fromkeys(
             relations.name_of(relations.infer(each.endpoints, self._charm_of)) for each in self.request.bundle.relations
@@ -114,7 +115,7 @@ class _Applier:
             request.charm = wanted.charm
             if wanted.HasField("revision"):
                 request.revision = wanted.revision
-        self.notes += refresh.carry_out(self.txn, request).notes
+        self.notes += refresh.carry_out(self.txn, request)
 
     def _configure(self, wanted: Bundle.Application) -> None:
         prune, old = self.request.prune, lookup.application(self.txn, wanted.name)

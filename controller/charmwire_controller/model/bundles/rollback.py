@@ -9,10 +9,11 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
-from charmwire.errors import CharmwireError
+from charmwire.errors import CharmwireError, Reason
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequest, Undo
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
 from charmwire_controller.db.txn import Txn
@@ -28,13 +29,14 @@ from charmwire_controller.model import (
     units,
 )
 from charmwire_controller.model.bundles import apply, export
+from charmwire_controller.model.notes import note_fields
 
 
 def rollback(txn: Txn, request: RollbackRequest) -> Plan:
     lookup.require_live_model(txn, "roll back")
     undone = history.to_undo(txn, request.to)
     if not request.to and undone[0].kind == ModelChange.ROLLBACK:
-        return Plan(notes=[_already_rolled_back(txn, undone[0])])
+        return Plan(**note_fields([_already_rolled_back(txn, undone[0])]))
     goal = _Goal(txn)
     for change in reversed(undone):
         goal.take_back(change)
@@ -52,12 +54,12 @@ def rollback(txn: Txn, request: RollbackRequest) -> Plan:
     return plan
 
 
-def _already_rolled_back(state: State, last: ModelChange) -> str:
+def _already_rolled_back(state: State, last: ModelChange) -> Hint:
     """A repeated rollback does nothing, so that a retry cannot reach further back than was meant."""
-    note = f"the last change is a rollback; `ctl rollback --to {last.number}` undoes it"
+    facts = {"change": str(last.number)}
     if state.get(ModelChange, last.rollback_of - 1):
-        note += f", and `ctl rollback --to {last.rollback_of - 1}` goes further back"
-    return note
+        facts["earlier"] = str(last.rollback_of - 1)
+    return Hint(text="the last change is a rollback", reason=Reason.ALREADY_ROLLED_BACK, facts=facts)
 
 
 @dataclasses.dataclass

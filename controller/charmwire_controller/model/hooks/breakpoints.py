@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
 from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.backups_pb2 import Drift
-from charmwire.v1.common_pb2 import Notes
+from charmwire.v1.common_pb2 import Hint, Notes
 from charmwire.v1.events_pb2 import Resumed
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, UnbreakRequest
 from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
@@ -17,6 +17,7 @@ from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import bookkeeping, fencing, lookup, lost_units, restores
 from charmwire_controller.model.hooks import gates, steps, terminals, writes
+from charmwire_controller.model.notes import Note, note_fields
 
 MAX_BREAKPOINTS = 100
 
@@ -110,20 +111,20 @@ def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
         lost_units.withdraw(txn, unit)
         resume(txn, unit, rerun=request.rerun, step=request.step)
     notes = _continue_restored(txn, request.delete_newer) if request.all and not request.step else []
-    return Notes(notes=notes or ([] if units else ["no unit is paused"]))
+    return Notes(**note_fields(notes or ([] if units else ["no unit is paused"])))
 
 
-def _continue_restored(txn: Txn, delete_newer: bool) -> list[str]:
+def _continue_restored(txn: Txn, delete_newer: bool) -> list[Note]:
     if queries.restore_gate(txn) and not delete_newer:
         restores.refuse_if_agents_would_delete(txn)
-    notes = ["the restore no longer holds this model's hooks"] if restores.lift(txn) else []
+    notes: list[Note] = ["the restore no longer holds this model's hooks"] if restores.lift(txn) else []
     newer = [each.subject for each in restores.newer(txn) if each.kind == Drift.Finding.UNKNOWN]
     if delete_newer:
         restores.delete_newer(txn)
         notes += [f"deleting what is newer than the backup: {names.listing(newer)}"] if newer else []
     elif newer:
-        command = f"ctl continue --all --delete-newer -m {queries.model(txn).name}"
-        notes.append(f"left alone, being newer than the backup: {names.listing(newer)}; `{command}` deletes that")
+        text = f"left alone, being newer than the backup: {names.listing(newer)}"
+        notes.append(Hint(text=text, reason=Reason.NEWER_KEPT, facts={"model": queries.model(txn).name}))
     return notes
 
 

@@ -79,7 +79,10 @@ def test_a_repeated_rollback_does_nothing_and_says_how_to_go_on(bench):
         set_level(bench, "db", level)
     assert undo(bench) == ["CHANGE option db level"]
     again = bench.do(rollback.rollback, RollbackRequest())
-    assert not again.differences and "--to 3` undoes it, and `ctl rollback --to 1` goes further" in again.notes[0]
+    assert (
+        not again.differences
+        and "--to 3` undoes it, and `ctl rollback --to 1` goes further" in advice.added_to(again).notes[0]
+    )
     undo(bench, to=3)
     assert application(bench, "db").config["level"].integer == 2
     undo(bench, to=1)
