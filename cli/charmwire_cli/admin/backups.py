@@ -156,7 +156,7 @@ def read_drift(connection: "Connection", patience: float = 0) -> Drift:
 def drift_document(drift: Drift) -> dict[str, Any]:
     def finding(found: Drift.Finding) -> dict[str, Any]:
         kind = Drift.Finding.Kind.Name(found.kind).lower()
-        return without_empty({"kind": kind, "subject": found.subject, "machine": found.machine, "text": found.text})
+        return without_empty({"kind": kind, "subject": found.subject, "machine": found.machine, "text": _text(found)})
 
     return {
         model.name: {
@@ -177,7 +177,7 @@ def drift_lines(drift: Drift) -> Iterator[str]:
             yield f"Model {names.quote(model.name)} is as it was at {taken}, and its hooks are held."
         for each in model.findings:
             place = f" on machine {each.machine}" if each.subject.startswith("unit ") else ""
-            yield names.printable(f"  {each.subject}{place}: {each.text}")
+            yield names.printable(f"  {each.subject}{place}: {_text(each)}")
         if not model.findings:
             yield "  Its machines have the units and charms that the backup knows."
         command = f"ctl continue --all -m {model.name}"
@@ -185,6 +185,11 @@ def drift_lines(drift: Drift) -> Iterator[str]:
             yield f"  `{command}` lets them run; those that ran after the backup may run again."
         if model.released or any(each.kind == Drift.Finding.UNKNOWN and each.machine for each in model.findings):
             yield f"  `{command} --delete-newer` deletes the units and machines that the backup does not know."
+
+
+def _text(finding: Drift.Finding) -> str:
+    is_deletable = finding.kind == Drift.Finding.UNKNOWN and finding.machine
+    return f"{finding.text}, unless you pass --delete-newer" if is_deletable else finding.text
 
 
 def unknown_models(home: Home, details: ControllerDetails) -> Iterator[str]:

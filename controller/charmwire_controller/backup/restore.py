@@ -112,7 +112,7 @@ def _compare(txn: Txn, manifest: BackupManifest, at_home: HomeContents) -> Resto
         if txn.get(Machine, name) is None:
             (restore.unknown_containers if name in at_home.containers else restore.unknown_machines).append(name)
             units = f", with {names.listing(unit.name for unit in inventory.units)}" if inventory.units else ""
-            text = f"the backup does not know it{units}; it stays, unless you pass --delete-newer"
+            text = f"the backup does not know it{units}; it stays"
             restore.findings.add(kind=Drift.Finding.UNKNOWN, subject=f"machine {name}", machine=name, text=text)
     for name in at_home.storage:
         if txn.get(Storage, name) is None:

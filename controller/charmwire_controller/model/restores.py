@@ -126,7 +126,7 @@ def _of(state: State, machine: Machine, restore: Restore) -> Iterator[Finding]:
     for name in sorted(known.keys() | found.keys(), key=names.natural):
         unit, files = known.get(name), found.get(name)
         if unit is None or (files and files.id not in (0, unit.id)):
-            text = "the backup does not know it; its workload and files stay, unless you pass --delete-newer"
+            text = "the backup does not know it; its workload and files stay"
             yield finding(Finding.UNKNOWN, f"unit {name}", text)
             continue
         progress = queries.progress(state, unit)
