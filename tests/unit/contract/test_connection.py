@@ -1,6 +1,7 @@
 """The blocking connection, against the daemon's real handlers around a scripted core."""
 
 import asyncio
+import random
 import types
 
 import grpc
@@ -130,3 +131,13 @@ async def test_an_error_in_the_source_of_requests_reaches_the_caller(served):
 
     with pytest.raises(errors.InvalidInput, match="the file shrank"):
         await asyncio.to_thread(served.stub.Upload, requests())
+
+
+@pytest.mark.parametrize(("failed", "order"), [("a", "bca"), ("c", "abc"), ("gone", "abc")])
+def test_failover_starts_after_the_address_that_failed(failed, order):
+    assert wire.failover_order(["a", "b", "c"], failed) == list(order)
+
+
+def test_retries_wait_only_once_every_address_has_failed_and_never_for_long():
+    delays = [wire.retry_delay(failures, 3, random.Random(0)) for failures in (1, 2, 3, 6, 10**6)]
+    assert 0 == delays[0] == delays[1] < delays[2] < delays[3] < delays[4] <= 0.5

@@ -10,7 +10,7 @@ from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 
 from charmwire_host import processes
-from charmwire_host.workloads import ProcessInfo, Workloads, select
+from charmwire_host.workloads import ProcessInfo, Workloads, select, start_time
 
 
 @pytest.fixture
@@ -109,3 +109,23 @@ def test_ending_leftovers_takes_one_units_processes_and_their_children(tmp_path)
             assert [is_alive(pid) for pid in (other.pid, children[1])] == [True, True]
         finally:
             kill(ours.pid, other.pid, *children)
+
+
+def test_a_shell_at_a_terminal_that_was_opened_after_the_first_look_is_spared(tmp_path):
+    environment = {"PATH": os.environ["PATH"], "CHARMWIRE_TOOLS": f"{tmp_path}/tools"}
+    with subprocess.Popen(["sleep", "60"], env=environment, start_new_session=True) as daemon:
+        workloads = Workloads(tmp_path)
+        master, terminal = os.openpty()
+        command = ["setsid", "--ctty", "sh", "-c", "echo ready; exec sleep 60"]
+        with subprocess.Popen(command, env=environment, stdin=terminal, stdout=subprocess.PIPE) as shell:
+            try:
+                shell.stdout.readline()
+                assert workloads.find() == [daemon.pid]
+            finally:
+                kill(daemon.pid, shell.pid)
+                os.close(master)
+                os.close(terminal)
+
+
+def test_a_start_time_is_the_kernels_own_so_that_setting_the_clock_does_not_change_it():
+    assert start_time(os.getpid()) == Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
