@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from charmwire import names
-from charmwire.errors import InvalidInput, NotFound, Refused
+from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
@@ -31,7 +31,7 @@ def enable(shared: Txn, request: EnableHaRequest, this: str, down: Collection[st
     if request.machines:
         added = _add_on_machines(shared, request, staying, missing)
     elif missing and not request.at_home:
-        raise Refused("cannot add controllers on this computer: it has none; name machines with --to, or run it there")
+        raise Refused("cannot add controllers on this computer: it has none", Reason.NO_CONTROLLER_HERE)
     else:
         added = [shared.put(ControllerMember(name=_new_name(shared))) for _ in range(missing)]
     if retiring and not any(not member.machine for member in (*staying, *added)):
@@ -116,7 +116,8 @@ def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[Co
     if retiring and 2 * len(up) <= len(voters):
         raise Refused(
             f"cannot replace controller {names.listing(member.name for member in retiring)}: too few others are "
-            "running to carry on; `ctl show-controller` shows which are down, and those must go first"
+            "running to carry on",
+            Reason.TOO_FEW_CONTROLLERS,
         )
     return retiring
 
@@ -128,9 +129,16 @@ def _add_on_machines(
     placed = {member.machine for member in staying if member.model == model.name}
     new = [name for name in dict.fromkeys(request.machines) if name not in placed]
     if not missing and new:
-        raise Refused(f"cannot add a controller on machine {names.quote(new[0])}: there are three; --replace moves one")
+        raise Refused(
+            f"cannot add a controller on machine {names.quote(new[0])}: there are three", Reason.ENOUGH_CONTROLLERS
+        )
     if len(new) != missing:
-        raise InvalidInput(f"cannot have three controllers: --to must name {missing} more, and names {len(new)}")
+        raise InvalidInput(
+            f"cannot have three controllers: that takes {missing} more, and the request names {len(new)}",
+            Reason.WRONG_MACHINE_COUNT,
+            missing=missing,
+            named=len(new),
+        )
     added = []
     for name in new:
         with model.edit(_suitable(model, name)) as machine:
@@ -145,13 +153,14 @@ def _suitable(model: State, name: str) -> Machine:
     lookup.require_alive(machine, "it", attempt)
     if machine.kind != Machine.REMOTE:
         raise Refused(
-            f"cannot {attempt}: it is on the controller's own host; leave --to out, "
-            "or add another host with `ctl add-machine ssh:USER@HOST` or `--join`"
+            f"cannot {attempt}: it is on the controller's own host", Reason.MACHINE_NOT_REMOTE, machine=machine.name
         )
     if machine.controller:
         raise Refused(f"cannot {attempt}: it still has controller {machine.controller}; replace that one first")
     if not (model.get(Presence, machine.name) or Presence()).connected:
-        raise Refused(f"cannot {attempt}: its agent is not connected; see `ctl status`")
+        raise Refused(
+            f"cannot {attempt}: its agent is not connected", Reason.MACHINE_DISCONNECTED, machine=machine.name
+        )
     return machine
 
 

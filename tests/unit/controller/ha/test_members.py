@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from tests.support import advice
 
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import Snapshot
@@ -78,7 +79,7 @@ def test_refusals(shared, grown, wish, message):
     if grown:
         enable(shared, "1 2")
         all_join(shared)
-    with pytest.raises(CharmwireError, match=message):
+    with advice.raises(CharmwireError, match=message):
         enable(shared, **wish)
 
 
