@@ -3,7 +3,7 @@
 import functools
 
 from charmwire import names
-from charmwire.errors import PermissionDenied, Refused, Unavailable
+from charmwire.errors import PermissionDenied, Reason, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
@@ -82,14 +82,10 @@ async def _enable_ha(
     config = directory.config()
     if config.store == "embedded":
         raise Refused(
-            "cannot enable high availability: controllers cannot share the embedded store; move to etcd with "
-            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --store etcd`"
+            "cannot enable high availability: controllers cannot share the embedded store", Reason.STORE_EMBEDDED
         )
     if request.machines and (config.host.startswith("127.") or config.host == "localhost"):
-        raise Refused(
-            "cannot put controllers on other hosts: this one listens only on loopback; move to an address with "
-            "`ctl create-backup --filename F`, `ctl stop`, then `ctl bootstrap --restore F --listen ADDRESS`"
-        )
+        raise Refused("cannot put controllers on other hosts: this one listens only on loopback", Reason.LOOPBACK_ONLY)
     return await call.change(lambda shared: members.enable(shared, request, directory.name, cluster.down()))
 
 
