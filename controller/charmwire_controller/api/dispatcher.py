@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.errors import InvalidInput, TooLarge, Unavailable
+from charmwire.errors import InvalidInput, Reason, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import access
@@ -127,8 +127,8 @@ class Dispatcher:
 
 def _no_quorum() -> Unavailable:
     return Unavailable(
-        "the controllers' store has no quorum, so nothing can be read or changed, though workloads keep running "
-        "(`ctl doctor` says what to do)"
+        "the controllers' store has no quorum, so nothing can be read or changed, though workloads keep running",
+        Reason.NO_QUORUM,
     )
 
 
