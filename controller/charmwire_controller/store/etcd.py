@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
-from charmwire.errors import CharmwireError, NotFound, Refused, TooLarge, Unavailable
+from charmwire.errors import CharmwireError, NotFound, Reason, Refused, TooLarge, Unavailable
 from charmwire_controller.store.base import (
     MIB,
     STOCK_LIMITS,
@@ -280,8 +280,8 @@ class EtcdStore(Store):
         if "database space exceeded" in details and not self.may_maintain:
             return StoreFull(
                 "cannot write to etcd: it is full; have its operator compact and defragment it and disarm its alarm, "
-                "or raise its --quota-backend-bytes (`ctl controller-config etcd-maintenance=true` leaves the "
-                "first three to the controller, from its next start)"
+                "or raise its --quota-backend-bytes",
+                Reason.STORE_FULL_UNMAINTAINED,
             )
         return _explain(failure.code(), details, member.endpoint)
 
@@ -321,8 +321,8 @@ def _explain(code: grpc.StatusCode, details: str, endpoint: str) -> CharmwireErr
     if "database space exceeded" in details:
         return StoreFull(
             "cannot write to etcd: it is full; try again once its history has been dropped, "
-            "and if it stays full raise etcd's --quota-backend-bytes "
-            "(for a private one, with `ctl controller-config etcd-quota=SIZE`)"
+            "and if it stays full raise etcd's --quota-backend-bytes",
+            Reason.STORE_FULL,
         )
     if "too many operations" in details:
         return TooLarge("cannot store this many records at once: etcd refuses them; raise etcd's --max-txn-ops")
