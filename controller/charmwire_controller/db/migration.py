@@ -13,7 +13,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from charmwire import names
-from charmwire.state import format_1, queries, tables
+from charmwire.state import field_paths, format_1, queries, tables
 from charmwire.state.tables import R, key_of
 from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
@@ -21,7 +21,6 @@ from charmwire.v1.events_pb2 import JournalEntry, Receipt
 from charmwire.v1.records_pb2 import Application, Archive, Relation, Tombstone, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.db import receipts
-from charmwire_controller.model import history
 from charmwire_controller.store.base import Entry
 
 OLDEST_FORMAT = 1
@@ -186,12 +185,12 @@ def _describe_edit(
             fields |= {"charm", *(f"config.{key}" for key in old.config if key not in now.config)}
         elif each.entity == "option":
             fields.add(f"config.{detail}")
-        elif detail in history.MAPS:
+        elif detail in field_paths.MAPS:
             fields |= {f"{detail}.{key}" for key in (*getattr(old, detail), *getattr(now, detail))}
         else:
             fields.add(detail)
     edit.fields.extend(sorted(fields))
-    history.copy_fields(old, edit.before, edit.fields)
+    field_paths.copy_fields(old, edit.before, edit.fields)
     edit.removed_units.update(zip(reversed(removed), reversed(was.placements), strict=False))  # The newest went.
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from charmwire import names, values
 from charmwire.charm import options
 from charmwire.errors import NotFound, Reason, Refused
-from charmwire.state import queries
+from charmwire.state import field_paths, queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Undo
@@ -138,7 +138,6 @@ R = TypeVar("R", Application, Unit, Relation)
 
 # The fields of an Application that the operator sets, besides its charm.
 SCALARS = ("exposed", "trusted", "channel", "base")
-MAPS = ("config", "constraints", "annotations", "storage")
 
 
 def _undo(txn: Txn) -> Undo:
@@ -149,7 +148,7 @@ def _undo(txn: Txn) -> Undo:
         if old is not None:
             is_removed = edit.kind == Difference.REMOVE
             fields = changed_fields(old, Application() if is_removed else new)
-            copy_fields(old, edit.before, fields)
+            field_paths.copy_fields(old, edit.before, fields)
             edit.fields.extend([] if is_removed else fields)
             edit.added_units.extend(unit.name for unit in added[new.id])
             edit.removed_units.update({unit.name: unit.machine for unit in removed[new.id]})
@@ -195,25 +194,10 @@ def differences(txn: Txn) -> list[Difference]:
 def changed_fields(old: Application, new: Application) -> list[str]:
     """Such as "charm", or "config.port" for one key of a map."""
     fields = [field for field in ("charm", *SCALARS) if getattr(old, field) != getattr(new, field)]
-    for field in MAPS:
+    for field in field_paths.MAPS:
         before, after = getattr(old, field), getattr(new, field)
         fields += [f"{field}.{key}" for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
     return fields
-
-
-def copy_fields(source: Application, target: Application, fields: Iterable[str]) -> None:
-    for path in fields:
-        field, dot, key = path.partition(".")
-        if field == "charm":
-            target.charm.CopyFrom(source.charm)
-        elif not dot:
-            setattr(target, field, getattr(source, field))
-        elif key not in getattr(source, field):
-            getattr(target, field).pop(key, None)
-        elif field == "config":
-            target.config[key].CopyFrom(source.config[key])
-        else:
-            getattr(target, field)[key] = getattr(source, field)[key]
 
 
 def _written(txn: Txn, table: type[R], also: Iterable[int] = ()) -> list[tuple[R | None, R]]:

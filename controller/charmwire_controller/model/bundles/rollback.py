@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from charmwire.errors import CharmwireError, Reason
-from charmwire.state import queries
+from charmwire.state import field_paths, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequest, Undo
 from charmwire.v1.common_pb2 import Hint
@@ -108,7 +108,7 @@ class _Goal:
                 self.revived_relations.remove(relation)
                 del self.relations[relation]
         else:
-            history.copy_fields(edit.before, holder.application, edit.fields)
+            field_paths.copy_fields(edit.before, holder.application, edit.fields)
             for unit in edit.added_units:
                 holder.units.pop(unit, None)
             holder.units.update(edit.removed_units)
@@ -193,7 +193,7 @@ def _restore_settings(txn: Txn, wanted: Application) -> list[str]:
         return []
     charm = queries.charm(txn, wanted.charm)
     draft = copy(current)
-    history.copy_fields(wanted, draft, [field for field in fields if not field.startswith("config.")])
+    field_paths.copy_fields(wanted, draft, [field for field in fields if not field.startswith("config.")])
     counts = storage.counts(charm, {}, draft.storage, shrink=True)
     draft.storage.clear()
     draft.storage.update(counts)
