@@ -12,7 +12,7 @@ from charmwire.version import __version__
 from charmwire_controller.api.call import ApiCall, Handler, Routes, Write
 from charmwire_controller.backup import dump
 from charmwire_controller.db.keys import FORMAT, Layout
-from charmwire_controller.model import lost_units, machine_input, restores
+from charmwire_controller.model import machine_input, restores
 from charmwire_controller.store.base import Store
 from charmwire_host.home import ControllerDir
 
@@ -22,7 +22,7 @@ def routes(directory: ControllerDir, store: Store, prefix: str) -> Routes:
         "Backups.Create": Handler(functools.partial(_create, directory, store, prefix)),
         "Backups.GetDrift": Handler(_get_drift),
         "Backups.ReportInventory": Handler(_report_inventory, "report"),
-        "Backups.ReportLostFiles": Write(lost_units.report, "report", once=False),
+        "Backups.ReportLostFiles": Write(restores.report_lost_files, "report", once=False),
     }
 
 
@@ -46,7 +46,7 @@ async def _get_drift(call: ApiCall, _: DriftRequest) -> Drift:
 
 async def _report_inventory(call: ApiCall, inventory: Inventory) -> Notes:
     found = machine_input.inventory(call.identity.name, inventory)
-    return await call.change(restores.report, found, once=False)
+    return await call.change(restores.report_inventory, found, once=False)
 
 
 def _manifest(directory: ControllerDir) -> BackupManifest:

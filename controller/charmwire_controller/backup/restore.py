@@ -25,7 +25,7 @@ from charmwire.v1.records_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lost_units, restores, tasks
+from charmwire_controller.model import bookkeeping, restores, tasks
 from charmwire_controller.model.hooks import breakpoints
 
 _OVERTAKEN = "the controller was restored from a backup, so it is not known whether this ran"
@@ -76,7 +76,7 @@ def _note_lost_machines(txn: Txn, at_home: HomeContents) -> None:
         if machine.kind != Machine.REMOTE and machine.name not in at_home.machines:
             txn.delete(Presence, machine.name)
             for unit in txn.find(tables.UNITS_ON_MACHINE, machine.name):
-                lost_units.mark(txn, unit)
+                restores.mark_files_lost(txn, unit)
 
 
 def _end_streams(txn: Txn) -> None:

@@ -1,4 +1,7 @@
-"""The hold on a restored model. Its machines have moved on since the backup, so a person looks before any hook runs."""
+"""Drift between the records and the machines: the hold on a restored model, and units whose files are gone.
+
+Machines have moved on since the backup, so a person looks before any hook runs. A unit without its files starts over.
+"""
 
 from collections.abc import Iterator
 
@@ -7,12 +10,12 @@ from charmwire.client import compatibility
 from charmwire.errors import Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.backups_pb2 import Drift, Inventory, Restore
+from charmwire.v1.backups_pb2 import Drift, Inventory, LostFiles, Restore
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.records_pb2 import Gate, Machine, Removal, Unit
-from charmwire.v1.steps_pb2 import Progress
+from charmwire.v1.records_pb2 import Bag, Gate, Machine, Ports, Removal, Unit, UnitState, WorkloadStatus
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lost_units
+from charmwire_controller.model import bookkeeping, fencing, tasks, workload
 
 Finding = Drift.Finding
 
@@ -30,7 +33,7 @@ def lift(txn: Txn) -> bool:
             model.restore.CopyFrom(gate.restore)
         for progress in txn.all(Progress):
             if progress.files_lost:
-                lost_units.withdraw(txn, queries.need(txn, Unit, progress.unit))
+                withdraw_lost_unit(txn, queries.need(txn, Unit, progress.unit))
     _forget_if_settled(txn)
     return gate is not None
 
@@ -61,11 +64,11 @@ def forget(txn: Txn) -> None:
         model.ClearField("restore")
 
 
-def report(txn: Txn, inventory: Inventory) -> Notes:
+def report_inventory(txn: Txn, inventory: Inventory) -> Notes:
     """Take an agent's word for what its machine has."""
     if (restore := queries.restore(txn)) and (machine := txn.get(Machine, inventory.machine)):
         txn.put(inventory)
-        if any(each.kind == Finding.UNKNOWN for each in _of(txn, machine, restore)):
+        if any(each.kind == Finding.UNKNOWN for each in _findings_on(txn, machine, restore)):
             with txn.edit(machine) as kept:
                 kept.automatic = False  # Or it would go with the last unit that the backup knows.
         _forget_if_settled(txn)
@@ -109,10 +112,10 @@ def _forget_if_settled(txn: Txn) -> None:
 
 def _findings(state: State, restore: Restore) -> list[Finding]:
     machines = sorted(state.all(Machine), key=lambda each: names.natural(each.name))
-    return [*(finding for machine in machines for finding in _of(state, machine, restore)), *restore.findings]
+    return [*(finding for machine in machines for finding in _findings_on(state, machine, restore)), *restore.findings]
 
 
-def _of(state: State, machine: Machine, restore: Restore) -> Iterator[Finding]:
+def _findings_on(state: State, machine: Machine, restore: Restore) -> Iterator[Finding]:
     def finding(kind: Finding.Kind.ValueType, subject: str, text: str) -> Finding:
         return Finding(kind=kind, subject=subject, machine=machine.name, text=text)
 
@@ -137,3 +140,49 @@ def _of(state: State, machine: Machine, restore: Restore) -> Iterator[Finding]:
         elif was_installed and files and files.charm != progress.charm.digest:
             text = "it has another charm than the backup says; its next hook puts the backup's charm back"
             yield finding(Finding.DIFFERENT, f"unit {name}", text)
+
+
+NOT_RUNNING = "not running: its files are gone, so it will be installed again"
+
+
+def report_lost_files(txn: Txn, lost: LostFiles) -> Notes:
+    """Take an agent's report of lost files, unless the unit has moved on since the agent looked."""
+    unit = fencing.working_unit(txn, lost.unit, lost.unit_id)
+    if queries.progress(txn, unit).version == lost.progress_version:
+        mark_files_lost(txn, unit)
+        if not queries.restore_gate(txn):
+            withdraw_lost_unit(txn, unit)
+    return Notes()
+
+
+def mark_files_lost(txn: Txn, unit: Unit) -> None:
+    """Forget how far the unit had come. What it has published stays until `withdraw_lost_unit`."""
+    before = queries.progress(txn, unit)
+    if not before.HasField("charm"):
+        return
+    tasks.end_all(txn, unit.name, f"the files of unit {unit.name} were lost")
+    txn.put(Progress(unit=unit.name, version=before.version + 1, since=txn.now, files_lost=True))
+    for table in (Wake, OutOfBandWrites, Ports):
+        txn.delete(table, unit.name)
+    txn.delete(WorkloadStatus, unit.id)
+    workload.set_status(txn, unit.name, unit.id, "waiting", NOT_RUNNING)
+
+
+def withdraw_lost_unit(txn: Txn, unit: Unit) -> None:
+    """Take a marked unit out of its relations, which it enters again as a new unit would.
+
+    Its secrets and storage stay, and so does all that is its application's.
+    """
+    if not queries.progress(txn, unit).files_lost:
+        return
+    with fencing.advancing(txn, unit) as progress:
+        progress.files_lost = False
+        if progress.pause.step.kind not in (Step.INSTALL, Step.STORAGE_ATTACHED):
+            progress.ClearField("pause")
+    for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
+        txn.delete_all([scope, *txn.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{scope.relation}")])
+    for side in queries.sides(txn, unit):
+        if bag := txn.get(Bag, f"{side.id}/{unit.name}"):
+            txn.put(Bag(relation=bag.relation, owner=bag.owner, version=bag.version + 1, cause=txn.cause))
+    txn.delete_all(txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id))
+    txn.delete(UnitState, unit.name)

@@ -15,7 +15,7 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, Unbr
 from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, fencing, lookup, lost_units, restores
+from charmwire_controller.model import bookkeeping, fencing, lookup, restores
 from charmwire_controller.model.hooks import gates, steps, terminals, writes
 from charmwire_controller.model.notes import Note, note_fields
 
@@ -108,7 +108,7 @@ def resume_requested(txn: Txn, request: ContinueRequest) -> Notes:
                 Reason.NOTHING_TO_RERUN,
                 unit=unit.name,
             )
-        lost_units.withdraw(txn, unit)
+        restores.withdraw_lost_unit(txn, unit)
         resume(txn, unit, rerun=request.rerun, step=request.step)
     notes = _continue_restored(txn, request.delete_newer) if request.all and not request.step else []
     return Notes(**note_fields(notes or ([] if units else ["no unit is paused"])))

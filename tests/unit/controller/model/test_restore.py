@@ -11,7 +11,7 @@ from charmwire.v1.operator_pb2 import DestroyModelRequest
 from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Presence, Task, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import BagWrite
 from charmwire_controller.backup.restore import CounterBump, HomeContents, restore_model
-from charmwire_controller.model import lost_units, models, restores
+from charmwire_controller.model import models, restores
 from charmwire_controller.model.hooks import breakpoints
 
 
@@ -110,23 +110,23 @@ def test_destroying_a_held_model_runs_its_teardown(related):
 
 def test_a_restore_is_forgotten_once_every_machine_has_reported_nothing_newer(related):
     restore(related)
-    related.do(restores.report, Inventory(machine="0"))
+    related.do(restores.report_inventory, Inventory(machine="0"))
     go_on(related)
     assert subjects(related) == ["machine 1"]
-    related.do(restores.report, Inventory(machine="1"))
+    related.do(restores.report_inventory, Inventory(machine="1"))
     assert restores.drift(related.state) is None
 
 
 def test_a_machine_with_a_newer_unit_does_not_go_with_the_last_known_one(related):
     restore(related)
-    related.do(restores.report, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
+    related.do(restores.report_inventory, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
     assert [related.state.get(Machine, name).automatic for name in "01"] == [False, True]
 
 
 def test_the_hold_stays_while_an_old_agent_would_delete_a_newer_unit(related):
     restore(related)
     related.state.put(Presence(machine="0", facts={"version": "0.1.0"}))
-    related.do(restores.report, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
+    related.do(restores.report_inventory, Inventory(machine="0", units=[{"name": "db/1", "id": 99}]))
     with advice.raises(Refused, match="ctl upgrade"):
         go_on(related)
 
@@ -138,7 +138,7 @@ def test_a_unit_on_a_machine_that_is_made_anew_starts_over(related, request_):
     presence = related.state.get(Presence, "0")
     restore(related, lost=["0"])
     status = related.state.get(WorkloadStatus, related.state.get(Unit, "db/0").id)
-    assert (status.state, status.message) == ("waiting", lost_units.NOT_RUNNING)
+    assert (status.state, status.message) == ("waiting", restores.NOT_RUNNING)
     assert not queries.facts(related.state, "0").address
     related.state.put(presence)
     assert related.settle() == {} and related.bag(0, "db/0")["ready"] == "yes"
@@ -152,8 +152,8 @@ def test_a_unit_on_a_machine_that_is_made_anew_starts_over(related, request_):
 def test_a_unit_whose_agent_finds_no_files_starts_over_once(related):
     unit = related.state.get(Unit, "db/0")
     lost = LostFiles(unit="db/0", unit_id=unit.id, progress_version=queries.progress(related.state, unit).version)
-    related.do(lost_units.report, lost)
+    related.do(restores.report_lost_files, lost)
     hooks = related.settle()["db/0"]
     assert hooks[0] == "install" and {"leader-elected", "start", "sql-relation-joined web/0"} <= set(hooks)
-    related.do(lost_units.report, lost)
+    related.do(restores.report_lost_files, lost)
     assert related.settle() == {}
