@@ -22,7 +22,7 @@ from charmwire_controller.model import archives
 from charmwire_controller.views import streams
 
 # A stock etcd takes 128 operations a transaction.
-_TRIM_BATCH = 100
+BATCH = 100
 # Young records may take this many times the room.
 HARD_FACTOR = 5
 # A receipt is kept for this many seconds at least, counted from the end of the controller's latest outage.
@@ -87,12 +87,7 @@ class RetentionQueue:
             fullness = max(count / bound.count, size / bound.size)
             is_young = now < time + bound.min_age
             # The newest stays whatever its size: it is every caught-up reader's place.
-            if (
-                len(keys) == _TRIM_BATCH
-                or count == 1
-                or fullness <= 0.9
-                or (is_young and not 0 < 0.9 * factor < fullness)
-            ):
+            if len(keys) == BATCH or count == 1 or fullness <= 0.9 or (is_young and not 0 < 0.9 * factor < fullness):
                 break
             keys.append(key)
             count, size = count - 1, size - record_size
