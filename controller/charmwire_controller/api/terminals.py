@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
-from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TimedOut, Unavailable
+from charmwire.errors import CharmwireError, InvalidInput, NotFound, Reason, Refused, TimedOut, Unavailable
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import ControllerRun, Model, Presence, Task, Unit
@@ -84,7 +84,11 @@ class _Terminals:
             await asyncio.wait_for(relay.answered.wait(), _TIME_TO_ANSWER)
         await call.database.transact(model, lambda txn: machines.withdraw_shell(txn, machine, offer))
         if not relay.answered.is_set():
-            raise TimedOut(f"cannot open a shell on machine {machine}: its agent does not answer; see `ctl status`")
+            raise TimedOut(
+                f"cannot open a shell on machine {machine}: its agent does not answer",
+                Reason.MACHINE_DISCONNECTED,
+                machine=machine,
+            )
 
     async def _relay_for_agent(self, call: ApiCall, token: str) -> "_Relay":
         """The relay, if it is the calling machine's to serve. An offer is served only once."""
