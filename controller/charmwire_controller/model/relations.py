@@ -96,7 +96,7 @@ def _create(txn: Txn, ends: Sequence[Relation.End]) -> Relation:
     relation = Relation(
         id=bookkeeping.next_number(txn, "relation"),
         ends=ends,
-        container_scope=is_container_scoped(ends),
+        container_scope=_is_container_scoped(ends),
         cause=txn.cause,
     )
     relation.waiting = _must_wait(txn, relation)
@@ -156,7 +156,7 @@ def infer(endpoints: Sequence[str], charm_of: Callable[[str], Charm]) -> Pair:
     ]
     if not pairs:
         raise InvalidInput(f"{attempt}: no interface matches; {_offer(first)}, and {_offer(second)}")
-    possible = [pair for pair in pairs if not is_container_scoped(pair) or any(end.subordinate for end in pair)]
+    possible = [pair for pair in pairs if not _is_container_scoped(pair) or any(end.subordinate for end in pair)]
     if not possible:
         raise InvalidInput(f"{attempt}: a relation with container scope needs a subordinate charm on one side")
     chosen = [pair for pair in possible if pair[0].endpoint != JUJU_INFO] or possible
@@ -170,7 +170,7 @@ def name_of(pair: Pair) -> str:
     return " ".join(f"{end.application}:{end.endpoint.name}" for end in reversed(pair))
 
 
-def is_container_scoped(ends: Sequence[Relation.End]) -> bool:
+def _is_container_scoped(ends: Sequence[Relation.End]) -> bool:
     return any(end.endpoint.container_scope for end in ends)
 
 

@@ -29,7 +29,7 @@ class _Slot:
     # A declared machine's label, or a name for the new machine that this slot or its host asks for.
     place: str
     # It is to be beside a unit that the model lacks, so where its own unit is says nothing about the place.
-    is_adrift: bool
+    lacks_host: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Placer:
 
     def add_missing_units(self, name: str) -> None:
         slots = self._slots[name]
-        hosts = self._hosts[name] = self._seat(slots, self._living[name])
+        hosts = self._hosts[name] = self._match_units(slots, self._living[name])
         empty = [index for index, machine in enumerate(hosts) if not machine]
         if not empty:
             return
@@ -94,33 +94,33 @@ class Placer:
             raise InvalidInput(f"{name} has {wanted.units} units, which is more than the limit of {units.MAX_AT_ONCE}")
         slots, turns = [], Counter[str]()
         for index, target in enumerate(_targets(wanted)):
-            place, is_adrift = target if target in self._declared else f"{name}/{index}", False
+            place, lacks_host = target if target in self._declared else f"{name}/{index}", False
             host, _, number = target.removeprefix("lxd:").partition("/")
             if host in self._wanted and host != "new" and host not in self._declared:
                 beside = self._lay_out(host, (*waiting, name))
                 position = int(number) if names.is_number(number) else turns[target]
                 if position < len(beside) and not target.startswith("lxd:"):
-                    place, is_adrift = beside[position].place, position >= len(self._living[host])
-            slots.append(_Slot(target, turns[target], place, is_adrift))
+                    place, lacks_host = beside[position].place, position >= len(self._living[host])
+            slots.append(_Slot(target, turns[target], place, lacks_host))
             turns[target] += 1
         self._slots[name] = slots
         return slots
 
     def _recognise_machines(self) -> dict[str, str]:
         """The machine that each place already has. What the request says of that comes first."""
-        wished: dict[str, Counter[str]] = defaultdict(Counter)
+        wanted: dict[str, Counter[str]] = defaultdict(Counter)
         traits: dict[str, frozenset[tuple[str, str]]] = {}
         present: list[Unit] = []
         for name, slots in self._slots.items():
             present += self._living[name] if slots else ()
             for slot in slots if self._living[name] else ():
-                wished[slot.place][name] += 1
+                wanted[slot.place][name] += 1
                 declared = self._declared.get(slot.place, Bundle.Machine())
                 traits.setdefault(slot.place, _traits(declared, is_container=slot.target.startswith("lxd:")))
         found: dict[str, Counter[str]] = defaultdict(Counter)
         for unit in present:
             found[unit.machine][names.application_of(unit.name)] += 1
-        places = {place: _Shape(frozenset(load.items()), traits[place]) for place, load in wished.items()}
+        places = {place: _Shape(frozenset(load.items()), traits[place]) for place, load in wanted.items()}
         candidates = {}
         for name in sorted(found, key=int):  # As the places are: in the order in which a first deploy makes them.
             machine = queries.need(self._txn, Machine, name)
@@ -143,25 +143,25 @@ class Placer:
             (slot.place, unit.machine)
             for name, slots in self._slots.items()
             for slot, unit in zip(slots, self._living[name], strict=False)
-            if not slot.is_adrift
+            if not slot.lacks_host
         } | self._machines.items()
         is_one_to_one = len(pairs) == len(dict(pairs)) == len({machine for _, machine in pairs})
         return dict(pairs - self._machines.items()) if is_one_to_one else {}
 
-    def _seat(self, slots: Sequence[_Slot], living: Iterable[Unit]) -> list[str]:
+    def _match_units(self, slots: Sequence[_Slot], living: Iterable[Unit]) -> list[str]:
         """The machine of the unit that fills each slot, or "" if none does. Surplus units follow."""
-        unseated = Counter(unit.machine for unit in living)
+        unmatched = Counter(unit.machine for unit in living)
         hosts = []
         for slot in slots:
             machine = self._machines.get(slot.place, "")
-            hosts.append(machine if unseated[machine] > 0 else "")
-            unseated[machine] -= 1
+            hosts.append(machine if unmatched[machine] > 0 else "")
+            unmatched[machine] -= 1
         # A unit that is somewhere else still counts. It stands for a slot that has no machine, if there is one.
-        strays = deque(unseated.elements())
+        elsewhere = deque(unmatched.elements())
         for index in sorted(range(len(slots)), key=lambda index: slots[index].place in self._machines):
-            if strays and not hosts[index]:
-                hosts[index] = strays.popleft()
-        return [*hosts, *strays]
+            if elsewhere and not hosts[index]:
+                hosts[index] = elsewhere.popleft()
+        return [*hosts, *elsewhere]
 
     def _machine_for(self, slot: _Slot) -> str:
         """The placement of a new unit for the slot."""
@@ -245,11 +245,11 @@ def _fits(place: _Shape, machine: _Shape) -> bool:
 
 
 def _distance(place: _Shape, machine: _Shape) -> tuple[int, ...]:
-    wished, found = Counter(dict(place.load)), Counter(dict(machine.load))
+    wanted, found = Counter(dict(place.load)), Counter(dict(machine.load))
     return (
-        -(wished & found).total(),
-        (found - wished).total(),
+        -(wanted & found).total(),
+        (found - wanted).total(),
         len(place.traits - machine.traits),
         -len(place.traits & machine.traits),
-        (wished - found).total(),
+        (wanted - found).total(),
     )
