@@ -62,7 +62,7 @@ def test_a_resolver_on_the_hosts_loopback_gives_way_to_its_upstream():
 
 
 def test_what_a_host_lacks_is_named_with_its_package(monkeypatch):
-    monkeypatch.setattr(containers.programs, "exists", lambda program: program != "nft")
+    monkeypatch.setattr(containers.system, "exists", lambda program: program != "nft")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert "install the package nftables" in containers.host_problem() and "needs root" in containers.host_problem()
 
