@@ -19,6 +19,7 @@ from charmwire_controller.model import (
     applications,
     archives,
     databags,
+    gates,
     leadership,
     models,
     refresh,
@@ -56,7 +57,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
         elif relation.container_scope and not queries.is_dying(relation):
             units.add_subordinates(txn, relation)
     for gate in txn.all(Gate):
-        if gate.HasField("rollout"):
+        if gates.kind(gate) == gates.Kind.ROLLOUT:
             refresh.advance_rollout(txn, gate, timing)
         else:
             breakpoints.drop_if_spent(txn, gate)

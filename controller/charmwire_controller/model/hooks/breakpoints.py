@@ -15,8 +15,8 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, Unbr
 from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, fencing, lookup, restores
-from charmwire_controller.model.hooks import gates, steps, terminals, writes
+from charmwire_controller.model import bookkeeping, fencing, gates, lookup, restores
+from charmwire_controller.model.hooks import steps, terminals, writes
 from charmwire_controller.model.notes import Note, note_fields
 
 MAX_BREAKPOINTS = 100
@@ -52,14 +52,12 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
 
 
 def remove(txn: Txn, request: UnbreakRequest) -> Notes:
-    breakpoints = {
-        gate.id: gate for gate in txn.all(Gate) if not (gate.HasField("rollout") or gate.HasField("restore"))
-    }
+    breakpoints = {gate.id: gate for gate in txn.all(Gate) if gates.kind(gate) == gates.Kind.BREAKPOINT}
     notes, doomed = [], []
     for number in sorted(breakpoints) if request.all else dict.fromkeys(request.ids):
         if number in breakpoints:
             doomed.append(number)
-        elif (gate := txn.get(Gate, number)) and gate.HasField("restore"):
+        elif (gate := txn.get(Gate, number)) and gates.kind(gate) == gates.Kind.RESTORE_HOLD:
             raise Refused(f"cannot remove {number}: it holds a restored model", Reason.GATE_IS_RESTORE_HOLD)
         elif gate:
             raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")

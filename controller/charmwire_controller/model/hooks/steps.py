@@ -28,8 +28,8 @@ from charmwire.v1.steps_pb2 import (
     Writes,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, databags, fencing, leadership, tasks, workload
-from charmwire_controller.model.hooks import gates, writes
+from charmwire_controller.model import bookkeeping, databags, fencing, gates, leadership, tasks, workload
+from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 

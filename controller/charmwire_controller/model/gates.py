@@ -1,5 +1,6 @@
-"""Stopping a unit at a gate. A pause is only ever before a hook or after it."""
+"""Gates: the three kinds of thing that hold a hook back, and pausing a unit at one, before a hook or after it."""
 
+import enum
 from fnmatch import fnmatchcase
 
 from charmwire import names
@@ -9,6 +10,21 @@ from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Writes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import fencing
+
+
+class Kind(enum.Enum):
+    # Set by an operator. It pauses each unit that matches.
+    BREAKPOINT = enum.auto()
+    # A rolling refresh. It pauses nobody: a unit that it has yet to admit does not choose upgrade-charm.
+    ROLLOUT = enum.auto()
+    # Set by a restore. It pauses every unit before every hook.
+    RESTORE_HOLD = enum.auto()
+
+
+def kind(gate: Gate) -> Kind:
+    if gate.HasField("rollout"):
+        return Kind.ROLLOUT
+    return Kind.RESTORE_HOLD if gate.HasField("restore") else Kind.BREAKPOINT
 
 
 def stop_before(txn: Txn, unit: Unit, progress: Progress, step: Step) -> bool:
@@ -50,7 +66,7 @@ def hand_over(txn: Txn, unit: Unit) -> int | None:
 
 def _hit(txn: Txn, unit: Unit, step: Step, when: Gate.When.ValueType) -> int | None:
     for gate in sorted(txn.all(Gate), key=lambda each: each.id):
-        if gate.when != when or gate.spent or gate.HasField("rollout") or not fnmatchcase(step.hook, gate.hook):
+        if gate.when != when or gate.spent or kind(gate) == Kind.ROLLOUT or not fnmatchcase(step.hook, gate.hook):
             continue
         if fnmatchcase(unit.name, gate.target) or fnmatchcase(names.application_of(unit.name), gate.target):
             with txn.edit(gate) as draft:
