@@ -51,7 +51,7 @@ def tell(run: Runner) -> None:
         settled = time.monotonic() - began
 
         _say("Once it really answered, identity's server ran `relation-set ready=true` outside any hook.")
-        ctl("_show-relation compute identity")
+        ctl("show-relation compute identity")
 
         _say("That woke compute.")
         ctl("status")
