@@ -90,9 +90,9 @@ def test_old_receipts_go_but_not_right_after_an_outage():
     assert retention.expired_receipts(state, 3600, listening_since=0) == (["0"], [])
 
 
-async def test_the_duty_deletes_what_is_in_excess(monkeypatch):
+async def test_the_worker_deletes_what_is_in_excess(monkeypatch):
     monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 1)
-    monkeypatch.setattr(retention, "_PAUSE", 0)
+    monkeypatch.setattr(retention, "_RECEIPT_PAUSE", 0)
     database = Database(MemoryStore(STOCK_LIMITS), "/test")
     connections = types.SimpleNamespace(listening_since=0)
     records = [each for n in range(200) for each in (Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=b"x"))]
