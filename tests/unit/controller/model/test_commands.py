@@ -120,7 +120,7 @@ def test_the_units_that_a_machine_is_said_to_host_can_be_removed_as_listed(bench
     bench.deploy("agent", 0, subordinate=True, requires={"host": {"interface": "juju-info", "container_scope": True}})
     bench.relate("agent", "web")
     bench.settle()
-    with pytest.raises(Refused, match="it hosts agent/0, web/0; remove those units first"):
+    with advice.raises(Refused, match="it hosts agent/0, web/0; remove those units first"):
         bench.do(removal.remove_machines, RemoveRequest(names=["0"]))
     bench.do(removal.remove_units, RemoveRequest(names=["agent/0", "web/0"]))
     bench.do(removal.remove_machines, RemoveRequest(names=["0"]))
