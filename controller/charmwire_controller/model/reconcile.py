@@ -71,7 +71,8 @@ def reconcile(txn: Txn, timing: Timing) -> None:
 def may_have_work(state: State, old: Message | None, new: Message | None) -> bool:
     """Whether one record's change is worth a pass. The ordinary running of hooks is not."""
     record = new or old
-    assert record is not None
+    if record is None:  # It was made and deleted in one change.
+        return False
     policy = tables.DECLARATIONS[type(record)].reconcile
     if policy != tables.Reconcile.IF_AWAITED:
         return policy == tables.Reconcile.ALWAYS
