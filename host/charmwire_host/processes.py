@@ -193,7 +193,7 @@ async def exited(lock: Path) -> None:
             os.close(descriptor)
 
 
-def last_words(output: Path) -> str:
+def last_line(output: Path) -> str:
     """The last line that a daemon printed, which is where ours say why they gave up."""
     try:
         with output.open("rb") as file:

@@ -78,7 +78,7 @@ class ControllerSupervisor:
                 return
             await asyncio.to_thread(processes.stop, [directory.lock])
         is_crash_looping = self._started is not None and now - self._started < _STEADY
-        reason = processes.last_words(directory.output)
+        reason = processes.last_line(directory.output)
         private_files.write_private(build, builds.running_name())
         command = processes.python_module("charmwire_controller", "run", directory.path)
         processes.start(command, directory.lock, directory.output)

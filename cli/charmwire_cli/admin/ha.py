@@ -96,7 +96,7 @@ def _etcd_errors(home: Home) -> Iterator[str]:
     """The errors with which the logs of the home's etcd members end."""
     for directory in local_controllers(home):
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            entry = json.loads(processes.last_words(log := directory.etcd / "etcd.log"))
+            entry = json.loads(processes.last_line(log := directory.etcd / "etcd.log"))
             yield f"{log} ends with {names.quote(entry['msg'])}: {names.printable(entry['error'])}"
 
 

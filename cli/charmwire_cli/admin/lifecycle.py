@@ -101,7 +101,7 @@ class _Launch:
 
     def _start(self, directory: ControllerDir) -> None:
         if directory in self._launched:
-            raise Refused(processes.last_words(directory.output) or f"it was killed; see {directory.log}")
+            raise Refused(processes.last_line(directory.output) or f"it was killed; see {directory.log}")
         directory.move_if_port_taken()  # It would itself, but by then we might be waiting on the other program.
         command = builds.current(self._home).command("charmwire_controller", "run", directory.path)
         self._launched.append(directory)

@@ -163,7 +163,7 @@ def _build_of(connection: Connection, directory: ControllerDir) -> str:
 def _wait_for_controller(connection: Connection, directory: ControllerDir) -> None:
     def is_back() -> bool:
         if not processes.holder(directory.lock):
-            raise Refused(f"controller {directory.name} stopped: {processes.last_words(directory.output)}")
+            raise Refused(f"controller {directory.name} stopped: {processes.last_line(directory.output)}")
         return bool(_build_of(connection, directory))
 
     if not _wait(is_back, _RESTART):

@@ -183,7 +183,7 @@ class PrivateEtcd:
             return False
 
     def _last_error(self) -> str:
-        line = processes.last_words(self.log_file)
+        line = processes.last_line(self.log_file)
         try:
             entry = json.loads(line)
             return str(entry.get("error") or entry["msg"])

@@ -39,7 +39,7 @@ class ContainerProvider(Provider):
         container = Container(self._home, model, name)
         await processes.exited(container.lock)
         await asyncio.to_thread(container.power_off, 0)
-        return processes.last_words(container.output) or "its container was killed"
+        return processes.last_line(container.output) or "its container was killed"
 
     async def destroy(self, model: str, name: str) -> None:
         await asyncio.to_thread(self._destroy, Container(self._home, model, name))

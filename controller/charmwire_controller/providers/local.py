@@ -33,7 +33,7 @@ class LocalProvider(Provider):
     async def stopped(self, model: str, name: str) -> str:
         directory = self._home.machine(model, name)
         await processes.exited(directory.lock)
-        return processes.last_words(directory.output) or f"see {directory.log}"
+        return processes.last_line(directory.output) or f"see {directory.log}"
 
     async def destroy(self, model: str, name: str) -> None:
         await asyncio.to_thread(self._destroy, self._home.machine(model, name))

@@ -27,7 +27,7 @@ def test_a_daemon_starts_once_and_is_detached(lock, monkeypatch):
     monkeypatch.setenv("CHARMWIRE_TOOLS", "/somewhere")
     pid = start(lock, "sh", "-c", 'echo "$(pwd) ${CHARMWIRE_TOOLS-unset}"; exec sleep 60')
     assert processes.holder(lock) == start(lock, "false") == os.getsid(pid) == pid
-    assert eventually(lambda: processes.last_words(lock.with_name("out"))) == "/ unset"
+    assert eventually(lambda: processes.last_line(lock.with_name("out"))) == "/ unset"
     assert processes.stop([lock]) == 1
     assert processes.holder(lock) is None
 
@@ -43,7 +43,7 @@ def test_a_pid_that_another_process_has_now_is_no_daemon(lock):
 
 def test_a_daemon_that_is_frozen_and_ignores_sigterm_still_stops(lock):
     pid = start(lock, "sh", "-c", "trap '' TERM; echo ready; exec sleep 60")
-    eventually(lambda: processes.last_words(lock.with_name("out")))
+    eventually(lambda: processes.last_line(lock.with_name("out")))
     os.kill(pid, signal.SIGSTOP)
     processes.stop([lock], grace=0.05)
     eventually(lambda: not is_alive(pid))
@@ -56,7 +56,7 @@ async def test_a_daemons_child_does_not_keep_its_lock(lock):
         "print(os.posix_spawnp('sleep', ['sleep', '60'], os.environ), flush=True); time.sleep(60)"
     )
     pid = start(lock, sys.executable, "-c", script, str(lock))
-    child = eventually(lambda: int(processes.last_words(lock.with_name("out")) or 0))
+    child = eventually(lambda: int(processes.last_line(lock.with_name("out")) or 0))
     try:
         second = subprocess.run([sys.executable, "-c", script, lock], capture_output=True, text=True)
         assert f"process {pid} already does" in second.stderr

@@ -179,7 +179,7 @@ def controller(address: str, directory: ControllerDir | None, answer: Probe) -> 
     if directory.restoring.exists():
         return problem("controller", f"the restore of {name} was interrupted", "run `ctl bootstrap --restore FILE`")
     if not pid:
-        said = processes.last_words(directory.output)
+        said = processes.last_line(directory.output)
         text = f"{name} is not running; it once said: {said}" if said else f"{name} is not running"
         return problem("controller", text, "run `ctl start`", log)
     text = f"{name} runs (process {pid}) but does not serve: {answer.trouble}"

@@ -85,7 +85,7 @@ def _program(directory: ControllerDir) -> Iterator[Finding]:
         yield (warning if is_running else problem)("etcd", cause, f"{remedy} {start}")
         return
     # Without a version on record, only etcd itself can tell.
-    if not is_running and not directory.etcd_version() and "downgrade" in processes.last_words(log):
+    if not is_running and not directory.etcd_version() and "downgrade" in processes.last_line(log):
         yield problem("etcd", f"{program} was older than the store's data", f"install the newer etcd again {start}")
 
 
