@@ -67,8 +67,8 @@ class ControllerSupervisor:
         from charmwire.v1.controller_pb2_grpc import ControllersStub
         from charmwire_host import join_secrets
 
-        kit = await self._link.stub(ControllersStub).GetKit(GetKitRequest(), timeout=_CALL_TIMEOUT)
-        await asyncio.to_thread(join_secrets.install, kit, directory, self._view.facts.address)
+        secrets = await self._link.stub(ControllersStub).GetKit(GetKitRequest(), timeout=_CALL_TIMEOUT)
+        await asyncio.to_thread(join_secrets.install, secrets, directory, self._view.facts.address)
 
     async def _keep_running(self, directory: ControllerDir) -> None:
         build, now = directory.path / "build", asyncio.get_running_loop().time()
