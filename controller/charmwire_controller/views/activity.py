@@ -8,7 +8,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire_controller.model import reconcile
-from charmwire_controller.views import blockers, doing
+from charmwire_controller.views import conditions
 
 
 def unsettled(state: State, shared: State, now: float, applications: Collection[str] = ()) -> Iterator[Activity]:
@@ -20,7 +20,7 @@ def unsettled(state: State, shared: State, now: float, applications: Collection[
     holders = [each for each in state.all(Application) if not applications or each.name in applications]
     holders.sort(key=lambda each: each.id)
     ids = {holder.id for holder in holders}
-    busy = {unit.name: unit for unit in doing.units_with(state, "running") if unit.application_id in ids}
+    busy = {unit.name: unit for unit in conditions.units_with(state, "running") if unit.application_id in ids}
     yield from filter(None, (_of_unit(state, unit, now) for unit in busy.values()))
 
     units = [unit for holder in holders for unit in state.find(tables.UNITS_OF_APPLICATION, holder.id)]
@@ -29,10 +29,10 @@ def unsettled(state: State, shared: State, now: float, applications: Collection[
         if not applications or machine.name in hosts:
             yield from _of_machine(state, shared, machine)
     for holder in holders:
-        yield from _held_up(holder, holder.name, blockers.of_application(state, holder))
+        yield from _held_up(holder, holder.name, conditions.application_blocker(state, holder))
     for relation in state.all(Relation):
         if any(end.application_id in ids for end in relation.ends):
-            yield from _held_up(relation, f"relation {relation.id}", blockers.of_relation(state, relation))
+            yield from _held_up(relation, f"relation {relation.id}", conditions.relation_blocker(state, relation))
     yield from _rollouts(state, holders)
     yield from _of_storage(state, applications)
     yield from filter(None, (_of_unit(state, unit, now) for unit in units if unit.name not in busy))
@@ -45,23 +45,23 @@ def unsettled(state: State, shared: State, now: float, applications: Collection[
 
 def is_unit_settled(state: State, shared: State, unit: Unit, now: float) -> bool:
     """Whether the unit's agent is connected and has nothing to do."""
-    return doing.stranded(state, shared, unit) is None and _of_unit(state, unit, now) is None
+    return conditions.stranded(state, shared, unit) is None and _of_unit(state, unit, now) is None
 
 
 def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
-    if activity := doing.of_unit(state, unit, now):
+    if activity := conditions.unit_activity(state, unit, now):
         return activity
     if queries.is_dying(unit):
-        return next(_held_up(unit, unit.name, blockers.of_unit(state, unit, now)))
+        return next(_held_up(unit, unit.name, conditions.unit_blocker(state, unit, now)))
     return None
 
 
 def _of_machine(state: State, shared: State, machine: Machine) -> Iterator[Activity]:
     subject = f"machine {machine.name}"
-    yield from _held_up(machine, subject, blockers.of_machine(state, machine))
+    yield from _held_up(machine, subject, conditions.machine_blocker(state, machine))
     # A dying machine's agent matters for as long as it has units to tear down.
     needs_agent = not queries.is_dying(machine) or state.has(tables.UNITS_ON_MACHINE, machine.name)
-    if needs_agent and (activity := doing.disconnection(state, shared, machine)):
+    if needs_agent and (activity := conditions.disconnection(state, shared, machine)):
         yield activity
     for task in state.find(tables.OPEN_TASKS_OF, machine.name):
         yield Activity(kind=Activity.RUNNING, subject=subject, text=f"running task {task.id}", since=task.started)
@@ -84,7 +84,7 @@ def _of_storage(state: State, applications: Collection[str]) -> Iterator[Activit
 
 
 def _of_model(state: State) -> Iterator[Activity]:
-    yield from _held_up(queries.model(state), "model", blockers.of_model(state))
+    yield from _held_up(queries.model(state), "model", conditions.model_blocker(state))
     if any(archive.state == Archive.COLLECTING for archive in state.all(Archive)):
         yield Activity(kind=Activity.DUE, subject="controller", text="deleting unused archives")
 

@@ -10,7 +10,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Relation, Task, Unit
 from charmwire.v1.reports_pb2 import FeedbackLoop, HookRun, StatusLog, StatusLogRequest, StatusValue
-from charmwire_controller.views import doing, status, streams, workload
+from charmwire_controller.views import conditions, status, streams, workload
 
 _EFFECTS = ("bag_changed", "status_changed")
 
@@ -219,7 +219,7 @@ def _unit_change(event: Event) -> tuple[str, str, str] | None:
         case "hook_failed" if not event.hook_failed.interrupted:
             return "juju-unit", "error", workload.failure_message(event.hook)
         case "paused":
-            return "juju-unit", "paused", doing.place(event.paused.when, event.hook)
+            return "juju-unit", "paused", conditions.gate_position(event.paused.when, event.hook)
         case "task_changed" if event.task_changed.state == Task.RUNNING:
             return "juju-unit", "executing", f"running action {event.hook or event.task_changed.task}"
         case "task_changed" if event.task_changed.state in (Task.COMPLETED, Task.FAILED, Task.ABORTED):

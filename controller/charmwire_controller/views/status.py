@@ -31,7 +31,7 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.views import blockers, doing, workload
+from charmwire_controller.views import conditions, workload
 
 UNITS_AT_ONCE = 200
 # Long enough for a call to take several turns of the event loop.
@@ -69,7 +69,9 @@ def of_model(
     model = queries.model(state)
     status = ModelStatus(name=model.name, uuid=model.uuid, now=now)
     if queries.is_dying(model):
-        status.status.CopyFrom(_value("destroying", f"waiting for {blockers.of_model(state)}", model.removal.since))
+        status.status.CopyFrom(
+            _value("destroying", f"waiting for {conditions.model_blocker(state)}", model.removal.since)
+        )
     else:
         status.status.CopyFrom(_value("available", _RESTORED if queries.restore_gate(state) else "", model.created))
 
@@ -122,7 +124,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         workload_version=_workload_version(state, unit.id),
         hook=progress.running.step.hook or progress.pause.step.hook,
         dying=dying,
-        waiting_for=blockers.of_unit(state, unit, now) if dying else "",
+        waiting_for=conditions.unit_blocker(state, unit, now) if dying else "",
     )
 
 
@@ -149,7 +151,7 @@ def of_machine(state: State, machine: Machine) -> MachineStatus:
         constraints=machine.constraints,
         kind=machine.kind,
         dying=queries.is_dying(machine),
-        waiting_for=blockers.of_machine(state, machine),
+        waiting_for=conditions.machine_blocker(state, machine),
     )
 
 
@@ -161,7 +163,7 @@ def of_relation(state: State, relation: Relation) -> RelationStatus:
         container_scope=relation.container_scope,
         status="broken" if dying else "joined" if state.has(tables.SCOPES_OF_RELATION, relation.id) else "joining",
         dying=dying,
-        waiting_for=blockers.of_relation(state, relation),
+        waiting_for=conditions.relation_blocker(state, relation),
     )
 
 
@@ -222,7 +224,7 @@ def _of_application(
         bindings=[*(endpoint.name for endpoint in charm.endpoints), *charm.extra_bindings],
         units=statuses,
         dying=queries.is_dying(application),
-        waiting_for=blockers.of_application(state, application),
+        waiting_for=conditions.application_blocker(state, application),
     )
 
 
@@ -240,14 +242,14 @@ def _agent_value(state: State, unit: Unit, progress: Progress, now: float) -> St
     if presence and not presence.connected:
         return _value("lost", _SILENT, presence.since)
     if progress.HasField("running"):
-        return _value("executing", f"running {doing.step_name(progress.running.step)}", progress.running.started)
+        return _value("executing", f"running {conditions.step_name(progress.running.step)}", progress.running.started)
     if progress.HasField("pause"):
-        return _value("paused", doing.pause_place(progress.pause), progress.pause.since)
+        return _value("paused", conditions.pause_position(progress.pause), progress.pause.since)
     if not progress.version:
         return _value("allocating", "", unit.created)
     # Between two hooks a unit is not idle, or a caller that polls for idle agents would stop too soon.
     if step := next_step(state, unit, now):
-        return _value("executing", doing.about_to(step), progress.since)
+        return _value("executing", conditions.about_to(step), progress.since)
     return _value("idle", "", progress.since)
 
 

@@ -11,7 +11,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import EndpointDefaults, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire_controller.model import bookkeeping, lookup
-from charmwire_controller.views import activity, doing, workload
+from charmwire_controller.views import activity, conditions, workload
 
 MOST_LISTED = 50
 # Each is a look at all of an application's units.
@@ -59,12 +59,12 @@ class Wait:
         if outcome == WaitProgress.DONE:
             return WaitProgress(outcome=outcome, now=self.now)
         found = self._failures() or list(self._obstacles())
-        paused = [unit.name for unit in doing.units_with(self.state, "pause")]
+        paused = [unit.name for unit in conditions.units_with(self.state, "pause")]
         named = self._named()
         return WaitProgress(
             outcome=outcome,
             now=self.now,
-            activities=_gravest(found),
+            activities=_most_severe(found),
             total=len(found),
             tallies=map(self._tally, self.request.data),
             holding_clock=[unit for unit in paused if names.application_of(unit) in named],
@@ -78,8 +78,8 @@ class Wait:
         if not self.request.fail_on_error:
             return []
         named = self._named()
-        units = (u for u in doing.units_with(self.state, "failure") if workload.is_in_error(self.state, u))
-        found = (doing.of_unit(self.state, u, self.now) for u in units if not named or _belongs(u, named))
+        units = (u for u in conditions.units_with(self.state, "failure") if workload.is_in_error(self.state, u))
+        found = (conditions.unit_activity(self.state, u, self.now) for u in units if not named or _belongs(u, named))
         return list(filter(None, found))
 
     def _obstacles(self) -> Iterator[Activity]:
@@ -119,19 +119,22 @@ class Wait:
         published = len(publishers)
         if published >= max(condition.count, 1):
             return WaitProgress.Tally(condition=condition, published=published)
-        stuck = {unit.id for unit in doing.units_with(self.state, "failure") + doing.units_with(self.state, "pause")}
+        stuck = {
+            unit.id
+            for unit in conditions.units_with(self.state, "failure") + conditions.units_with(self.state, "pause")
+        }
         missing = (unit for unit in units if unit.name not in publishers)
         examined = heapq.nsmallest(_MOST_EXAMINED, missing, key=lambda unit: (unit.id not in stuck, unit.id))
         reasons = [self._why_unpublished(unit, condition) for unit in examined]
         if len(units) < max(condition.count, 1):
             text = f"has only {len(units)} unit{'s' * (len(units) != 1)}" if units else "has no units"
             reasons.append(Activity(kind=Activity.UNMET, subject=condition.application, text=text))
-        return WaitProgress.Tally(condition=condition, published=published, missing=_gravest(reasons))
+        return WaitProgress.Tally(condition=condition, published=published, missing=_most_severe(reasons))
 
     def _why_unpublished(self, unit: Unit, condition: DataCondition) -> Activity:
-        if lost := doing.stranded(self.state, self.shared, unit):
+        if lost := conditions.stranded(self.state, self.shared, unit):
             return lost
-        if busy := doing.of_unit(self.state, unit, self.now):
+        if busy := conditions.unit_activity(self.state, unit, self.now):
             return busy
         if queries.is_dying(unit):
             text = "is being removed"
@@ -148,7 +151,7 @@ def _belongs(unit: Unit, applications: set[str]) -> bool:
     return names.application_of(unit.name) in applications
 
 
-def _gravest(found: Iterable[Activity]) -> list[Activity]:
+def _most_severe(found: Iterable[Activity]) -> list[Activity]:
     return heapq.nsmallest(MOST_LISTED, found, key=lambda each: (each.kind, names.natural(each.subject)))
 
 

@@ -16,7 +16,7 @@ from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.model.hooks import writes
-from charmwire_controller.views import bags, blockers, doing, workload
+from charmwire_controller.views import bags, conditions, workload
 
 MOST_UNITS = 10
 
@@ -41,16 +41,18 @@ class Why:
         return [part, *map(self._unit, sorted(units, key=self._severity)[:MOST_UNITS])]
 
     def _severity(self, unit: Unit) -> tuple[int, int, int]:
-        activity = self._activity(unit)
+        current = self._activity(unit)
         severity = workload.STATES.index(workload.unit_status(self.state, unit).state)
-        return activity.kind if activity else Activity.UNMET, severity, unit.id
+        return current.kind if current else Activity.UNMET, severity, unit.id
 
     def _activity(self, unit: Unit) -> Activity | None:
-        return doing.stranded(self.state, self.shared, unit) or doing.of_unit(self.state, unit, self.now)
+        return conditions.stranded(self.state, self.shared, unit) or conditions.unit_activity(
+            self.state, unit, self.now
+        )
 
     def _application(self, application: Application) -> Explanation.Part:
         part = Explanation.Part(subject=application.name)
-        if blocker := blockers.of_application(self.state, application):
+        if blocker := conditions.application_blocker(self.state, application):
             part.summary = f"{'dying' if queries.is_dying(application) else 'not started'}, waiting for {blocker}"
             return part
         part.summary = workload.describe(workload.application_status(self.state, application))
@@ -65,50 +67,50 @@ class Why:
 
     def _machine(self, machine: Machine) -> Explanation.Part:
         part = Explanation.Part(subject=f"machine {machine.name}")
-        if lost := doing.disconnection(self.state, self.shared, machine):
+        if lost := conditions.disconnection(self.state, self.shared, machine):
             part.summary = lost.text + self._for(lost.since)
         else:
             facts = queries.facts(self.state, machine.name)
             part.summary = f"connected at {facts.address}, agent pid {facts.pid}"
             holder = self._lock_holder(machine.name)
             part.details.append(f"its hook lock is held by {holder}" if holder else "its hook lock is free")
-        if blocker := blockers.of_machine(self.state, machine):
+        if blocker := conditions.machine_blocker(self.state, machine):
             part.details.append(f"dying, waiting for {blocker}")
         return part
 
     def _unit(self, unit: Unit) -> Explanation.Part:
-        progress, activity = queries.progress(self.state, unit), self._activity(unit)
+        progress, current = queries.progress(self.state, unit), self._activity(unit)
         part = Explanation.Part(subject=unit.name, stderr=progress.failure.stderr)
-        if activity:
-            part.summary = activity.text + ("" if activity.kind == Activity.ERROR else self._for(activity.since))
-            part.details.extend(self._about(unit, progress, activity))
+        if current:
+            part.summary = current.text + ("" if current.kind == Activity.ERROR else self._for(current.since))
+            part.details.extend(self._about(unit, progress, current))
         else:
             part.summary = f"idle, {workload.describe(workload.unit_status(self.state, unit))}"
-        if progress.HasField("failure") and not (activity and activity.kind == Activity.ERROR):
+        if progress.HasField("failure") and not (current and current.kind == Activity.ERROR):
             part.details.append(f"its {progress.unfinished.hook} hook has failed: {progress.failure.reason}")
         if queries.is_dying(unit):
-            blocker = blockers.of_unit(self.state, unit, self.now)
+            blocker = conditions.unit_blocker(self.state, unit, self.now)
             part.details.append(f"dying{self._for(unit.removal.since)}, waiting for {blocker}")
-        elif activity is None:
+        elif current is None:
             if rollout_holding(self.state, unit):
                 part.details.append("a rolling refresh has yet to reach it")
             part.details.extend(_missing_inputs(self.state, self.shared, unit, self.now))
         return part
 
-    def _about(self, unit: Unit, progress: Progress, activity: Activity) -> Iterator[str]:
-        if activity.kind == Activity.RUNNING:
+    def _about(self, unit: Unit, progress: Progress, current: Activity) -> Iterator[str]:
+        if current.kind == Activity.RUNNING:
             if (cause := progress.running.cause).actor:
                 yield f"cause: {cause.actor}, {cause.action or 'a change'}{', out of band' * cause.out_of_band}"
             if progress.running.cancel:
                 yield "it has been told to end"
-        elif activity.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
+        elif current.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
             yield f"behind {holder} for the lock of machine {unit.machine}"
-        elif activity.kind == Activity.PAUSED:
+        elif current.kind == Activity.PAUSED:
             yield f"held by breakpoint {progress.pause.gate}"
             if keys := {change.key for change in writes.held(self.state, unit).changes}:
                 yield f"it has yet to publish {names.listing(keys)}"
             yield f"`ctl continue {unit.name}` lets it go on"
-        elif activity.kind == Activity.ERROR:
+        elif current.kind == Activity.ERROR:
             yield from self._about_failure(unit, progress)
 
     def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[str]:
@@ -123,11 +125,11 @@ class Why:
         yield f"`ctl resolved {unit.name}` retries now; with --no-retry it skips the hook"
 
     def _lock_holder(self, machine: str) -> str:
-        for unit in doing.units_with(self.state, "running"):
+        for unit in conditions.units_with(self.state, "running"):
             run = queries.progress(self.state, unit).running
             task = self.state.get(Task, run.step.task) if run.step.kind == run.step.TASK else None
             if unit.machine == machine and not (task and task.parallel):
-                return f"{unit.name} ({doing.step_name(run.step)}{self._for(run.started)})"
+                return f"{unit.name} ({conditions.step_name(run.step)}{self._for(run.started)})"
         for task in self.state.find(tables.OPEN_TASKS_OF, machine):
             if task.state == Task.RUNNING and not task.parallel:
                 return f"task {task.id} (running{self._for(task.started)})"
@@ -151,7 +153,8 @@ def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iter
             yield f"{endpoint.name} is not related ({role} {endpoint.interface}{', optional' * endpoint.optional})"
     for side in sides:
         if queries.is_dying(side.relation):
-            yield f"{side.endpoint}: the relation is dying, waiting for {blockers.of_relation(state, side.relation)}"
+            blocker = conditions.relation_blocker(state, side.relation)
+            yield f"{side.endpoint}: the relation is dying, waiting for {blocker}"
         elif not side.is_implicit and side.remote.endpoint.name != queries.JUJU_INFO.name:
             yield from (f"{side.endpoint}: {line}" for line in _other_side(state, shared, unit, side, now))
 
@@ -186,8 +189,8 @@ def _published(bag: Bag) -> str:
 
 def _trouble(state: State, shared: State, remote: Unit, side: queries.Side, now: float) -> Iterator[str]:
     status = workload.unit_status(state, remote)
-    if activity := doing.stranded(state, shared, remote) or doing.of_unit(state, remote, now):
-        yield f"{remote.name}: {activity.text}"
+    if current := conditions.stranded(state, shared, remote) or conditions.unit_activity(state, remote, now):
+        yield f"{remote.name}: {current.text}"
     elif status.state not in ("active", "unknown"):
         yield f"{remote.name} is {workload.describe(status)}"
     changes = writes.held(state, remote).changes
