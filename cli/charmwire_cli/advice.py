@@ -32,7 +32,7 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     # Relations.
     Reason.RELATION_IN_THE_WAY: "{text}; first run `ctl remove-relation {relation}`",
     Reason.NOT_RELATED: "{text}; `ctl status --relations` lists them all",
-    Reason.MORE_REMOTE_UNITS: "`ctl show-relation {relation}` shows all {units} units' data",
+    Reason.MORE_REMOTE_UNITS: "{endpoint}: `ctl show-relation {relation}` shows all {units} units' data",
     # Refresh and rollback.
     Reason.OTHER_CHARM: "{text}; to change its charm, run `ctl refresh {application} --switch CHARM`",
     Reason.REVISION_NOT_HELD: (

@@ -1,10 +1,11 @@
 """Whether a model is settled, and if not, why not. The answer is exact for the one revision that it is given."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from charmwire import names
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire_controller.model import reconcile
@@ -52,7 +53,7 @@ def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
     if activity := conditions.unit_activity(state, unit, now):
         return activity
     if queries.is_dying(unit):
-        return next(_held_up(unit, unit.name, conditions.unit_blocker(state, unit, now)))
+        return next(_held_up(unit, unit.name, *conditions.unit_blocker(state, unit, now)))
     return None
 
 
@@ -89,9 +90,9 @@ def _of_model(state: State) -> Iterator[Activity]:
         yield Activity(kind=Activity.DUE, subject="controller", text="deleting unused archives")
 
 
-def _held_up(thing: queries.Mortal, subject: str, blocker: str) -> Iterator[Activity]:
+def _held_up(thing: queries.Mortal, subject: str, blocker: str, hints: Iterable[Hint] = ()) -> Iterator[Activity]:
     if queries.is_dying(thing):
         text = f"dying, waiting for {blocker}"
-        yield Activity(kind=Activity.DYING, subject=subject, text=text, since=thing.removal.since)
+        yield Activity(kind=Activity.DYING, subject=subject, text=text, since=thing.removal.since, hints=hints)
     elif blocker:
         yield Activity(kind=Activity.HELD, subject=subject, text=f"waiting for {blocker}")

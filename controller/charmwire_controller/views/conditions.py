@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 from charmwire import names
+from charmwire.errors import Reason
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.uniter import next_step
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, ControllerRun, Gate, Machine, Presence, Relation, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.steps_pb2 import Pause, Progress, Step
@@ -97,25 +99,32 @@ def gate_position(when: Gate.When.ValueType, hook: str) -> str:
 _CONTROLLER = "the controller to remove it"
 
 
-def unit_blocker(state: State, unit: Unit, now: float) -> str:
-    """For a dying unit."""
+def unit_blocker(state: State, unit: Unit, now: float) -> tuple[str, list[Hint]]:
+    """What a dying unit waits for, with a hint if an operator can end the wait."""
+
+    def hint(text: str, reason: Reason) -> list[Hint]:
+        return [Hint(text=text, reason=reason, facts={"unit": unit.name})]
+
     presence = state.get(Presence, unit.machine)
     if unit.removal.forced:
-        return _CONTROLLER
+        return _CONTROLLER, []
     if presence and not presence.connected:
-        return f"the lost agent of machine {unit.machine}; --force removes it without"
+        text = f"the lost agent of machine {unit.machine}"
+        return text, hint(text, Reason.TEARDOWN_AGENT_LOST)
     current = unit_activity(state, unit, now)
     progress = queries.progress(state, unit)
     if current is None:
         subordinates = state.find(tables.SUBORDINATES_OF, unit.name)
-        return _to_go(subordinates) if subordinates else _CONTROLLER
+        return _to_go(subordinates) if subordinates else _CONTROLLER, []
     if current.kind == Activity.PAUSED:
-        return f"`ctl continue {unit.name}`: it is {current.text}"
+        text = "an operator to continue it"
+        return f"{text}: it is {current.text}", hint(text, Reason.TEARDOWN_PAUSED)
     if current.kind == Activity.ERROR:
-        return f"its failed {progress.unfinished.hook} hook; `ctl resolved --no-retry {unit.name}` skips it"
+        text = f"its failed {progress.unfinished.hook} hook"
+        return text, hint(text, Reason.TEARDOWN_FAILED)
     if current.kind == Activity.RUNNING:
-        return f"its {step_name(progress.running.step)} to end"
-    return "its teardown hooks"
+        return f"its {step_name(progress.running.step)} to end", []
+    return "its teardown hooks", []
 
 
 def application_blocker(state: State, application: Application) -> str:

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from charmwire import names, status_filters
+from charmwire.errors import Reason
 from charmwire.ports import Span
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
 from charmwire.v1.charm_pb2 import StorageSpec
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import (
     Application,
     Machine,
@@ -38,7 +40,7 @@ UNITS_AT_ONCE = 200
 _BREATHER = 0.001
 _SILENT = "agent is not communicating with the server"
 
-_RESTORED = "Hooks are held after a restore; see `ctl show-drift`, then run `ctl continue --all`"
+_RESTORED = Hint(text="Hooks are held after a restore", reason=Reason.RESTORE_HOLD)
 
 
 async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
@@ -72,8 +74,11 @@ def of_model(
         status.status.CopyFrom(
             _value("destroying", f"waiting for {conditions.model_blocker(state)}", model.removal.since)
         )
+    elif queries.restore_gate(state):
+        status.status.CopyFrom(_value("available", _RESTORED.text, model.created))
+        status.status.hints.append(_RESTORED)
     else:
-        status.status.CopyFrom(_value("available", _RESTORED if queries.restore_gate(state) else "", model.created))
+        status.status.CopyFrom(_value("available", "", model.created))
 
     wanted, units = status_filters.parse(patterns), state.all(Unit)
     if ready is not None:
@@ -109,6 +114,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
     charm = progress.charm if progress.HasField("charm") else wanted
     ports = state.get(Ports, unit.name)
     dying = queries.is_dying(unit)
+    blocker, hints = conditions.unit_blocker(state, unit, now) if dying else ("", [])
     return UnitStatus(
         name=unit.name,
         workload=workload_value(workload.unit_status(state, unit)),
@@ -124,7 +130,8 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         workload_version=_workload_version(state, unit.id),
         hook=progress.running.step.hook or progress.pause.step.hook,
         dying=dying,
-        waiting_for=conditions.unit_blocker(state, unit, now) if dying else "",
+        waiting_for=blocker,
+        hints=hints,
     )
 
 
@@ -282,8 +289,8 @@ def _workload_version(state: State, owner_id: int) -> str:
     return stored.workload_version if stored else ""
 
 
-def workload_value(status: WorkloadStatus) -> StatusValue:
-    return _value(status.state, status.message, status.since)
+def workload_value(status: workload.ShownStatus) -> StatusValue:
+    return StatusValue(current=status.state, message=status.message, since=status.since, hints=status.hints)
 
 
 def _value(current: str, message: str, since: float) -> StatusValue:

@@ -104,7 +104,7 @@ class Wait:
                 continue
             if (found := workload.unit_status(self.state, unit)).state != wanted:
                 text = f"not {wanted} but {workload.describe(found)}"
-                yield Activity(kind=Activity.UNMET, subject=unit.name, text=text, since=found.since)
+                yield Activity(kind=Activity.UNMET, subject=unit.name, text=text, since=found.since, hints=found.hints)
 
     def _units(self, name: str) -> list[Unit]:
         holder = queries.newest_application(self.state, name)

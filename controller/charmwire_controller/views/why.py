@@ -4,18 +4,21 @@ Only a charm knows which keys it needs, so for an idle unit this says what the o
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from charmwire import durations, names
+from charmwire.errors import Reason
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import next_step, retry_time
 from charmwire.uniter.unit_view import rollout_holding
 from charmwire.v1.charm_pb2 import Endpoint
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.model.hooks import writes
+from charmwire_controller.model.notes import Note, note_fields
 from charmwire_controller.views import bags, conditions, workload
 
 MOST_UNITS = 10
@@ -55,10 +58,12 @@ class Why:
         if blocker := conditions.application_blocker(self.state, application):
             part.summary = f"{'dying' if queries.is_dying(application) else 'not started'}, waiting for {blocker}"
             return part
-        part.summary = workload.describe(workload.application_status(self.state, application))
+        status = workload.application_status(self.state, application)
+        part.summary = workload.describe(status)
+        part.hints.extend(status.hints)
         if not self.state.has(tables.UNITS_OF_APPLICATION, application.id):
-            remedy = "relate it to a principal" if application.subordinate else f"run `ctl add-unit {application.name}`"
-            part.details.append(f"it has no units; {remedy}")
+            no_units = Hint(text="it has no units", reason=Reason.NO_UNITS, facts={"application": application.name})
+            _add_details(part, ["it has no units; relate it to a principal" if application.subordinate else no_units])
         for gate in self.state.all(Gate):
             if gate.rollout.application_id == application.id:
                 batch = names.listing(gate.rollout.admitted) or "its first batch"
@@ -83,21 +88,22 @@ class Why:
         part = Explanation.Part(subject=unit.name, stderr=progress.failure.stderr)
         if current:
             part.summary = current.text + ("" if current.kind == Activity.ERROR else self._for(current.since))
-            part.details.extend(self._about(unit, progress, current))
+            _add_details(part, self._about(unit, progress, current))
         else:
             part.summary = f"idle, {workload.describe(workload.unit_status(self.state, unit))}"
         if progress.HasField("failure") and not (current and current.kind == Activity.ERROR):
             part.details.append(f"its {progress.unfinished.hook} hook has failed: {progress.failure.reason}")
         if queries.is_dying(unit):
-            blocker = conditions.unit_blocker(self.state, unit, self.now)
+            blocker, hints = conditions.unit_blocker(self.state, unit, self.now)
+            part.hints.extend(hints)
             part.details.append(f"dying{self._for(unit.removal.since)}, waiting for {blocker}")
         elif current is None:
             if rollout_holding(self.state, unit):
                 part.details.append("a rolling refresh has yet to reach it")
-            part.details.extend(_missing_inputs(self.state, self.shared, unit, self.now))
+            _add_details(part, _missing_inputs(self.state, self.shared, unit, self.now))
         return part
 
-    def _about(self, unit: Unit, progress: Progress, current: Activity) -> Iterator[str]:
+    def _about(self, unit: Unit, progress: Progress, current: Activity) -> Iterator[Note]:
         if current.kind == Activity.RUNNING:
             if (cause := progress.running.cause).actor:
                 yield f"cause: {cause.actor}, {cause.action or 'a change'}{', out of band' * cause.out_of_band}"
@@ -109,11 +115,13 @@ class Why:
             yield f"held by breakpoint {progress.pause.gate}"
             if keys := {change.key for change in writes.held(self.state, unit).changes}:
                 yield f"it has yet to publish {names.listing(keys)}"
-            yield f"`ctl continue {unit.name}` lets it go on"
+            yield Hint(
+                text="it goes on when an operator continues it", reason=Reason.UNIT_PAUSED, facts={"unit": unit.name}
+            )
         elif current.kind == Activity.ERROR:
             yield from self._about_failure(unit, progress)
 
-    def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[str]:
+    def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[Note]:
         count, ago = progress.failure.count, durations.describe(self.now - progress.failure.time)
         yield f"it failed {ago} ago" + (f", {count} times in a row" if count > 1 else "")
         if progress.HasField("running") or next_step(self.state, unit, self.now):
@@ -122,7 +130,8 @@ class Why:
             yield "it does not retry by itself: automatically-retry-hooks is off"
         else:
             yield f"it retries in {durations.describe(due - self.now)}, or when its data or config changes"
-        yield f"`ctl resolved {unit.name}` retries now; with --no-retry it skips the hook"
+        text = "resolving it retries now, or skips the hook"
+        yield Hint(text=text, reason=Reason.HOOK_FAILED, facts={"unit": unit.name})
 
     def _lock_holder(self, machine: str) -> str:
         for unit in conditions.units_with(self.state, "running"):
@@ -145,7 +154,14 @@ _AUTOMATIC_KEYS = frozenset(("private-address", "ingress-address", "egress-subne
 _FLAGS = ("true", "false", "yes", "no")
 
 
-def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iterator[str]:
+def _add_details(part: Explanation.Part, notes: Iterable[Note]) -> None:
+    fields = note_fields(list(notes))
+    part.details.extend(fields["notes"])
+    part.hints.extend(fields["hints"])
+
+
+def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iterator[Note]:
+    """What an idle unit may be waiting for: endpoints that are not related, and data that is not published."""
     sides = [side for side in queries.sides(state, unit) if not side.relation.removal.forced]
     for endpoint in queries.charm(state, queries.application_of(state, unit).charm).endpoints:
         if endpoint.role != Endpoint.PEER and not any(side.endpoint == endpoint.name for side in sides):
@@ -156,13 +172,17 @@ def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iter
             blocker = conditions.relation_blocker(state, side.relation)
             yield f"{side.endpoint}: the relation is dying, waiting for {blocker}"
         elif not side.is_implicit and side.remote.endpoint.name != queries.JUJU_INFO.name:
-            yield from (f"{side.endpoint}: {line}" for line in _other_side(state, shared, unit, side, now))
+            remotes = [queries.need(state, Unit, name) for name in bags.counterparts(state, unit, side)]
+            yield from (f"{side.endpoint}: {line}" for line in _other_side(state, shared, remotes, side, now))
+            if len(remotes) > MOST_REMOTES:
+                facts = {"endpoint": side.endpoint, "relation": str(side.id), "units": str(len(remotes))}
+                text = f"{side.endpoint}: relation {side.id} has the data of {len(remotes)} units"
+                yield Hint(text=text, reason=Reason.MORE_REMOTE_UNITS, facts=facts)
 
 
-def _other_side(state: State, shared: State, unit: Unit, side: queries.Side, now: float) -> Iterator[str]:
+def _other_side(state: State, shared: State, remotes: list[Unit], side: queries.Side, now: float) -> Iterator[str]:
     if shared_keys := _published(queries.bag(state, side.id, side.remote.application)):
         yield f"application {side.remote.application} has published {shared_keys}"
-    remotes = [queries.need(state, Unit, name) for name in bags.counterparts(state, unit, side)]
     if not remotes and not side.is_peer:
         yield f"{side.remote.application} has no units"
     keys = {each.name: set(queries.bag(state, side.id, each.name).values) - _AUTOMATIC_KEYS for each in remotes}
@@ -177,8 +197,6 @@ def _other_side(state: State, shared: State, unit: Unit, side: queries.Side, now
             unlike_others = f", but not {names.listing(lacking)}" if lacking else ""
             yield f"{remote.name} has published {_published(bag)}{unlike_others}"
         yield from _trouble(state, shared, remote, side, now)
-    if len(remotes) > MOST_REMOTES:
-        yield f"`ctl show-relation {side.id}` shows all {len(remotes)} units' data"
 
 
 def _published(bag: Bag) -> str:

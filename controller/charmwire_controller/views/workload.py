@@ -1,9 +1,14 @@
 """The workload status that people see, which is the charm's own unless the agent's state overrides it."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from charmwire.errors import Reason
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.uniter import retries
 from charmwire.uniter.unit_view import UnitView
+from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Gate, Presence, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress, Step
 
@@ -28,44 +33,49 @@ def is_in_error(state: State, unit: Unit) -> bool:
     return step is None or step.retry == Step.BACK_OFF
 
 
-def unit_status(state: State, unit: Unit) -> WorkloadStatus:
+class ShownStatus(NamedTuple):
+    """A workload status as people see it."""
+
+    state: str
+    message: str
+    since: float
+    hints: Sequence[Hint] = ()
+
+
+def unit_status(state: State, unit: Unit) -> ShownStatus:
     if is_in_error(state, unit):
         progress = queries.progress(state, unit)
-        return _derived(unit, "error", failure_message(progress.unfinished.hook), progress.failure.time)
+        return ShownStatus("error", failure_message(progress.unfinished.hook), progress.failure.time)
     presence = state.get(Presence, unit.machine)
     stored = state.get(WorkloadStatus, unit.id)
     if stored and stored.state and (presence is None or presence.connected):
-        return stored
+        return ShownStatus(stored.state, stored.message, stored.since)
     if queries.application_of(state, unit).waiting:
-        return _derived(unit, "waiting", "waiting for the old application to go", unit.created)
+        return ShownStatus("waiting", "waiting for the old application to go", unit.created)
     if presence is None:
-        return _derived(unit, "waiting", "waiting for machine", unit.created)
+        return ShownStatus("waiting", "waiting for machine", unit.created)
     if not presence.connected:
-        return _derived(unit, "unknown", f"agent lost, see 'ctl why {unit.name}'", presence.since)
+        lost = Hint(text="agent lost", reason=Reason.AGENT_LOST, facts={"unit": unit.name})
+        return ShownStatus("unknown", lost.text, presence.since, [lost])
     if not queries.progress(state, unit).installed:
-        return _derived(unit, "waiting", "agent initialising", unit.created)
-    return _derived(unit, "unknown", "", unit.created)
+        return ShownStatus("waiting", "agent initialising", unit.created)
+    return ShownStatus("unknown", "", unit.created)
 
 
-def application_status(state: State, application: Application) -> WorkloadStatus:
+def application_status(state: State, application: Application) -> ShownStatus:
     """What the leader set, else the status of the unit that is worst off."""
     stored = state.get(WorkloadStatus, application.id)
     if stored and stored.set_by_charm:
-        return stored
+        return ShownStatus(stored.state, stored.message, stored.since)
     units = sorted(state.find(tables.UNITS_OF_APPLICATION, application.id), key=lambda unit: unit.id)
     statuses = (unit_status(state, unit) for unit in units)
-    worst = min(statuses, key=lambda status: STATES.index(status.state), default=WorkloadStatus(state="unknown"))
-    return WorkloadStatus(owner_id=application.id, state=worst.state, message=worst.message, since=worst.since)
+    return min(statuses, key=lambda status: STATES.index(status.state), default=ShownStatus("unknown", "", 0))
 
 
-def describe(status: WorkloadStatus) -> str:
+def describe(status: ShownStatus) -> str:
     """Such as "blocked: needs a database"."""
     return f"{status.state}: {status.message}" if status.message else status.state
 
 
 def failure_message(hook: str) -> str:
     return f'hook failed: "{hook}"'
-
-
-def _derived(unit: Unit, state: str, message: str, since: float) -> WorkloadStatus:
-    return WorkloadStatus(owner_id=unit.id, state=state, message=message, since=since)

@@ -4,6 +4,7 @@ from collections.abc import Sized
 
 import jubilant
 import pytest
+from tests.support import advice
 from tests.unit.controller.views.records import CONFIG_CHANGED, NOW
 
 from charmwire.errors import InvalidInput
@@ -27,7 +28,7 @@ def parsed(world, *patterns):
 
 
 def table(world, width=None):
-    found = status.of_model(world.state, NOW)
+    found = advice.added_to(status.of_model(world.state, NOW))
     return status_text.tabular(found, "local", relations=True, storage=True, utc=True, width=width)
 
 
