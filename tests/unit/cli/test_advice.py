@@ -7,6 +7,9 @@ from pathlib import Path
 import click
 import pytest
 
+from charmwire.errors import Reason
+from charmwire.v1.common_pb2 import Hint, Notes
+from charmwire_cli import advice as ctl_advice
 from charmwire_cli import catalog, main
 
 ROOT = Path(__file__).parents[3]
@@ -88,3 +91,52 @@ def test_every_flag_that_a_refusal_names_exists(trees):
 )
 def test_advice_is_for_the_model_that_the_command_named(advice, shown):
     assert main.advice_for_model(advice, "staging") == shown
+
+
+# What the controller's process prints as it ends, or stores as a machine's problem. No reply carries these.
+NOT_REPLIES = re.compile(r"bootstrap --restore FILE|as the only one|has been replaced|no controller is left")
+
+
+def test_no_reply_of_the_controller_names_a_ctl_command(trees):
+    naming = {
+        (str(path), text)
+        for path, tree in trees.items()
+        if path.parts[0] == "controller"
+        for statement in ast.walk(tree)
+        if isinstance(statement, ast.stmt) and not hasattr(statement, "body")
+        if not NOT_REPLIES.search(" ".join(map(text_of, ast.walk(statement))))
+        for node in ast.walk(statement)
+        if re.search(r"\bctl [a-z]", text := text_of(node))
+    }
+    assert naming == set()
+
+
+def test_every_reason_is_raised_and_has_its_advice(trees):
+    used = {
+        node.attr
+        for path, tree in trees.items()
+        if path.parts[0] == "controller"
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "Reason"
+    }
+    assert used == set(Reason) == set(ctl_advice.ADVICE)
+
+
+def test_advice_uses_only_documented_facts():
+    rows = dict(re.findall(r"^\| `([A-Z_]+)` \|([^|]*)\|", (ROOT / "docs/python-client.md").read_text(), re.MULTILINE))
+    assert set(rows) == set(Reason)
+    for reason, clauses in ctl_advice.ADVICE.items():
+        used = set(re.findall(r"{(\w+)}", "".join(clauses))) - {"text", "force"}
+        assert used <= set(re.findall(r"\w+", rows[reason])), reason
+
+
+def test_an_unknown_reason_or_a_missing_fact_adds_nothing():
+    assert ctl_advice.render("no", "FROM_A_NEWER_CONTROLLER", {}) == "no"
+    assert ctl_advice.render("no", Reason.UNIT_DISCONNECTED, {}) == "no"
+
+
+def test_a_hint_whose_text_begins_another_changes_only_its_own():
+    hints = [Hint(text=name, reason=Reason.NO_UNITS, facts={"application": name}) for name in ("db", "db2")]
+    reply = Notes(notes=["db", "db2"], hints=hints)
+    ctl_advice.add_to(reply)
+    assert reply.notes == ["db; run `ctl add-unit db`", "db2; run `ctl add-unit db2`"]
