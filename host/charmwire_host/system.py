@@ -6,7 +6,6 @@ Whoever packs a charm and whoever runs it both ask here, so that they agree. Eve
 import functools
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from collections.abc import Collection
@@ -57,6 +56,8 @@ def environment() -> dict[str, str]:
 
 
 def exists(program: str) -> bool:
+    import shutil  # Slow to import, and `ctl status` never needs it.
+
     return shutil.which(program, path=environment()["PATH"]) is not None
 
 
