@@ -22,7 +22,7 @@ from charmwire.v1.agent_pb2 import (
     UpdateMachineTaskRequest,
 )
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task
+from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
@@ -161,7 +161,10 @@ def _get_status(state: Snapshot, attempt: Attempt) -> GetStatusReply:
     unit, _ = fencing.current(state, attempt)
     reply = GetStatusReply(unit=tools.unit_status(state, unit))
     if queries.is_leader(state, unit):
-        reply.application.CopyFrom(workload.application_status(state, queries.application_of(state, unit)))
+        shown = workload.application_status(state, queries.application_of(state, unit))
+        reply.application.CopyFrom(
+            WorkloadStatus(owner_id=unit.application_id, state=shown.state, message=shown.message, since=shown.since)
+        )
         for each in state.find(tables.UNITS_OF_APPLICATION, unit.application_id):
             reply.units[each.name].CopyFrom(tools.unit_status(state, each))
     return reply
