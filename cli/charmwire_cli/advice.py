@@ -31,6 +31,7 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.AGENT_LOST: "{text}, see 'ctl why {unit}'",
     # Relations.
     Reason.RELATION_IN_THE_WAY: "{text}; first run `ctl remove-relation {relation}`",
+    Reason.RELATION_NOT_FOUND: "{text}",  # It already lists the unit's relations.
     Reason.NOT_RELATED: "{text}; `ctl status --relations` lists them all",
     Reason.MORE_REMOTE_UNITS: "{endpoint}: `ctl show-relation {relation}` shows all {units} units' data",
     # Refresh and rollback.
