@@ -198,7 +198,7 @@ def _notes(kind: str, name: str, holders: list[M], force: bool = False) -> list[
     if not all(map(queries.is_dying, holders)):
         return []
     newly_forced = force and not all(holder.removal.forced for holder in holders)
-    return [f"{kind} {name} is already being removed{'; from now on by force' * newly_forced}"]
+    return [f"{kind} {name} is already being removed{'; from now on by force' if newly_forced else ''}"]
 
 
 def _by_id(units: Iterable[Unit]) -> list[Unit]:

@@ -17,7 +17,9 @@ def set_status(txn: Txn, name: str, owner_id: int, state: str, message: str = ""
             return
         status.state, status.message, status.since = state, message, txn.now
     change = StatusChanged(state=state, message=message)
-    txn.emit(Event(application=names.application_of(name), unit=name * names.is_unit(name), status_changed=change))
+    txn.emit(
+        Event(application=names.application_of(name), unit=name if names.is_unit(name) else "", status_changed=change)
+    )
 
 
 def before_hook(txn: Txn, unit: Unit, step: Step) -> None:

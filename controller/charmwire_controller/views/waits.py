@@ -127,7 +127,7 @@ class Wait:
         examined = heapq.nsmallest(_MOST_EXAMINED, missing, key=lambda unit: (unit.id not in stuck, unit.id))
         reasons = [self._why_unpublished(unit, condition) for unit in examined]
         if len(units) < max(condition.count, 1):
-            text = f"has only {len(units)} unit{'s' * (len(units) != 1)}" if units else "has no units"
+            text = f"has only {len(units)} {'unit' if len(units) == 1 else 'units'}" if units else "has no units"
             reasons.append(Activity(kind=Activity.UNMET, subject=condition.application, text=text))
         return WaitProgress.Tally(condition=condition, published=published, missing=_most_severe(reasons))
 

@@ -106,7 +106,8 @@ class Why:
     def _about(self, unit: Unit, progress: Progress, current: Activity) -> Iterator[Note]:
         if current.kind == Activity.RUNNING:
             if (cause := progress.running.cause).actor:
-                yield f"cause: {cause.actor}, {cause.action or 'a change'}{', out of band' * cause.out_of_band}"
+                how = ", out of band" if cause.out_of_band else ""
+                yield f"cause: {cause.actor}, {cause.action or 'a change'}{how}"
             if progress.running.cancel:
                 yield "it has been told to end"
         elif current.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
@@ -166,7 +167,8 @@ def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iter
     for endpoint in queries.charm(state, queries.application_of(state, unit).charm).endpoints:
         if endpoint.role != Endpoint.PEER and not any(side.endpoint == endpoint.name for side in sides):
             role = "provides" if endpoint.role == Endpoint.PROVIDER else "requires"
-            yield f"{endpoint.name} is not related ({role} {endpoint.interface}{', optional' * endpoint.optional})"
+            optional = ", optional" if endpoint.optional else ""
+            yield f"{endpoint.name} is not related ({role} {endpoint.interface}{optional})"
     for side in sides:
         if queries.is_dying(side.relation):
             blocker = conditions.relation_blocker(state, side.relation)
