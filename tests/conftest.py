@@ -8,7 +8,6 @@ def test_start_runs(model, make_charm):
 """
 
 import functools
-import itertools
 import os
 import signal
 
@@ -25,10 +24,7 @@ for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.support.privileges"]
-
-_LOG_SOURCES = pytest.StashKey[list]()
-_model_numbers = itertools.count()
+pytest_plugins = ["tests.support.privileges", "tests.support.scenario"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,14 +53,9 @@ def shared_controller(tmp_path_factory):
 @pytest.fixture
 def make_model(request, shared_controller):
     """Makes a fresh Model on the shared controller. Each is destroyed by force after the test."""
+    from tests.support.scenario import new_model
 
-    def make():
-        model = shared_controller.add_model(f"test-{next(_model_numbers)}")
-        request.addfinalizer(model.destroy)
-        request.node.stash.setdefault(_LOG_SOURCES, []).append(model)
-        return model
-
-    return make
+    return functools.partial(new_model, request, shared_controller)
 
 
 @pytest.fixture
@@ -85,15 +76,9 @@ def client(model):
 @pytest.fixture
 def make_home(request, tmp_path):
     """Makes a Controller that is not yet bootstrapped, in a folder of that name. None leaves a process behind."""
-    from tests.support.controller import Controller
+    from tests.support.scenario import new_home
 
-    def make(name="home"):
-        controller = Controller(tmp_path / name)
-        request.addfinalizer(controller.destroy)
-        request.node.stash.setdefault(_LOG_SOURCES, []).append(controller)
-        return controller
-
-    return make
+    return functools.partial(new_home, request, tmp_path)
 
 
 @pytest.fixture
@@ -110,21 +95,11 @@ def make_charm(tmp_path):
     return functools.partial(Charm, tmp_path / "charms")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    """Show the daemons' logs with a failure, before the fixtures remove them."""
-    report = yield
-    if report.failed and report.when != "teardown":
-        for source in item.stash.get(_LOG_SOURCES, []):
-            report.sections.extend(source.logs().items())
-    return report
-
-
 @pytest.fixture
 def network(request, tmp_path):
     """A tests.support.hosts.Network, with a Controller in it that is not yet bootstrapped. Mark the test `root`."""
     from tests.support.hosts import Network
+    from tests.support.scenario import show_logs
 
     with Network(tmp_path) as made:
-        request.node.stash.setdefault(_LOG_SOURCES, []).append(made)
-        yield made
+        yield show_logs(request, made)

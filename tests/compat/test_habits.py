@@ -3,6 +3,7 @@
 import json
 
 import jubilant
+from tests.support.waiting import eventually
 
 
 def test_habits_of_public_suites(charmwire, juju):
@@ -21,7 +22,12 @@ def test_habits_of_public_suites(charmwire, juju):
 
 
 def test_a_command_on_a_machine_does_not_wait_for_its_hooks(juju, make_charm):
-    charm = make_charm("slow", {"install": 'touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.05; done'})
+    charm = make_charm("slow", {"install": 'gate slow; touch "$OUT/finished"'})
     juju.deploy(charm.path)
-    juju.wait(lambda _: (charm.out / "began").exists(), delay=0.05, successes=1)
-    juju.exec(f"touch {charm.out}/go", machine=0, wait=60)
+    charm.wait_at("slow")
+    try:
+        assert juju.exec("echo ran", machine=0, wait=60).stdout == "ran\n"
+        assert charm.history("slow/0") == ["install"] and not (charm.out / "finished").exists()
+    finally:
+        charm.open("slow")
+    eventually((charm.out / "finished").exists)

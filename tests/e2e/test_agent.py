@@ -6,6 +6,7 @@ import signal
 import sys
 
 from tests.support.processes import is_alive, kill
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 # It prints far more than a pipe holds between two beats.
@@ -30,43 +31,63 @@ def log_of(model):
     return model.ctl("debug-log", "--limit", "0").stdout
 
 
-def test_hooks_get_the_contracts_environment_in_its_order(model, make_charm):
-    dump = 'env >"$OUT/${JUJU_DISPATCH_PATH##*/}"'
-    charm = make_charm(
-        "db",
-        {
-            "data-storage-attached": f'{dump}; test -d "$JUJU_STORAGE_LOCATION"',
-            "install": f"{dump}; echo said; echo warned >&2; juju-log -l ERROR logged; python3 -c 'import os'",
-            "ring-relation-created": f'{dump}; relation-get private-address "$JUJU_UNIT_NAME" >"$OUT/address"',
-            "stop": dump,
-        },
-        peers={"ring": "ring"},
-        storage={"data": {"type": "filesystem"}},
-    )
-    model.ctl("deploy", charm)
-    model.wait()
-    log = log_of(model)
-    assert "DEBUG unit.db/0.install said" in log and "WARNING unit.db/0.install warned" in log
-    assert "ERROR unit.db/0.juju-log logged" in log
+class TestWhatAHookGets(Scenario):
+    @stage
+    def charm(cls, model, make_charm):
+        dump = 'env >"$OUT/${JUJU_DISPATCH_PATH##*/}"'
+        charm = make_charm(
+            "db",
+            {
+                "data-storage-attached": f'{dump}; test -d "$JUJU_STORAGE_LOCATION"',
+                "install": f"{dump}; echo said; echo warned >&2; juju-log -l ERROR logged; python3 -c 'import os'",
+                "ring-relation-created": f'{dump}; relation-get private-address "$JUJU_UNIT_NAME" >"$OUT/address"',
+                "stop": dump,
+            },
+            peers={"ring": "ring"},
+            storage={"data": {"type": "filesystem"}},
+        )
+        model.ctl("deploy", charm)
+        model.wait()
+        return charm
 
-    install = environment(charm, "install")
-    assert install["JUJU_CHARM_DIR"] == install["CHARM_DIR"] == install["PWD"]
-    assert (install["JUJU_HOOK_NAME"], install["JUJU_MODEL_UUID"]) == ("install", model.uuid)
-    assert install["JUJU_PRINCIPAL_UNIT"] == ""
-    assert not {"HOME", "PYTHONPATH", "VIRTUAL_ENV", "GRPC_ENABLE_FORK_SUPPORT", "CHARMWIRE_REASON"} & install.keys()
-    assert sys.prefix == sys.base_prefix or f"{sys.prefix}/bin" not in install["PATH"].split(":")
-    created = environment(charm, "ring-relation-created")
-    assert (created["JUJU_RELATION"], created["JUJU_REMOTE_APP"], created["JUJU_REMOTE_UNIT"]) == ("ring", "db", "")
-    assert charm.read("address").startswith("127.")
-    assert environment(charm, "data-storage-attached")["JUJU_STORAGE_ID"] == "data/0"
+    def test_its_output_goes_to_the_log(self, charm, model):
+        log = log_of(model)
+        assert "DEBUG unit.db/0.install said" in log and "WARNING unit.db/0.install warned" in log
+        assert "ERROR unit.db/0.juju-log logged" in log
 
-    model.ctl("remove-application", "db", "--no-prompt", "--destroy-storage")
-    model.wait()
-    assert environment(charm, "stop")["CHARMWIRE_REASON"] == "application-removed"
-    assert charm.history("db/0") == [
-        *("data-storage-attached", "install", "ring-relation-created", "leader-elected", "config-changed", "start"),
-        *("data-storage-detaching", "stop", "remove"),
-    ]
+    def test_the_variables_of_every_hook(self, charm, model):
+        install = environment(charm, "install")
+        assert install["JUJU_CHARM_DIR"] == install["CHARM_DIR"] == install["PWD"]
+        assert (install["JUJU_HOOK_NAME"], install["JUJU_MODEL_UUID"]) == ("install", model.uuid)
+        assert install["JUJU_PRINCIPAL_UNIT"] == ""
+
+    def test_nothing_of_the_agents_own_environment(self, charm):
+        install = environment(charm, "install")
+        ours = {"HOME", "PYTHONPATH", "VIRTUAL_ENV", "GRPC_ENABLE_FORK_SUPPORT", "CHARMWIRE_REASON"}
+        assert not ours & install.keys()
+        assert sys.prefix == sys.base_prefix or f"{sys.prefix}/bin" not in install["PATH"].split(":")
+
+    def test_the_context_of_a_relation_hook(self, charm):
+        created = environment(charm, "ring-relation-created")
+        assert (created["JUJU_RELATION"], created["JUJU_REMOTE_APP"], created["JUJU_REMOTE_UNIT"]) == ("ring", "db", "")
+        assert charm.read("address").startswith("127.")
+
+    def test_the_context_of_a_storage_hook(self, charm):
+        assert environment(charm, "data-storage-attached")["JUJU_STORAGE_ID"] == "data/0"
+
+    @stage
+    def removed(cls, charm, model):
+        model.ctl("remove-application", "db", "--no-prompt", "--destroy-storage")
+        model.wait()
+
+    def test_the_reason_for_stopping(self, removed, charm):
+        assert environment(charm, "stop")["CHARMWIRE_REASON"] == "application-removed"
+
+    def test_its_place_in_the_order(self, removed, charm):
+        assert charm.history("db/0") == [
+            *("data-storage-attached", "install", "ring-relation-created", "leader-elected", "config-changed", "start"),
+            *("data-storage-detaching", "stop", "remove"),
+        ]
 
 
 def test_a_killed_agent_reruns_its_hook_and_spares_daemons_until_their_unit_goes(model, make_charm):

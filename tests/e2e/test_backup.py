@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from tests.support.etcd import Stock, running
 from tests.support.processes import is_alive, kill
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 from charmwire.v1.backups_pb2 import BackupPart
@@ -30,77 +31,132 @@ def drift(controller):
     return {each["subject"]: each["kind"] for each in controller.json("show-drift")["default"]["findings"]}
 
 
-def test_a_lost_store_comes_back_on_etcd_under_surviving_agents(make_home, make_charm, tmp_path):
-    controller = make_home().bootstrap("--store", "embedded")
-    model, home, archive = controller.model(), controller.home, tmp_path / "my backup"
-    options = {"level": {"type": "int", "default": 0}}
-    # Large enough for several chunks.
-    files = {"ballast": os.urandom(700_000).hex()}
-    charm = make_charm("db", {"start": WORKLOAD}, config=options, peers={"ring": "ring"}, files=files)
-    model.ctl("deploy", charm)
-    model.ctl("add-unit", "db", "--to", "0")
-    model.ctl("add-secret", "password", "value=hunter2")
-    model.wait()
-    events, log = model.ctl("events", "--format", "json").stdout, model.ctl("debug-log", "--no-tail", "--replay").stdout
-    controller.ctl("create-backup", "--filename", archive)
-    assert archive.stat().st_mode & 0o777 == 0o600
+class TestALostStoreComesBackOnEtcdUnderSurvivingAgents(Scenario):
+    @stage
+    def controller(cls, make_home):
+        return make_home().bootstrap("--store", "embedded")
 
-    model.ctl("remove-unit", "db/1")
-    model.ctl("add-unit", "db", "-n", "2", "--to", "0,new")
-    model.wait()
-    workloads = {number: int(charm.read(f"pid-{number}")) for number in (0, 2, 3)}
-    agent, history = model.agent_pid(), charm.history("db/0")
-    assert "run `ctl stop` first" in controller.fails("bootstrap", "--restore", archive)
-    kill(controller.pid)
-    for path in home.controller().path.glob("store.sqlite*"):
-        path.unlink()
-    assert "--restore FILE" in controller.fails("start")
-    assert "--restore FILE" in controller.ctl("doctor", check=False).stdout.splitlines()[-1]
+    @stage
+    def model(cls, controller):
+        return controller.model()
 
-    # A restore that fails leaves the home as it was.
-    settings = home.controller().config()
-    assert "127.0.0.1:1" in controller.fails("bootstrap", "--restore", archive, "--etcd", "http://127.0.0.1:1")
-    assert home.controller().config() == settings and not home.replaced_root.exists()
+    @stage
+    def backed_up(cls, controller, model, make_charm, tmp_path):
+        cls.archive = tmp_path / "my backup"
+        options = {"level": {"type": "int", "default": 0}}
+        # Large enough for several chunks.
+        files = {"ballast": os.urandom(700_000).hex()}
+        cls.charm = make_charm("db", {"start": WORKLOAD}, config=options, peers={"ring": "ring"}, files=files)
+        model.ctl("deploy", cls.charm)
+        model.ctl("add-unit", "db", "--to", "0")
+        model.ctl("add-secret", "password", "value=hunter2")
+        model.wait()
+        cls.events = model.ctl("events", "--format", "json").stdout
+        cls.log = model.ctl("debug-log", "--no-tail", "--replay").stdout
+        controller.ctl("create-backup", "--filename", cls.archive)
 
-    said = controller.ctl("bootstrap", "--restore", archive, "--store", "etcd").stderr
-    assert "ctl continue --all" in said and "machine 1: the backup does not know it, with db/3" in said
-    assert controller.json("show-controller")["store"]["kind"] == "etcd"
-    eventually(lambda: drift(controller) == {"unit db/1": "missing", "unit db/2": "unknown", "machine 1": "unknown"})
-    assert model.agent_pid() == agent
-    assert model.ctl("events", "--format", "json").stdout.startswith(events)
-    assert model.ctl("debug-log", "--no-tail", "--replay").stdout.startswith(log)
-    assert "hunter2" in model.ctl("show-secret", "password", "--reveal").stdout
+    def test_only_its_owner_can_read_the_backup(self, backed_up):
+        assert self.archive.stat().st_mode & 0o777 == 0o600
 
-    # While it holds, no hook runs, and not even a new agent deletes what the backup does not know.
-    model.ctl("config", "db", "level=1")
-    kill(agent)
-    eventually(lambda: model.agent_pid() != agent and len(model.json("breakpoints")["paused"]) == 2)
-    model.ctl("exec", "--machine", "0", "true")
-    assert "held after a restore" in model.ctl("status").stdout
-    assert charm.history("db/0") == history and all(map(is_alive, workloads.values()))
-    assert (model.machine_dir().path / "units/unit-db-2/charm").is_dir()
+    def test_a_running_controller_is_not_replaced(self, backed_up, controller):
+        assert "run `ctl stop` first" in controller.fails("bootstrap", "--restore", self.archive)
 
-    model.ctl("continue", "--all")
-    model.wait()
-    assert [hook for hook in charm.history("db/0")[len(history) :] if "-relation-" not in hook] == ["config-changed"]
-    assert charm.history("db/1").count("install") == 2
+    @stage
+    def lost(cls, backed_up, controller, model):
+        """Since the backup, db/1 has gone, and db/2 and db/3 have come."""
+        model.ctl("remove-unit", "db/1")
+        model.ctl("add-unit", "db", "-n", "2", "--to", "0,new")
+        model.wait()
+        cls.workloads = {number: int(cls.charm.read(f"pid-{number}")) for number in (0, 2, 3)}
+        cls.agent, cls.history = model.agent_pid(), cls.charm.history("db/0")
+        kill(controller.pid)
+        for path in controller.home.controller().path.glob("store.sqlite*"):
+            path.unlink()
 
-    # What is newer than the backup outlasts the hold, and the next agent too.
-    kill(agent := model.agent_pid())
-    eventually(lambda: model.agent_pid() != agent)
-    model.ctl("exec", "--unit", "db/0", "true")
-    assert drift(controller) == {"unit db/2": "unknown", "machine 1": "unknown"}
-    assert all(map(is_alive, workloads.values())) and model.machine_dir("1").path.exists()
-    assert (model.machine_dir().path / "units/unit-db-2/charm").is_dir()
+    def test_start_and_doctor_advise_a_restore(self, lost, controller):
+        assert "--restore FILE" in controller.fails("start")
+        assert "--restore FILE" in controller.ctl("doctor", check=False).stdout.splitlines()[-1]
 
-    model.ctl("continue", "--all", "--delete-newer")
-    model.wait()
-    eventually(lambda: [number for number, pid in workloads.items() if is_alive(pid)] == [0])
-    assert not model.machine_dir("1").path.exists() and controller.json("show-drift") == {}
-    assert "db/1002" in model.ctl("add-unit", "db", "--to", "0").stderr
-    model.wait()
-    controller.ctl("destroy-controller", "--no-prompt", "--force")
-    assert not home.path.exists()
+    def test_a_restore_that_fails_leaves_the_home_as_it_was(self, lost, controller):
+        home = controller.home
+        settings = home.controller().config()
+        assert "127.0.0.1:1" in controller.fails("bootstrap", "--restore", self.archive, "--etcd", "http://127.0.0.1:1")
+        assert home.controller().config() == settings and not home.replaced_root.exists()
+
+    @stage
+    def restored(cls, lost, controller):
+        cls.said = controller.ctl("bootstrap", "--restore", cls.archive, "--store", "etcd").stderr
+
+    def test_the_restore_says_what_the_backup_lacks_and_how_to_go_on(self, restored):
+        assert "ctl continue --all" in self.said and "machine 1: the backup does not know it, with db/3" in self.said
+
+    def test_the_store_is_of_the_new_kind(self, restored, controller):
+        assert controller.json("show-controller")["store"]["kind"] == "etcd"
+
+    def test_surviving_agents_report_the_drift(self, restored, controller, model):
+        expected = {"unit db/1": "missing", "unit db/2": "unknown", "machine 1": "unknown"}
+        eventually(lambda: drift(controller) == expected)
+        assert model.agent_pid() == self.agent
+
+    def test_events_and_logs_come_back(self, restored, model):
+        assert model.ctl("events", "--format", "json").stdout.startswith(self.events)
+        assert model.ctl("debug-log", "--no-tail", "--replay").stdout.startswith(self.log)
+
+    def test_secrets_come_back(self, restored, model):
+        assert "hunter2" in model.ctl("show-secret", "password", "--reveal").stdout
+
+    @stage
+    def held(cls, restored, model):
+        """A hook is due, and machine 0 has a new agent."""
+        model.ctl("config", "db", "level=1")
+        kill(cls.agent)
+        eventually(lambda: model.agent_pid() != cls.agent and len(model.json("breakpoints")["paused"]) == 2)
+        model.ctl("exec", "--machine", "0", "true")
+
+    def test_no_hook_runs_during_the_hold(self, held, model):
+        assert "held after a restore" in model.ctl("status").stdout
+        assert self.charm.history("db/0") == self.history
+
+    def test_a_new_agent_deletes_nothing_during_the_hold(self, held, model):
+        assert all(map(is_alive, self.workloads.values()))
+        assert (model.machine_dir().path / "units/unit-db-2/charm").is_dir()
+
+    @stage
+    def continued(cls, held, model):
+        model.ctl("continue", "--all")
+        model.wait()
+
+    def test_a_surviving_unit_runs_only_what_is_due(self, continued):
+        since = self.charm.history("db/0")[len(self.history) :]
+        assert [hook for hook in since if "-relation-" not in hook] == ["config-changed"]
+
+    def test_a_missing_unit_is_installed_again(self, continued):
+        assert self.charm.history("db/1").count("install") == 2
+
+    def test_what_is_newer_than_the_backup_outlasts_the_hold_and_the_next_agent(self, continued, controller, model):
+        kill(agent := model.agent_pid())
+        eventually(lambda: model.agent_pid() != agent)
+        model.ctl("exec", "--unit", "db/0", "true")
+        assert drift(controller) == {"unit db/2": "unknown", "machine 1": "unknown"}
+        assert all(map(is_alive, self.workloads.values())) and model.machine_dir("1").path.exists()
+        assert (model.machine_dir().path / "units/unit-db-2/charm").is_dir()
+
+    @stage
+    def pruned(cls, continued, model):
+        model.ctl("continue", "--all", "--delete-newer")
+        model.wait()
+
+    def test_what_is_newer_is_deleted_on_request(self, pruned, controller, model):
+        eventually(lambda: [number for number, pid in self.workloads.items() if is_alive(pid)] == [0])
+        assert not model.machine_dir("1").path.exists() and controller.json("show-drift") == {}
+
+    def test_no_unit_number_is_used_twice(self, pruned, model):
+        assert "db/1002" in model.ctl("add-unit", "db", "--to", "0").stderr
+        model.wait()
+
+    def test_the_restored_home_can_be_destroyed(self, pruned, controller):
+        controller.ctl("destroy-controller", "--no-prompt", "--force")
+        assert not controller.home.path.exists()
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)

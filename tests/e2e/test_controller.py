@@ -17,6 +17,7 @@ from tests.support.charms import Charm
 from tests.support.controller import CTL
 from tests.support.etcd import Private, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 from charmwire.client import tls
@@ -41,44 +42,66 @@ def port_of(address):
     return int(address.rpartition(":")[2])
 
 
-def test_stop_start_and_destroy(controller, make_charm):
-    model, charm = deploy_workload(controller, make_charm)
-    workload = int(charm.read("pid"))
-    shown = controller.json("show-controller")
-    assert shown["controllers"][0]["pid"] == controller.pid
-    assert (shown["store"]["kind"], shown["store"]["pid"]) == ("etcd", controller.etcd_pid)
-    for path in (controller.home.path, *controller.home.path.iterdir(), *controller.home.path.rglob("key.pem")):
-        assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
+class TestStopStartAndDestroy(Scenario):
+    @stage
+    def deployed(cls, controller, make_charm):
+        cls.default, cls.charm = deploy_workload(controller, make_charm)
+        cls.workload = int(cls.charm.read("pid"))
+        cls.shown = controller.json("show-controller")
 
-    assert "Workloads keep running" in controller.ctl("stop").stderr
-    assert list(started_from(controller.home.path)) == [workload]
-    assert "run `ctl start`" in controller.fails("status")
+    def test_show_controller_names_the_processes(self, deployed, controller):
+        assert self.shown["controllers"][0]["pid"] == controller.pid
+        assert (self.shown["store"]["kind"], self.shown["store"]["pid"]) == ("etcd", controller.etcd_pid)
 
-    # Something else takes both ports in the meantime.
-    addresses = shown["controllers"][0]["address"], shown["store"]["endpoints"][0]
-    with (
-        socket.create_server(("127.0.0.1", port_of(addresses[0]))),
-        socket.create_server(("127.0.0.1", port_of(addresses[1]))),
-    ):
+    def test_only_its_owner_can_read_the_home(self, deployed, controller):
+        for path in (controller.home.path, *controller.home.path.iterdir(), *controller.home.path.rglob("key.pem")):
+            assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
+
+    @stage
+    def stopped(cls, deployed, controller):
+        cls.said = controller.ctl("stop").stderr
+
+    def test_stop_leaves_only_workloads_running(self, stopped, controller):
+        assert "Workloads keep running" in self.said
+        assert list(started_from(controller.home.path)) == [self.workload]
+
+    def test_a_stopped_controller_says_how_to_start_it(self, stopped, controller):
+        assert "run `ctl start`" in controller.fails("status")
+
+    @stage
+    def started(cls, stopped, controller):
+        """Something else has taken both ports in the meantime."""
+        addresses = cls.shown["controllers"][0]["address"], cls.shown["store"]["endpoints"][0]
+        with (
+            socket.create_server(("127.0.0.1", port_of(addresses[0]))),
+            socket.create_server(("127.0.0.1", port_of(addresses[1]))),
+        ):
+            controller.ctl("start")
+
+    def test_start_brings_agents_back_on_new_ports_with_no_hook(self, started):
+        assert self.default.json("status")["machines"]["0"]["agent-pid"] == self.default.agent_pid()
+        self.default.wait(status="active")
+        assert self.charm.history("web/0").count("start") == 1
+
+    def test_stopped_workloads_are_started_again(self, started, controller):
+        controller.ctl("stop", "--workloads")
+        left = started_from(controller.home.path)
         controller.ctl("start")
-    assert model.json("status")["machines"]["0"]["agent-pid"] == model.agent_pid()
-    model.wait(status="active")
-    assert charm.history("web/0").count("start") == 1
+        assert not left
+        self.default.wait(status="active")
+        assert self.charm.history("web/0").count("start") == 2
 
-    controller.ctl("stop", "--workloads")
-    assert not started_from(controller.home.path)
-    controller.ctl("start")
-    model.wait(status="active")
-    assert charm.history("web/0").count("start") == 2
+    def test_destroying_can_be_declined(self, started, controller):
+        refusal = controller.fails("destroy-controller", input="n\n")
+        assert 'model "default": 1 unit and 1 machine (web)' in refusal
+        assert is_alive(int(self.charm.read("pid")))
 
-    refusal = controller.fails("destroy-controller", input="n\n")
-    assert 'model "default": 1 unit and 1 machine (web)' in refusal
-    assert is_alive(int(charm.read("pid")))
-    controller.ctl("stop")
-    controller.ctl("destroy-controller", input="y\n")
-    assert charm.history("web/0")[-2:] == ["stop", "remove"]
-    assert not started_from(controller.home.path)
-    assert not controller.home.path.exists()
+    def test_a_stopped_controller_is_destroyed_after_its_units_last_hooks(self, started, controller):
+        controller.ctl("stop")
+        controller.ctl("destroy-controller", input="y\n")
+        assert self.charm.history("web/0")[-2:] == ["stop", "remove"]
+        assert not started_from(controller.home.path)
+        assert not controller.home.path.exists()
 
 
 def test_nothing_is_lost_whichever_process_is_killed(controller, make_charm):
@@ -184,12 +207,17 @@ def test_a_failed_bootstrap_leaves_nothing(make_home, tmp_path):
     home = make_home()
     broken = tmp_path / "bin/etcd"
     broken.parent.mkdir()
-    broken.write_text("#!/bin/sh\necho 'this etcd is broken'\nexit 1\n")
+    # It passes the check of its version, so that bootstrap gets as far as starting it.
+    version = '[ "$1" != --version ] || exec echo "etcd Version: 3.5.0"'
+    broken.write_text(f"#!/bin/sh\n{version}\necho 'this etcd is broken'\nexit 1\n")
     broken.chmod(0o755)
     assert "this etcd is broken" in home.fails("bootstrap", env={"PATH": f"{broken.parent}:{os.environ['PATH']}"})
     assert "write it like https://HOST:2379" in home.fails("bootstrap", "--etcd", "ftp://127.0.0.1")
     assert not home.home.path.exists()
 
+
+def test_a_folder_with_anothers_files_is_neither_taken_nor_destroyed(make_home):
+    home = make_home()
     (home.home.path / "storage").mkdir(parents=True)
     assert "its storage is not charmwire's" in home.fails("bootstrap")
     assert "there is no controller" in home.fails("destroy-controller", "--no-prompt", "--force")

@@ -10,6 +10,7 @@ import pytest
 from tests.support.etcd import Private, Shared, add_users, running
 from tests.support.privileges import NEWER_ETCD
 from tests.support.processes import started_from
+from tests.support.scenario import Scenario, new_home, stage
 from tests.support.waiting import eventually
 
 from charmwire.client import tls
@@ -45,34 +46,66 @@ def program(tmp_path):
     return Program()
 
 
-def test_a_user_with_a_password_and_only_our_prefix(make_home, tmp_path):
-    one, two, password = make_home("one"), make_home("two"), Shared.LOGIN.password
-    (file := tmp_path / "password").write_bytes(f"\ufeff{password}\r\n".encode())
-    with running(Shared(tmp_path, "/charmwire/")) as cluster:
-        flags = "--etcd", cluster.endpoints[0], "--etcd-user", "tenant"
-        assert "needs a password" in one.fails("bootstrap", *flags)
-        refusal = one.fails("bootstrap", *flags, env={"CHARMWIRE_ETCD_PASSWORD": "hunter2"})
+class TestAUserWithAPasswordAndOnlyOurPrefix(Scenario):
+    PASSWORD = Shared.LOGIN.password
+
+    @stage
+    def cluster(cls, tmp_path):
+        with running(Shared(tmp_path, "/charmwire/")) as cluster:
+            cls.flags = "--etcd", cluster.endpoints[0], "--etcd-user", "tenant"
+            yield cluster
+
+    @stage
+    def one(cls, cluster, request, tmp_path):
+        return new_home(request, tmp_path, "one")
+
+    def test_a_missing_password_is_asked_for(self, one):
+        assert "needs a password" in one.fails("bootstrap", *self.flags)
+
+    def test_a_wrong_password_is_refused_and_not_shown(self, one):
+        refusal = one.fails("bootstrap", *self.flags, env={"CHARMWIRE_ETCD_PASSWORD": "hunter2"})
         assert "authentication failed" in refusal and "hunter2" not in refusal
-        one.ctl("bootstrap", *flags, env={"CHARMWIRE_ETCD_PASSWORD": password})
+
+    @stage
+    def bootstrapped(cls, cluster, one):
+        one.ctl("bootstrap", *cls.flags, env={"CHARMWIRE_ETCD_PASSWORD": cls.PASSWORD})
         one.ctl("enable-ha")
-        cluster.set_password(password)
+        cluster.set_password(cls.PASSWORD)
         one.add_model("kept")
+
+    def test_doctor_asks_only_for_compaction(self, bootstrapped, one):
         assert "etcd-maintenance=true" in (found := findings(one))["compaction"]
         assert not found.keys() & {"etcd", "quorum", "store", "controller"}
+
+    def test_the_password_is_in_no_command_line_environment_or_log(self, bootstrapped, one):
         seen = [Path(f"/proc/{pid}/{name}") for pid in started_from(one.home.path) for name in ("cmdline", "environ")]
         seen += one.home.controllers_root.glob("*/controller.*")
-        assert not [path for path in seen if password.encode() in path.read_bytes()]
+        assert not [path for path in seen if self.PASSWORD.encode() in path.read_bytes()]
 
+    @stage
+    def two(cls, bootstrapped, one, request, tmp_path):
+        """Restored from the first one's backup."""
+        two, file = new_home(request, tmp_path, "two"), tmp_path / "password"
+        file.write_bytes(f"\ufeff{cls.PASSWORD}\r\n".encode())
         one.ctl("create-backup", "--filename", tmp_path / "backup")
         one.ctl("destroy-controller", "--no-prompt")
-        two.ctl("bootstrap", "--restore", tmp_path / "backup", *flags, "--etcd-password-file", file)
+        two.ctl("bootstrap", "--restore", tmp_path / "backup", *cls.flags, "--etcd-password-file", file)
+        return two
+
+    def test_a_restore_takes_the_password_from_a_file(self, two):
         assert "kept" in two.json("show-controller")["models"]
 
+    @stage
+    def password_changed(cls, cluster, two):
         two.ctl("stop")
         cluster.set_password("changed")
+
+    def test_start_and_doctor_explain_a_changed_password(self, password_changed, two):
         assert "authentication failed" in two.fails("start")
         assert "etcd-password-file" in findings(two)["etcd"]
-        file.write_text("changed")
+
+    def test_doctors_remedies_work(self, password_changed, two, tmp_path):
+        (file := tmp_path / "password").write_text("changed")
         two.ctl("controller-config", f"etcd-password-file={file}", "etcd-maintenance=true")
         two.ctl("start")
         assert two.json("controller-config") == {
@@ -81,7 +114,6 @@ def test_a_user_with_a_password_and_only_our_prefix(make_home, tmp_path):
             "etcd-user": "tenant",
         }
         assert not findings(two).keys() & {"etcd", "compaction"}
-        two.destroy()
 
 
 def test_a_user_with_a_certificate_and_only_our_prefix(make_home, tmp_path):

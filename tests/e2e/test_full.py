@@ -69,12 +69,14 @@ def test_a_full_disk_under_the_store(inside, make_charm, tmp_path, store):
     def refusal():
         # etcd writes its log into room that it took earlier, so it may accept some changes before it stops.
         name = f"large{len(acknowledged)}"
+        charm.write("ballast", os.urandom(MIB // 2).hex())  # New, and small enough to be received in memory.
         if (result := inside.ctl("deploy", charm, name, check=False)).returncode:
             return result
         acknowledged.append(name)
         return None
 
     with inside.filled(inside.home.path):
+        assert "No space left on device; free some space" in inside.ctl("deploy", charm, check=False).stderr
         assert "is full; free some space" in eventually(refusal).stderr
         # Each time etcd is started again it gives that room back for a moment.
         eventually(lambda: "Next: free some space" in inside.ctl("doctor", check=False).stdout)

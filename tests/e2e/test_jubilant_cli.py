@@ -1,10 +1,12 @@
 """Real jubilant, through the `juju` shim."""
 
+import contextlib
 import json
 import os
 
 import jubilant
 import pytest
+from tests.support.scenario import Scenario, stage
 
 from charmwire_cli import shim_scripts
 
@@ -16,57 +18,91 @@ ACTIONS = {
 }
 
 
-@pytest.fixture
-def juju(shared_controller, tmp_path, monkeypatch):
+@contextlib.contextmanager
+def temp_model(controller, tmp_path):
     shim_scripts.write(tmp_path / "bin")
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("CHARMWIRE_HOME", str(shared_controller.home.path))
     config = {"test-mode": True, "update-status-hook-interval": "1h"}
-    with jubilant.temp_model(controller="concierge-lxd", cloud="lxd", config=config) as juju:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("CHARMWIRE_HOME", str(controller.home.path))
+        with jubilant.temp_model(controller="concierge-lxd", cloud="lxd", config=config) as juju:
+            yield juju
+
+
+@pytest.fixture
+def juju(shared_controller, tmp_path):
+    with temp_model(shared_controller, tmp_path) as juju:
         yield juju
 
 
-def test_models_config_and_status(juju, make_charm):
-    assert juju.version().tuple[:2] == (3, 6)
-    assert juju.model.endswith(f":{juju.show_model().short_name}")
-    with pytest.raises(jubilant.CLIError, match="already exists"):
-        jubilant.Juju().add_model(juju.model.partition(":")[2])
-    juju.model_config(
-        {"automatically-retry-hooks": False, "enable-os-upgrade": False, "new-in-juju": 1}, reset="logging-config"
-    )
-    settings = juju.model_config()
-    assert (settings["automatically-retry-hooks"], settings["update-status-hook-interval"]) == (False, "1h")
-    assert juju.model_constraints() == {}
-    juju.model_constraints({"arch": "amd64", "mem": "2G"})
-    assert juju.model_constraints() == {"arch": "amd64", "mem": 2048}
+def shown(juju, *arguments, **options):
+    return json.loads(juju.cli(*arguments, "--format", "json", **options))
 
-    options = {"n": {"type": "float", "default": 0.5}, "on": {"type": "boolean"}, "text": {"type": "string"}}
-    charm = make_charm("web", {"start": "status-set active"}, config=options)
-    juju.deploy(charm.path, config={"on": True, "text": "a=b"}, bind="alpha", base="ubuntu@24.04", trust=True)
-    assert juju.config("web") == {"n": 0.5, "on": True, "text": "a=b"}
-    juju.config("web", {"n": 2, "text": ""}, reset=["on"])
-    assert juju.config("web") == {"n": 2.0, "text": ""}
-    assert juju.config("web", app_config=True) == {"trust": True}
-    juju.trust("web", remove=True)
-    assert juju.config("web", app_config=True) == {"trust": False}
 
-    juju.add_unit("web", to="0")
-    juju.cli("expose", "web")
-    charm.write("README", "new")
-    juju.refresh("web", path=charm.path, force=True)
-    juju.remove_unit("web/0")
-    status = juju.wait(
-        lambda now: jubilant.all_active(now) and list(now.apps["web"].units) == ["web/1"], delay=0, successes=1
-    )
-    assert (status.apps["web"].exposed, status.apps["web"].charm_rev) == (True, 1)
+class TestModelsConfigAndStatus(Scenario):
+    @stage
+    def juju(cls, shared_controller, tmp_path):
+        with temp_model(shared_controller, tmp_path) as juju:
+            yield juju
 
-    def shown(*arguments, **options):
-        return json.loads(juju.cli(*arguments, "--format", "json", **options))
+    def test_the_version_is_jujus(self, juju):
+        assert juju.version().tuple[:2] == (3, 6)
 
-    assert shown("machines")["machines"]["0"]["instance-id"] == status.machines["0"].instance_id
-    assert shown("show-application", "web")["web"].items() >= {"charm": "web", "exposed": True}.items()
-    me, listed = shown("whoami", include_model=False), shown("controllers", include_model=False)
-    assert listed["controllers"][me["controller"]]["user"] == me["user"] == "admin"
+    def test_the_model_exists_once(self, juju):
+        assert juju.model.endswith(f":{juju.show_model().short_name}")
+        with pytest.raises(jubilant.CLIError, match="already exists"):
+            jubilant.Juju().add_model(juju.model.partition(":")[2])
+
+    def test_model_config(self, juju):
+        juju.model_config(
+            {"automatically-retry-hooks": False, "enable-os-upgrade": False, "new-in-juju": 1}, reset="logging-config"
+        )
+        settings = juju.model_config()
+        assert (settings["automatically-retry-hooks"], settings["update-status-hook-interval"]) == (False, "1h")
+
+    def test_model_constraints(self, juju):
+        assert juju.model_constraints() == {}
+        juju.model_constraints({"arch": "amd64", "mem": "2G"})
+        assert juju.model_constraints() == {"arch": "amd64", "mem": 2048}
+
+    @stage
+    def charm(cls, juju, make_charm):
+        options = {"n": {"type": "float", "default": 0.5}, "on": {"type": "boolean"}, "text": {"type": "string"}}
+        charm = make_charm("web", {"start": "status-set active"}, config=options)
+        juju.deploy(charm.path, config={"on": True, "text": "a=b"}, bind="alpha", base="ubuntu@24.04", trust=True)
+        return charm
+
+    def test_config(self, charm, juju):
+        assert juju.config("web") == {"n": 0.5, "on": True, "text": "a=b"}
+        juju.config("web", {"n": 2, "text": ""}, reset=["on"])
+        assert juju.config("web") == {"n": 2.0, "text": ""}
+
+    def test_trust(self, charm, juju):
+        assert juju.config("web", app_config=True) == {"trust": True}
+        juju.trust("web", remove=True)
+        assert juju.config("web", app_config=True) == {"trust": False}
+
+    @stage
+    def status(cls, charm, juju):
+        juju.add_unit("web", to="0")
+        juju.cli("expose", "web")
+        charm.write("README", "new")
+        juju.refresh("web", path=charm.path, force=True)
+        juju.remove_unit("web/0")
+        return juju.wait(
+            lambda now: jubilant.all_active(now) and list(now.apps["web"].units) == ["web/1"], delay=0, successes=1
+        )
+
+    def test_status_shows_expose_and_refresh(self, status):
+        assert (status.apps["web"].exposed, status.apps["web"].charm_rev) == (True, 1)
+
+    def test_other_reports_agree_with_status(self, status, juju):
+        assert shown(juju, "machines")["machines"]["0"]["instance-id"] == status.machines["0"].instance_id
+        assert shown(juju, "show-application", "web")["web"].items() >= {"charm": "web", "exposed": True}.items()
+
+    def test_whoami_agrees_with_controllers(self, juju):
+        me, listed = shown(juju, "whoami", include_model=False), shown(juju, "controllers", include_model=False)
+        assert listed["controllers"][me["controller"]]["user"] == me["user"] == "admin"
 
 
 def test_every_outcome_of_run_and_exec(juju, make_charm):

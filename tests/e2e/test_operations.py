@@ -8,6 +8,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import is_alive, kill
+from tests.support.scenario import Scenario, stage
 
 from charmwire_host import builds, ports
 
@@ -34,34 +35,56 @@ def doctor(controller):
     return {each["check"] for each in report["checks"] if each["status"] == "problem"}, report
 
 
-def test_metrics_and_doctor(controller, make_charm):
-    model = controller.model()
-    model.ctl("deploy", make_charm("app", peers={"secret-ring": "ring"}))
-    model.ctl("add-unit", "app", "--to", "0")
-    model.wait()
-    before = scrape(controller)
-    model.ctl("relation-set", "--unit", "app/0", "-r", "secret-ring", "ready=yes")
-    model.wait()
-    after = scrape(controller)
-    for name in (("charmwire_wake_latency_seconds_count",), ("charmwire_hooks_total", "relation-changed", "succeeded")):
-        assert after[name] == before[name] + 1
-    assert after["charmwire_hook_duration_seconds_count", "install"] == after["charmwire_units",] == 2
-    assert after["charmwire_connected_agents",] == after["charmwire_store_available",] == 1
-    assert after["charmwire_store_latency_seconds_count",] > 0 and after["charmwire_store_size_bytes",] > 0
-    assert after["charmwire_loop_longest_stall_seconds",] > 0
-    assert "secret-ring" not in str(after)
+class TestMetricsAndDoctor(Scenario):
+    @stage
+    def scraped(cls, controller, make_charm):
+        """Before and after one write that wakes one hook."""
+        model = controller.model()
+        model.ctl("deploy", make_charm("app", peers={"secret-ring": "ring"}))
+        model.ctl("add-unit", "app", "--to", "0")
+        model.wait()
+        cls.before = scrape(controller)
+        model.ctl("relation-set", "--unit", "app/0", "-r", "secret-ring", "ready=yes")
+        model.wait()
+        cls.after = scrape(controller)
 
-    assert doctor(controller)[0] == set()
-    kill(controller.pid, controller.etcd_pid)
-    problems, report = doctor(controller)
-    assert problems == {"quorum", "controller"} and report["next"] == "run `ctl start`"
-    assert str(controller.home.controller().log) in report["logs"]
+    def test_a_wake_up_is_counted_once(self, scraped):
+        woken = ("charmwire_wake_latency_seconds_count",), ("charmwire_hooks_total", "relation-changed", "succeeded")
+        for name in woken:
+            assert self.after[name] == self.before[name] + 1
 
-    port = ports.pick("127.0.0.1")
-    controller.ctl("controller-config", f"metrics={port}")
-    controller.ctl("start")
-    assert controller.json("show-controller")["controllers"][0]["metrics"] == f"http://127.0.0.1:{port}/metrics"
-    assert ("charmwire_hooks_total", "install", "succeeded") not in scrape(controller)
+    def test_units_and_agents_are_counted(self, scraped):
+        assert self.after["charmwire_hook_duration_seconds_count", "install"] == self.after["charmwire_units",] == 2
+        assert self.after["charmwire_connected_agents",] == 1
+
+    def test_the_store_and_the_loop_are_measured(self, scraped):
+        assert self.after["charmwire_store_available",] == 1
+        assert (
+            self.after["charmwire_store_latency_seconds_count",] > 0 and self.after["charmwire_store_size_bytes",] > 0
+        )
+        assert self.after["charmwire_loop_longest_stall_seconds",] > 0
+
+    def test_metrics_name_no_endpoint(self, scraped):
+        assert "secret-ring" not in str(self.after)
+
+    def test_doctor_finds_nothing_wrong(self, scraped, controller):
+        assert doctor(controller)[0] == set()
+
+    @stage
+    def killed(cls, scraped, controller):
+        kill(controller.pid, controller.etcd_pid)
+
+    def test_doctor_finds_a_dead_controller_and_says_what_to_do(self, killed, controller):
+        problems, report = doctor(controller)
+        assert problems == {"quorum", "controller"} and report["next"] == "run `ctl start`"
+        assert str(controller.home.controller().log) in report["logs"]
+
+    def test_metrics_start_afresh_on_a_chosen_port(self, killed, controller):
+        port = ports.pick("127.0.0.1")
+        controller.ctl("controller-config", f"metrics={port}")
+        controller.ctl("start")
+        assert controller.json("show-controller")["controllers"][0]["metrics"] == f"http://127.0.0.1:{port}/metrics"
+        assert ("charmwire_hooks_total", "install", "succeeded") not in scrape(controller)
 
 
 def test_a_service_keeps_the_controller_and_spares_the_rest(make_home, tmp_path):

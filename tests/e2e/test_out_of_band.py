@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from tests.support.processes import kill
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import TIMEOUT, eventually
 
 REMEMBER_TOOLS = 'echo "$CHARMWIRE_TOOLS" >"$OUT/tools"'
@@ -37,6 +38,10 @@ class Workload:
 
 @pytest.fixture
 def charms(make_charm):
+    return server_and_client(make_charm)
+
+
+def server_and_client(make_charm):
     server = make_charm("server", {"install": REMEMBER_TOOLS}, provides={"db": "sql", "web": "http"})
     client = make_charm("client", {"install": REMEMBER_TOOLS, "db-relation-changed": RECORD}, requires={"db": "sql"})
     return server, client
@@ -58,58 +63,87 @@ def seen(client):
         return {key: value for key, value in bag.items() if not key.endswith(("-address", "-subnets"))}
 
 
-def test_a_workload_and_an_operator_read_and_write(model, charms):
-    server, client = charms
-    serving, consuming = deploy(model, charms, relate=False)
-    as_server, as_client = ("--unit", "server/leader"), ("--unit=client/0",)
+class TestAWorkloadAndAnOperator(Scenario):
+    AS_SERVER, AS_CLIENT = ("--unit", "server/leader"), ("--unit=client/0",)
 
-    assert "relation not found" in serving.run("relation-set", "-r", "db", "ready=true", code=2)
-    with consuming.start("relation-get", "-r", "db", "--wait", "ready") as waiting:
-        serving.run("relation-set", "-r", "db", "--all", "ready=true")
-        model.ctl("add-relation", "server", "client")
-        assert waiting.communicate(timeout=TIMEOUT) == ("true\n", "")
-    model.wait()
-    assert seen(client) == {"ready": "true"}
+    @stage
+    def deployed(cls, model, make_charm):
+        cls.server, cls.client = charms = server_and_client(make_charm)
+        cls.serving, cls.consuming = deploy(model, charms, relate=False)
 
-    hooks = client.history("client/0")
-    serving.run("relation-set", "ready=true")
-    serving.run("relation-set", "--expect", "ready=false", "ready=maybe", code=1)
-    model.wait()
-    assert client.history("client/0") == hooks
+    def test_a_write_needs_a_relation(self, deployed):
+        assert "relation not found" in self.serving.run("relation-set", "-r", "db", "ready=true", code=2)
 
-    big = "é" * 2**20
-    serving.run("relation-set", "--expect", "big=", "--file", "-", input=json.dumps({"big": big}))
-    model.wait()
-    assert seen(client) == {"ready": "true", "big": big}
-    model.ctl("relation-set", *as_server, "--file", "-", "--app", input=f"big: {big}\nversion: 1.10")
-    assert model.json("relation-get", *as_client, "--app") == {"big": big, "version": "1.10"}
-    model.ctl("relation-set", "big=", *as_server, "-r", "db")
+    @stage
+    def related(cls, deployed, model):
+        with cls.consuming.start("relation-get", "-r", "db", "--wait", "ready") as waiting:
+            cls.serving.run("relation-set", "-r", "db", "--all", "ready=true")
+            model.ctl("add-relation", "server", "client")
+            cls.waited_for = waiting.communicate(timeout=TIMEOUT)
+        model.wait()
 
-    with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(serving.start("relation-set", f"k{n}={n}")) for n in range(200)]
-        assert {(*writer.communicate(timeout=TIMEOUT), writer.returncode) for writer in writers} == {("", "", 0)}
-    model.wait()
-    assert seen(client) == {"ready": "true"} | {f"k{n}": str(n) for n in range(200)}
+    def test_a_value_for_all_relations_reaches_a_later_one(self, related):
+        assert self.waited_for == ("true\n", "")
+        assert seen(self.client) == {"ready": "true"}
 
-    relation = serving.run("relation-ids").strip()
-    assert model.json("relation-ids", *as_client, "db") == [relation]
-    assert model.ctl("relation-list", *as_client, "-r", relation).stdout == "server/0\n"
-    assert consuming.run("relation-list", "--app") == "server\n"
-    assert serving.run("is-leader") == "True\n"
-    assert serving.run("unit-get", "private-address") == consuming.run("relation-get", "ingress-address")
-    assert "cannot read" in consuming.run("relation-set", "--file", "-", input="[", code=1)
-    for arguments, code, message in [
-        (("-r", "99", "ready"), 2, "relation not found"),
-        (("-", "server"), 2, "expected unit name"),
-        (("--wait", "--timeout", "0.2s", "never"), 1, 'waiting for "never": it is not set'),
-    ]:
-        refused = model.ctl("relation-get", *as_client, *arguments, check=False)
+    def test_a_write_that_changes_nothing_wakes_nobody(self, related, model):
+        hooks = self.client.history("client/0")
+        self.serving.run("relation-set", "ready=true")
+        self.serving.run("relation-set", "--expect", "ready=false", "ready=maybe", code=1)
+        model.wait()
+        assert self.client.history("client/0") == hooks
+
+    def test_a_large_value_reaches_a_hook(self, related, model):
+        big = "é" * 2**20
+        self.serving.run("relation-set", "--expect", "big=", "--file", "-", input=json.dumps({"big": big}))
+        model.wait()
+        arrived = seen(self.client)
+        model.ctl("relation-set", "big=", *self.AS_SERVER, "-r", "db")
+        assert arrived == {"ready": "true", "big": big}
+
+    def test_an_operator_writes_and_reads_the_applications_bag(self, related, model):
+        big = "é" * 2**20
+        model.ctl("relation-set", *self.AS_SERVER, "--file", "-", "--app", input=f"big: {big}\nversion: 1.10")
+        assert model.json("relation-get", *self.AS_CLIENT, "--app") == {"big": big, "version": "1.10"}
+
+    def test_no_write_of_many_at_once_is_lost(self, related, model):
+        with contextlib.ExitStack() as stack:
+            writers = [stack.enter_context(self.serving.start("relation-set", f"k{n}={n}")) for n in range(200)]
+            assert {(*writer.communicate(timeout=TIMEOUT), writer.returncode) for writer in writers} == {("", "", 0)}
+        model.wait()
+        assert seen(self.client) == {"ready": "true"} | {f"k{n}": str(n) for n in range(200)}
+
+    def test_both_list_the_relation_and_its_members(self, related, model):
+        relation = self.serving.run("relation-ids").strip()
+        assert model.json("relation-ids", *self.AS_CLIENT, "db") == [relation]
+        assert model.ctl("relation-list", *self.AS_CLIENT, "-r", relation).stdout == "server/0\n"
+        assert self.consuming.run("relation-list", "--app") == "server\n"
+
+    def test_a_workload_learns_about_its_unit(self, related):
+        assert self.serving.run("is-leader") == "True\n"
+        assert self.serving.run("unit-get", "private-address") == self.consuming.run("relation-get", "ingress-address")
+
+    def test_a_broken_file_is_refused(self, related):
+        assert "cannot read" in self.consuming.run("relation-set", "--file", "-", input="[", code=1)
+
+    @pytest.mark.parametrize(
+        ("arguments", "code", "message"),
+        [
+            (("-r", "99", "ready"), 2, "relation not found"),
+            (("-", "server"), 2, "expected unit name"),
+            (("--wait", "--timeout", "0.2s", "never"), 1, 'waiting for "never": it is not set'),
+        ],
+    )
+    def test_both_are_refused_alike(self, related, model, arguments, code, message):
+        refused = model.ctl("relation-get", *self.AS_CLIENT, *arguments, check=False)
         assert refused.returncode == code and message in refused.stderr
-        assert message in consuming.run("relation-get", *arguments, code=code)
+        assert message in self.consuming.run("relation-get", *arguments, code=code)
 
-    serving.run("unit-wake")
-    model.ctl("wake", "client/0", "--after", "0.1s")
-    eventually(lambda: "update-status" in server.history("server/0") and "update-status" in client.history("client/0"))
+    def test_both_wake_a_unit(self, related, model):
+        self.serving.run("unit-wake")
+        model.ctl("wake", "client/0", "--after", "0.1s")
+        eventually(lambda: "update-status" in self.server.history("server/0"))
+        eventually(lambda: "update-status" in self.client.history("client/0"))
 
 
 def test_the_later_call_wins_whenever_it_commits(model, charms):

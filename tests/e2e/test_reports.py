@@ -11,11 +11,16 @@ import pytest
 import yaml
 from tests.support.controller import CTL
 from tests.support.processes import kill
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def pair(make_charm):
+    return db_and_web(make_charm)
+
+
+def db_and_web(make_charm):
     db = make_charm(
         "db",
         {
@@ -67,48 +72,70 @@ def events(model, *arguments):
     return [json.loads(line) for line in model.ctl("events", "--format", "json", *arguments).stdout.splitlines()]
 
 
-def test_following_a_wake_up_across_applications(model, pair):
-    for charm in pair:
-        model.ctl("deploy", charm)
-    model.ctl("integrate", "web", "db")
-    model.ctl("wait")
+class TestFollowingAWakeUpAcrossApplications(Scenario):
+    @stage
+    def waiting(cls, model, make_charm):
+        for charm in db_and_web(make_charm):
+            model.ctl("deploy", charm)
+        model.ctl("integrate", "web", "db")
+        model.ctl("wait")
 
-    why = model.ctl("why", "web/0").stdout
-    assert "idle, waiting: no database" in why and "cache is not related" in why and "db/0 has published host" in why
-    late = model.fails("wait", "--data", "db:db", "ready=true", "--timeout", "0.1s")
-    assert "0 of 1 units" in late and "db/0: has not set ready" in late
+    def test_why_says_what_a_unit_waits_for(self, waiting, model):
+        why = model.ctl("why", "web/0").stdout
+        assert (
+            "idle, waiting: no database" in why and "cache is not related" in why and "db/0 has published host" in why
+        )
 
-    cursor = events(model)[-1]["cursor"]
-    with running(model, "events", "--follow", "--format", "json", "--from", cursor) as follower:
-        model.ctl("relation-set", "--unit", "db/0", "-r", "db", "ready=true")
-        model.ctl("wait", "--data", "db:db", "ready=true", "--status", "active")
-        later = events(model, "--from", cursor)
-        assert [json.loads(follower.stdout.readline()) for _ in later] == later
-    assert [each["kind"] for each in later] == ["bag-changed", "hook-started", "status-changed", "hook-finished"]
-    assert (later[0]["keys"], later[0]["out-of-band"], later[3]["unit"]) == (["ready"], True, "web/0")
+    def test_a_wait_that_times_out_says_who_is_late(self, waiting, model):
+        late = model.fails("wait", "--data", "db:db", "ready=true", "--timeout", "0.1s")
+        assert "0 of 1 units" in late and "db/0: has not set ready" in late
 
-    woken = model.json("history", "web/0")["runs"][-1]
-    assert (woken["hook"], woken["result"]) == ("store-relation-changed", "succeeded")
-    assert (woken["trigger"]["entry"], woken["trigger-keys"]) == (later[0]["cause"]["entry"], ["ready"])
-    assert [effect["state"] for effect in woken["effects"]] == ["active"]
-    assert "wrote host to db:" in model.ctl("history", "db").stdout
+    @stage
+    def woken(cls, waiting, model):
+        cursor = events(model)[-1]["cursor"]
+        with running(model, "events", "--follow", "--format", "json", "--from", cursor) as follower:
+            model.ctl("relation-set", "--unit", "db/0", "-r", "db", "ready=true")
+            model.ctl("wait", "--data", "db:db", "ready=true", "--status", "active")
+            cls.later = events(model, "--from", cursor)
+            cls.followed = [json.loads(follower.stdout.readline()) for _ in cls.later]
 
-    juju = jubilant.Juju(model=model.name, cli_binary=CTL)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CHARMWIRE_HOME", str(model.home.path))
-        status, unit, log = juju.status(), juju.show_unit("web/0"), juju.debug_log()
-    assert jubilant.all_active(status) and jubilant.all_agents_idle(status) and status.apps["db"].version == "16.4"
-    assert unit.relation_info[0].related_units["db/0"].data["ready"] == "true"
-    assert " WARNING unit.db/0.juju-log db is up\n" in log
-    assert (
-        yaml.safe_load(model.ctl("status", "--format", "yaml").stdout)["machines"]["0"]["agent-pid"]
-        == model.agent_pid()
-    )
-    assert "ready: true" in model.ctl("show-relation", "web", "db").stdout
-    statuses = model.json("show-status-log", "web/0", "--type", "workload")
-    assert [each["status"] for each in statuses][-2:] == ["waiting", "active"]
-    model.ctl("wait-for", "application", "web", "--query", 'forEach(units, u => u.agent-status=="idle")')
-    assert "does not exist" in model.fails("wait-for", "unit", "web/7", "--timeout", "0.5s")
+    def test_a_follower_gets_the_same_events(self, woken):
+        assert self.followed == self.later
+
+    def test_events_lead_from_the_write_to_the_hook(self, woken):
+        later = self.later
+        assert [each["kind"] for each in later] == ["bag-changed", "hook-started", "status-changed", "hook-finished"]
+        assert (later[0]["keys"], later[0]["out-of-band"], later[3]["unit"]) == (["ready"], True, "web/0")
+
+    def test_history_gives_a_hooks_trigger_and_effects(self, woken, model):
+        run = model.json("history", "web/0")["runs"][-1]
+        assert (run["hook"], run["result"]) == ("store-relation-changed", "succeeded")
+        assert (run["trigger"]["entry"], run["trigger-keys"]) == (self.later[0]["cause"]["entry"], ["ready"])
+        assert [effect["state"] for effect in run["effects"]] == ["active"]
+        assert "wrote host to db:" in model.ctl("history", "db").stdout
+
+    def test_jubilant_reads_the_reports(self, woken, model, monkeypatch):
+        monkeypatch.setenv("CHARMWIRE_HOME", str(model.home.path))
+        juju = jubilant.Juju(model=model.name, cli_binary=CTL)
+        status = juju.status()
+        assert jubilant.all_active(status) and jubilant.all_agents_idle(status) and status.apps["db"].version == "16.4"
+        assert juju.show_unit("web/0").relation_info[0].related_units["db/0"].data["ready"] == "true"
+        assert " WARNING unit.db/0.juju-log db is up\n" in juju.debug_log()
+
+    def test_status_as_yaml_names_the_agent(self, woken, model):
+        status = yaml.safe_load(model.ctl("status", "--format", "yaml").stdout)
+        assert status["machines"]["0"]["agent-pid"] == model.agent_pid()
+
+    def test_show_relation_has_the_value(self, woken, model):
+        assert "ready: true" in model.ctl("show-relation", "web", "db").stdout
+
+    def test_the_status_log_has_the_change(self, woken, model):
+        statuses = model.json("show-status-log", "web/0", "--type", "workload")
+        assert [each["status"] for each in statuses][-2:] == ["waiting", "active"]
+
+    def test_wait_for(self, woken, model):
+        model.ctl("wait-for", "application", "web", "--query", 'forEach(units, u => u.agent-status=="idle")')
+        assert "does not exist" in model.fails("wait-for", "unit", "web/7", "--timeout", "0.5s")
 
 
 def test_a_failure_is_reported_and_its_cure_is_not_mistaken_for_it(model, make_charm):

@@ -6,7 +6,7 @@ import json
 import sys
 
 import jubilant.secrettypes
-import pytest
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 DISPATCH = f"""\
@@ -97,101 +97,137 @@ def holders(home, *values):
     return [path for path in files if any(map(path.read_bytes().__contains__, forms))]
 
 
-@pytest.fixture
-def ops_charm(make_charm, tmp_path):
-    def make(name, **endpoints):
-        code = f"NOTES = {str(tmp_path / 'notes')!r}\n{CHARM}"
-        actions = {"expire": {"description": ""}, "fetch": {"description": "", "params": {"uri": {"type": "string"}}}}
-        return make_charm(name, actions=actions, files={"dispatch": DISPATCH, "charm.py": code}, **endpoints)
-
-    return make
+def ops_charm(make_charm, notes, name, **endpoints):
+    code = f"NOTES = {str(notes)!r}\n{CHARM}"
+    actions = {"expire": {"description": ""}, "fetch": {"description": "", "params": {"uri": {"type": "string"}}}}
+    return make_charm(name, actions=actions, files={"dispatch": DISPATCH, "charm.py": code}, **endpoints)
 
 
-def test_a_consumer_follows_a_secret_that_nobody_else_can_see(controller, ops_charm, tmp_path):
-    model = controller.model()
+class TestACharmsSecret(Scenario):
+    @stage
+    def model(cls, controller):
+        return controller.model()
 
-    def news():
+    @classmethod
+    def news(cls, model):
+        """What the charms have noted since the last call."""
         model.wait()
-        lines = (tmp_path / "notes").read_text().splitlines()
-        (tmp_path / "notes").write_text("")
+        lines = cls.notes.read_text().splitlines()
+        cls.notes.write_text("")
         return lines
 
-    def fetch(unit):
-        return model.json("run", unit, "fetch", f"uri={uri}")[unit]["results"]["outcome"]
+    def fetch(self, model, unit):
+        return model.json("run", unit, "fetch", f"uri={self.uri}")[unit]["results"]["outcome"]
 
-    consumer = ops_charm("web", requires={"login": "login"})
-    model.ctl("deploy", ops_charm("db", provides={"login": "login"}))
-    model.ctl("deploy", consumer)
-    model.ctl("deploy", consumer, "stranger", "--to", "1")
-    model.ctl("add-relation", "db", "web")
-    assert news() == ["web/0 login-relation-changed 1"]
-    (id,) = model.json("secrets")
-    uri = f"secret:{id}"
-    assert fetch("stranger/0").startswith("ModelError ERROR permission denied")
+    @stage
+    def granted(cls, model, make_charm, tmp_path):
+        cls.notes = tmp_path / "notes"
+        consumer = ops_charm(make_charm, cls.notes, "web", requires={"login": "login"})
+        model.ctl("deploy", ops_charm(make_charm, cls.notes, "db", provides={"login": "login"}))
+        model.ctl("deploy", consumer)
+        model.ctl("deploy", consumer, "stranger", "--to", "1")
+        model.ctl("add-relation", "db", "web")
+        news = cls.news(model)
+        (cls.id,) = model.json("secrets")
+        cls.uri = f"secret:{cls.id}"
+        return news
 
-    model.ctl("update-secret", uri, "--rotate-now")
-    assert news() == ["db/0 secret-rotate mine", "web/0 secret-changed theirs 1 2", "db/0 secret-remove 1"]
+    def test_the_consumer_reads_it(self, granted):
+        assert granted == ["web/0 login-relation-changed 1"]
 
-    shown = model.json("show-secret", uri, "--reveal", "--revisions")[id]
-    secret = jubilant.secrettypes.RevealedSecret._from_dict({"uri": id, **shown})
-    assert (secret.owner, secret.label, secret.rotation, secret.revision) == ("db", "mine", "daily", 2)
-    assert secret.content == {"password": "correct-horse-é!!"}
-    assert [each["revision"] for each in shown["revisions"]] == [2]
-    assert shown["access"] == [{"target": "application-web", "scope": "relation-web.login#db.login", "role": "view"}]
+    def test_a_stranger_cannot(self, granted, model):
+        assert self.fetch(model, "stranger/0").startswith("ModelError ERROR permission denied")
 
-    reports = [
-        model.ctl(*each).stdout for each in (["status", "--format=yaml"], ["debug-log", "--limit=0"], ["events"])
-    ]
-    assert "correct-horse" not in "".join(reports)
-    assert holders(model.home, b"correct-horse", "correct-horse-é!!".encode()) == []
+    @stage
+    def rotated(cls, granted, model):
+        model.ctl("update-secret", cls.uri, "--rotate-now")
+        return cls.news(model)
 
-    # Expiry needs the key and the timers to have survived a restart.
-    controller.ctl("stop")
-    controller.ctl("start")
-    model.ctl("run", "db/0", "expire")
-    eventually(lambda: "secret-remove" in (tmp_path / "notes").read_text())
-    # The action read the secret, so now the owner tracks a revision like any other reader.
-    expired, *followed, removed = news()
-    assert (expired, removed) == ("db/0 secret-expired 2", "db/0 secret-remove 2")
-    assert sorted(followed) == ["db/0 secret-changed mine 2 3", "web/0 secret-changed theirs 2 3"]
+    def test_the_consumer_follows_a_rotation(self, rotated):
+        assert rotated == ["db/0 secret-rotate mine", "web/0 secret-changed theirs 1 2", "db/0 secret-remove 1"]
 
-    model.ctl("remove-relation", "db", "web")
-    model.wait()
-    assert fetch("web/0").startswith("ModelError ERROR permission denied")
-    model.ctl("remove-application", "db", "--no-prompt")
-    model.wait()
-    assert fetch("web/0").startswith("SecretNotFoundError")
-    assert model.json("secrets") == {}
+    def test_show_secret_describes_it_as_juju_does(self, rotated, model):
+        shown = model.json("show-secret", self.uri, "--reveal", "--revisions")[self.id]
+        secret = jubilant.secrettypes.RevealedSecret._from_dict({"uri": self.id, **shown})
+        assert (secret.owner, secret.label, secret.rotation, secret.revision) == ("db", "mine", "daily", 2)
+        assert secret.content == {"password": "correct-horse-é!!"}
+        assert [each["revision"] for each in shown["revisions"]] == [2]
+        assert shown["access"] == [
+            {"target": "application-web", "scope": "relation-web.login#db.login", "role": "view"}
+        ]
+
+    def test_no_report_has_its_value(self, rotated, model):
+        commands = ["status", "--format=yaml"], ["debug-log", "--limit=0"], ["events"]
+        assert "correct-horse" not in "".join(model.ctl(*each).stdout for each in commands)
+
+    def test_no_file_has_its_value(self, rotated, model):
+        assert holders(model.home, b"correct-horse", "correct-horse-é!!".encode()) == []
+
+    def test_it_expires_after_a_restart(self, rotated, controller, model):
+        controller.ctl("stop")
+        controller.ctl("start")
+        model.ctl("run", "db/0", "expire")
+        eventually(lambda: "secret-remove" in self.notes.read_text())
+        # The action read the secret, so now the owner tracks a revision like any other reader.
+        expired, *followed, removed = self.news(model)
+        assert (expired, removed) == ("db/0 secret-expired 2", "db/0 secret-remove 2")
+        assert sorted(followed) == ["db/0 secret-changed mine 2 3", "web/0 secret-changed theirs 2 3"]
+
+    def test_access_ends_with_the_relation(self, rotated, model):
+        model.ctl("remove-relation", "db", "web")
+        model.wait()
+        assert self.fetch(model, "web/0").startswith("ModelError ERROR permission denied")
+
+    def test_it_goes_with_its_owner(self, rotated, model):
+        model.ctl("remove-application", "db", "--no-prompt")
+        model.wait()
+        assert self.fetch(model, "web/0").startswith("SecretNotFoundError")
+        assert model.json("secrets") == {}
 
 
-def test_an_operators_secret_reaches_a_charm_through_config(model, make_charm):
-    follow = 'echo "$JUJU_SECRET_ID $(secret-get "$JUJU_SECRET_ID" --refresh token)" >>"$OUT/seen"'
-    first = '[ -z "$(config-get login)" ] || secret-get "$(config-get login)" token >>"$OUT/seen"'
-    charm = make_charm("web", {"config-changed": first, "secret-changed": follow}, config={"login": {"type": "secret"}})
-    model.ctl("deploy", charm)
-    uri = model.ctl("add-secret", "mail", "--info", "SMTP", "--file", "-", input="token: 010\n").stdout.strip()
-    model.ctl("grant-secret", "mail", "web")
-    model.ctl("config", "web", f"login={uri}")
-    model.wait()
-    model.ctl("update-secret", uri, "--name", "smtp", "--auto-prune", "token=two", "raw#base64=/w==")
-    model.wait()
-    assert charm.read("seen").splitlines() == ['"010"', f"{uri} two"]
+class TestAnOperatorsSecret(Scenario):
+    @stage
+    def uri(cls, model, make_charm):
+        """Of a secret that has been granted, named in config, and then updated."""
+        follow = 'echo "$JUJU_SECRET_ID $(secret-get "$JUJU_SECRET_ID" --refresh token)" >>"$OUT/seen"'
+        first = '[ -z "$(config-get login)" ] || secret-get "$(config-get login)" token >>"$OUT/seen"'
+        hooks = {"config-changed": first, "secret-changed": follow}
+        cls.charm = make_charm("web", hooks, config={"login": {"type": "secret"}})
+        model.ctl("deploy", cls.charm)
+        uri = model.ctl("add-secret", "mail", "--info", "SMTP", "--file", "-", input="token: 010\n").stdout.strip()
+        model.ctl("grant-secret", "mail", "web")
+        model.ctl("config", "web", f"login={uri}")
+        model.wait()
+        model.ctl("update-secret", uri, "--name", "smtp", "--auto-prune", "token=two", "raw#base64=/w==")
+        model.wait()
+        return uri
 
-    (shown,) = model.json("show-secret", "smtp", "--reveal", "--revisions").values()
-    assert (shown["owner"], shown["name"], shown["description"]) == ("<model>", "smtp", "SMTP")
-    assert shown["content"] == {"Data": {"token": "two", "raw#base64": "/w=="}}
-    assert [each["revision"] for each in shown["revisions"]] == [2]
-    assert "smtp" in model.ctl("secrets", "--owner", "<model>").stdout
-    assert "hunter2" not in model.fails("add-secret", "token=hunter2", "other=1")
-    assert "already exists" in model.fails("add-secret", "smtp", "token=x")
+    def test_it_reaches_the_charm_through_config(self, uri):
+        assert self.charm.read("seen").splitlines() == ['"010"', f"{uri} two"]
 
-    model.ctl("revoke-secret", "smtp", "web")
-    denied = model.ctl("exec", "--unit", "web/0", "--format=json", f"secret-get {uri}", check=False)
-    assert "permission denied" in json.loads(denied.stdout)["web/0"]["results"]["stderr"]
-    assert "already gone" in model.ctl("remove-secret", "smtp", "--revision", 1).stderr
-    model.ctl("remove-secret", "smtp")
-    assert "already gone" in model.ctl("remove-secret", uri).stderr
-    assert "not found" in model.fails("show-secret", uri)
+    def test_it_is_shown_and_listed(self, uri, model):
+        (shown,) = model.json("show-secret", "smtp", "--reveal", "--revisions").values()
+        assert (shown["owner"], shown["name"], shown["description"]) == ("<model>", "smtp", "SMTP")
+        assert shown["content"] == {"Data": {"token": "two", "raw#base64": "/w=="}}
+        assert [each["revision"] for each in shown["revisions"]] == [2]
+        assert "smtp" in model.ctl("secrets", "--owner", "<model>").stdout
+
+    def test_a_value_in_place_of_the_name_is_not_repeated(self, model):
+        assert "hunter2" not in model.fails("add-secret", "token=hunter2", "other=1")
+
+    def test_its_name_is_taken(self, uri, model):
+        assert "already exists" in model.fails("add-secret", "smtp", "token=x")
+
+    def test_access_can_be_revoked(self, uri, model):
+        model.ctl("revoke-secret", "smtp", "web")
+        denied = model.ctl("exec", "--unit", "web/0", "--format=json", f"secret-get {uri}", check=False)
+        assert "permission denied" in json.loads(denied.stdout)["web/0"]["results"]["stderr"]
+
+    def test_removing_it_twice_is_harmless(self, uri, model):
+        assert "already gone" in model.ctl("remove-secret", "smtp", "--revision", 1).stderr
+        model.ctl("remove-secret", "smtp")
+        assert "already gone" in model.ctl("remove-secret", uri).stderr
+        assert "not found" in model.fails("show-secret", uri)
 
 
 def test_the_tools_from_a_shell(model, make_charm):

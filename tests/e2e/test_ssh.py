@@ -6,32 +6,58 @@ import subprocess
 
 from tests.support.controller import CTL
 from tests.support.processes import is_alive
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 
-def test_ssh_and_scp_take_jubilants_command_lines(model, make_charm, tmp_path):
-    model.ctl("deploy", make_charm("app"))
-    model.wait()
-    line = ("ssh", "--model", model.name, "--no-host-key-checks", "ubuntu@app/leader", "-i", "key")
-    result = model.ctl(*line, "echo", "--debug", "$(cat); echo é >&2; exit 7", input="in", check=False)
-    assert (result.stdout, result.stderr, result.returncode) == ("--debug in\n", "é\n", 7)
-    assert model.ctl("ssh", "0", "-t", "tty").stdout.startswith("/dev/")
-    assert "-L" in model.fails("ssh", "0", "-L", "1:localhost:2")
-    assert "leave the user out" in model.fails("ssh", "someone@0", "true")
-    content = os.urandom(3 << 20)
-    assert subprocess.run([CTL, "ssh", "0", "cat"], input=content, env=model.env, capture_output=True).stdout == content
+class TestSshAndScp(Scenario):
+    @stage
+    def model(cls, make_model, make_charm):
+        model = make_model()
+        model.ctl("deploy", make_charm("app"))
+        model.wait()
+        cls.content = os.urandom(3 << 20)
+        return model
 
-    (folder := tmp_path / "it's a földer").mkdir()
-    (folder / "-x $y").write_bytes(content)
-    (folder / "-x $y").chmod(0o750)
-    assert "pass -r" in model.fails("scp", folder, "0:")
-    model.ctl("scp", "--model", model.name, "--", "-r", folder, "app/0:there")
-    assert (model.machine_dir().path / "commands/there/-x $y").read_bytes() == content
-    model.ctl("scp", "--", "0:~/there/-x $y", tmp_path / "back")
-    assert (tmp_path / "back").read_bytes() == content and os.access(tmp_path / "back", os.X_OK)
-    model.ctl("scp", "0:there/*", ".", cwd=tmp_path)
-    assert (tmp_path / "-x $y").exists()
-    assert "no such file" in model.fails("scp", "0:missing", tmp_path)
+    def test_jubilants_command_line_passes_streams_and_the_exit_code(self, model):
+        line = ("ssh", "--model", model.name, "--no-host-key-checks", "ubuntu@app/leader", "-i", "key")
+        result = model.ctl(*line, "echo", "--debug", "$(cat); echo é >&2; exit 7", input="in", check=False)
+        assert (result.stdout, result.stderr, result.returncode) == ("--debug in\n", "é\n", 7)
+
+    def test_a_terminal_on_request(self, model):
+        assert model.ctl("ssh", "0", "-t", "tty").stdout.startswith("/dev/")
+
+    def test_what_needs_an_ssh_server_is_refused(self, model):
+        assert "-L" in model.fails("ssh", "0", "-L", "1:localhost:2")
+        assert "leave the user out" in model.fails("ssh", "someone@0", "true")
+
+    def test_bytes_pass_unchanged(self, model):
+        result = subprocess.run([CTL, "ssh", "0", "cat"], input=self.content, env=model.env, capture_output=True)
+        assert result.stdout == self.content
+
+    @stage
+    def folder(cls, model, tmp_path):
+        """It has been copied to the unit."""
+        (folder := tmp_path / "it's a földer").mkdir()
+        (folder / "-x $y").write_bytes(cls.content)
+        (folder / "-x $y").chmod(0o750)
+        model.ctl("scp", "--model", model.name, "--", "-r", folder, "app/0:there")
+        return folder
+
+    def test_a_folder_is_copied_only_with_r(self, folder, model):
+        assert "pass -r" in model.fails("scp", folder, "0:")
+        assert (model.machine_dir().path / "commands/there/-x $y").read_bytes() == self.content
+
+    def test_a_file_comes_back_with_its_mode(self, folder, model, tmp_path):
+        model.ctl("scp", "--", "0:~/there/-x $y", tmp_path / "back")
+        assert (tmp_path / "back").read_bytes() == self.content and os.access(tmp_path / "back", os.X_OK)
+
+    def test_a_remote_pattern_is_expanded(self, folder, model, tmp_path):
+        model.ctl("scp", "0:there/*", ".", cwd=tmp_path)
+        assert (tmp_path / "-x $y").exists()
+
+    def test_a_missing_file_is_reported(self, model, tmp_path):
+        assert "no such file" in model.fails("scp", "0:missing", tmp_path)
 
 
 def test_a_shell_ends_with_its_command_or_its_client(model):

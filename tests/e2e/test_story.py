@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from tests.support.controller import Ctl
 from tests.support.processes import kill, started_from
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RelationRequest
@@ -123,45 +124,69 @@ def test_a_provider_that_was_ready_before_any_relation_serves_a_later_consumer(m
     assert servers(model)["identity/0"] == before["identity/0"]
 
 
-def test_consumers_follow_their_provider_wherever_it_goes(model):
-    model.ctl("deploy", CHARMS / "story.yaml")
-    model.wait(status="active")
+class TestConsumersFollowTheirProvider(Scenario):
+    @stage
+    def database_died(cls, model):
+        model.ctl("deploy", CHARMS / "story.yaml")
+        model.wait(status="active")
+        kill(servers(model)["database/0"])
 
-    # No hook knows that the database has died, but identity's workload does.
-    kill(servers(model)["database/0"])
-    eventually(lambda: statuses(model)["compute/0"] == ("waiting", "waiting for identity to be ready"))
-    assert seen_by(model, "compute/0", "auth")["ready"] == "false"
-    model.ctl("config", "database", "port=8111")
-    model.ctl("config", "identity", "port=8112")
-    model.wait(status="active")
-    assert seen_by(model, "compute/0", "auth")["url"].endswith(":8112")
-    eventually(lambda: served(model))
+    def test_when_it_dies_and_only_a_workload_knows(self, database_died, model):
+        eventually(lambda: statuses(model)["compute/0"] == ("waiting", "waiting for identity to be ready"))
+        assert seen_by(model, "compute/0", "auth")["ready"] == "false"
 
-    with socket.create_server((units(model)["identity/0"].address, 0)) as squatter:
-        model.ctl("config", "identity", f"port={squatter.getsockname()[1]}")
+    @stage
+    def moved(cls, database_died, model):
+        model.ctl("config", "database", "port=8111")
+        model.ctl("config", "identity", "port=8112")
+        model.wait(status="active")
+
+    def test_to_a_new_port(self, moved, model):
+        assert seen_by(model, "compute/0", "auth")["url"].endswith(":8112")
+        eventually(lambda: served(model))
+
+    def test_when_its_port_is_taken(self, moved, model):
+        with socket.create_server((units(model)["identity/0"].address, 0)) as squatter:
+            model.ctl("config", "identity", f"port={squatter.getsockname()[1]}")
+            model.wait()
+        seen = statuses(model)
+        model.ctl("config", "identity", "--reset", "port")
+        assert [seen[unit][0] for unit in ("identity/0", "compute/0")] == ["blocked", "waiting"]
+
+    @stage
+    def unit_removed(cls, moved, model):
+        cls.old_url = seen_by(model, "identity/0", "db")["url"]
+        model.ctl("remove-unit", "database/0", "--no-prompt")
         model.wait()
-    assert [statuses(model)[unit][0] for unit in ("identity/0", "compute/0")] == ["blocked", "waiting"]
-    model.ctl("config", "identity", "--reset", "port")
 
-    old = seen_by(model, "identity/0", "db")["url"]
-    model.ctl("remove-unit", "database/0", "--no-prompt")
-    model.wait()
-    assert statuses(model) == {
-        "identity/0": ("waiting", "waiting for the database's address"),
-        "compute/0": ("waiting", "waiting for identity to be ready"),
-    }
-    model.ctl("add-unit", "database")
-    model.wait(status="active")
-    assert seen_by(model, "identity/0", "db")["url"] != old
-    assert served(model, "database/1")
+    def test_when_its_only_unit_goes(self, unit_removed, model):
+        assert statuses(model) == {
+            "identity/0": ("waiting", "waiting for the database's address"),
+            "compute/0": ("waiting", "waiting for identity to be ready"),
+        }
 
-    for relation in RELATIONS:
-        model.ctl("remove-relation", *relation)
-    model.wait()
-    assert statuses(model)["identity/0"] == ("blocked", "needs a database")
-    assert statuses(model)["compute/0"] == ("blocked", "needs identity")
-    assert list(servers(model)) == ["database/1"]
-    assert failed_hooks(model) == []
+    @stage
+    def unit_added(cls, unit_removed, model):
+        model.ctl("add-unit", "database")
+        model.wait(status="active")
+
+    def test_to_a_new_unit(self, unit_added, model):
+        assert seen_by(model, "identity/0", "db")["url"] != self.old_url
+        assert served(model, "database/1")
+
+    @stage
+    def unrelated(cls, unit_added, model):
+        for relation in RELATIONS:
+            model.ctl("remove-relation", *relation)
+        model.wait()
+
+    def test_until_the_relations_go(self, unrelated, model):
+        assert statuses(model)["identity/0"] == ("blocked", "needs a database")
+        assert statuses(model)["compute/0"] == ("blocked", "needs identity")
+        assert list(servers(model)) == ["database/1"]
+
+    def test_with_no_failed_hook(self, unrelated, model):
+        assert failed_hooks(model) == []
 
 
 def test_the_story_survives_kills_and_a_reboot_to_a_new_address(controller):

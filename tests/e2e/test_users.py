@@ -4,6 +4,7 @@ import os
 
 import pytest
 from tests.support.controller import Ctl
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 from charmwire.client import enrolment, tls
@@ -13,36 +14,50 @@ from charmwire.v1.enrolment_pb2 import AddUserRequest, CertificateRequest, ListU
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub, UsersStub
 
 
-def test_a_colleague_registers_works_under_their_own_name_and_is_shut_out(model, tmp_path):
-    command = model.ctl("add-user", "colleague").stdout
-    colleague = Ctl(tmp_path / "colleague", model.name)
-    colleague.ctl("register", "-", input=command.replace("\n", "\r\n"))
-    token = command.split()[-1]
+class TestAColleague(Scenario):
+    @stage
+    def colleague(cls, model, tmp_path):
+        command = model.ctl("add-user", "colleague").stdout
+        colleague = Ctl(tmp_path / "colleague", model.name)
+        colleague.ctl("register", "-", input=command.replace("\n", "\r\n"))
+        cls.token = command.split()[-1]
+        return colleague
 
-    assert "has been used already" in Ctl(tmp_path / "second").fails("register", token)
-    assert not (tmp_path / "second/client").exists()
-    assert "has a controller of its own" in model.fails("register", token)
-    assert {"user-name": "colleague", "access": "superuser", "status": "registered"} in model.json("users")
-    assert "`ctl unregister`" in colleague.fails("destroy-controller", "--no-prompt")
+    def test_the_token_works_once(self, colleague, tmp_path):
+        assert "has been used already" in Ctl(tmp_path / "second").fails("register", self.token)
+        assert not (tmp_path / "second/client").exists()
 
-    certificate = colleague.home.client.path / "certificate.pem"
-    first = certificate.read_bytes()
-    colleague.ctl("models")
-    assert certificate.read_bytes() == first
-    os.utime(certificate, (0, 0))
-    colleague.ctl("models")
-    assert certificate.read_bytes() != first
+    def test_a_controllers_own_home_cannot_register(self, colleague, model):
+        assert "has a controller of its own" in model.fails("register", self.token)
 
-    with colleague.spawn("events", "--follow", "--format", "json") as following:
-        try:
-            colleague.ctl("add-secret", "password", "value=open")
-            assert any('"colleague"' in line for line in following.stdout)
-            model.ctl("remove-user", "colleague", "--no-prompt")
-            assert following.wait(timeout=60) and "no longer" in following.stderr.read()
-        finally:
-            following.kill()
-    colleague.ctl("unregister", "--no-prompt")
-    assert list(colleague.home.path.iterdir()) == []
+    def test_they_are_listed(self, colleague, model):
+        assert {"user-name": "colleague", "access": "superuser", "status": "registered"} in model.json("users")
+
+    def test_they_cannot_destroy_the_controller_from_their_home(self, colleague):
+        assert "`ctl unregister`" in colleague.fails("destroy-controller", "--no-prompt")
+
+    def test_their_certificate_is_renewed_only_when_old(self, colleague):
+        certificate = colleague.home.client.path / "certificate.pem"
+        first = certificate.read_bytes()
+        colleague.ctl("models")
+        assert certificate.read_bytes() == first
+        os.utime(certificate, (0, 0))
+        colleague.ctl("models")
+        assert certificate.read_bytes() != first
+
+    def test_they_work_under_their_own_name_until_they_are_removed(self, colleague, model):
+        with colleague.spawn("events", "--follow", "--format", "json") as following:
+            try:
+                colleague.ctl("add-secret", "password", "value=open")
+                assert any('"colleague"' in line for line in following.stdout)
+                model.ctl("remove-user", "colleague", "--no-prompt")
+                assert following.wait(timeout=60) and "no longer" in following.stderr.read()
+            finally:
+                following.kill()
+
+    def test_unregistering_empties_their_home(self, colleague):
+        colleague.ctl("unregister", "--no-prompt")
+        assert list(colleague.home.path.iterdir()) == []
 
 
 def test_a_reader_changes_nothing_and_sees_no_secret(model, tmp_path):
