@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 
 from tests.benchmarks import growth, hooks, plot, results, scale, starts
-from tests.benchmarks.bench import Bench
+from tests.benchmarks.bench import BenchmarkRun
 
 GROUPS = {
     "bootstrap": starts.bootstrap,
@@ -57,7 +57,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="charmwire-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")) as directory:
         os.environ["CHARMWIRE_CACHE"] = f"{directory}/cache"
         machine = results.machine(directory)
-        with Bench(Path(directory), arguments.scale) as bench:
+        with BenchmarkRun(Path(directory), arguments.scale) as bench:
             for name in arguments.groups or GROUPS:
                 began = time.monotonic()
                 try:

@@ -28,7 +28,7 @@ REQUIRES = {"requires": {"link": {"interface": "link"}}}
 PEERS = {"peers": {"link": {"interface": "link"}}}
 
 
-class Bench(contextlib.ExitStack):
+class BenchmarkRun(contextlib.ExitStack):
     def __init__(self, directory, scale):
         super().__init__()
         self.directory = directory

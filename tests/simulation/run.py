@@ -6,7 +6,7 @@ import logging
 from tests.simulation import checks
 from tests.simulation.machinery import VirtualLoop
 from tests.simulation.operator import Operator
-from tests.simulation.world import PREFIX, World
+from tests.simulation.world import PREFIX, Simulation
 
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.gates_pb2 import UnbreakRequest
@@ -26,7 +26,7 @@ def simulate(seed):
     worlds = []
 
     async def main():
-        world = World(seed, asyncio.get_running_loop())
+        world = Simulation(seed, asyncio.get_running_loop())
         worlds.append(world)
         world.loop.set_exception_handler(world.hear_of_fault)
         try:

@@ -50,7 +50,7 @@ class Agent:
         pass
 
 
-class World:
+class Simulation:
     def __init__(self, seed, loop):
         self.loop = loop
         self.rng = random.Random(seed)

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from tests.unit.agent.hooktools.world import UNIT, World, relation_step
+from tests.unit.agent.hooktools.world import UNIT, ScriptedUnit, relation_step
 
 from charmwire.errors import Unavailable
 from charmwire.v1.operator_pb2 import EnqueueReply
@@ -44,7 +44,7 @@ def client(request, tmp_path_factory):
     return [str(binary)]
 
 
-class Machine(World):
+class Machine(ScriptedUnit):
     def __init__(self, path, client):
         super().__init__()
         self.path, self.client, self.tools = path, client, path / "tools"

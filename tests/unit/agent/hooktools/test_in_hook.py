@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import yaml
-from tests.unit.agent.hooktools.world import World, invoke, relation, relation_step
+from tests.unit.agent.hooktools.world import ScriptedUnit, invoke, relation, relation_step
 
 from charmwire import values
 from charmwire.errors import ExpectationFailed
@@ -29,7 +29,7 @@ ACTION, COMMAND = Step(kind=Step.TASK, task=1), Step(kind=Step.TASK, task=2)
 
 @pytest.fixture
 def world():
-    world = World()
+    world = ScriptedUnit()
     world.state.put(
         Task(id=1, action="backup", parameters=values.encode({"to": {"host": "h", "port": 22}})),
         Task(id=2, command="true", relation=7, remote_unit="pg/1"),

@@ -112,7 +112,7 @@ class Controller:
             yield reply
 
 
-class World:
+class ScriptedUnit:
     def __init__(self):
         self.state = Snapshot()
         self.state.put(*records())

@@ -22,7 +22,7 @@ from charmwire_controller.model.timing import Timing
 ROLES = {"provides": Endpoint.PROVIDER, "requires": Endpoint.REQUIRER, "peers": Endpoint.PEER}
 
 
-class Bench:
+class ModelHarness:
     def __init__(self):
         self.state, self.shared, self.now = Snapshot(), Snapshot(), 1000.0
         self.listening_since = 0
@@ -119,7 +119,7 @@ class Bench:
 
 @pytest.fixture
 def bench():
-    return Bench()
+    return ModelHarness()
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ RELATION = 7
 HOUR = 3600
 
 
-class World:
+class SecretsModel:
     """db/0 leads db, which is related to web."""
 
     def __init__(self):
@@ -143,7 +143,7 @@ class Hook:
 
 @pytest.fixture
 def world():
-    return World()
+    return SecretsModel()
 
 
 @pytest.mark.parametrize("reader", ["web/0", "db/0", "db/1"])

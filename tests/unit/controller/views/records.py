@@ -26,7 +26,7 @@ REQUIRED = Endpoint(name="store", role=Endpoint.REQUIRER, interface="sql")
 CONFIG_CHANGED = Step(kind=Step.CONFIG_CHANGED, hook="config-changed")
 
 
-class World:
+class SettledModel:
     """db/0 on machine 0 and web/0 on machine 1: related, active and idle."""
 
     def __init__(self):

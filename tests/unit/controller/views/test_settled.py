@@ -8,6 +8,7 @@ from charmwire.v1.records_pb2 import (
     Bag,
     EndpointDefaults,
     Gate,
+    Leadership,
     Machine,
     Presence,
     Relation,
@@ -21,13 +22,18 @@ from charmwire.v1.records_pb2 import (
 )
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Wake
-from charmwire_controller.model import reconcile
 from charmwire_controller.views import activity, workload
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
 
 DYING = Removal(reason=Removal.UNIT_REMOVED)
 PAUSE = Pause(gate=4, step=CONFIG_CHANGED, since=NOW - 3)
+
+
+def pause_between_batches(world):
+    rollout = Rollout(application_id=1, admitted=["db/0"], pause=60, ready_since=NOW)
+    world.state.put(Gate(id=1, target="db", rollout=rollout))
+
 
 # Each disturbs db, and leaves web alone.
 DISTURBANCES = {
@@ -42,8 +48,7 @@ DISTURBANCES = {
     "an agent knew an older run": (lambda w: w.edit(Presence, "0", run="old"), "machine 0", Activity.DISCONNECTED),
     "a machine is dying": (lambda w: w.edit(Machine, "0", removal=DYING), "machine 0", Activity.DYING),
     "an application is dying": (lambda w: w.edit_application("db", removal=DYING), "db", Activity.DYING),
-    "an application waits": (lambda w: w.edit_application("db", waiting=True), "db", Activity.HELD),
-    "a refresh rolls": (lambda w: w.state.put(Gate(id=1, rollout=Rollout(application_id=1))), "db", Activity.HELD),
+    "a refresh rolls": (pause_between_batches, "db", Activity.HELD),
 }
 
 
@@ -66,17 +71,32 @@ def test_what_unsettles_an_application_and_not_the_one_related_to_it(world, dist
     assert activity.is_unit_settled(world.state, world.shared, world.unit("web/0"), NOW)
 
 
+def test_an_application_that_waits_for_its_name_is_held(world):
+    dying = world.application("cache", removal=DYING)
+    world.add_unit("cache/0", "0", removal=DYING)
+    world.state.set(Leadership, str(dying.id), None)
+    waiting = world.application("cache", waiting=True)
+    world.state.set(Leadership, str(waiting.id), None)
+    assert ("cache", Activity.HELD) in unsettled(world)
+    assert ("cache", Activity.HELD) in unsettled(world, "cache")
+    assert unsettled(world, "web") == []
+
+
+def test_work_that_the_reconciler_has_yet_to_do_unsettles_every_application(world):
+    world.edit_application("db", waiting=True)  # Its name is free, so the next pass lets it start.
+    assert unsettled(world) == unsettled(world, "db") == [("db", Activity.HELD), ("controller", Activity.DUE)]
+    assert unsettled(world, "web") == [("controller", Activity.DUE)]
+
+
 def test_a_future_timer_does_not_count(world):
     world.state.put(Wake(unit="db/0", timers=[{"due": NOW + 1}]))
     assert unsettled(world) == []
 
 
-def test_what_belongs_to_the_whole_model(world, monkeypatch):
+def test_what_belongs_to_the_whole_model(world):
     world.state.put(Archive(digest="old", state=Archive.COLLECTING), Storage(name="data/0", removal=DYING))
     assert unsettled(world) == [("storage data/0", Activity.DYING), ("controller", Activity.DUE)]
     assert unsettled(world, "db") == []
-    monkeypatch.setattr(reconcile, "has_work", lambda *_: True)
-    assert unsettled(world, "db") == [("controller", Activity.DUE)]
 
 
 def test_a_dying_relation_unsettles_both_ends(world):
