@@ -10,9 +10,10 @@ from charmwire.state.tables import SHARED, TABLES
 from charmwire.v1.backups_pb2 import BackupManifest, BackupPart
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
+from charmwire_controller import migration
 from charmwire_controller.backup import restore
-from charmwire_controller.db import journal, layers, migration, staging, versions
-from charmwire_controller.db.keys import FORMAT, Layout
+from charmwire_controller.db import journal, layers, staging, versions
+from charmwire_controller.db.keys import FORMAT, OLDEST_FORMAT, Layout
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import Entry, Put, Store
 
@@ -22,13 +23,13 @@ async def load(
 ) -> None:
     """`at_home` takes a model's UUID. No controller may use the prefix until this has returned."""
     manifest = next(parts).manifest
-    if not migration.OLDEST_FORMAT <= manifest.store_format <= FORMAT:
+    if not OLDEST_FORMAT <= manifest.store_format <= FORMAT:
         raise Refused(
             f"cannot restore: the backup's data has format {manifest.store_format}, and this charmwire uses {FORMAT}; "
             f"restore it with charmwire {manifest.version}"
         )
     layout = Layout(prefix)
-    guards = [await versions.prepare(store, prefix)]
+    guards = [await versions.prepare(store, prefix, migration.convert)]
 
     async def write(puts: list[Put]) -> None:
         if not await staging.write_in_pieces(store, guards, puts):

@@ -11,7 +11,7 @@ from charmwire.errors import Unavailable
 from charmwire_controller.backup import load
 from charmwire_controller.backup.restore import HomeContents
 from charmwire_controller.db import versions
-from charmwire_controller.db.erase import erase
+from charmwire_controller.db.versions import erase
 from charmwire_controller.store.base import HISTORY_BUDGET, LARGE_LIMITS, Store
 from charmwire_host import backup_file, inventory
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir, Home

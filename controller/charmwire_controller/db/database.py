@@ -18,6 +18,7 @@ from charmwire_controller.db.lease import Lease
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Listener, Mirror, Reflector
 from charmwire_controller.db.txn import Change, Txn
+from charmwire_controller.db.versions import Converter
 from charmwire_controller.store.base import Store
 
 T = TypeVar("T")
@@ -26,17 +27,23 @@ T = TypeVar("T")
 class Database:
     """One controller's access to the records. Any number of controllers may share a store and a prefix.
 
-    Calls raise Unavailable while the store does not answer.
+    `convert` migrates the records of an older format. Calls raise Unavailable while the store does not answer.
     """
 
     def __init__(
-        self, store: Store, prefix: str, *, clock: Callable[[], float] = time.time, rng: random.Random | None = None
+        self,
+        store: Store,
+        prefix: str,
+        *,
+        convert: Converter | None = None,
+        clock: Callable[[], float] = time.time,
+        rng: random.Random | None = None,
     ) -> None:
         self.now = clock
         self.random = rng or random.SystemRandom()
         self._layout = layout = Layout(prefix)
         self._mirror = mirror = Mirror(layout)
-        self._reflector = reflector = Reflector(store, prefix, mirror, clock)
+        self._reflector = reflector = Reflector(store, prefix, mirror, clock, convert)
         self._maintenance = Maintenance(store, layout)
         self._writer = Writer(store, mirror, reflector, self._maintenance, self.random)
         self._committer = Committer(reflector, self._writer, clock, self.random)

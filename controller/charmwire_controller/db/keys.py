@@ -1,10 +1,12 @@
-"""Where one controller's keys are. docs/store.md has the table."""
+"""The layout of one controller's keys in the store. docs/store.md has the table."""
 
 from google.protobuf.message import Message
 
 from charmwire.state.tables import TABLES
 
 FORMAT = 2
+# The oldest format that can be migrated.
+OLDEST_FORMAT = 1
 
 
 class Layout:

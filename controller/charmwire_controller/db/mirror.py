@@ -140,12 +140,15 @@ class Mirror:
 class Reflector:
     """Feeds a Mirror from the store. Both `run` and `serve_syncs` must be running."""
 
-    def __init__(self, store: Store, prefix: str, mirror: Mirror, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, prefix: str, mirror: Mirror, clock: Callable[[], float], convert: versions.Converter | None
+    ) -> None:
         self._store = store
         self._prefix = prefix
         self._layout = mirror.layout
         self._mirror = mirror
         self._clock = clock
+        self._convert = convert
         self.available_since: float | None = None
         self._format: Unchanged | None = None
         self._problem = "the controller has not read its store yet"
@@ -267,7 +270,7 @@ class Reflector:
 
     async def _list(self) -> None:
         if self._format is None:
-            self._format = await versions.prepare(self._store, self._prefix)
+            self._format = await versions.prepare(self._store, self._prefix, self._convert)
         entries: list[Entry] = []
         async for page in self._store.range(self._layout.watched):
             entries += page.entries

@@ -10,9 +10,9 @@ from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.state.tables import BAGS_OF_RELATION, SHARED
 from charmwire.v1.records_pb2 import Bag, Counter
 from charmwire_controller.db import maintenance, mirror
-from charmwire_controller.db.erase import erase
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.versions import erase
 from charmwire_controller.store.base import STOCK_LIMITS, Compacted, Put
 
 

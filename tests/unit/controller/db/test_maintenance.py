@@ -8,7 +8,7 @@ from tests.support.stores import MemoryStore
 
 from charmwire.v1.records_pb2 import UnitState
 from charmwire_controller.db import maintenance
-from charmwire_controller.db.erase import erase
+from charmwire_controller.db.versions import erase
 from charmwire_controller.store.base import MIB, Compacted, Put, StoreFull
 from charmwire_controller.store.sqlite import SqliteStore
 

@@ -7,7 +7,7 @@ from charmwire.v1.operator_pb2 import AddUnitsRequest, UnitRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
-from charmwire_controller.db import migration
+from charmwire_controller import migration
 from charmwire_controller.model import leadership, out_of_band, units
 from charmwire_controller.model.hooks import tools
 from charmwire_controller.store.base import Entry

@@ -9,7 +9,7 @@ from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, ModelChange, Rollback
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.records_pb2 import Tombstone
-from charmwire_controller.db import migration
+from charmwire_controller import migration
 from charmwire_controller.model import removal
 from charmwire_controller.model.bundles import apply, export, rollback
 from charmwire_controller.store.base import Entry

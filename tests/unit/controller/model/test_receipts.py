@@ -14,7 +14,8 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.records_pb2 import Counter
-from charmwire_controller.db import migration, receipts
+from charmwire_controller import migration
+from charmwire_controller.db import receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import STOCK_LIMITS, Entry

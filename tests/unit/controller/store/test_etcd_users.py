@@ -11,7 +11,7 @@ from tests.support.stores import end_lease
 
 from charmwire.errors import InvalidInput, Refused
 from charmwire.v1.records_pb2 import Counter
-from charmwire_controller.db.erase import erase
+from charmwire_controller.db.versions import erase
 from charmwire_controller.store.base import Put
 from charmwire_controller.store.etcd import Denied, EtcdStore
 from charmwire_host.home import EtcdLogin

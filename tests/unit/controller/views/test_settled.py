@@ -1,14 +1,16 @@
+import random
+
 import pytest
 from tests.unit.controller.views.records import CONFIG_CHANGED, NOW
 
 from charmwire.errors import InvalidInput, NotFound
+from charmwire.state.tables import SHARED
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import (
     Archive,
     Bag,
     EndpointDefaults,
     Gate,
-    Leadership,
     Machine,
     Presence,
     Relation,
@@ -22,6 +24,8 @@ from charmwire.v1.records_pb2 import (
 )
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Wake
+from charmwire_controller.db.txn import Change
+from charmwire_controller.model import reconcile
 from charmwire_controller.views import activity, workload
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
@@ -72,11 +76,13 @@ def test_what_unsettles_an_application_and_not_the_one_related_to_it(world, dist
 
 
 def test_an_application_that_waits_for_its_name_is_held(world):
-    dying = world.application("cache", removal=DYING)
+    world.application("cache", removal=DYING)
     world.add_unit("cache/0", "0", removal=DYING)
-    world.state.set(Leadership, str(dying.id), None)
-    waiting = world.application("cache", waiting=True)
-    world.state.set(Leadership, str(waiting.id), None)
+    world.application("cache", waiting=True)
+    change = Change(lambda name: world.shared if name == SHARED else world.state, NOW, random.Random(0))
+    reconcile.reconcile(txn := change.partition("model"), reconcile.Timing(NOW, listening_since=NOW))
+    for (table, key), record in txn.changes.items():
+        world.state.set(table, key, record)
     assert ("cache", Activity.HELD) in unsettled(world)
     assert ("cache", Activity.HELD) in unsettled(world, "cache")
     assert unsettled(world, "web") == []

@@ -23,7 +23,6 @@ from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.db import receipts
 from charmwire_controller.store.base import Entry
 
-OLDEST_FORMAT = 1
 # What the keys of records start with, below a format's root.
 RECORDS = "live/records/"
 
