@@ -18,7 +18,7 @@ from charmwire.client import private_files, wire
 from charmwire.client.tls import Credentials
 from charmwire.v1.records_pb2 import ControllerRun
 from charmwire.version import __version__
-from charmwire_controller import certificates
+from charmwire_controller import certificates, migration
 from charmwire_controller.api.dispatcher import Dispatcher
 from charmwire_controller.core import Core, Host
 from charmwire_controller.daemon import handlers, stores
@@ -63,7 +63,7 @@ async def _run(directory: ControllerDir) -> None:
         await stores.check_at_start(store, directory)
         registry = prometheus_client.CollectorRegistry()
         this = _this_run(directory, config, metrics.listen(directory, registry))
-        database = Database(store, config.prefix)
+        database = Database(store, config.prefix, convert=migration.convert)
         core = Core(database, this, directory.secrets_key.read_bytes(), Host(directory, config, store, registry))
         probes = health.aio.HealthServicer()
         services = _add_services(server, core.api, core.serving, probes)

@@ -6,6 +6,7 @@ import pytest
 from tests.support.etcd import Private, Stock, eventually, running
 from tests.support.privileges import NEWER_ETCD
 
+from charmwire_controller import migration
 from charmwire_controller.db.database import Database
 
 
@@ -55,7 +56,7 @@ def start(stack, prefix):
     """Runs a Database until the test ends or its `crash` is awaited."""
 
     async def start(store):
-        database = Database(store, prefix)
+        database = Database(store, prefix, convert=migration.convert)
         task = asyncio.create_task(database.run())
 
         async def crash():

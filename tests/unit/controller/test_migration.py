@@ -8,6 +8,7 @@ from tests.support.stores import MemoryStore
 from charmwire.errors import Refused
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Counter, LogBatch, LogLine
+from charmwire_controller import migration
 from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.keys import FORMAT, Layout
@@ -41,7 +42,7 @@ async def old(store, prefix):
 
 
 async def test_controllers_that_migrate_at_once_keep_the_records_and_the_order_of_history(store, prefix, old, start):
-    await asyncio.gather(*(versions.prepare(store, prefix) for _ in range(3)))
+    await asyncio.gather(*(versions.prepare(store, prefix, migration.convert) for _ in range(3)))
     await versions.confirm_migration(store, prefix)
     assert await keys_under(store, old.root) == []
     outside_the_mirror = [key for key in await keys_under(store, Layout(prefix).root) if "/live/" not in key]
@@ -57,7 +58,7 @@ async def test_a_migration_that_was_cut_short_is_begun_again(store, prefix, old,
     monkeypatch.setattr(versions, "PATIENCE", 0.2)
     new = Layout(prefix)
     await store.transact([], [Put(f"{new.root}migrating"), Put(stale := new.record("m", Counter, "since-deleted"))])
-    await versions.prepare(store, prefix)
+    await versions.prepare(store, prefix, migration.convert)
     keys = await keys_under(store, new.records)
     assert stale not in keys and new.record("m", Counter, "a") in keys
 
@@ -72,16 +73,16 @@ async def test_a_store_with_no_room_for_the_copy_stays_as_it_was(store, prefix, 
 
     monkeypatch.setattr(store, "transact", fill_up)
     with pytest.raises(Refused, match="room for a second copy"):
-        await versions.prepare(store, prefix)
+        await versions.prepare(store, prefix, migration.convert)
     assert await keys_under(store, f"{prefix}/") == before
 
 
 async def test_a_migration_can_be_undone_until_it_is_confirmed(store, prefix, old):
     before = await keys_under(store, f"{prefix}/")
-    await versions.prepare(store, prefix)
+    await versions.prepare(store, prefix, migration.convert)
     await versions.undo_migration(store, prefix)
     assert await keys_under(store, f"{prefix}/") == before and (await store.get(old.format))[0].value == b"1"
-    await versions.prepare(store, prefix)
+    await versions.prepare(store, prefix, migration.convert)
     await versions.confirm_migration(store, prefix)
     migrated = await keys_under(store, f"{prefix}/")
     await versions.undo_migration(store, prefix)
@@ -105,3 +106,10 @@ async def test_a_newer_format_is_refused(store, prefix):
     await store.transact([], [Put(Layout(prefix).format, b"%d" % (FORMAT + 1))])
     with pytest.raises(Refused, match=rf"format {FORMAT + 1}.*upgrade charmwire"):
         await Database(store, prefix).run()
+
+
+async def test_with_no_converter_an_older_format_is_refused_and_left_alone(store, prefix, old):
+    before = await keys_under(store, f"{prefix}/")
+    with pytest.raises(Refused, match="format 1 is too old"):
+        await Database(store, prefix).run()
+    assert await keys_under(store, f"{prefix}/") == before
