@@ -1,4 +1,4 @@
-"""Every command's name, summary and home, so that help and completion need not import any of them."""
+"""Every command's name, summary and module, so that help and completion need not import any of them."""
 
 from typing import NamedTuple
 

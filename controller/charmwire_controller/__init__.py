@@ -1,1 +1,1 @@
-"""The controller: it keeps what is wanted in the store and moves what is actual toward it."""
+"""The controller: it keeps the desired state in the store and reconciles the actual state with it."""

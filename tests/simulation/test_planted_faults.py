@@ -26,7 +26,7 @@ FAULTS = {
     "the next step is chosen by fixed priorities": (fairness, "take_turn", fixed_priorities),
     "a commit's attempt is not checked": (fencing, "current", any_attempt_will_do),
     "a write replaces the bag": (databags, "merge", replace),
-    "a hook's commit beats a later out-of-band write": (databags, "overtake", lambda *_: None),
+    "a hook's commit beats a later out-of-band write": (databags, "record_out_of_band", lambda *_: None),
     "a retried request applies again": (receipts.Request, "earlier_reply", lambda *_: None),
     "a transaction does not guard what it read": (commit.Reads, "guards", lambda *_: []),
 }

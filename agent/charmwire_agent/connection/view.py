@@ -1,4 +1,4 @@
-"""What the controller says now: the machine's records, kept current by one stream."""
+"""The agent's cache of the records that its machine may see, kept current by one watch stream."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Declaring a model with a bundle, and going back."""
+"""Commands that declare a model with a bundle, list its history of changes and roll them back."""
 
 import os
 from collections import Counter

@@ -1,4 +1,4 @@
-"""ctl pack."""
+"""`ctl pack`: build a charm's archive from its source."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Adding, removing and steering units."""
+"""Commands that add and remove units, resolve or cancel their hooks, and choose a leader."""
 
 import click
 

@@ -28,7 +28,7 @@ from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.feed import AgentFeed, AgentSession
-from charmwire_controller.model import bookkeeping, fencing, machine_input, machines, tasks
+from charmwire_controller.model import fencing, log_batches, machine_input, machines, tasks
 from charmwire_controller.model.hooks import steps, tools
 from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
@@ -184,7 +184,7 @@ async def _update_machine_task(call: ApiCall, request: UpdateMachineTaskRequest)
 
 async def _log(call: ApiCall, batch: LogBatch) -> Notes:
     def work(txn: Txn) -> Notes:
-        bookkeeping.keep_log(txn, machine_input.log_batch(txn.base, call.identity.name, batch, txn.now))
+        log_batches.store(txn, machine_input.log_batch(txn.base, call.identity.name, batch, txn.now))
         return Notes()
 
     return await call.change(work)

@@ -9,7 +9,6 @@ from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
-    bookkeeping,
     leadership,
     lookup,
     machines,
@@ -18,6 +17,7 @@ from charmwire_controller.model import (
     relations,
     removal,
     storage,
+    tombstones,
     units,
 )
 from charmwire_controller.model.hooks import recovery
@@ -79,7 +79,7 @@ async def _destroy_model(call: ApiCall, request: api.DestroyModelRequest) -> api
         try:
             uuid = lookup.model_uuid(shared.change.partition, request.model)
         except NotFound:
-            if not bookkeeping.has_gone(shared, "model", request.model):
+            if not tombstones.has_gone(shared, "model", request.model):
                 raise
             return api.DestroyModelReply(notes=[f"model {request.model} has already been destroyed"])
         return api.DestroyModelReply(uuid=uuid, notes=models.destroy(shared.change.partition(uuid), request))

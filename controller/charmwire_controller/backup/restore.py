@@ -25,7 +25,7 @@ from charmwire.v1.records_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, restores, tasks
+from charmwire_controller.model import counters, restores, tasks, tombstones
 from charmwire_controller.model.hooks import breakpoints
 
 _OVERTAKEN = "the controller was restored from a backup, so it is not known whether this ran"
@@ -165,11 +165,11 @@ def _bump_counters(txn: Txn, bump: CounterBump) -> None:
 
 def _bump_names(txn: Txn, bump: CounterBump) -> None:
     for counter, amount in {**dict.fromkeys(_NAMED_COUNTERS, bump.names), "id": bump.versions}.items():
-        txn.put(Counter(name=counter, next=bookkeeping.peek_number(txn, counter) + amount))
+        txn.put(Counter(name=counter, next=counters.peek_number(txn, counter) + amount))
     for application in txn.all(Application):
         with txn.edit(application) as moved_application:
             moved_application.next_unit += bump.names
-    for gone in bookkeeping.gone(txn, "application"):
+    for gone in tombstones.gone(txn, "application"):
         with txn.edit(gone) as moved_gone:
             moved_gone.next_unit += bump.names
     for secret in txn.all(Secret):

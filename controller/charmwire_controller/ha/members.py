@@ -10,7 +10,7 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.controller_pb2 import EnableHaReply, EnableHaRequest
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Counter, Machine, Presence
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model import counters, lookup
 
 WANTED = 3
 _COUNTER = "controller"
@@ -24,7 +24,7 @@ def enable(shared: Txn, request: EnableHaRequest, this: str, down: Collection[st
     """Want three controllers. `this` is the one that is asked, and `down` those whose etcd member does not serve."""
     if not shared.all(ControllerMember):
         shared.put(ControllerMember(name=this))
-        shared.put(Counter(name=_COUNTER, next=max(bookkeeping.peek_number(shared, _COUNTER), int(this) + 1)))
+        shared.put(Counter(name=_COUNTER, next=max(counters.peek_number(shared, _COUNTER), int(this) + 1)))
     retiring = _retire(shared, request.replace, down)
     staying = [member for member in in_order(shared) if not member.retiring]
     missing = WANTED - len(staying)
@@ -98,7 +98,7 @@ def release_others(shared: Txn, survivor: str) -> None:
 
 
 def _new_name(shared: Txn) -> str:
-    return str(bookkeeping.next_number(shared, _COUNTER))
+    return str(counters.next_number(shared, _COUNTER))
 
 
 def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[ControllerMember]:
@@ -108,7 +108,7 @@ def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[Co
             with shared.edit(member) as draft:
                 draft.retiring = True
             retiring.append(draft)
-        elif not (name.isascii() and name.isdigit() and int(name) < bookkeeping.peek_number(shared, _COUNTER)):
+        elif not (name.isascii() and name.isdigit() and int(name) < counters.peek_number(shared, _COUNTER)):
             known = names.listing(member.name for member in in_order(shared))
             raise NotFound(f"there is no controller {names.quote(name)}; the controllers are {known}")
     voters = [member for member in shared.all(ControllerMember) if member.joined and not member.retiring]

@@ -14,7 +14,7 @@ from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, bookkeeping, history, lookup, relations, storage, units
+from charmwire_controller.model import archives, counters, history, lookup, relations, storage, tombstones, units
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -33,7 +33,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
         )
     revision = request.revision if request.HasField("revision") else next_revision(txn, charm)
     application = Application(
-        id=bookkeeping.next_id(txn),
+        id=counters.next_id(txn),
         name=name,
         charm=CharmRef(digest=request.charm, name=charm.name, revision=revision),
         subordinate=charm.subordinate,
@@ -42,7 +42,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
         storage=storage.counts(charm, request.storage, {}),
         channel=request.channel,
         base=request.base,
-        next_unit=bookkeeping.next_unit(txn, name),
+        next_unit=tombstones.next_unit(txn, name),
         waiting=bool(holders),
         charm_cause=txn.cause,
     )
@@ -50,7 +50,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     archives.refer_to(txn, application.charm)
     change_config(txn, application, charm, request.config)
     txn.put(application)
-    bookkeeping.emit_life(txn, "application", name, "alive")
+    tombstones.emit_life(txn, "application", name, "alive")
     relations.match_peers(txn, application, charm)
     count = request.units if request.HasField("units") else int(not charm.subordinate)
     added = []
@@ -112,7 +112,7 @@ def set_resources(reference: CharmRef, charm: Charm, given: Mapping[str, str]) -
 
 
 def next_revision(txn: Txn, charm: Charm) -> int:
-    return bookkeeping.next_number(txn, f"revision-{charm.name}")
+    return counters.next_number(txn, f"revision-{charm.name}")
 
 
 def reconcile(txn: Txn, application: Application) -> None:
@@ -133,4 +133,4 @@ def _forget(txn: Txn, application: Application) -> None:
     for table in (Leadership, LeaderSettings, WorkloadStatus):
         txn.delete(table, application.id)
     txn.delete_all([application, *txn.find(tables.ENDPOINT_DEFAULTS_OF, application.id)])
-    bookkeeping.note_gone(txn, "application", application.name, next_unit=application.next_unit)
+    tombstones.note_gone(txn, "application", application.name, next_unit=application.next_unit)

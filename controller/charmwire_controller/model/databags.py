@@ -44,22 +44,25 @@ def merge(target: MutableMapping[str, str], values: Mapping[str, str]) -> list[s
     return changed
 
 
-def standing(state: State, owner: Owner, endpoint: str) -> EndpointDefaults:
+def endpoint_defaults(state: State, owner: Owner, endpoint: str) -> EndpointDefaults:
+    """The values from `relation-set --all`, which the endpoint's future relations start with."""
     return state.get(EndpointDefaults, f"{owner.id}/{endpoint}") or EndpointDefaults(
         owner_id=owner.id, endpoint=endpoint
     )
 
 
-def own(state: State, side: Side, owner: Owner) -> Bag:
-    """One that has not been stored yet holds the values that its owner left for future relations."""
+def bag_or_defaults(state: State, side: Side, owner: Owner) -> Bag:
+    """The owner's bag. One that has not been stored yet holds the owner's endpoint defaults."""
     stored = state.get(Bag, f"{side.id}/{owner.name}")
-    return stored or Bag(relation=side.id, owner=owner.name, values=standing(state, owner, side.endpoint).values)
+    return stored or Bag(
+        relation=side.id, owner=owner.name, values=endpoint_defaults(state, owner, side.endpoint).values
+    )
 
 
 def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool:
     """Merge the values into a bag. A write that alters nothing wakes nobody."""
     stored = queries.bag(txn, side.id, owner.name)
-    bag = copy(own(txn, side, owner))
+    bag = copy(bag_or_defaults(txn, side, owner))
     changed = merge(bag.values, values)
     keys = changed if stored.version else sorted(bag.values)
     if not (keys or changed):
@@ -92,7 +95,7 @@ def write_addresses(txn: Txn, side: Side, unit: Unit, *, keep_own: bool = False)
         subnet = ""
     values = {"ingress-address": address, "private-address": address, "egress-subnets": subnet}
     owner = owner_for(unit, application=False)
-    kept = own(txn, side, owner).values if keep_own else ()
+    kept = bag_or_defaults(txn, side, owner).values if keep_own else ()
     write(txn, side, owner, {key: value for key, value in values.items() if key not in kept})
 
 
@@ -112,14 +115,14 @@ class Pending:
     """The net effect of some relation-set calls: for each bag and endpoint, the values that win."""
 
     bags: dict[tuple[int, Owner], tuple[Side, dict[str, str]]] = dataclasses.field(default_factory=dict)
-    standing: dict[tuple[str, Owner], dict[str, str]] = dataclasses.field(default_factory=dict)
+    defaults: dict[tuple[str, Owner], dict[str, str]] = dataclasses.field(default_factory=dict)
 
 
 def net_effect(
-    state: State, unit: Unit, calls: Iterable[BagWrite], overtakes: OutOfBandWrites | None = None
+    state: State, unit: Unit, calls: Iterable[BagWrite], out_of_band: OutOfBandWrites | None = None
 ) -> Pending:
-    """Fold the calls together, leaving out each key that a later out-of-band call has written."""
-    orders = (overtakes or OutOfBandWrites()).orders
+    """Fold relation-set calls together. A hook's write of a key loses to an out-of-band write called after it."""
+    orders = (out_of_band or OutOfBandWrites()).orders
 
     def last_order(place: int | str, call: BagWrite, key: str) -> int:
         return orders.get(tables.out_of_band_key(place, call.application, key), 0)
@@ -138,17 +141,17 @@ def net_effect(
             raise InvalidInput("a relation key cannot be empty")
         if call.endpoint:
             names.check("endpoint", call.endpoint)
-            pending.standing.setdefault((call.endpoint, owner), {}).update(surviving(call, call.endpoint))
+            pending.defaults.setdefault((call.endpoint, owner), {}).update(surviving(call, call.endpoint))
         for side in targets(state, unit, call):
             pending.bags.setdefault((side.id, owner), (side, {}))[1].update(surviving(call, side.id, side.endpoint))
     return pending
 
 
 def publish(txn: Txn, pending: Pending) -> bool:
-    # Bags before standing values: a bag that is not stored yet must start from the old ones to see what changed.
+    # Bags before endpoint defaults: a bag that is not stored yet must start from the old ones to see what changed.
     changed = [write(txn, side, owner, values) for (_, owner), (side, values) in pending.bags.items()]
-    for (endpoint, owner), values in pending.standing.items():
-        kept = copy(standing(txn, owner, endpoint))
+    for (endpoint, owner), values in pending.defaults.items():
+        kept = copy(endpoint_defaults(txn, owner, endpoint))
         changed.append(bool(merge(kept.values, values)))
         limits.check_map_size(f"the values that {owner.name} keeps for {endpoint}", kept.values)
         if kept.values:
@@ -159,12 +162,12 @@ def publish(txn: Txn, pending: Pending) -> bool:
 
 
 def check_expected(state: State, unit: Unit, call: BagWrite, expect: Mapping[str, str], earlier: Pending) -> None:
-    """The expectation must hold in every bag that the call reaches, or in the standing values if it reaches none."""
+    """The expectation must hold in every bag that the call reaches, or in the endpoint defaults if it reaches none."""
     owner = owner_for(unit, call.application)
     holders = [
-        {**own(state, side, owner).values, **earlier.bags.get((side.id, owner), (side, {}))[1]}
+        {**bag_or_defaults(state, side, owner).values, **earlier.bags.get((side.id, owner), (side, {}))[1]}
         for side in targets(state, unit, call)
-    ] or [{**standing(state, owner, call.endpoint).values, **earlier.standing.get((call.endpoint, owner), {})}]
+    ] or [{**endpoint_defaults(state, owner, call.endpoint).values, **earlier.defaults.get((call.endpoint, owner), {})}]
     for values in holders:
         for key in sorted(expect):
             if (found := values.get(key, "")) != expect[key]:
@@ -174,14 +177,14 @@ def check_expected(state: State, unit: Unit, call: BagWrite, expect: Mapping[str
                 )
 
 
-def overtake(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
-    """Note calls that came after whatever a hook of the unit has buffered so far, even if they changed nothing."""
-    with txn.edit(OutOfBandWrites(unit=unit.name)) as overtakes:
-        overtakes.count += 1
+def record_out_of_band(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
+    """Record these keys, changed or not, so that they win over what a hook of the unit has buffered so far."""
+    with txn.edit(OutOfBandWrites(unit=unit.name)) as out_of_band:
+        out_of_band.count += 1
         for call in calls:
             place = call.endpoint or call.relation
             for key in call.values:
-                overtakes.orders[tables.out_of_band_key(place, call.application, key)] = overtakes.count
+                out_of_band.orders[tables.out_of_band_key(place, call.application, key)] = out_of_band.count
 
 
 # Keeps a transaction small. What is left over is the next pass's.

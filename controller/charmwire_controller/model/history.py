@@ -17,7 +17,7 @@ from charmwire.v1.bundles_pb2 import Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, bookkeeping
+from charmwire_controller.model import archives, counters
 
 CHANGES_KEPT = 20
 DIFFERENCES_KEPT = 200
@@ -43,7 +43,7 @@ def record(txn: Txn, kind: ModelChange.Kind.ValueType, source: str = "", rollbac
     if not found or queries.is_dying(queries.model(txn)):
         return 0
     change = ModelChange(
-        number=bookkeeping.next_number(txn, "change", first=1),
+        number=counters.next_number(txn, "change", first=1),
         kind=kind,
         time=txn.now,
         source=source[:200],

@@ -23,6 +23,7 @@ HOLD = 35.0
 
 
 def appoint(txn: Txn, application: Application, unit: str) -> None:
+    """Make the unit leader now, in a new epoch."""
     before = queries.leadership(txn, application.id)
     epoch = before.epoch + 1
     if (deposed := txn.get(Unit, before.unit)) and txn.get(Progress, deposed.name):
@@ -34,6 +35,7 @@ def appoint(txn: Txn, application: Application, unit: str) -> None:
 
 
 def elect(txn: Txn, request: UnitRequest) -> Notes:
+    """The operator's choice of leader. It takes over at once, or when the present leader's hold ends."""
     unit = lookup.unit(txn, request.unit)
     lookup.require_alive(unit, "it", f"elect {unit.name}")
     presence = txn.get(Presence, unit.machine)
@@ -74,6 +76,7 @@ def require(state: State, unit: Unit, attempt: str, epoch: int = 0) -> None:
 
 
 def reconcile(txn: Txn, application: Application, timing: Timing) -> None:
+    """Replace a leader that is gone, silent, unfit or replaced by the operator, once its hold has ended."""
     current = queries.leadership(txn, application.id)
     leader = txn.get(Unit, current.unit) if current.unit else None
     chosen = _chosen_successor(txn, current) or _replacement(txn, application, leader, timing)
@@ -101,6 +104,7 @@ def _is_unfit(state: State, unit: Unit) -> bool:
 
 
 def _replacement(state: State, application: Application, leader: Unit | None, timing: Timing) -> Unit | None:
+    """Who should take over, if anyone: prefer alive, then connected, then not failed, then the lowest number."""
     unfit = leader is not None and _is_unfit(state, leader)
     if leader and not unfit and not _is_silent(state, leader, timing):
         return None
@@ -128,6 +132,7 @@ def _is_connected(state: State, unit: Unit) -> bool:
 
 
 def _is_silent(state: State, unit: Unit, timing: Timing) -> bool:
+    """Whether its agent has been disconnected for SILENCE seconds, counting only while a controller was listening."""
     presence = state.get(Presence, unit.machine)
     if presence is None:
         return timing.has_passed(max(unit.created + FIRST_CONTACT, timing.listening_since + SILENCE))

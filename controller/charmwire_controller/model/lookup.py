@@ -1,4 +1,4 @@
-"""From the names that people type to records, with help when there is no such thing."""
+"""Finding records by the names that people type, with suggestions when there is no such thing."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,7 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import Application, Machine, Model, ModelName, Relation, Storage, Unit
-from charmwire_controller.model import bookkeeping
+from charmwire_controller.model import tombstones
 
 # An application and, perhaps, one of its endpoints.
 Spec = tuple[str, str]
@@ -23,7 +23,7 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
             return named.uuid
     if not (known := [each.name for each in partition(SHARED).all(ModelName)]):
         raise NotFound(f"model {names.quote(model)} not found: there are none", Reason.NO_MODELS)
-    if bookkeeping.has_gone(partition(SHARED), "model", model):
+    if tombstones.has_gone(partition(SHARED), "model", model):
         raise NotFound(
             f"model {names.quote(model)} not found: it has been destroyed",
             Reason.MODEL_DESTROYED,
@@ -34,7 +34,7 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
 
 def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotFound:
     """A name that has gone is no misspelling of another."""
-    if bookkeeping.has_gone(state, kind, name):
+    if tombstones.has_gone(state, kind, name):
         return NotFound(f"{kind} {names.quote(name)} not found: it has been removed")
     return names.not_found(kind, name, known)
 

@@ -12,7 +12,7 @@ from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
 from charmwire.v1.records_pb2 import AgentFacts, Application, ControllerRun, Identity, Machine, Presence, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, removal, tasks, tickets
+from charmwire_controller.model import counters, lookup, removal, tasks, tickets, tombstones
 
 MAX_AT_ONCE = 500
 
@@ -62,14 +62,14 @@ def add(
         kind = _kind_of(txn, settings.text(queries.model(txn), "default-machine"))
     if not base and kind != Machine.REMOTE:
         base = settings.base_of(settings.text(queries.model(txn), "default-base"))
-    name = bookkeeping.next_number(txn, "machine")
-    if name - bookkeeping.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
+    name = counters.next_number(txn, "machine")
+    if name - counters.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
         raise InvalidInput(f"cannot add more than {MAX_AT_ONCE} machines at once", Reason.TOO_MANY_MACHINES)
     constraints = {**queries.model(txn).constraints, **constraints}
     txn.put(
         Machine(name=str(name), automatic=automatic, constraints=constraints, base=base, created=txn.now, kind=kind)
     )
-    bookkeeping.emit_life(txn, "machine", str(name), "alive")
+    tombstones.emit_life(txn, "machine", str(name), "alive")
     return str(name)
 
 
@@ -127,7 +127,7 @@ def forget(txn: Txn, machine: Machine) -> None:
         if stored.kind == Machine.REMOTE:
             tickets.withdraw(txn.shared, stored.identity)
         tasks.end_all(txn, stored.name, f"machine {stored.name} was removed")
-        bookkeeping.note_gone(txn, "machine", stored.name)
+        tombstones.note_gone(txn, "machine", stored.name)
 
 
 def agent_connected(txn: Txn, machine: str, session: str, controller: ControllerRun, facts: AgentFacts) -> Presence:

@@ -1,4 +1,4 @@
-"""A model's beginning, settings and end."""
+"""Creating, configuring and deleting a model."""
 
 import uuid
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, removal
+from charmwire_controller.model import removal, tombstones
 from charmwire_controller.model.hooks import breakpoints
 
 
@@ -31,7 +31,7 @@ def create(shared: Txn, name: str, owner: str, given: Mapping[str, Value]) -> Mo
     )
     shared.put(ModelName(name=name, uuid=model.uuid))
     txn = shared.change.partition(model.uuid)
-    bookkeeping.emit_life(txn, "model", name, "alive")
+    tombstones.emit_life(txn, "model", name, "alive")
     return txn.put(model)
 
 
@@ -89,4 +89,4 @@ def forget_if_empty(txn: Txn) -> None:
             txn.set(table, key, None)
     if (named := txn.shared.get(ModelName, model.name)) and named.uuid == model.uuid:
         txn.shared.delete(ModelName, model.name)
-    bookkeeping.remember_gone(txn.shared, "model", model.name)
+    tombstones.remember_gone(txn.shared, "model", model.name)

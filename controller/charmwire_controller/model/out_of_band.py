@@ -101,7 +101,7 @@ def read(state: State, unit: Unit, side: Side, owner: str) -> BagValues:
     if not queries.may_read(state, unit, side, owner):
         raise PermissionDenied(f"permission denied: {unit.name} may not read the data of {owner} in {_labels([side])}")
     if owner == unit.name:
-        bag = databags.own(state, side, databags.owner_for(unit, application=False))
+        bag = databags.bag_or_defaults(state, side, databags.owner_for(unit, application=False))
     else:
         if names.is_unit(owner) and not (state.get(Bag, f"{side.id}/{owner}") or state.get(Unit, owner)):
             # Not through `lookup`, whose help would name units that this one may not know of.
@@ -124,7 +124,7 @@ def write(txn: Txn, request: SetBagRequest) -> SetBagReply:
     changed = databags.publish(txn, databags.net_effect(txn, unit, [call]))
     progress = queries.progress(txn, unit)
     if progress.HasField("running") or progress.pause.HasField("writes"):
-        databags.overtake(txn, unit, [call])
+        databags.record_out_of_band(txn, unit, [call])
     return SetBagReply(changed=changed)
 
 

@@ -17,7 +17,7 @@ from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
 from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, bookkeeping, history, lookup, relations, storage
+from charmwire_controller.model import applications, archives, counters, history, lookup, relations, storage
 from charmwire_controller.model.notes import Note, note_fields
 from charmwire_controller.model.timing import Timing
 
@@ -159,9 +159,9 @@ def _replace_rollout(txn: Txn, application: Application, batch: int, pause: floa
             application_id=application.id,
             batch=batch,
             pause=pause,
-            first_new_unit_id=bookkeeping.peek_number(txn, "id"),
+            first_new_unit_id=counters.peek_number(txn, "id"),
         )
-        number = bookkeeping.next_number(txn, "gate", first=1)
+        number = counters.next_number(txn, "gate", first=1)
         txn.put(Gate(id=number, target=application.name, hook="upgrade-charm", rollout=rollout, cause=txn.cause))
 
 

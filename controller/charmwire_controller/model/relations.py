@@ -11,7 +11,7 @@ from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
 from charmwire.v1.records_pb2 import Application, Relation, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, databags, lookup, removal
+from charmwire_controller.model import counters, databags, lookup, removal, tombstones
 from charmwire_controller.model.secrets import records as secret_records
 
 
@@ -89,19 +89,19 @@ def forget_if_left(txn: Txn, relation: Relation) -> None:
     if not txn.has(tables.SCOPES_OF_RELATION, relation.id):  # Again, now as a guard.
         secret_records.forget_relation(txn, relation)
         txn.delete_all([relation, *txn.find(tables.BAGS_OF_RELATION, relation.id)])
-        bookkeeping.note_gone(txn, "relation", queries.relation_name(relation), relation=relation.id)
+        tombstones.note_gone(txn, "relation", queries.relation_name(relation), relation=relation.id)
 
 
 def _create(txn: Txn, ends: Sequence[Relation.End]) -> Relation:
     relation = Relation(
-        id=bookkeeping.next_number(txn, "relation"),
+        id=counters.next_number(txn, "relation"),
         ends=ends,
         container_scope=_is_container_scoped(ends),
         cause=txn.cause,
     )
     relation.waiting = _must_wait(txn, relation)
     txn.put(relation)
-    bookkeeping.emit_life(txn, "relation", queries.relation_name(relation), "alive", relation.id)
+    tombstones.emit_life(txn, "relation", queries.relation_name(relation), "alive", relation.id)
     for end in ends:
         side = queries.side(relation, end.application_id)
         databags.write(txn, side, databags.Owner(end.application, end.application_id), {})

@@ -11,7 +11,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import RelationRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Application, Machine, Model, Relation, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model import counters, lookup, tombstones
 
 M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
 Request = TypeVar("Request", RemoveRequest, RelationRequest)
@@ -50,7 +50,7 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in dict.fromkeys(request.names):
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
-        if not holders and not bookkeeping.has_gone(txn, "application", name):
+        if not holders and not tombstones.has_gone(txn, "application", name):
             lookup.application(txn, name)
         notes += _notes("application", name, holders, request.force)
         for holder in holders:
@@ -63,7 +63,7 @@ def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
     removal = new_removal(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
     notes = []
     for name in dict.fromkeys(request.names):
-        if bookkeeping.has_gone(txn, "unit", name):
+        if tombstones.has_gone(txn, "unit", name):
             notes += _notes("unit", name, [])
             continue
         if not name.endswith("/leader") and not (names.is_valid("unit", name) and txn.get(Unit, name)):
@@ -98,7 +98,7 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
     removal = new_removal(txn, Removal.UNIT_REMOVED, request.force)
     notes = []
     for name in dict.fromkeys(request.names):
-        if bookkeeping.has_gone(txn, "machine", name):
+        if tombstones.has_gone(txn, "machine", name):
             notes += _notes("machine", name, [])
             continue
         if not (names.is_valid("machine", name) and (machine := txn.get(Machine, name))):
@@ -169,9 +169,9 @@ def mark(txn: Txn, thing: M, removal: Removal) -> None:
             return
         draft.removal.CopyFrom(removal)
     if isinstance(thing, Relation):
-        bookkeeping.emit_life(txn, "relation", queries.relation_name(thing), "dying", thing.id)
+        tombstones.emit_life(txn, "relation", queries.relation_name(thing), "dying", thing.id)
     else:
-        bookkeeping.emit_life(txn, type(thing).__name__.lower(), thing.name, "dying")
+        tombstones.emit_life(txn, type(thing).__name__.lower(), thing.name, "dying")
 
 
 def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal) -> None:
@@ -188,8 +188,8 @@ def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal)
 
 def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
     if len(endpoints) == 1 and names.is_number(endpoints[0]):
-        return int(endpoints[0]) < bookkeeping.peek_number(txn, "relation")
-    return any(lookup.means(endpoints, each.name) for each in bookkeeping.gone(txn, "relation"))
+        return int(endpoints[0]) < counters.peek_number(txn, "relation")
+    return any(lookup.means(endpoints, each.name) for each in tombstones.gone(txn, "relation"))
 
 
 def _notes(kind: str, name: str, holders: list[M], force: bool = False) -> list[str]:

@@ -15,13 +15,13 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import Bag, Gate, Machine, Ports, Removal, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, fencing, tasks, workload
+from charmwire_controller.model import counters, fencing, tasks, workload
 
 Finding = Drift.Finding
 
 
 def hold(txn: Txn, restore: Restore) -> None:
-    number = bookkeeping.next_number(txn, "gate", first=1)
+    number = counters.next_number(txn, "gate", first=1)
     txn.put(Gate(id=number, target="*", hook="*", when=Gate.BEFORE, restore=restore, cause=txn.cause))
 
 

@@ -11,7 +11,7 @@ from charmwire.v1.common_pb2 import Hint, Notes
 from charmwire.v1.operator_pb2 import Added, AddStorageRequest, AttachStorageRequest, RemoveRequest, StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, removal
+from charmwire_controller.model import counters, lookup, removal, tombstones
 
 MAX_INSTANCES = 100
 _NAMED_IN_ADVICE = 100
@@ -155,7 +155,7 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
 def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in request.names:
-        if bookkeeping.has_gone(txn, "storage", name):
+        if tombstones.has_gone(txn, "storage", name):
             notes.append(f"storage {name} has already been removed")
             continue
         storage = _to_take_away(txn, name)
@@ -172,7 +172,7 @@ def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
 def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in request.names:
-        if bookkeeping.has_gone(txn, "storage", name):
+        if tombstones.has_gone(txn, "storage", name):
             notes.append(f"storage {name} has already been removed")
             continue
         storage = _to_take_away(txn, name)
@@ -187,8 +187,8 @@ def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
     return Notes(notes=notes)
 
 
-def release(txn: Txn, unit: Unit) -> None:
-    """The unit has gone. Its storage stays, unless the operator said otherwise."""
+def detach_or_destroy(txn: Txn, unit: Unit) -> None:
+    """Detach a removed unit's storage and keep it, or mark it as dying if the removal had `destroy_storage`."""
     for storage in txn.find(tables.STORAGE_OF_UNIT, unit.name):
         _set_detached(txn, storage)
         # What the operator was detaching, to keep it, is no longer the unit's to take along.
@@ -214,7 +214,7 @@ def is_vacated(state: State, storage: Storage) -> bool:
 def forget(txn: Txn, storage: Storage) -> None:
     if txn.get(Storage, storage.name):
         txn.delete(Storage, storage.name)
-        bookkeeping.note_gone(txn, "storage", storage.name)
+        tombstones.note_gone(txn, "storage", storage.name)
 
 
 def _to_take_away(state: State, name: str) -> Storage:
@@ -248,10 +248,10 @@ def _set_detached(txn: Txn, storage: Storage) -> None:
 
 
 def _create(txn: Txn, unit: Unit, charm: Charm, kind: str) -> str:
-    name = f"{kind}/{bookkeeping.next_number(txn, 'storage')}"
+    name = f"{kind}/{counters.next_number(txn, 'storage')}"
     size, remote = charm.storage[kind].minimum_size_mib, _is_remote(txn, unit)
     txn.put(Storage(name=name, unit=unit.name, machine=unit.machine, size_mib=size, since=txn.now, remote=remote))
-    bookkeeping.emit_life(txn, "storage", name, "alive")
+    tombstones.emit_life(txn, "storage", name, "alive")
     return name
 
 

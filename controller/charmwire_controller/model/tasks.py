@@ -13,7 +13,7 @@ from charmwire.v1.events_pb2 import Event, TaskChanged
 from charmwire.v1.operator_pb2 import EnqueueReply, EnqueueRequest
 from charmwire.v1.records_pb2 import Machine, Task, TaskResult, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup, out_of_band
+from charmwire_controller.model import counters, lookup, out_of_band
 from charmwire_controller.model.timing import Timing
 
 ENDED_KEPT = 500
@@ -74,9 +74,9 @@ def enqueue(txn: Txn, request: EnqueueRequest) -> EnqueueReply:
             reply.refusals.append(str(error))
     if drafts:
         _trim(txn)
-        reply.operation = bookkeeping.next_number(txn, "task", first=1)
+        reply.operation = counters.next_number(txn, "task", first=1)
     for task in drafts:
-        task.id, task.operation = bookkeeping.next_number(txn, "task"), reply.operation
+        task.id, task.operation = counters.next_number(txn, "task"), reply.operation
         task.enqueued, task.deadline = txn.now, request.timeout and txn.now + request.timeout
         task.cause.CopyFrom(txn.cause)
         _emit(txn, txn.put(task))

@@ -1,4 +1,4 @@
-"""Adding units, and letting dying ones go."""
+"""Adding units, and deleting dying ones once their teardown has ended."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, leadership, lookup, machines, storage, tasks
+from charmwire_controller.model import counters, leadership, lookup, machines, storage, tasks, tombstones
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_AT_ONCE = 10_000
@@ -75,7 +75,7 @@ def _create(txn: Txn, application: Application, machine: str, principal: str = "
         name = f"{application.name}/{draft.next_unit}"
         draft.next_unit += 1
     unit = Unit(
-        id=bookkeeping.next_id(txn),
+        id=counters.next_id(txn),
         name=name,
         application_id=application.id,
         machine=machine,
@@ -84,7 +84,7 @@ def _create(txn: Txn, application: Application, machine: str, principal: str = "
         cause=txn.cause,
     )
     txn.put(unit)
-    bookkeeping.emit_life(txn, "unit", name, "alive")
+    tombstones.emit_life(txn, "unit", name, "alive")
     charm = queries.charm(txn, application.charm)
     for instance in attach:
         storage.attach(txn, unit, charm, instance)
@@ -126,6 +126,6 @@ def forget(txn: Txn, unit: Unit) -> None:
         txn.delete(table, unit.name)
     txn.delete(WorkloadStatus, unit.id)
     tasks.end_all(txn, unit.name, f"unit {unit.name} was removed")
-    storage.release(txn, unit)
-    bookkeeping.note_gone(txn, "unit", unit.name)
+    storage.detach_or_destroy(txn, unit)
+    tombstones.note_gone(txn, "unit", unit.name)
     machines.remove_if_unused(txn, unit.machine)

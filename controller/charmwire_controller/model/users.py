@@ -9,7 +9,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, tickets
+from charmwire_controller.model import tickets, tombstones
 
 # The user that bootstrap makes, whose certificate starts, stops and destroys the controller.
 FIRST_USER = "admin"
@@ -45,13 +45,13 @@ def remove(shared: Txn, name: str) -> Notes:
     users = _by_name(shared)
     if name == FIRST_USER:
         raise Refused(f"cannot remove user {names.quote(name)}: the controller's own host starts and stops it as them")
-    if name not in users and bookkeeping.has_gone(shared, "user", name):
+    if name not in users and tombstones.has_gone(shared, "user", name):
         return Notes(notes=[f"user {name} has already been removed"])
     if name not in users:
         raise NotFound(f"there is no user {names.quote(name)}; the users are {names.listing(sorted(users))}")
     tickets.withdraw(shared, users[name].id)
     shared.delete(Identity, users[name].id)
-    bookkeeping.remember_gone(shared, "user", name)
+    tombstones.remember_gone(shared, "user", name)
     return Notes()
 
 

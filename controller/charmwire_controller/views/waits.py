@@ -1,4 +1,4 @@
-"""How a wait stands at one revision."""
+"""Whether `ctl wait` is done, has failed or is pending at one revision, and what it still waits for."""
 
 import dataclasses
 import heapq
@@ -10,7 +10,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import EndpointDefaults, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
-from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model import lookup, tombstones
 from charmwire_controller.views import activity, conditions, workload
 
 MOST_LISTED = 50
@@ -38,7 +38,7 @@ class Wait:
             raise InvalidInput(f"cannot wait for more than {MAX_CONDITIONS} keys at once; wait in several commands")
         for name in dict.fromkeys(self.request.applications):
             # An application that has just been removed is as settled as it will ever be.
-            if self.request.status or not bookkeeping.has_gone(self.state, "application", name):
+            if self.request.status or not tombstones.has_gone(self.state, "application", name):
                 lookup.application(self.state, name)
         for condition in self.request.data:
             application = lookup.application(self.state, condition.application)

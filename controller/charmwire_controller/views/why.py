@@ -114,7 +114,7 @@ class Why:
             yield f"behind {holder} for the lock of machine {unit.machine}"
         elif current.kind == Activity.PAUSED:
             yield f"held by breakpoint {progress.pause.gate}"
-            if keys := {change.key for change in writes.held(self.state, unit).changes}:
+            if keys := {change.key for change in writes.paused_unit(self.state, unit).changes}:
                 yield f"it has yet to publish {names.listing(keys)}"
             yield Hint(
                 text="it goes on when an operator continues it", reason=Reason.UNIT_PAUSED, facts={"unit": unit.name}
@@ -213,6 +213,6 @@ def _trouble(state: State, shared: State, remote: Unit, side: queries.Side, now:
         yield f"{remote.name}: {current.text}"
     elif status.state not in ("active", "unknown"):
         yield f"{remote.name} is {workload.describe(status)}"
-    changes = writes.held(state, remote).changes
+    changes = writes.paused_unit(state, remote).changes
     if held := {change.key for change in changes if change.HasField("relation") and change.relation == side.id}:
         yield f"that pause holds back {names.listing(held)}"

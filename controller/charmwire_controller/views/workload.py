@@ -29,7 +29,7 @@ def is_in_error(state: State, unit: Unit) -> bool:
     else:
         # The time only decides whether a back-off is over, and that is an error either way. A back-off's retry may be
         # running, but it began before any new code or data that has come since, and those get a try of their own.
-        step = retries.retry(UnitView(state, unit), now=0)
+        step = retries.retry_step(UnitView(state, unit), now=0)
     return step is None or step.retry == Step.BACK_OFF
 
 

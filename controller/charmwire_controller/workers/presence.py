@@ -1,4 +1,4 @@
-"""Recording the end of streams: agents that are lost, and debuggers that have detached."""
+"""Recording that an agent is lost or a debugger has detached. `model.leadership` replaces a lost leader."""
 
 import asyncio
 import functools

@@ -1,4 +1,4 @@
-"""The workers that move each model on: running the reconciler, and marking listed changes as done once it settles."""
+"""The workers that run each model's reconciler, and mark its history's changes as done once it settles."""
 
 import functools
 from collections.abc import Callable

@@ -46,7 +46,7 @@ def _due(view: UnitView, now: float) -> Iterator[Due | None]:
             yield Due(fairness.UPGRADE, upgrade, Priority.FOLLOW_UP)
         else:
             yield _from("tasks", _task(view))
-            yield _from("retry", retries.retry(view, now))
+            yield _from("retry", retries.retry_step(view, now))
     elif view.dying:
         yield _from("tasks", _task(view))
         detaching = next(iter(_storage_detaching(view)), None)

@@ -34,17 +34,17 @@ def inputs_digest(state: State, unit: Unit) -> str:
 def retry_time(state: State, unit: Unit) -> float | None:
     """When the unit's failed hook runs again if nothing changes; None if it waits for the operator."""
     view = UnitView(state, unit)
-    if not view.progress.HasField("failure") or not _retries(state):
+    if not view.progress.HasField("failure") or not _retries_automatically(state):
         return None
     failure = view.progress.failure
-    if _may_spin(view) and inputs_digest(state, unit) != failure.inputs:
+    if _is_throttled(view) and inputs_digest(state, unit) != failure.inputs:
         return failure.time + SPIN_DELAY
     delay = FIRST_DELAY * 2.0 ** min(failure.count - 1, 10) * view.jitter(failure.count)
     return failure.time + min(delay, LONGEST_DELAY)
 
 
-def retry(view: UnitView, now: float) -> Step | None:
-    """The unfinished hook, if it is time to run it again or to drop it."""
+def retry_step(view: UnitView, now: float) -> Step | None:
+    """The step that reruns or abandons the unit's unfinished hook now, or None if it must wait."""
     progress = view.progress
     step = copy(progress.unfinished)
     if step.secret and not view.dying:
@@ -56,7 +56,7 @@ def retry(view: UnitView, now: float) -> Step | None:
         step.retry, step.silent = Step.ABANDONED, True
     elif not progress.HasField("failure") or view.wanted_charm != progress.charm:
         step.retry = Step.RESUMED
-    elif (due := retry_time(view.state, view.unit)) is None or (_may_spin(view) and now < due):
+    elif (due := retry_time(view.state, view.unit)) is None or (_is_throttled(view) and now < due):
         return None
     elif inputs_digest(view.state, view.unit) != progress.failure.inputs:
         step.retry = Step.INPUTS_CHANGED
@@ -67,12 +67,12 @@ def retry(view: UnitView, now: float) -> Step | None:
     return step
 
 
-def _may_spin(view: UnitView) -> bool:
-    """A failing hook can change what it sees, by writing out of band. In the end a change is followed by a pause."""
+def _is_throttled(view: UnitView) -> bool:
+    """Whether changed inputs wait for SPIN_DELAY. A failing hook that writes out of band would otherwise spin."""
     return view.progress.prompt_retries >= PROMPT_RETRIES
 
 
-def _retries(state: State) -> bool:
+def _retries_automatically(state: State) -> bool:
     return settings.enabled(queries.model(state), "automatically-retry-hooks")
 
 
@@ -80,10 +80,10 @@ def _still_matters(view: UnitView, step: Step) -> bool:
     if step.kind in TEARDOWN:
         relation = view.state.get(Relation, step.relation) if step.HasField("relation") else None
         return not (relation and relation.removal.forced and view.progress.HasField("failure"))
-    return not view.dying and has_occasion(view, step)
+    return not view.dying and is_still_true(view, step)
 
 
-def has_occasion(view: UnitView, step: Step) -> bool:
+def is_still_true(view: UnitView, step: Step) -> bool:
     """Whether the relation, the storage or the leadership that a step tells of is still as it says."""
     if step.HasField("relation"):
         relation = view.state.get(Relation, step.relation)

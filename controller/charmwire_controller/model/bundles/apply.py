@@ -1,4 +1,4 @@
-"""Making a bundle what is wanted: the ordinary commands that it comes down to, in one transaction."""
+"""Applying a bundle: the ordinary commands that it comes down to, in one transaction."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What is wanted now, as a bundle."""
+"""Exporting a model's desired state as a bundle."""
 
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State

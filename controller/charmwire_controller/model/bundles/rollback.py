@@ -1,4 +1,4 @@
-"""Undoing listed changes, and nothing else.
+"""Rolling back changes that `model.history` recorded, leaving the rest of the model as it is.
 
 The changes are first taken back on paper, newest first, and only the net result is carried out. So an application or a
 unit that one of them removed and a later one put back is left running. Things are matched by id: one that has since

@@ -1,4 +1,4 @@
-"""The operator's side of gates: setting breakpoints, and letting paused units go on."""
+"""Setting and removing breakpoints, and continuing the units that are paused at a gate."""
 
 import re
 
@@ -15,7 +15,7 @@ from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, GateList, Unbr
 from charmwire.v1.records_pb2 import DebuggerSession, Gate, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, fencing, gates, lookup, restores
+from charmwire_controller.model import counters, fencing, gates, lookup, restores
 from charmwire_controller.model.hooks import steps, terminals, writes
 from charmwire_controller.model.notes import Note, note_fields
 
@@ -40,7 +40,7 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
     if len(txn.all(Gate)) >= MAX_BREAKPOINTS:
         raise Refused(f"cannot set more than {MAX_BREAKPOINTS} breakpoints; remove some, or use globs")
     gate = Gate(
-        id=bookkeeping.next_number(txn, "gate", first=1),
+        id=counters.next_number(txn, "gate", first=1),
         target=request.target,
         hook=request.hook,
         when=request.when,
@@ -61,7 +61,7 @@ def remove(txn: Txn, request: UnbreakRequest) -> Notes:
             raise Refused(f"cannot remove {number}: it holds a restored model", Reason.GATE_IS_RESTORE_HOLD)
         elif gate:
             raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
-        elif 0 < number < bookkeeping.peek_number(txn, "gate"):
+        elif 0 < number < counters.peek_number(txn, "gate"):
             notes.append(f"breakpoint {number} has already been removed")
         else:
             raise NotFound(f"breakpoint {number} not found", Reason.BREAKPOINT_NOT_FOUND, breakpoint=number)
@@ -88,7 +88,7 @@ def detach(txn: Txn, attachment: str) -> None:
 
 def listing(state: State) -> GateList:
     found = GateList(gates=sorted(state.all(Gate), key=lambda gate: gate.id))
-    found.paused.extend(writes.held(state, unit) for unit in _paused_units(state))
+    found.paused.extend(writes.paused_unit(state, unit) for unit in _paused_units(state))
     return found
 
 

@@ -1,4 +1,4 @@
-"""What an operator can do about a hook that fails or hangs."""
+"""`ctl resolved` and cancelling a hook. Automatic retries are decided in `charmwire.uniter.retries`."""
 
 from charmwire import names
 from charmwire.errors import Reason, Refused

@@ -1,4 +1,4 @@
-"""The two transactions of a step.
+"""The two transactions of a step, which is one hook, action or command of a unit, or a change to its records alone.
 
 `begin` checks that the step still applies and that no gate stops it, and records the attempt. `finish` publishes its
 writes together with the unit's progress, or records that it has failed.
@@ -28,7 +28,7 @@ from charmwire.v1.steps_pb2 import (
     Writes,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, databags, fencing, gates, leadership, tasks, workload
+from charmwire_controller.model import databags, fencing, gates, leadership, log_batches, tasks, workload
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
@@ -96,7 +96,7 @@ def _applies(view: UnitView, step: Step) -> bool:
         return True
     if view.dying:
         return step.kind == Step.RELATION_CHANGED and any(scope.owed for _, scope in view.entered)
-    return step.kind == Step.RELATION_CHANGED or retries.has_occasion(view, step)
+    return step.kind == Step.RELATION_CHANGED or retries.is_still_true(view, step)
 
 
 def _is_own_business(view: UnitView, step: Step) -> bool:
@@ -182,7 +182,7 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
     if not progress.pause.HasField("writes"):
         txn.delete(OutOfBandWrites, unit.name)
     leadership.end_hold(txn, unit)
-    bookkeeping.keep_log(txn, request.log)
+    log_batches.store(txn, request.log)
     return StepReply(progress_version=progress.version)
 
 
@@ -255,7 +255,7 @@ def _finish_task(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Ou
         if refusal := _try_publish(txn, unit, outcome.writes):
             result.failed, result.message = True, refusal
         elif progress.pause.HasField("writes") and outcome.writes.bags:
-            databags.overtake(txn, unit, outcome.writes.bags)
+            databags.record_out_of_band(txn, unit, outcome.writes.bags)
     elif outcome.kind == Outcome.INTERRUPTED or not result.HasField("return_code"):
         result.failed = True
         result.message = result.message or outcome.reason or "interrupted by a restart of the agent"

@@ -51,7 +51,7 @@ def _queue_shell(txn: Txn, unit: Unit, terminal: Terminal) -> None:
     reply = tasks.enqueue(txn, EnqueueRequest(units=[unit.name], command=_NO_TERMINAL, parallel=True))
     terminal.task = reply.tasks[0].id
     if queries.progress(txn, unit).HasField("pause"):
-        terminal.pause.CopyFrom(writes.held(txn, unit))
+        terminal.pause.CopyFrom(writes.paused_unit(txn, unit))
 
 
 def _make_way(txn: Txn, unit: Unit, request: OpenTerminalRequest, holder: ControllerRun) -> None:

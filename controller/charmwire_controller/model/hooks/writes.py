@@ -1,4 +1,4 @@
-"""Publishing what a hook buffered."""
+"""Committing a hook's buffered writes, and previewing those of a paused hook. `databags` merges relation data."""
 
 from charmwire import limits, names
 from charmwire.errors import Refused
@@ -29,8 +29,8 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
         secret_hooks.commit(txn, unit, writes.secrets)
 
 
-def held(state: State, unit: Unit) -> PausedUnit:
-    """The unit's pause, with what continuing would change. A key that was overtaken out of band is not among that."""
+def paused_unit(state: State, unit: Unit) -> PausedUnit:
+    """The unit's pause, with what continuing would change. That omits keys since written out of band."""
     pause = queries.progress(state, unit).pause
     paused = PausedUnit(unit=unit.name, gate=pause.gate, when=pause.when, step=pause.step, since=pause.since)
     _describe(state, unit, pause.writes, paused)
@@ -40,12 +40,12 @@ def held(state: State, unit: Unit) -> PausedUnit:
 def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> None:
     pending = databags.net_effect(state, unit, writes.bags, state.get(OutOfBandWrites, unit.name))
     places = [
-        (side.id, side.endpoint, owner, databags.own(state, side, owner).values, values)
+        (side.id, side.endpoint, owner, databags.bag_or_defaults(state, side, owner).values, values)
         for (_, owner), (side, values) in pending.bags.items()
     ]
     future = [
-        (None, endpoint, owner, databags.standing(state, owner, endpoint).values, values)
-        for (endpoint, owner), values in pending.standing.items()
+        (None, endpoint, owner, databags.endpoint_defaults(state, owner, endpoint).values, values)
+        for (endpoint, owner), values in pending.defaults.items()
     ]
     for relation, endpoint, owner, before, values in (*places, *future):
         for key in sorted(values):

@@ -19,7 +19,7 @@ from charmwire.v1.secret_calls_pb2 import (
 )
 from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretOwner, SecretRevision
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import bookkeeping, lookup
+from charmwire_controller.model import lookup, tombstones
 from charmwire_controller.model.secrets import records
 from charmwire_controller.model.secrets.sealing import Sealer
 
@@ -92,7 +92,7 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
         secret = _operators(txn, request.secret, "remove")
     except NotFound:
         name = secrets.parse_uri(request.secret)[1] if secrets.is_uri(request.secret) else request.secret
-        if not bookkeeping.has_gone(txn, "secret", name):
+        if not tombstones.has_gone(txn, "secret", name):
             raise
         return Notes(notes=[f"secret {name} is already gone"])
     if not request.revision:
@@ -105,7 +105,7 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
         return Notes(notes=[f"revision {request.revision} of secret {secret.label} is already gone"])
     if txn.get(Secret, secret.id) is None:
         for name in (secret.id, secret.label):
-            bookkeeping.remember_gone(txn, "secret", name)
+            tombstones.remember_gone(txn, "secret", name)
     return Notes()
 
 

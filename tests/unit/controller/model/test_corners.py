@@ -11,7 +11,7 @@ from charmwire.v1.operator_pb2 import EnqueueRequest, RefreshRequest, RemoveRequ
 from charmwire.v1.records_pb2 import Gate, LogBatch, Unit
 from charmwire.v1.secrets_pb2 import Secret, SecretOwner
 from charmwire.v1.steps_pb2 import Step
-from charmwire_controller.model import bookkeeping, refresh, removal, tasks
+from charmwire_controller.model import log_batches, refresh, removal, tasks
 from charmwire_controller.model.hooks import breakpoints, recovery
 
 
@@ -109,7 +109,7 @@ def test_a_joined_that_was_paused_still_runs_after_its_unit_has_gone(related):
         (breakpoints.add, BreakRequest(target="db", hook="*", when=max(Gate.When.values()) + 1)),
         (tasks.enqueue, EnqueueRequest(units=["db/0"], command="true\0")),
         (tasks.enqueue, EnqueueRequest(units=["db/0"], command="true", relation="sql", remote_unit="web\0")),
-        (bookkeeping.keep_log, LogBatch(id="a/b", lines=[{"message": "hello"}])),
+        (log_batches.store, LogBatch(id="a/b", lines=[{"message": "hello"}])),
         (lambda _, value: settings.convert("juju-http-proxy", value), Value(text="proxy\0")),
     ],
 )

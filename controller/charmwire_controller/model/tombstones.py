@@ -1,12 +1,12 @@
-"""Numbers that are never used twice, the memory of what has gone, and the log."""
+"""Tombstones, which tell a removed entity from one that never existed, and the events of an entity's life cycle."""
 
 from charmwire import names
-from charmwire.errors import InvalidInput
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, LifeChanged
-from charmwire.v1.records_pb2 import Counter, LogBatch, Machine, Storage, Tombstone, Unit
+from charmwire.v1.records_pb2 import Machine, Storage, Tombstone, Unit
 from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import counters
 
 _GONE_OF_KIND = tables.Index(Tombstone, lambda gone: [gone.kind], is_prefix=True)
 _STORAGE_NUMBERED = tables.Index(Storage, lambda storage: [names.unit_number(storage.name)])
@@ -14,26 +14,10 @@ _STORAGE_NUMBERED = tables.Index(Storage, lambda storage: [names.unit_number(sto
 _LONGEST_NAME = 1000
 
 
-def next_number(txn: Txn, counter: str, first: int = 0) -> int:
-    number = peek_number(txn, counter, first)
-    txn.put(Counter(name=counter, next=number + 1))
-    return number
-
-
-def peek_number(state: State, counter: str, first: int = 0) -> int:
-    stored = state.get(Counter, counter)
-    return stored.next if stored else first
-
-
-def next_id(txn: Txn) -> int:
-    """Applications and units share one sequence, so an id alone says whose a record is."""
-    return next_number(txn, "id", first=1)
-
-
 def has_gone(state: State, kind: str, name: str) -> bool:
     """Whether something of that name has gone. A unit, machine or storage is known by its number, which was its own."""
     if kind == "machine":
-        was_made = names.is_valid("machine", name) and int(name) < peek_number(state, "machine")
+        was_made = names.is_valid("machine", name) and int(name) < counters.peek_number(state, "machine")
         return was_made and state.get(Machine, name) is None
     if kind not in ("unit", "storage"):
         return len(name) <= _LONGEST_NAME and state.get(Tombstone, f"{kind}/{name}") is not None
@@ -42,7 +26,7 @@ def has_gone(state: State, kind: str, name: str) -> bool:
     prefix, number = names.application_of(name), names.unit_number(name)
     if kind == "unit":
         return number < next_unit(state, prefix) and state.get(Unit, name) is None
-    was_made = state.get(Tombstone, f"storage/{prefix}") is not None and number < peek_number(state, "storage")
+    was_made = state.get(Tombstone, f"storage/{prefix}") is not None and number < counters.peek_number(state, "storage")
     return was_made and not state.has(_STORAGE_NUMBERED, number)
 
 
@@ -74,12 +58,3 @@ def emit_life(txn: Txn, entity: str, name: str, life: str, relation: int | None 
 def note_gone(txn: Txn, entity: str, name: str, *, next_unit: int = 0, relation: int | None = None) -> None:
     remember_gone(txn, entity, name, next_unit)
     emit_life(txn, entity, name, "gone", relation)
-
-
-def keep_log(txn: Txn, batch: LogBatch) -> None:
-    if not batch.lines:
-        return
-    if not (len(batch.id) <= 64 and batch.id.isascii() and batch.id.isalnum()):
-        raise InvalidInput("invalid id for a batch of log lines: use up to 64 letters and digits")
-    if txn.get(LogBatch, batch.id) is None:  # What is in the log is never rewritten.
-        txn.put(batch)
