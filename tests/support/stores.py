@@ -8,7 +8,7 @@ from aetcd import rpc
 
 from charmwire.errors import NotFound, Unavailable
 from charmwire_controller.store.base import LARGE_LIMITS
-from charmwire_controller.store.sqlite import History, SqliteStore
+from charmwire_controller.store.sqlite import MvccFile, SqliteStore
 
 
 class MemoryStore(SqliteStore):
@@ -17,7 +17,7 @@ class MemoryStore(SqliteStore):
     def __init__(self, limits=LARGE_LIMITS):
         super().__init__(path=None)
         self.limits = limits
-        self._history = History(sqlite3.connect(":memory:", isolation_level=None))
+        self._history = MvccFile(sqlite3.connect(":memory:", isolation_level=None))
 
     async def _run(self, work):
         result = work(self._history)

@@ -14,7 +14,7 @@ from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
 from charmwire_controller.model import lookup
-from charmwire_controller.views import bags, history, redaction, status, streams
+from charmwire_controller.views import bags, redaction, status, streams, timeline
 from charmwire_controller.views.pacing import Pace
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
@@ -112,7 +112,7 @@ async def _read_logs(call: ApiCall, request: pb.LogsRequest) -> AsyncIterator[pb
 
 async def _get_status_log(call: ApiCall, request: pb.StatusLogRequest) -> pb.StatusLog:
     state = await call.read()
-    return history.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
+    return timeline.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
 
 
 async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHistory:
@@ -120,16 +120,16 @@ async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHist
     entries = _journal(call)
     # What has gone still has a history, for as long as the journal holds it.
     is_wanted = _named(request.target)
-    runs = history.hook_runs(entries, is_wanted)
+    runs = timeline.hook_runs(entries, is_wanted)
     if not runs:
         target = _target(state, request.target)
         if isinstance(target, Machine):
             raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
         is_wanted = _named(target.name)
-        runs = history.hook_runs(entries, is_wanted)
+        runs = timeline.hook_runs(entries, is_wanted)
     shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED]
     return pb.HookHistory(
-        runs=shown[-request.last :], loops=history.feedback_loops(state, entries, is_wanted, call.database.now())
+        runs=shown[-request.last :], loops=timeline.feedback_loops(state, entries, is_wanted, call.database.now())
     )
 
 
@@ -138,7 +138,9 @@ async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
     subjects = {part.subject for part in parts}
-    found = pb.Explanation(parts=parts, loops=history.feedback_loops(state, _journal(call), subjects.__contains__, now))
+    found = pb.Explanation(
+        parts=parts, loops=timeline.feedback_loops(state, _journal(call), subjects.__contains__, now)
+    )
     return found if call.may_write else redaction.explanation(found)
 
 

@@ -1,6 +1,6 @@
 """The embedded store: etcd's revisions, watches and leases on one SQLite file.
 
-`SqliteStore` has the watches and lease timers. It runs `History`, which has the SQL, on a thread of its own, so that no
+`SqliteStore` has the watches and lease timers. It runs `MvccFile`, which has the SQL, on a thread of its own, so that no
 fsync stalls the event loop.
 """
 
@@ -78,7 +78,7 @@ class SqliteStore(Store):
         self.limits = LARGE_LIMITS
         self._path = path
         self._thread = concurrent.futures.ThreadPoolExecutor(1, thread_name_prefix="sqlite")
-        self._history: History | None = None
+        self._history: MvccFile | None = None
         self._closed = False
         # Set and replaced whenever watches should look again.
         self._written = asyncio.Event()
@@ -104,7 +104,7 @@ class SqliteStore(Store):
         return revision
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Commit, None]:
-        def read(history: History) -> tuple[list[Commit], int, bool]:
+        def read(history: MvccFile) -> tuple[list[Commit], int, bool]:
             commits, until = history.commits(prefix, after)
             return commits, until, until >= history.revision()
 
@@ -132,10 +132,10 @@ class SqliteStore(Store):
         await self._call(lambda history: history.compact(revision))
 
     async def size(self) -> Size:
-        return await self._call(History.size)
+        return await self._call(MvccFile.size)
 
     async def defragment(self) -> None:
-        await self._call(History.defragment)
+        await self._call(MvccFile.defragment)
 
     async def close(self) -> None:
         if self._closed:
@@ -146,7 +146,7 @@ class SqliteStore(Store):
             timer.cancel()
         await self._release()
 
-    async def _call(self, work: Callable[["History"], T], *, writing: bool = False) -> T:
+    async def _call(self, work: Callable[["MvccFile"], T], *, writing: bool = False) -> T:
         await self._open()
         self._require_open()
         try:
@@ -159,7 +159,7 @@ class SqliteStore(Store):
     async def _open(self) -> dict[int, int]:
         self._require_open()
         if self._leases is None:
-            leases = await self._run(History.leases)
+            leases = await self._run(MvccFile.leases)
             if self._leases is None:
                 self._leases = leases
                 for lease, seconds in leases.items():
@@ -191,7 +191,7 @@ class SqliteStore(Store):
         if timer := self._expiries.pop(lease, None):
             timer.cancel()
 
-    async def _run(self, work: Callable[["History"], T]) -> T:
+    async def _run(self, work: Callable[["MvccFile"], T]) -> T:
         """Run the work on the store's thread, after all that was asked for before it."""
         try:
             return await asyncio.wrap_future(self._thread.submit(lambda: work(self._connect())))
@@ -208,14 +208,14 @@ class SqliteStore(Store):
         await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown(wait=False)
 
-    def _connect(self) -> "History":
+    def _connect(self) -> "MvccFile":
         if self._history is None:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
             connection = sqlite3.connect(self._path, isolation_level=None, timeout=1)
             try:
                 connection.executescript(_SETTINGS)
-                self._history = History(connection)
+                self._history = MvccFile(connection)
             except sqlite3.Error:
                 connection.close()
                 raise
@@ -226,7 +226,7 @@ class SqliteStore(Store):
             self._history.close()
 
 
-class History:
+class MvccFile:
     """Every kept version of every key (MVCC, as in etcd). All calls block, and come from one thread."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:

@@ -450,7 +450,7 @@ class HoldLeadershipReply(_message.Message):
     LEADER_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     leader: _builtins.bool
-    """If so, it stays so for 35 s or until the step ends: an answer may be reused for 5 s."""
+    """The unit leads, and will for 35 s or until the step ends. The agent may reuse this answer for 5 s."""
     epoch: _builtins.int
     def __init__(
         self,
@@ -575,7 +575,7 @@ class GetStatusReply(_message.Message):
     def unit(self) -> _records_pb2.WorkloadStatus: ...
     @_builtins.property
     def application(self) -> _records_pb2.WorkloadStatus:
-        """These two only for the leader."""
+        """The application's status and its units' statuses are given only to the leader."""
 
     @_builtins.property
     def units(self) -> _containers.MessageMap[_builtins.str, _records_pb2.WorkloadStatus]: ...
@@ -776,7 +776,7 @@ class UpdateMachineTaskRequest(_message.Message):
     task: _builtins.int
     @_builtins.property
     def result(self) -> _records_pb2.TaskResult:
-        """Unset to start it."""
+        """Unset to start the command, and set to end it."""
 
     def __init__(
         self,

@@ -136,7 +136,7 @@ class AgentServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TakeSteps(self, request, context):
-        """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone.
+        """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,7 @@ class AgentStub:
     FinishStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
     TakeSteps: _grpc.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]
-    """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
+    """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _grpc.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]
@@ -73,7 +73,7 @@ class AgentAsyncStub(AgentStub):
     FinishStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
     TakeSteps: _aio.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]  # type: ignore[assignment]
-    """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
+    """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _aio.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]  # type: ignore[assignment]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _aio.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]  # type: ignore[assignment]
@@ -123,7 +123,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.StepCalls,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.StepAnswers, _abc.Awaitable[_agent_pb2.StepAnswers]]:
-        """Several of those two, as if each were called in turn. They mostly share a transaction, but each may fail alone."""
+        """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
 
     @_abc_1.abstractmethod
     def OrderWrite(

@@ -843,7 +843,7 @@ class AgentFacts(_message.Message):
     build: _builtins.str
     @_builtins.property
     def interfaces(self) -> _containers.RepeatedCompositeFieldContainer[Global___NetworkInterface]:
-        """Not of a local machine, which has none of its own."""
+        """Empty for a local machine, which has no interfaces of its own."""
 
     def __init__(
         self,
@@ -1010,7 +1010,7 @@ Global___Relation: _TypeAlias = Relation  # noqa: Y015
 
 @_typing.final
 class Bag(_message.Message):
-    """A databag. That of a unit that has gone stays until no other has yet to run its departed hook."""
+    """A databag. A removed unit's bag stays until every unit that knew it has run relation-departed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1132,9 +1132,9 @@ class Leadership(_message.Message):
     """Empty while no unit can lead."""
     epoch: _builtins.int
     hold_until: _builtins.float
-    """A running hook was told that it leads, so nobody else may until then."""
+    """A running hook was told that it leads, so no other unit may lead before this time."""
     successor: _builtins.str
-    """Chosen by the operator; takes over when the hold ends."""
+    """The unit that the operator chose as the next leader. It takes over when the hold ends."""
     def __init__(
         self,
         *,
@@ -1419,7 +1419,7 @@ class Archive(_message.Message):
     generation: _builtins.str
     """Part of the chunks' keys, so that collecting an old copy cannot touch a new one."""
     reserved_until: _builtins.float
-    """Kept until then with nothing referring to it, for the command that follows the upload."""
+    """Kept until this time even with nothing referring to it, for the command that follows the upload."""
     @_builtins.property
     def charm(self) -> _charm_pb2.Charm: ...
     def __init__(
@@ -1692,7 +1692,7 @@ class Rollout(_message.Message):
     batch: _builtins.int
     pause: _builtins.float
     ready_since: _builtins.float
-    """Since when that batch has been upgraded, settled and active."""
+    """Since when the current batch has been upgraded, settled and active."""
     first_new_unit_id: _builtins.int
     """Units with a lower id were there at the start; newer ones install the new charm."""
     @_builtins.property

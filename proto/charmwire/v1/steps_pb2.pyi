@@ -61,7 +61,7 @@ class Step(_message.Message):
         SECRET_EXPIRED: Step._Kind.ValueType  # 20
         TASK: Step._Kind.ValueType  # 21
         ENTER_RELATIONS: Step._Kind.ValueType  # 22
-        """Always silent: become visible in every new relation, ahead of their relation-created hooks."""
+        """Runs no hook: become visible in every new relation, ahead of their relation-created hooks."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Step.Kind.ValueType  # 0
@@ -87,7 +87,7 @@ class Step(_message.Message):
     SECRET_EXPIRED: Step.Kind.ValueType  # 20
     TASK: Step.Kind.ValueType  # 21
     ENTER_RELATIONS: Step.Kind.ValueType  # 22
-    """Always silent: become visible in every new relation, ahead of their relation-created hooks."""
+    """Runs no hook: become visible in every new relation, ahead of their relation-created hooks."""
 
     class _Retry:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -392,10 +392,10 @@ class Run(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     SKIP_ON_FAILURE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
-    """The Progress.version that beginning it wrote."""
+    """The Progress.version that BeginStep wrote, which is this run's fencing token."""
     started: _builtins.float
     cancel: _builtins.bool
-    """The operator wants it ended."""
+    """The operator has asked to cancel this run."""
     skip_on_failure: _builtins.bool
     """`resolved --no-retry` came during this retry: count the hook as done however it ends."""
     @_builtins.property
@@ -475,7 +475,7 @@ class Pause(_message.Message):
 
     @_builtins.property
     def run(self) -> Global___Run:
-        """The run that they came from."""
+        """The run of the hook whose writes are unpublished."""
 
     def __init__(
         self,
@@ -548,7 +548,7 @@ class SeenRemoteUnit(_message.Message):
     version: _builtins.int
     """The version of its bag that the last relation-changed saw."""
     turn: _builtins.int
-    """The Progress.version of that hook. Of the members that have changed, the lowest goes first."""
+    """The Progress.version of the last hook about this remote unit. Of those that have changed, the lowest goes first."""
     def __init__(
         self,
         *,
@@ -884,7 +884,7 @@ class Outcome(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     kind: Global___Outcome.Kind.ValueType
     reason: _builtins.str
-    """For a failure: see Failure."""
+    """Why the step failed, such as "exit status 1"."""
     stderr: _builtins.str
     inputs: _builtins.str
     @_builtins.property

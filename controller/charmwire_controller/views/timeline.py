@@ -1,4 +1,4 @@
-"""History, as far back as the journal goes: the hooks that ran, feedback loops among them, and past statuses."""
+"""What the journal says of the past: the hooks that ran, feedback loops among them, and earlier statuses."""
 
 import collections
 import dataclasses

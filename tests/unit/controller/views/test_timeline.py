@@ -4,7 +4,7 @@ from tests.unit.controller.views.records import NOW
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Gate
 from charmwire.v1.reports_pb2 import HookRun
-from charmwire_controller.views import history
+from charmwire_controller.views import timeline
 
 
 def event(**kind):
@@ -44,7 +44,7 @@ CASES = {
 @pytest.mark.parametrize(("journal", "expected"), CASES.values(), ids=CASES)
 def test_runs(journal, expected):
     entries = [JournalEntry(id=str(number), events=events) for number, events in enumerate(journal)]
-    runs = history.hook_runs(entries, lambda unit: True)
+    runs = timeline.hook_runs(entries, lambda unit: True)
     assert [(run.result, [key for each in run.effects for key in each.bag_changed.keys]) for run in runs] == expected
 
 
@@ -58,7 +58,9 @@ def rally(length, chained=True):
 
 def test_only_a_long_and_recent_chain_of_wake_ups_is_a_loop(world):
     def find(entries, now=NOW):
-        return [(list(loop.units), list(loop.keys)) for loop in history.feedback_loops(world.state, entries, bool, now)]
+        return [
+            (list(loop.units), list(loop.keys)) for loop in timeline.feedback_loops(world.state, entries, bool, now)
+        ]
 
     assert find(rally(10)) == [(["db/0", "web/0"], ["n"])]
     assert find(rally(8)) == find(rally(50, chained=False)) == find(rally(50), NOW + 61) == []
