@@ -24,7 +24,7 @@ from charmwire_agent.connection.link import Link
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.store.base import LARGE_LIMITS, NoneNewer, weigh
-from charmwire_controller.views import activity
+from charmwire_controller.views import settled
 
 # How long a message and a commit take. They decide only what is grouped.
 LATENCY = 0.001
@@ -118,7 +118,7 @@ class Rig:
             await work
             await self.settle()
         state, shared = self._database.partition(self._model), self._database.partition(SHARED)
-        assert not list(activity.unsettled(state, shared, self._clock()))
+        assert not list(settled.unsettled(state, shared, self._clock()))
         spent = self.counts - before
         spent["Python calls"] = sum(each.callcount for each in self.profile.getstats())
         return {name: count / (self._hooks() - hooks) for name, count in spent.items()}

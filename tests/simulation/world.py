@@ -25,7 +25,7 @@ from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.model import machines
 from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Limits
-from charmwire_controller.views import activity
+from charmwire_controller.views import settled
 
 PREFIX = "/simulation"
 ADDRESSES = ("first", "second")
@@ -118,7 +118,7 @@ class Simulation:
         raise AssertionError(f"{what} never came: {list(self.unsettled()) if self.state.count(Machine) else ''}")
 
     def unsettled(self):
-        return activity.unsettled(self.state, self.observer.partition(SHARED), self.loop.wall_time())
+        return settled.unsettled(self.state, self.observer.partition(SHARED), self.loop.wall_time())
 
     @staticmethod
     def level_in(state, unit):

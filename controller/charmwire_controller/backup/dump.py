@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from charmwire.errors import Unavailable
 from charmwire.v1.backups_pb2 import BackupPart
-from charmwire_controller.db import layers
+from charmwire_controller.db import large_records
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import MIB, Compacted, Entry, Store, end_of
 
@@ -57,11 +57,11 @@ async def _whole_revision(store: Store, layout: Layout) -> int:
 async def _whole_record(store: Store, layout: Layout, entry: Entry, revision: int) -> bytes:
     """A backup has no layers, so it holds nothing that has been overwritten."""
     stored: list[bytes] = []
-    for key in layers.keys(layout, entry.key) if layers.is_patched(entry.value) else ():
+    for key in large_records.keys(layout, entry.key) if large_records.is_patched(entry.value) else ():
         if not (found := (await store.page(key, key + "\0", 1, revision)).entries):
             break
         stored.append(found[0].value)
-    return layers.assemble(stored, entry.value)
+    return large_records.assemble(stored, entry.value)
 
 
 async def _entries(store: Store, prefix: str, page_size: int, revision: int) -> AsyncIterator[Entry]:

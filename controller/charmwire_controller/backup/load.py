@@ -12,7 +12,7 @@ from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller import migration
 from charmwire_controller.backup import restore
-from charmwire_controller.db import journal, layers, staging, versions
+from charmwire_controller.db import journal, large_records, staging, versions
 from charmwire_controller.db.keys import FORMAT, OLDEST_FORMAT, Layout
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import Entry, Put, Store
@@ -75,4 +75,4 @@ def _restored(
         for table in TABLES.values():
             for key, record in txn.rows(table):
                 value = record.SerializeToString(deterministic=True)
-                yield from layers.first_writes(layout, layout.record(name, table, key), value)
+                yield from large_records.first_writes(layout, layout.record(name, table, key), value)

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 
 from charmwire.errors import TooLarge, Unavailable
 from charmwire.state.snapshot import Overlay, State
-from charmwire_controller.db import layers, staging
+from charmwire_controller.db import large_records, staging
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Mirror, Reflector
@@ -342,7 +342,9 @@ class _Batch:
         for partition, txn in change.partitions.items():
             for (table, name), record in txn.changes.items():
                 key = self._layout.record(partition, table, name)
-                writes[key] = layers.writes(self._layout, key, self._mirror.layers_of(key), record, self._store_limits)
+                writes[key] = large_records.writes(
+                    self._layout, key, self._mirror.layers_of(key), record, self._store_limits
+                )
                 if record is None:
                     marker = Put(self._layout.deletion(table))
                     writes[marker.key] = [marker]

@@ -19,7 +19,7 @@ class Layout:
         # Exists while a staged change is being rolled forward, and names it.
         self.pointer = f"{self.watched}pointer"
         self.records = f"{self.watched}records/"
-        # What large records are patches on: see layers.py.
+        # What large records are patches on: see large_records.py.
         self.layers = f"{self.watched}layers/"
         self.deletions = f"{self.watched}deleted/"
         self.staging = f"{self.root}staging/"

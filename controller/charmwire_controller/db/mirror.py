@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 from charmwire.errors import Refused, Unavailable
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
-from charmwire_controller.db import layers, versions
+from charmwire_controller.db import large_records, versions
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Commit, Compacted, Entry, Store, StoreFull, Unchanged
 
@@ -71,7 +71,7 @@ class Mirror:
 
     def layers_of(self, key: str) -> list[bytes]:
         """What is stored beneath a record's key, from the bottom up. A small record has nothing there."""
-        present = itertools.takewhile(self._layers.__contains__, layers.keys(self.layout, key))
+        present = itertools.takewhile(self._layers.__contains__, large_records.keys(self.layout, key))
         return [self._layers[each] for each in present]
 
     @contextlib.contextmanager
@@ -126,8 +126,8 @@ class Mirror:
         if (place := self.layout.parse(key)) is None:
             return None
         partition, table, name = place
-        if value is not None and layers.is_patched(value):
-            value = layers.assemble(self.layers_of(key), value)
+        if value is not None and large_records.is_patched(value):
+            value = large_records.assemble(self.layers_of(key), value)
         snapshot = self.partition(partition)
         old, new = snapshot.get(table, name), None if value is None else table.FromString(value)
         if old == new:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from charmwire.errors import Refused, TooLarge, Unavailable
-from charmwire_controller.db import journal, layers, staging
+from charmwire_controller.db import journal, large_records, staging
 from charmwire_controller.db.keys import FORMAT, OLDEST_FORMAT, Layout
 from charmwire_controller.store.base import Delete, DeletePrefix, Entry, Put, Store, StoreFull, Unchanged, Write
 
@@ -155,6 +155,6 @@ async def _copies(store: Store, old: Layout, new: Layout, convert: Converter) ->
         for entry in page.entries
     ]
     history, others = journal.split_history(new, convert(records))
-    yield [put for key, value, _ in others for put in layers.first_writes(new, new.root + key, value)]
+    yield [put for key, value, _ in others for put in large_records.first_writes(new, new.root + key, value)]
     for group in history:
         yield group

@@ -1,7 +1,7 @@
 """The embedded store: etcd's revisions, watches and leases on one SQLite file.
 
-`SqliteStore` has the watches and lease timers. It runs `MvccFile`, which has the SQL, on a thread of its own, so that no
-fsync stalls the event loop.
+`SqliteStore` has the watches and lease timers. It runs `MvccFile`, which has the SQL, on a thread of its own, so that
+no fsync stalls the event loop.
 """
 
 import asyncio

@@ -11,7 +11,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import EndpointDefaults, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
 from charmwire_controller.model import lookup, tombstones
-from charmwire_controller.views import activity, conditions, workload
+from charmwire_controller.views import conditions, settled, workload
 
 MOST_LISTED = 50
 # Each is a look at all of an application's units.
@@ -87,7 +87,7 @@ class Wait:
         if request.data and not request.applications and not request.status:
             return
         busy = set()
-        for each in activity.unsettled(self.state, self.shared, self.now, set(request.applications)):
+        for each in settled.unsettled(self.state, self.shared, self.now, set(request.applications)):
             if not (request.status == "error" and each.kind == Activity.ERROR):
                 busy.add(each.subject)
                 yield each

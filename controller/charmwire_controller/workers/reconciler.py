@@ -11,7 +11,7 @@ from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import history, reconcile
 from charmwire_controller.model.timing import Timing
-from charmwire_controller.views import activity
+from charmwire_controller.views import settled
 from charmwire_controller.workers.model_loop import Pass, watch_models
 
 
@@ -51,6 +51,6 @@ def _completion(database: Database, model: str) -> Callable[[Txn], None] | None:
     """The work that records the model's running changes as done, if they are."""
     state = database.partition(model)
     running = history.running(state)
-    if not running or any(True for _ in activity.unsettled(state, database.partition(SHARED), database.now())):
+    if not running or any(True for _ in settled.unsettled(state, database.partition(SHARED), database.now())):
         return None
     return functools.partial(history.mark_done, numbers=running)

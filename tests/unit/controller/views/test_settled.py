@@ -26,7 +26,7 @@ from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, Wait
 from charmwire.v1.steps_pb2 import Pause, Progress, Run, Step, Wake
 from charmwire_controller.db.txn import Change
 from charmwire_controller.model import reconcile
-from charmwire_controller.views import activity, workload
+from charmwire_controller.views import settled, workload
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
 
@@ -57,7 +57,7 @@ DISTURBANCES = {
 
 
 def unsettled(world, *applications):
-    return [(each.subject, each.kind) for each in activity.unsettled(world.state, world.shared, NOW, applications)]
+    return [(each.subject, each.kind) for each in settled.unsettled(world.state, world.shared, NOW, applications)]
 
 
 def progress(world, **request):
@@ -72,7 +72,7 @@ def test_what_unsettles_an_application_and_not_the_one_related_to_it(world, dist
     disturb(world)
     assert unsettled(world) == unsettled(world, "db") == [(subject, kind)]
     assert unsettled(world, "web") == []
-    assert activity.is_unit_settled(world.state, world.shared, world.unit("web/0"), NOW)
+    assert settled.is_unit_settled(world.state, world.shared, world.unit("web/0"), NOW)
 
 
 def test_an_application_that_waits_for_its_name_is_held(world):
