@@ -31,7 +31,7 @@ def calls(**services):
 # Written apart from the controller's own table. A call that is in none of these is for operators alone.
 OF_A_HOOK = calls(
     Agent="BeginStep FinishStep OrderWrite HoldLeadership SetLeaderSettings SetStatus GetStatus SetWorkloadVersion "
-    "GetGoalState LogTask",
+    "GetGoalState LogTask ReportTie GetLastHeartbeat",
     Backups="ReportLostFiles",
     HookSecrets="Stage Read Describe",
 )
@@ -42,7 +42,7 @@ OF_AN_AGENT = calls(
     Terminals="Serve",
 )
 OF_A_CONTROLLERS_MACHINE = calls(Controllers="GetKit ReportProblem")
-AS_A_UNIT = calls(RelationData="Get Watch Set ListRelations Wake", Tasks="Enqueue")
+AS_A_UNIT = calls(RelationData="Get Watch Set SetWhile ListRelations Wake", Tasks="Enqueue")
 IN_THE_MODEL = calls(Tasks="Cancel Watch")
 OF_ANY_MACHINE = OF_AN_AGENT | calls(Enrolment="Renew", Hosts="GetInstaller")
 ALLOWED = {

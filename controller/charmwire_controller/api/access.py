@@ -97,18 +97,21 @@ _READ = Rule(_model, Right.READ)
 _WRITE = Rule(_model, Right.WRITE)
 _ADMIN = Rule(_model, Right.ADMIN)
 _AGENT = Rule(_own_machine, machines=True)
+_UNIT = Rule(lambda request: Target("", units=[request.unit]), machines=True)
 _HOOK = Rule(_hook, machines=True)
 
 RULES: dict[str, Rule] = {
-    "Agent.BeginStep": Rule(lambda request: Target("", units=[request.unit]), machines=True),
+    "Agent.BeginStep": _UNIT,
     "Agent.Connect": _AGENT,
     "Agent.FinishStep": _HOOK,
     "Agent.GetGoalState": Rule(_attempt, machines=True),
+    "Agent.GetLastHeartbeat": _UNIT,
     "Agent.GetStatus": Rule(_attempt, machines=True),
     "Agent.HoldLeadership": Rule(_attempt, machines=True),
     "Agent.Log": _AGENT,
     "Agent.LogTask": _HOOK,
     "Agent.OrderWrite": _HOOK,
+    "Agent.ReportTie": _UNIT,
     "Agent.SetLeaderSettings": _HOOK,
     "Agent.SetStatus": _HOOK,
     "Agent.SetWorkloadVersion": _HOOK,
@@ -125,7 +128,7 @@ RULES: dict[str, Rule] = {
     "Backups.Create": _SUPERUSER,
     "Backups.GetDrift": _LOGIN,
     "Backups.ReportInventory": _AGENT,
-    "Backups.ReportLostFiles": Rule(lambda request: Target("", units=[request.unit]), machines=True),
+    "Backups.ReportLostFiles": _UNIT,
     "Bundles.Apply": _WRITE,
     "Bundles.Export": _READ,
     "Bundles.ListChanges": _READ,
@@ -159,6 +162,8 @@ RULES: dict[str, Rule] = {
     "RelationData.Get": Rule(_actor, Right.READ, machines=True),
     "RelationData.ListRelations": Rule(_actor, Right.READ, machines=True),
     "RelationData.Set": Rule(_actor, Right.WRITE, machines=True),
+    # An exec: condition runs a command on the unit, so this must allow nobody whom Tasks.Enqueue refuses.
+    "RelationData.SetWhile": Rule(_actor, Right.WRITE, machines=True),
     "RelationData.Wake": Rule(_actor, Right.WRITE, machines=True),
     "RelationData.Watch": Rule(_actor, Right.READ, machines=True),
     "Relations.Add": _WRITE,

@@ -20,6 +20,7 @@ from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.terminals_pb2 import Terminal
+from charmwire.v1.ties_pb2 import Tie
 
 R = TypeVar("R", bound=Message)
 
@@ -39,6 +40,8 @@ class Wakes(NamedTuple):
     readers_of: records.Bag | None = None
     # The workers of the machine as a whole.
     machine: bool = False
+    # The workers that check the machine's ties.
+    ties: bool = False
     everyone: bool = False
 
 
@@ -172,6 +175,7 @@ _DECLARED: list[Table[Any]] = [
         reconcile=Reconcile.IF_AWAITED,
     ),
     Table(records.EndpointDefaults, lambda r: f"{r.owner_id}/{r.endpoint}", reconcile=Reconcile.NEVER),
+    Table(Tie, lambda r: f"{r.unit}/{r.id}", _unit_topic, lambda r: Wakes(ties=True)),
     Table(steps.OutOfBandWrites, lambda r: r.unit, reconcile=Reconcile.NEVER),
     # Leadership.
     Table(records.Leadership, lambda r: str(r.application_id), _application_topic, _wakes_application),
@@ -254,6 +258,7 @@ UNIT_BAGS_OF_SIDE = Index(
     is_prefix=True,
 )
 ENDPOINT_DEFAULTS_OF = Index(records.EndpointDefaults, lambda r: [r.owner_id], is_prefix=True)
+TIES_OF_UNIT = Index(Tie, lambda r: [r.unit], is_prefix=True)
 SCOPES_OF_UNIT = Index(steps.Scope, lambda r: [r.unit], is_prefix=True)
 SCOPES_OF_RELATION = Index(steps.Scope, lambda r: [r.relation])
 # Buckets are "<unit>/<relation>".

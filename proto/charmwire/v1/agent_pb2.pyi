@@ -5,6 +5,7 @@ What agents call. It is private: it may change between releases."""
 
 from charmwire.v1 import records_pb2 as _records_pb2
 from charmwire.v1 import steps_pb2 as _steps_pb2
+from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
 from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import descriptor as _descriptor
@@ -398,6 +399,7 @@ class OrderWriteRequest(_message.Message):
     WRITE_FIELD_NUMBER: _builtins.int
     EARLIER_FIELD_NUMBER: _builtins.int
     EXPECT_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
@@ -408,6 +410,10 @@ class OrderWriteRequest(_message.Message):
     def earlier(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.BagWrite]: ...
     @_builtins.property
     def expect(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of the write to come."""
+
     def __init__(
         self,
         *,
@@ -415,10 +421,11 @@ class OrderWriteRequest(_message.Message):
         write: _steps_pb2.BagWrite | None = ...,
         earlier: _abc.Iterable[_steps_pb2.BagWrite] | None = ...,
         expect: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "earlier", b"earlier", "expect", b"expect", "write", b"write"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "earlier", b"earlier", "expect", b"expect", "keys", b"keys", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -766,6 +773,84 @@ class LogTaskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LogTaskRequest: _TypeAlias = LogTaskRequest  # noqa: Y015
+
+@_typing.final
+class TieName(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    TIE_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    tie: _builtins.int
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        tie: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tie", b"tie", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TieName: _TypeAlias = TieName  # noqa: Y015
+
+@_typing.final
+class TieReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    TIE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    tie: _builtins.int
+    version: _builtins.int
+    """The Tie.version that the agent had seen before it checked."""
+    @_builtins.property
+    def observation(self) -> _ties_pb2.Observation: ...
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        tie: _builtins.int = ...,
+        version: _builtins.int = ...,
+        observation: _ties_pb2.Observation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation", "tie", b"tie", "unit", b"unit", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TieReport: _TypeAlias = TieReport  # noqa: Y015
+
+@_typing.final
+class LastHeartbeat(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGE_FIELD_NUMBER: _builtins.int
+    LISTENING_FOR_FIELD_NUMBER: _builtins.int
+    age: _builtins.float
+    """How long ago it came. Unset if none has come within the ttl."""
+    listening_for: _builtins.float
+    """For how long this controller has been able to take one."""
+    def __init__(
+        self,
+        *,
+        age: _builtins.float | None = ...,
+        listening_for: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "age", b"age"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "age", b"age", "listening_for", b"listening_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age: _TypeAlias = _typing.Literal["age"]  # noqa: Y015
+    _WhichOneofArgType__age: _TypeAlias = _typing.Literal["_age", b"_age"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age) -> _WhichOneofReturnType__age | None: ...
+
+Global___LastHeartbeat: _TypeAlias = LastHeartbeat  # noqa: Y015
 
 @_typing.final
 class UpdateMachineTaskRequest(_message.Message):

@@ -107,6 +107,16 @@ class AgentStub:
                 request_serializer=charmwire_dot_v1_dot_records__pb2.LogBatch.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
                 _registered_method=True)
+        self.ReportTie = channel.unary_unary(
+                '/charmwire.v1.Agent/ReportTie',
+                request_serializer=charmwire_dot_v1_dot_agent__pb2.TieReport.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
+        self.GetLastHeartbeat = channel.unary_unary(
+                '/charmwire.v1.Agent/GetLastHeartbeat',
+                request_serializer=charmwire_dot_v1_dot_agent__pb2.TieName.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_agent__pb2.LastHeartbeat.FromString,
+                _registered_method=True)
 
 
 class AgentServicer:
@@ -205,6 +215,20 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportTie(self, request, context):
+        """Publishes or withdraws a tie's values. A stale report changes nothing, and is no error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLastHeartbeat(self, request, context):
+        """What this one controller remembers. Heartbeats are not stored, so the agent asks each controller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -277,6 +301,16 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Log,
                     request_deserializer=charmwire_dot_v1_dot_records__pb2.LogBatch.FromString,
                     response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
+            ),
+            'ReportTie': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportTie,
+                    request_deserializer=charmwire_dot_v1_dot_agent__pb2.TieReport.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
+            ),
+            'GetLastHeartbeat': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLastHeartbeat,
+                    request_deserializer=charmwire_dot_v1_dot_agent__pb2.TieName.FromString,
+                    response_serializer=charmwire_dot_v1_dot_agent__pb2.LastHeartbeat.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -658,6 +692,60 @@ class Agent:
             '/charmwire.v1.Agent/Log',
             charmwire_dot_v1_dot_records__pb2.LogBatch.SerializeToString,
             charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportTie(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Agent/ReportTie',
+            charmwire_dot_v1_dot_agent__pb2.TieReport.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLastHeartbeat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Agent/GetLastHeartbeat',
+            charmwire_dot_v1_dot_agent__pb2.TieName.SerializeToString,
+            charmwire_dot_v1_dot_agent__pb2.LastHeartbeat.FromString,
             options,
             channel_credentials,
             insecure,

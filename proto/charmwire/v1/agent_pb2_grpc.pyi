@@ -58,6 +58,10 @@ class AgentStub:
     UpdateMachineTask: _grpc.UnaryUnaryMultiCallable[_agent_pb2.UpdateMachineTaskRequest, _records_pb2.Task]
     """Starts and ends a command that runs on the bare machine."""
     Log: _grpc.UnaryUnaryMultiCallable[_records_pb2.LogBatch, _common_pb2.Notes]
+    ReportTie: _grpc.UnaryUnaryMultiCallable[_agent_pb2.TieReport, _common_pb2.Notes]
+    """Publishes or withdraws a tie's values. A stale report changes nothing, and is no error."""
+    GetLastHeartbeat: _grpc.UnaryUnaryMultiCallable[_agent_pb2.TieName, _agent_pb2.LastHeartbeat]
+    """What this one controller remembers. Heartbeats are not stored, so the agent asks each controller."""
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -87,6 +91,10 @@ class AgentAsyncStub(AgentStub):
     UpdateMachineTask: _aio.UnaryUnaryMultiCallable[_agent_pb2.UpdateMachineTaskRequest, _records_pb2.Task]  # type: ignore[assignment]
     """Starts and ends a command that runs on the bare machine."""
     Log: _aio.UnaryUnaryMultiCallable[_records_pb2.LogBatch, _common_pb2.Notes]  # type: ignore[assignment]
+    ReportTie: _aio.UnaryUnaryMultiCallable[_agent_pb2.TieReport, _common_pb2.Notes]  # type: ignore[assignment]
+    """Publishes or withdraws a tie's values. A stale report changes nothing, and is no error."""
+    GetLastHeartbeat: _aio.UnaryUnaryMultiCallable[_agent_pb2.TieName, _agent_pb2.LastHeartbeat]  # type: ignore[assignment]
+    """What this one controller remembers. Heartbeats are not stored, so the agent asks each controller."""
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """The model and the machine are those of the caller's certificate."""
@@ -197,5 +205,21 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _records_pb2.LogBatch,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
+
+    @_abc_1.abstractmethod
+    def ReportTie(
+        self,
+        request: _agent_pb2.TieReport,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]:
+        """Publishes or withdraws a tie's values. A stale report changes nothing, and is no error."""
+
+    @_abc_1.abstractmethod
+    def GetLastHeartbeat(
+        self,
+        request: _agent_pb2.TieName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.LastHeartbeat, _abc.Awaitable[_agent_pb2.LastHeartbeat]]:
+        """What this one controller remembers. Heartbeats are not stored, so the agent asks each controller."""
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

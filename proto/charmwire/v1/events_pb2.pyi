@@ -5,6 +5,7 @@ The journal: what happened, who did it and why."""
 
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
+from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
 from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import descriptor as _descriptor
@@ -153,6 +154,7 @@ class Event(_message.Message):
     CHARM_CHANGED_FIELD_NUMBER: _builtins.int
     PRESENCE_CHANGED_FIELD_NUMBER: _builtins.int
     TASK_CHANGED_FIELD_NUMBER: _builtins.int
+    TIE_CHANGED_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Filled in when the event is read."""
     time: _builtins.float
@@ -190,6 +192,8 @@ class Event(_message.Message):
     def presence_changed(self) -> Global___PresenceChanged: ...
     @_builtins.property
     def task_changed(self) -> Global___TaskChanged: ...
+    @_builtins.property
+    def tie_changed(self) -> Global___TieChanged: ...
     def __init__(
         self,
         *,
@@ -214,14 +218,15 @@ class Event(_message.Message):
         charm_changed: Global___CharmChanged | None = ...,
         presence_changed: Global___PresenceChanged | None = ...,
         task_changed: Global___TaskChanged | None = ...,
+        tie_changed: Global___TieChanged | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "bag_changed", b"bag_changed", "cause", b"cause", "charm_changed", b"charm_changed", "config_changed", b"config_changed", "hook_failed", b"hook_failed", "hook_finished", b"hook_finished", "hook_started", b"hook_started", "kind", b"kind", "leader_changed", b"leader_changed", "life_changed", b"life_changed", "paused", b"paused", "presence_changed", b"presence_changed", "relation", b"relation", "resumed", b"resumed", "status_changed", b"status_changed", "task_changed", b"task_changed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "bag_changed", b"bag_changed", "cause", b"cause", "charm_changed", b"charm_changed", "config_changed", b"config_changed", "hook_failed", b"hook_failed", "hook_finished", b"hook_finished", "hook_started", b"hook_started", "kind", b"kind", "leader_changed", b"leader_changed", "life_changed", b"life_changed", "paused", b"paused", "presence_changed", b"presence_changed", "relation", b"relation", "resumed", b"resumed", "status_changed", b"status_changed", "task_changed", b"task_changed", "tie_changed", b"tie_changed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "application", b"application", "bag_changed", b"bag_changed", "cause", b"cause", "charm_changed", b"charm_changed", "config_changed", b"config_changed", "cursor", b"cursor", "hook", b"hook", "hook_failed", b"hook_failed", "hook_finished", b"hook_finished", "hook_started", b"hook_started", "kind", b"kind", "leader_changed", b"leader_changed", "life_changed", b"life_changed", "machine", b"machine", "paused", b"paused", "presence_changed", b"presence_changed", "relation", b"relation", "resumed", b"resumed", "status_changed", b"status_changed", "task_changed", b"task_changed", "time", b"time", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "application", b"application", "bag_changed", b"bag_changed", "cause", b"cause", "charm_changed", b"charm_changed", "config_changed", b"config_changed", "cursor", b"cursor", "hook", b"hook", "hook_failed", b"hook_failed", "hook_finished", b"hook_finished", "hook_started", b"hook_started", "kind", b"kind", "leader_changed", b"leader_changed", "life_changed", b"life_changed", "machine", b"machine", "paused", b"paused", "presence_changed", b"presence_changed", "relation", b"relation", "resumed", b"resumed", "status_changed", b"status_changed", "task_changed", b"task_changed", "tie_changed", b"tie_changed", "time", b"time", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relation: _TypeAlias = _typing.Literal["relation"]  # noqa: Y015
     _WhichOneofArgType__relation: _TypeAlias = _typing.Literal["_relation", b"_relation"]  # noqa: Y015
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hook_started", "hook_finished", "hook_failed", "paused", "resumed", "bag_changed", "status_changed", "leader_changed", "life_changed", "config_changed", "charm_changed", "presence_changed", "task_changed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hook_started", "hook_finished", "hook_failed", "paused", "resumed", "bag_changed", "status_changed", "leader_changed", "life_changed", "config_changed", "charm_changed", "presence_changed", "task_changed", "tie_changed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__relation) -> _WhichOneofReturnType__relation | None: ...
@@ -403,6 +408,42 @@ class BagChanged(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BagChanged: _TypeAlias = BagChanged  # noqa: Y015
+
+@_typing.final
+class TieChanged(_message.Message):
+    """Tied values have been published or withdrawn, or stay withdrawn for another reason. Each bag has its own BagChanged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIE_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    tie: _builtins.int
+    """The Tie's id."""
+    condition: _builtins.str
+    """Such as "tcp:8102", without a command or a URL's query."""
+    state: _ties_pb2.Tie.State.ValueType
+    reason: _builtins.str
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        tie: _builtins.int = ...,
+        condition: _builtins.str = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        state: _ties_pb2.Tie.State.ValueType = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "keys", b"keys", "reason", b"reason", "state", b"state", "tie", b"tie"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TieChanged: _TypeAlias = TieChanged  # noqa: Y015
 
 @_typing.final
 class StatusChanged(_message.Message):

@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
+from charmwire.v1 import ties_pb2 as charmwire_dot_v1_dot_ties__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n charmwire/v1/relation_data.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\"5\n\x05\x41\x63tor\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07unit_id\x18\x03 \x01(\x04\"v\n\rGetBagRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08relation\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x13\n\x0b\x61pplication\x18\x04 \x01(\x08\x12\x0b\n\x03key\x18\x05 \x01(\t\"\xb3\x01\n\tBagValues\x12\x10\n\x08relation\x18\x01 \x01(\x04\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x33\n\x06values\x18\x04 \x03(\x0b\x32#.charmwire.v1.BagValues.ValuesEntry\x12\x0f\n\x07version\x18\x05 \x01(\x04\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb7\x02\n\rSetBagRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08relation\x18\x02 \x01(\t\x12\x13\n\x0b\x61pplication\x18\x03 \x01(\x08\x12\x0b\n\x03\x61ll\x18\x04 \x01(\x08\x12\x37\n\x06values\x18\x05 \x03(\x0b\x32\'.charmwire.v1.SetBagRequest.ValuesEntry\x12\x37\n\x06\x65xpect\x18\x06 \x03(\x0b\x32\'.charmwire.v1.SetBagRequest.ExpectEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0bSetBagReply\x12\x0f\n\x07\x63hanged\x18\x01 \x01(\x08\"p\n\x14ListRelationsRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\x08relation\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_relation\"\xae\x01\n\x12ListRelationsReply\x12<\n\trelations\x18\x01 \x03(\x0b\x32).charmwire.v1.ListRelationsReply.Relation\x1aZ\n\x08Relation\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x1a\n\x12remote_application\x18\x03 \x01(\t\x12\x14\n\x0cremote_units\x18\x04 \x03(\t\"@\n\x0bWakeRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x01\x32\xda\x02\n\x0cRelationData\x12;\n\x03Get\x12\x1b.charmwire.v1.GetBagRequest\x1a\x17.charmwire.v1.BagValues\x12?\n\x05Watch\x12\x1b.charmwire.v1.GetBagRequest\x1a\x17.charmwire.v1.BagValues0\x01\x12=\n\x03Set\x12\x1b.charmwire.v1.SetBagRequest\x1a\x19.charmwire.v1.SetBagReply\x12U\n\rListRelations\x12\".charmwire.v1.ListRelationsRequest\x1a .charmwire.v1.ListRelationsReply\x12\x36\n\x04Wake\x12\x19.charmwire.v1.WakeRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n charmwire/v1/relation_data.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x17\x63harmwire/v1/ties.proto\"5\n\x05\x41\x63tor\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07unit_id\x18\x03 \x01(\x04\"v\n\rGetBagRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08relation\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x13\n\x0b\x61pplication\x18\x04 \x01(\x08\x12\x0b\n\x03key\x18\x05 \x01(\t\"\xb3\x01\n\tBagValues\x12\x10\n\x08relation\x18\x01 \x01(\x04\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x33\n\x06values\x18\x04 \x03(\x0b\x32#.charmwire.v1.BagValues.ValuesEntry\x12\x0f\n\x07version\x18\x05 \x01(\x04\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe3\x02\n\rSetBagRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08relation\x18\x02 \x01(\t\x12\x13\n\x0b\x61pplication\x18\x03 \x01(\x08\x12\x0b\n\x03\x61ll\x18\x04 \x01(\x08\x12\x37\n\x06values\x18\x05 \x03(\x0b\x32\'.charmwire.v1.SetBagRequest.ValuesEntry\x12\x37\n\x06\x65xpect\x18\x06 \x03(\x0b\x32\'.charmwire.v1.SetBagRequest.ExpectEntry\x12*\n\tcondition\x18\x07 \x01(\x0b\x32\x17.charmwire.v1.Condition\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0bSetBagReply\x12\x0f\n\x07\x63hanged\x18\x01 \x01(\x08\"p\n\x14ListRelationsRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\x08relation\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_relation\"\xae\x01\n\x12ListRelationsReply\x12<\n\trelations\x18\x01 \x03(\x0b\x32).charmwire.v1.ListRelationsReply.Relation\x1aZ\n\x08Relation\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x1a\n\x12remote_application\x18\x03 \x01(\t\x12\x14\n\x0cremote_units\x18\x04 \x03(\t\"@\n\x0bWakeRequest\x12\"\n\x05\x61\x63tor\x18\x01 \x01(\x0b\x32\x13.charmwire.v1.Actor\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x01\x32\x9e\x03\n\x0cRelationData\x12;\n\x03Get\x12\x1b.charmwire.v1.GetBagRequest\x1a\x17.charmwire.v1.BagValues\x12?\n\x05Watch\x12\x1b.charmwire.v1.GetBagRequest\x1a\x17.charmwire.v1.BagValues0\x01\x12=\n\x03Set\x12\x1b.charmwire.v1.SetBagRequest\x1a\x19.charmwire.v1.SetBagReply\x12\x42\n\x08SetWhile\x12\x1b.charmwire.v1.SetBagRequest\x1a\x19.charmwire.v1.SetBagReply\x12U\n\rListRelations\x12\".charmwire.v1.ListRelationsRequest\x1a .charmwire.v1.ListRelationsReply\x12\x36\n\x04Wake\x12\x19.charmwire.v1.WakeRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,30 +39,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SETBAGREQUEST_VALUESENTRY']._serialized_options = b'8\001'
   _globals['_SETBAGREQUEST_EXPECTENTRY']._loaded_options = None
   _globals['_SETBAGREQUEST_EXPECTENTRY']._serialized_options = b'8\001'
-  _globals['_ACTOR']._serialized_start=77
-  _globals['_ACTOR']._serialized_end=130
-  _globals['_GETBAGREQUEST']._serialized_start=132
-  _globals['_GETBAGREQUEST']._serialized_end=250
-  _globals['_BAGVALUES']._serialized_start=253
-  _globals['_BAGVALUES']._serialized_end=432
-  _globals['_BAGVALUES_VALUESENTRY']._serialized_start=387
-  _globals['_BAGVALUES_VALUESENTRY']._serialized_end=432
-  _globals['_SETBAGREQUEST']._serialized_start=435
-  _globals['_SETBAGREQUEST']._serialized_end=746
-  _globals['_SETBAGREQUEST_VALUESENTRY']._serialized_start=387
-  _globals['_SETBAGREQUEST_VALUESENTRY']._serialized_end=432
-  _globals['_SETBAGREQUEST_EXPECTENTRY']._serialized_start=701
-  _globals['_SETBAGREQUEST_EXPECTENTRY']._serialized_end=746
-  _globals['_SETBAGREPLY']._serialized_start=748
-  _globals['_SETBAGREPLY']._serialized_end=778
-  _globals['_LISTRELATIONSREQUEST']._serialized_start=780
-  _globals['_LISTRELATIONSREQUEST']._serialized_end=892
-  _globals['_LISTRELATIONSREPLY']._serialized_start=895
-  _globals['_LISTRELATIONSREPLY']._serialized_end=1069
-  _globals['_LISTRELATIONSREPLY_RELATION']._serialized_start=979
-  _globals['_LISTRELATIONSREPLY_RELATION']._serialized_end=1069
-  _globals['_WAKEREQUEST']._serialized_start=1071
-  _globals['_WAKEREQUEST']._serialized_end=1135
-  _globals['_RELATIONDATA']._serialized_start=1138
-  _globals['_RELATIONDATA']._serialized_end=1484
+  _globals['_ACTOR']._serialized_start=102
+  _globals['_ACTOR']._serialized_end=155
+  _globals['_GETBAGREQUEST']._serialized_start=157
+  _globals['_GETBAGREQUEST']._serialized_end=275
+  _globals['_BAGVALUES']._serialized_start=278
+  _globals['_BAGVALUES']._serialized_end=457
+  _globals['_BAGVALUES_VALUESENTRY']._serialized_start=412
+  _globals['_BAGVALUES_VALUESENTRY']._serialized_end=457
+  _globals['_SETBAGREQUEST']._serialized_start=460
+  _globals['_SETBAGREQUEST']._serialized_end=815
+  _globals['_SETBAGREQUEST_VALUESENTRY']._serialized_start=412
+  _globals['_SETBAGREQUEST_VALUESENTRY']._serialized_end=457
+  _globals['_SETBAGREQUEST_EXPECTENTRY']._serialized_start=770
+  _globals['_SETBAGREQUEST_EXPECTENTRY']._serialized_end=815
+  _globals['_SETBAGREPLY']._serialized_start=817
+  _globals['_SETBAGREPLY']._serialized_end=847
+  _globals['_LISTRELATIONSREQUEST']._serialized_start=849
+  _globals['_LISTRELATIONSREQUEST']._serialized_end=961
+  _globals['_LISTRELATIONSREPLY']._serialized_start=964
+  _globals['_LISTRELATIONSREPLY']._serialized_end=1138
+  _globals['_LISTRELATIONSREPLY_RELATION']._serialized_start=1048
+  _globals['_LISTRELATIONSREPLY_RELATION']._serialized_end=1138
+  _globals['_WAKEREQUEST']._serialized_start=1140
+  _globals['_WAKEREQUEST']._serialized_end=1204
+  _globals['_RELATIONDATA']._serialized_start=1207
+  _globals['_RELATIONDATA']._serialized_end=1621
 # @@protoc_insertion_point(module_scope)

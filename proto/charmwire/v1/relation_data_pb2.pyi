@@ -3,6 +3,7 @@
 isort:skip_file
 Relation data and wake-ups, out of band: these calls never wait for a hook."""
 
+from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -185,6 +186,7 @@ class SetBagRequest(_message.Message):
     ALL_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     EXPECT_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
     relation: _builtins.str
     """As in GetBagRequest; with `all`, an endpoint."""
     application: _builtins.bool
@@ -200,6 +202,10 @@ class SetBagRequest(_message.Message):
     def expect(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Write only if the bag holds these now. An empty value expects the key to be unset."""
 
+    @_builtins.property
+    def condition(self) -> _ties_pb2.Condition:
+        """Only for SetWhile: the values are in the bag while this holds."""
+
     def __init__(
         self,
         *,
@@ -209,10 +215,11 @@ class SetBagRequest(_message.Message):
         all: _builtins.bool = ...,
         values: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         expect: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        condition: _ties_pb2.Condition | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "condition", b"condition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "all", b"all", "application", b"application", "expect", b"expect", "relation", b"relation", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "all", b"all", "application", b"application", "condition", b"condition", "expect", b"expect", "relation", b"relation", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

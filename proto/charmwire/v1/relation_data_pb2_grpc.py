@@ -51,6 +51,11 @@ class RelationDataStub:
                 request_serializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.FromString,
                 _registered_method=True)
+        self.SetWhile = channel.unary_unary(
+                '/charmwire.v1.RelationData/SetWhile',
+                request_serializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.FromString,
+                _registered_method=True)
         self.ListRelations = channel.unary_unary(
                 '/charmwire.v1.RelationData/ListRelations',
                 request_serializer=charmwire_dot_v1_dot_relation__data__pb2.ListRelationsRequest.SerializeToString,
@@ -88,6 +93,13 @@ class RelationDataServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetWhile(self, request, context):
+        """Set, for a request with a condition. It waits up to a second for the first check of a new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListRelations(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -116,6 +128,11 @@ def add_RelationDataServicer_to_server(servicer, server):
             ),
             'Set': grpc.unary_unary_rpc_method_handler(
                     servicer.Set,
+                    request_deserializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.SerializeToString,
+            ),
+            'SetWhile': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetWhile,
                     request_deserializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.SerializeToString,
             ),
@@ -210,6 +227,33 @@ class RelationData:
             request,
             target,
             '/charmwire.v1.RelationData/Set',
+            charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.SerializeToString,
+            charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetWhile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.RelationData/SetWhile',
             charmwire_dot_v1_dot_relation__data__pb2.SetBagRequest.SerializeToString,
             charmwire_dot_v1_dot_relation__data__pb2.SetBagReply.FromString,
             options,

@@ -41,6 +41,8 @@ class RelationDataStub:
     """
     Set: _grpc.UnaryUnaryMultiCallable[_relation_data_pb2.SetBagRequest, _relation_data_pb2.SetBagReply]
     """Durable when it returns. Fails with ABORTED if an expectation does not hold."""
+    SetWhile: _grpc.UnaryUnaryMultiCallable[_relation_data_pb2.SetBagRequest, _relation_data_pb2.SetBagReply]
+    """Set, for a request with a condition. It waits up to a second for the first check of a new one."""
     ListRelations: _grpc.UnaryUnaryMultiCallable[_relation_data_pb2.ListRelationsRequest, _relation_data_pb2.ListRelationsReply]
     Wake: _grpc.UnaryUnaryMultiCallable[_relation_data_pb2.WakeRequest, _common_pb2.Notes]
     """Runs the unit's update-status."""
@@ -57,6 +59,8 @@ class RelationDataAsyncStub(RelationDataStub):
     """
     Set: _aio.UnaryUnaryMultiCallable[_relation_data_pb2.SetBagRequest, _relation_data_pb2.SetBagReply]  # type: ignore[assignment]
     """Durable when it returns. Fails with ABORTED if an expectation does not hold."""
+    SetWhile: _aio.UnaryUnaryMultiCallable[_relation_data_pb2.SetBagRequest, _relation_data_pb2.SetBagReply]  # type: ignore[assignment]
+    """Set, for a request with a condition. It waits up to a second for the first check of a new one."""
     ListRelations: _aio.UnaryUnaryMultiCallable[_relation_data_pb2.ListRelationsRequest, _relation_data_pb2.ListRelationsReply]  # type: ignore[assignment]
     Wake: _aio.UnaryUnaryMultiCallable[_relation_data_pb2.WakeRequest, _common_pb2.Notes]  # type: ignore[assignment]
     """Runs the unit's update-status."""
@@ -88,6 +92,14 @@ class RelationDataServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_relation_data_pb2.SetBagReply, _abc.Awaitable[_relation_data_pb2.SetBagReply]]:
         """Durable when it returns. Fails with ABORTED if an expectation does not hold."""
+
+    @_abc_1.abstractmethod
+    def SetWhile(
+        self,
+        request: _relation_data_pb2.SetBagRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relation_data_pb2.SetBagReply, _abc.Awaitable[_relation_data_pb2.SetBagReply]]:
+        """Set, for a request with a condition. It waits up to a second for the first check of a new one."""
 
     @_abc_1.abstractmethod
     def ListRelations(

@@ -7,6 +7,7 @@ from charmwire.v1 import charm_pb2 as _charm_pb2
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from charmwire.v1 import secrets_pb2 as _secrets_pb2
+from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -647,6 +648,8 @@ class BagWrite(_message.Message):
     APPLICATION_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    OBSERVATION_FIELD_NUMBER: _builtins.int
     relation: _builtins.int
     endpoint: _builtins.str
     """Every relation of this endpoint, present and future."""
@@ -657,6 +660,14 @@ class BagWrite(_message.Message):
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """An empty value deletes its key."""
 
+    @_builtins.property
+    def condition(self) -> _ties_pb2.Condition:
+        """If set, the values are tied to it."""
+
+    @_builtins.property
+    def observation(self) -> _ties_pb2.Observation:
+        """For a new tie: what the agent found as the hook ended, so that the values can appear with the hook's others."""
+
     def __init__(
         self,
         *,
@@ -665,10 +676,12 @@ class BagWrite(_message.Message):
         application: _builtins.bool = ...,
         values: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         order: _builtins.int = ...,
+        condition: _ties_pb2.Condition | None = ...,
+        observation: _ties_pb2.Observation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint", "relation", b"relation", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "endpoint", b"endpoint", "observation", b"observation", "relation", b"relation", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "endpoint", b"endpoint", "order", b"order", "relation", b"relation", "target", b"target", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "condition", b"condition", "endpoint", b"endpoint", "observation", b"observation", "order", b"order", "relation", b"relation", "target", b"target", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["relation", "endpoint"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
@@ -737,9 +750,12 @@ class OutOfBandWrites(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     KEYS_FIELD_NUMBER: _builtins.int
     ORDERS_FIELD_NUMBER: _builtins.int
+    RACES_HEARTBEAT_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     count: _builtins.int
     """How many such writes there have been. A hook's write carries the count at its call, and loses to any higher."""
+    races_heartbeat: _builtins.bool
+    """The hook has written a key that has a ttl. Until then, a heartbeat that changes nothing need not be counted."""
     @_builtins.property
     @_deprecated("""This field has been marked as deprecated using proto field options.""")
     def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutOfBandWrites.Key]: ...
@@ -754,10 +770,11 @@ class OutOfBandWrites(_message.Message):
         count: _builtins.int = ...,
         keys: _abc.Iterable[Global___OutOfBandWrites.Key] | None = ...,
         orders: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        races_heartbeat: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "keys", b"keys", "orders", b"orders", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "keys", b"keys", "orders", b"orders", "races_heartbeat", b"races_heartbeat", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
