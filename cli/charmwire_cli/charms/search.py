@@ -12,7 +12,7 @@ from charmwire import names
 from charmwire.charm import archive, directives
 from charmwire.errors import CharmwireError, InvalidInput, NotFound
 from charmwire_cli import cache, terminal
-from charmwire_cli.charms import packer
+from charmwire_cli.charms.packing import packer
 from charmwire_host import system
 
 VARIABLE = "CHARMWIRE_CHARM_PATH"

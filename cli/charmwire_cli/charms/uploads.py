@@ -102,7 +102,7 @@ def download(session: Session, model: str, digest: str, destination: Path) -> Pa
 
 def stage_charm(path: Path, uploads: Uploads, *, check_base: bool = True) -> tuple[str, Charm]:
     """Pack the charm if it needs it, and return its digest and what it declares."""
-    from charmwire_cli.charms import packer
+    from charmwire_cli.charms.packing import packer
 
     packed = packer.prepare(path, terminal.note)
     for warning in packed.warnings:

@@ -25,7 +25,7 @@ def pack(directory: Path, output: Path | None) -> None:
     Installs the dependencies of requirements.txt, pyproject.toml or uv.lock, and needs neither charmcraft nor a
     controller. deploy, refresh and apply do the same by themselves.
     """
-    from charmwire_cli.charms import packer
+    from charmwire_cli.charms.packing import packer
 
     packed = packer.pack_folder(directory)
     if output is None or os.path.isdir(output):

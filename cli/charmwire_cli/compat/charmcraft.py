@@ -59,8 +59,8 @@ def pack(
     quiet: bool,
 ) -> None:
     """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
-    from charmwire_cli.charms import packer, recipe
-    from charmwire_cli.charms.recipe import Recipe
+    from charmwire_cli.charms.packing import packer, recipe
+    from charmwire_cli.charms.packing.recipe import Recipe
 
     labels = recipe.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
     if not labels:
@@ -85,7 +85,7 @@ def pack(
 @_logging_flags
 def fetch_libs(project_dir: Path) -> None:
     """Check that lib/ has the libraries of `charm-libs`. There is no store to fetch them from."""
-    from charmwire_cli.charms.recipe import Recipe
+    from charmwire_cli.charms.packing.recipe import Recipe
 
     if missing := [file for file in Recipe.read(project_dir).libraries().values() if not (project_dir / file).exists()]:
         raise Refused(f"cannot fetch {names.listing(missing)}: charmwire does not talk to Charmhub; copy them there")

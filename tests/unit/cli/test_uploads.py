@@ -6,7 +6,7 @@ import pytest
 
 from charmwire.errors import TooLarge
 from charmwire.limits import MAX_ARCHIVE_BYTES
-from charmwire_cli.charms import packer
+from charmwire_cli.charms.packing import packer
 from charmwire_cli.charms.uploads import Uploads
 
 

@@ -2,8 +2,8 @@ import pytest
 from pip._internal.models.index import PyPI
 
 from charmwire.errors import InvalidInput
-from charmwire_cli.charms import dependencies, interpreters, lock_files
-from charmwire_cli.charms.recipe import Recipe
+from charmwire_cli.charms.packing import dependencies, interpreters, lock_files
+from charmwire_cli.charms.packing.recipe import Recipe
 
 PROJECT = '[project]\nname = "web"\ndependencies = ["alpha"]\n'
 UV_LOCK = """

@@ -13,7 +13,8 @@ from tests.support.packing import pack_directory
 
 from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
-from charmwire_cli.charms import interpreters, packer, python_charm, search
+from charmwire_cli.charms import search
+from charmwire_cli.charms.packing import interpreters, packer, python_charm
 from charmwire_cli.commands.pack import pack
 from charmwire_host import system, unpacking
 

@@ -13,8 +13,8 @@ from charmwire.charm import archive, metadata, yaml_files, zips
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import cache, terminal
-from charmwire_cli.charms import interpreters, python_charm, sources
-from charmwire_cli.charms.recipe import Recipe
+from charmwire_cli.charms.packing import interpreters, python_charm, sources
+from charmwire_cli.charms.packing.recipe import Recipe
 from charmwire_host import charm_trees
 from charmwire_host.charm_trees import Entry
 

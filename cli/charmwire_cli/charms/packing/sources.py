@@ -8,7 +8,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import zips
-from charmwire_cli.charms.recipe import PYTHON_PLUGINS, Part, Recipe, version_files
+from charmwire_cli.charms.packing.recipe import PYTHON_PLUGINS, Part, Recipe, version_files
 from charmwire_host import charm_trees
 from charmwire_host.charm_trees import Entry
 

@@ -20,7 +20,7 @@ from charmwire import names
 from charmwire.charm import yaml_files
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli import cache
-from charmwire_cli.charms.interpreters import Interpreter
+from charmwire_cli.charms.packing.interpreters import Interpreter
 from charmwire_host import charm_trees, files, system
 from charmwire_host.charm_trees import Entry
 

@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from charmwire import names
 from charmwire.charm import archive, zips
 from charmwire.errors import InvalidInput
-from charmwire_cli.charms import dependencies, interpreters, requirements, sources
-from charmwire_cli.charms.interpreters import Interpreter
-from charmwire_cli.charms.recipe import Recipe
-from charmwire_cli.charms.requirements import Requirements
+from charmwire_cli.charms.packing import dependencies, interpreters, requirements, sources
+from charmwire_cli.charms.packing.interpreters import Interpreter
+from charmwire_cli.charms.packing.recipe import Recipe
+from charmwire_cli.charms.packing.requirements import Requirements
 from charmwire_host.charm_trees import Entry
 
 # `charm build` leaves this in a reactive charm.

@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from charmwire import names
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput
-from charmwire_cli.charms import interpreters, lock_files, requirements
-from charmwire_cli.charms.recipe import Part
-from charmwire_cli.charms.requirements import Requirements
+from charmwire_cli.charms.packing import interpreters, lock_files, requirements
+from charmwire_cli.charms.packing.recipe import Part
+from charmwire_cli.charms.packing.requirements import Requirements
 
 
 def choose(root: Path, part: Part | None, warnings: list[str]) -> tuple[Requirements, interpreters.Interpreter]:

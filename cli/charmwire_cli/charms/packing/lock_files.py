@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from charmwire import names
 from charmwire.errors import InvalidInput
-from charmwire_cli.charms.requirements import Requirements, read_toml, source_url
+from charmwire_cli.charms.packing.requirements import Requirements, read_toml, source_url
 
 _Table = dict[str, Any]
 
