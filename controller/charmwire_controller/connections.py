@@ -1,4 +1,4 @@
-"""What one controller knows of its own callers that no record holds: who is attached, and since when it can hear."""
+"""What one controller knows of its callers that no record holds: debuggers, heartbeats, and since when it can hear."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,9 @@ class Connections:
         self._debuggers: list[str] = []
         self._ended = asyncio.Event()
         self._is_shutting_down = False
+        # By model and tie: when its latest heartbeat came here, and when that expires.
+        self._heartbeats: dict[tuple[str, int], tuple[float, float]] = {}
+        self._prune_at = 0
 
     @property
     def listening_since(self) -> float:
@@ -49,6 +52,18 @@ class Connections:
 
     def has_debugger(self, session_id: str) -> bool:
         return session_id in self._debuggers
+
+    def note_heartbeat(self, model: str, tie: int, ttl: float) -> None:
+        now = self._database.now()
+        self._heartbeats[model, tie] = now, now + ttl
+        if len(self._heartbeats) > self._prune_at:
+            self._heartbeats = {key: times for key, times in self._heartbeats.items() if times[1] > now}
+            self._prune_at = 2 * len(self._heartbeats)
+
+    def last_heartbeat(self, model: str, tie: int) -> float | None:
+        """When this controller last took a heartbeat of the tie, unless that has expired."""
+        heard, expires = self._heartbeats.get((model, tie), (0.0, 0.0))
+        return heard if expires > self._database.now() else None
 
     def note_end(self) -> None:
         """Report the end of a stream that the store knows of."""

@@ -32,6 +32,7 @@ from charmwire_controller.api import (
     secrets,
     tasks,
     terminals,
+    ties,
 )
 from charmwire_controller.api.call import Routes
 from charmwire_controller.api.dispatcher import Dispatcher
@@ -85,6 +86,7 @@ class Core:
             **secrets.routes(secrets_key),
             **tasks.routes(connections),
             **terminals.routes(this, connections),
+            **ties.routes(connections),
             **(self._host_routes(host, self._cluster) if host and self._cluster else {}),
         }
         self.api = Dispatcher(database, this, receipts.Keys(secrets_key), routes)

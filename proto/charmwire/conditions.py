@@ -22,6 +22,8 @@ FLAP_COUNT = 5
 FLAP_WINDOW = 60.0
 # How long a flapping tie's condition must hold before its values return.
 FLAP_HOLD = 10.0
+# The `Condition.process` of a pid that no process had.
+NO_PROCESS = "none"
 
 # The controller writes these itself, when a unit enters a relation and when its address changes.
 _ADDRESS_KEYS = frozenset({"ingress-address", "private-address", "egress-subnets"})
@@ -138,8 +140,8 @@ def tie_of(ties: Iterable[Tie], write: BagWrite) -> Tie | None:
             continue
         if wanted.ttl and beats_for != {(place_of(entry), entry.key) for entry in tie.entries}:
             continue
-        # A caller that is not on the machine means whichever process has the pid now, which is not one that has ended.
-        if stored.process == wanted.process or not (wanted.process or tie.state == Tie.FAILING):
+        # A caller that is not on the machine names no process. It means whichever has the pid now.
+        if wanted.process in (stored.process, NO_PROCESS if tie.state == Tie.FAILING else ""):
             return tie
     return None
 

@@ -24,4 +24,8 @@ def check_map_size(what: str, pairs: Mapping[str, str]) -> None:
     for key, value in pairs.items():
         total += len(key.encode()) + len(value.encode())
         if total > MAX_MAP_BYTES:
-            raise TooLarge(f"cannot store {what}: the limit is {MAX_MAP_BYTES // _MIB} MiB; pass a reference instead")
+            raise map_too_large(what)
+
+
+def map_too_large(what: str) -> TooLarge:
+    return TooLarge(f"cannot store {what}: the limit is {MAX_MAP_BYTES // _MIB} MiB; pass a reference instead")

@@ -16,6 +16,8 @@ from charmwire.v1.agent_pb2 import (
     FinishStepRequest,
     GetStatusReply,
     Heartbeat,
+    OrderWriteReply,
+    OrderWriteRequest,
     StepAnswers,
     StepCalls,
     StepReply,
@@ -24,6 +26,7 @@ from charmwire.v1.agent_pb2 import (
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import ControllerRun, LogBatch, Task, WorkloadStatus
 from charmwire.v1.steps_pb2 import Progress
+from charmwire_controller.api import ties
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.connections import Connections
 from charmwire_controller.db.txn import Txn
@@ -38,7 +41,7 @@ MAX_STEPS_AT_ONCE = 200
 
 def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Routes:
     return {
-        "Agent.OrderWrite": Read(tools.order_write),
+        "Agent.OrderWrite": Handler(_order_write),
         "Agent.SetLeaderSettings": Write(tools.set_leader_settings),
         "Agent.HoldLeadership": Write(tools.hold_leadership, once=False),
         "Agent.SetStatus": Write(tools.set_status),
@@ -46,7 +49,7 @@ def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Ro
         "Agent.GetGoalState": Read(tools.goal_state),
         "Agent.LogTask": Write(tools.log_task),
         "Agent.BeginStep": Handler(_begin_step),
-        "Agent.FinishStep": Handler(_finish_step),
+        "Agent.FinishStep": Handler(functools.partial(_finish_step, connections)),
         "Agent.TakeSteps": Handler(_take_steps),
         "Agent.Connect": Handler(functools.partial(_connect, this, feed, connections), "connect"),
         "Agent.GetStatus": Read(_get_status),
@@ -63,14 +66,24 @@ async def _begin_step(call: ApiCall, request: BeginStepRequest) -> StepReply:
     return await _advance(call, request.unit, work)
 
 
-async def _finish_step(call: ApiCall, request: FinishStepRequest) -> StepReply:
+async def _finish_step(connections: Connections, call: ApiCall, request: FinishStepRequest) -> StepReply:
     outcome = machine_input.outcome(request.outcome)
 
     def work(txn: Txn) -> StepReply:
         lines = machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now)
         return steps.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
 
-    return await _advance(call, request.attempt.unit, work)
+    reply = await _advance(call, request.attempt.unit, work)
+    ties.note_heartbeats(connections, call, request.attempt.unit, outcome.writes.bags)
+    return reply
+
+
+async def _order_write(call: ApiCall, request: OrderWriteRequest) -> OrderWriteReply:
+    """A read, unless the hook is the first to compete with a heartbeat."""
+    state = await call.read()
+    if tools.starts_race_with_heartbeat(state, request):
+        return await call.change(tools.order_write_against_heartbeat, request, once=False)
+    return tools.order_write(state, request)
 
 
 async def _advance(call: ApiCall, unit: str, step: Callable[[Txn], StepReply]) -> StepReply:

@@ -18,6 +18,7 @@ from charmwire.state.snapshot import State, copy
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Relation, Unit
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites, Progress, SeenRemoteUnit
+from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.db.txn import Txn
 
 
@@ -99,7 +100,7 @@ def write_addresses(txn: Txn, side: Side, unit: Unit, *, keep_own: bool = False)
     write(txn, side, owner, {key: value for key, value in values.items() if key not in kept})
 
 
-def targets(state: State, unit: Unit, call: BagWrite) -> list[Side]:
+def targets(state: State, unit: Unit, call: BagWrite | Tie.Entry) -> list[Side]:
     """The relations that a relation-set reaches. A hook's relation may have gone since it was forced."""
     if call.endpoint:
         sides = queries.sides(state, unit, waiting=True)
@@ -116,6 +117,8 @@ class Pending:
 
     bags: dict[tuple[int, Owner], tuple[Side, dict[str, str]]] = dataclasses.field(default_factory=dict)
     defaults: dict[tuple[str, Owner], dict[str, str]] = dataclasses.field(default_factory=dict)
+    # For the unit's own data, by relation id or endpoint and then by key: the call whose value wins.
+    winners: dict[int | str, dict[str, BagWrite]] = dataclasses.field(default_factory=dict)
 
 
 def net_effect(
@@ -127,23 +130,27 @@ def net_effect(
     def last_order(place: int | str, call: BagWrite, key: str) -> int:
         return orders.get(tables.out_of_band_key(place, call.application, key), 0)
 
-    def surviving(call: BagWrite, *places: int | str) -> dict[str, str]:
-        return {
+    pending = Pending()
+
+    def fold(call: BagWrite, into: dict[str, str], *places: int | str) -> None:
+        surviving = {
             key: value
             for key, value in call.values.items()
             if not orders or all(last_order(place, call, key) <= call.order for place in places)
         }
+        into.update(surviving)
+        if not call.application:
+            pending.winners.setdefault(places[0], {}).update(dict.fromkeys(surviving, call))
 
-    pending = Pending()
     for call in calls:
         owner = owner_for(unit, call.application)
         if "" in call.values:
             raise InvalidInput("a relation key cannot be empty")
         if call.endpoint:
             names.check("endpoint", call.endpoint)
-            pending.defaults.setdefault((call.endpoint, owner), {}).update(surviving(call, call.endpoint))
+            fold(call, pending.defaults.setdefault((call.endpoint, owner), {}), call.endpoint)
         for side in targets(state, unit, call):
-            pending.bags.setdefault((side.id, owner), (side, {}))[1].update(surviving(call, side.id, side.endpoint))
+            fold(call, pending.bags.setdefault((side.id, owner), (side, {}))[1], side.id, side.endpoint)
     return pending
 
 

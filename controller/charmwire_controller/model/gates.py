@@ -46,6 +46,8 @@ def stop_after(
         if writes is not None:
             pause.writes.SetInParent()
             pause.writes.MergeFrom(writes)
+            for call in pause.writes.bags:
+                call.ClearField("observation")  # The workload may stop while they are held.
             progress.ClearField("failure")
         _pause(txn, unit, progress, pause)
     return number is not None

@@ -106,7 +106,7 @@ def _is_unfit(state: State, unit: Unit) -> bool:
 def _replacement(state: State, application: Application, leader: Unit | None, timing: Timing) -> Unit | None:
     """Who should take over, if anyone: prefer alive, then connected, then not failed, then the lowest number."""
     unfit = leader is not None and _is_unfit(state, leader)
-    if leader and not unfit and not _is_silent(state, leader, timing):
+    if leader and not unfit and not is_silent(state, leader, timing):
         return None
     candidates = [unit for unit in state.find(tables.UNITS_OF_APPLICATION, application.id) if unit != leader]
     if leader:
@@ -131,7 +131,7 @@ def _is_connected(state: State, unit: Unit) -> bool:
     return presence is not None and presence.connected
 
 
-def _is_silent(state: State, unit: Unit, timing: Timing) -> bool:
+def is_silent(state: State, unit: Unit, timing: Timing) -> bool:
     """Whether its agent has been disconnected for SILENCE seconds, counting only while a controller was listening."""
     presence = state.get(Presence, unit.machine)
     if presence is None:

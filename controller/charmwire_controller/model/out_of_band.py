@@ -2,7 +2,7 @@
 
 import math
 
-from charmwire import names
+from charmwire import conditions, names
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
@@ -19,9 +19,9 @@ from charmwire.v1.relation_data_pb2 import (
     SetBagRequest,
     WakeRequest,
 )
-from charmwire.v1.steps_pb2 import BagWrite, Scope, Wake
+from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites, Scope, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, lookup
+from charmwire_controller.model import databags, lookup, ties, workload
 
 MAX_TIMERS = 32
 
@@ -111,20 +111,41 @@ def read(state: State, unit: Unit, side: Side, owner: str) -> BagValues:
 
 
 def write(txn: Txn, request: SetBagRequest) -> SetBagReply:
-    unit = _act(txn, request.actor)
+    if request.HasField("condition"):
+        raise InvalidInput("cannot take a condition in RelationData.Set; call RelationData.SetWhile")
+    return _write(txn, request)
+
+
+def write_while(txn: Txn, request: SetBagRequest) -> SetBagReply:
+    conditions.check_write(request.condition, request.values, request.application)
+    return _write(txn, request)
+
+
+def as_write(state: State, unit: Unit, request: SetBagRequest) -> BagWrite:
     call = BagWrite(application=request.application, values=request.values)
+    if request.HasField("condition"):
+        call.condition.CopyFrom(request.condition)
     if request.all:
-        call.endpoint = _endpoint_for_all(txn, unit, request.relation)
+        call.endpoint = _endpoint_for_all(state, unit, request.relation)
     else:
-        call.relation = find_side(txn, unit, request.relation).id
+        call.relation = find_side(state, unit, request.relation).id
+    return call
+
+
+def _write(txn: Txn, request: SetBagRequest) -> SetBagReply:
+    unit = _act(txn, request.actor)
+    call = as_write(txn, unit, request)
     if request.application and not queries.is_leader(txn, unit):
         raise PermissionDenied(f"cannot write relation settings: {unit.name} is not the leader")
     if request.expect:
         databags.check_expected(txn, unit, call, request.expect, databags.Pending())
-    changed = databags.publish(txn, databags.net_effect(txn, unit, [call]))
+    changed = ties.publish(txn, unit, [call])
     progress = queries.progress(txn, unit)
     if progress.HasField("running") or progress.pause.HasField("writes"):
-        databags.record_out_of_band(txn, unit, [call])
+        overtakes = txn.get(OutOfBandWrites, unit.name) or OutOfBandWrites()
+        # A mere heartbeat stores nothing, unless there is a buffered write for it to overtake.
+        if changed or not call.condition.ttl or overtakes.races_heartbeat:
+            databags.record_out_of_band(txn, unit, [call])
     return SetBagReply(changed=changed)
 
 
@@ -149,15 +170,9 @@ def wake(txn: Txn, request: WakeRequest) -> Notes:
     if not (math.isfinite(request.after) and request.after >= 0):
         raise InvalidInput("cannot wake a unit in the past; give a delay of 0s or more")
     unit = _act(txn, request.actor)
-    with txn.edit(Wake(unit=unit.name)) as draft:
-        # A timer that is due already is spent by the next update-status, so it cannot stand in for a later one.
-        waiting = [timer for timer in draft.timers if timer.due > txn.now]
-        due = [timer for timer in draft.timers if timer.due <= txn.now][:1]
-        if not (any(timer.delay == request.after for timer in waiting) if request.after else due):
-            if len(waiting) >= MAX_TIMERS and request.after:
-                raise Refused(f"cannot wake {unit.name}: it has {MAX_TIMERS} timers; use the same delay to join one")
-            waiting.append(Wake.Timer(delay=request.after, due=txn.now + request.after, cause=txn.cause))
-        draft.CopyFrom(Wake(unit=unit.name, timers=[*due, *waiting]))
+    workload.request_update(txn, unit, request.after)
+    if request.after and sum(timer.due > txn.now for timer in queries.need(txn, Wake, unit.name).timers) > MAX_TIMERS:
+        raise Refused(f"cannot wake {unit.name}: it has {MAX_TIMERS} timers; use the same delay to join one")
     return Notes()
 
 

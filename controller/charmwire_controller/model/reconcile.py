@@ -26,6 +26,7 @@ from charmwire_controller.model import (
     relations,
     storage,
     tasks,
+    ties,
     units,
 )
 from charmwire_controller.model.hooks import breakpoints
@@ -61,6 +62,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
             refresh.advance_rollout(txn, gate, timing)
         else:
             breakpoints.drop_if_spent(txn, gate)
+    ties.withdraw_lost(txn, timing)
     storage.reconcile(txn)
     tasks.expire(txn, timing)
     archives.collect(txn, timing)

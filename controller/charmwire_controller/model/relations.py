@@ -11,7 +11,7 @@ from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
 from charmwire.v1.records_pb2 import Application, Relation, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, databags, lookup, removal, tombstones
+from charmwire_controller.model import counters, databags, lookup, removal, ties, tombstones
 from charmwire_controller.model.secrets import records as secret_records
 
 
@@ -88,6 +88,7 @@ def forget_if_left(txn: Txn, relation: Relation) -> None:
         return
     if not txn.has(tables.SCOPES_OF_RELATION, relation.id):  # Again, now as a guard.
         secret_records.forget_relation(txn, relation)
+        ties.forget_relation(txn, relation)
         txn.delete_all([relation, *txn.find(tables.BAGS_OF_RELATION, relation.id)])
         tombstones.note_gone(txn, "relation", queries.relation_name(relation), relation=relation.id)
 

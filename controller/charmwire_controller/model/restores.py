@@ -184,5 +184,5 @@ def withdraw_lost_unit(txn: Txn, unit: Unit) -> None:
     for side in queries.sides(txn, unit):
         if bag := txn.get(Bag, f"{side.id}/{unit.name}"):
             txn.put(Bag(relation=bag.relation, owner=bag.owner, version=bag.version + 1, cause=txn.cause))
-    txn.delete_all(txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id))
+    txn.delete_all([*txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id), *txn.find(tables.TIES_OF_UNIT, unit.name)])
     txn.delete(UnitState, unit.name)

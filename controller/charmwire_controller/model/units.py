@@ -121,7 +121,7 @@ def forget(txn: Txn, unit: Unit) -> None:
     secret_records.forget_unit(txn, unit)
     for scope in txn.find(tables.SCOPES_OF_UNIT, unit.name):
         txn.delete_all([scope, *txn.find(tables.SEEN_IN_SCOPE, f"{unit.name}/{scope.relation}")])
-    txn.delete_all([unit, *txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id)])
+    txn.delete_all([unit, *txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id), *txn.find(tables.TIES_OF_UNIT, unit.name)])
     for table in (Progress, Wake, OutOfBandWrites, UnitState, Ports):
         txn.delete(table, unit.name)
     txn.delete(WorkloadStatus, unit.id)

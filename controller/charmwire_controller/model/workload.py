@@ -1,9 +1,9 @@
-"""Setting a workload's status: for the charm, and around the hooks at which Juju sets one itself."""
+"""A workload's status: setting it for the charm and around the hooks at which Juju does, and having it updated."""
 
 from charmwire import names
 from charmwire.v1.events_pb2 import Event, StatusChanged
 from charmwire.v1.records_pb2 import Unit, WorkloadStatus
-from charmwire.v1.steps_pb2 import Step
+from charmwire.v1.steps_pb2 import Step, Wake
 from charmwire_controller.db.txn import Txn
 
 MESSAGE_LENGTH = 4000
@@ -20,6 +20,17 @@ def set_status(txn: Txn, name: str, owner_id: int, state: str, message: str = ""
     txn.emit(
         Event(application=names.application_of(name), unit=name if names.is_unit(name) else "", status_changed=change)
     )
+
+
+def request_update(txn: Txn, unit: Unit, after: float = 0) -> None:
+    """Have the unit run update-status, now or after a delay. Requests with the same delay become one."""
+    with txn.edit(Wake(unit=unit.name)) as draft:
+        # A timer that is due already is spent by the next update-status, so it cannot stand in for a later one.
+        waiting = [timer for timer in draft.timers if timer.due > txn.now]
+        due = [timer for timer in draft.timers if timer.due <= txn.now][:1]
+        if not (any(timer.delay == after for timer in waiting) if after else due):
+            waiting.append(Wake.Timer(delay=after, due=txn.now + after, cause=txn.cause))
+        draft.CopyFrom(Wake(unit=unit.name, timers=[*due, *waiting]))
 
 
 def before_hook(txn: Txn, unit: Unit, step: Step) -> None:

@@ -9,7 +9,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, fencing, leadership, tasks, workload
+from charmwire_controller.model import databags, fencing, leadership, tasks, ties, workload
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
@@ -18,11 +18,25 @@ def order_write(state: State, request: agent.OrderWriteRequest) -> agent.OrderWr
     unit, _ = fencing.current(state, request.attempt)
     overtakes = state.get(OutOfBandWrites, unit.name)
     if request.expect:
-        earlier = databags.net_effect(state, unit, request.earlier, overtakes)
+        earlier = databags.net_effect(state, unit, ties.as_visible(state, unit, request.earlier), overtakes)
         if request.write.application:
             leadership.require(state, unit, "write relation settings")
         databags.check_expected(state, unit, request.write, request.expect, earlier)
     return agent.OrderWriteReply(order=overtakes.count if overtakes else 0)
+
+
+def starts_race_with_heartbeat(state: State, request: agent.OrderWriteRequest) -> bool:
+    unit, _ = fencing.current(state, request.attempt)
+    overtakes = state.get(OutOfBandWrites, unit.name)
+    return not (overtakes and overtakes.races_heartbeat) and ties.has_ttl(state, unit, request.keys)
+
+
+def order_write_against_heartbeat(txn: Txn, request: agent.OrderWriteRequest) -> agent.OrderWriteReply:
+    """From here to the hook's end, the unit's heartbeats are counted, so that a later one wins over this write."""
+    reply = order_write(txn, request)
+    with txn.edit(OutOfBandWrites(unit=request.attempt.unit)) as overtakes:
+        overtakes.races_heartbeat = True
+    return reply
 
 
 def hold_leadership(txn: Txn, attempt: agent.Attempt) -> agent.HoldLeadershipReply:

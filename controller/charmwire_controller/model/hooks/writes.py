@@ -1,15 +1,15 @@
 """Committing a hook's buffered writes, and previewing those of a paused hook. `databags` merges relation data."""
 
-from charmwire import limits, names
+from charmwire import conditions, limits, names
 from charmwire.errors import Refused
 from charmwire.ports import Span
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.gates_pb2 import PausedUnit
 from charmwire.v1.records_pb2 import PortRange, Ports, Unit, UnitState
-from charmwire.v1.steps_pb2 import OutOfBandWrites, Writes
+from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites, Writes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, leadership, machine_input, storage
+from charmwire_controller.model import databags, leadership, machine_input, storage, ties
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
@@ -18,7 +18,7 @@ def publish(txn: Txn, unit: Unit, writes: Writes) -> None:
     if any(call.application for call in writes.bags):
         leadership.require(txn, unit, "write relation settings", writes.leader_epoch)
     if writes.bags:
-        databags.publish(txn, databags.net_effect(txn, unit, writes.bags, txn.get(OutOfBandWrites, unit.name)))
+        ties.publish(txn, unit, writes.bags, txn.get(OutOfBandWrites, unit.name))
     if writes.state or writes.state_deleted:
         _publish_state(txn, unit, writes)
     if writes.HasField("ports"):
@@ -53,6 +53,9 @@ def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> N
                 paused.changes.add(
                     relation=relation, endpoint=endpoint, owner=owner.name, key=key, old=old, new=values[key]
                 )
+    winners = ((key, call) for each in pending.winners.values() for key, call in each.items())
+    tied = {(key, conditions.describe(call.condition)) for key, call in winners if _ties(call, key)}
+    paused.other_changes.extend(f"ties {names.quote(key)} to {condition}" for key, condition in sorted(tied))
     paused.other_changes.extend(f"sets state {names.quote(key)}" for key in sorted(writes.state))
     paused.other_changes.extend(f"deletes state {names.quote(key)}" for key in writes.state_deleted)
     if writes.HasField("ports"):
@@ -60,6 +63,10 @@ def _describe(state: State, unit: Unit, writes: Writes, paused: PausedUnit) -> N
         paused.other_changes.append(f"leaves open: {spans or 'no ports'}")
     paused.other_changes.extend(f"adds {count} of storage {name}" for name, count in sorted(writes.add_storage.items()))
     paused.other_changes.extend(secret_hooks.describe_writes(writes.secrets))
+
+
+def _ties(call: BagWrite, key: str) -> bool:
+    return call.HasField("condition") and bool(call.values[key])
 
 
 def _publish_state(txn: Txn, unit: Unit, writes: Writes) -> None:
