@@ -4,6 +4,7 @@ isort:skip_file
 Bundles: a model's applications and relations as one declaration."""
 
 from charmwire.v1 import common_pb2 as _common_pb2
+from charmwire.v1 import exposure_pb2 as _exposure_pb2
 from charmwire.v1 import operator_pb2 as _operator_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
@@ -139,6 +140,27 @@ class Bundle(_message.Message):
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+        @_typing.final
+        class ExposedEndpointsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            @_builtins.property
+            def value(self) -> _exposure_pb2.Exposure: ...
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _exposure_pb2.Exposure | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         NAME_FIELD_NUMBER: _builtins.int
         CHARM_FIELD_NUMBER: _builtins.int
         UNITS_FIELD_NUMBER: _builtins.int
@@ -153,6 +175,7 @@ class Bundle(_message.Message):
         REVISION_FIELD_NUMBER: _builtins.int
         BASE_FIELD_NUMBER: _builtins.int
         ANNOTATIONS_FIELD_NUMBER: _builtins.int
+        EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         charm: _builtins.str
         """As read from a file, a path or a name. In a call, the digest of an uploaded charm."""
@@ -178,6 +201,10 @@ class Bundle(_message.Message):
         def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
         @_builtins.property
         def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+        @_builtins.property
+        def exposed_endpoints(self) -> _containers.MessageMap[_builtins.str, _exposure_pb2.Exposure]:
+            """In place of `expose`. The key "" stands for every endpoint that has no entry."""
+
         def __init__(
             self,
             *,
@@ -195,10 +222,11 @@ class Bundle(_message.Message):
             revision: _builtins.int | None = ...,
             base: _builtins.str = ...,
             annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+            exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "name", b"name", "options", b"options", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "name", b"name", "options", b"options", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
         _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015

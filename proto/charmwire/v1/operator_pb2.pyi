@@ -668,10 +668,13 @@ class ConfigureRequest(_message.Message):
     TRUSTED_FIELD_NUMBER: _builtins.int
     EXPOSED_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
+    TO_CIDRS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     trusted: _builtins.bool
     exposed: _builtins.bool
+    """Expose or unexpose `endpoints`, or without any, all of them. `to_cidrs` is everybody if it is empty."""
     @_builtins.property
     def set(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
         """Text is converted to the option's type."""
@@ -680,6 +683,10 @@ class ConfigureRequest(_message.Message):
     def reset(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def constraints(self) -> Global___Constraints: ...
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def to_cidrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -690,10 +697,12 @@ class ConfigureRequest(_message.Message):
         trusted: _builtins.bool | None = ...,
         exposed: _builtins.bool | None = ...,
         constraints: Global___Constraints | None = ...,
+        endpoints: _abc.Iterable[_builtins.str] | None = ...,
+        to_cidrs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "constraints", b"constraints", "exposed", b"exposed", "trusted", b"trusted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "application", b"application", "constraints", b"constraints", "exposed", b"exposed", "model", b"model", "reset", b"reset", "set", b"set", "trusted", b"trusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "application", b"application", "constraints", b"constraints", "endpoints", b"endpoints", "exposed", b"exposed", "model", b"model", "reset", b"reset", "set", b"set", "to_cidrs", b"to_cidrs", "trusted", b"trusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exposed: _TypeAlias = _typing.Literal["exposed"]  # noqa: Y015
     _WhichOneofArgType__exposed: _TypeAlias = _typing.Literal["_exposed", b"_exposed"]  # noqa: Y015

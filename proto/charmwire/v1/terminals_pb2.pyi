@@ -37,7 +37,7 @@ class OpenTerminalRequest(_message.Message):
         SHELL: OpenTerminalRequest._Mode.ValueType  # 2
         """One shell, now. If the unit is paused, it has that hook's context."""
         MACHINE: OpenTerminalRequest._Mode.ValueType  # 3
-        """One shell on a machine, as no unit: `ctl ssh` and `ctl scp`. Nothing of the request is stored."""
+        """One shell on a machine, as no unit: `ctl ssh`, `scp` and `port-forward`. Nothing of the request is stored."""
 
     class Mode(_Mode, metaclass=_ModeEnumTypeWrapper): ...
     HOOKS: OpenTerminalRequest.Mode.ValueType  # 0
@@ -47,7 +47,7 @@ class OpenTerminalRequest(_message.Message):
     SHELL: OpenTerminalRequest.Mode.ValueType  # 2
     """One shell, now. If the unit is paused, it has that hook's context."""
     MACHINE: OpenTerminalRequest.Mode.ValueType  # 3
-    """One shell on a machine, as no unit: `ctl ssh` and `ctl scp`. Nothing of the request is stored."""
+    """One shell on a machine, as no unit: `ctl ssh`, `scp` and `port-forward`. Nothing of the request is stored."""
 
     MODEL_FIELD_NUMBER: _builtins.int
     UNIT_FIELD_NUMBER: _builtins.int
@@ -60,6 +60,7 @@ class OpenTerminalRequest(_message.Message):
     REPLACES_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     unit: _builtins.str
     """May be "application/leader"."""
@@ -77,6 +78,8 @@ class OpenTerminalRequest(_message.Message):
     machine: _builtins.str
     """For MACHINE, in place of `unit`. An empty user is the agent's own."""
     user: _builtins.str
+    port: _builtins.int
+    """For MACHINE: a TCP connection to this port of the machine, in place of a shell. It ends with status 0."""
     @_builtins.property
     def hooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs for hooks and actions. Empty for all."""
@@ -97,10 +100,11 @@ class OpenTerminalRequest(_message.Message):
         replaces: _builtins.str = ...,
         machine: _builtins.str = ...,
         user: _builtins.str = ...,
+        port: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "debug_at", b"debug_at", "hooks", b"hooks", "machine", b"machine", "mode", b"mode", "model", b"model", "replaces", b"replaces", "term", b"term", "unit", b"unit", "user", b"user", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "debug_at", b"debug_at", "hooks", b"hooks", "machine", b"machine", "mode", b"mode", "model", b"model", "port", b"port", "replaces", b"replaces", "term", b"term", "unit", b"unit", "user", b"user", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
