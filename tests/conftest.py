@@ -29,10 +29,13 @@ pytest_plugins = ["tests.support.privileges", "tests.support.scenario"]
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
-    """No test sees the home, the cache or the model of the person who runs it."""
+    """No test sees the home, the cache or the model of the person who runs it, or a real charm store."""
+    from tests.support import NO_STORE
+
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_"))]:
             patch.delenv(name)
+        patch.setenv("CHARMWIRE_CHARMHUB_URL", NO_STORE)
         patch.setenv("CHARMWIRE_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
         patch.setenv("CHARMWIRE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
