@@ -21,6 +21,7 @@ from charmwire_agent.connection.view import View
 from charmwire_agent.exec.shells import Shells
 from charmwire_agent.install import ha_controller, system, uninstall, updater
 from charmwire_agent.runner.host import MachineHost
+from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import builds, interfaces, processes
@@ -61,6 +62,7 @@ async def run(machine: MachineDir) -> ExitReason:
             link, view, host.commands, host.search_path.default, host.proxies, is_local=config.provider == "local"
         ).run,
         functools.partial(host.proxies.follow, view),
+        functools.partial(ties.monitor, agent),
         functools.partial(renew_certificate, link, machine.access, transport.use),
         *([] if config.provider == "local" else [updater.MachineUpdater(agent, machine, config).run]),
     ]

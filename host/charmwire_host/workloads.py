@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from charmwire_host import processes
+from charmwire_host import processes, system
 from charmwire_host.machine_dir import MachineDir
 
 _MARK = "CHARMWIRE_TOOLS"
@@ -104,6 +104,12 @@ def start_time(pid: int) -> str:
         if _is_live(process):
             return _start_time(process)
     return ""
+
+
+def fingerprint(pid: int) -> str:
+    """What tells a live process from any other that has had or will have its pid. Empty if it has ended."""
+    started = start_time(pid)
+    return started and f"{system.boot_id()} {started}"
 
 
 def group_members(group: int) -> list[int]:

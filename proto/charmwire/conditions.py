@@ -22,6 +22,8 @@ FLAP_COUNT = 5
 FLAP_WINDOW = 60.0
 # How long a flapping tie's condition must hold before its values return.
 FLAP_HOLD = 10.0
+# An observation that is older, as from a frozen agent or through an outage, publishes nothing.
+FRESH = 3.0
 # The `Condition.process` of a pid that no process had.
 NO_PROCESS = "none"
 
@@ -88,7 +90,7 @@ def make(check: str | None, ttl: float | None, interval: float | None, failures:
         raise _out_of_range("--interval", durations.describe(MIN_INTERVAL), "30d")
     if failures is not None and not 1 <= failures <= MAX_FAILURES:
         raise _out_of_range("--failures", 1, MAX_FAILURES)
-    condition = Condition(check=check, ttl=ttl, interval=interval, failures=failures)
+    condition = Condition(check=check or "", ttl=ttl or 0, interval=interval or 0, failures=failures or 0)
     parse(condition)
     return condition
 

@@ -101,15 +101,26 @@ class Link:
             self._pausing.remove(event)
 
     async def call(
-        self, method: Method, request: Message, *, timeout: float | None = None, request_id: str | None = None
+        self,
+        method: Method,
+        request: Message,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+        address: str = "",
     ) -> Any:
-        """Raises Unavailable only when the timeout has passed. The request may then have been applied, or not."""
+        """Raises Unavailable only when the timeout has passed. The request may then have been applied, or not.
+
+        With `address`, it is one try at that controller instead of the one in use.
+        """
         request_id, failures, why = request_id or self.new_id(), 0, "no reply"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
+                if address:
+                    return await self._try(address, method, request_id, request)
                 while True:
                     try:
-                        return await self._try(method, request_id, request)
+                        return await self._try(self.addresses[0], method, request_id, request)
                     except Unavailable as error:
                         failures, why = failures + 1, str(error)
                     await self.pause(failures)
@@ -128,8 +139,7 @@ class Link:
             self._move_on(address)
             raise
 
-    async def _try(self, method: Method, request_id: str, request: Message) -> Any:
-        address = self.addresses[0]
+    async def _try(self, address: str, method: Method, request_id: str, request: Message) -> Any:
         try:
             async with asyncio.timeout(None) as limit:
                 self._in_flight[limit] = address

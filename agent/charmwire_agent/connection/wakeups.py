@@ -11,10 +11,12 @@ from charmwire.v1 import records_pb2 as records
 
 # Whatever looks after the machine as a whole: which units it has, its archives and its own tasks.
 MACHINE = "machine"
+# Whatever checks the conditions of its ties.
+TIES = "ties"
 
 
 def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | None]]) -> list[str] | None:
-    """The units' names and MACHINE, or None for everyone, for some old and new records. `state` holds the new ones."""
+    """The units' names, MACHINE and TIES, or None for everyone, for old and new records. `state` holds the new ones."""
     subjects: dict[str, None] = {}
     applications: dict[int, None] = {}
     for old, new in changes:
@@ -35,6 +37,8 @@ def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | N
 def _by_name(state: State, wakes: tables.Wakes) -> Iterator[str]:
     if wakes.machine:
         yield MACHINE
+    if wakes.ties:
+        yield TIES
     yield from wakes.units
     if wakes.principal:
         yield wakes.principal

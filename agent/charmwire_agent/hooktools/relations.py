@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 
-from charmwire import limits, names
+from charmwire import conditions, limits, names
 from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
@@ -24,6 +24,7 @@ from charmwire_agent.hooktools.context import (
     ToolState,
 )
 from charmwire_agent.hooktools.leadership import Leadership
+from charmwire_host import workloads
 from charmwire_host.hookargs import flags, output, pairs, relations
 from charmwire_host.hookargs.relations import BagFollower
 
@@ -106,6 +107,8 @@ class Relations(ToolState):
         """Buffer a write to the relation, or with none to every relation of the endpoint that the request names."""
         hook, leadership = self.hook, self.hook.tool_state(Leadership)
         write = BagWrite(application=request.application, values=request.values)
+        if request.HasField("condition"):
+            write.condition.CopyFrom(request.condition)
         if side:
             write.relation = side.id
         else:
@@ -116,7 +119,7 @@ class Relations(ToolState):
         for each in [side] if side else self.of_endpoint(write.endpoint):
             bag = self._with_pending(each, owner, dict(queries.bag(hook.state, each.id, owner).values))
             limits.check_map_size("the relation data", pairs.merged(bag, write.values))
-        asking = OrderWriteRequest(attempt=hook.attempt)
+        asking = OrderWriteRequest(attempt=hook.attempt, keys=() if write.application else write.values)
         if request.expect:
             asking.MergeFrom(OrderWriteRequest(write=write, earlier=self._writes, expect=request.expect))
         write.order = (await hook.link.agent.OrderWrite(asking, timeout=timeout)).order
@@ -141,22 +144,36 @@ class Relations(ToolState):
                 for key in write.values:
                     earlier.values.pop(key, None)
         self._writes = [earlier for earlier in self._writes if earlier.values]
-        if self._writes and (_target(last := self._writes[-1]), last.order) == (_target(write), write.order):
+        if self._writes and _can_join(last := self._writes[-1], write):
             last.values.update(write.values)
         else:
             self._writes.append(write)
 
     def _with_pending(self, side: Side, owner: str, bag: dict[str, str]) -> dict[str, str]:
         if owner in (self.hook.unit.name, side.local.application):
+            ties = self.hook.state.find(tables.TIES_OF_UNIT, self.hook.unit.name)
             for write in self._writes:
                 applies = write.endpoint == side.endpoint if write.endpoint else write.relation == side.id
                 if applies and write.application != names.is_unit(owner):
-                    bag = pairs.merged(bag, write.values)
+                    bag = pairs.merged(bag, conditions.visible_values(ties, write))
         return bag
 
 
 def _target(write: BagWrite) -> tuple[int, str, bool]:
     return write.relation, write.endpoint, write.application
+
+
+def _can_join(earlier: BagWrite, later: BagWrite) -> bool:
+    """Two heartbeats stay apart, since each speaks for its own keys."""
+    alike = (_target(earlier), earlier.order, earlier.condition) == (_target(later), later.order, later.condition)
+    return alike and not later.condition.ttl
+
+
+def _with_process(request: SetBagRequest) -> SetBagRequest:
+    """Say which process pid:N means now. By the time that the write is stored, another might have the pid."""
+    if request.condition.check and (check := conditions.parse(request.condition)).kind == conditions.Kind.PID:
+        request.condition.process = workloads.fingerprint(int(check.subject)) or conditions.NO_PROCESS
+    return request
 
 
 def _own_relation(hook: HookContext) -> dict[str, str]:
@@ -220,7 +237,7 @@ async def _follow(outside: OutOfBand, call: ToolCall, follower: BagFollower) -> 
 @toolbox.in_hook(relations.SET, defaults=_own_relation)
 async def relation_set(hook: HookContext, call: ToolCall) -> None:
     seen = hook.tool_state(Relations)
-    request = relations.write(call.args, call.files)
+    request = _with_process(relations.write(call.args, call.files))
     endpoints = [endpoint.name for endpoint in hook.charm.endpoints]
     if not request.all:
         await seen.write(request, seen.chosen(call.args), call.hook_timeout)
@@ -235,9 +252,10 @@ async def relation_set(hook: HookContext, call: ToolCall) -> None:
 
 @toolbox.out_of_band(relations.SET)
 async def relation_set_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
-    request = relations.write(call.args, call.files, outside.origin.relation, outside.origin.endpoint)
+    request = _with_process(relations.write(call.args, call.files, outside.origin.relation, outside.origin.endpoint))
     request.actor.CopyFrom(outside.actor)
-    await call.ask(outside.link.stub(RelationDataStub).Set, request, writes=True)
+    stub = outside.link.stub(RelationDataStub)
+    await call.ask(stub.SetWhile if request.HasField("condition") else stub.Set, request, writes=True)
 
 
 @toolbox.in_hook(relations.IDS)

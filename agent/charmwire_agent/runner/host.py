@@ -17,9 +17,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire import names
+from charmwire import conditions, names
 from charmwire.charm import archive
 from charmwire.client import private_files
+from charmwire.conditions import Kind
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -28,20 +29,25 @@ from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
+from charmwire.v1.ties_pb2 import Tie
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs, clipped
 from charmwire_agent.connection.view import View
 from charmwire_agent.exec.debug import DebugSession, in_paused_context
 from charmwire_agent.exec.execution import TAIL_BYTES, Execution, LogLimiter, Program, failure_output
 from charmwire_agent.exec.process import Daemons, Spawner
+from charmwire_agent.hooktools import launchers
 from charmwire_agent.hooktools.context import HookContext, HookResult
 from charmwire_agent.hooktools.server import ToolServer
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.install.proxies import MachineProxies
+from charmwire_agent.probes.network import HttpProbe, TcpProbe
+from charmwire_agent.probes.processes import ExecProbe, PidProbe
+from charmwire_agent.probes.services import ServiceProbe, Systemd
 from charmwire_agent.runner import environment
 from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory, Resources
 from charmwire_agent.runner.outcome_file import OutcomeFile
-from charmwire_agent.uniter.interface import Job, StepResult, StopRequest
+from charmwire_agent.uniter.interface import Job, Probe, StepResult, StopRequest
 from charmwire_host import files, inventory
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
@@ -65,6 +71,8 @@ class MachineHost:
         self.commands = private_files.make_private_directory(machine.path / "commands")
         self._units = private_files.make_private_directory(machine.path / inventory.UNITS)
         self._daemons: dict[Path, Daemons] = {}
+        self._view = view
+        self._systemd = Systemd()
 
     def units(self) -> list[str]:
         return inventory.unit_names(self.machine.path)
@@ -118,6 +126,27 @@ class MachineHost:
         program = Program.of_shell(task.command, self.commands, search_path)
         await execution.run(self.spawner, program, variables, stop)
         return execution.task_result(is_action=False)
+
+    def probe(self, tie: Tie, wake: asyncio.Event) -> Probe:
+        check = conditions.parse(tie.condition)
+        match check.kind:
+            case Kind.TCP:
+                return TcpProbe(check, self._view.facts.address)
+            case Kind.HTTP | Kind.HTTPS:
+                return HttpProbe(check, self._view.facts.address)
+            case Kind.SERVICE:
+                return ServiceProbe(self._systemd, check.subject, tie.condition.interval)
+            case Kind.PID:
+                return PidProbe(int(check.subject), tie.condition.process, self._view.now() - tie.created, wake)
+        directory, search_path = self._directory(tie.unit), self.search_path.default
+        variables = {
+            **environment.SYSTEM,
+            "PATH": search_path,
+            "JUJU_UNIT_NAME": tie.unit,
+            "JUJU_CHARM_DIR": str(directory / "charm"),
+            "CHARMWIRE_TOOLS": str(directory / "tools" / launchers.OUT_OF_BAND),
+        }
+        return ExecProbe(self.spawner, Program.of_shell(check.subject, directory / "charm", search_path), variables)
 
     def _directory(self, unit: str) -> Path:
         return self._units / names.unit_tag(unit)

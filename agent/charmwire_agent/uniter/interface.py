@@ -1,5 +1,6 @@
 """What the unit agents need from the machine that they run on."""
 
+import abc
 import asyncio
 import dataclasses
 from typing import Protocol
@@ -9,6 +10,7 @@ from charmwire.v1.agent_pb2 import FinishStepRequest
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Step
+from charmwire.v1.ties_pb2 import Tie
 
 
 @dataclasses.dataclass
@@ -70,6 +72,28 @@ class Workspace(Protocol):
     def forget_saved(self) -> None: ...
 
 
+class Probe(abc.ABC):
+    """Checks one tie's condition, again and again."""
+
+    # If not, it sets the event that it was made with when there is something to check.
+    is_polled = True
+    # If not, a check that takes too long is cancelled, and counts as a failure.
+    has_own_timeout = False
+    # For pid:N, the `Condition.process` that it follows.
+    process = ""
+
+    @abc.abstractmethod
+    async def check(self) -> str:
+        """Why the condition does not hold, or "" if it does. Read-only users may see it. It raises nothing."""
+
+    def may_have_changed(self) -> bool:
+        """False if it is sure, cheaply and without waiting, that `check` would say what it said last."""
+        return True
+
+    def close(self) -> None:  # noqa: B027
+        """Release what it holds."""
+
+
 class Host(Protocol):
     """The machine's processes and files."""
 
@@ -91,3 +115,6 @@ class Host(Protocol):
 
     async def run_command(self, task: Task, stop: StopRequest) -> TaskResult:
         """Run a command on the bare machine."""
+
+    def probe(self, tie: Tie, wake: asyncio.Event) -> Probe:
+        """A probe for a condition that is about a workload, which is any but `agent` and a ttl."""

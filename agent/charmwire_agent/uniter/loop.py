@@ -12,6 +12,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Run, Step
+from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.interface import Job, StepResult, StopRequest, Workspace
 from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, MachineAgent
 from charmwire_host.supervision import wait_for_event
@@ -133,6 +134,8 @@ class UnitLoop:
         result = await self._agent.run_supervised(self._workspace.run(job), job.stop, self._wake, review)
         if result.outcome.kind == Outcome.FAILED and job.step.kind != Step.TASK:
             result.outcome.inputs = uniter.inputs_digest(job.state, job.unit)
+        if not result.reboot and any(write.condition.check for write in result.outcome.writes.bags):
+            await ties.observe_new(self._agent, job.unit.name, result.outcome.writes)
         return result
 
     def _review(self, job: Job, started: float) -> float | None:

@@ -151,6 +151,7 @@ def _follow(call: ToolCall, follower: BagFollower) -> None:
 @_tool(
     relations.SET,
     "ctl relation-set --unit identity/0 -r auth ready=true",
+    "ctl relation-set --unit identity/0 -r auth --all --while tcp:8102 ready=true",
     "ctl relation-set --unit identity/leader -r auth --app --all --file settings.yaml",
 )
 def relation_set(call: ToolCall) -> None:
@@ -166,7 +167,8 @@ def relation_set(call: ToolCall) -> None:
             files[path] = file.read(pairs.MAX_FILE_BYTES + 1)
     request = relations.write(call.args, files)
     request.actor.CopyFrom(call.actor)
-    call.service(wait=True).Set(request, timeout=call.timeout)
+    service = call.service(wait=True)
+    (service.SetWhile if request.HasField("condition") else service.Set)(request, timeout=call.timeout)
 
 
 @_tool(relations.IDS, "ctl relation-ids --unit identity/0 auth")

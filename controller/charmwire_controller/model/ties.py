@@ -22,8 +22,6 @@ from charmwire_controller.model import counters, databags, fencing, leadership, 
 from charmwire_controller.model.timing import Timing
 
 MAX_TIES_A_UNIT = 256
-# An observation that has waited longer, in a frozen agent or through an outage, publishes nothing.
-FRESH = 3.0
 # Keeps a transaction small. What is left over is the next pass's.
 _TIES_A_PASS = 50
 _OBSERVED = (Tie.HOLDING, Tie.FAILING, Tie.DAMPED)
@@ -258,7 +256,7 @@ def _is_credible(txn: Txn, unit: Unit, seen: Observation) -> bool:
         return seen.state != Tie.UNCHECKED
     presence = txn.get(Presence, unit.machine)
     is_there = presence is not None and (presence.connected or txn.now - presence.since < leadership.SILENCE)
-    return is_there and txn.now - seen.time < FRESH
+    return is_there and txn.now - seen.time < conditions.FRESH
 
 
 def _change_state(txn: Txn, unit: Unit, tie: Tie, state: Tie.State.ValueType, reason: str, wake: bool = True) -> None:

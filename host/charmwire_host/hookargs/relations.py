@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 
-from charmwire import durations, limits, names, values
+from charmwire import conditions, durations, limits, names, values
 from charmwire.errors import InvalidInput, TimedOut
 from charmwire.v1.relation_data_pb2 import (
     Actor,
@@ -14,6 +14,7 @@ from charmwire.v1.relation_data_pb2 import (
     ListRelationsRequest,
     SetBagRequest,
 )
+from charmwire.v1.ties_pb2 import Condition
 from charmwire_host.hookargs import output, pairs
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec, invalid_value
 
@@ -50,6 +51,15 @@ SET = Spec(
         Flag("app", "Write the application's bag. Only the leader may."),
         Flag("all", "Write to every relation of the endpoint that -r names, present and future."),
         Flag("expect", "Write only if the bag holds this KEY=VALUE; KEY= expects it unset. May be repeated.", ""),
+        Flag(
+            "while",
+            "Keep the values in the bag only while this holds: tcp:[HOST:]PORT, http://[HOST][:PORT]/PATH, "
+            "https://..., service:NAME, pid:N, exec:COMMAND or agent.",
+            "",
+        ),
+        Flag("ttl", "Keep the values in the bag only for this long after each repetition of the call.", ""),
+        Flag("interval", "With --while, the time between probes. By default 1.5s, and 200ms while withdrawn.", ""),
+        Flag("failures", "With --while, how many probes in a row must fail to withdraw the values. By default 3.", ""),
         pairs.FILE,
         TIMEOUT,
         output.IGNORED_FORMAT,
@@ -130,8 +140,30 @@ def write(arguments: Arguments, files: Mapping[str, bytes], relation: str = "", 
     expect = pairs.from_words(arguments.given.get("expect", ()))
     new = pairs.from_arguments(arguments, files)
     limits.check_map_size("the relation data", new)
+    application, condition = arguments.on("app"), _condition(arguments)
+    if condition:
+        conditions.check_write(condition, new, application)
     return SetBagRequest(
-        relation=target, application=arguments.on("app"), all=arguments.on("all"), values=new, expect=expect
+        relation=target,
+        application=application,
+        all=arguments.on("all"),
+        values=new,
+        expect=expect,
+        condition=condition,
+    )
+
+
+def _condition(arguments: Arguments) -> Condition | None:
+    given = arguments.given
+    if len(given.get("while", ())) > 1:
+        raise InvalidInput("cannot take several conditions; use one --while exec:COMMAND that checks them all")
+    if "failures" in given and not is_id(arguments.text("failures")):
+        raise invalid_value("--failures", arguments.text("failures"), "give a whole number")
+    return conditions.make(
+        values.text(arguments.text("while")) if "while" in given else None,
+        arguments.seconds("ttl") if "ttl" in given else None,
+        arguments.seconds("interval") if "interval" in given else None,
+        int(arguments.text("failures")) if "failures" in given else None,
     )
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
-from charmwire import durations
+from charmwire import conditions, durations
 from charmwire.client.connection import BackgroundStream, Connection, resumed
 from charmwire.client.home import ClientHome, model_reference, resolve_model
 from charmwire.errors import CharmwireError, InvalidInput, Refused, TimedOut, Unavailable
@@ -81,11 +81,18 @@ class Client:
         app: bool = False,
         all: bool = False,
         expect: Mapping[str, str] | None = None,
+        while_: str | None = None,
+        ttl: float | None = None,
+        interval: float | None = None,
+        failures: int | None = None,
     ) -> bool:
         """Write to the unit's bag, or as leader to its application's, and say whether that changed anything.
 
         An empty value deletes its key. With `all`, it writes to every relation of an endpoint, present and future.
         Raises ExpectationFailed, and writes nothing, unless the bag holds `expect`.
+
+        With `while_`, a condition such as "tcp:8102", the values are in the bag only while it holds. `interval` and
+        `failures` tune its probe. With `ttl`, they are there for that many seconds after each such call.
         """
         for key, value in (*values.items(), *(expect or {}).items()):
             if not (isinstance(key, str) and isinstance(value, str)):
@@ -93,6 +100,9 @@ class Client:
         request = SetBagRequest(
             actor=self._actor(unit), relation=str(relation), application=app, all=all, values=values, expect=expect
         )
+        if condition := conditions.make(while_, ttl, interval, failures):
+            request.condition.CopyFrom(condition)
+            return self._data.SetWhile(request).changed
         return self._data.Set(request).changed
 
     def relation_ids(self, unit: str, endpoint: str = "") -> list[str]:
