@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
         reason = asyncio.run(daemon.run(machine))
         if reason == daemon.ExitReason.REBOOT:
             system.reboot()
-        elif reason == daemon.ExitReason.RETIRED and config.provider != "local":
+        elif reason == daemon.ExitReason.RETIRED and system.traits(config).own_system:
             return machine_dir.EXIT_RETIRED
     except (CharmwireError, OSError) as error:
         print(f"ERROR {error}", file=sys.stderr)

@@ -57,14 +57,13 @@ async def run(machine: MachineDir) -> ExitReason:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.draining.set)
+    own_system = system.traits(config).own_system
     workers: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
-        Shells(
-            link, view, host.commands, host.search_path.default, host.proxies, is_local=config.provider == "local"
-        ).run,
+        Shells(link, view, host.commands, host.search_path.default, host.proxies, is_local=not own_system).run,
         functools.partial(host.proxies.follow, view),
         functools.partial(ties.monitor, agent),
         functools.partial(renew_certificate, link, machine.access, transport.use),
-        *([] if config.provider == "local" else [updater.MachineUpdater(agent, machine, config).run]),
+        *([updater.MachineUpdater(agent, machine, config).run] if own_system else []),
     ]
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):
@@ -83,7 +82,7 @@ def _facts(machine: MachineDir, config: MachineConfig) -> AgentFacts:
         architecture=host_system.architecture(),
         version=__version__,
         build=builds.running_name(),
-        interfaces=[] if config.provider == "local" else interfaces.survey(),
+        interfaces=interfaces.survey() if system.traits(config).own_system else [],
     )
 
 
@@ -116,7 +115,7 @@ async def _serve(
         for task in (sending, draining, rotating, *others):
             task.cancel()
         reason = ExitReason.RETIRED if following.done() else ExitReason.STOPPED
-        if config.provider == "remote" and updater.is_removed(agent.view.state, config.name):
+        if system.traits(config).manual and updater.is_removed(agent.view.state, config.name):
             # While still connected, so that the machine is not gone from the model before we are from the host.
             await asyncio.to_thread(uninstall.uninstall, machine)
             reason = ExitReason.STOPPED  # Nothing is left that would start us again.

@@ -44,7 +44,7 @@ from charmwire_controller.feed import AgentFeed
 from charmwire_controller.ha import election
 from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
-from charmwire_controller.providers import container
+from charmwire_controller.providers import registry
 from charmwire_controller.store.base import Store
 from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention
 from charmwire_host.home import ControllerConfig, ControllerDir
@@ -140,7 +140,7 @@ class Core:
         await _confirm_migration(host.store, config.prefix)
         self.serving.set()
         group.create_task(certificates.renew_daily(directory), name="certificate renewal")
-        group.create_task(container.watch_support(database, this), name="container support")
+        group.create_task(registry.watch_problems(database, this), name="providers' problems")
         await election.while_primary(database, this, lambda: provisioner.run(database, this, directory, config))
 
     async def initialize(self, operator: Identity) -> None:

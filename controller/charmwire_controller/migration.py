@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.state import field_paths, format_1, queries, tables
 from charmwire.state.tables import R, key_of
 from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.events_pb2 import JournalEntry, Receipt
-from charmwire.v1.records_pb2 import Application, Archive, Relation, Tombstone, Unit
+from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Tombstone, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.db import receipts
 from charmwire_controller.store.base import Entry
@@ -233,6 +233,25 @@ def _unpack_config_digests(partition: Partition) -> None:
         partition.put(progress)
 
 
+_KINDS = {
+    Machine.LOCAL: machine_kinds.LOCAL,
+    Machine.CONTAINER: machine_kinds.CONTAINER,
+    Machine.REMOTE: machine_kinds.REMOTE,
+}
+
+
+def _name_providers(partition: Partition) -> None:
+    for machine in partition.all(Machine):
+        machine.provider = _KINDS[machine.kind]
+        machine.traits.CopyFrom(machine_kinds.traits(machine.provider))
+        machine.ClearField("kind")
+        partition.put(machine)
+    for storage in partition.all(Storage):
+        if storage.remote:
+            storage.provider = machine_kinds.REMOTE
+            partition.put(storage)
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
@@ -240,4 +259,5 @@ _CONVERSIONS: list[Callable[[Partition], None]] = [
     _give_each_gone_name_a_record,
     _unpack_config_digests,
     _move_request_ids_out_of_the_journal,
+    _name_providers,
 ]

@@ -10,7 +10,9 @@ import logging
 import time
 from pathlib import Path
 
+from charmwire import machine_kinds
 from charmwire.errors import Refused
+from charmwire.v1.records_pb2 import MachineTraits
 from charmwire.version import JUJU_VERSION
 from charmwire_host import files, interfaces, system
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -54,6 +56,10 @@ exit 2
 """
 
 
+def traits(config: MachineConfig) -> MachineTraits:
+    return machine_kinds.traits(config.provider)
+
+
 def prepare(machine: MachineDir) -> MachineConfig:
     """Install the programs that charms expect, and return the machine's settings with its present address."""
     config = machine.config()
@@ -62,7 +68,7 @@ def prepare(machine: MachineDir) -> MachineConfig:
             _install_programs(config.name)
         except OSError as error:
             logger.warning("cannot write %s, which some charms need: %s", error.filename, error.strerror)
-    if config.provider == "remote":
+    if traits(config).outside_home:
         sources = map(interfaces.source_towards, machine.access.addresses())
         config = dataclasses.replace(config, address=next(filter(None, sources), config.address))
     return config

@@ -13,6 +13,7 @@ from charmwire.v1.hosts_pb2 import ForgetStorageRequest, InstallerRequest
 from charmwire.v1.hosts_pb2_grpc import HostsStub
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_agent.connection import wakeups
+from charmwire_agent.install import system
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_host import agent_runtime, files
 from charmwire_host.machine_dir import MachineConfig, MachineDir
@@ -36,6 +37,7 @@ class MachineUpdater:
         self._agent = agent
         self._machine = machine
         self._config = config
+        self._traits = system.traits(config)
         self._state = agent.view.state
         self._hosts = agent.link.stub(HostsStub)
 
@@ -56,7 +58,7 @@ class MachineUpdater:
     async def _reconcile(self) -> None:
         if self._agent.stopping.is_set():
             return
-        if self._config.provider == "remote":
+        if self._traits.manual:
             while gone := [each for each in self._state.all(Storage) if queries.is_dying(each) and not each.unit]:
                 await asyncio.to_thread(files.remove_tree, Path(self._config.storage_root, gone[0].name))
                 await self._hosts.ForgetStorage(ForgetStorageRequest(name=gone[0].name))
@@ -70,7 +72,7 @@ class MachineUpdater:
 
     async def _upgrade_to(self, build: str) -> None:
         runtimes = self._machine.runtimes
-        if self._config.provider == "remote" and not (runtimes / build).exists():
+        if self._traits.outside_home and not (runtimes / build).exists():
             reply = await self._hosts.GetInstaller(InstallerRequest())
             await asyncio.to_thread(agent_runtime.prune, runtimes, {self._machine.runtime.resolve().name})
             await asyncio.to_thread(agent_runtime.unpack, reply.content, runtimes)

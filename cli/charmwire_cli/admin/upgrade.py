@@ -16,7 +16,6 @@ from charmwire.client.connection import Connection
 from charmwire.errors import CharmwireError, Refused, TimedOut, Unavailable
 from charmwire.v1.controller_pb2 import ControllerDetails, UpgradeAgentRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
-from charmwire.v1.records_pb2 import Machine
 from charmwire.version import __version__
 from charmwire_cli import advice, terminal
 from charmwire_cli.admin import backups, lifecycle
@@ -199,14 +198,14 @@ class _Agents:
         return [each for each in lifecycle.show(self.connection).agents if each.build not in ("", self.build)]
 
     def _local_pid(self, agent: Agent) -> int | None:
-        is_local = agent.kind == Machine.LOCAL
+        is_local = not agent.traits.own_system
         return processes.holder(self.home.machine(agent.model_uuid, agent.machine).lock) if is_local else None
 
     def _restart(self, batch: Sequence[Agent]) -> None:
         terminal.note(f"Restarting the {'agents' if len(batch) > 1 else 'agent'} of {_names(batch)}")
         pids = [self._local_pid(each) for each in batch]
         for agent, pid in zip(batch, pids, strict=True):
-            if agent.kind != Machine.LOCAL:
+            if agent.traits.own_system:
                 self._ask(agent)
             elif pid:
                 with contextlib.suppress(ProcessLookupError):
@@ -219,7 +218,7 @@ class _Agents:
             terminal.warn("a hook or an action is still running, and is interrupted; a hook then runs again")
             processes.terminate(lingering, grace=5)
         wanted = {(each.model_uuid, each.machine) for each in batch}
-        patience = _RESTART if all(each.kind == Machine.LOCAL for each in batch) else _REMOTE_RESTART
+        patience = _REMOTE_RESTART if any(each.traits.own_system for each in batch) else _RESTART
         if not _wait(lambda: not self._missing(wanted), patience):
             raise TimedOut(
                 f"{_names(self._missing(wanted))} has not come back on the new build, so the upgrade stops here; "
@@ -239,7 +238,7 @@ class _Agents:
 
     def _defer_disconnected(self) -> None:
         if away := self._behind():
-            for agent in (each for each in away if each.kind != Machine.LOCAL):
+            for agent in (each for each in away if each.traits.own_system):
                 self._ask(agent)
             raise Unavailable(
                 f"the upgrade is done but for {_names(away)}, whose agents are not connected; "

@@ -3,7 +3,6 @@
 import collections
 from typing import TYPE_CHECKING, Any
 
-from charmwire.v1.records_pb2 import Machine
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
     MachineStatus,
@@ -45,7 +44,7 @@ class StatusDocument:
         self._utc = utc
         self._subordinates = subordinates_by_principal(status)
         self._applications = {application.name for application in status.applications}
-        self._local = {machine.name for machine in status.machines if machine.kind == Machine.LOCAL}
+        self._local = {machine.name for machine in status.machines if not machine.traits.own_system}
         self._relations: dict[str, dict[str, list[Document]]] = collections.defaultdict(dict)
         for relation in status.relations:
             self._note(relation)
@@ -102,7 +101,7 @@ class StatusDocument:
                 "constraints": " ".join(f"{key}={value}" for key, value in sorted(machine.constraints.items())),
                 "hardware": f"arch={facts.architecture}" if facts.architecture else None,
                 # Elsewhere the number would name some other process of this host.
-                "agent-pid": facts.pid if machine.connected and machine.kind == Machine.LOCAL else None,
+                "agent-pid": facts.pid if machine.connected and not machine.traits.own_system else None,
                 "network-interfaces": {
                     each.name: {
                         "ip-addresses": [address.partition("/")[0] for address in each.addresses],
@@ -173,7 +172,7 @@ class StatusDocument:
 
 
 def instance_id(machine: MachineStatus) -> str:
-    return f"{Machine.Kind.Name(machine.kind).lower()}-{machine.name}" if machine.facts.address else "pending"
+    return machine.instance_id or (f"{machine.provider}-{machine.name}" if machine.facts.address else "pending")
 
 
 def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus) -> Document:

@@ -2,7 +2,7 @@
 
 import functools
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.errors import PermissionDenied, Reason, Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
@@ -58,7 +58,8 @@ async def _show(cluster: ControllerCluster, call: ApiCall, request: ShowControll
                 machine=machine.name,
                 pid=presence.facts.pid if presence.connected and presence.run in runs else 0,
                 problem=machine.problem,
-                kind=machine.kind,
+                kind=machine_kinds.api_kind(machine.traits),
+                traits=machine.traits,
                 build=presence.facts.build,
             )
     return details

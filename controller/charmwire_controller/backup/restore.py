@@ -73,7 +73,7 @@ def restore_model(txn: Txn, manifest: BackupManifest, at_home: HomeContents) -> 
 def _note_lost_machines(txn: Txn, at_home: HomeContents) -> None:
     """Those that the home does not have are made anew, empty. A remote host's agent speaks for it."""
     for machine in txn.all(Machine):
-        if machine.kind != Machine.REMOTE and machine.name not in at_home.machines:
+        if not machine.traits.outside_home and machine.name not in at_home.machines:
             txn.delete(Presence, machine.name)
             for unit in txn.find(tables.UNITS_ON_MACHINE, machine.name):
                 restores.mark_files_lost(txn, unit)
@@ -119,7 +119,7 @@ def _compare(txn: Txn, manifest: BackupManifest, at_home: HomeContents) -> Resto
             text = "the backup does not know it; its files stay where they are"
             restore.findings.add(kind=Drift.Finding.UNKNOWN, subject=f"storage {name}", text=text)
     for storage in sorted(txn.all(Storage), key=lambda each: names.natural(each.name)):
-        if storage.machine and not (storage.remote or queries.is_dying(storage) or storage.name in at_home.storage):
+        if storage.machine and not (storage.provider or queries.is_dying(storage) or storage.name in at_home.storage):
             text = "its files are not in this home, and a backup does not hold them; copy them in before continuing"
             restore.findings.add(kind=Drift.Finding.MISSING, subject=f"storage {storage.name}", text=text)
     return restore

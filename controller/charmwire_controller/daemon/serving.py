@@ -23,10 +23,10 @@ from charmwire_controller.api.dispatcher import Dispatcher
 from charmwire_controller.core import Core, Host
 from charmwire_controller.daemon import handlers, stores
 from charmwire_controller.db.database import Database
+from charmwire_controller.providers import registry
 from charmwire_controller.workers import metrics
 from charmwire_host import builds, processes
 from charmwire_host.home import ControllerConfig, ControllerDir
-from charmwire_host.nspawn import containers
 
 logger = logging.getLogger(__name__)
 
@@ -144,5 +144,5 @@ def _this_run(directory: ControllerDir, config: ControllerConfig, metrics_addres
         build=builds.running_name(),
         metrics=metrics_address,
         started=time.time(),
-        container_problem=containers.host_problem(),
+        providers=registry.describe(),
     )

@@ -151,7 +151,7 @@ def _suitable(model: State, name: str) -> Machine:
     machine = lookup.machine(model, name)
     attempt = f"put a controller on machine {machine.name}"
     lookup.require_alive(machine, "it", attempt)
-    if machine.kind != Machine.REMOTE:
+    if not machine.traits.manual:
         raise Refused(
             f"cannot {attempt}: it is on the controller's own host", Reason.MACHINE_NOT_REMOTE, machine=machine.name
         )

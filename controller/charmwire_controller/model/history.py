@@ -159,7 +159,8 @@ def _undo(txn: Txn) -> Undo:
         found.relations.add(kind=kind, id=relation.id, name=queries.relation_name(relation), application_ids=ids)
     for name in sorted({unit.machine for units in removed.values() for unit in units}, key=int):
         machine = queries.need(txn, Machine, name)
-        found.machines.add(name=name, kind=machine.kind, base=machine.base, constraints=machine.constraints)
+        provider = "" if machine.traits.manual else machine.provider  # Another host cannot be made again.
+        found.machines.add(name=name, provider=provider, base=machine.base, constraints=machine.constraints)
     return found
 
 

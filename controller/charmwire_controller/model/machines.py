@@ -3,14 +3,23 @@
 import time
 from collections.abc import Mapping
 
-from charmwire import names, settings
+from charmwire import machine_kinds, names, settings
 from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
-from charmwire.v1.records_pb2 import AgentFacts, Application, ControllerRun, Identity, Machine, Presence, Removal
+from charmwire.v1.records_pb2 import (
+    AgentFacts,
+    Application,
+    ControllerRun,
+    Identity,
+    Machine,
+    MachineTraits,
+    Presence,
+    Removal,
+)
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters, lookup, removal, tasks, tickets, tombstones
 
@@ -19,14 +28,14 @@ MAX_AT_ONCE = 500
 
 def add_requested(txn: Txn, request: AddMachinesRequest) -> Added:
     lookup.require_live_model(txn, "add a machine")
-    kind = _kind_of(txn, request.placement) if request.placement else None
+    kind = _kind_of(txn, request.placement) if request.placement else ""
     return Added(names=[add(txn, request.constraints, request.base, kind=kind) for _ in range(request.count or 1)])
 
 
 def invite(txn: Txn, request: InviteRequest) -> Identity:
     """Add a remote machine. Returns the ticket with which a host becomes it."""
     lookup.require_live_model(txn, "add a machine")
-    name = add(txn, request.constraints, "", kind=Machine.REMOTE)
+    name = add(txn, request.constraints, "", kind=machine_kinds.REMOTE)
     ticket = tickets.issue(txn.shared, queries.need(txn.shared, Identity, enrol(txn, name)), request.lifetime)
     with txn.edit(queries.need(txn, Machine, name)) as draft:
         if request.HasField("ssh"):
@@ -55,19 +64,28 @@ def add(
     base: str,
     *,
     automatic: bool = False,
-    kind: "Machine.Kind.ValueType | None" = None,
+    kind: str = "",
 ) -> str:
     """Without a kind, it is of the model's default-machine."""
-    if kind is None:
+    if not kind:
         kind = _kind_of(txn, settings.text(queries.model(txn), "default-machine"))
-    if not base and kind != Machine.REMOTE:
+    traits = _traits_of(txn, kind)
+    if not base and not traits.manual:
         base = settings.base_of(settings.text(queries.model(txn), "default-base"))
     name = counters.next_number(txn, "machine")
     if name - counters.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
         raise InvalidInput(f"cannot add more than {MAX_AT_ONCE} machines at once", Reason.TOO_MANY_MACHINES)
     constraints = {**queries.model(txn).constraints, **constraints}
     txn.put(
-        Machine(name=str(name), automatic=automatic, constraints=constraints, base=base, created=txn.now, kind=kind)
+        Machine(
+            name=str(name),
+            automatic=automatic,
+            constraints=constraints,
+            base=base,
+            created=txn.now,
+            provider=kind,
+            traits=traits,
+        )
     )
     tombstones.emit_life(txn, "machine", str(name), "alive")
     return str(name)
@@ -83,27 +101,51 @@ def place(txn: Txn, placement: str, application: Application) -> str:
     return placement
 
 
-def _kind_of(txn: Txn, placement: str) -> "Machine.Kind.ValueType":
-    """Of the new machine that a placement asks for. Containers run on the controller's host, and nowhere else."""
-    if placement == "local":
-        return Machine.LOCAL
+def _kind_of(txn: Txn, placement: str) -> str:
+    """The kind of the new machine that a placement asks for."""
     prefix, _, host = placement.partition(":")
-    if prefix not in ("container", "lxd") or not (host in ("", "new") or names.is_valid("machine", host)):
-        raise InvalidInput(
-            f"invalid placement {names.quote(placement)}: give a machine's number, new, container or lxd:MACHINE"
+    if prefix in ("container", "lxd") and (host in ("", "new") or names.is_valid("machine", host)):
+        if host not in ("", "new"):
+            _check_container_host(txn, placement, host)
+        return machine_kinds.CONTAINER
+    if placement not in (kinds := placeable_kinds(txn.shared)):
+        choices = f"a machine's number, new, {', '.join(kinds)} or lxd:MACHINE"
+        raise InvalidInput(f"invalid placement {names.quote(placement)}: give {choices}")
+    return placement
+
+
+def _check_container_host(txn: Txn, placement: str, host: str) -> None:
+    lookup.require_alive(machine := lookup.machine(txn, host), "it", f"make a container on machine {host}")
+    if machine.traits.manual:
+        raise Refused(
+            f"cannot make a container for {placement}: machine {host} is another host, and containers run only on the "
+            f"controller's; place the unit on {host} itself, or on lxd:new"
         )
-    attempt = f"cannot make a container for {placement}" if host else "cannot make a container"
-    if host not in ("", "new"):
-        lookup.require_alive(machine := lookup.machine(txn, host), "it", f"make a container on machine {host}")
-        if machine.kind == Machine.REMOTE:
-            raise Refused(
-                f"{attempt}: machine {host} is another host, and containers run only on the controller's; "
-                f"place the unit on {host} itself, or on lxd:new"
-            )
-    problems = [run.container_problem for run in txn.shared.all(ControllerRun)]
-    if problems and all(problems):
-        raise Refused(f"{attempt}: {min(problems)}")
-    return Machine.CONTAINER
+
+
+def placeable_kinds(shared: State) -> list[str]:
+    """The kinds of machine that a controller can be asked to make."""
+    added = {kind: info.traits for run in shared.all(ControllerRun) for kind, info in sorted(run.providers.items())}
+    return [kind for kind, traits in (machine_kinds.BUILT_IN | added).items() if not traits.manual]
+
+
+def _traits_of(txn: Txn, kind: str) -> MachineTraits:
+    """The traits of a new machine of the kind. Refuses if no controller can make one."""
+    offers = [run.providers[kind] for run in txn.shared.all(ControllerRun) if kind in run.providers]
+    if usable := [offer for offer in offers if not offer.problem]:
+        return usable[0].traits
+    if offers:
+        what = "a container" if kind == machine_kinds.CONTAINER else f"a machine of kind {kind}"
+        raise Refused(f"cannot make {what}: {min(offer.problem for offer in offers)}")
+    if kind not in machine_kinds.BUILT_IN:
+        raise Refused(f"cannot make a machine of kind {kind}: no controller has its provider")
+    return machine_kinds.traits(kind)
+
+
+def set_instance_id(txn: Txn, name: str, instance_id: str) -> None:
+    if machine := txn.get(Machine, name):
+        with txn.edit(machine) as draft:
+            draft.instance_id = instance_id
 
 
 def remove_if_unused(txn: Txn, name: str) -> None:
@@ -124,7 +166,7 @@ def forget(txn: Txn, machine: Machine) -> None:
         txn.delete(Presence, stored.name)
         if stored.identity:
             txn.shared.delete(Identity, stored.identity)
-        if stored.kind == Machine.REMOTE:
+        if stored.traits.outside_home:
             tickets.withdraw(txn.shared, stored.identity)
         tasks.end_all(txn, stored.name, f"machine {stored.name} was removed")
         tombstones.note_gone(txn, "machine", stored.name)

@@ -5,7 +5,7 @@ Machines have moved on since the backup, so a person looks before any hook runs.
 
 from collections.abc import Iterator
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.client import compatibility
 from charmwire.errors import Reason, Refused
 from charmwire.state import queries, tables
@@ -52,9 +52,12 @@ def delete_newer(txn: Txn) -> None:
         return
     # A dying machine with no units is one that its provider takes down.
     removal = Removal(reason=Removal.UNIT_REMOVED, forced=True, since=txn.now, cause=txn.cause)
-    for kind, machines in ((Machine.LOCAL, restore.unknown_machines), (Machine.CONTAINER, restore.unknown_containers)):
+    unknown = {machine_kinds.LOCAL: restore.unknown_machines, machine_kinds.CONTAINER: restore.unknown_containers}
+    for kind, machines in unknown.items():
         for name in machines:
-            txn.put(Machine(name=name, kind=kind, created=txn.now, removal=removal))
+            txn.put(
+                Machine(name=name, provider=kind, traits=machine_kinds.traits(kind), created=txn.now, removal=removal)
+            )
     forget(txn)
 
 

@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.common_pb2 import Hint, Notes
 from charmwire.v1.operator_pb2 import Added, AddStorageRequest, AttachStorageRequest, RemoveRequest, StorageWish
-from charmwire.v1.records_pb2 import Application, Machine, Removal, Storage, Unit
+from charmwire.v1.records_pb2 import Application, Machine, MachineTraits, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters, lookup, removal, tombstones
 
@@ -143,9 +143,8 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
         if storage.detaching:
             raise Refused(f"{problem}; wait until it has let go")
         raise Refused(problem, Reason.STORAGE_TAKEN, **_facts_for_detaching(txn, storage))
-    if storage.machine != unit.machine and (storage.remote or _is_remote(txn, unit)):
-        where = f"machine {storage.machine}'s own disk" if storage.remote else "the controller's host"
-        raise Refused(f"cannot attach {name} to {unit.name}: its files are on {where}; use a unit that is there")
+    if storage.machine != unit.machine and (storage.remote or storage.provider != _holder(_machine_of(txn, unit))):
+        raise Refused(f"cannot attach {name} to {unit.name}: {_whereabouts(storage)}; use a unit that is there")
     _check_count(charm, _kind(storage), len(_instances(txn, unit, _kind(storage))) + 1, growing=True)
     with txn.edit(storage) as draft:
         draft.unit, draft.machine, draft.since = unit.name, unit.machine, txn.now
@@ -249,8 +248,18 @@ def _set_detached(txn: Txn, storage: Storage) -> None:
 
 def _create(txn: Txn, unit: Unit, charm: Charm, kind: str) -> str:
     name = f"{kind}/{counters.next_number(txn, 'storage')}"
-    size, remote = charm.storage[kind].minimum_size_mib, _is_remote(txn, unit)
-    txn.put(Storage(name=name, unit=unit.name, machine=unit.machine, size_mib=size, since=txn.now, remote=remote))
+    machine = _machine_of(txn, unit)
+    txn.put(
+        Storage(
+            name=name,
+            unit=unit.name,
+            machine=unit.machine,
+            size_mib=charm.storage[kind].minimum_size_mib,
+            since=txn.now,
+            remote=machine.traits.storage == MachineTraits.ON_MACHINE,
+            provider=_holder(machine),
+        )
+    )
     tombstones.emit_life(txn, "storage", name, "alive")
     return name
 
@@ -279,8 +288,19 @@ def _instances(state: State, unit: Unit, kind: str) -> list[Storage]:
     return sorted((each for each in found if not each.detaching), key=lambda each: names.natural(each.name))
 
 
-def _is_remote(state: State, unit: Unit) -> bool:
-    return (state.get(Machine, unit.machine) or Machine()).kind == Machine.REMOTE
+def _machine_of(state: State, unit: Unit) -> Machine:
+    return state.get(Machine, unit.machine) or Machine()
+
+
+def _holder(machine: Machine) -> str:
+    """The `provider` of the storage that is made on the machine."""
+    return "" if machine.traits.storage == MachineTraits.IN_HOME else machine.provider
+
+
+def _whereabouts(storage: Storage) -> str:
+    if storage.remote:
+        return f"its files are on machine {storage.machine}'s own disk"
+    return f"it is a volume of {storage.provider}" if storage.provider else "its files are on the controller's host"
 
 
 def _kind(storage: Storage) -> str:

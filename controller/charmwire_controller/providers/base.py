@@ -1,11 +1,24 @@
-"""What every kind of machine must offer."""
+"""The interface that every kind of machine is provided through."""
 
+import abc
 import dataclasses
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping
+from typing import ClassVar
 
 from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
+from charmwire.v1.records_pb2 import MachineTraits
+from charmwire_controller.db.database import Database
+from charmwire_host.home import ControllerConfig, Home
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a provider may use of the controller that runs it."""
+
+    home: Home
+    config: ControllerConfig
+    database: Database
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,26 +36,47 @@ class MachineSpec:
     report: Callable[[str], Awaitable[None]]
     # Empty for the provider's choice.
     base: str = ""
+    constraints: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
-class Provider(Protocol):
+class Provider(abc.ABC):
     """Any call may be repeated, or follow one that a crash cut short, and deleting what is gone is success.
 
-    `model` is a UUID. A call that fails raises a CharmwireError or an OSError, and is made again later.
+    `model` is a UUID. A call that raises is shown in the machine's status, and made again later.
     """
+
+    traits: ClassVar[MachineTraits]
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @classmethod
+    def problem(cls) -> str:
+        """Why this host cannot make such machines, with the remedy; empty if it can. It is asked often."""
+        return ""
 
     async def prepare(self, spec: MachineSpec) -> None:
         """Do what is slow and may be cancelled, before each `start`."""
         return
 
-    async def start(self, spec: MachineSpec) -> None:
-        """Make the machine if it does not exist, and start its agent if that is not running."""
+    @abc.abstractmethod
+    async def start(self, spec: MachineSpec) -> str | None:
+        """Make the machine if it does not exist, and start its agent if that is not running.
 
+        Returns the instance's id, if it has one apart from the machine's name.
+        """
+
+    @abc.abstractmethod
     async def stopped(self, model: str, name: str) -> str:
         """Wait until the agent is not running, and say in one line what is known about why."""
 
+    @abc.abstractmethod
     async def destroy(self, model: str, name: str) -> None:
         """End everything that runs on the machine, and remove it. Its storage stays."""
+
+    @abc.abstractmethod
+    async def instances(self, model: str) -> list[str]:
+        """The names of the model's machines of which anything exists, whatever the records say."""
 
     async def destroy_storage(self, model: str, name: str) -> None:
         """Delete a storage instance's files."""

@@ -1,29 +1,30 @@
 """Machines that boot systemd under systemd-nspawn, on the controller's own host."""
 
 import asyncio
-import contextlib
-import os
 import threading
 
+from charmwire import machine_kinds
 from charmwire.client import private_files
-from charmwire.errors import Refused, TooLarge, Unavailable
-from charmwire.v1.records_pb2 import ControllerRun
-from charmwire_controller.db.database import Database
-from charmwire_controller.providers.base import MachineSpec, Provider
+from charmwire.errors import Refused
+from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_host import agent_runtime, files, processes
-from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig
 from charmwire_host.nspawn import containers, images, network
 from charmwire_host.nspawn.containers import Container, Settings
 
-_SUPPORT_POLL = 2.0
-
 
 class ContainerProvider(Provider):
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    traits = machine_kinds.traits(machine_kinds.CONTAINER)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._home = context.home
         # For the addresses, and for the bridge, which comes with the first container and goes with the last.
         self._lock = threading.Lock()
+
+    @classmethod
+    def problem(cls) -> str:
+        return containers.host_problem()
 
     async def prepare(self, spec: MachineSpec) -> None:
         if problem := containers.host_problem():
@@ -43,6 +44,9 @@ class ContainerProvider(Provider):
 
     async def destroy(self, model: str, name: str) -> None:
         await asyncio.to_thread(self._destroy, Container(self._home, model, name))
+
+    async def instances(self, model: str) -> list[str]:
+        return [path.name for path in (self._home.containers_root / "machines" / model).glob("*/")]
 
     async def tidy(self, model: str) -> None:
         files.remove_if_empty(self._home.containers_root / "machines" / model)
@@ -104,17 +108,3 @@ class ContainerProvider(Provider):
 def _config(spec: MachineSpec, address: str) -> MachineConfig:
     storage = str(containers.STORAGE_PATH)
     return MachineConfig(spec.model, spec.name, spec.identity, address, storage, "container", True, service=True)
-
-
-async def watch_support(database: Database, this: ControllerRun) -> None:
-    """Keep the run's `container_problem` current, so that installing the package that it names is enough."""
-    recorded = this.container_problem
-    while recorded and os.geteuid() == 0:  # Nothing makes us root later.
-        await asyncio.sleep(_SUPPORT_POLL)
-        if (problem := containers.host_problem()) != recorded:
-            run = ControllerRun()
-            run.CopyFrom(this)
-            run.container_problem = problem
-            with contextlib.suppress(Unavailable, TooLarge):
-                await database.change(lambda change: change.shared.put(run))  # noqa: B023
-                recorded = problem

@@ -7,10 +7,10 @@ import threading
 import zlib
 from collections.abc import Container, Iterator
 
+from charmwire import machine_kinds
 from charmwire.client import private_files
-from charmwire_controller.providers.base import MachineSpec, Provider
+from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_host import files, fork_server, ports, processes
-from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.workloads import power_off
 
@@ -18,9 +18,12 @@ _LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
 
 
 class LocalProvider(Provider):
-    def __init__(self, home: Home, network: str) -> None:
-        self._home = home
-        self._network = network
+    traits = machine_kinds.traits(machine_kinds.LOCAL)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._home = home = context.home
+        self._network = context.config.machine_network
         self._fork_server = fork_server.ForkServer("charmwire_agent")
         self._lock = threading.Lock()
         self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
@@ -37,6 +40,9 @@ class LocalProvider(Provider):
 
     async def destroy(self, model: str, name: str) -> None:
         await asyncio.to_thread(self._destroy, self._home.machine(model, name))
+
+    async def instances(self, model: str) -> list[str]:
+        return [path.name for path in (self._home.machines_root / model).glob("*/")]
 
     async def destroy_storage(self, model: str, name: str) -> None:
         await asyncio.to_thread(files.remove_tree, self._home.storage(model) / name)

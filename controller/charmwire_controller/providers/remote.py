@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from charmwire import machine_kinds
 from charmwire.errors import Refused, Unavailable
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import ControllerMember, Machine, Presence, Storage
-from charmwire_controller.db.database import Database
+from charmwire.v1.records_pb2 import ControllerMember, Machine, MachineTraits, Presence, Storage
 from charmwire_controller.providers.base import MachineSpec, Provider
 from charmwire_host.supervision import wait_for_event
 
@@ -20,8 +20,7 @@ _TIME_TO_LEAVE_BY_FORCE = 2.0
 class RemoteProvider(Provider):
     """Other hosts. The controller never calls them: each one's agent follows its Machine record."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    traits = machine_kinds.traits(machine_kinds.REMOTE)
 
     async def start(self, spec: MachineSpec) -> None:
         """The host's own systemd, or the loop that stands in for it, keeps the agent running."""
@@ -44,6 +43,10 @@ class RemoteProvider(Provider):
                 await self._until(model, lambda state: has_left(state) or is_forced(state))
                 await asyncio.wait_for(self._until(model, has_left), _TIME_TO_LEAVE_BY_FORCE)
 
+    async def instances(self, model: str) -> list[str]:
+        """None: the hosts are the operator's, and only the records know of them."""
+        return []
+
     async def destroy_storage(self, model: str, name: str) -> None:
         """The agent deletes the files and then the record. Without its machine, the files are no longer ours."""
         await self._until(
@@ -52,16 +55,15 @@ class RemoteProvider(Provider):
 
     async def _until(self, model: str, condition: Callable[[State], bool]) -> None:
         changed = asyncio.Event()
-        with self._database.subscribed(lambda _: changed.set()):
-            while not condition(self._database.partition(model)):
+        with self.context.database.subscribed(lambda _: changed.set()):
+            while not condition(self.context.database.partition(model)):
                 await wait_for_event(changed, None)
 
 
 class UnreachableProvider(Provider):
     """The home's machines, to a controller on another host. They wait for the home's controller, or went with it."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    traits = MachineTraits()
 
     async def start(self, spec: MachineSpec) -> None:
         if not self._home_has_controller():
@@ -77,5 +79,8 @@ class UnreachableProvider(Provider):
     async def destroy_storage(self, model: str, name: str) -> None:
         await self.destroy(model, name)
 
+    async def instances(self, model: str) -> list[str]:
+        return []
+
     def _home_has_controller(self) -> bool:
-        return any(not member.machine for member in self._database.partition(SHARED).all(ControllerMember))
+        return any(not member.machine for member in self.context.database.partition(SHARED).all(ControllerMember))

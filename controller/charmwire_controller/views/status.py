@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from charmwire import names, status_filters
+from charmwire import machine_kinds, names, status_filters
 from charmwire.errors import Reason
 from charmwire.ports import Span
 from charmwire.state import queries, tables
@@ -156,7 +156,10 @@ def of_machine(state: State, machine: Machine) -> MachineStatus:
         connected=bool(presence and presence.connected),
         base=facts.base or machine.base,
         constraints=machine.constraints,
-        kind=machine.kind,
+        kind=machine_kinds.api_kind(machine.traits),
+        provider=machine.provider,
+        traits=machine.traits,
+        instance_id=machine.instance_id,
         dying=queries.is_dying(machine),
         waiting_for=conditions.machine_blocker(state, machine),
     )

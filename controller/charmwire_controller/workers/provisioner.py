@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NoReturn
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.tables import SHARED
@@ -18,10 +18,8 @@ from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
 from charmwire_controller.model import machines, storage
-from charmwire_controller.providers.base import MachineSpec, Provider
-from charmwire_controller.providers.container import ContainerProvider
-from charmwire_controller.providers.local import LocalProvider
-from charmwire_controller.providers.remote import RemoteProvider, UnreachableProvider
+from charmwire_controller.providers.base import Context, MachineSpec, Provider
+from charmwire_controller.providers.registry import Providers
 from charmwire_host import ca
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
@@ -35,15 +33,11 @@ _STEADY = 5.0
 # This many failures in a row are retried at once, and not reported.
 _FREE_FAILURES = 2
 _MAX_PAUSE = 10.0
+_EXPECTED = (CharmwireError, OSError)
 
 
 async def run(database: Database, this: ControllerRun, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
-    unreachable = UnreachableProvider(database) if config.on_machine else None
-    providers: dict[Machine.Kind.ValueType, Provider] = {
-        Machine.LOCAL: unreachable or LocalProvider(directory.home, config.machine_network),
-        Machine.CONTAINER: unreachable or ContainerProvider(directory.home),
-        Machine.REMOTE: RemoteProvider(database),
-    }
+    providers = Providers(Context(directory.home, config, database))
     await Provisioner(database, this, providers, tls.Credentials.load(directory.authority)).run()
 
 
@@ -58,7 +52,7 @@ class Provisioner:
         self,
         database: Database,
         this: ControllerRun,
-        providers: Mapping["Machine.Kind.ValueType", Provider],
+        providers: Providers,
         authority: tls.Credentials,
     ) -> None:
         self._database = database
@@ -95,19 +89,24 @@ class Provisioner:
             key = model, machine.name
             if key not in self._vacated:
                 self._vacated[key] = asyncio.Event()
-                provisioning = self._provision(self._providers[machine.kind], *key)
+                provisioning = self._provision(self._providers[machine.provider], *key)
                 self._tasks.create_task(provisioning, name=f"machine {machine.name} of {model}")
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
         for instance in state.all(Storage):
             if (key := (model, instance.name)) not in self._erasing and storage.is_vacated(state, instance):
                 self._erasing.add(key)
-                # Containers keep theirs beside local machines', so that it can move between them.
-                erasing = self._erase(self._providers[Machine.REMOTE if instance.remote else Machine.LOCAL], *key)
+                erasing = self._erase(self._providers[instance.provider or machine_kinds.LOCAL], *key)
                 self._tasks.create_task(erasing, name=f"storage {instance.name} of {model}")
         if state.get(Model, "model") is None:
-            for provider in self._providers.values():
+            self._tasks.create_task(self._tidy(model), name=f"remains of {model}")
+
+    async def _tidy(self, model: str) -> None:
+        for kind, provider in self._providers.all().items():
+            try:
                 await provider.tidy(model)
+            except Exception as error:
+                _log_failure(f"cannot remove what the provider {kind} kept for {model}", error)
 
     async def _provision(self, provider: Provider, model: str, name: str) -> None:
         await _until(self._vacated[model, name], self._keep_running(provider, model, name))
@@ -140,9 +139,9 @@ class Provisioner:
             except Unavailable:
                 await asyncio.sleep(0.2)
                 continue
-            except (CharmwireError, OSError) as error:
-                logger.warning("cannot start machine %s of %s: %s", name, model, error)
-                problem = f"cannot start it: {error}"
+            except Exception as error:
+                _log_failure(f"cannot start machine {name} of {model}", error)
+                problem = f"cannot start it: {_describe(error)}"
             failures += 1
             if failures > _FREE_FAILURES:
                 await self._report(model, name, problem)
@@ -164,9 +163,11 @@ class Provisioner:
                 renew=lambda access: certificates.renew_in_place(self._authority, access.path),
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,
+                constraints=dict(machine.constraints),
             )
             await provider.prepare(spec)
-            await _uninterrupted(provider.start(spec))
+            if (instance_id := await _uninterrupted(provider.start(spec))) and instance_id != machine.instance_id:
+                await self._database.transact(model, lambda txn: machines.set_instance_id(txn, name, instance_id))
         else:
             self._vacated[model, name].set()
 
@@ -214,12 +215,21 @@ async def _retry(
     while True:
         try:
             return await work()
-        except (CharmwireError, OSError) as error:
-            logger.warning("cannot %s yet: %s", what, error)
+        except Exception as error:
+            _log_failure(f"cannot {what} yet", error)
             if report and not isinstance(error, Unavailable):
-                await report(f"cannot remove it: {error}")
+                await report(f"cannot remove it: {_describe(error)}")
         failures += 1
         await asyncio.sleep(min(pause_after(failures), 2.0))
+
+
+def _describe(error: Exception) -> str:
+    """A provider's own bug is named by its type, since its text alone may say nothing."""
+    return str(error) if isinstance(error, _EXPECTED) else f"its provider failed with {type(error).__name__}: {error}"
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    logger.warning("%s: %s", what, _describe(error), exc_info=None if isinstance(error, _EXPECTED) else error)
 
 
 async def _until(event: asyncio.Event, work: Coroutine[Any, Any, NoReturn]) -> None:
@@ -230,11 +240,11 @@ async def _until(event: asyncio.Event, work: Coroutine[Any, Any, NoReturn]) -> N
         working.cancel()
 
 
-async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+async def _uninterrupted(work: Coroutine[Any, Any, str | None]) -> str | None:
     """Finish the work even if we are cancelled: a provider's thread would go on anyway, behind the removal."""
     task = asyncio.create_task(work)
     try:
-        await asyncio.shield(task)
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise

@@ -114,6 +114,7 @@ class ControllerDetails(_message.Message):
         PROBLEM_FIELD_NUMBER: _builtins.int
         KIND_FIELD_NUMBER: _builtins.int
         BUILD_FIELD_NUMBER: _builtins.int
+        TRAITS_FIELD_NUMBER: _builtins.int
         model: _builtins.str
         model_uuid: _builtins.str
         machine: _builtins.str
@@ -124,6 +125,8 @@ class ControllerDetails(_message.Message):
         kind: _records_pb2.Machine.Kind.ValueType
         build: _builtins.str
         """The build that it last ran from."""
+        @_builtins.property
+        def traits(self) -> _records_pb2.MachineTraits: ...
         def __init__(
             self,
             *,
@@ -134,10 +137,11 @@ class ControllerDetails(_message.Message):
             problem: _builtins.str = ...,
             kind: _records_pb2.Machine.Kind.ValueType = ...,
             build: _builtins.str = ...,
+            traits: _records_pb2.MachineTraits | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["traits", b"traits"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "kind", b"kind", "machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "kind", b"kind", "machine", b"machine", "model", b"model", "model_uuid", b"model_uuid", "pid", b"pid", "problem", b"problem", "traits", b"traits"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -268,16 +268,37 @@ class ControllerRun(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ProvidersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ProviderInfo: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ProviderInfo | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CONTROLLER_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
-    CONTAINER_PROBLEM_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
+    PROVIDERS_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     run: _builtins.str
     """A new id at every start, so that the previous process's streams are known to have ended."""
@@ -285,14 +306,16 @@ class ControllerRun(_message.Message):
     pid: _builtins.int
     version: _builtins.str
     started: _builtins.float
-    container_problem: _builtins.str
-    """Why its host cannot run container machines, if it cannot."""
     lost: _builtins.float
     """Once its lease has expired, when it was last seen alive; else 0."""
     build: _builtins.str
     """The name of the build that it runs from."""
     metrics: _builtins.str
     """Where it serves Prometheus metrics, if it does."""
+    @_builtins.property
+    def providers(self) -> _containers.MessageMap[_builtins.str, Global___ProviderInfo]:
+        """By the kind of machine that each makes."""
+
     def __init__(
         self,
         *,
@@ -302,18 +325,96 @@ class ControllerRun(_message.Message):
         pid: _builtins.int = ...,
         version: _builtins.str = ...,
         started: _builtins.float = ...,
-        container_problem: _builtins.str = ...,
         lost: _builtins.float = ...,
         build: _builtins.str = ...,
         metrics: _builtins.str = ...,
+        providers: _abc.Mapping[_builtins.str, Global___ProviderInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "build", b"build", "container_problem", b"container_problem", "controller", b"controller", "lost", b"lost", "metrics", b"metrics", "pid", b"pid", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "build", b"build", "controller", b"controller", "lost", b"lost", "metrics", b"metrics", "pid", b"pid", "providers", b"providers", "run", b"run", "started", b"started", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ControllerRun: _TypeAlias = ControllerRun  # noqa: Y015
+
+@_typing.final
+class ProviderInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAITS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    """Why it cannot make machines on this controller's host, if it cannot."""
+    @_builtins.property
+    def traits(self) -> Global___MachineTraits: ...
+    def __init__(
+        self,
+        *,
+        traits: Global___MachineTraits | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["traits", b"traits"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "traits", b"traits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProviderInfo: _TypeAlias = ProviderInfo  # noqa: Y015
+
+@_typing.final
+class MachineTraits(_message.Message):
+    """What a provider declares about its machines. The rules depend on these, and not on a provider's name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _StoragePlace:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StoragePlaceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[MachineTraits._StoragePlace.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        IN_HOME: MachineTraits._StoragePlace.ValueType  # 0
+        """A folder of the controller's home, which every machine there can be given."""
+        ON_MACHINE: MachineTraits._StoragePlace.ValueType  # 1
+        """A folder on the machine's own disk, which its agent deletes."""
+        VOLUME: MachineTraits._StoragePlace.ValueType  # 2
+        """A volume that the provider attaches to any of its machines."""
+
+    class StoragePlace(_StoragePlace, metaclass=_StoragePlaceEnumTypeWrapper): ...
+    IN_HOME: MachineTraits.StoragePlace.ValueType  # 0
+    """A folder of the controller's home, which every machine there can be given."""
+    ON_MACHINE: MachineTraits.StoragePlace.ValueType  # 1
+    """A folder on the machine's own disk, which its agent deletes."""
+    VOLUME: MachineTraits.StoragePlace.ValueType  # 2
+    """A volume that the provider attaches to any of its machines."""
+
+    OWN_SYSTEM_FIELD_NUMBER: _builtins.int
+    OUTSIDE_HOME_FIELD_NUMBER: _builtins.int
+    MANUAL_FIELD_NUMBER: _builtins.int
+    STORAGE_FIELD_NUMBER: _builtins.int
+    own_system: _builtins.bool
+    """It has an operating system to itself, which keeps its agent running. The agent upgrades itself."""
+    outside_home: _builtins.bool
+    """Its files are not in the controller's home."""
+    manual: _builtins.bool
+    """The operator brings it, so no placement makes one. Its agent uninstalls itself."""
+    storage: Global___MachineTraits.StoragePlace.ValueType
+    def __init__(
+        self,
+        *,
+        own_system: _builtins.bool = ...,
+        outside_home: _builtins.bool = ...,
+        manual: _builtins.bool = ...,
+        storage: Global___MachineTraits.StoragePlace.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["manual", b"manual", "outside_home", b"outside_home", "own_system", b"own_system", "storage", b"storage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MachineTraits: _TypeAlias = MachineTraits  # noqa: Y015
 
 @_typing.final
 class ControllerMember(_message.Message):
@@ -669,14 +770,16 @@ class Machine(_message.Message):
         """A process on the controller's host."""
         CONTAINER: Machine._Kind.ValueType  # 1
         REMOTE: Machine._Kind.ValueType  # 2
-        """Another host, which came by ssh or by a join command."""
+        """Outside the controller's home."""
 
-    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """A summary of a machine's traits, as the API reports it and as format 1 stored it."""
+
     LOCAL: Machine.Kind.ValueType  # 0
     """A process on the controller's host."""
     CONTAINER: Machine.Kind.ValueType  # 1
     REMOTE: Machine.Kind.ValueType  # 2
-    """Another host, which came by ssh or by a join command."""
+    """Outside the controller's home."""
 
     @_typing.final
     class ConstraintsEntry(_message.Message):
@@ -711,6 +814,9 @@ class Machine(_message.Message):
     SSH_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     CONTROLLER_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    TRAITS_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A number that the model never uses again."""
     automatic: _builtins.bool
@@ -721,13 +827,22 @@ class Machine(_message.Message):
     """Why it could not be started, while that is so."""
     identity: _builtins.str
     """The Identity of its agent."""
-    kind: Global___Machine.Kind.ValueType
+    @_builtins.property
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
+    def kind(self) -> Global___Machine.Kind.ValueType: ...
+    @kind.setter
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
+    def kind(self, value: Global___Machine.Kind.ValueType) -> None: ...
     progress: _builtins.str
     """What it is waiting for, until its agent first connects."""
     build: _builtins.str
     """The agent of a container or a remote machine moves to this build by itself."""
     controller: _builtins.str
     """The ControllerMember of the controller that its agent keeps running. The machine stays until this is cleared."""
+    provider: _builtins.str
+    """Its kind: the name of the provider that makes it."""
+    instance_id: _builtins.str
+    """What its provider calls it, if that is more than its name."""
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -735,6 +850,10 @@ class Machine(_message.Message):
     @_builtins.property
     def ssh(self) -> Global___SshAccess:
         """For a remote machine that was added over ssh."""
+
+    @_builtins.property
+    def traits(self) -> Global___MachineTraits:
+        """As its provider declared them when it was added."""
 
     def __init__(
         self,
@@ -752,10 +871,13 @@ class Machine(_message.Message):
         ssh: Global___SshAccess | None = ...,
         build: _builtins.str = ...,
         controller: _builtins.str = ...,
+        provider: _builtins.str = ...,
+        traits: Global___MachineTraits | None = ...,
+        instance_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "ssh", b"ssh", "traits", b"traits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "controller", b"controller", "created", b"created", "identity", b"identity", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "removal", b"removal", "ssh", b"ssh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "controller", b"controller", "created", b"created", "identity", b"identity", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "provider", b"provider", "removal", b"removal", "ssh", b"ssh", "traits", b"traits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1349,6 +1471,7 @@ class Storage(_message.Message):
     REMOVAL_FIELD_NUMBER: _builtins.int
     REMOTE_FIELD_NUMBER: _builtins.int
     DROPPED_BY_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "data/0"."""
     unit: _builtins.str
@@ -1363,6 +1486,8 @@ class Storage(_message.Message):
     """Its files are on that machine's own disk, and so cannot move."""
     dropped_by: _builtins.str
     """The unit that lost it to a charm with no room for it, and gets it back from a charm that has."""
+    provider: _builtins.str
+    """The provider that holds its files. Empty if they are in the controller's home."""
     @_builtins.property
     def removal(self) -> Global___Removal: ...
     def __init__(
@@ -1377,10 +1502,11 @@ class Storage(_message.Message):
         removal: Global___Removal | None = ...,
         remote: _builtins.bool = ...,
         dropped_by: _builtins.str = ...,
+        provider: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "provider", b"provider", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

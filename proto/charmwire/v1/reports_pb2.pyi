@@ -308,12 +308,17 @@ class MachineStatus(_message.Message):
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    TRAITS_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     base: _builtins.str
     dying: _builtins.bool
     waiting_for: _builtins.str
     kind: _records_pb2.Machine.Kind.ValueType
+    provider: _builtins.str
+    instance_id: _builtins.str
     @_builtins.property
     def agent(self) -> Global___StatusValue: ...
     @_builtins.property
@@ -324,6 +329,8 @@ class MachineStatus(_message.Message):
 
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def traits(self) -> _records_pb2.MachineTraits: ...
     def __init__(
         self,
         *,
@@ -337,10 +344,13 @@ class MachineStatus(_message.Message):
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
         kind: _records_pb2.Machine.Kind.ValueType = ...,
+        provider: _builtins.str = ...,
+        traits: _records_pb2.MachineTraits | None = ...,
+        instance_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "facts", b"facts", "instance", b"instance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "facts", b"facts", "instance", b"instance", "traits", b"traits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "kind", b"kind", "name", b"name", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "provider", b"provider", "traits", b"traits", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

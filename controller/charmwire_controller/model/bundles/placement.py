@@ -124,9 +124,8 @@ class Placer:
         candidates = {}
         for name in sorted(found, key=int):  # As the places are: in the order in which a first deploy makes them.
             machine = queries.need(self._txn, Machine, name)
-            candidates[name] = _Shape(
-                frozenset(found[name].items()), _traits(machine, machine.kind == Machine.CONTAINER)
-            )
+            is_container = machine.traits.own_system and not machine.traits.manual
+            candidates[name] = _Shape(frozenset(found[name].items()), _traits(machine, is_container))
         known = self._in_slot_order()
         if not all(places[place].traits <= candidates[machine].traits for place, machine in known.items()):
             known = {}

@@ -229,8 +229,7 @@ def _machine_for(txn: Txn, name: str, goal: _Goal, replacements: dict[str, str])
         return name
     if name not in replacements:
         was = goal.machines.get(name, Machine())
-        kind = was.kind if was.kind == Machine.CONTAINER else None
-        replacements[name] = machines.add(txn, was.constraints, was.base, automatic=True, kind=kind)
+        replacements[name] = machines.add(txn, was.constraints, was.base, automatic=True, kind=was.provider)
     return replacements[name]
 
 

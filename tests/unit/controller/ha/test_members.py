@@ -5,6 +5,7 @@ import random
 import pytest
 from tests.support import advice
 
+from charmwire import machine_kinds
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
@@ -25,8 +26,8 @@ def shared():
     partitions[SHARED].put(ModelName(name="default", uuid=MODEL), ControllerRun(controller="0", run="a"))
     partitions[MODEL].put(Model(uuid=MODEL, name="default"))
     for name in "01234":
-        kind = Machine.LOCAL if name == "0" else Machine.REMOTE
-        partitions[MODEL].put(Machine(name=name, kind=kind), Presence(machine=name, connected=name != "4"))
+        traits = machine_kinds.traits("local" if name == "0" else "remote")
+        partitions[MODEL].put(Machine(name=name, traits=traits), Presence(machine=name, connected=name != "4"))
     return Change(partitions.__getitem__, 100.0, random.Random(0)).shared
 
 

@@ -41,7 +41,7 @@ def spread(bench):
     """What each machine is like and which applications it hosts, whatever the numbers."""
     living = [unit for unit in bench.state.all(Unit) if not queries.is_dying(unit)]
     return sorted(
-        (sorted(unit.name.split("/")[0] for unit in living if unit.machine == each.name), each.kind, cores)
+        (sorted(unit.name.split("/")[0] for unit in living if unit.machine == each.name), each.provider, cores)
         for each in bench.state.all(Machine)
         if any(unit.machine == each.name for unit in living)
         for cores in [each.constraints.get("cores", "")]

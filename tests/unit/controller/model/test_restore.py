@@ -98,7 +98,7 @@ def test_drift(related):
     assert subjects(related) == ["unit db/1", "machine 2", "machine 9"]
     go_on(related, delete_newer=True)
     stray = related.state.get(Machine, "9")
-    assert queries.is_dying(stray) and stray.kind == Machine.CONTAINER
+    assert queries.is_dying(stray) and stray.provider == "container"
     assert restores.drift(related.state) is None and not related.state.all(Inventory)
 
 

@@ -64,7 +64,7 @@ class SettledModel:
         facts = AgentFacts(pid=77, address="127.0.0.2", base="ubuntu@24.04")
         self.state.put(
             unit,
-            Machine(name=machine, identity=f"machine-{machine}"),
+            Machine(name=machine, provider="local", identity=f"machine-{machine}"),
             Presence(machine=machine, connected=True, controller="0", run="now", facts=facts, since=NOW - 50),
             WorkloadStatus(owner_id=unit.id, state="active", set_by_charm=True, since=NOW - 10),
             Progress(
