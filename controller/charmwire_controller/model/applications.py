@@ -8,16 +8,17 @@ from charmwire.charm import options
 from charmwire.errors import AlreadyExists, InvalidInput, Reason
 from charmwire.state import queries, tables
 from charmwire.v1.bundles_pb2 import ModelChange
-from charmwire.v1.charm_pb2 import Charm, CharmRef
+from charmwire.v1.charm_pb2 import Charm, CharmRef, Origin
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.events_pb2 import ConfigChanged, Event
-from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest
+from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest, RefreshRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import archives, counters, history, lookup, relations, storage, tombstones, units
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
+MAX_ORIGIN_BYTES = 16 * 2**10
 
 
 def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
@@ -35,7 +36,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     application = Application(
         id=counters.next_id(txn),
         name=name,
-        charm=CharmRef(digest=request.charm, name=charm.name, revision=revision),
+        charm=CharmRef(digest=request.charm, name=charm.name, revision=revision, origin=origin_of(request)),
         subordinate=charm.subordinate,
         trusted=request.trust,
         constraints=request.constraints,
@@ -109,6 +110,18 @@ def set_resources(reference: CharmRef, charm: Charm, given: Mapping[str, str]) -
         if name not in charm.resources:
             raise names.not_found("resource", name, charm.resources)
         reference.resources[name] = digest
+
+
+def origin_of(request: DeployRequest | RefreshRequest) -> Origin | None:
+    """The request's origin, checked. An empty one is left unset, so that references which say the same are equal."""
+    origin = request.origin
+    if origin.ByteSize() > MAX_ORIGIN_BYTES:
+        raise InvalidInput("the charm's origin is longer than 16 KiB; give only its store or its path")
+    if origin.HasField("store"):
+        names.check("application", origin.store.name)
+        if not request.HasField("revision"):
+            raise InvalidInput("a charm from a store needs the store's revision; give it")
+    return origin if origin.WhichOneof("kind") else None
 
 
 def next_revision(txn: Txn, charm: Charm) -> int:

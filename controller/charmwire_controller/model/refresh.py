@@ -47,7 +47,8 @@ def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:
             Reason.OTHER_CHARM,
             application=old.name,
         )
-    draft.channel = request.channel or old.channel
+    has_left_store = old.charm.origin.HasField("store") and not draft.charm.origin.HasField("store")
+    draft.channel = request.channel or ("" if has_left_store else old.channel)
     draft.base = request.base or old.base
     if request.HasField("trusted"):
         draft.trusted = request.trusted
@@ -93,13 +94,25 @@ def _reference(txn: Txn, request: RefreshRequest, application: Application) -> C
     if request.charm:
         charm = archives.uploaded_charm(txn, request.charm)
         revision = request.revision if request.HasField("revision") else applications.next_revision(txn, charm)
-        reference = CharmRef(digest=request.charm, name=charm.name, revision=revision)
+        origin = applications.origin_of(request)
+        reference = CharmRef(digest=request.charm, name=charm.name, revision=revision, origin=origin)
     else:
         reference = copy(_held_revision(txn, application, request.revision) if request.HasField("revision") else old)
         charm = archives.uploaded_charm(txn, reference.digest)
-    reference.resources.update({name: digest for name, digest in old.resources.items() if name in charm.resources})
+    _carry_resources_over(old, reference, charm, is_new=bool(request.charm))
     applications.set_resources(reference, charm, request.resources)
+    for name in () if request.charm else request.resources.keys() & reference.origin.store.resources.keys():
+        del reference.origin.store.resources[name]  # It is the operator's own from now on.
     return reference
+
+
+def _carry_resources_over(old: CharmRef, new: CharmRef, charm: Charm, *, is_new: bool) -> None:
+    """Uploaded resources stay. A store's go with their revision of the charm, if the new one is a store's too."""
+    for name in old.resources.keys() & charm.resources.keys():
+        if not (name in old.origin.store.resources and new.origin.HasField("store")):
+            new.resources[name] = old.resources[name]
+            if not is_new and name in new.origin.store.resources:
+                del new.origin.store.resources[name]
 
 
 def _earlier(txn: Txn, application: Application) -> list[CharmRef]:
@@ -116,8 +129,14 @@ def _held_revision(txn: Txn, application: Application, revision: int) -> CharmRe
     others = [
         CharmRef(digest=each.charm.digest, name=each.charm.name, revision=each.charm.revision)
         for each in sorted(txn.all(Application), key=lambda each: each.id)
+        if not each.charm.origin.HasField("store")
     ]
-    held = [each for each in (application.charm, *_earlier(txn, application), *others) if each.name == name]
+    # A store's revisions and local ones are counted apart.
+    held = [
+        each
+        for each in (application.charm, *_earlier(txn, application), *others)
+        if (each.name, each.origin.store.id) == (name, application.charm.origin.store.id)
+    ]
     for each in held:
         if each.revision == revision:
             return each

@@ -99,6 +99,7 @@ class _Applier:
             storage=wanted.storage,
             trust=wanted.trust,
             revision=wanted.revision if wanted.HasField("revision") else None,
+            origin=wanted.origin,
         )
         self.notes += applications.deploy(self.txn, request).notes
 
@@ -106,13 +107,17 @@ class _Applier:
         old = application.charm
         resources = sorted(name for name, digest in wanted.resources.items() if old.resources.get(name) != digest)
         is_relabelled = wanted.HasField("revision") and wanted.revision != old.revision
-        if wanted.charm == old.digest and not resources:
+        is_other_charm = wanted.charm != old.digest or (
+            wanted.origin.HasField("store") and (is_relabelled or wanted.origin != old.origin)
+        )
+        if not is_other_charm and not resources:
             if is_relabelled:
                 self.notes.append(f"{wanted.name} already runs this charm, so it stays at revision {old.revision}")
             return
         request = RefreshRequest(application=wanted.name, resources=wanted.resources, storage=wanted.storage)
-        if wanted.charm != old.digest:
+        if is_other_charm:
             request.charm = wanted.charm
+            request.origin.CopyFrom(wanted.origin)
             if wanted.HasField("revision"):
                 request.revision = wanted.revision
         self.notes += refresh.carry_out(self.txn, request)

@@ -28,6 +28,7 @@ def export(state: State) -> Bundle:
             channel=application.channel,
             base=application.base,
             annotations=application.annotations,
+            origin=application.charm.origin,
         )
     for name in sorted({machine for each in bundle.applications for machine in each.placements}, key=int):
         machine = queries.need(state, Machine, name)
