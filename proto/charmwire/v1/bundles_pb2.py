@@ -22,13 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from charmwire.v1 import charm_pb2 as charmwire_dot_v1_dot_charm__pb2
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import exposure_pb2 as charmwire_dot_v1_dot_exposure__pb2
 from charmwire.v1 import operator_pb2 as charmwire_dot_v1_dot_operator__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/bundles.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1b\x63harmwire/v1/exposure.proto\x1a\x1b\x63harmwire/v1/operator.proto\x1a\x1a\x63harmwire/v1/records.proto\"\xb6\n\n\x06\x42undle\x12\x36\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32 .charmwire.v1.Bundle.Application\x12.\n\x08machines\x18\x02 \x03(\x0b\x32\x1c.charmwire.v1.Bundle.Machine\x12\x30\n\trelations\x18\x03 \x03(\x0b\x32\x1d.charmwire.v1.Bundle.Relation\x1a\xd1\x07\n\x0b\x41pplication\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63harm\x18\x02 \x01(\t\x12\r\n\x05units\x18\x03 \x01(\r\x12\x12\n\nplacements\x18\x04 \x03(\t\x12>\n\x07options\x18\x05 \x03(\x0b\x32-.charmwire.v1.Bundle.Application.OptionsEntry\x12\x42\n\tresources\x18\x06 \x03(\x0b\x32/.charmwire.v1.Bundle.Application.ResourcesEntry\x12>\n\x07storage\x18\x07 \x03(\x0b\x32-.charmwire.v1.Bundle.Application.StorageEntry\x12\x46\n\x0b\x63onstraints\x18\x08 \x03(\x0b\x32\x31.charmwire.v1.Bundle.Application.ConstraintsEntry\x12\x0e\n\x06\x65xpose\x18\t \x01(\x08\x12\r\n\x05trust\x18\n \x01(\x08\x12\x0f\n\x07\x63hannel\x18\x0b \x01(\t\x12\x15\n\x08revision\x18\x0c \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04\x62\x61se\x18\r \x01(\t\x12\x46\n\x0b\x61nnotations\x18\x0e \x03(\x0b\x32\x31.charmwire.v1.Bundle.Application.AnnotationsEntry\x12Q\n\x11\x65xposed_endpoints\x18\x14 \x03(\x0b\x32\x36.charmwire.v1.Bundle.Application.ExposedEndpointsEntry\x1a\x43\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aI\n\x0cStorageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.StorageWish:\x02\x38\x01\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aO\n\x15\x45xposedEndpointsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.Exposure:\x02\x38\x01\x42\x0b\n\t_revision\x1a\x9e\x01\n\x07Machine\x12\r\n\x05label\x18\x01 \x01(\t\x12\x42\n\x0b\x63onstraints\x18\x02 \x03(\x0b\x32-.charmwire.v1.Bundle.Machine.ConstraintsEntry\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x1d\n\x08Relation\x12\x11\n\tendpoints\x18\x01 \x03(\t\"\xbf\x02\n\x0c\x41pplyRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x62undle\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Bundle\x12\r\n\x05prune\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x0e\n\x06source\x18\x05 \x01(\t\x12:\n\x08machines\x18\x06 \x03(\x0b\x32(.charmwire.v1.ApplyRequest.MachinesEntry\x12\x1d\n\x15use_existing_machines\x18\x07 \x01(\x08\x12*\n\tconfirmed\x18\x08 \x01(\x0b\x32\x17.charmwire.v1.Confirmed\x12\x12\n\nkeep_units\x18\t \x01(\x08\x1a/\n\rMachinesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"!\n\tConfirmed\x12\x14\n\x0c\x61pplications\x18\x01 \x03(\t\"i\n\x0fRollbackRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\n\n\x02to\x18\x02 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12*\n\tconfirmed\x18\x04 \x01(\x0b\x32\x17.charmwire.v1.Confirmed\"\x90\x01\n\nDifference\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\'\n\x04Kind\x12\x07\n\x03\x41\x44\x44\x10\x00\x12\n\n\x06\x43HANGE\x10\x01\x12\n\n\x06REMOVE\x10\x02\"w\n\x04Plan\x12\x0e\n\x06\x63hange\x18\x01 \x01(\x04\x12-\n\x0b\x64ifferences\x18\x02 \x03(\x0b\x32\x18.charmwire.v1.Difference\x12\r\n\x05notes\x18\x03 \x03(\t\x12!\n\x05hints\x18\x04 \x03(\x0b\x32\x12.charmwire.v1.Hint\"\xa6\x01\n\x0b\x45xportReply\x12$\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x14.charmwire.v1.Bundle\x12>\n\x0b\x63harm_names\x18\x02 \x03(\x0b\x32).charmwire.v1.ExportReply.CharmNamesEntry\x1a\x31\n\x0f\x43harmNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb7\x03\n\x0bModelChange\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.charmwire.v1.ModelChange.State\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x13\n\x0brollback_of\x18\x05 \x01(\x04\x12(\n\x06\x62\x65\x66ore\x18\x06 \x01(\x0b\x32\x14.charmwire.v1.BundleB\x02\x18\x01\x12-\n\x0b\x64ifferences\x18\x07 \x03(\x0b\x32\x18.charmwire.v1.Difference\x12\"\n\x05\x63\x61use\x18\x08 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12,\n\x04kind\x18\t \x01(\x0e\x32\x1e.charmwire.v1.ModelChange.Kind\x12 \n\x04undo\x18\n \x01(\x0b\x32\x12.charmwire.v1.Undo\"8\n\x04Kind\x12\t\n\x05\x41PPLY\x10\x00\x12\x0c\n\x08ROLLBACK\x10\x01\x12\x0b\n\x07REFRESH\x10\x02\x12\n\n\x06\x43ONFIG\x10\x03\".\n\x05State\x12\x0b\n\x07RUNNING\x10\x00\x12\x08\n\x04\x44ONE\x10\x01\x12\x0e\n\nSUPERSEDED\x10\x02\"\x96\x04\n\x04Undo\x12\x36\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32 .charmwire.v1.Undo.OfApplication\x12\x30\n\trelations\x18\x02 \x03(\x0b\x32\x1d.charmwire.v1.Undo.OfRelation\x12\'\n\x08machines\x18\x03 \x03(\x0b\x32\x15.charmwire.v1.Machine\x1a\x8c\x02\n\rOfApplication\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12)\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.Application\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_units\x18\x04 \x03(\t\x12I\n\rremoved_units\x18\x05 \x03(\x0b\x32\x32.charmwire.v1.Undo.OfApplication.RemovedUnitsEntry\x1a\x33\n\x11RemovedUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1al\n\nOfRelation\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0f\x61pplication_ids\x18\x04 \x03(\x04\"8\n\nChangeList\x12*\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x19.charmwire.v1.ModelChange2\x87\x02\n\x07\x42undles\x12\x37\n\x05\x41pply\x12\x1a.charmwire.v1.ApplyRequest\x1a\x12.charmwire.v1.Plan\x12=\n\x08Rollback\x12\x1d.charmwire.v1.RollbackRequest\x1a\x12.charmwire.v1.Plan\x12?\n\x06\x45xport\x12\x1a.charmwire.v1.ModelRequest\x1a\x19.charmwire.v1.ExportReply\x12\x43\n\x0bListChanges\x12\x1a.charmwire.v1.ModelRequest\x1a\x18.charmwire.v1.ChangeListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63harmwire/v1/bundles.proto\x12\x0c\x63harmwire.v1\x1a\x18\x63harmwire/v1/charm.proto\x1a\x19\x63harmwire/v1/common.proto\x1a\x1b\x63harmwire/v1/exposure.proto\x1a\x1b\x63harmwire/v1/operator.proto\x1a\x1a\x63harmwire/v1/records.proto\"\xdc\n\n\x06\x42undle\x12\x36\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32 .charmwire.v1.Bundle.Application\x12.\n\x08machines\x18\x02 \x03(\x0b\x32\x1c.charmwire.v1.Bundle.Machine\x12\x30\n\trelations\x18\x03 \x03(\x0b\x32\x1d.charmwire.v1.Bundle.Relation\x1a\xf7\x07\n\x0b\x41pplication\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63harm\x18\x02 \x01(\t\x12\r\n\x05units\x18\x03 \x01(\r\x12\x12\n\nplacements\x18\x04 \x03(\t\x12>\n\x07options\x18\x05 \x03(\x0b\x32-.charmwire.v1.Bundle.Application.OptionsEntry\x12\x42\n\tresources\x18\x06 \x03(\x0b\x32/.charmwire.v1.Bundle.Application.ResourcesEntry\x12>\n\x07storage\x18\x07 \x03(\x0b\x32-.charmwire.v1.Bundle.Application.StorageEntry\x12\x46\n\x0b\x63onstraints\x18\x08 \x03(\x0b\x32\x31.charmwire.v1.Bundle.Application.ConstraintsEntry\x12\x0e\n\x06\x65xpose\x18\t \x01(\x08\x12\r\n\x05trust\x18\n \x01(\x08\x12\x0f\n\x07\x63hannel\x18\x0b \x01(\t\x12\x15\n\x08revision\x18\x0c \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04\x62\x61se\x18\r \x01(\t\x12\x46\n\x0b\x61nnotations\x18\x0e \x03(\x0b\x32\x31.charmwire.v1.Bundle.Application.AnnotationsEntry\x12$\n\x06origin\x18\x1e \x01(\x0b\x32\x14.charmwire.v1.Origin\x12Q\n\x11\x65xposed_endpoints\x18\x14 \x03(\x0b\x32\x36.charmwire.v1.Bundle.Application.ExposedEndpointsEntry\x1a\x43\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aI\n\x0cStorageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.StorageWish:\x02\x38\x01\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aO\n\x15\x45xposedEndpointsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.Exposure:\x02\x38\x01\x42\x0b\n\t_revision\x1a\x9e\x01\n\x07Machine\x12\r\n\x05label\x18\x01 \x01(\t\x12\x42\n\x0b\x63onstraints\x18\x02 \x03(\x0b\x32-.charmwire.v1.Bundle.Machine.ConstraintsEntry\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x1a\x32\n\x10\x43onstraintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x1d\n\x08Relation\x12\x11\n\tendpoints\x18\x01 \x03(\t\"\xbf\x02\n\x0c\x41pplyRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x62undle\x18\x02 \x01(\x0b\x32\x14.charmwire.v1.Bundle\x12\r\n\x05prune\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x0e\n\x06source\x18\x05 \x01(\t\x12:\n\x08machines\x18\x06 \x03(\x0b\x32(.charmwire.v1.ApplyRequest.MachinesEntry\x12\x1d\n\x15use_existing_machines\x18\x07 \x01(\x08\x12*\n\tconfirmed\x18\x08 \x01(\x0b\x32\x17.charmwire.v1.Confirmed\x12\x12\n\nkeep_units\x18\t \x01(\x08\x1a/\n\rMachinesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"!\n\tConfirmed\x12\x14\n\x0c\x61pplications\x18\x01 \x03(\t\"i\n\x0fRollbackRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\n\n\x02to\x18\x02 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12*\n\tconfirmed\x18\x04 \x01(\x0b\x32\x17.charmwire.v1.Confirmed\"\x90\x01\n\nDifference\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12\x0e\n\x06\x65ntity\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\'\n\x04Kind\x12\x07\n\x03\x41\x44\x44\x10\x00\x12\n\n\x06\x43HANGE\x10\x01\x12\n\n\x06REMOVE\x10\x02\"w\n\x04Plan\x12\x0e\n\x06\x63hange\x18\x01 \x01(\x04\x12-\n\x0b\x64ifferences\x18\x02 \x03(\x0b\x32\x18.charmwire.v1.Difference\x12\r\n\x05notes\x18\x03 \x03(\t\x12!\n\x05hints\x18\x04 \x03(\x0b\x32\x12.charmwire.v1.Hint\"\xa6\x01\n\x0b\x45xportReply\x12$\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x14.charmwire.v1.Bundle\x12>\n\x0b\x63harm_names\x18\x02 \x03(\x0b\x32).charmwire.v1.ExportReply.CharmNamesEntry\x1a\x31\n\x0f\x43harmNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb7\x03\n\x0bModelChange\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.charmwire.v1.ModelChange.State\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x13\n\x0brollback_of\x18\x05 \x01(\x04\x12(\n\x06\x62\x65\x66ore\x18\x06 \x01(\x0b\x32\x14.charmwire.v1.BundleB\x02\x18\x01\x12-\n\x0b\x64ifferences\x18\x07 \x03(\x0b\x32\x18.charmwire.v1.Difference\x12\"\n\x05\x63\x61use\x18\x08 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12,\n\x04kind\x18\t \x01(\x0e\x32\x1e.charmwire.v1.ModelChange.Kind\x12 \n\x04undo\x18\n \x01(\x0b\x32\x12.charmwire.v1.Undo\"8\n\x04Kind\x12\t\n\x05\x41PPLY\x10\x00\x12\x0c\n\x08ROLLBACK\x10\x01\x12\x0b\n\x07REFRESH\x10\x02\x12\n\n\x06\x43ONFIG\x10\x03\".\n\x05State\x12\x0b\n\x07RUNNING\x10\x00\x12\x08\n\x04\x44ONE\x10\x01\x12\x0e\n\nSUPERSEDED\x10\x02\"\x96\x04\n\x04Undo\x12\x36\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32 .charmwire.v1.Undo.OfApplication\x12\x30\n\trelations\x18\x02 \x03(\x0b\x32\x1d.charmwire.v1.Undo.OfRelation\x12\'\n\x08machines\x18\x03 \x03(\x0b\x32\x15.charmwire.v1.Machine\x1a\x8c\x02\n\rOfApplication\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12)\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x19.charmwire.v1.Application\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_units\x18\x04 \x03(\t\x12I\n\rremoved_units\x18\x05 \x03(\x0b\x32\x32.charmwire.v1.Undo.OfApplication.RemovedUnitsEntry\x1a\x33\n\x11RemovedUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1al\n\nOfRelation\x12+\n\x04kind\x18\x01 \x01(\x0e\x32\x1d.charmwire.v1.Difference.Kind\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0f\x61pplication_ids\x18\x04 \x03(\x04\"8\n\nChangeList\x12*\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x19.charmwire.v1.ModelChange2\x87\x02\n\x07\x42undles\x12\x37\n\x05\x41pply\x12\x1a.charmwire.v1.ApplyRequest\x1a\x12.charmwire.v1.Plan\x12=\n\x08Rollback\x12\x1d.charmwire.v1.RollbackRequest\x1a\x12.charmwire.v1.Plan\x12?\n\x06\x45xport\x12\x1a.charmwire.v1.ModelRequest\x1a\x19.charmwire.v1.ExportReply\x12\x43\n\x0bListChanges\x12\x1a.charmwire.v1.ModelRequest\x1a\x18.charmwire.v1.ChangeListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,62 +58,62 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELCHANGE'].fields_by_name['before']._serialized_options = b'\030\001'
   _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._loaded_options = None
   _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._serialized_options = b'8\001'
-  _globals['_BUNDLE']._serialized_start=158
-  _globals['_BUNDLE']._serialized_end=1492
-  _globals['_BUNDLE_APPLICATION']._serialized_start=323
-  _globals['_BUNDLE_APPLICATION']._serialized_end=1300
-  _globals['_BUNDLE_APPLICATION_OPTIONSENTRY']._serialized_start=910
-  _globals['_BUNDLE_APPLICATION_OPTIONSENTRY']._serialized_end=977
-  _globals['_BUNDLE_APPLICATION_RESOURCESENTRY']._serialized_start=979
-  _globals['_BUNDLE_APPLICATION_RESOURCESENTRY']._serialized_end=1027
-  _globals['_BUNDLE_APPLICATION_STORAGEENTRY']._serialized_start=1029
-  _globals['_BUNDLE_APPLICATION_STORAGEENTRY']._serialized_end=1102
-  _globals['_BUNDLE_APPLICATION_CONSTRAINTSENTRY']._serialized_start=1104
-  _globals['_BUNDLE_APPLICATION_CONSTRAINTSENTRY']._serialized_end=1154
-  _globals['_BUNDLE_APPLICATION_ANNOTATIONSENTRY']._serialized_start=1156
-  _globals['_BUNDLE_APPLICATION_ANNOTATIONSENTRY']._serialized_end=1206
-  _globals['_BUNDLE_APPLICATION_EXPOSEDENDPOINTSENTRY']._serialized_start=1208
-  _globals['_BUNDLE_APPLICATION_EXPOSEDENDPOINTSENTRY']._serialized_end=1287
-  _globals['_BUNDLE_MACHINE']._serialized_start=1303
-  _globals['_BUNDLE_MACHINE']._serialized_end=1461
-  _globals['_BUNDLE_MACHINE_CONSTRAINTSENTRY']._serialized_start=1104
-  _globals['_BUNDLE_MACHINE_CONSTRAINTSENTRY']._serialized_end=1154
-  _globals['_BUNDLE_RELATION']._serialized_start=1463
-  _globals['_BUNDLE_RELATION']._serialized_end=1492
-  _globals['_APPLYREQUEST']._serialized_start=1495
-  _globals['_APPLYREQUEST']._serialized_end=1814
-  _globals['_APPLYREQUEST_MACHINESENTRY']._serialized_start=1767
-  _globals['_APPLYREQUEST_MACHINESENTRY']._serialized_end=1814
-  _globals['_CONFIRMED']._serialized_start=1816
-  _globals['_CONFIRMED']._serialized_end=1849
-  _globals['_ROLLBACKREQUEST']._serialized_start=1851
-  _globals['_ROLLBACKREQUEST']._serialized_end=1956
-  _globals['_DIFFERENCE']._serialized_start=1959
-  _globals['_DIFFERENCE']._serialized_end=2103
-  _globals['_DIFFERENCE_KIND']._serialized_start=2064
-  _globals['_DIFFERENCE_KIND']._serialized_end=2103
-  _globals['_PLAN']._serialized_start=2105
-  _globals['_PLAN']._serialized_end=2224
-  _globals['_EXPORTREPLY']._serialized_start=2227
-  _globals['_EXPORTREPLY']._serialized_end=2393
-  _globals['_EXPORTREPLY_CHARMNAMESENTRY']._serialized_start=2344
-  _globals['_EXPORTREPLY_CHARMNAMESENTRY']._serialized_end=2393
-  _globals['_MODELCHANGE']._serialized_start=2396
-  _globals['_MODELCHANGE']._serialized_end=2835
-  _globals['_MODELCHANGE_KIND']._serialized_start=2731
-  _globals['_MODELCHANGE_KIND']._serialized_end=2787
-  _globals['_MODELCHANGE_STATE']._serialized_start=2789
-  _globals['_MODELCHANGE_STATE']._serialized_end=2835
-  _globals['_UNDO']._serialized_start=2838
-  _globals['_UNDO']._serialized_end=3372
-  _globals['_UNDO_OFAPPLICATION']._serialized_start=2994
-  _globals['_UNDO_OFAPPLICATION']._serialized_end=3262
-  _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._serialized_start=3211
-  _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._serialized_end=3262
-  _globals['_UNDO_OFRELATION']._serialized_start=3264
-  _globals['_UNDO_OFRELATION']._serialized_end=3372
-  _globals['_CHANGELIST']._serialized_start=3374
-  _globals['_CHANGELIST']._serialized_end=3430
-  _globals['_BUNDLES']._serialized_start=3433
-  _globals['_BUNDLES']._serialized_end=3696
+  _globals['_BUNDLE']._serialized_start=184
+  _globals['_BUNDLE']._serialized_end=1556
+  _globals['_BUNDLE_APPLICATION']._serialized_start=349
+  _globals['_BUNDLE_APPLICATION']._serialized_end=1364
+  _globals['_BUNDLE_APPLICATION_OPTIONSENTRY']._serialized_start=974
+  _globals['_BUNDLE_APPLICATION_OPTIONSENTRY']._serialized_end=1041
+  _globals['_BUNDLE_APPLICATION_RESOURCESENTRY']._serialized_start=1043
+  _globals['_BUNDLE_APPLICATION_RESOURCESENTRY']._serialized_end=1091
+  _globals['_BUNDLE_APPLICATION_STORAGEENTRY']._serialized_start=1093
+  _globals['_BUNDLE_APPLICATION_STORAGEENTRY']._serialized_end=1166
+  _globals['_BUNDLE_APPLICATION_CONSTRAINTSENTRY']._serialized_start=1168
+  _globals['_BUNDLE_APPLICATION_CONSTRAINTSENTRY']._serialized_end=1218
+  _globals['_BUNDLE_APPLICATION_ANNOTATIONSENTRY']._serialized_start=1220
+  _globals['_BUNDLE_APPLICATION_ANNOTATIONSENTRY']._serialized_end=1270
+  _globals['_BUNDLE_APPLICATION_EXPOSEDENDPOINTSENTRY']._serialized_start=1272
+  _globals['_BUNDLE_APPLICATION_EXPOSEDENDPOINTSENTRY']._serialized_end=1351
+  _globals['_BUNDLE_MACHINE']._serialized_start=1367
+  _globals['_BUNDLE_MACHINE']._serialized_end=1525
+  _globals['_BUNDLE_MACHINE_CONSTRAINTSENTRY']._serialized_start=1168
+  _globals['_BUNDLE_MACHINE_CONSTRAINTSENTRY']._serialized_end=1218
+  _globals['_BUNDLE_RELATION']._serialized_start=1527
+  _globals['_BUNDLE_RELATION']._serialized_end=1556
+  _globals['_APPLYREQUEST']._serialized_start=1559
+  _globals['_APPLYREQUEST']._serialized_end=1878
+  _globals['_APPLYREQUEST_MACHINESENTRY']._serialized_start=1831
+  _globals['_APPLYREQUEST_MACHINESENTRY']._serialized_end=1878
+  _globals['_CONFIRMED']._serialized_start=1880
+  _globals['_CONFIRMED']._serialized_end=1913
+  _globals['_ROLLBACKREQUEST']._serialized_start=1915
+  _globals['_ROLLBACKREQUEST']._serialized_end=2020
+  _globals['_DIFFERENCE']._serialized_start=2023
+  _globals['_DIFFERENCE']._serialized_end=2167
+  _globals['_DIFFERENCE_KIND']._serialized_start=2128
+  _globals['_DIFFERENCE_KIND']._serialized_end=2167
+  _globals['_PLAN']._serialized_start=2169
+  _globals['_PLAN']._serialized_end=2288
+  _globals['_EXPORTREPLY']._serialized_start=2291
+  _globals['_EXPORTREPLY']._serialized_end=2457
+  _globals['_EXPORTREPLY_CHARMNAMESENTRY']._serialized_start=2408
+  _globals['_EXPORTREPLY_CHARMNAMESENTRY']._serialized_end=2457
+  _globals['_MODELCHANGE']._serialized_start=2460
+  _globals['_MODELCHANGE']._serialized_end=2899
+  _globals['_MODELCHANGE_KIND']._serialized_start=2795
+  _globals['_MODELCHANGE_KIND']._serialized_end=2851
+  _globals['_MODELCHANGE_STATE']._serialized_start=2853
+  _globals['_MODELCHANGE_STATE']._serialized_end=2899
+  _globals['_UNDO']._serialized_start=2902
+  _globals['_UNDO']._serialized_end=3436
+  _globals['_UNDO_OFAPPLICATION']._serialized_start=3058
+  _globals['_UNDO_OFAPPLICATION']._serialized_end=3326
+  _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._serialized_start=3275
+  _globals['_UNDO_OFAPPLICATION_REMOVEDUNITSENTRY']._serialized_end=3326
+  _globals['_UNDO_OFRELATION']._serialized_start=3328
+  _globals['_UNDO_OFRELATION']._serialized_end=3436
+  _globals['_CHANGELIST']._serialized_start=3438
+  _globals['_CHANGELIST']._serialized_end=3494
+  _globals['_BUNDLES']._serialized_start=3497
+  _globals['_BUNDLES']._serialized_end=3760
 # @@protoc_insertion_point(module_scope)

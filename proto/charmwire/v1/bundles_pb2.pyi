@@ -3,6 +3,7 @@
 isort:skip_file
 Bundles: a model's applications and relations as one declaration."""
 
+from charmwire.v1 import charm_pb2 as _charm_pb2
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import exposure_pb2 as _exposure_pb2
 from charmwire.v1 import operator_pb2 as _operator_pb2
@@ -175,6 +176,7 @@ class Bundle(_message.Message):
         REVISION_FIELD_NUMBER: _builtins.int
         BASE_FIELD_NUMBER: _builtins.int
         ANNOTATIONS_FIELD_NUMBER: _builtins.int
+        ORIGIN_FIELD_NUMBER: _builtins.int
         EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         charm: _builtins.str
@@ -202,6 +204,10 @@ class Bundle(_message.Message):
         @_builtins.property
         def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
         @_builtins.property
+        def origin(self) -> _charm_pb2.Origin:
+            """As read from a file, only whether the charm is "local:", or else the revisions that it gives for resources."""
+
+        @_builtins.property
         def exposed_endpoints(self) -> _containers.MessageMap[_builtins.str, _exposure_pb2.Exposure]:
             """In place of `expose`. The key "" stands for every endpoint that has no entry."""
 
@@ -222,11 +228,12 @@ class Bundle(_message.Message):
             revision: _builtins.int | None = ...,
             base: _builtins.str = ...,
             annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+            origin: _charm_pb2.Origin | None = ...,
             exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "origin", b"origin", "revision", b"revision"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "name", b"name", "options", b"options", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "name", b"name", "options", b"options", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
         _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015

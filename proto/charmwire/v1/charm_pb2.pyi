@@ -386,6 +386,7 @@ class CharmRef(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
     """SHA-256 of the archive, in hex."""
     name: _builtins.str
@@ -394,6 +395,8 @@ class CharmRef(_message.Message):
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Resource name to the digest of its file."""
 
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
     def __init__(
         self,
         *,
@@ -401,11 +404,121 @@ class CharmRef(_message.Message):
         name: _builtins.str = ...,
         revision: _builtins.int = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "name", b"name", "resources", b"resources", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "name", b"name", "origin", b"origin", "resources", b"resources", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CharmRef: _TypeAlias = CharmRef  # noqa: Y015
+
+@_typing.final
+class Origin(_message.Message):
+    """Where a charm came from, and so where `refresh` looks for a newer one. Empty if that is not known."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Store(_message.Message):
+        """The revision is the CharmRef's, and the channel that is followed is the Application's."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class ResourcesEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.int
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.int = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        ADDRESS_FIELD_NUMBER: _builtins.int
+        ID_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        BASE_FIELD_NUMBER: _builtins.int
+        ARCHITECTURE_FIELD_NUMBER: _builtins.int
+        RESOURCES_FIELD_NUMBER: _builtins.int
+        address: _builtins.str
+        """Such as "https://api.charmhub.io"."""
+        id: _builtins.str
+        name: _builtins.str
+        """The store's name for the charm, which need not be the one in its metadata."""
+        base: _builtins.str
+        """What the revision was chosen for. Empty for a charm of all bases."""
+        architecture: _builtins.str
+        @_builtins.property
+        def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+            """The revision of each resource that came from the store. Any other was uploaded, and does not follow the charm."""
+
+        def __init__(
+            self,
+            *,
+            address: _builtins.str = ...,
+            id: _builtins.str = ...,
+            name: _builtins.str = ...,
+            base: _builtins.str = ...,
+            architecture: _builtins.str = ...,
+            resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "architecture", b"architecture", "base", b"base", "id", b"id", "name", b"name", "resources", b"resources"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Local(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PATH_FIELD_NUMBER: _builtins.int
+        HOST_FIELD_NUMBER: _builtins.int
+        path: _builtins.str
+        """Absolute, on the host of that name."""
+        host: _builtins.str
+        def __init__(
+            self,
+            *,
+            path: _builtins.str = ...,
+            host: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "path", b"path"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STORE_FIELD_NUMBER: _builtins.int
+    LOCAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def store(self) -> Global___Origin.Store: ...
+    @_builtins.property
+    def local(self) -> Global___Origin.Local: ...
+    def __init__(
+        self,
+        *,
+        store: Global___Origin.Store | None = ...,
+        local: Global___Origin.Local | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "local", b"local", "store", b"store"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "local", b"local", "store", b"store"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["store", "local"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015

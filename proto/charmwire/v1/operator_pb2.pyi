@@ -500,6 +500,7 @@ class DeployRequest(_message.Message):
     CHANNEL_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     """The charm's own name if empty."""
@@ -529,6 +530,8 @@ class DeployRequest(_message.Message):
     def attach_storage(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def origin(self) -> _charm_pb2.Origin: ...
     def __init__(
         self,
         *,
@@ -546,10 +549,11 @@ class DeployRequest(_message.Message):
         channel: _builtins.str = ...,
         revision: _builtins.int | None = ...,
         base: _builtins.str = ...,
+        origin: _charm_pb2.Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_units", b"_units", "revision", b"revision", "units", b"units"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_units", b"_units", "origin", b"origin", "revision", b"revision", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_units", b"_units", "application", b"application", "attach_storage", b"attach_storage", "base", b"base", "channel", b"channel", "charm", b"charm", "config", b"config", "constraints", b"constraints", "model", b"model", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_units", b"_units", "application", b"application", "attach_storage", b"attach_storage", "base", b"base", "channel", b"channel", "charm", b"charm", "config", b"config", "constraints", b"constraints", "model", b"model", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
     _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
@@ -794,6 +798,7 @@ class RefreshRequest(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     PAUSE_FIELD_NUMBER: _builtins.int
     SWITCH_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     charm: _builtins.str
@@ -813,6 +818,10 @@ class RefreshRequest(_message.Message):
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def storage(self) -> _containers.MessageMap[_builtins.str, Global___StorageWish]: ...
+    @_builtins.property
+    def origin(self) -> _charm_pb2.Origin:
+        """Of `charm`. With one from a store, the resources of the old origin give way to those in `resources`."""
+
     def __init__(
         self,
         *,
@@ -829,10 +838,11 @@ class RefreshRequest(_message.Message):
         batch: _builtins.int = ...,
         pause: _builtins.float = ...,
         switch: _builtins.bool = ...,
+        origin: _charm_pb2.Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "revision", b"revision", "trusted", b"trusted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "origin", b"origin", "revision", b"revision", "trusted", b"trusted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "application", b"application", "base", b"base", "batch", b"batch", "channel", b"channel", "charm", b"charm", "config", b"config", "model", b"model", "pause", b"pause", "resources", b"resources", "revision", b"revision", "storage", b"storage", "switch", b"switch", "trusted", b"trusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "_trusted", b"_trusted", "application", b"application", "base", b"base", "batch", b"batch", "channel", b"channel", "charm", b"charm", "config", b"config", "model", b"model", "origin", b"origin", "pause", b"pause", "resources", b"resources", "revision", b"revision", "storage", b"storage", "switch", b"switch", "trusted", b"trusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
     _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
