@@ -46,7 +46,7 @@ from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
 from charmwire_controller.providers import registry
 from charmwire_controller.store.base import Store
-from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention
+from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention, revision_updater
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import supervise
 
@@ -141,6 +141,7 @@ class Core:
         self.serving.set()
         group.create_task(certificates.renew_daily(directory), name="certificate renewal")
         group.create_task(registry.watch_problems(database, this), name="providers' problems")
+        group.create_task(supervise("revisions", lambda: revision_updater.run(database)), name="revisions")
         await election.while_primary(database, this, lambda: provisioner.run(database, this, directory, config))
 
     async def initialize(self, operator: Identity) -> None:

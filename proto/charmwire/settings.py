@@ -1,6 +1,7 @@
 """The settings of a model, as `ctl model-config` shows them."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 
 from charmwire import durations, names, values
@@ -28,6 +29,18 @@ def _check_machine_kind(text: str) -> None:
         raise InvalidInput(f"{names.quote(text)} is not a kind of machine; use local or container")
 
 
+def _check_interval_or_never(text: str) -> None:
+    if durations.parse(text):
+        _check_interval(text)
+
+
+def store_address(text: str) -> str:
+    """The address that charmhub-url names, if any. It is stored and shown, so it may hold no password."""
+    if text and not re.fullmatch(r"https?://[\w.:\[\]-]{1,300}(/[\w./~%-]{0,300})?", text, re.ASCII):
+        raise InvalidInput("that is not a store's address; write it like https://HOST[:PORT][/PATH], with no login")
+    return text.rstrip("/")
+
+
 def base_of(text: str) -> str:
     """The base that default-base names, if any."""
     from charmwire.charm import directives
@@ -49,6 +62,10 @@ def log_levels(config: str) -> dict[str, str]:
 
 SETTINGS = {
     "automatically-retry-hooks": Setting(True, "Run a failed hook again without `ctl resolved`."),
+    "charmhub-check-interval": Setting(
+        "6h", "How often the controller asks for newer revisions of charms; 0 for never.", _check_interval_or_never
+    ),
+    "charmhub-url": Setting("", "The store of charms. Default: $CHARMWIRE_CHARMHUB_URL, else Charmhub.", store_address),
     "default-base": Setting("", "The base of each new machine that is given none.", base_of),
     "default-machine": Setting("local", "The kind of each new machine: local or container.", _check_machine_kind),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),

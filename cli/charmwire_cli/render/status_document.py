@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 Document = dict[str, Any]
 
 
-def charm_url(name: str, revision: int) -> str:
-    return f"local:{name}-{revision}"
+def charm_url(name: str, revision: int, store_url: str = "") -> str:
+    return store_url or f"local:{name}-{revision}"
 
 
 def subordinates_by_principal(status: ModelStatus) -> dict[str, list[UnitStatus]]:
@@ -117,13 +117,16 @@ class StatusDocument:
     def _application(self, application: ApplicationStatus) -> Document:
         return without_empty(
             {
-                "charm": charm_url(application.charm, application.revision),
+                "charm": application.charm
+                if application.store_url
+                else charm_url(application.charm, application.revision),
                 "base": _base(application.base),
-                "charm-origin": "local",
+                "charm-origin": "charmhub" if application.store_url else "local",
                 "charm-name": application.charm,
                 "charm-rev": application.revision,
                 "charm-channel": application.channel,
                 "charm-version": application.charm_version,
+                "can-upgrade-to": application.can_upgrade_to,
                 "exposed": application.exposed,
                 **_life(application),
                 "application-status": self._value(application.status),
@@ -142,7 +145,7 @@ class StatusDocument:
                 "juju-status": self._value(unit.agent, version=JUJU_VERSION, life="dying" if unit.dying else ""),
                 "leader": unit.leader or None,
                 "charm-rev": unit.revision,
-                "upgrading-from": charm_url(unit.charm, unit.revision) if unit.upgrading else None,
+                "upgrading-from": charm_url(unit.charm, unit.revision, unit.store_url) if unit.upgrading else None,
                 "machine": None if unit.principal else unit.machine,
                 "open-ports": list(unit.ports),
                 "public-address": unit.address,

@@ -10,7 +10,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
-from charmwire.v1.charm_pb2 import StorageSpec
+from charmwire.v1.charm_pb2 import CharmRef, StorageSpec
 from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import (
     Application,
@@ -124,8 +124,9 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         address=queries.facts(state, unit.machine).address,
         ports=_port_names(ports.ranges) if ports else (),
         principal=unit.principal,
-        charm=charm.name,
+        charm=charm.origin.store.name or charm.name,
         revision=charm.revision,
+        store_url=_store_url(charm, charm.revision),
         upgrading=charm != wanted,
         workload_version=_workload_version(state, unit.id),
         hook=progress.running.step.hook or progress.pause.step.hook,
@@ -221,8 +222,10 @@ def _of_application(
     host_bases = (queries.facts(state, unit.machine).base for unit in units)
     return ApplicationStatus(
         name=application.name,
-        charm=application.charm.name,
+        charm=application.charm.origin.store.name or application.charm.name,
         revision=application.charm.revision,
+        store_url=_store_url(application.charm, application.charm.revision),
+        can_upgrade_to=_can_upgrade_to(application),
         charm_version=charm.version,
         channel=application.channel,
         base=application.base or next(filter(None, host_bases), ""),
@@ -236,6 +239,17 @@ def _of_application(
         dying=queries.is_dying(application),
         waiting_for=conditions.application_blocker(state, application),
     )
+
+
+def _store_url(charm: CharmRef, revision: int) -> str:
+    store = charm.origin.store
+    return f"ch:{store.architecture}/{store.name}-{revision}" if charm.origin.HasField("store") else ""
+
+
+def _can_upgrade_to(application: Application) -> str:
+    charm, store, head = application.charm, application.charm.origin.store, application.channel_head
+    is_followed = (head.id, head.channel, head.base) == (store.id, application.channel, store.base)
+    return _store_url(charm, head.revision) if is_followed and head.revision > charm.revision else ""
 
 
 def _principals(state: State, application: Application, units: list[Unit]) -> list[str]:

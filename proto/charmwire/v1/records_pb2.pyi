@@ -647,6 +647,7 @@ class Application(_message.Message):
     CHARM_CAUSE_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     CONFIG_GRANTS_FIELD_NUMBER: _builtins.int
+    CHANNEL_HEAD_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     name: _builtins.str
     subordinate: _builtins.bool
@@ -655,7 +656,7 @@ class Application(_message.Message):
     trusted: _builtins.bool
     exposed: _builtins.bool
     channel: _builtins.str
-    """Labels only."""
+    """The channel that a charm from a store follows. For any other it is only a label."""
     base: _builtins.str
     next_unit: _builtins.int
     waiting: _builtins.bool
@@ -682,6 +683,8 @@ class Application(_message.Message):
     def charm_cause(self) -> _common_pb2.Cause: ...
     @_builtins.property
     def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def channel_head(self) -> Global___ChannelHead: ...
     def __init__(
         self,
         *,
@@ -704,14 +707,45 @@ class Application(_message.Message):
         charm_cause: _common_pb2.Cause | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         config_grants: _builtins.int = ...,
+        channel_head: Global___ChannelHead | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Application: _TypeAlias = Application  # noqa: Y015
+
+@_typing.final
+class ChannelHead(_message.Message):
+    """What a store last said that a channel holds. It counts only while the application follows that very channel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    channel: _builtins.str
+    base: _builtins.str
+    revision: _builtins.int
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        channel: _builtins.str = ...,
+        base: _builtins.str = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "channel", b"channel", "id", b"id", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChannelHead: _TypeAlias = ChannelHead  # noqa: Y015
 
 @_typing.final
 class Unit(_message.Message):

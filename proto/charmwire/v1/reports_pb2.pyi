@@ -149,6 +149,8 @@ class ApplicationStatus(_message.Message):
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     CHARM_VERSION_FIELD_NUMBER: _builtins.int
+    STORE_URL_FIELD_NUMBER: _builtins.int
+    CAN_UPGRADE_TO_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     charm: _builtins.str
     revision: _builtins.int
@@ -160,6 +162,10 @@ class ApplicationStatus(_message.Message):
     dying: _builtins.bool
     waiting_for: _builtins.str
     charm_version: _builtins.str
+    store_url: _builtins.str
+    """For a charm from a store, such as "ch:amd64/postgresql-468". `charm` is then the store's name for it."""
+    can_upgrade_to: _builtins.str
+    """The same for a newer revision in its channel, as of the controller's last look."""
     @_builtins.property
     def subordinate_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -190,10 +196,12 @@ class ApplicationStatus(_message.Message):
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
         charm_version: _builtins.str = ...,
+        store_url: _builtins.str = ...,
+        can_upgrade_to: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "channel", b"channel", "charm", b"charm", "charm_version", b"charm_version", "dying", b"dying", "exposed", b"exposed", "name", b"name", "revision", b"revision", "status", b"status", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "can_upgrade_to", b"can_upgrade_to", "channel", b"channel", "charm", b"charm", "charm_version", b"charm_version", "dying", b"dying", "exposed", b"exposed", "name", b"name", "revision", b"revision", "status", b"status", "store_url", b"store_url", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -214,6 +222,7 @@ class UnitStatus(_message.Message):
     CHARM_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     UPGRADING_FIELD_NUMBER: _builtins.int
+    STORE_URL_FIELD_NUMBER: _builtins.int
     WORKLOAD_VERSION_FIELD_NUMBER: _builtins.int
     HOOK_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
@@ -229,6 +238,8 @@ class UnitStatus(_message.Message):
     """The code that the unit has, which during a refresh is not its application's."""
     revision: _builtins.int
     upgrading: _builtins.bool
+    store_url: _builtins.str
+    """As in ApplicationStatus."""
     workload_version: _builtins.str
     hook: _builtins.str
     """The hook or action that it is running or paused at."""
@@ -260,6 +271,7 @@ class UnitStatus(_message.Message):
         charm: _builtins.str = ...,
         revision: _builtins.int = ...,
         upgrading: _builtins.bool = ...,
+        store_url: _builtins.str = ...,
         workload_version: _builtins.str = ...,
         hook: _builtins.str = ...,
         dying: _builtins.bool = ...,
@@ -268,7 +280,7 @@ class UnitStatus(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "store_url", b"store_url", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
