@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from charmwire_host import processes, system
+from charmwire_host import processes, public_tools, system
 from charmwire_host.machine_dir import MachineDir
 
 _MARK = "CHARMWIRE_TOOLS"
@@ -23,7 +23,7 @@ class ProcessInfo:
     started: str
     # Only looked up for a process that has `tools`.
     has_terminal: bool
-    # The CHARMWIRE_TOOLS that it was started with.
+    # The CHARMWIRE_TOOLS that it was started with, or the private directory that that stands in for.
     tools: str = ""
 
 
@@ -63,7 +63,9 @@ def power_off(machines: Sequence[MachineDir]) -> int:
     for machine in machines:
         if machine.exists():
             machine.power_cycle()
-    return workloads.end()
+    count = workloads.end()
+    public_tools.remove_all(machine.path for machine in machines)
+    return count
 
 
 def select(
@@ -137,7 +139,7 @@ def _table() -> Iterator[ProcessInfo]:
             process = psutil.Process(pid)
             with process.oneshot():
                 if _is_live(process):
-                    tools = environment(pid).get(_MARK, "")
+                    tools = public_tools.origin(environment(pid).get(_MARK, ""))
                     yield ProcessInfo(
                         pid, process.ppid(), _start_time(process), bool(tools) and _has_terminal(pid), tools
                     )

@@ -25,8 +25,9 @@ def kill(*pids):
 
 
 def started_from(home):
-    """The command lines, by pid, of the live processes that inherited this home or one of its units' tools."""
-    marks = (os.fsencode(f"\0CHARMWIRE_HOME={home}\0"), os.fsencode(f"\0CHARMWIRE_TOOLS={home}/"))
+    """The command lines, by pid, of the live processes that inherited this home or a path of one of its units."""
+    settings = (f"CHARMWIRE_HOME={home}\0", f"CHARMWIRE_TOOLS={home}/", f"JUJU_CHARM_DIR={home}/")
+    marks = [os.fsencode(f"\0{setting}") for setting in settings]
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

@@ -1,11 +1,13 @@
 """A hook tool's process: `client.py SOCKET CALLER TOOL [ARGUMENT ...]`. server.py describes what it says to the agent.
 
 client.c is the same program, and is used where it was built. This one runs under `python -SI` and imports only what
-is built into the interpreter, because start-up is most of its cost.
+is built into the interpreter, because start-up is most of its cost. For a workload user it runs on the machine's own
+python3, which may be as old as 3.9.
 """
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import itertools
 import os
 import sys
 import time
@@ -60,7 +62,7 @@ class ToolClient:
         self.send(b"B", self.bookmark)
         while True:
             header = self.receive(5)
-            kind, payload = header[:1], self.receive(int.from_bytes(header[1:]))
+            kind, payload = header[:1], self.receive(int.from_bytes(header[1:], "big"))
             if kind == b"A":
                 self.socket.settimeout(None)
             elif kind == b"B":
@@ -91,7 +93,7 @@ class ToolClient:
                 rest = rest[os.write(self.output if kind == b"1" else 2, rest) :]
 
     def send(self, kind: bytes, payload: bytes) -> None:
-        self.socket.sendall(kind + len(payload).to_bytes(4) + payload, _socket.MSG_NOSIGNAL)
+        self.socket.sendall(kind + len(payload).to_bytes(4, "big") + payload, _socket.MSG_NOSIGNAL)
 
     def receive(self, size: int) -> bytes:
         data = bytearray()
@@ -105,7 +107,7 @@ class ToolClient:
 def parse_timeout(arguments: list[str]) -> float:
     """The seconds to wait for an agent that is down, and so cannot read --timeout for us; 0 for no end."""
     default, given = 60, ""
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+    for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue=""):
         if word == "--":
             break
         if word in ("--wait", "--follow"):

@@ -38,6 +38,9 @@ class HookRunner(Protocol):
     async def fetch_resource(self, name: str) -> Path:
         """Bring the unit's copy of a resource up to date, and return its path."""
 
+    async def allow_user(self, user: str) -> None:
+        """Make this system user the unit's workload user, or with "" nobody."""
+
     def kill(self) -> None:
         """Kill the hook, for `juju-reboot --now`."""
 
@@ -201,6 +204,8 @@ class OutOfBand:
     link: Link
     view: State
     log: Callable[[str, str], None]
+    # Set if the caller is the unit's workload user, who lacks the agent's rights.
+    workload_user: str = ""
 
     async def unit(self) -> Unit:
         """The unit as the agent last heard of it. An agent that has just started has yet to hear."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from charmwire import names
 from charmwire.errors import CharmwireError, Refused
-from charmwire_agent.hooktools import actions, leadership, network, relations, secrets, storage, unit, workload
+from charmwire_agent.hooktools import actions, leadership, network, relations, secrets, storage, unit, users, workload
 from charmwire_agent.hooktools.context import Caller, HookContext, NotInHook, OutOfBand, Tool, ToolCall
 from charmwire_host.hookargs import flags, output, pairs
 from charmwire_host.supervision import wait_for_event
 
-_MODULES = (actions, leadership, network, relations, secrets, storage, unit, workload)
+_MODULES = (actions, leadership, network, relations, secrets, storage, unit, users, workload)
 
 TOOLS = {name: tool for module in _MODULES for name, tool in module.toolbox.tools.items()}
 
@@ -29,6 +29,8 @@ async def dispatch(argv: Sequence[str], caller: Caller, hook: HookContext | None
         if args.on("help"):
             await caller.print(tool.spec.help(tool.defaults(hook) if hook and tool.defaults else None).encode())
             return 0
+        if outside and outside.workload_user:
+            await users.check_call(outside, args)
         if output.IGNORED_FORMAT in tool.spec.flags and "format" in args.given:
             await caller.print_error(f'--format flag deprecated for command "{tool.spec.name}"\n'.encode())
         call = ToolCall(args, caller, {})

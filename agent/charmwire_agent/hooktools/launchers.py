@@ -4,10 +4,13 @@ import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
+
+from charmwire.errors import Refused
 
 # On a hook's PATH: these share the hook's fate while it runs.
 IN_HOOK = "hook"
@@ -29,6 +32,18 @@ def best_client(compiled: Path = COMPILED_CLIENT) -> Sequence[str]:
     except (OSError, subprocess.TimeoutExpired):
         runs = False
     return (str(compiled),) if runs else PYTHON_CLIENT
+
+
+def copy_client(client: Sequence[str], directory: Path) -> list[str]:
+    """Put the client in the directory, and return a command that runs it for a user who cannot read our own files."""
+    *interpreter, program = client
+    if interpreter:
+        if not (python := shutil.which("python3", path=os.defpath)):
+            raise Refused("cannot serve another user: this build has no compiled tool client; install python3 here")
+        interpreter[0] = python
+    draft = Path(shutil.copyfile(program, directory / ".client"))
+    draft.chmod(0o755)
+    return [*interpreter, str(draft.replace(directory / Path(program).name))]
 
 
 def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> None:

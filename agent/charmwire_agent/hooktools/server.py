@@ -9,10 +9,14 @@ the command line, and with B, its bookmark. Then it only obeys:
     1  Print this. 2 is for stderr.          X  Exit with this byte.
 
 If the connection breaks before X, the client connects and begins again.
+
+The machine's socket is for the agent's own user. A unit that has had a workload user has a socket of its own as well,
+where the kernel says who is calling and nothing that the client claims is believed.
 """
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -21,23 +25,41 @@ import struct
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-from charmwire.errors import CharmwireError
+from charmwire.errors import CharmwireError, PermissionDenied, Refused
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor
 from charmwire_agent.connection.link import Link
-from charmwire_agent.hooktools import launchers
+from charmwire_agent.hooktools import launchers, users
 from charmwire_agent.hooktools.context import HookContext, Origin, OutOfBand
 from charmwire_agent.hooktools.dispatch import TOOLS, dispatch, report
 from charmwire_agent.hooktools.relations import Relations
+from charmwire_host import public_tools
 from charmwire_host.hookargs import pairs
 
 logger = logging.getLogger(__name__)
 _HEADER = struct.Struct("!cI")
-_CREDENTIALS = struct.Struct("3i")
+_CREDENTIALS = struct.Struct("iII")
 # How long a running hook's own processes may wait out of band. Nothing tells a call that blocks the hook from one in
 # its background, so this is long enough for most hooks to end first.
 WAIT_IN_HOOK_SECONDS = 300.0
+
+
+@dataclasses.dataclass
+class _UnitTools:
+    """A unit's installed tools, and who else may call them."""
+
+    unit: Unit
+    directory: Path
+    # The directory that holds $CHARMWIRE_TOOLS, and the client and the socket of a workload user.
+    shared: Path
+    user: str = ""
+    server: asyncio.Server | None = None
+    # The open calls of the workload user.
+    callers: set["_SocketCaller"] = dataclasses.field(default_factory=set)
+
+    def launcher(self, kind: str) -> str:
+        return f"{self.unit.name}:{self.unit.id}:{kind}"
 
 
 class ToolServer:
@@ -55,30 +77,75 @@ class ToolServer:
         self._socket_path, self._link, self._view, self._log = socket_path.absolute(), link, view, log
         self._client = client or launchers.best_client()
         self._hooks: dict[str, HookContext] = {}
+        self._units: dict[Path, _UnitTools] = {}
         self._calls: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Listen while the block runs. Calls that are cut off at its end retry with the next server."""
-        self._socket_path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX)
-        with contextlib.chdir(self._socket_path.parent):  # The whole path may be too long for a socket's address.
-            listener.bind(self._socket_path.name)
-        self._socket_path.chmod(0o600)
-        server = await asyncio.start_unix_server(self._accept, sock=listener, backlog=1024)
+        server = await self._listen(self._socket_path, None)
         try:
             yield
         finally:
-            server.close()
+            for each in filter(None, (server, *(tools.server for tools in self._units.values()))):
+                each.close()
             for call in self._calls:
                 call.cancel()
             await asyncio.gather(*self._calls, return_exceptions=True)
 
-    def install(self, unit: Unit, directory: Path) -> None:
-        """Write the unit's launchers, unless they are current."""
-        for kind in (launchers.IN_HOOK, launchers.OUT_OF_BAND):
-            command = [*self._client, str(self._socket_path), f"{unit.name}:{unit.id}:{kind}"]
-            launchers.write(directory / kind, command, TOOLS)
+    async def install(self, unit: Unit, directory: Path, *, public: bool = False) -> None:
+        """Write the unit's launchers, unless they are current. With `public`, see `public_tools`."""
+        if (earlier := self._units.get(directory)) and earlier.server:
+            earlier.server.close()
+        tools = self._units[directory] = _UnitTools(unit, directory, directory)
+        self._write_launchers(tools, directory, launchers.IN_HOOK)
+        if public:
+            # What was set up with the private path goes on working.
+            self._write_launchers(tools, directory, launchers.OUT_OF_BAND)
+            try:
+                tools.shared = public_tools.create(directory)
+            except OSError as error:
+                logger.warning("cannot write %s, which workload users need: %s", public_tools.ROOT, error.strerror)
+        if (user := users.stored(directory)) is not None:
+            try:
+                await self.allow_user(directory, user)
+            except CharmwireError as error:
+                logger.warning("%s: %s", unit.name, error)
+        if tools.server is None:
+            self._write_launchers(tools, tools.shared, launchers.OUT_OF_BAND)
+
+    def uninstall(self, directory: Path) -> None:
+        """Stop serving a unit's workload user, and remove what of its tools lies outside the directory."""
+        if (tools := self._units.pop(directory, None)) and tools.server:
+            tools.server.close()
+            _cut_off(tools)
+        public_tools.remove(directory)
+
+    async def allow_user(self, directory: Path, user: str) -> None:
+        """Make this system user the unit's workload user, or with "" nobody. It is stored when this returns."""
+        tools = self._units[directory]
+        if not user and users.stored(directory) is None:
+            return
+        path = tools.shared / self._socket_path.name
+        try:
+            if tools.server is None:
+                # From now on all the unit's out-of-band calls come this way, since they share its launchers.
+                users.open_way(self._socket_path.parent, directory, tools.shared)
+                command = [*launchers.copy_client(self._client, tools.shared), str(path)]
+                tools.server = await self._listen(path, tools)
+                folder = tools.shared / launchers.OUT_OF_BAND
+                launchers.write(folder, [*command, tools.launcher(launchers.OUT_OF_BAND)], TOOLS)
+            os.chown(path, users.uid_of(user) if user else os.geteuid(), -1)
+            path.chmod(0o600)
+            users.store(directory, user)
+        except OSError as error:
+            raise Refused(f"cannot change the workload user: {error.filename}: {error.strerror}") from None
+        if user != tools.user:
+            _cut_off(tools)
+            tools.user = user
+
+    def _write_launchers(self, tools: _UnitTools, parent: Path, kind: str) -> None:
+        launchers.write(parent / kind, [*self._client, str(self._socket_path), tools.launcher(kind)], TOOLS)
 
     def register(self, hook: HookContext, directory: Path, search_path: str) -> dict[str, str]:
         """Take calls for the hook until it is closed. Returns the variables that its process needs."""
@@ -90,25 +157,41 @@ class ToolServer:
         hook.on_close.append(functools.partial(self._hooks.pop, context_id, None))
         return {
             "PATH": os.pathsep.join([str(directory / launchers.IN_HOOK), search_path]),
-            "CHARMWIRE_TOOLS": str(directory / launchers.OUT_OF_BAND),
+            "CHARMWIRE_TOOLS": str(self._units[directory].shared / launchers.OUT_OF_BAND),
             "JUJU_CONTEXT_ID": context_id,
             "JUJU_AGENT_SOCKET_ADDRESS": str(self._socket_path),
             "JUJU_AGENT_SOCKET_NETWORK": "unix",
         }
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        call = asyncio.create_task(self._serve(_SocketCaller(reader, writer, self._is_hook_session)), name="tool call")
+    async def _listen(self, path: Path, tools: _UnitTools | None) -> asyncio.Server:
+        path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        with contextlib.chdir(path.parent):  # The whole path may be too long for a socket's address.
+            listener.bind(path.name)
+        path.chmod(0o600)
+        return await asyncio.start_unix_server(functools.partial(self._accept, tools), sock=listener, backlog=1024)
+
+    def _accept(self, tools: _UnitTools | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        client = _SocketCaller(reader, writer, self._is_hook_session)
+        is_limited = client.uid not in (0, os.geteuid())
+        if is_limited and (tools is None or len(tools.callers) >= users.MAX_CALLS):
+            client.close()  # It tries again until its time-out.
+            return
+        call = asyncio.create_task(self._serve(client, tools if is_limited else None), name="tool call")
+        if is_limited and tools:
+            tools.callers.add(client)
+            call.add_done_callback(lambda _: tools.callers.discard(client))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
 
     def _is_hook_session(self, session: int) -> bool:
         return any(hook.pid == session for hook in self._hooks.values())
 
-    async def _serve(self, client: "_SocketCaller") -> None:
+    async def _serve(self, client: "_SocketCaller", limited_to: _UnitTools | None) -> None:
         # A client that goes away or talks nonsense concerns nobody else.
         with contextlib.closing(client), contextlib.suppress(ConnectionError, EOFError, ValueError):
             await client.begin()
-            work, listening = asyncio.create_task(self._run(client)), asyncio.create_task(client.listen())
+            work, listening = asyncio.create_task(self._run(client, limited_to)), asyncio.create_task(client.listen())
             try:
                 await asyncio.wait((work, listening, client.refusal), return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -120,13 +203,18 @@ class ToolServer:
             elif client.refusal.done():
                 await client.end(await report(client, client.refusal.result()))
 
-    async def _run(self, client: "_SocketCaller") -> int:
-        unit, unit_id, kind = client.launcher.split(":")
+    async def _run(self, client: "_SocketCaller", limited_to: _UnitTools | None) -> int:
+        launcher, user = client.launcher, ""
+        if limited_to:
+            launcher, user = limited_to.launcher(launchers.OUT_OF_BAND), limited_to.user
+            if launcher != client.launcher or not users.has_uid(user, client.uid):
+                return await report(client, _not_allowed(client))
+        unit, unit_id, kind = launcher.split(":")
         hook, origin = None, Origin()
         if kind == launchers.IN_HOOK and client.context_id.startswith(f"{unit}:{unit_id}:"):
             hook, origin = self._hooks.get(client.context_id), Origin(*client.context_id.split(":")[3:6])
         actor, log = Actor(unit=unit, unit_id=int(unit_id)), functools.partial(self._log, unit)
-        outside = OutOfBand(actor, origin, self._link, self._view, log)
+        outside = OutOfBand(actor, origin, self._link, self._view, log, user)
         try:
             return await dispatch(client.argv, client, hook, outside)
         except ConnectionError:
@@ -138,6 +226,16 @@ class ToolServer:
             return await report(client, CharmwireError(problem))
 
 
+def _cut_off(tools: _UnitTools) -> None:
+    """End the workload user's open calls, such as a `relation-get --follow`."""
+    for client in tools.callers:
+        client.refuse(_not_allowed(client))
+
+
+def _not_allowed(client: "_SocketCaller") -> PermissionDenied:
+    return PermissionDenied(f"user {client.uid} may not call this unit's tools; a hook can allow it with unit-allow")
+
+
 class _SocketCaller:
     """A Caller at the other end of a socket."""
 
@@ -146,6 +244,8 @@ class _SocketCaller:
     ) -> None:
         """`is_hook_session` says whether a session id is that of a running hook."""
         self._reader, self._writer, self._is_hook_session = reader, writer, is_hook_session
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        self._pid, self.uid, _ = _CREDENTIALS.unpack(peer)
         self._inputs: asyncio.Queue[bytes] = asyncio.Queue(1)
         self._wait_limit: asyncio.TimerHandle | None = None
         self.refusal: asyncio.Future[CharmwireError] = asyncio.get_running_loop().create_future()
@@ -189,14 +289,16 @@ class _SocketCaller:
     async def print_error(self, data: bytes) -> None:
         await self._send(b"2", data)
 
-    def limit_wait_in_hook(self, error: CharmwireError) -> None:
-        peer = self._writer.get_extra_info("socket")
-        pid, _, _ = _CREDENTIALS.unpack(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    def refuse(self, error: CharmwireError) -> None:
+        """End the call with the error, whatever it is doing."""
+        if not self.refusal.done():
+            self.refusal.set_result(error)
 
+    def limit_wait_in_hook(self, error: CharmwireError) -> None:
         def refuse_in_hook() -> None:
             with contextlib.suppress(OSError):  # The caller has just exited.
-                if self._is_hook_session(os.getsid(pid)):
-                    self.refusal.set_result(error)
+                if self._is_hook_session(os.getsid(self._pid)):
+                    self.refuse(error)
 
         self._wait_limit = asyncio.get_running_loop().call_later(WAIT_IN_HOOK_SECONDS, refuse_in_hook)
 

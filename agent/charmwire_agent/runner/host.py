@@ -3,7 +3,7 @@
 A command for the bare machine runs in commands/. Each unit has a directory in units/:
 
     charm/         its own copy of the charm, in which hooks run
-    tools/         its hook tools
+    tools/         its hook tools, and the name of its workload user
     resources/     its copies of resources, as NAME/FILENAME
     daemons        processes that its hooks left running
     outcome        the end of its last step, until the controller has it
@@ -48,7 +48,7 @@ from charmwire_agent.runner import environment
 from charmwire_agent.runner.archives import ArchiveCache, CharmDirectory, Resources
 from charmwire_agent.runner.outcome_file import OutcomeFile
 from charmwire_agent.uniter.interface import Job, Probe, StepResult, StopRequest
-from charmwire_host import files, inventory
+from charmwire_host import files, inventory, public_tools
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class MachineHost:
             daemons = self._daemons[directory] = Daemons(directory)
             workspace = UnitWorkspace(self, directory, daemons)
             await workspace.load()
-            self.tools.install(unit, directory / "tools")
+            await self.tools.install(unit, directory / "tools", public=public_tools.are_needed(self.machine.path))
         except OSError as error:
             raise Refused(f"cannot set up {directory}: {error.strerror}") from None
         return workspace
@@ -154,6 +154,7 @@ class MachineHost:
     async def _delete(self, directory: Path) -> None:
         await self._daemons.pop(directory, Daemons(directory)).end()
         with contextlib.suppress(OSError):  # First, so that no workload can call a tool of a half-deleted unit.
+            self.tools.uninstall(directory / "tools")
             files.remove_tree(directory / "tools")
         for mount in await asyncio.to_thread(files.remove_tree, directory):
             logger.warning("%s is a mount point, and stays with all that it holds", mount)
@@ -328,6 +329,9 @@ class _StepRunner:
             return Outcome(kind=Outcome.INTERRUPTED, reason=execution.problem, task=task)
         stderr = failure_output(execution.stderr.last_lines(), self._last_error)
         return Outcome(kind=Outcome.FAILED, reason=execution.problem, stderr=stderr, task=task)
+
+    async def allow_user(self, user: str) -> None:
+        await self._host.tools.allow_user(self._tools, user)
 
     def kill(self) -> None:
         self._execution.kill()

@@ -54,7 +54,7 @@ class Machine(ScriptedUnit):
     async def start(self):
         self.server = server.ToolServer(self.path / "agent.sock", self.link, self.state, print, self.client)
         await self.running.enter_async_context(self.server.serving())
-        self.server.install(UNIT, self.tools)
+        await self.server.install(UNIT, self.tools)
 
     async def stop(self):
         await self.running.aclose()
