@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 
 from charmwire import durations, names
 from charmwire.errors import InvalidInput
+from charmwire.v1.events_pb2 import TieChanged
+from charmwire.v1.reports_pb2 import TieStatus
 from charmwire.v1.steps_pb2 import BagWrite
 from charmwire.v1.ties_pb2 import Condition, Tie
 
@@ -33,6 +35,7 @@ _FORMS = "tcp:[HOST:]PORT, http://[HOST][:PORT]/PATH, https://..., service:NAME,
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.?){0,64}+|[0-9a-f]*:[0-9a-f:.]+(?:%[\w.-]+)?", re.ASCII)
 _SERVICE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9:_.@\\-]{0,254}")
 _MAX_PID = 2**22
+_LONGEST_SHOWN = 200
 
 
 class Kind(enum.Enum):
@@ -116,7 +119,18 @@ def describe(condition: Condition, *, private: bool = False) -> str:
     return "exec" if condition.check.startswith("exec:") else condition.check.partition("?")[0]
 
 
-def is_withdrawn(tie: Tie) -> bool:
+def summary(tie: TieStatus, now: float) -> str:
+    """Such as "ready withdrawn 12s ago: connection refused on 8102 (tied to tcp:8102)"."""
+    keys, ago = names.listing(tie.keys, 4), durations.describe(round(now - tie.since))
+    if is_withdrawn(tie):
+        state = f"withdrawn {ago} ago: {tie.reason}"
+    else:
+        state = f"published {ago} ago" if tie.state == Tie.HOLDING else "not checked yet"
+    cut = "..." if len(tie.condition) > _LONGEST_SHOWN else ""
+    return names.printable(f"{keys} {state} (tied to {tie.condition[:_LONGEST_SHOWN]}{cut})")
+
+
+def is_withdrawn(tie: Tie | TieStatus | TieChanged) -> bool:
     return tie.state not in (Tie.UNCHECKED, Tie.HOLDING)
 
 

@@ -1,5 +1,7 @@
 """Commands that say why something is as it is."""
 
+import collections
+import math
 from collections.abc import Iterable, Iterator
 
 import click
@@ -42,7 +44,7 @@ def why(session: Session, target: str, output: Output) -> None:
 @pass_output("text")
 @pass_session
 def history(session: Session, target: str, last: int, skipped: bool, utc: bool, output: Output) -> None:
-    """List the hooks that ran, each with its cause and what it wrote."""
+    """List the hooks that ran, each with its cause and what it wrote, and when tied values came and went."""
     found = session.stub(ReportsStub).GetHistory(
         HistoryRequest(model=session.model, target=target, last=last, skipped=skipped)
     )
@@ -67,7 +69,16 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 
 def _history_lines(found: HookHistory, with_units: bool, utc: bool) -> Iterator[str]:
+    changes = collections.deque(found.tie_changes)
+
+    def changes_until(time: float) -> Iterator[str]:
+        while changes and changes[0].time <= time:
+            change = changes.popleft()
+            unit = f"{change.unit} " if with_units else ""
+            yield f"{times.precise_clock(change.time, utc)}  {unit}{event_views.describe(change)}"
+
     for run in found.runs:
+        yield from changes_until(run.started)
         hook = (f"{run.unit} {run.hook}" if with_units else run.hook) + (
             f" ({run.remote_unit})" if run.remote_unit else ""
         )
@@ -75,8 +86,11 @@ def _history_lines(found: HookHistory, with_units: bool, utc: bool) -> Iterator[
         took = f" {preposition} {durations.describe(run.duration)}" if run.duration else ""
         reason = f": {run.reason}" if run.reason else ""
         yield f"{times.precise_clock(run.started, utc)}  {hook}  {_RESULTS[run.result]}{took}{reason}"
-        details = [f"cause: {event_views.describe_trigger(run)}"] if run.trigger.actor else []
+        details = (
+            [f"cause: {event_views.describe_trigger(run)}"] if run.trigger.actor or run.HasField("trigger_tie") else []
+        )
         yield from (f"{'':16}{detail}" for detail in (*details, *map(event_views.describe, run.effects)))
+    yield from changes_until(math.inf)
     yield from _loop_lines(found.loops)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from charmwire import durations, names
+from charmwire import conditions, durations, names
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.records_pb2 import Gate, Task
@@ -90,6 +90,12 @@ def describe(event: Event) -> str:
             bag = event.bag_changed
             where = f"{'' if names.is_unit(bag.owner) else 'application data of '}{bag.endpoint}:{event.relation}"
             return f"wrote {names.listing(bag.keys)} to {where}{' out of band' if bag.out_of_band else ''}"
+        case "tie_changed":
+            tie = event.tie_changed
+            keys = names.listing(tie.keys, 4)
+            if conditions.is_withdrawn(tie):
+                return f"withdrew {keys}: {tie.reason} (tied to {tie.condition})"
+            return f"published {keys} (tied to {tie.condition})"
         case "status_changed":
             status = event.status_changed
             text = f"{'' if event.unit else 'application '}status {status.state}"
@@ -115,6 +121,8 @@ def describe_trigger(run: HookRun) -> str:
     cause = run.trigger
     if cause.action == _ENTERING:
         return f"{cause.actor} entered the relation"
+    if run.HasField("trigger_tie"):
+        return f"{run.trigger_tie.unit} {describe(run.trigger_tie)}"
     if run.trigger_keys:
         how = "out of band" if cause.out_of_band else f"in {cause.action}"
         return f"{cause.actor} wrote {names.listing(run.trigger_keys, 4)} {how}"

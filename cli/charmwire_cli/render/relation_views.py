@@ -1,15 +1,16 @@
 """Relations and their bags, for show-relation and show-unit."""
 
+import collections
 import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from charmwire import names
+from charmwire import conditions, names
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.records_pb2 import Bag
-from charmwire.v1.reports_pb2 import RelationDetails, UnitDetails
+from charmwire.v1.reports_pb2 import RelationDetails, TieStatus, UnitDetails
 from charmwire_cli.output import without_empty
-from charmwire_cli.render.status_document import Document, charm_url
+from charmwire_cli.render.status_document import Document, charm_url, tie_document
 from charmwire_cli.render.status_text import endpoint_names
 
 _GUTTER = " | "
@@ -28,7 +29,7 @@ def unit_document(details: UnitDetails, endpoint: str | None, related_unit: str 
         "charm": charm_url(unit.charm, unit.revision),
         "leader": unit.leader,
         "life": "dying" if unit.dying else "alive",
-        **without_empty({"relation-info": relations}),
+        **without_empty({"tied-data": list(map(tie_document, unit.ties)), "relation-info": relations}),
     }
 
 
@@ -47,7 +48,7 @@ def relation_document(details: RelationDetails) -> Document:
                     "endpoint": side.end.endpoint.name,
                     "role": _role(side),
                     "application-data": _values(side.application),
-                    "units": {bag.owner: _member(bag) for bag in side.units},
+                    "units": _members(side),
                 }
                 for side in details.sides
             },
@@ -65,9 +66,14 @@ def side_by_side(details: RelationDetails, width: int | None) -> str:
         [names.printable(f"{name} ({_role(side)})")]
         for name, side in zip(endpoint_names(status), details.sides, strict=True)
     ]
-    blocks = [headings, [list(_bag_lines(side.application, column)) for side in details.sides]]
+    ties = _ties_by_unit(*details.sides)
+
+    def bag_lines(bag: Bag) -> list[str]:
+        return list(_bag_lines(bag, [conditions.summary(tie, details.now) for tie in ties[bag.owner]], column))
+
+    blocks = [headings, [bag_lines(side.application) for side in details.sides]]
     for bags in itertools.zip_longest(*(side.units for side in details.sides)):
-        blocks.append([list(_bag_lines(bag, column)) if bag else [] for bag in bags])
+        blocks.append([bag_lines(bag) if bag else [] for bag in bags])
     rows = [row for block in blocks for row in (*itertools.zip_longest(*block, fillvalue=""), [""] * len(block))][:-1]
     left = max(len(row[0]) for row in rows)
     lines = (_GUTTER.join((row[0].ljust(left), *row[1:])).rstrip() for row in rows)
@@ -77,9 +83,7 @@ def side_by_side(details: RelationDetails, width: int | None) -> str:
 def _relation_info(unit: str, details: RelationDetails, related_unit: str | None, app_only: bool) -> Document:
     """One relation as show-unit lists it, or nothing if it does not hold `related_unit`."""
     local, remote = details.sides[0], details.sides[-1]
-    others = {
-        bag.owner: _member(bag) for bag in remote.units if bag.owner != unit and related_unit in (None, bag.owner)
-    }
+    others = {name: each for name, each in _members(remote).items() if name != unit and related_unit in (None, name)}
     if related_unit and not others:
         return {}
     return {
@@ -87,11 +91,11 @@ def _relation_info(unit: str, details: RelationDetails, related_unit: str | None
         "endpoint": local.end.endpoint.name,
         "related-endpoint": remote.end.endpoint.name,
         "application-data": _values(remote.application),
-        **({} if app_only else without_empty({"local-unit": _member(local.units[0]), "related-units": others})),
+        **({} if app_only else without_empty({"local-unit": _members(local)[unit], "related-units": others})),
     }
 
 
-def _bag_lines(bag: Bag, width: int | None) -> Iterator[str]:
+def _bag_lines(bag: Bag, notes: Sequence[str], width: int | None) -> Iterator[str]:
     if names.is_unit(bag.owner):
         yield bag.owner if bag.present else f"{bag.owner} (not in the relation)"
     else:
@@ -100,16 +104,37 @@ def _bag_lines(bag: Bag, width: int | None) -> Iterator[str]:
         yield "  (empty)"
     for key, value in _values(bag).items():
         rest = f"... ({len(value)} characters; see --format json)" if len(value) > _LONGEST_VALUE else ""
-        line = names.printable(f"  {key}: {value[:_LONGEST_VALUE]}{rest}")
-        yield from textwrap.wrap(line, width, subsequent_indent="    ", break_on_hyphens=False) if width else [line]
+        yield from _wrapped(names.printable(f"  {key}: {value[:_LONGEST_VALUE]}{rest}"), width)
+    for note in notes:
+        yield from _wrapped(f"  * {note}", width)
+
+
+def _wrapped(line: str, width: int | None) -> list[str]:
+    return textwrap.wrap(line, width, subsequent_indent="    ", break_on_hyphens=False) if width else [line]
 
 
 def _role(side: RelationDetails.Side) -> str:
     return Endpoint.Role.Name(side.end.endpoint.role).lower()
 
 
-def _member(bag: Bag) -> Document:
-    return {"in-scope": bag.present, "data": _values(bag)}
+def _members(side: RelationDetails.Side) -> dict[str, Document]:
+    ties = _ties_by_unit(side)
+    return {
+        bag.owner: {
+            "in-scope": bag.present,
+            "data": _values(bag),
+            **without_empty({"tied-data": list(map(tie_document, ties[bag.owner]))}),
+        }
+        for bag in side.units
+    }
+
+
+def _ties_by_unit(*sides: RelationDetails.Side) -> dict[str, list[TieStatus]]:
+    found = collections.defaultdict(list)
+    for side in sides:
+        for tie in side.ties:
+            found[tie.unit].append(tie)
+    return found
 
 
 def _values(bag: Bag) -> dict[str, str]:

@@ -10,8 +10,10 @@ from charmwire.v1.reports_pb2 import (
     RelationStatus,
     StatusValue,
     StorageStatus,
+    TieStatus,
     UnitStatus,
 )
+from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import without_empty
@@ -150,6 +152,7 @@ class StatusDocument:
                 "open-ports": list(unit.ports),
                 "public-address": unit.address,
                 **_life(unit),
+                "tied-data": [tie_document(tie, self._utc) for tie in unit.ties],
                 "subordinates": {each.name: self._unit(each) for each in self._subordinates.get(unit.name, ())},
             }
         )
@@ -172,6 +175,19 @@ class StatusDocument:
         if is_local and self._home and (path := self._home.storage(self._status.uuid) / storage.name).is_dir():
             return str(path)
         return storage.location
+
+
+def tie_document(tie: TieStatus, utc: bool = False) -> Document:
+    return without_empty(
+        {
+            "keys": list(tie.keys),
+            "relations": list(tie.relations),
+            "condition": tie.condition,
+            "state": Tie.State.Name(tie.state).lower(),
+            "since": times.since(tie.since, utc),
+            "reason": tie.reason,
+        }
+    )
 
 
 def instance_id(machine: MachineStatus) -> str:

@@ -4,15 +4,18 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from charmwire import names, status_filters
+from charmwire import conditions, names, status_filters
 from charmwire.errors import NotFound
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
+from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import terminal
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.render import status_document, times
 
 _VERSION_WIDTH = 15
+_CONDITION_WIDTH = 60
+_MOST_WITHDRAWALS = 10
 # The columns that give way to the message when a table must fit a width, the first to go first.
 _EXPENDABLE = ("SLA", "Cloud/Region", "AZ", "Channel", "Exposed", "Inst id", "Public address", "Charm", "Ports", "Base")
 
@@ -27,6 +30,7 @@ def tabular(
 ) -> str:
     """Juju's status tables. One that is wider than `width` drops its empty and its least telling columns."""
     tables = [_model(status, controller, utc), _applications(status.applications), _units(status), _machines(status)]
+    tables.append(_ties(status))
     if relations:
         tables.append(_relations(status.relations))
     if storage:
@@ -87,12 +91,15 @@ def _model(status: ModelStatus, controller: str, utc: bool) -> _Table:
 def _applications(applications: Iterable[ApplicationStatus]) -> _Table:
     rows = []
     for each in applications:
-        version = each.workload_version
-        version = f"{version[: _VERSION_WIDTH - 3]}..." if len(version) > _VERSION_WIDTH else version
+        version = _clipped(each.workload_version, _VERSION_WIDTH)
         scale, revision, exposed = f"{_scale(each):>5}", f"{each.revision:>3}", "yes" if each.exposed else "no"
         state, message = each.status.current, each.status.message
         rows.append((each.name, version, state, scale, each.charm, each.channel, revision, exposed, message))
     return _Table(("App", "Version", "Status", "Scale", "Charm", "Channel", "Rev", "Exposed", "Message"), rows)
+
+
+def _clipped(text: str, width: int) -> str:
+    return f"{text[: width - 3]}..." if len(text) > width else text
 
 
 def _scale(application: ApplicationStatus) -> str:
@@ -159,6 +166,21 @@ def _machines(status: ModelStatus) -> _Table:
     return _Table(("Machine", "State", "Address", "Inst id", "Base", "AZ", "Message"), rows)
 
 
+def _ties(status: ModelStatus) -> _Table:
+    rows = [
+        (
+            tie.unit,
+            names.listing(tie.relations, 4),
+            names.listing(tie.keys, 4),
+            _clipped(tie.condition, _CONDITION_WIDTH),
+            {Tie.HOLDING: "published", Tie.UNCHECKED: "unchecked"}.get(tie.state, "withdrawn"),
+        )
+        for unit in _nested_units(status)
+        for tie in unit.ties
+    ]
+    return _Table(("Tied data of", "Relation", "Keys", "While", "State"), rows)
+
+
 def _relations(relations: Iterable[RelationStatus]) -> _Table:
     rows = []
     for relation in relations:
@@ -187,7 +209,7 @@ def _storage(status: ModelStatus) -> _Table:
 
 
 def _remarks(status: ModelStatus) -> Iterator[str]:
-    """What dying and waiting things wait for, and where to look for a failed hook's output."""
+    """What dying and waiting things wait for, why values are withdrawn, and where a failed hook's output is."""
     if status.status.message:
         prefix = "The model is being destroyed, " if status.status.current == "destroying" else ""
         yield prefix + status.status.message
@@ -200,6 +222,10 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
     ):
         if blocker:
             yield f"{subject} is {'dying, ' if is_dying else ''}waiting for {blocker}"
+    withdrawn = [tie for unit in units for tie in unit.ties if conditions.is_withdrawn(tie)]
+    yield from (f"{tie.unit}: {conditions.summary(tie, status.now)}" for tie in withdrawn[:_MOST_WITHDRAWALS])
+    if len(withdrawn) > _MOST_WITHDRAWALS:
+        yield f"{len(withdrawn) - _MOST_WITHDRAWALS} more conditions do not hold; `ctl why UNIT` says why"
     if failed := next((unit for unit in units if unit.workload.current == "error"), None):
         yield f"`ctl why {failed.name}` shows the end of its failed hook's stderr"
 

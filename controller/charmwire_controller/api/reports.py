@@ -12,7 +12,7 @@ from charmwire.v1 import reports_pb2 as pb
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
-from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import lookup
 from charmwire_controller.views import bags, redaction, status, streams, timeline
 from charmwire_controller.views.pacing import Pace
@@ -37,7 +37,7 @@ def routes() -> Routes:
         "Reports.GetHistory": Handler(_get_history),
         "Reports.Why": Handler(_why),
         "Reports.ShowUnit": Handler(_show_unit),
-        "Reports.ShowRelation": Read(_show_relation),
+        "Reports.ShowRelation": Handler(_show_relation),
     }
 
 
@@ -127,16 +127,18 @@ async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHist
             raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
         is_wanted = _named(target.name)
         runs = timeline.hook_runs(entries, is_wanted)
-    shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED]
+    shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED][-request.last :]
     return pb.HookHistory(
-        runs=shown[-request.last :], loops=timeline.feedback_loops(state, entries, is_wanted, call.database.now())
+        runs=shown,
+        loops=timeline.feedback_loops(state, entries, is_wanted, call.database.now()),
+        tie_changes=timeline.tie_changes(entries, is_wanted, shown[0].started if request.last and shown else 0),
     )
 
 
 async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
     state, now = await call.read(), call.database.now()
     target = _target(state, request.target)
-    parts = Why(state, call.database.partition(tables.SHARED), now).parts(target)
+    parts = Why(state, call.database.partition(tables.SHARED), now, private=call.may_write).parts(target)
     subjects = {part.subject for part in parts}
     found = pb.Explanation(
         parts=parts, loops=timeline.feedback_loops(state, _journal(call), subjects.__contains__, now)
@@ -146,11 +148,12 @@ async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
 
 async def _show_unit(call: ApiCall, request: UnitRequest) -> pb.UnitDetails:
     state = await call.read()
-    return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now())
+    return bags.of_unit(state, lookup.unit(state, request.unit), call.database.now(), private=call.may_write)
 
 
-def _show_relation(state: State, request: pb.ShowRelationRequest) -> pb.RelationDetails:
-    return bags.of_relation(state, bags.find(state, request.endpoints))
+async def _show_relation(call: ApiCall, request: pb.ShowRelationRequest) -> pb.RelationDetails:
+    state = await call.read()
+    return bags.of_relation(state, bags.find(state, request.endpoints), call.database.now(), private=call.may_write)
 
 
 def _uuid(call: ApiCall) -> str:

@@ -1,6 +1,6 @@
 """Relations with their bags, as an operator may see them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound, Reason
@@ -9,7 +9,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Relation, Unit
 from charmwire.v1.reports_pb2 import RelationDetails, UnitDetails
 from charmwire_controller.model import lookup
-from charmwire_controller.views import status
+from charmwire_controller.views import status, tied
 
 
 def find(state: State, specs: Sequence[str]) -> Relation:
@@ -31,21 +31,25 @@ def find(state: State, specs: Sequence[str]) -> Relation:
     return relations[0]
 
 
-def of_relation(state: State, relation: Relation) -> RelationDetails:
-    sides = [_side(state, relation, end, members(state, relation, end)) for end in relation.ends]
-    return RelationDetails(status=status.of_relation(state, relation), sides=sides)
+def of_relation(state: State, relation: Relation, now: float, *, private: bool = False) -> RelationDetails:
+    """`private` shows conditions in full, as `tied` says."""
+    sides = [_side(state, relation, end, members(state, relation, end), private) for end in relation.ends]
+    return RelationDetails(status=status.of_relation(state, relation), sides=sides, now=now)
 
 
-def of_unit(state: State, unit: Unit, now: float) -> UnitDetails:
+def of_unit(state: State, unit: Unit, now: float, *, private: bool = False) -> UnitDetails:
     details = UnitDetails(status=status.of_unit(state, unit, now))
+    details.status.ClearField("ties")
+    details.status.ties.extend(tied.of_unit(state, unit, private=private))
     for side in queries.sides(state, unit):
         if side.relation.removal.forced:
             continue
-        shown = details.relations.add(status=status.of_relation(state, side.relation))
+        shown = details.relations.add(status=status.of_relation(state, side.relation), now=now)
         others = counterparts(state, unit, side)
-        shown.sides.append(_side(state, side.relation, side.local, [unit.name, *(others if side.is_peer else ())]))
+        own = [unit.name, *(others if side.is_peer else ())]
+        shown.sides.append(_side(state, side.relation, side.local, own, private))
         if not side.is_peer:
-            shown.sides.append(_side(state, side.relation, side.remote, others))
+            shown.sides.append(_side(state, side.relation, side.remote, others, private))
     return details
 
 
@@ -64,9 +68,17 @@ def counterparts(state: State, unit: Unit, side: queries.Side) -> list[str]:
     return [name for name in members(state, side.relation, side.remote) if name != unit.name]
 
 
-def _side(state: State, relation: Relation, end: Relation.End, units: Iterable[str]) -> RelationDetails.Side:
+def _side(
+    state: State, relation: Relation, end: Relation.End, units: Sequence[str], private: bool
+) -> RelationDetails.Side:
+    known = filter(None, (state.get(Unit, name) for name in units))
     return RelationDetails.Side(
         end=end,
         application=queries.bag(state, relation.id, end.application),
         units=[queries.bag(state, relation.id, unit) for unit in units],
+        ties=[
+            tie
+            for unit in known
+            for tie in tied.in_relation(state, unit, relation.id, end.endpoint.name, private=private)
+        ],
     )

@@ -33,7 +33,7 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.views import conditions, workload
+from charmwire_controller.views import conditions, tied, workload
 
 UNITS_AT_ONCE = 200
 # Long enough for a call to take several turns of the event loop.
@@ -133,6 +133,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         dying=dying,
         waiting_for=blocker,
         hints=hints,
+        ties=tied.of_unit(state, unit),
     )
 
 

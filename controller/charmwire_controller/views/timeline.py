@@ -48,9 +48,28 @@ def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool])
                 run.effects.append(streams.event_at(entry, index))
     by_id = {entry.id: entry for entry in entries}
     for run in found:
-        if run.hook.endswith("-relation-changed") and (trigger := by_id.get(run.trigger.entry)):
+        if (trigger := by_id.get(run.trigger.entry)) is None:
+            continue
+        if run.hook.endswith("-relation-changed"):
             run.trigger_keys.extend(_keys_seen(run, trigger))
+        if tie := next((each for each in _tie_changes(trigger) if _explains(each, run)), None):
+            run.trigger_tie.CopyFrom(tie)
     return found
+
+
+def tie_changes(entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool], since: float) -> list[Event]:
+    return [each for entry in entries if entry.time >= since for each in _tie_changes(entry) if is_wanted(each.unit)]
+
+
+def _tie_changes(entry: JournalEntry) -> Iterator[Event]:
+    return (streams.event_at(entry, index) for index, each in enumerate(entry.events) if each.HasField("tie_changed"))
+
+
+def _explains(change: Event, run: HookRun) -> bool:
+    """Whether a tie's change in the run's trigger is all that made the hook due."""
+    if run.hook == "update-status":
+        return change.unit == run.unit
+    return change.unit == run.remote_unit and set() < set(run.trigger_keys) <= set(change.tie_changed.keys)
 
 
 def _keys_seen(run: HookRun, trigger: JournalEntry) -> list[str]:

@@ -5,13 +5,15 @@ import heapq
 from collections.abc import Iterable, Iterator
 
 from charmwire import names
+from charmwire.conditions import summary
 from charmwire.errors import InvalidInput
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
-from charmwire.v1.records_pb2 import EndpointDefaults, Unit
-from charmwire.v1.reports_pb2 import Activity, DataCondition, WaitProgress, WaitRequest
+from charmwire.v1.records_pb2 import EndpointDefaults, Machine, Presence, Unit
+from charmwire.v1.reports_pb2 import Activity, DataCondition, TieStatus, WaitProgress, WaitRequest
+from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.model import lookup, tombstones
-from charmwire_controller.views import conditions, settled, workload
+from charmwire_controller.views import conditions, settled, tied, workload
 
 MOST_LISTED = 50
 # Each is a look at all of an application's units.
@@ -111,11 +113,18 @@ class Wait:
         return self.state.find(tables.UNITS_OF_APPLICATION, holder.id) if holder else []
 
     def _is_met(self, condition: DataCondition) -> bool:
-        return len(_publishers(self.state, self._units(condition.application), condition)) >= max(condition.count, 1)
+        return len(self._publishers(self._units(condition.application), condition)) >= max(condition.count, 1)
+
+    def _publishers(self, units: list[Unit], condition: DataCondition) -> set[str]:
+        """The units that have published, but for those whose agent has gone away: nothing vouches for their word."""
+        found = _holders(self.state, units, condition)
+        machines = {unit.machine for unit in units if unit.name in found and self.state.get(Presence, unit.machine)}
+        away = {name for name in machines if conditions.disconnection(self.state, self.shared, Machine(name=name))}
+        return found - {unit.name for unit in units if unit.machine in away}
 
     def _tally(self, condition: DataCondition) -> WaitProgress.Tally:
         units = self._units(condition.application)
-        publishers = _publishers(self.state, units, condition)
+        publishers = self._publishers(units, condition)
         published = len(publishers)
         if published >= max(condition.count, 1):
             return WaitProgress.Tally(condition=condition, published=published)
@@ -138,6 +147,8 @@ class Wait:
             return busy
         if queries.is_dying(unit):
             text = "is being removed"
+        elif tie := next(_ties_holding_back(self.state, unit, condition), None):
+            text = summary(tie, self.now)
         elif _published_values(self.state, unit, condition):
             text = f"has published another value of {condition.key}"
         elif not _sides(self.state, unit, condition):
@@ -160,6 +171,12 @@ def _sides(state: State, unit: Unit, condition: DataCondition) -> list[queries.S
     return [side for side in sides if side.endpoint == condition.endpoint and not queries.is_dying(side.relation)]
 
 
+def _ties_holding_back(state: State, unit: Unit, condition: DataCondition) -> Iterator[TieStatus]:
+    for relation in (None, *(side.id for side in _sides(state, unit, condition))):
+        ties = tied.in_relation(state, unit, relation, condition.endpoint)
+        yield from (tie for tie in ties if tie.state != Tie.HOLDING and condition.key in tie.keys)
+
+
 def _published_values(state: State, unit: Unit, condition: DataCondition) -> set[str]:
     """The key's values in the unit's bags, and among what it keeps for future relations."""
     bags = [queries.bag(state, side.id, unit.name).values for side in _sides(state, unit, condition)]
@@ -168,7 +185,7 @@ def _published_values(state: State, unit: Unit, condition: DataCondition) -> set
     return {values[condition.key] for values in bags if condition.key in values}
 
 
-def _publishers(state: State, units: list[Unit], condition: DataCondition) -> set[str]:
+def _holders(state: State, units: list[Unit], condition: DataCondition) -> set[str]:
     """The names of those of one application's units that meet the condition."""
     if not units:
         return set()

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from charmwire import durations, names
+from charmwire.conditions import is_withdrawn, summary
 from charmwire.errors import Reason
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
@@ -15,13 +16,14 @@ from charmwire.uniter.unit_view import rollout_holding
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Task, Unit
-from charmwire.v1.reports_pb2 import Activity, Explanation
+from charmwire.v1.reports_pb2 import Activity, Explanation, TieStatus
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.notes import Note, note_fields
-from charmwire_controller.views import bags, conditions, workload
+from charmwire_controller.views import bags, conditions, tied, workload
 
 MOST_UNITS = 10
+MOST_TIES = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Why:
     state: State
     shared: State
     now: float
+    # Show conditions in full, as `tied` says.
+    private: bool = False
 
     def parts(self, target: Unit | Application | Machine) -> list[Explanation.Part]:
         if isinstance(target, Unit):
@@ -43,10 +47,11 @@ class Why:
             part.details.append(f"these are the {MOST_UNITS} worst off of its {len(units)} units")
         return [part, *map(self._unit, sorted(units, key=self._severity)[:MOST_UNITS])]
 
-    def _severity(self, unit: Unit) -> tuple[int, int, int]:
+    def _severity(self, unit: Unit) -> tuple[int, bool, int, int]:
         current = self._activity(unit)
         severity = workload.STATES.index(workload.unit_status(self.state, unit).state)
-        return current.kind if current else Activity.UNMET, severity, unit.id
+        is_whole = not any(map(is_withdrawn, self.state.find(tables.TIES_OF_UNIT, unit.name)))
+        return current.kind if current else Activity.UNMET, is_whole, severity, unit.id
 
     def _activity(self, unit: Unit) -> Activity | None:
         return conditions.stranded(self.state, self.shared, unit) or conditions.unit_activity(
@@ -93,6 +98,7 @@ class Why:
             part.summary = f"idle, {workload.describe(workload.unit_status(self.state, unit))}"
         if progress.HasField("failure") and not (current and current.kind == Activity.ERROR):
             part.details.append(f"its {progress.unfinished.hook} hook has failed: {progress.failure.reason}")
+        part.details.extend(_tie_lines(tied.of_unit(self.state, unit, private=self.private), self.now))
         if queries.is_dying(unit):
             blocker, hints = conditions.unit_blocker(self.state, unit, self.now)
             part.hints.extend(hints)
@@ -161,6 +167,13 @@ def _add_details(part: Explanation.Part, notes: Iterable[Note]) -> None:
     part.hints.extend(fields["hints"])
 
 
+def _tie_lines(ties: Iterable[TieStatus], now: float) -> Iterator[str]:
+    ordered = sorted(ties, key=lambda tie: not is_withdrawn(tie))
+    yield from (f"{names.listing(tie.relations, 4)}: {summary(tie, now)}" for tie in ordered[:MOST_TIES])
+    if len(ordered) > MOST_TIES:
+        yield f"and {len(ordered) - MOST_TIES} more conditions"
+
+
 def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iterator[Note]:
     """What an idle unit may be waiting for: endpoints that are not related, and data that is not published."""
     sides = [side for side in queries.sides(state, unit) if not side.relation.removal.forced]
@@ -190,14 +203,16 @@ def _other_side(state: State, shared: State, remotes: list[Unit], side: queries.
     keys = {each.name: set(queries.bag(state, side.id, each.name).values) - _AUTOMATIC_KEYS for each in remotes}
     everyones = set().union(*keys.values())
     for remote in sorted(remotes, key=lambda each: len(keys[each.name]))[:MOST_REMOTES]:
+        withdrawn = list(filter(is_withdrawn, tied.in_relation(state, remote, side.id, side.remote.endpoint.name)))
         if not (bag := queries.bag(state, side.id, remote.name)).present:
             yield f"{remote.name} has yet to join"
-        elif not keys[remote.name]:
+        elif not (keys[remote.name] or withdrawn):
             yield f"{remote.name} has published nothing" + (" of its own" if shared_keys else " yet")
-        else:
+        elif keys[remote.name]:
             lacking = everyones - keys[remote.name]
             unlike_others = f", but not {names.listing(lacking)}" if lacking else ""
             yield f"{remote.name} has published {_published(bag)}{unlike_others}"
+        yield from (f"{remote.name}: {summary(tie, now)}" for tie in withdrawn[:MOST_TIES])
         yield from _trouble(state, shared, remote, side, now)
 
 

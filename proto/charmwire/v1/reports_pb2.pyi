@@ -6,6 +6,7 @@ Looking at a model. No call here changes anything. `model` is a name or a UUID."
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import events_pb2 as _events_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
+from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -228,6 +229,7 @@ class UnitStatus(_message.Message):
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
+    TIES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     leader: _builtins.bool
     machine: _builtins.str
@@ -257,6 +259,8 @@ class UnitStatus(_message.Message):
 
     @_builtins.property
     def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
+    @_builtins.property
+    def ties(self) -> _containers.RepeatedCompositeFieldContainer[Global___TieStatus]: ...
     def __init__(
         self,
         *,
@@ -277,14 +281,61 @@ class UnitStatus(_message.Message):
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
         hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
+        ties: _abc.Iterable[Global___TieStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "store_url", b"store_url", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "store_url", b"store_url", "ties", b"ties", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UnitStatus: _TypeAlias = UnitStatus  # noqa: Y015
+
+@_typing.final
+class TieStatus(_message.Message):
+    """Keys of one unit that are in their bags only while a condition holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    RELATIONS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    condition: _builtins.str
+    """Such as "tcp:8102". A command and a URL's query are only in ShowUnit and ShowRelation, for users who may write."""
+    state: _ties_pb2.Tie.State.ValueType
+    since: _builtins.float
+    """When the values were last published or withdrawn."""
+    reason: _builtins.str
+    """Why they are withdrawn."""
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def relations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "auth:3", or "auth" for all of that endpoint's relations."""
+
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        condition: _builtins.str = ...,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        relations: _abc.Iterable[_builtins.str] | None = ...,
+        state: _ties_pb2.Tie.State.ValueType = ...,
+        since: _builtins.float = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "keys", b"keys", "reason", b"reason", "relations", b"relations", "since", b"since", "state", b"state", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TieStatus: _TypeAlias = TieStatus  # noqa: Y015
 
 @_typing.final
 class MachineStatus(_message.Message):
@@ -952,21 +1003,27 @@ class HookHistory(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     LOOPS_FIELD_NUMBER: _builtins.int
+    TIE_CHANGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___HookRun]:
         """Oldest first."""
 
     @_builtins.property
     def loops(self) -> _containers.RepeatedCompositeFieldContainer[Global___FeedbackLoop]: ...
+    @_builtins.property
+    def tie_changes(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
+        """When the units' tied values were published and withdrawn, oldest first. With `last`, since the first of `runs`."""
+
     def __init__(
         self,
         *,
         runs: _abc.Iterable[Global___HookRun] | None = ...,
         loops: _abc.Iterable[Global___FeedbackLoop] | None = ...,
+        tie_changes: _abc.Iterable[_events_pb2.Event] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["loops", b"loops", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["loops", b"loops", "runs", b"runs", "tie_changes", b"tie_changes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1014,6 +1071,7 @@ class HookRun(_message.Message):
     TRIGGER_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
     TRIGGER_KEYS_FIELD_NUMBER: _builtins.int
+    TRIGGER_TIE_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     hook: _builtins.str
     relation: _builtins.int
@@ -1035,6 +1093,10 @@ class HookRun(_message.Message):
     def trigger_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys that the trigger changed in the hook's relation, if its entry is still kept."""
 
+    @_builtins.property
+    def trigger_tie(self) -> _events_pb2.Event:
+        """Set if the trigger was no more than tied values being published or withdrawn."""
+
     def __init__(
         self,
         *,
@@ -1049,10 +1111,11 @@ class HookRun(_message.Message):
         trigger: _common_pb2.Cause | None = ...,
         effects: _abc.Iterable[_events_pb2.Event] | None = ...,
         trigger_keys: _abc.Iterable[_builtins.str] | None = ...,
+        trigger_tie: _events_pb2.Event | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "relation", b"relation", "trigger", b"trigger"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "relation", b"relation", "trigger", b"trigger", "trigger_tie", b"trigger_tie"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "duration", b"duration", "effects", b"effects", "hook", b"hook", "reason", b"reason", "relation", b"relation", "remote_unit", b"remote_unit", "result", b"result", "started", b"started", "trigger", b"trigger", "trigger_keys", b"trigger_keys", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "duration", b"duration", "effects", b"effects", "hook", b"hook", "reason", b"reason", "relation", b"relation", "remote_unit", b"remote_unit", "result", b"result", "started", b"started", "trigger", b"trigger", "trigger_keys", b"trigger_keys", "trigger_tie", b"trigger_tie", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relation: _TypeAlias = _typing.Literal["relation"]  # noqa: Y015
     _WhichOneofArgType__relation: _TypeAlias = _typing.Literal["_relation", b"_relation"]  # noqa: Y015
@@ -1246,6 +1309,7 @@ class RelationDetails(_message.Message):
         END_FIELD_NUMBER: _builtins.int
         APPLICATION_FIELD_NUMBER: _builtins.int
         UNITS_FIELD_NUMBER: _builtins.int
+        TIES_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def end(self) -> _records_pb2.Relation.End: ...
         @_builtins.property
@@ -1254,21 +1318,29 @@ class RelationDetails(_message.Message):
         def units(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Bag]:
             """A unit that has not entered the relation has an empty bag that is not `present`."""
 
+        @_builtins.property
+        def ties(self) -> _containers.RepeatedCompositeFieldContainer[Global___TieStatus]:
+            """Those units' ties, each with its keys in this relation."""
+
         def __init__(
             self,
             *,
             end: _records_pb2.Relation.End | None = ...,
             application: _records_pb2.Bag | None = ...,
             units: _abc.Iterable[_records_pb2.Bag] | None = ...,
+            ties: _abc.Iterable[Global___TieStatus] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "end", b"end"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "end", b"end", "units", b"units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "end", b"end", "ties", b"ties", "units", b"units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     STATUS_FIELD_NUMBER: _builtins.int
     SIDES_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    now: _builtins.float
+    """The controller's clock."""
     @_builtins.property
     def status(self) -> Global___RelationStatus: ...
     @_builtins.property
@@ -1280,10 +1352,11 @@ class RelationDetails(_message.Message):
         *,
         status: Global___RelationStatus | None = ...,
         sides: _abc.Iterable[Global___RelationDetails.Side] | None = ...,
+        now: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sides", b"sides", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["now", b"now", "sides", b"sides", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -169,7 +169,7 @@ def test_the_records_read_grow_in_step_with_the_units(world, monkeypatch):
 def test_relation_data_side_by_side(world):
     world.edit(Bag, "0/db/0", values={"url": "x" * 70, "note": "a\nb"})
     world.state.put(Bag(relation=0, owner="web", values={"name": "shop"}))
-    text = relation_views.side_by_side(bags.of_relation(world.state, world.state.get(Relation, 0)), 80)
+    text = relation_views.side_by_side(bags.of_relation(world.state, world.state.get(Relation, 0), NOW), 80)
     rows = [[cell.strip() for cell in line.split("|")] for line in text.split("\n")]
     assert ["(empty)", "name: shop"] in rows
     assert [r"note: a\nb", "private-address: 127.0.0.2"] in rows
