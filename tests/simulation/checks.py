@@ -119,8 +119,12 @@ def consumers_saw_final_data(world, replay):
             assert seen in (final, EXCUSED), f"{unit.name} last saw {seen} of {member!r} in #{side.id}, not {final}"
 
 
-def no_write_was_lost(world):
-    """A key holds the value of a call that no other effective call came wholly after."""
+def wrong_values(world):
+    """A key must hold the value of a call that no other effective call came wholly after.
+
+    If that call has a condition, the key is there exactly if the condition holds.
+    """
+    yield from world.workloads.wrong_heartbeats()
     effective = [write for write in world.writes if write.run is None or write.run.committed]
     for unit, side in _memberships(world.state):
         values = queries.bag(world.state, side.id, unit.name).values
@@ -128,10 +132,10 @@ def no_write_was_lost(world):
             calls = [
                 w for w in effective if (w.unit, w.key) == (unit.name, key) and w.target in (side.id, side.endpoint)
             ]
-            latest = [write.value for write in calls if not any(write.returned < other.called for other in calls)]
-            assert values.get(key) in (latest or [None]), (
-                f"{unit.name} #{side.id} {key}={values.get(key)}, not {latest}"
-            )
+            latest = [write for write in calls if not any(write.returned < other.called for other in calls)]
+            right = [write.value if world.workloads.holds(unit.name, write.check) else None for write in latest]
+            if values.get(key) not in (right or [None]):
+                yield f"{unit.name} #{side.id} {key}={values.get(key)}, not {right}"
 
 
 def teardown_was_complete(world, replay):

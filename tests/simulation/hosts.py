@@ -6,6 +6,8 @@ import hashlib
 import io
 import zipfile
 
+from tests.simulation.workloads import WorkloadProbe
+
 from charmwire.errors import CharmwireError
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire.v1.relation_data_pb2 import SetBagRequest
@@ -55,6 +57,8 @@ class Write:
     returned: float = float("inf")
     # The run that buffered it; None out of band.
     run: "Run | None" = None
+    # What it gave to --while, if anything.
+    check: str = ""
 
 
 @dataclasses.dataclass
@@ -101,6 +105,9 @@ class Disk:
 
     async def run_command(self, task, stop):
         return TaskResult(return_code=0)
+
+    def probe(self, tie, wake):
+        return WorkloadProbe(self.world, self.process, tie)
 
 
 class Workspace:
@@ -174,13 +181,13 @@ class Workspace:
             return
         side, everywhere = rng.choice(sides), rng.random() < 0.2
         value = f"{self.unit}#{run.attempt}"
-        write = Write(
-            self.unit, side.endpoint if everywhere else side.id, rng.choice(KEYS), value, loop.time(), run=run
-        )
+        target = side.endpoint if everywhere else side.id
+        write = Write(self.unit, target, rng.choice(KEYS), f"in {value}", loop.time(), run=run)
+        condition = self.world.workloads.choose(write)
         self.world.writes.append(write)
         # The twins go in separate calls, and must appear together or not at all.
         await relations.write(SetBagRequest(values={"twin-1": value}), side)
-        request = SetBagRequest(relation=side.endpoint, values={write.key: value})
+        request = SetBagRequest(relation=side.endpoint, values={write.key: write.value}, condition=condition)
         await relations.write(request, None if everywhere else side)
         write.returned = loop.time()
         await relations.write(SetBagRequest(values={"twin-2": value}), side)

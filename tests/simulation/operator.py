@@ -108,6 +108,7 @@ class Operator:
             self.rollback: 1,
             self.meddle: 3,
             self.write_somewhere: 5,
+            self.start_heart: 1,
         }
         return await self.rng.choices(list(weights), list(weights.values()))[0]()
 
@@ -250,14 +251,19 @@ class Operator:
             target = self.rng.choice(["in", "out", self.rng.randint(0, 3), self.rng.randint(0, 3)])
             self.world.outside.run(self.write(unit, target, self.rng.choice(KEYS)))
 
-    async def write(self, unit, target, key):
+    async def start_heart(self):
+        if unit := self._some_unit():
+            self.world.workloads.start_heart(unit)
+
+    async def write(self, unit, target, key, check=""):
         self._count += 1
-        write = Write(unit, target, key, f"out of band {self._count}", self.world.loop.time())
-        request = SetBagRequest(relation=str(target), all=isinstance(target, str), values={key: write.value})
+        write = Write(unit, target, key, f"out of band {self._count}", self.world.loop.time(), check=check)
+        values, condition = {key: write.value}, self.world.workloads.choose(write)
+        request = SetBagRequest(relation=str(target), all=isinstance(target, str), values=values, condition=condition)
         request.actor.CopyFrom(Actor(model=self.world.model, unit=unit))
         self.world.writes.append(write)
         try:
-            await self.call("RelationData.Set", request)
+            await self.call("RelationData.SetWhile" if condition else "RelationData.Set", request)
         except NotFound:
             self.world.writes.remove(write)
         write.returned = self.world.loop.time()

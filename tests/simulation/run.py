@@ -13,6 +13,9 @@ from charmwire.v1.gates_pb2 import UnbreakRequest
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.db import maintenance
 
+# The longest cut of the storm, and the probes after it.
+NOTICED_WITHIN = 50
+
 
 class Failed(AssertionError):
     def __init__(self, seed, transcript):
@@ -20,7 +23,7 @@ class Failed(AssertionError):
         self.transcript = transcript
 
 
-def simulate(seed):
+def simulate(seed, story=None):
     """Returns a function that tells all that happened."""
     logging.disable(logging.WARNING)
     worlds = []
@@ -30,9 +33,9 @@ def simulate(seed):
         worlds.append(world)
         world.loop.set_exception_handler(world.hear_of_fault)
         try:
-            story = world.outside.spawn(_story(world))
-            await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
-            (world.failure if world.failure.done() else story).result()
+            told = world.outside.spawn((story or _story)(world))
+            await asyncio.wait([told, world.failure], return_when=asyncio.FIRST_COMPLETED)
+            (world.failure if world.failure.done() else told).result()
         finally:
             world.stop()
 
@@ -70,10 +73,24 @@ async def _calm(world):
     if world.rng.random() < 0.3:
         await world.chatter.run()
         await world.until(lambda: _is_quiet(world), "settled after the chatter")
-    replay = checks.Replay(world)
+    elif world.rng.random() < 0.4:
+        await world.workloads.churn()
+        await world.until(lambda: _is_quiet(world), "settled after the workloads' churn")
+    replay = await _let_probes_catch_up(world)
     checks.settled_as_asked(world, replay)
     checks.consumers_saw_final_data(world, replay)
-    checks.no_write_was_lost(world)
+    assert not (wrong := list(checks.wrong_values(world))), wrong
+
+
+async def _let_probes_catch_up(world):
+    """A settled model may have a workload whose change has yet to be noticed. Returns the journal's replay."""
+    deadline = world.loop.time() + NOTICED_WITHIN
+    while True:
+        replay = checks.Replay(world)
+        if world.loop.time() > deadline or not any(checks.wrong_values(world)):
+            return replay
+        await asyncio.sleep(3)
+        await world.until(lambda: _is_quiet(world), "settled after the probes")
 
 
 def _is_quiet(world):

@@ -5,8 +5,10 @@ from tests.simulation.run import Failed, simulate
 
 from charmwire.state import queries
 from charmwire.uniter import fairness
+from charmwire.v1.ties_pb2 import Tie
+from charmwire_agent.uniter import verdicts
 from charmwire_controller.db import commit, receipts
-from charmwire_controller.model import databags, fencing
+from charmwire_controller.model import databags, fencing, ties
 
 
 def any_attempt_will_do(state, attempt):
@@ -22,7 +24,19 @@ def fixed_priorities(waiting, due, take_turn=fairness.take_turn, **options):
     return take_turn([], due, **options)
 
 
+def only_on_change(judge, tie, problem, now, take=verdicts.Judge.take):
+    """An agent that takes a report for a message, and does not send it again."""
+    seen = take(judge, tie, problem, now)
+    if seen and seen.state == getattr(judge, "sent", Tie.UNCHECKED):
+        return None
+    if seen:
+        judge.sent = seen.state
+    return seen
+
+
 FAULTS = {
+    "a condition's change is reported only once": (verdicts.Judge, "take", only_on_change),
+    "a new tie is published before it is checked": (ties._Rebinding, "_hide_withdrawn", lambda *_: None),
     "the next step is chosen by fixed priorities": (fairness, "take_turn", fixed_priorities),
     "a commit's attempt is not checked": (fencing, "current", any_attempt_will_do),
     "a write replaces the bag": (databags, "merge", replace),

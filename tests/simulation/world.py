@@ -9,6 +9,7 @@ from tests.simulation.faults import FlakyStore, Network, Weather
 from tests.simulation.hosts import VERSIONS, Disk
 from tests.simulation.machinery import Process
 from tests.simulation.store import DictStore
+from tests.simulation.workloads import Workloads
 
 from charmwire.errors import Unauthenticated
 from charmwire.state import queries
@@ -19,6 +20,7 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.view import View
+from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_controller.core import Core
@@ -56,6 +58,7 @@ class Simulation:
         self.rng = random.Random(seed)
         self.weather = Weather(self.rng)
         self.chatter = Chatter(self)
+        self.workloads = Workloads(self)
         self.hook_failures = self.rng.choice([0, 0.03, 0.1])
         # The smallest makes most commands go through staging.
         self.store = DictStore(
@@ -101,7 +104,7 @@ class Simulation:
         self.outside.run(self._provide())
         await self.observer.change(lambda c: c.shared.put(Identity(id="admin", kind=Identity.OPERATOR, name="admin")))
         for address in ADDRESSES:
-            self._start_controller(address)
+            self.start_controller(address)
 
     def stop(self):
         for process in (*(each.process for each in self.controllers.values()), self.outside):
@@ -155,11 +158,13 @@ class Simulation:
                 and change.new.values.get("twin-1") != change.new.values.get("twin-2")
             ):
                 self.fail(AssertionError(f"half of a hook's writes were published: {change.new}"))
+            if change.table is Bag and change.new and self.workloads.unpublishable & set(change.new.values.values()):
+                self.fail(AssertionError(f"a value was published whose workload has never been up: {change.new}"))
 
     def _database(self, store):
         return Database(store, PREFIX, clock=self.loop.wall_time, rng=random.Random(self.rng.random()))
 
-    def _start_controller(self, address):
+    def start_controller(self, address):
         process = Process(address, self.fail)
         this = ControllerRun(controller=address, address=address, run=f"{self.rng.getrandbits(32):x}")
         core = Core(self._database(FlakyStore(self.store, process, self.weather)), this, bytes(32))
@@ -171,9 +176,9 @@ class Simulation:
         if (process := self.controllers[address].process).alive:
             self.note(f"kill controller {address}")
             process.kill()
-            self.outside.run(self._later(self.rng.choice([0.01, 0.01, 1, 20]), self._start_controller, address))
+            self.outside.run(self._later(self.rng.choice([0.01, 0.01, 1, 20]), self.start_controller, address))
 
-    def _start_agent(self, name):
+    def start_agent(self, name):
         if (agent := self.agents.get(name)) is None:
             return
         process = agent.disk.process = Process(name, self.fail)
@@ -187,7 +192,9 @@ class Simulation:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(view.run())
                     await view.ready.wait()
-                    await Supervisor(MachineAgent(link, view, Logs(link, view), agent.disk)).run()
+                    machine = MachineAgent(link, view, Logs(link, view), agent.disk)
+                    tasks.create_task(ties.monitor(machine))
+                    await Supervisor(machine).run()
             except* Unauthenticated:
                 pass
 
@@ -201,7 +208,7 @@ class Simulation:
             agent.boots += self.rng.random() < 0.3
             self.note(f"kill agent {name}, next boot {agent.boots}")
             agent.disk.process.kill()
-            self.outside.run(self._later(self.rng.choice([0.01, 0.01, 1, 12]), self._start_agent, name))
+            self.outside.run(self._later(self.rng.choice([0.01, 0.01, 1, 12]), self.start_agent, name))
 
     def _cut_agent(self):
         if self.agents:
@@ -228,7 +235,7 @@ class Simulation:
                 elif machine.name not in self.agents:
                     await self.observer.change(lambda c, m=machine: self._enrol(c, m))
                     self.agents[machine.name] = Agent(Disk(self))
-                    self._start_agent(machine.name)
+                    self.start_agent(machine.name)
 
     def _enrol(self, change, machine):
         identity = Identity(id=f"machine-{machine.name}", kind=Identity.MACHINE, name=machine.name, model=self.model)
@@ -239,6 +246,6 @@ class Simulation:
 def _describe(event):
     kind = event.WhichOneof("kind")
     about = getattr(event, kind)
-    details = " ".join(str(about).split()) if kind.startswith(("life", "leader", "bag", "paused")) else ""
+    details = " ".join(str(about).split()) if kind.startswith(("life", "leader", "bag", "paused", "tie")) else ""
     relation = f"#{event.relation}" if event.HasField("relation") else ""
     return f"  {event.unit or event.machine} {kind} {event.hook}{relation} {getattr(about, 'remote_unit', details)}"

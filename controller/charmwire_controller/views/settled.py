@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from charmwire import names
+from charmwire.conditions import describe
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.common_pb2 import Hint
-from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Relation, Storage, Unit
+from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Presence, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
+from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.model import reconcile
 from charmwire_controller.views import conditions
 
@@ -54,6 +56,9 @@ def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
         return activity
     if queries.is_dying(unit):
         return next(_held_up(unit, unit.name, *conditions.unit_blocker(state, unit, now)))
+    unchecked = (tie for tie in state.find(tables.TIES_OF_UNIT, unit.name) if tie.state in (Tie.UNCHECKED, Tie.LOST))
+    if (tie := next(unchecked, None)) and (state.get(Presence, unit.machine) or Presence()).connected:
+        return Activity(kind=Activity.DUE, subject=unit.name, text=f"checking {describe(tie.condition)}")
     return None
 
 
