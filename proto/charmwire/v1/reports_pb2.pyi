@@ -5,6 +5,7 @@ Looking at a model. No call here changes anything. `model` is a name or a UUID."
 
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import events_pb2 as _events_pb2
+from charmwire.v1 import exposure_pb2 as _exposure_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from charmwire.v1 import ties_pb2 as _ties_pb2
 from collections import abc as _abc
@@ -135,12 +136,34 @@ Global___ModelStatus: _TypeAlias = ModelStatus  # noqa: Y015
 class ApplicationStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ExposedEndpointsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _exposure_pb2.Exposure: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _exposure_pb2.Exposure | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     CHARM_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     EXPOSED_FIELD_NUMBER: _builtins.int
+    EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
     SUBORDINATE_FIELD_NUMBER: _builtins.int
     SUBORDINATE_TO_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
@@ -168,6 +191,8 @@ class ApplicationStatus(_message.Message):
     can_upgrade_to: _builtins.str
     """The same for a newer revision in its channel, as of the controller's last look."""
     @_builtins.property
+    def exposed_endpoints(self) -> _containers.MessageMap[_builtins.str, _exposure_pb2.Exposure]: ...
+    @_builtins.property
     def subordinate_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def status(self) -> Global___StatusValue: ...
@@ -188,6 +213,7 @@ class ApplicationStatus(_message.Message):
         channel: _builtins.str = ...,
         base: _builtins.str = ...,
         exposed: _builtins.bool = ...,
+        exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
         subordinate: _builtins.bool = ...,
         subordinate_to: _abc.Iterable[_builtins.str] | None = ...,
         status: Global___StatusValue | None = ...,
@@ -202,7 +228,7 @@ class ApplicationStatus(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "can_upgrade_to", b"can_upgrade_to", "channel", b"channel", "charm", b"charm", "charm_version", b"charm_version", "dying", b"dying", "exposed", b"exposed", "name", b"name", "revision", b"revision", "status", b"status", "store_url", b"store_url", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bindings", b"bindings", "can_upgrade_to", b"can_upgrade_to", "channel", b"channel", "charm", b"charm", "charm_version", b"charm_version", "dying", b"dying", "exposed", b"exposed", "exposed_endpoints", b"exposed_endpoints", "name", b"name", "revision", b"revision", "status", b"status", "store_url", b"store_url", "subordinate", b"subordinate", "subordinate_to", b"subordinate_to", "units", b"units", "waiting_for", b"waiting_for", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -219,6 +245,7 @@ class UnitStatus(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
+    PUBLISHED_FIELD_NUMBER: _builtins.int
     PRINCIPAL_FIELD_NUMBER: _builtins.int
     CHARM_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
@@ -258,6 +285,8 @@ class UnitStatus(_message.Message):
         """Such as "80/tcp", "8000-8010/udp" or "icmp"."""
 
     @_builtins.property
+    def published(self) -> _containers.RepeatedCompositeFieldContainer[_exposure_pb2.PublishedPort]: ...
+    @_builtins.property
     def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
     @_builtins.property
     def ties(self) -> _containers.RepeatedCompositeFieldContainer[Global___TieStatus]: ...
@@ -271,6 +300,7 @@ class UnitStatus(_message.Message):
         machine: _builtins.str = ...,
         address: _builtins.str = ...,
         ports: _abc.Iterable[_builtins.str] | None = ...,
+        published: _abc.Iterable[_exposure_pb2.PublishedPort] | None = ...,
         principal: _builtins.str = ...,
         charm: _builtins.str = ...,
         revision: _builtins.int = ...,
@@ -285,7 +315,7 @@ class UnitStatus(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "revision", b"revision", "store_url", b"store_url", "ties", b"ties", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "charm", b"charm", "dying", b"dying", "hints", b"hints", "hook", b"hook", "leader", b"leader", "machine", b"machine", "name", b"name", "ports", b"ports", "principal", b"principal", "published", b"published", "revision", b"revision", "store_url", b"store_url", "ties", b"ties", "upgrading", b"upgrading", "waiting_for", b"waiting_for", "workload", b"workload", "workload_version", b"workload_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
