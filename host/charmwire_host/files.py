@@ -15,6 +15,7 @@ from charmwire.client import private_files
 from charmwire.errors import Refused
 
 T = TypeVar("T")
+_LONGEST_UNTRUSTED = 1 << 16
 
 
 def write_public(path: Path, text: str, *, executable: bool = False) -> None:
@@ -36,6 +37,19 @@ def replace_link(link: Path, target: Path | str) -> None:
     draft = link.with_name(f".{link.name}.{os.urandom(4).hex()}")
     draft.symlink_to(target)
     draft.replace(link)
+
+
+def read_untrusted(path: Path) -> bytes:
+    """The start of a small file that a charm may have replaced. A link, a FIFO or a device is an OSError."""
+    # This opens nothing yet, so it neither waits for a writer nor sets a device off.
+    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise OSError(errno.EINVAL, "it is not a plain file", str(path))
+        with open(f"/proc/self/fd/{handle}", "rb") as file:
+            return file.read(_LONGEST_UNTRUSTED)
+    finally:
+        os.close(handle)
 
 
 def save_settings(path: Path, settings: Any) -> None:

@@ -10,7 +10,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,8 +31,9 @@ class Daemon(NamedTuple):
 class ForkServer:
     """Starts daemons of one module. Those that are asked for at the same moment are forked from one process."""
 
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
         self._module = module
+        self._environment = processes.daemon_environment() if environment is None else environment
         self._preparing = 0
         self._all_prepared = asyncio.Event()
         # The daemons that wait for those being prepared, and the task that will start them.
@@ -62,17 +63,17 @@ class ForkServer:
         with contextlib.suppress(OSError):  # Started alone below, it fails with its own reason, or not at all.
             await asyncio.shield(starting)
         command = processes.python_module(self._module, daemon.argument)
-        await asyncio.to_thread(processes.start, command, daemon.lock, daemon.output)
+        await asyncio.to_thread(processes.start, command, daemon.lock, daemon.output, self._environment)
 
     async def _start_batch(self, daemons: list[Daemon]) -> None:
         await self._all_prepared.wait()
         if self._batch and self._batch[0] is daemons:
             self._batch = None
         if len(daemons) > 1:
-            await asyncio.to_thread(_run_server, self._module, daemons)
+            await asyncio.to_thread(_run_server, self._module, self._environment, daemons)
 
 
-def _run_server(module: str, daemons: Sequence[Daemon]) -> None:
+def _run_server(module: str, environment: Mapping[str, str], daemons: Sequence[Daemon]) -> None:
     """Start the daemons that are not running. Returns once each has named itself in its lock, or has failed to start.
 
     The locks are held from the outset, so that nobody takes a daemon that is still starting for one that is absent.
@@ -89,7 +90,7 @@ def _run_server(module: str, daemons: Sequence[Daemon]) -> None:
         batch = [(descriptor, str(daemon.argument), str(daemon.output)) for descriptor, daemon in held.items()]
         # Only for `ps`: the folder that holds them all is true of every child.
         command = processes.python_module(module, os.path.commonpath([daemon.argument for daemon in held.values()]))
-        environment = processes.daemon_environment() | {_BATCH_VARIABLE: json.dumps(batch)}
+        environment = {**environment, _BATCH_VARIABLE: json.dumps(batch)}
         processes.detach(command, next(iter(held.values())).output, environment, list(held))
     for daemon in held.values():
         processes.holder(daemon.lock)

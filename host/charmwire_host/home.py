@@ -6,7 +6,8 @@ client/                  the operator's credentials, the controllers' addresses 
 containers/              container machines, their network, and the controllers' sockets for them
 controllers/<n>/         a controller that runs on this host: settings, keys, store and logs
 kits/<name>/             an agent runtime: a build with its Python, for containers and other hosts
-machines/<model>/<n>/    a local machine, by its model's UUID
+machines/<model>/<n>/    a local or host machine, by its model's UUID
+machines/<model>/.<n>/   what that machine, if it is confined, must not change
 replaced/<n>/            the controllers that the latest restore replaced, with their stores
 storage/<model>/         the storage of that model's local and container machines
 upgrade-backups/         the backups that `ctl upgrade` took
@@ -250,7 +251,7 @@ class Home(ClientHome):
 
     def machines(self) -> list[MachineDir]:
         """The local machines of every model, half-made ones included."""
-        return [MachineDir(path) for path in sorted(self.machines_root.glob("*/*/"))]
+        return [MachineDir(path) for path in sorted(self.machines_root.glob("*/[!.]*/"))]
 
     def storage(self, model_uuid: str) -> Path:
         return self.storage_root / model_uuid

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.v1.backups_pb2 import Inventory
+from charmwire_host import files
 
 # In a machine's directory.
 UNITS = "units"
@@ -14,7 +15,8 @@ CHARM_DIGEST = "charm.digest"
 
 
 def unit_names(machine: Path) -> list[str]:
-    tags = sorted(os.listdir(machine / UNITS)) if (machine / UNITS).is_dir() else []
+    units = machine / UNITS
+    tags = sorted(os.listdir(units)) if os.access(units, os.R_OK) and units.is_dir() and not units.is_symlink() else []
     found = ("/".join(tag.removeprefix("unit-").rsplit("-", 1)) for tag in tags)
     return [name for name in found if names.is_valid("unit", name)]
 
@@ -24,14 +26,13 @@ def take(machine: Path) -> Inventory:
     for name in unit_names(machine):
         directory = machine / UNITS / names.unit_tag(name)
         number = _first_word(directory / UNIT_ID)
-        found.units.add(
-            name=name, id=int(number) if number.isdigit() else 0, charm=_first_word(directory / CHARM_DIGEST)
-        )
+        is_id = number.isascii() and number.isdigit() and len(number) < 20
+        found.units.add(name=name, id=int(number) if is_id else 0, charm=_first_word(directory / CHARM_DIGEST))
     return found
 
 
 def _first_word(path: Path) -> str:
     try:
-        return path.read_text(errors="replace").partition(" ")[0]
+        return files.read_untrusted(path).decode(errors="replace").partition(" ")[0]
     except OSError:
         return ""

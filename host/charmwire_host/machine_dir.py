@@ -10,8 +10,16 @@
     sockets/       in a container: a socket for each controller of its host, named by the controller's address
 
 The rest is the agent's. Every unit's CHARMWIRE_TOOLS lies inside, which is how its processes are recognised.
+
+A confined machine can put anything in its directory N. So what the controller and `ctl` rely on lies in .N beside it,
+which it cannot see: machine.json (the agent has a copy), agent.lock, agent.out, and these:
+
+    access/, tmp/  mounted as its access/ and its /tmp, so that it can change what they hold but cannot replace them
+    view.json      what is mounted in its sandbox
+    init.lock      held by its init, which listens on init.sock
 """
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -20,10 +28,12 @@ from pathlib import Path
 from charmwire.client import private_files
 from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
+from charmwire.errors import Refused
 from charmwire_host import files, system
 
 # The agent exits with this when its machine has been removed, and is then not started again.
 EXIT_RETIRED = 3
+_SETTINGS = "machine.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,20 +54,69 @@ class MachineConfig:
     service: bool = False
 
 
+class _MachineAccess(AccessDir):
+    """An AccessDir whose files the machine's charms may have replaced."""
+
+    def credentials(self) -> Credentials:
+        try:
+            return Credentials(*map(files.read_untrusted, Credentials.paths(self.path)))
+        except OSError as error:
+            raise Refused(f"cannot read the credentials in {error.filename}: {error.strerror}") from None
+
+    def addresses(self) -> list[str]:
+        try:
+            return files.read_untrusted(self._addresses).decode(errors="replace").split()
+        except OSError:
+            return []
+
+    def set_addresses(self, addresses: Sequence[str]) -> None:
+        with contextlib.suppress(IsADirectoryError, PermissionError):  # It has cut itself off, which stops no other.
+            super().set_addresses(addresses)
+
+
 class MachineDir:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).absolute()
-        self.access = AccessDir(self.path / "access")
-        self.lock = self.path / "agent.lock"
+        self.sandbox = self.path.with_name(f".{self.path.name}")
+        self.view = self.sandbox / "view.json"
+        self.init_lock = self.sandbox / "init.lock"
         self.log = self.path / "agent.log"
-        self.output = self.path / "agent.out"
         self.runtimes = self.path / "kits"
         self.runtime = self.path / "kit"
         self.sockets = self.path / "sockets"
-        self.settings = self.path / "machine.json"
         self._boot_token = self.path / "boot-token"
 
-    def create(self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str]) -> None:
+    @property
+    def is_confined(self) -> bool:
+        """As seen from outside the machine. Inside, its directory is an ordinary one."""
+        return self.sandbox.is_dir()
+
+    @property
+    def access(self) -> AccessDir:
+        return _MachineAccess(self._trusted / "access")
+
+    @property
+    def lock(self) -> Path:
+        return self._trusted / "agent.lock"
+
+    @property
+    def output(self) -> Path:
+        return self._trusted / "agent.out"
+
+    @property
+    def settings(self) -> Path:
+        return self._trusted / _SETTINGS
+
+    @property
+    def _trusted(self) -> Path:
+        return self.sandbox if self.is_confined else self.path
+
+    def create(
+        self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str], *, confined: bool = False
+    ) -> None:
+        if confined:
+            private_files.make_private_directory(self.sandbox)
+            files.save_settings(private_files.make_private_directory(self.path) / _SETTINGS, config)
         private_files.make_private_directory(self.path)
         self.access.create(credentials, addresses)
         self.power_cycle()
@@ -75,6 +134,7 @@ class MachineDir:
     def remove(self) -> None:
         self.settings.unlink(missing_ok=True)  # First, so that what a crash leaves never passes for a machine.
         files.remove_tree(self.path)
+        files.remove_tree(self.sandbox)  # Last, so that what the machine left is never trusted.
 
     def config(self) -> MachineConfig:
         return files.load_settings(self.settings, MachineConfig)

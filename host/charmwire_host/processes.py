@@ -21,7 +21,7 @@ from typing import IO
 
 from charmwire.errors import Refused
 
-_LOCK_VARIABLE = "CHARMWIRE_LOCK_FD"
+LOCK_VARIABLE = "CHARMWIRE_LOCK_FD"
 # The child writes its own pid, so that the file is right even if the starter dies at once.
 _LAUNCH = 'echo $$ >"$0" && exec "$@"'
 OUTPUT_LIMIT = 1 << 20
@@ -42,7 +42,7 @@ def start(command: Sequence[str], lock: Path, output: Path, environment: Mapping
     if running:
         return running
     try:
-        variables = {**(daemon_environment() if environment is None else environment), _LOCK_VARIABLE: str(descriptor)}
+        variables = {**(daemon_environment() if environment is None else environment), LOCK_VARIABLE: str(descriptor)}
         return detach(["/bin/sh", "-c", _LAUNCH, str(lock), *command], output, variables, [descriptor])
     finally:
         os.close(descriptor)
@@ -98,7 +98,7 @@ def daemon_environment() -> dict[str, str]:
 
 def hold(lock: Path) -> None:
     """Be the daemon of this lock until the process ends. Call it first, whether `start` began the process or not."""
-    if inherited := os.environ.pop(_LOCK_VARIABLE, None):
+    if inherited := os.environ.pop(LOCK_VARIABLE, None):
         os.set_inheritable(int(inherited), False)  # Or a hook's daemon would keep the lock after our death.
         return
     descriptor, running = acquire(lock)
@@ -109,7 +109,7 @@ def hold(lock: Path) -> None:
 
 def inherit(descriptor: int) -> None:
     """Tell `hold` that this descriptor has the lock already."""
-    os.environ[_LOCK_VARIABLE] = str(descriptor)
+    os.environ[LOCK_VARIABLE] = str(descriptor)
 
 
 @contextlib.contextmanager
@@ -203,15 +203,15 @@ def last_line(output: Path) -> str:
         return ""
 
 
-def acquire(lock: Path) -> tuple[int, int | None]:
+def acquire(lock: Path, mode: int = os.O_RDWR) -> tuple[int, int | None]:
     """A descriptor that holds the emptied lock file, or else the pid of its holder."""
-    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(lock, mode | os.O_CREAT, 0o600)
     while not _try_lock(descriptor, fcntl.LOCK_EX):
         if running := holder(lock):
             os.close(descriptor)
             return -1, running
         time.sleep(0.001)  # Somebody was only looking.
-    os.ftruncate(descriptor, 0)
+    os.truncate(lock, 0)
     return descriptor, None
 
 

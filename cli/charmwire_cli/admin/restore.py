@@ -7,6 +7,8 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
+from pathlib import Path
 
 from cryptography import x509
 
@@ -62,14 +64,22 @@ def _is_own_home(home: Home, manifest: BackupManifest) -> bool:
         return False
     machines = [*home.machines(), *(each.machine for each in containers.all_of(home))]
     holders = [each.authority for each in (*home.controllers(), *home.replaced_controllers())]
-    certificates = (tls.Credentials.paths(each)[0] for each in (*holders, *(each.access.path for each in machines)))
-    found = {name for path in certificates if path.exists() and (name := _subject(path.read_bytes()))}
+    # A machine's copy is only a last resort, since its charms can replace it.
+    found = _authorities(holders) or _authorities(each.access.path for each in machines)
     if found - {_subject(manifest.authority_certificate)}:
         raise Refused(
             f"cannot restore into {home.path}: it belongs to another controller; "
             "set CHARMWIRE_HOME to another folder, or remove that one with `ctl destroy-controller`"
         )
     return bool(found)
+
+
+def _authorities(holders: Iterable[Path]) -> set[str]:
+    found = set()
+    for holder in holders:
+        with contextlib.suppress(OSError):
+            found.add(_subject(files.read_untrusted(tls.Credentials.paths(holder)[0])))
+    return found - {""}
 
 
 def _subject(certificate: bytes) -> str:
