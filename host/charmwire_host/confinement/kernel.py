@@ -42,7 +42,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def _call(name: str, *arguments: int | str | bytes | None) -> int:
     function, given = ("syscall", (_CALLS[name], *arguments)) if name in _CALLS else (name, arguments)
     encoded = (os.fsencode(each) if isinstance(each, str) else each for each in given)
-    result: int = getattr(_libc, function)(*(ctypes.c_long(each) if isinstance(each, int) else each for each in encoded))
+    result: int = getattr(_libc, function)(
+        *(ctypes.c_long(each) if isinstance(each, int) else each for each in encoded)
+    )
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), name)
     return result

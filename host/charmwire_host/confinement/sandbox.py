@@ -1,9 +1,9 @@
 """Putting a process, and all that it starts, in a sandbox.
 
 Landlock keeps the sandbox from signalling, tracing or looking into other processes, from their abstract sockets, from
-mounting anything, and from every file that is not beneath its root. Landlock has no say in chmod, chown, utime, extended
-attributes or connecting to a socket's file, and its rules cannot be widened later. So that root is a mount namespace
-of its own that holds only a view (see `views`), mostly read-only, which a process outside can change.
+mounting anything, and from every file that is not beneath its root. Landlock has no say in chmod, chown, utime,
+extended attributes or connecting to a socket's file, and its rules cannot be widened later. So that root is a mount
+namespace of its own that holds only a view (see `views`), mostly read-only, which a process outside can change.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ def command(
 ) -> list[str]:
     """A command line that runs `arguments` in a new sandbox, with the directory and environment that it is given.
 
-    It sees the system, the interpreters on `search_path`, the named folders, and a /tmp of its own. Ask `problem` first.
+    It sees the system, the interpreters on `search_path`, the named folders, and its own /tmp. Ask `problem` first.
     """
     given = [Mount("/tmp", writable=True), *map(views.readable, readable), *map(views.writable, writable)]
     return _helper("run", views.encode(views.compose(given, search_path, hidden)), *arguments)

@@ -114,7 +114,10 @@ def certificates(home: Home, now: float) -> Iterator[Finding]:
 def _validity(directory: Path) -> tuple[float, float]:
     _, certificate_file, key_file = tls.Credentials.paths(directory)
     certificate = x509.load_pem_x509_certificate(files.read_untrusted(certificate_file))
-    if serialization.load_pem_private_key(files.read_untrusted(key_file), None).public_key() != certificate.public_key():
+    if (
+        serialization.load_pem_private_key(files.read_untrusted(key_file), None).public_key()
+        != certificate.public_key()
+    ):
         raise ValueError("the key is another certificate's")
     return certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
 
