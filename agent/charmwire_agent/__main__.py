@@ -24,13 +24,16 @@ def main(arguments: list[str]) -> int:
     try:
         config = machine.config()
         processes.hold(machine.lock)
-        processes.log_to(machine.log)
         with processes.importing():
             import asyncio
 
             from charmwire_agent import daemon
             from charmwire_agent.install import system
+            from charmwire_host.confinement import init
 
+        if machine.is_confined:
+            init.boot(machine)  # After the imports, whose bytecode could not be saved from inside.
+        processes.log_to(machine.log)
         reason = asyncio.run(daemon.run(machine))
         if reason == daemon.ExitReason.REBOOT:
             system.reboot()

@@ -29,6 +29,17 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.MACHINE_DISCONNECTED: "{text}; see `ctl status`",
     Reason.UNIT_DISCONNECTED: "{text}; see `ctl why {unit}`",
     Reason.AGENT_LOST: "{text}, see 'ctl why {unit}'",
+    # Confinement.
+    Reason.CANNOT_CONFINE: (
+        "{text}; to run charms unconfined, use `--to host`, `ctl model-config default-machine=host` "
+        "or `ctl bootstrap --default-machine host`"
+    ),
+    Reason.NEEDS_REAL_MACHINE: (
+        "{text}; `ctl add-unit {application} --to lxd` (or, as root, `--to container`) gives it a real machine, "
+        "and `ctl remove-unit {unit} --force` removes this one"
+    ),
+    Reason.HOST_FORBIDDEN: "{text}; use another kind of machine, or ask for `ctl controller-config allow-host=true`",
+    Reason.DEFAULT_NEEDS_HOST: "{text}; first run `ctl model-defaults --reset {key}`",
     # Relations.
     Reason.RELATION_IN_THE_WAY: "{text}; first run `ctl remove-relation {relation}`",
     Reason.RELATION_NOT_FOUND: "{text}",  # It already lists the unit's relations.

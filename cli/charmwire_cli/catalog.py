@@ -46,6 +46,7 @@ GROUPS: dict[str, dict[str, Command]] = {
         "switch": Command("models", "Choose or show the current model."),
         "show-model": Command("models", "Show a model's details."),
         "model-config": Command("config", "Show or change a model's settings."),
+        "model-defaults": Command("config", "Show or change the settings of new models."),
         "destroy-model": Command("models", "Remove a model and all that is in it.", ("destroy-environment",)),
     },
     "Applications": {
@@ -182,7 +183,6 @@ _UNSUPPORTED = {
     "use `bootstrap --restore FILE`": "restore-backup",
     "use `upgrade`, which moves the agents of every model": "upgrade-model upgrade-juju",
     "a base is only a label here, which `deploy --base` sets": "set-application-base upgrade-machine",
-    "use `add-model --config` or `model-config`": "model-defaults",
     "use `apply --dry-run --prune BUNDLE` to see the difference": "diff-bundle",
 }
 # Juju's commands that have no counterpart here, and why.

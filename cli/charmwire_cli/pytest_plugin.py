@@ -22,6 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Run on a throwaway charmwire controller, with its `juju` and `charmcraft` first on PATH.",
     )
+    parser.getgroup("charmwire").addoption(
+        "--charmwire-machine",
+        metavar="KIND",
+        help="The kind of machine in each of that controller's models: local (the default), host, container or lxd.",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -68,7 +73,7 @@ def _sandbox(config: pytest.Config) -> "Sandbox":
     if _SANDBOX not in config.stash:
         from charmwire_cli.testing import Sandbox
 
-        config.stash[_SANDBOX] = sandbox = Sandbox()
+        config.stash[_SANDBOX] = sandbox = Sandbox(config.getoption("charmwire_machine"))
         config.add_cleanup(sandbox.close)
     return config.stash[_SANDBOX]
 

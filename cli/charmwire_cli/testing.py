@@ -35,7 +35,8 @@ class CommandFailed(subprocess.CalledProcessError):
 class Sandbox:
     """A temporary folder with a home and the shims."""
 
-    def __init__(self) -> None:
+    def __init__(self, default_machine: str | None = None) -> None:
+        self._flags = [f"--default-machine={default_machine}"] if default_machine else []
         self._folder = Path(tempfile.mkdtemp(prefix="charmwire-pytest-"))
         self.home = Home(self._folder / "home")
         self.shims = self._folder / "bin"
@@ -70,7 +71,7 @@ class Sandbox:
 
     def start(self) -> None:
         if not self._is_started:
-            self.ctl("bootstrap")
+            self.ctl("bootstrap", *self._flags)
             self._is_started = True
 
     @contextlib.contextmanager

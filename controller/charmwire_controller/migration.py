@@ -234,7 +234,7 @@ def _unpack_config_digests(partition: Partition) -> None:
 
 
 _KINDS = {
-    Machine.LOCAL: machine_kinds.LOCAL,
+    Machine.LOCAL: machine_kinds.HOST,
     Machine.CONTAINER: machine_kinds.CONTAINER,
     Machine.REMOTE: machine_kinds.REMOTE,
 }

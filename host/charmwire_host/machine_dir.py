@@ -52,6 +52,8 @@ class MachineConfig:
     owned: bool = False
     # systemd starts the agent, also after a reboot.
     service: bool = False
+    # It runs in a sandbox. One whose `provider` is "local" without this is a host machine.
+    confined: bool = False
 
 
 class _MachineAccess(AccessDir):
@@ -79,6 +81,7 @@ class MachineDir:
         self.path = Path(path).absolute()
         self.sandbox = self.path.with_name(f".{self.path.name}")
         self.view = self.sandbox / "view.json"
+        self.temporary = self.sandbox / "tmp"
         self.init_lock = self.sandbox / "init.lock"
         self.log = self.path / "agent.log"
         self.runtimes = self.path / "kits"
@@ -111,10 +114,8 @@ class MachineDir:
     def _trusted(self) -> Path:
         return self.sandbox if self.is_confined else self.path
 
-    def create(
-        self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str], *, confined: bool = False
-    ) -> None:
-        if confined:
+    def create(self, config: MachineConfig, credentials: Credentials, addresses: Sequence[str]) -> None:
+        if config.confined:
             private_files.make_private_directory(self.sandbox)
             files.save_settings(private_files.make_private_directory(self.path) / _SETTINGS, config)
         private_files.make_private_directory(self.path)

@@ -24,6 +24,8 @@ from charmwire.errors import Refused
 LOCK_VARIABLE = "CHARMWIRE_LOCK_FD"
 # The child writes its own pid, so that the file is right even if the starter dies at once.
 _LAUNCH = 'echo $$ >"$0" && exec "$@"'
+# A link in a confined machine's root to its directory. Through /proc/PID/root it tells whose a process is.
+SANDBOX_LABEL = "/.machine"
 OUTPUT_LIMIT = 1 << 20
 _POLL = 0.01
 

@@ -25,11 +25,14 @@ class ProcessInfo:
     has_terminal: bool
     # The CHARMWIRE_TOOLS that it was started with, or the private directory that that stands in for.
     tools: str = ""
+    # The directory of the confined machine that it is in.
+    sandbox: str = ""
 
 
 class Workloads:
     """The processes whose CHARMWIRE_TOOLS is in a unit's or a machine's directory, and their descendants.
 
+    All that runs in a confined machine counts for that machine, whatever it has done to its environment.
     An operator may set that variable too, so a process at a terminal counts only by descent, and the caller and its
     ancestors never do. Making this object takes a first look, which remembers processes that are orphaned later.
     """
@@ -62,10 +65,19 @@ def power_off(machines: Sequence[MachineDir]) -> int:
     # Before the workloads go: if we are interrupted, a needless `start` hook is better than a missing one.
     for machine in machines:
         if machine.exists():
-            machine.power_cycle()
+            with contextlib.suppress(IsADirectoryError, PermissionError):  # Its charms have wrecked it.
+                machine.power_cycle()
+    processes.stop(machine.init_lock for machine in machines)
     count = workloads.end()
     public_tools.remove_all(machine.path for machine in machines)
     return count
+
+
+def stop_idle_inits(machines: Sequence[MachineDir]) -> None:
+    """End the init of each confined machine in which nothing else runs."""
+    inits = {processes.holder(machine.init_lock) for machine in machines} - {None}
+    busy = {each.sandbox for each in _table() if each.pid not in inits} if inits else set()
+    processes.stop(machine.init_lock for machine in machines if str(machine.path) not in busy)
 
 
 def select(
@@ -87,7 +99,7 @@ def select(
     for each in table:
         children.setdefault(each.parent, []).append(each)
         is_marked = not each.has_terminal and f"{each.tools}/".startswith(prefixes)
-        if is_marked or (each.pid, each.started) in known:
+        if is_marked or f"{each.sandbox}/" in prefixes or (each.pid, each.started) in known:
             pending.append(each)
     pending += [child for pid in ancestors for child in children.get(pid, [])]
     found: dict[int, ProcessInfo] = {}
@@ -140,9 +152,15 @@ def _table() -> Iterator[ProcessInfo]:
             with process.oneshot():
                 if _is_live(process):
                     tools = public_tools.origin(environment(pid).get(_MARK, ""))
-                    yield ProcessInfo(
-                        pid, process.ppid(), _start_time(process), bool(tools) and _has_terminal(pid), tools
-                    )
+                    has_terminal = bool(tools) and _has_terminal(pid)
+                    yield ProcessInfo(pid, process.ppid(), _start_time(process), has_terminal, tools, _sandbox(pid))
+
+
+def _sandbox(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/root{processes.SANDBOX_LABEL}")
+    except OSError:
+        return ""
 
 
 def _is_live(process: psutil.Process) -> bool:

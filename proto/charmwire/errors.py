@@ -9,6 +9,10 @@ class Reason(enum.StrEnum):
     """What an error or a hint is about, where a client has advice to give. docs/python-client.md lists their facts."""
 
     NO_MODELS = "NO_MODELS"
+    CANNOT_CONFINE = "CANNOT_CONFINE"
+    NEEDS_REAL_MACHINE = "NEEDS_REAL_MACHINE"
+    HOST_FORBIDDEN = "HOST_FORBIDDEN"
+    DEFAULT_NEEDS_HOST = "DEFAULT_NEEDS_HOST"
     MODEL_DESTROYED = "MODEL_DESTROYED"
     MODEL_HAS_STORAGE = "MODEL_HAS_STORAGE"
     APPLICATION_EXISTS = "APPLICATION_EXISTS"

@@ -3,11 +3,14 @@
 from charmwire.v1.records_pb2 import Machine, MachineTraits
 
 LOCAL = "local"
+# Like a local machine, but not confined.
+HOST = "host"
 CONTAINER = "container"
 REMOTE = "remote"
 
 BUILT_IN = {
     LOCAL: MachineTraits(),
+    HOST: MachineTraits(),
     CONTAINER: MachineTraits(own_system=True),
     REMOTE: MachineTraits(own_system=True, outside_home=True, manual=True, storage=MachineTraits.ON_MACHINE),
 }

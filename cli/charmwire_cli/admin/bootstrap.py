@@ -8,16 +8,17 @@ import shutil
 import socket
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.client import private_files, tls
 from charmwire.client.home import DEFAULT_MODEL
 from charmwire.errors import AlreadyExists, CharmwireError, InvalidInput, Refused
-from charmwire.v1.controller_pb2 import ControllerDetails
+from charmwire.v1.common_pb2 import Value
+from charmwire.v1.controller_pb2 import ConfigureControllerRequest, ControllerDetails
 from charmwire_cli.admin import lifecycle, teardown
 from charmwire_host import builds, ca, etcd_versions, files, interfaces, ports
 from charmwire_host.home import ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
@@ -51,13 +52,17 @@ class Listener:
     fixed_port: bool = False
 
 
-def bootstrap(home: Home, config: ControllerConfig, store: StoreChoice) -> ControllerDetails:
+def bootstrap(
+    home: Home, config: ControllerConfig, store: StoreChoice, defaults: Mapping[str, Value]
+) -> ControllerDetails:
+    """`defaults` are the settings of the first model and of every later one."""
     with lifecycle.lock_home(home, create=True) as created:
         claim(home, created)
         try:
             builds.make_current(home, lifecycle.install_build(home))
             _write(home, config, store)
             details = lifecycle.start_controllers(home)
+            _set_defaults(home, details, defaults)
             lifecycle.keep_bytecode(home)
             return details
         except BaseException as error:
@@ -65,6 +70,24 @@ def bootstrap(home: Home, config: ControllerConfig, store: StoreChoice) -> Contr
             if isinstance(error, CharmwireError):  # It may point to a log that has just been removed.
                 raise type(error)(str(error).partition(f"; see {home.path}")[0]) from None
             raise
+
+
+def _set_defaults(home: Home, details: ControllerDetails, defaults: Mapping[str, Value]) -> None:
+    """Refuses if the controller could not make the machines that its units would get."""
+    from charmwire.client.connection import Connection
+    from charmwire.v1.controller_pb2_grpc import ControllersStub
+    from charmwire.v1.operator_pb2 import ConfigureModelRequest
+    from charmwire.v1.operator_pb2_grpc import ModelsStub
+
+    kind = defaults["default-machine"].text if "default-machine" in defaults else machine_kinds.LOCAL
+    if (provider := details.controllers[0].providers.get(kind)) and provider.problem:
+        other = "`ctl bootstrap --default-machine host` runs charms unconfined"
+        remedy = f"; {other}" if kind == machine_kinds.LOCAL else ""
+        raise Refused(f"cannot make a machine of kind {kind}: {provider.problem}{remedy}")
+    if defaults:
+        with Connection.open(home) as connection:
+            ControllersStub(connection).Configure(ConfigureControllerRequest(set=defaults))
+            ModelsStub(connection).Configure(ConfigureModelRequest(model=DEFAULT_MODEL, set=defaults))
 
 
 def claim(home: Home, created: bool) -> None:

@@ -9,10 +9,14 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.errors import InvalidInput
+from charmwire.v1.controller_pb2 import ConfigureControllerRequest, ShowControllerRequest
+from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire_cli.admin import bootstrap
+from charmwire_cli.session import open_session
 from charmwire_host import etcd_versions
-from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin
+from charmwire_host.home import METRICS_OFF, ControllerConfig, ControllerDir, EtcdLogin, Home
 
+ALLOW_HOST = "allow-host"
 _MIB = 1 << 20
 _QUOTAS = range(16, 100 * 1024 + 1)
 # What each kind of store adds to "metrics".
@@ -30,6 +34,26 @@ def describe(directory: ControllerDir) -> dict[str, str]:
         shown["etcd-maintenance"] = str(config.etcd_maintenance).lower()
         shown["etcd-user"] = login.user if (login := directory.etcd_login()) else ""
     return shown
+
+
+def describe_stored(home: Home, *, required: bool) -> dict[str, str]:
+    """The setting that is in the store, which only a running controller can tell."""
+    if not required and home.is_stopped():
+        return {}
+    stored = open_session().stub(ControllersStub).GetSettings(ShowControllerRequest())
+    return {ALLOW_HOST: str(not stored.forbid_host).lower()}
+
+
+def change_stored(allow_host: str) -> Sequence[str]:
+    """Returns the controller's notes."""
+    request = ConfigureControllerRequest(allow_host=_boolean(ALLOW_HOST, allow_host))
+    return list(open_session().stub(ControllersStub).Configure(request).notes)
+
+
+def _boolean(key: str, value: str) -> bool:
+    if value.lower() not in ("true", "false"):
+        raise InvalidInput(f"invalid {key} {names.quote(value)}: give true or false")
+    return value.lower() == "true"
 
 
 def change(local: Sequence[ControllerDir], changes: Mapping[str, str]) -> None:
@@ -59,11 +83,9 @@ def changed(config: ControllerConfig, changes: Mapping[str, str], place: int = 0
                 raise InvalidInput(f"invalid etcd-program {names.quote(value)}: give the path of an etcd")
             config = dataclasses.replace(config, etcd_program=os.path.abspath(program))
         elif key == "etcd-maintenance":
-            if value.lower() not in ("true", "false"):
-                raise InvalidInput(f"invalid etcd-maintenance {names.quote(value)}: give true or false")
-            config = dataclasses.replace(config, etcd_maintenance=value.lower() == "true")
+            config = dataclasses.replace(config, etcd_maintenance=_boolean(key, value))
         elif key not in _EXTERNAL_KEYS:
-            known = names.listing(["metrics", *_PRIVATE_KEYS, *_EXTERNAL_KEYS])
+            known = names.listing([ALLOW_HOST, "metrics", *_PRIVATE_KEYS, *_EXTERNAL_KEYS])
             raise InvalidInput(f"unknown setting {names.quote(key)}: there are {known}")
     return config
 

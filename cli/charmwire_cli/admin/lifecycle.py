@@ -16,7 +16,7 @@ from charmwire_cli import advice, terminal
 from charmwire_cli.admin import systemd
 from charmwire_host import builds, files, ports, processes
 from charmwire_host.home import ControllerDir, Home
-from charmwire_host.workloads import power_off
+from charmwire_host.workloads import power_off, stop_idle_inits
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
@@ -141,6 +141,7 @@ def stop(home: Home, *, workloads: bool, discard: bool = False) -> int:
             count += power_off_all(home, 0 if discard else SHUTDOWN_GRACE)
     else:
         count += processes.stop(each.lock for each in machines)
+        stop_idle_inits(machines)
     return count + stop_members(home.controllers())
 
 

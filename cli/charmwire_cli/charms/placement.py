@@ -7,13 +7,14 @@ import click
 from charmwire import names
 from charmwire_cli import completion, options
 
+KINDS = "local, host, container, lxd"
 _CONTAINER_TYPES = ("container", "lxd", "lxc", "kvm")
 
 to_option = click.option(
     "--to",
     multiple=True,
     metavar="MACHINE,...",
-    help="A machine, `new`, `local` or `container`, for each of the first units.",
+    help="A machine, `new` or a kind such as `container`, for each of the first units.",
     shell_complete=completion.machines,
 )
 attach_storage_option = click.option(
@@ -26,14 +27,19 @@ attach_storage_option = click.option(
 
 
 def read(given: Iterable[str]) -> list[str]:
-    """The placements of `--to`, each a machine, "new", "local" or a container."""
+    """The placements of `--to`, each a machine, "new" or a kind of machine."""
     placements = options.split_commas(given)
     for each in placements:
-        if each not in ("new", "local") and not is_container(each) and not names.is_valid("machine", each):
+        if each != "new" and not is_kind(each) and not names.is_valid("machine", each):
             raise click.UsageError(
-                f"invalid placement {names.quote(each)}: give a machine's number, new, container or lxd:MACHINE"
+                f"invalid placement {names.quote(each)}: give a machine's number, new, {KINDS} or lxd:MACHINE"
             )
     return [canonical(each) for each in placements]
+
+
+def is_kind(placement: str) -> bool:
+    """Whether it has the form of a kind of machine. Only the controller knows which kinds it has."""
+    return is_container(placement) or (placement != "new" and names.is_valid("application", placement))
 
 
 def is_container(placement: str) -> bool:

@@ -98,9 +98,10 @@ def doctor(ctx: click.Context, output: Output) -> None:
 @click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE ...]")
 @pass_output("yaml")
 def controller_config(arguments: tuple[str, ...], output: Output) -> None:
-    """Show or change the settings of this home's controllers. A change takes effect at their next start.
+    """Show or change the settings of this home's controllers. Most take effect at their next start.
 
     \b
+    allow-host          false to refuse host machines and shared folders, at once and in every model
     metrics             PORT, HOST:PORT, off or default; further controllers take the following ports
     etcd-quota          the size limit of a private etcd, such as 16G, or default
     etcd-program        the path of a private etcd's program
@@ -108,12 +109,14 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
     etcd-user           the user to log in to an existing cluster as, or nothing
     etcd-password-file  a file to copy that user's password from
     """
-    from charmwire_cli.admin.controller_config import change, describe
+    from charmwire_cli.admin.controller_config import ALLOW_HOST, change, change_stored, describe, describe_stored
 
     home = Home()
     with lifecycle.lock_home(home):
         local = _own_controllers(home)
         present = describe(local[0])
+        if arguments in ((), (ALLOW_HOST,)):
+            present |= describe_stored(home, required=bool(arguments))
         if not arguments:
             output.show(present)
         elif len(arguments) == 1 and "=" not in arguments[0]:
@@ -122,8 +125,12 @@ def controller_config(arguments: tuple[str, ...], output: Output) -> None:
                     f"unknown setting {names.quote(arguments[0])}: this controller has {names.listing(present)}"
                 )
             output.write(to_json(present[arguments[0]]) if output.format == "json" else present[arguments[0]])
+        elif ALLOW_HOST in (changes := dict(map(options.pair, arguments))):
+            if len(changes) > 1:
+                raise InvalidInput(f"cannot set {ALLOW_HOST} together with other settings; set it alone")
+            terminal.note(*change_stored(changes[ALLOW_HOST]))
         else:
-            change(local, dict(map(options.pair, arguments)))
+            change(local, changes)
             terminal.note("Saved; `ctl stop` and `ctl start` put it into effect, and leave workloads running")
 
 

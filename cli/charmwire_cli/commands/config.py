@@ -9,6 +9,9 @@ from charmwire import names, settings, values
 from charmwire.charm import directives
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Option
+from charmwire.v1.common_pb2 import Value
+from charmwire.v1.controller_pb2 import ConfigureControllerRequest, ShowControllerRequest
+from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.operator_pb2 import (
     ApplicationRequest,
     ConfigureModelRequest,
@@ -22,7 +25,7 @@ from charmwire.v1.records_pb2 import Model
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import completion, inputs, options, terminal
 from charmwire_cli.output import Output, pass_output
-from charmwire_cli.session import Session, pass_session
+from charmwire_cli.session import Session, open_session, pass_session
 
 _file_option = click.option("--file", metavar="FILE", help="Set the values in a YAML file; - for stdin.")
 _reset_option = click.option("--reset", multiple=True, metavar="KEY,...", help="Go back to these keys' defaults.")
@@ -103,13 +106,8 @@ def model_config(
     """
     models = session.stub(ModelsStub)
     if not _is_reading(arguments, file, reset):
-        given = (inputs.settings_file(file) if file else {}) | inputs.pairs(arguments)
-        resets = _resets(given, options.split_commas(reset))
-        wanted = inputs.effective_settings(given | dict.fromkeys(resets))
-        request = ConfigureModelRequest(
-            model=session.model, set=inputs.encode_given(wanted), reset=[key for key in resets if key in wanted]
-        )
-        terminal.note(*models.Configure(request).notes)
+        wanted, resets = _model_changes(arguments, file, reset)
+        terminal.note(*models.Configure(ConfigureModelRequest(model=session.model, set=wanted, reset=resets)).notes)
         return
     entries = _settings(models.Get(ModelRequest(model=session.model)).model)
     if arguments:
@@ -124,6 +122,47 @@ def model_config(
         {name: dict(zip(fields, entry, strict=True)) for name, entry in entries.items()},
         lambda: terminal.table(("Attribute", "From", "Value"), rows),
     )
+
+
+@click.command(
+    epilog=options.examples(
+        "ctl model-defaults", "ctl model-defaults default-machine=lxd", "ctl model-defaults --reset default-machine"
+    )
+)
+@click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE...]", shell_complete=completion.model_settings)
+@_file_option
+@_reset_option
+@options.no_color_option
+@pass_output("tabular")
+def model_defaults(arguments: tuple[str, ...], file: str | None, reset: tuple[str, ...], output: Output) -> None:
+    """Show or change the settings that each new model starts with. The models that exist stay as they are."""
+    controllers = open_session().stub(ControllersStub)
+    if not _is_reading(arguments, file, reset):
+        wanted, resets = _model_changes(arguments, file, reset)
+        terminal.note(*controllers.Configure(ConfigureControllerRequest(set=wanted, reset=resets)).notes)
+        return
+    if arguments and arguments[0] not in settings.SETTINGS:
+        raise names.not_found("model setting", arguments[0], settings.SETTINGS)
+    chosen = values.decode_map(controllers.GetSettings(ShowControllerRequest()).model_defaults)
+    entries = {
+        name: {"default": settings.SETTINGS[name].default} | ({"controller": chosen[name]} if name in chosen else {})
+        for name in arguments or sorted(settings.SETTINGS)
+    }
+    rows = [
+        (name, _spell(entry["default"]) or '""', _spell(entry.get("controller", "-")) or '""')
+        for name, entry in entries.items()
+    ]
+    output.show(entries, lambda: terminal.table(("Attribute", "Default", "Controller"), rows))
+
+
+def _model_changes(
+    arguments: Collection[str], file: str | None, reset: Collection[str]
+) -> tuple[dict[str, Value], list[str]]:
+    """The model settings to set, and those to reset."""
+    given = (inputs.settings_file(file) if file else {}) | inputs.pairs(arguments)
+    resets = _resets(given, options.split_commas(reset))
+    wanted = inputs.effective_settings(given | dict.fromkeys(resets))
+    return inputs.encode_given(wanted), [key for key in resets if key in wanted]
 
 
 def _is_reading(arguments: Collection[str], file: str | None, reset: Collection[str]) -> bool:

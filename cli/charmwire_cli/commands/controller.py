@@ -2,16 +2,17 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from charmwire import names
+from charmwire import machine_kinds, names, settings
 from charmwire.client.home import DEFAULT_MODEL, check_controller_name
 from charmwire.errors import InvalidInput, Refused
 from charmwire.version import __version__
-from charmwire_cli import invocation, options, terminal
+from charmwire_cli import inputs, invocation, options, terminal
 from charmwire_cli.admin import lifecycle, teardown
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output, without_empty
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _FILE = click.Path(dir_okay=False, path_type=Path)
 # After a restore, how long to wait for the next agent to say what its machine has.
 _REPORT_PATIENCE = 10.0
+_LXD = "lxd"
 _NO_CLOUD = "the controller is a process on this host"
 
 
@@ -33,7 +35,8 @@ _NO_CLOUD = "the controller is a process on this host"
     "bootstrap",
     epilog=options.examples(
         "ctl bootstrap",
-        "ctl bootstrap --store embedded",
+        "ctl bootstrap lxd",
+        "ctl bootstrap --store embedded --default-machine host",
         "ctl bootstrap --listen 10.0.0.5",
         "ctl bootstrap --etcd https://10.0.0.5:2379 --etcd-ca ca.pem --etcd-cert me.pem --etcd-key me.key",
         "ctl bootstrap --restore prod.backup --store etcd",
@@ -65,6 +68,14 @@ _NO_CLOUD = "the controller is a process on this host"
     is_flag=True,
     help="Compact and defragment that cluster and clear its alarms. Its other users lose their history too.",
 )
+@click.option(
+    "--default-machine",
+    metavar="local|host|container|lxd",
+    help="The kind of machine that units get, in every model. Default: local, which is confined.",
+)
+@click.option(
+    "--model-default", multiple=True, metavar="KEY=VALUE|FILE", help="Settings of every model, as in model-defaults."
+)
 @click.option("--metrics", default="", metavar="[HOST:]PORT|off", help="Default: a free port on loopback.")
 @click.option("--restore", type=click.Path(path_type=Path), metavar="FILE", help="Bring back this backup.")
 @options.passphrase_option
@@ -72,7 +83,7 @@ _NO_CLOUD = "the controller is a process on this host"
 @options.ineffective("--force", why="there is no check to skip")
 @options.ineffective("--bootstrap-base", why=_NO_CLOUD, takes_value=True)
 @options.ineffective("--bootstrap-constraints", why=_NO_CLOUD, takes_value=True)
-@options.unsupported("--config", "--model-default", why="use `ctl model-config` afterwards", takes_value=True)
+@options.unsupported("--config", why="use --model-default, or `ctl controller-config` afterwards", takes_value=True)
 @options.unsupported("--constraints", why="use `ctl set-model-constraints` afterwards", takes_value=True)
 @options.unsupported("--credential", why=_NO_CLOUD, takes_value=True)
 @options.unsupported("--to", why=_NO_CLOUD, takes_value=True)
@@ -88,21 +99,27 @@ def bootstrap_(
     user: str | None,
     password_file: Path | None,
     maintenance: bool,
+    default_machine: str | None,
+    model_default: tuple[str, ...],
     metrics: str,
     restore: Path | None,
     passphrase_file: Path | None,
 ) -> None:
     """Start a new controller in the background, with a model "default", and return when it answers.
 
-    All its state is under $CHARMWIRE_HOME, by default ~/.local/share/charmwire. The only CLOUD is localhost.
+    All its state is under $CHARMWIRE_HOME, by default ~/.local/share/charmwire. CLOUD is localhost, or lxd, which
+    is short for --default-machine lxd.
 
     With --restore it is the backup's controller, on either store, in its own stopped home or in a new one. Its hooks
     are held until `ctl continue --all`.
     """
     from charmwire_cli.admin import bootstrap, controller_config
 
-    if cloud not in (CLOUD, "local"):
+    if cloud not in (CLOUD, "local", _LXD):
         raise InvalidInput(f"unknown cloud {names.quote(cloud)}: {_NO_CLOUD}; write `ctl bootstrap localhost NAME`")
+    defaults = _model_defaults(cloud, default_machine, model_default)
+    if defaults and restore:
+        raise click.UsageError("a backup has its own model defaults; change them afterwards with `ctl model-defaults`")
     if passphrase_file and not restore:
         raise click.UsageError("--passphrase-file is for a backup; name one with --restore")
     if name and not names.is_valid("model", name):
@@ -126,16 +143,29 @@ def bootstrap_(
     if restore:
         details = _restore(home, restore, passphrase_file, name, config, choice)
     else:
-        details = bootstrap.bootstrap(home, config, choice)
+        details = bootstrap.bootstrap(home, config, choice, inputs.encode_given(defaults))
     if store is None and choice.kind == "embedded":
         terminal.note("No etcd is on PATH, so the controller uses the embedded store.")
-    if os.geteuid() == 0:
-        terminal.warn("running as root: charms on local machines run as root too, and can change this host")
+    if defaults.get("default-machine") == machine_kinds.HOST:
+        who = "as root" if os.geteuid() == 0 else "as you"
+        terminal.warn(f"charms on host machines run {who}, unconfined, and can change this host")
     address = details.controllers[0].address
     origin = f"restored from {restore}" if restore else f'with model "{DEFAULT_MODEL}"'
     terminal.note(f'Controller "{details.name}" is ready at {address}, {origin}; its home is {home.path}')
     if restore:
         _report_drift(details)
+
+
+def _model_defaults(cloud: str, default_machine: str | None, flags: Iterable[str]) -> dict[str, Any]:
+    defaults = inputs.effective_settings(inputs.model_settings(flags))
+    kinds = {_LXD if cloud == _LXD else None, default_machine, defaults.get("default-machine")} - {None}
+    if len(kinds) > 1:
+        raise click.UsageError(f"the default machine cannot be {' and '.join(sorted(map(str, kinds)))}; name one")
+    if kinds:
+        defaults["default-machine"] = kinds.pop()
+    for key, value in inputs.encode_given(defaults).items():
+        settings.convert(key, value)  # Now, and not after a controller has been started for nothing.
+    return defaults
 
 
 def _restore(

@@ -70,8 +70,8 @@ def add_machine(
             terminal.warn("--base has no effect: a host has the base that it has")
         invite = InviteRequest(model=session.model, constraints=wanted, lifetime=expires or 0)
         return _print_join_command(session, invite) if join else _add_over_ssh(session, invite, target, private_key)
-    if target not in ("", "local") and not placement.is_container(target):
-        raise InvalidInput(f"cannot add a machine at {names.quote(target)}: give local, container or ssh:USER@HOST")
+    if target and not placement.is_kind(target):
+        raise InvalidInput(f"cannot add a machine at {names.quote(target)}: give {placement.KINDS} or ssh:USER@HOST")
     request = AddMachinesRequest(model=session.model, count=count, base=base, constraints=wanted)
     request.placement = placement.canonical(target)
     if placement.is_container(target or _default_machine(session)):

@@ -22,6 +22,7 @@ from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli.invocation import Runner
 from charmwire_cli.session import Session
 from charmwire_host import files, processes
+from charmwire_host.confinement import sandbox
 from charmwire_host.home import Home
 
 # The default in charms/compute/config.yaml.
@@ -36,7 +37,9 @@ def tell(run: Runner) -> None:
     began = time.monotonic()
     with _throwaway_home():
         _say("A throwaway controller and three charms: compute needs identity, and identity needs database.")
-        ctl("bootstrap")
+        if problem := sandbox.problem():
+            _say(f"This host cannot confine charms: {problem}. These three are our own, so they run unconfined.")
+        ctl("bootstrap --default-machine host" if problem else "bootstrap")
         for charm in ("compute", "identity", "database"):
             ctl(f"deploy ./{charm}")
 

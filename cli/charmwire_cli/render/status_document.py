@@ -3,6 +3,7 @@
 import collections
 from typing import TYPE_CHECKING, Any
 
+from charmwire.errors import Reason
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
     MachineStatus,
@@ -15,6 +16,7 @@ from charmwire.v1.reports_pb2 import (
 )
 from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
+from charmwire_cli import advice
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import without_empty
 from charmwire_cli.render import times
@@ -36,6 +38,12 @@ def subordinates_by_principal(status: ModelStatus) -> dict[str, list[UnitStatus]
             if unit.principal:
                 found[unit.principal].append(unit)
     return found
+
+
+def remedy(unit: UnitStatus) -> str:
+    """What to do about a hook that has failed for want of a real machine, if the unit has one."""
+    hints = (hint for hint in unit.workload.hints if hint.reason == Reason.NEEDS_REAL_MACHINE)
+    return next((advice.render(hint.text, hint.reason, hint.facts) for hint in hints), "")
 
 
 class StatusDocument:
@@ -143,7 +151,7 @@ class StatusDocument:
     def _unit(self, unit: UnitStatus) -> Document:
         return without_empty(
             {
-                "workload-status": self._value(unit.workload),
+                "workload-status": self._value(unit.workload, remedy=remedy(unit)),
                 "juju-status": self._value(unit.agent, version=JUJU_VERSION, life="dying" if unit.dying else ""),
                 "leader": unit.leader or None,
                 "charm-rev": unit.revision,

@@ -226,6 +226,11 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
     yield from (f"{tie.unit}: {conditions.summary(tie, status.now)}" for tie in withdrawn[:_MOST_WITHDRAWALS])
     if len(withdrawn) > _MOST_WITHDRAWALS:
         yield f"{len(withdrawn) - _MOST_WITHDRAWALS} more conditions do not hold; `ctl why UNIT` says why"
+    # One unit stands for its application, whose other units fail alike.
+    remedies = {
+        names.application_of(unit.name): text for unit in reversed(units) if (text := status_document.remedy(unit))
+    }
+    yield from sorted(remedies.values())
     if failed := next((unit for unit in units if unit.workload.current == "error"), None):
         yield f"`ctl why {failed.name}` shows the end of its failed hook's stderr"
 

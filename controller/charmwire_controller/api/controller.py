@@ -18,11 +18,11 @@ from charmwire.v1.controller_pb2 import (
     UpgradeAgentRequest,
 )
 from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Identity, Machine, Model, Presence
-from charmwire_controller.api.call import ApiCall, Handler, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import election, members
 from charmwire_controller.ha.membership import ControllerCluster
-from charmwire_controller.model import lookup
+from charmwire_controller.model import controller_settings, lookup
 from charmwire_controller.views import redaction
 from charmwire_host import join_secrets
 from charmwire_host.home import ControllerDir
@@ -31,6 +31,8 @@ from charmwire_host.home import ControllerDir
 def routes(this: ControllerRun, directory: ControllerDir, cluster: ControllerCluster) -> Routes:
     return {
         "Controllers.Show": Handler(functools.partial(_show, cluster)),
+        "Controllers.GetSettings": Read(lambda shared, _: controller_settings.get(shared)),
+        "Controllers.Configure": Write(controller_settings.configure, "configure"),
         "Controllers.UpgradeAgent": Handler(functools.partial(_upgrade_agent, this), "upgrade"),
         "Controllers.EnableHa": Handler(functools.partial(_enable_ha, directory, cluster), "enable-ha"),
         "Controllers.GetKit": Handler(functools.partial(_get_kit, directory)),

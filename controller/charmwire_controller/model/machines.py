@@ -21,7 +21,7 @@ from charmwire.v1.records_pb2 import (
     Removal,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, lookup, removal, tasks, tickets, tombstones
+from charmwire_controller.model import controller_settings, counters, lookup, removal, tasks, tickets, tombstones
 
 MAX_AT_ONCE = 500
 
@@ -97,7 +97,9 @@ def place(txn: Txn, placement: str, application: Application) -> str:
         return add(txn, application.constraints, application.base, automatic=True)
     if not names.is_valid("machine", placement):
         return add(txn, application.constraints, application.base, automatic=True, kind=_kind_of(txn, placement))
-    lookup.require_alive(lookup.machine(txn, placement), "it", f"place a unit on machine {placement}")
+    lookup.require_alive(machine := lookup.machine(txn, placement), "it", f"place a unit on machine {placement}")
+    if machine.provider == machine_kinds.HOST:
+        controller_settings.require_host(txn.shared, f"place a unit on machine {placement}, a host machine")
     return placement
 
 
@@ -108,7 +110,7 @@ def _kind_of(txn: Txn, placement: str) -> str:
         if host not in ("", "new"):
             _check_container_host(txn, placement, host)
         return machine_kinds.CONTAINER
-    if placement not in (kinds := placeable_kinds(txn.shared)):
+    if placement not in (kinds := controller_settings.placeable_kinds(txn.shared)):
         choices = f"a machine's number, new, {', '.join(kinds)} or lxd:MACHINE"
         raise InvalidInput(f"invalid placement {names.quote(placement)}: give {choices}")
     return placement
@@ -123,20 +125,17 @@ def _check_container_host(txn: Txn, placement: str, host: str) -> None:
         )
 
 
-def placeable_kinds(shared: State) -> list[str]:
-    """The kinds of machine that a controller can be asked to make."""
-    added = {kind: info.traits for run in shared.all(ControllerRun) for kind, info in sorted(run.providers.items())}
-    return [kind for kind, traits in (machine_kinds.BUILT_IN | added).items() if not traits.manual]
-
-
 def _traits_of(txn: Txn, kind: str) -> MachineTraits:
     """The traits of a new machine of the kind. Refuses if no controller can make one."""
+    if kind == machine_kinds.HOST:
+        controller_settings.require_host(txn.shared, "make a host machine")
     offers = [run.providers[kind] for run in txn.shared.all(ControllerRun) if kind in run.providers]
     if usable := [offer for offer in offers if not offer.problem]:
         return usable[0].traits
     if offers:
         what = "a container" if kind == machine_kinds.CONTAINER else f"a machine of kind {kind}"
-        raise Refused(f"cannot make {what}: {min(offer.problem for offer in offers)}")
+        refusal = f"cannot make {what}: {min(offer.problem for offer in offers)}"
+        raise Refused(refusal, Reason.CANNOT_CONFINE) if kind == machine_kinds.LOCAL else Refused(refusal)
     if kind not in machine_kinds.BUILT_IN:
         raise Refused(f"cannot make a machine of kind {kind}: no controller has its provider")
     return machine_kinds.traits(kind)

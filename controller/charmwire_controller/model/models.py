@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Mapping
 
-from charmwire import names, settings
+from charmwire import names
 from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -13,7 +13,7 @@ from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import removal, tombstones
+from charmwire_controller.model import controller_settings, removal, tombstones
 from charmwire_controller.model.hooks import breakpoints
 
 
@@ -27,8 +27,9 @@ def create(shared: Txn, name: str, owner: str, given: Mapping[str, Value]) -> Mo
         name=name,
         owner=owner,
         created=shared.now,
-        settings={key: settings.convert(key, value) for key, value in given.items()},
+        settings=controller_settings.get(shared).model_defaults,
     )
+    controller_settings.change(shared, model.settings, given, (), {})
     shared.put(ModelName(name=name, uuid=model.uuid))
     txn = shared.change.partition(model.uuid)
     tombstones.emit_life(txn, "model", name, "alive")
@@ -47,14 +48,8 @@ def summary(state: State) -> ModelSummary:
 
 def configure(txn: Txn, request: ConfigureModelRequest) -> Notes:
     with txn.edit(queries.model(txn)) as model:
-        for name in request.reset:
-            if name not in settings.SETTINGS:
-                raise names.not_found("model setting", name, settings.SETTINGS)
-            if name in request.set:
-                raise InvalidInput(f"cannot both set and reset {name}; do one of them")
-            model.settings.pop(name, None)
-        for name, value in request.set.items():
-            model.settings[name].CopyFrom(settings.convert(name, value))
+        defaults = controller_settings.get(txn.shared).model_defaults
+        controller_settings.change(txn.shared, model.settings, request.set, request.reset, defaults)
         if request.HasField("constraints"):
             model.constraints.clear()
             model.constraints.update(request.constraints.values)

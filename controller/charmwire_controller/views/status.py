@@ -33,7 +33,7 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.views import conditions, tied, workload
+from charmwire_controller.views import conditions, confinement, tied, workload
 
 UNITS_AT_ONCE = 200
 # Long enough for a call to take several turns of the event loop.
@@ -115,9 +115,12 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
     ports = state.get(Ports, unit.name)
     dying = queries.is_dying(unit)
     blocker, hints = conditions.unit_blocker(state, unit, now) if dying else ("", [])
+    shown = workload_value(workload.unit_status(state, unit))
+    if shown.current == "error":  # Beside the message, which scripts expect to be Juju's.
+        shown.hints.extend(confinement.hints(state, unit))
     return UnitStatus(
         name=unit.name,
-        workload=workload_value(workload.unit_status(state, unit)),
+        workload=shown,
         agent=_agent_value(state, unit, progress, now),
         leader=queries.is_leader(state, unit),
         machine=unit.machine,

@@ -20,7 +20,7 @@ from charmwire.v1.reports_pb2 import Activity, Explanation, TieStatus
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.notes import Note, note_fields
-from charmwire_controller.views import bags, conditions, tied, workload
+from charmwire_controller.views import bags, conditions, confinement, tied, workload
 
 MOST_UNITS = 10
 MOST_TIES = 5
@@ -137,6 +137,7 @@ class Why:
             yield "it does not retry by itself: automatically-retry-hooks is off"
         else:
             yield f"it retries in {durations.describe(due - self.now)}, or when its data or config changes"
+        yield from confinement.hints(self.state, unit)
         text = "resolving it retries now, or skips the hook"
         yield Hint(text=text, reason=Reason.HOOK_FAILED, facts={"unit": unit.name})
 

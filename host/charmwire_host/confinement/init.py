@@ -17,10 +17,12 @@ import json
 import os
 import signal
 import socket
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire_host import processes
 from charmwire_host.confinement import sandbox, views
@@ -30,6 +32,21 @@ from charmwire_host.machine_dir import MachineDir
 _SOCKET = "init.sock"
 _LONGEST_REQUEST = 1 << 17
 _PATIENCE = 20.0
+
+
+def prepare_boot(machine: MachineDir, view: Sequence[Mount]) -> None:
+    """Say what a machine that is off will see when its agent next starts."""
+    (machine.sandbox / _SOCKET).unlink(missing_ok=True)
+    machine.temporary.mkdir(exist_ok=True)
+    machine.temporary.chmod(0o1777)
+    private_files.write_private(machine.view, views.encode(view))
+
+
+def wait_for_boot(machine: MachineDir) -> None:
+    """Return once the machine's first agent has read its view, or has ended."""
+    deadline = time.monotonic() + _PATIENCE
+    while not (machine.sandbox / _SOCKET).exists() and processes.holder(machine.lock) and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def boot(machine: MachineDir) -> None:

@@ -21,11 +21,10 @@ from charmwire_host import processes
 from charmwire_host.confinement import kernel, views
 from charmwire_host.confinement.views import Mount
 
-# A link in a sandbox's root to the name that it was given. Through /proc/PID/root it tells whose a process is.
-LABEL = ".sandbox"
-
 _HIDDEN = "/.hidden"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+# A write there should fail for what it is, and not for a missing folder.
+_EMPTY = ("/home", "/opt", "/run", "/srv", "/var/lib", "/var/log")
 _LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -188,9 +187,9 @@ def _make_root(label: str) -> None:
     """Move to an empty root, the skeleton, which holds nothing but links and mount points."""
     kernel.mount_new("tmpfs", "/proc", "mode=755")  # Any folder would do, and every host has this one.
     kernel.switch_root("/proc")
-    for folder in ("/dev/pts", "/dev/shm", "/run", "/var"):
+    for folder in ("/dev/pts", "/dev/shm", *_EMPTY):
         os.makedirs(folder)
-    for link, target in (_LINKS | ({f"/{LABEL}": label} if label else {})).items():
+    for link, target in (_LINKS | ({processes.SANDBOX_LABEL: label} if label else {})).items():
         os.symlink(target, link)
     kernel.mount_new("devpts", "/dev/pts", "ptmxmode=666,mode=600")
     kernel.mount_new("tmpfs", "/dev/shm", "mode=1777")

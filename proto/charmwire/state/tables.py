@@ -18,6 +18,7 @@ from charmwire.v1 import secrets_pb2 as secrets
 from charmwire.v1 import steps_pb2 as steps
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import ModelChange
+from charmwire.v1.controller_pb2 import ControllerSettings
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
 from charmwire.v1.terminals_pb2 import Terminal
 from charmwire.v1.ties_pb2 import Tie
@@ -132,6 +133,7 @@ def _grant_key(grant: secrets.SecretGrant) -> str:
 
 _DECLARED: list[Table[Any]] = [
     # Controller-wide.
+    Table(ControllerSettings, lambda r: "settings"),
     Table(records.ModelName, lambda r: r.name),
     Table(records.Identity, lambda r: r.id),
     Table(records.ControllerRun, lambda r: r.controller),

@@ -26,33 +26,45 @@ from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63harmwire/v1/controller.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"\x17\n\x15ShowControllerRequest\"D\n\x13UpgradeAgentRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12\r\n\x05\x62uild\x18\x03 \x01(\t\"\xe9\x04\n\x11\x43ontrollerDetails\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x34\n\x05store\x18\x03 \x01(\x0b\x32%.charmwire.v1.ControllerDetails.Store\x12\x30\n\x0b\x63ontrollers\x18\x04 \x03(\x0b\x32\x1b.charmwire.v1.ControllerRun\x12#\n\x06models\x18\x05 \x03(\x0b\x32\x13.charmwire.v1.Model\x12\x35\n\x06\x61gents\x18\x06 \x03(\x0b\x32%.charmwire.v1.ControllerDetails.Agent\x12-\n\x05seats\x18\x07 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\x12\x0e\n\x06keeper\x18\x08 \x01(\t\x12\x0b\n\x03now\x18\t \x01(\x01\x1a\x66\n\x05Store\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tendpoints\x18\x02 \x03(\t\x12\x0e\n\x06prefix\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07healthy\x18\x05 \x03(\t\x12\x0e\n\x06leader\x18\x06 \x01(\t\x1a\xbf\x01\n\x05\x41gent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x12\n\nmodel_uuid\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12(\n\x04kind\x18\x06 \x01(\x0e\x32\x1a.charmwire.v1.Machine.Kind\x12\r\n\x05\x62uild\x18\x07 \x01(\t\x12+\n\x06traits\x18\x08 \x01(\x0b\x32\x1b.charmwire.v1.MachineTraits\"]\n\x0f\x45nableHaRequest\x12\x10\n\x08machines\x18\x01 \x03(\t\x12\x16\n\x0emachines_model\x18\x02 \x01(\t\x12\x0f\n\x07replace\x18\x03 \x03(\t\x12\x0f\n\x07\x61t_home\x18\x04 \x01(\x08\"p\n\rEnableHaReply\x12-\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\x12\x30\n\x08retiring\x18\x02 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\"\x0f\n\rGetKitRequest\" \n\rMemberProblem\x12\x0f\n\x07problem\x18\x01 \x01(\t\"\x9d\x03\n\x15\x43ontrollerJoinSecrets\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06prefix\x18\x03 \x01(\t\x12\x16\n\x0e\x65tcd_endpoints\x18\x04 \x03(\t\x12\x14\n\x0cprivate_etcd\x18\x05 \x01(\x08\x12\x11\n\tauthority\x18\x06 \x01(\x0c\x12\x15\n\rauthority_key\x18\x07 \x01(\x0c\x12\x13\n\x0bsecrets_key\x18\x08 \x01(\x0c\x12\x10\n\x08store_ca\x18\t \x01(\x0c\x12\x19\n\x11store_certificate\x18\n \x01(\x0c\x12\x11\n\tstore_key\x18\x0b \x01(\x0c\x12\x10\n\x08operator\x18\x0c \x01(\t\x12\x17\n\x0fmachine_network\x18\r \x01(\t\x12\x12\n\netcd_quota\x18\x0e \x01(\x04\x12\x12\n\nno_metrics\x18\x0f \x01(\x08\x12\x11\n\tetcd_user\x18\x10 \x01(\t\x12\x15\n\retcd_password\x18\x11 \x01(\t\x12\x18\n\x10\x65tcd_maintenance\x18\x12 \x01(\x08\x12\x14\n\x0c\x65tcd_version\x18\x13 \x01(\t2\xfc\x02\n\x0b\x43ontrollers\x12L\n\x04Show\x12#.charmwire.v1.ShowControllerRequest\x1a\x1f.charmwire.v1.ControllerDetails\x12\x46\n\x08\x45nableHa\x12\x1d.charmwire.v1.EnableHaRequest\x1a\x1b.charmwire.v1.EnableHaReply\x12J\n\x06GetKit\x12\x1b.charmwire.v1.GetKitRequest\x1a#.charmwire.v1.ControllerJoinSecrets\x12\x41\n\rReportProblem\x12\x1b.charmwire.v1.MemberProblem\x1a\x13.charmwire.v1.Notes\x12H\n\x0cUpgradeAgent\x12!.charmwire.v1.UpgradeAgentRequest\x1a\x15.charmwire.v1.Machineb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63harmwire/v1/controller.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"\xc1\x01\n\x12\x43ontrollerSettings\x12K\n\x0emodel_defaults\x18\x01 \x03(\x0b\x32\x33.charmwire.v1.ControllerSettings.ModelDefaultsEntry\x12\x13\n\x0b\x66orbid_host\x18\x02 \x01(\x08\x1aI\n\x12ModelDefaultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\"\xd4\x01\n\x1a\x43onfigureControllerRequest\x12>\n\x03set\x18\x01 \x03(\x0b\x32\x31.charmwire.v1.ConfigureControllerRequest.SetEntry\x12\r\n\x05reset\x18\x02 \x03(\t\x12\x17\n\nallow_host\x18\x03 \x01(\x08H\x00\x88\x01\x01\x1a?\n\x08SetEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\x42\r\n\x0b_allow_host\"\x17\n\x15ShowControllerRequest\"D\n\x13UpgradeAgentRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12\r\n\x05\x62uild\x18\x03 \x01(\t\"\xe9\x04\n\x11\x43ontrollerDetails\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x34\n\x05store\x18\x03 \x01(\x0b\x32%.charmwire.v1.ControllerDetails.Store\x12\x30\n\x0b\x63ontrollers\x18\x04 \x03(\x0b\x32\x1b.charmwire.v1.ControllerRun\x12#\n\x06models\x18\x05 \x03(\x0b\x32\x13.charmwire.v1.Model\x12\x35\n\x06\x61gents\x18\x06 \x03(\x0b\x32%.charmwire.v1.ControllerDetails.Agent\x12-\n\x05seats\x18\x07 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\x12\x0e\n\x06keeper\x18\x08 \x01(\t\x12\x0b\n\x03now\x18\t \x01(\x01\x1a\x66\n\x05Store\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tendpoints\x18\x02 \x03(\t\x12\x0e\n\x06prefix\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07healthy\x18\x05 \x03(\t\x12\x0e\n\x06leader\x18\x06 \x01(\t\x1a\xbf\x01\n\x05\x41gent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x12\n\nmodel_uuid\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12(\n\x04kind\x18\x06 \x01(\x0e\x32\x1a.charmwire.v1.Machine.Kind\x12\r\n\x05\x62uild\x18\x07 \x01(\t\x12+\n\x06traits\x18\x08 \x01(\x0b\x32\x1b.charmwire.v1.MachineTraits\"]\n\x0f\x45nableHaRequest\x12\x10\n\x08machines\x18\x01 \x03(\t\x12\x16\n\x0emachines_model\x18\x02 \x01(\t\x12\x0f\n\x07replace\x18\x03 \x03(\t\x12\x0f\n\x07\x61t_home\x18\x04 \x01(\x08\"p\n\rEnableHaReply\x12-\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\x12\x30\n\x08retiring\x18\x02 \x03(\x0b\x32\x1e.charmwire.v1.ControllerMember\"\x0f\n\rGetKitRequest\" \n\rMemberProblem\x12\x0f\n\x07problem\x18\x01 \x01(\t\"\x9d\x03\n\x15\x43ontrollerJoinSecrets\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06prefix\x18\x03 \x01(\t\x12\x16\n\x0e\x65tcd_endpoints\x18\x04 \x03(\t\x12\x14\n\x0cprivate_etcd\x18\x05 \x01(\x08\x12\x11\n\tauthority\x18\x06 \x01(\x0c\x12\x15\n\rauthority_key\x18\x07 \x01(\x0c\x12\x13\n\x0bsecrets_key\x18\x08 \x01(\x0c\x12\x10\n\x08store_ca\x18\t \x01(\x0c\x12\x19\n\x11store_certificate\x18\n \x01(\x0c\x12\x11\n\tstore_key\x18\x0b \x01(\x0c\x12\x10\n\x08operator\x18\x0c \x01(\t\x12\x17\n\x0fmachine_network\x18\r \x01(\t\x12\x12\n\netcd_quota\x18\x0e \x01(\x04\x12\x12\n\nno_metrics\x18\x0f \x01(\x08\x12\x11\n\tetcd_user\x18\x10 \x01(\t\x12\x15\n\retcd_password\x18\x11 \x01(\t\x12\x18\n\x10\x65tcd_maintenance\x18\x12 \x01(\x08\x12\x14\n\x0c\x65tcd_version\x18\x13 \x01(\t2\x9e\x04\n\x0b\x43ontrollers\x12L\n\x04Show\x12#.charmwire.v1.ShowControllerRequest\x1a\x1f.charmwire.v1.ControllerDetails\x12\x46\n\x08\x45nableHa\x12\x1d.charmwire.v1.EnableHaRequest\x1a\x1b.charmwire.v1.EnableHaReply\x12J\n\x06GetKit\x12\x1b.charmwire.v1.GetKitRequest\x1a#.charmwire.v1.ControllerJoinSecrets\x12\x41\n\rReportProblem\x12\x1b.charmwire.v1.MemberProblem\x1a\x13.charmwire.v1.Notes\x12H\n\x0cUpgradeAgent\x12!.charmwire.v1.UpgradeAgentRequest\x1a\x15.charmwire.v1.Machine\x12T\n\x0bGetSettings\x12#.charmwire.v1.ShowControllerRequest\x1a .charmwire.v1.ControllerSettings\x12J\n\tConfigure\x12(.charmwire.v1.ConfigureControllerRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.controller_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SHOWCONTROLLERREQUEST']._serialized_start=102
-  _globals['_SHOWCONTROLLERREQUEST']._serialized_end=125
-  _globals['_UPGRADEAGENTREQUEST']._serialized_start=127
-  _globals['_UPGRADEAGENTREQUEST']._serialized_end=195
-  _globals['_CONTROLLERDETAILS']._serialized_start=198
-  _globals['_CONTROLLERDETAILS']._serialized_end=815
-  _globals['_CONTROLLERDETAILS_STORE']._serialized_start=519
-  _globals['_CONTROLLERDETAILS_STORE']._serialized_end=621
-  _globals['_CONTROLLERDETAILS_AGENT']._serialized_start=624
-  _globals['_CONTROLLERDETAILS_AGENT']._serialized_end=815
-  _globals['_ENABLEHAREQUEST']._serialized_start=817
-  _globals['_ENABLEHAREQUEST']._serialized_end=910
-  _globals['_ENABLEHAREPLY']._serialized_start=912
-  _globals['_ENABLEHAREPLY']._serialized_end=1024
-  _globals['_GETKITREQUEST']._serialized_start=1026
-  _globals['_GETKITREQUEST']._serialized_end=1041
-  _globals['_MEMBERPROBLEM']._serialized_start=1043
-  _globals['_MEMBERPROBLEM']._serialized_end=1075
-  _globals['_CONTROLLERJOINSECRETS']._serialized_start=1078
-  _globals['_CONTROLLERJOINSECRETS']._serialized_end=1491
-  _globals['_CONTROLLERS']._serialized_start=1494
-  _globals['_CONTROLLERS']._serialized_end=1874
+  _globals['_CONTROLLERSETTINGS_MODELDEFAULTSENTRY']._loaded_options = None
+  _globals['_CONTROLLERSETTINGS_MODELDEFAULTSENTRY']._serialized_options = b'8\001'
+  _globals['_CONFIGURECONTROLLERREQUEST_SETENTRY']._loaded_options = None
+  _globals['_CONFIGURECONTROLLERREQUEST_SETENTRY']._serialized_options = b'8\001'
+  _globals['_CONTROLLERSETTINGS']._serialized_start=103
+  _globals['_CONTROLLERSETTINGS']._serialized_end=296
+  _globals['_CONTROLLERSETTINGS_MODELDEFAULTSENTRY']._serialized_start=223
+  _globals['_CONTROLLERSETTINGS_MODELDEFAULTSENTRY']._serialized_end=296
+  _globals['_CONFIGURECONTROLLERREQUEST']._serialized_start=299
+  _globals['_CONFIGURECONTROLLERREQUEST']._serialized_end=511
+  _globals['_CONFIGURECONTROLLERREQUEST_SETENTRY']._serialized_start=433
+  _globals['_CONFIGURECONTROLLERREQUEST_SETENTRY']._serialized_end=496
+  _globals['_SHOWCONTROLLERREQUEST']._serialized_start=513
+  _globals['_SHOWCONTROLLERREQUEST']._serialized_end=536
+  _globals['_UPGRADEAGENTREQUEST']._serialized_start=538
+  _globals['_UPGRADEAGENTREQUEST']._serialized_end=606
+  _globals['_CONTROLLERDETAILS']._serialized_start=609
+  _globals['_CONTROLLERDETAILS']._serialized_end=1226
+  _globals['_CONTROLLERDETAILS_STORE']._serialized_start=930
+  _globals['_CONTROLLERDETAILS_STORE']._serialized_end=1032
+  _globals['_CONTROLLERDETAILS_AGENT']._serialized_start=1035
+  _globals['_CONTROLLERDETAILS_AGENT']._serialized_end=1226
+  _globals['_ENABLEHAREQUEST']._serialized_start=1228
+  _globals['_ENABLEHAREQUEST']._serialized_end=1321
+  _globals['_ENABLEHAREPLY']._serialized_start=1323
+  _globals['_ENABLEHAREPLY']._serialized_end=1435
+  _globals['_GETKITREQUEST']._serialized_start=1437
+  _globals['_GETKITREQUEST']._serialized_end=1452
+  _globals['_MEMBERPROBLEM']._serialized_start=1454
+  _globals['_MEMBERPROBLEM']._serialized_end=1486
+  _globals['_CONTROLLERJOINSECRETS']._serialized_start=1489
+  _globals['_CONTROLLERJOINSECRETS']._serialized_end=1902
+  _globals['_CONTROLLERS']._serialized_start=1905
+  _globals['_CONTROLLERS']._serialized_end=2447
 # @@protoc_insertion_point(module_scope)

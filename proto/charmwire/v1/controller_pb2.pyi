@@ -3,6 +3,7 @@
 isort:skip_file
 The control plane itself, apart from any model."""
 
+from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -18,6 +19,107 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class ControllerSettings(_message.Message):
+    """Controller-wide: what its owner has decided for all models."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ModelDefaultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODEL_DEFAULTS_FIELD_NUMBER: _builtins.int
+    FORBID_HOST_FIELD_NUMBER: _builtins.int
+    forbid_host: _builtins.bool
+    """No new host machine, no new unit on one, and no shared folder."""
+    @_builtins.property
+    def model_defaults(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
+        """The settings that each new model starts with."""
+
+    def __init__(
+        self,
+        *,
+        model_defaults: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
+        forbid_host: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forbid_host", b"forbid_host", "model_defaults", b"model_defaults"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ControllerSettings: _TypeAlias = ControllerSettings  # noqa: Y015
+
+@_typing.final
+class ConfigureControllerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SetEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SET_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    ALLOW_HOST_FIELD_NUMBER: _builtins.int
+    allow_host: _builtins.bool
+    @_builtins.property
+    def set(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
+        """Of the model defaults."""
+
+    @_builtins.property
+    def reset(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        set: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
+        reset: _abc.Iterable[_builtins.str] | None = ...,
+        allow_host: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_host", b"_allow_host", "allow_host", b"allow_host"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_host", b"_allow_host", "allow_host", b"allow_host", "reset", b"reset", "set", b"set"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__allow_host: _TypeAlias = _typing.Literal["allow_host"]  # noqa: Y015
+    _WhichOneofArgType__allow_host: _TypeAlias = _typing.Literal["_allow_host", b"_allow_host"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__allow_host) -> _WhichOneofReturnType__allow_host | None: ...
+
+Global___ConfigureControllerRequest: _TypeAlias = ConfigureControllerRequest  # noqa: Y015
 
 @_typing.final
 class ShowControllerRequest(_message.Message):

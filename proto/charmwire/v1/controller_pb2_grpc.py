@@ -61,6 +61,16 @@ class ControllersStub:
                 request_serializer=charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_records__pb2.Machine.FromString,
                 _registered_method=True)
+        self.GetSettings = channel.unary_unary(
+                '/charmwire.v1.Controllers/GetSettings',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_controller__pb2.ControllerSettings.FromString,
+                _registered_method=True)
+        self.Configure = channel.unary_unary(
+                '/charmwire.v1.Controllers/Configure',
+                request_serializer=charmwire_dot_v1_dot_controller__pb2.ConfigureControllerRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
 
 
 class ControllersServicer:
@@ -99,6 +109,18 @@ class ControllersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSettings(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Configure(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllersServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -126,6 +148,16 @@ def add_ControllersServicer_to_server(servicer, server):
                     servicer.UpgradeAgent,
                     request_deserializer=charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_records__pb2.Machine.SerializeToString,
+            ),
+            'GetSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSettings,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_controller__pb2.ControllerSettings.SerializeToString,
+            ),
+            'Configure': grpc.unary_unary_rpc_method_handler(
+                    servicer.Configure,
+                    request_deserializer=charmwire_dot_v1_dot_controller__pb2.ConfigureControllerRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -263,6 +295,60 @@ class Controllers:
             '/charmwire.v1.Controllers/UpgradeAgent',
             charmwire_dot_v1_dot_controller__pb2.UpgradeAgentRequest.SerializeToString,
             charmwire_dot_v1_dot_records__pb2.Machine.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/GetSettings',
+            charmwire_dot_v1_dot_controller__pb2.ShowControllerRequest.SerializeToString,
+            charmwire_dot_v1_dot_controller__pb2.ControllerSettings.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Configure(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Controllers/Configure',
+            charmwire_dot_v1_dot_controller__pb2.ConfigureControllerRequest.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class ControllersStub:
     ReportProblem: _grpc.UnaryUnaryMultiCallable[_controller_pb2.MemberProblem, _common_pb2.Notes]
     UpgradeAgent: _grpc.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]
     """Has the agent of a container or a remote machine move to this controller's build."""
+    GetSettings: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerSettings]
+    Configure: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ConfigureControllerRequest, _common_pb2.Notes]
 
 @_typing.type_check_only
 class ControllersAsyncStub(ControllersStub):
@@ -53,6 +55,8 @@ class ControllersAsyncStub(ControllersStub):
     ReportProblem: _aio.UnaryUnaryMultiCallable[_controller_pb2.MemberProblem, _common_pb2.Notes]  # type: ignore[assignment]
     UpgradeAgent: _aio.UnaryUnaryMultiCallable[_controller_pb2.UpgradeAgentRequest, _records_pb2.Machine]  # type: ignore[assignment]
     """Has the agent of a container or a remote machine move to this controller's build."""
+    GetSettings: _aio.UnaryUnaryMultiCallable[_controller_pb2.ShowControllerRequest, _controller_pb2.ControllerSettings]  # type: ignore[assignment]
+    Configure: _aio.UnaryUnaryMultiCallable[_controller_pb2.ConfigureControllerRequest, _common_pb2.Notes]  # type: ignore[assignment]
 
 class ControllersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -92,5 +96,19 @@ class ControllersServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_records_pb2.Machine, _abc.Awaitable[_records_pb2.Machine]]:
         """Has the agent of a container or a remote machine move to this controller's build."""
+
+    @_abc_1.abstractmethod
+    def GetSettings(
+        self,
+        request: _controller_pb2.ShowControllerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.ControllerSettings, _abc.Awaitable[_controller_pb2.ControllerSettings]]: ...
+
+    @_abc_1.abstractmethod
+    def Configure(
+        self,
+        request: _controller_pb2.ConfigureControllerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
 
 def add_ControllersServicer_to_server(servicer: ControllersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,32 +1,58 @@
-"""Machines that are a directory, a loopback address and an agent process on the controller's own host."""
+"""Host machines: a directory, a loopback address and an unconfined agent process on the controller's own host."""
 
 import asyncio
 import ipaddress
 import itertools
 import threading
+import weakref
 import zlib
 from collections.abc import Container, Iterator
 
 from charmwire import machine_kinds
 from charmwire.client import private_files
+from charmwire.errors import Refused
 from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_host import files, fork_server, ports, processes
 from charmwire_host.machine_dir import MachineConfig, MachineDir
 from charmwire_host.workloads import power_off
 
+AGENT = "charmwire_agent"
 _LOOPBACK = ipaddress.IPv4Network("127.0.0.0/8")
 
 
-class LocalProvider(Provider):
-    traits = machine_kinds.traits(machine_kinds.LOCAL)
+class _AddressPool:
+    """The loopback addresses of a home's host and local machines."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._taken = {each.path: each.config().address for each in context.home.machines() if each.exists()}
+
+    def take(self, spec: MachineSpec, directory: MachineDir) -> str:
+        with self._lock:
+            network = self._context.config.machine_network
+            address = choose_address(network, spec.model, spec.name, set(self._taken.values()))
+            self._taken[directory.path] = address
+        return address if ports.is_free(address, 0) else "127.0.0.1"
+
+    def release(self, directory: MachineDir) -> None:
+        with self._lock:
+            self._taken.pop(directory.path, None)
+
+
+# By the `id` of the context that the providers of one provisioner share.
+_pools: weakref.WeakValueDictionary[int, _AddressPool] = weakref.WeakValueDictionary()
+
+
+class HostProvider(Provider):
+    traits = machine_kinds.traits(machine_kinds.HOST)
+    confined = False
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._home = home = context.home
-        self._network = context.config.machine_network
-        self._fork_server = fork_server.ForkServer("charmwire_agent")
-        self._lock = threading.Lock()
-        self._addresses = {each.path: each.config().address for each in home.machines() if each.exists()}
+        self._home = context.home
+        self._fork_server = fork_server.ForkServer(AGENT)
+        self._addresses = _pools[id(context)] = _pools.get(id(context)) or _AddressPool(context)
 
     async def start(self, spec: MachineSpec) -> None:
         with self._fork_server.preparing():
@@ -42,7 +68,8 @@ class LocalProvider(Provider):
         await asyncio.to_thread(self._destroy, self._home.machine(model, name))
 
     async def instances(self, model: str) -> list[str]:
-        return [path.name for path in (self._home.machines_root / model).glob("*/")]
+        names = {path.name.lstrip(".") for path in (self._home.machines_root / model).glob("*/")}
+        return sorted(name for name in names if self._home.machine(model, name).is_confined == self.confined)
 
     async def destroy_storage(self, model: str, name: str) -> None:
         await asyncio.to_thread(files.remove_tree, self._home.storage(model) / name)
@@ -56,23 +83,22 @@ class LocalProvider(Provider):
         directory = self._home.machine(spec.model, spec.name)
         if not directory.exists():
             storage = private_files.make_private_directory(self._home.storage(spec.model))
-            config = MachineConfig(spec.model, spec.name, spec.identity, self._new_address(spec), str(storage))
+            address = self._addresses.take(spec, directory)
+            config = MachineConfig(spec.model, spec.name, spec.identity, address, str(storage), confined=self.confined)
             directory.create(config, spec.issue(), self._home.client.addresses())
+        elif directory.is_confined != self.confined:
+            raise Refused(f"{directory.path} belongs to another kind of machine; remove this one, and add another")
         elif not processes.holder(directory.lock):
-            spec.renew(directory.access)
+            self._renew(spec, directory)
         return directory
 
-    def _new_address(self, spec: MachineSpec) -> str:
-        with self._lock:
-            address = choose_address(self._network, spec.model, spec.name, set(self._addresses.values()))
-            self._addresses[self._home.machine(spec.model, spec.name).path] = address
-        return address if ports.is_free(address, 0) else "127.0.0.1"
+    def _renew(self, spec: MachineSpec, directory: MachineDir) -> None:
+        spec.renew(directory.access)
 
     def _destroy(self, directory: MachineDir) -> None:
         power_off([directory])
         directory.remove()
-        with self._lock:
-            self._addresses.pop(directory.path, None)
+        self._addresses.release(directory)
 
 
 def choose_address(network: str, model: str, machine: str, taken: Container[str]) -> str:
