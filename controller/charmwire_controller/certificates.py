@@ -1,4 +1,4 @@
-"""How long certificates last, and renewing those on the controller's own host. Keys stay, so one file changes."""
+"""How long certificates last, inviting a machine to get one, and renewing those on the controller's own host."""
 
 import asyncio
 import datetime
@@ -11,7 +11,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from charmwire.client import private_files, tls
 from charmwire.errors import Refused
-from charmwire_host.home import ControllerDir
+from charmwire.state.snapshot import State
+from charmwire.v1.hosts_pb2 import Invitation
+from charmwire.v1.records_pb2 import Identity
+from charmwire_controller.model import tickets
+from charmwire_host import ca, interfaces
+from charmwire_host.home import ControllerConfig, ControllerDir
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +26,20 @@ MACHINE_DAYS = 365
 USER_DAYS = 3650
 # Certificates are dated back by this much, because clocks differ.
 _LEEWAY = datetime.timedelta(days=1)
+
+
+async def invitation(
+    authority: tls.Credentials, config: ControllerConfig, shared: State, ticket: Identity
+) -> Invitation:
+    """What the agent's installer needs to spend the ticket: its credentials, and everywhere that controllers listen."""
+    hosts = await asyncio.to_thread(interfaces.own_addresses) if config.listen else []
+    issued = ca.issue(authority, ticket.id)
+    return Invitation(
+        machine=ticket.name,
+        ticket=issued.certificate + issued.key + issued.ca,
+        addresses=dict.fromkeys([*tickets.addresses(shared), *(f"{host}:{config.port}" for host in hosts)]),
+        expires=ticket.expires,
+    )
 
 
 def renew_in_place(authority: tls.Credentials, directory: Path, now: datetime.datetime | None = None) -> bool:

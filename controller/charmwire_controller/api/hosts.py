@@ -18,10 +18,11 @@ from charmwire.v1.hosts_pb2 import (
     InviteRequest,
 )
 from charmwire.v1.records_pb2 import Machine, Storage
+from charmwire_controller import certificates
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup, machines, storage, tickets
-from charmwire_host import agent_runtime, ca, interfaces
+from charmwire_controller.model import lookup, machines, storage
+from charmwire_host import agent_runtime
 from charmwire_host.home import ControllerConfig, Home
 
 
@@ -37,16 +38,9 @@ def routes(authority: tls.Credentials, home: Home, config: ControllerConfig) -> 
 async def _invite(
     authority: tls.Credentials, config: ControllerConfig, call: ApiCall, request: InviteRequest
 ) -> Invitation:
-    others = await asyncio.to_thread(_other_addresses, config)
     # The journal keeps this reply, so it is the ticket's record and not its key.
     ticket = await call.change(machines.invite, request)
-    issued = ca.issue(authority, ticket.id)
-    return Invitation(
-        machine=ticket.name,
-        ticket=issued.certificate + issued.key + issued.ca,
-        addresses=dict.fromkeys([*tickets.addresses(call.database.partition(SHARED)), *others]),
-        expires=ticket.expires,
-    )
+    return await certificates.invitation(authority, config, call.database.partition(SHARED), ticket)
 
 
 async def _get_installer(home: Home, call: ApiCall, request: InstallerRequest) -> Installer:
@@ -67,8 +61,3 @@ async def _forget_storage(call: ApiCall, request: ForgetStorageRequest) -> Notes
         return Notes()
 
     return await call.change(work)
-
-
-def _other_addresses(config: ControllerConfig) -> list[str]:
-    """Where this controller listens besides the address in its record. It may block."""
-    return [f"{host}:{config.port}" for host in interfaces.own_addresses()] if config.listen else []

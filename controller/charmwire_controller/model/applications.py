@@ -41,6 +41,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
         trusted=request.trust,
         constraints=request.constraints,
         storage=storage.counts(charm, request.storage, {}),
+        storage_sizes=storage.sizes(request.storage),
         channel=request.channel,
         base=request.base,
         next_unit=tombstones.next_unit(txn, name),

@@ -55,6 +55,7 @@ def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:
     draft.storage.clear()
     going_back = draft.charm.digest in {each.digest for each in _earlier(txn, old)} - {old.charm.digest}
     draft.storage.update(storage.counts(charm, request.storage, old.storage, shrink=going_back))
+    draft.storage_sizes.update(storage.sizes(request.storage))
     notes = _carry_options_over(draft, charm)
     applications.change_config(txn, draft, charm, request.config)
     notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch, pause=request.pause)

@@ -1,4 +1,4 @@
-"""Filesystem storage: directories that are attached to a unit and can outlive it."""
+"""Filesystem storage: directories or volumes that are attached to a unit and can outlive it."""
 
 from collections.abc import Container, Mapping, Sequence
 
@@ -41,12 +41,17 @@ def counts(
     return wanted
 
 
+def sizes(wishes: Mapping[str, StorageWish]) -> dict[str, int]:
+    """The sizes that the wishes name, in MiB."""
+    return {name: wish.size_mib for name, wish in wishes.items() if wish.size_mib}
+
+
 def match_charm(txn: Txn, unit: Unit, application: Application, charm: Charm, had: Container[str] = ()) -> None:
     """Give the unit the instances that it lacks: of a storage that it `had` before, only those that the charm needs."""
     for name in sorted(charm.storage):
         wanted = charm.storage[name].minimum if name in had else application.storage[name]
         for _ in range(wanted - len(_instances(txn, unit, name))):
-            _create(txn, unit, charm, name)
+            _create(txn, unit, charm, name, application.storage_sizes.get(name, 0))
 
 
 def follow_refresh(txn: Txn, old: Application, application: Application, *, detach: bool) -> list[str]:
@@ -108,20 +113,23 @@ def _take_back(txn: Txn, unit: Unit, charm: Charm) -> None:
         if not queries.is_dying(instance) and len(_instances(txn, unit, kind)) < _most(charm, kind):
             with txn.edit(instance) as draft:
                 draft.unit, draft.detaching, draft.dropped_by, draft.since = unit.name, False, "", txn.now
+                draft.attaching = draft.volume
 
 
 def add_requested(txn: Txn, request: AddStorageRequest) -> Added:
     unit = lookup.unit(txn, request.unit)
     lookup.require_alive(unit, "it", f"add storage to {unit.name}")
-    return Added(names=add(txn, unit, {name: wish.count or 1 for name, wish in request.storage.items()}))
+    wanted = {name: wish.count or 1 for name, wish in request.storage.items()}
+    return Added(names=add(txn, unit, wanted, sizes(request.storage)))
 
 
-def add(txn: Txn, unit: Unit, wanted: Mapping[str, int]) -> list[str]:
+def add(txn: Txn, unit: Unit, wanted: Mapping[str, int], own_sizes: Mapping[str, int] | None = None) -> list[str]:
     charm = _charm_of(txn, unit)
+    size_of = {**queries.application_of(txn, unit).storage_sizes, **(own_sizes or {})}
     added = []
     for name in sorted(wanted):
         _check_count(charm, name, len(_instances(txn, unit, name)) + wanted[name])
-        added += [_create(txn, unit, charm, name) for _ in range(wanted[name])]
+        added += [_create(txn, unit, charm, name, size_of.get(name, 0)) for _ in range(wanted[name])]
     return added
 
 
@@ -148,7 +156,7 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
     _check_count(charm, _kind(storage), len(_instances(txn, unit, _kind(storage))) + 1, growing=True)
     with txn.edit(storage) as draft:
         draft.unit, draft.machine, draft.since = unit.name, unit.machine, txn.now
-        draft.dropped_by = ""
+        draft.dropped_by, draft.attaching = "", draft.volume
 
 
 def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
@@ -210,6 +218,14 @@ def is_vacated(state: State, storage: Storage) -> bool:
     return queries.is_dying(storage) and not storage.unit
 
 
+def volume_attached(txn: Txn, tried: Storage, problem: str = "") -> None:
+    """Record how the provider's try went, unless the volume has been meant for another unit since."""
+    storage = txn.get(Storage, tried.name)
+    if storage and storage.attaching and (storage.unit, storage.machine) == (tried.unit, tried.machine):
+        with txn.edit(storage) as draft:
+            draft.attaching, draft.problem = bool(problem), problem
+
+
 def forget(txn: Txn, storage: Storage) -> None:
     if txn.get(Storage, storage.name):
         txn.delete(Storage, storage.name)
@@ -244,20 +260,24 @@ def _facts_for_detaching(state: State, storage: Storage) -> dict[str, str]:
 def _set_detached(txn: Txn, storage: Storage) -> None:
     with txn.edit(storage) as draft:
         draft.unit, draft.detaching, draft.since = "", False, txn.now
+        draft.attaching, draft.problem = False, ""
 
 
-def _create(txn: Txn, unit: Unit, charm: Charm, kind: str) -> str:
+def _create(txn: Txn, unit: Unit, charm: Charm, kind: str, size_mib: int) -> str:
     name = f"{kind}/{counters.next_number(txn, 'storage')}"
     machine = _machine_of(txn, unit)
+    is_volume = machine.traits.storage == MachineTraits.VOLUME
     txn.put(
         Storage(
             name=name,
             unit=unit.name,
             machine=unit.machine,
-            size_mib=charm.storage[kind].minimum_size_mib,
+            size_mib=max(size_mib, charm.storage[kind].minimum_size_mib),
             since=txn.now,
             remote=machine.traits.storage == MachineTraits.ON_MACHINE,
             provider=_holder(machine),
+            volume=is_volume,
+            attaching=is_volume,
         )
     )
     tombstones.emit_life(txn, "storage", name, "alive")

@@ -2,14 +2,20 @@
 
 import abc
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import ClassVar
 
 from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
+from charmwire.errors import Refused
+from charmwire.v1.hosts_pb2 import Invitation
 from charmwire.v1.records_pb2 import MachineTraits
 from charmwire_controller.db.database import Database
 from charmwire_host.home import ControllerConfig, Home
+
+
+class BackendDown(Refused):
+    """What a provider drives does not answer. That says nothing about its machines, which may be running."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +38,19 @@ class MachineSpec:
     issue: Callable[[], Credentials]
     # Renews the certificate there if it is old, as it may be on a machine that has been off.
     renew: Callable[[AccessDir], object]
+    # Makes a single-use token with which the agent's installer gets its own certificate. Earlier ones stop working.
+    invite: Callable[[], Awaitable[Invitation]]
     # Shows a line of progress in the machine's status.
     report: Callable[[str], Awaitable[None]]
     # Empty for the provider's choice.
     base: str = ""
     constraints: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # What `start` returned, once it has.
+    instance_id: str = ""
+    # A machine on whose host it is to be, if any.
+    beside: str = ""
+    # The storage instances that it is to be given, some of which may exist already.
+    storage: Sequence[str] = ()
 
 
 class Provider(abc.ABC):
@@ -77,6 +91,14 @@ class Provider(abc.ABC):
     @abc.abstractmethod
     async def instances(self, model: str) -> list[str]:
         """The names of the model's machines of which anything exists, whatever the records say."""
+
+    async def attach_volume(self, model: str, name: str, size_mib: int, machine: str) -> None:
+        """For the trait VOLUME: make the volume if it does not exist, and mount it on this machine and no other."""
+        raise Refused("its provider has no volumes")
+
+    async def detach_volume(self, model: str, name: str) -> None:
+        """For the trait VOLUME: take the volume off any machine that has it. Its files stay."""
+        return
 
     async def destroy_storage(self, model: str, name: str) -> None:
         """Delete a storage instance's files."""

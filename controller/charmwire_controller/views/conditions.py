@@ -42,6 +42,9 @@ def unit_activity(state: State, unit: Unit, now: float) -> Activity | None:
         kind, text, since = Activity.DUE, about_to(step), 0.0
     elif state.has(tables.OPEN_TASKS_OF, unit.name):
         kind, text, since = Activity.DUE, "has a task waiting", 0.0
+    elif volume := next((each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if each.attaching), None):
+        text = f"waiting for storage {volume.name}: {volume.problem or 'attaching its volume'}"
+        kind, since = Activity.HELD, volume.since
     else:
         return None
     return Activity(kind=kind, subject=unit.name, text=text, since=since)

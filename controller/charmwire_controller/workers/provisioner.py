@@ -10,15 +10,18 @@ from typing import Any, NoReturn
 from charmwire import machine_kinds, names
 from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
+from charmwire.state import queries, tables
+from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import ControllerRun, Machine, Model, Storage, Unit
+from charmwire.v1.hosts_pb2 import Invitation
+from charmwire.v1.records_pb2 import ControllerRun, Identity, Machine, Model, Storage, Unit
 from charmwire_controller import certificates
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import members
-from charmwire_controller.model import machines, storage
-from charmwire_controller.providers.base import Context, MachineSpec, Provider
+from charmwire_controller.model import machines, storage, tickets
+from charmwire_controller.providers.base import BackendDown, Context, MachineSpec, Provider
 from charmwire_controller.providers.registry import Providers
 from charmwire_host import ca
 from charmwire_host.home import ControllerConfig, ControllerDir
@@ -33,12 +36,16 @@ _STEADY = 5.0
 # This many failures in a row are retried at once, and not reported.
 _FREE_FAILURES = 2
 _MAX_PAUSE = 10.0
+_STORAGE_PAUSE = 2.0
+_TICKET_LIFETIME = 3600.0
 _EXPECTED = (CharmwireError, OSError)
+
+_StorageWork = Callable[[Provider, str, Storage], Awaitable[None]]
 
 
 async def run(database: Database, this: ControllerRun, directory: ControllerDir, config: ControllerConfig) -> NoReturn:
     providers = Providers(Context(directory.home, config, database))
-    await Provisioner(database, this, providers, tls.Credentials.load(directory.authority)).run()
+    await Provisioner(database, this, providers, tls.Credentials.load(directory.authority), config).run()
 
 
 def pause_after(failures: int) -> float:
@@ -54,17 +61,21 @@ class Provisioner:
         this: ControllerRun,
         providers: Providers,
         authority: tls.Credentials,
+        config: ControllerConfig,
     ) -> None:
         self._database = database
         self._this = this
         self._providers = providers
         self._authority = authority
+        self._config = config
         self._changed = asyncio.Event()
         self._stale: set[str] = set()
         self._tasks = asyncio.TaskGroup()
         # By model and name: set when the machine is to go.
         self._vacated: dict[tuple[str, str], asyncio.Event] = {}
-        self._erasing: set[tuple[str, str]] = set()
+        # The storage that a task is working on, and the volumes that no machine has.
+        self._busy_storage: set[tuple[str, str]] = set()
+        self._detached: set[tuple[str, str]] = set()
 
     async def run(self) -> NoReturn:
         with self._database.subscribed(self._notice):
@@ -94,10 +105,13 @@ class Provisioner:
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
         for instance in state.all(Storage):
-            if (key := (model, instance.name)) not in self._erasing and storage.is_vacated(state, instance):
-                self._erasing.add(key)
-                erasing = self._erase(self._providers[instance.provider or machine_kinds.LOCAL], *key)
-                self._tasks.create_task(erasing, name=f"storage {instance.name} of {model}")
+            if (model, instance.name) not in self._busy_storage and (
+                work := self._storage_work(model, state, instance)
+            ):
+                self._busy_storage.add((model, instance.name))
+                self._tasks.create_task(
+                    self._work_on(model, instance, work), name=f"storage {instance.name} of {model}"
+                )
         if state.get(Model, "model") is None:
             self._tasks.create_task(self._tidy(model), name=f"remains of {model}")
 
@@ -141,7 +155,7 @@ class Provisioner:
                 continue
             except Exception as error:
                 _log_failure(f"cannot start machine {name} of {model}", error)
-                problem = f"cannot start it: {_describe(error)}"
+                problem = str(error) if isinstance(error, BackendDown) else f"cannot start it: {_describe(error)}"
             failures += 1
             if failures > _FREE_FAILURES:
                 await self._report(model, name, problem)
@@ -161,9 +175,13 @@ class Provisioner:
                 identity,
                 issue=lambda: ca.issue(self._authority, identity, days=certificates.MACHINE_DAYS),
                 renew=lambda access: certificates.renew_in_place(self._authority, access.path),
+                invite=functools.partial(self._invite, identity),
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,
                 constraints=dict(machine.constraints),
+                instance_id=machine.instance_id,
+                beside=machine.beside,
+                storage=_storage_on(self._database.partition(model), name),
             )
             await provider.prepare(spec)
             if (instance_id := await _uninterrupted(provider.start(spec))) and instance_id != machine.instance_id:
@@ -171,17 +189,50 @@ class Provisioner:
         else:
             self._vacated[model, name].set()
 
-    async def _erase(self, provider: Provider, model: str, name: str) -> None:
-        def forget(txn: Txn) -> None:
-            if instance := txn.get(Storage, name):
-                storage.forget(txn, instance)
+    async def _invite(self, identity: str) -> Invitation:
+        def issue(shared: Txn) -> Identity:
+            return tickets.issue(shared, queries.need(shared, Identity, identity), _TICKET_LIFETIME)
 
-        async def remove() -> None:
-            await provider.destroy_storage(model, name)
-            await self._database.transact(model, forget)
+        ticket = await self._database.transact(SHARED, issue)
+        return await certificates.invitation(self._authority, self._config, self._database.partition(SHARED), ticket)
 
-        await _retry(f"remove storage {name} of {model}", remove)
-        self._erasing.remove((model, name))
+    def _storage_work(self, model: str, state: State, instance: Storage) -> _StorageWork | None:
+        if storage.is_vacated(state, instance):
+            return self._erase
+        if instance.attaching and (state.get(Machine, instance.machine) or Machine()).instance_id:
+            return self._attach
+        if instance.volume and not instance.unit and (model, instance.name) not in self._detached:
+            return self._detach
+        return None
+
+    async def _work_on(self, model: str, instance: Storage, work: _StorageWork) -> None:
+        """Try once, then look at the records again: by then they may want something else."""
+        try:
+            await work(self._providers[instance.provider or machine_kinds.LOCAL], model, instance)
+        except Exception as error:
+            _log_failure(f"cannot attach, detach or remove storage {instance.name} of {model} yet", error)
+            if instance.attaching and not isinstance(error, Unavailable):
+                problem = names.printable(_describe(error))[:500]
+                with contextlib.suppress(CharmwireError):  # The next failure reports it again.
+                    await self._database.transact(model, lambda txn: storage.volume_attached(txn, instance, problem))
+            await asyncio.sleep(_STORAGE_PAUSE)
+        self._busy_storage.remove((model, instance.name))
+        self._stale.add(model)
+        self._changed.set()
+
+    async def _attach(self, provider: Provider, model: str, instance: Storage) -> None:
+        self._detached.discard((model, instance.name))
+        await provider.attach_volume(model, instance.name, instance.size_mib, instance.machine)
+        await self._database.transact(model, lambda txn: storage.volume_attached(txn, instance))
+
+    async def _detach(self, provider: Provider, model: str, instance: Storage) -> None:
+        await provider.detach_volume(model, instance.name)
+        self._detached.add((model, instance.name))
+
+    async def _erase(self, provider: Provider, model: str, instance: Storage) -> None:
+        await provider.destroy_storage(model, instance.name)
+        await self._database.transact(model, lambda txn: storage.forget(txn, instance))
+        self._detached.discard((model, instance.name))
 
     async def _report(self, model: str, name: str, problem: str) -> None:
         with contextlib.suppress(CharmwireError):  # The next failure reports it again.
@@ -221,6 +272,11 @@ async def _retry(
                 await report(f"cannot remove it: {_describe(error)}")
         failures += 1
         await asyncio.sleep(min(pause_after(failures), 2.0))
+
+
+def _storage_on(state: State, machine: str) -> list[str]:
+    units = state.find(tables.UNITS_ON_MACHINE, machine)
+    return [instance.name for unit in units for instance in state.find(tables.STORAGE_OF_UNIT, unit.name)]
 
 
 def _describe(error: Exception) -> str:

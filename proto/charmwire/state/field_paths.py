@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from charmwire.v1.records_pb2 import Application
 
-MAPS = ("config", "constraints", "annotations", "storage")
+MAPS = ("config", "constraints", "annotations", "storage", "storage_sizes")
 
 
 def copy_fields(source: Application, target: Application, fields: Iterable[str]) -> None:

@@ -52,7 +52,8 @@ def _due(view: UnitView, now: float) -> Iterator[Due | None]:
         detaching = next(iter(_storage_detaching(view)), None)
         yield _from("teardown", detaching or relations.teardown(view) or _stop_or_remove(view))
     elif not progress.installed:
-        yield Due("install", [*_storage_detaching(view), *_storage_attached(view), unit_step(Step.INSTALL)][0])
+        install = [] if _awaited_volumes(view) else [unit_step(Step.INSTALL)]
+        yield _from("install", next(iter([*_storage_detaching(view), *_storage_attached(view), *install]), None))
     else:
         yield from _while_alive(view, now)
 
@@ -129,8 +130,13 @@ def _staying_storage(view: UnitView) -> set[str]:
     return {each.name for each in view.state.find(tables.STORAGE_OF_UNIT, view.unit.name) if not each.detaching}
 
 
+def _awaited_volumes(view: UnitView) -> set[str]:
+    return {each.name for each in view.state.find(tables.STORAGE_OF_UNIT, view.unit.name) if each.attaching}
+
+
 def _storage_attached(view: UnitView) -> list[Step]:
-    new = _staying_storage(view) - set(view.progress.attached_storage)
+    if new := _staying_storage(view) - set(view.progress.attached_storage):
+        new -= _awaited_volumes(view)
     if new and view.progress.installed:
         # A rolling refresh adds the new charm's storage before the unit has the code that knows it.
         known = queries.charm(view.state, view.progress.charm).storage

@@ -609,6 +609,26 @@ class Application(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class StorageSizesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class AnnotationsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -638,6 +658,7 @@ class Application(_message.Message):
     EXPOSED_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
+    STORAGE_SIZES_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     NEXT_UNIT_FIELD_NUMBER: _builtins.int
@@ -676,6 +697,10 @@ class Application(_message.Message):
         """Storage name to instances a unit."""
 
     @_builtins.property
+    def storage_sizes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Storage name to the MiB that were asked for each new instance."""
+
+    @_builtins.property
     def removal(self) -> Global___Removal: ...
     @_builtins.property
     def config_cause(self) -> _common_pb2.Cause: ...
@@ -698,6 +723,7 @@ class Application(_message.Message):
         exposed: _builtins.bool = ...,
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         storage: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        storage_sizes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         channel: _builtins.str = ...,
         base: _builtins.str = ...,
         next_unit: _builtins.int = ...,
@@ -711,7 +737,7 @@ class Application(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "storage_sizes", b"storage_sizes", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -851,6 +877,7 @@ class Machine(_message.Message):
     PROVIDER_FIELD_NUMBER: _builtins.int
     TRAITS_FIELD_NUMBER: _builtins.int
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    BESIDE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A number that the model never uses again."""
     automatic: _builtins.bool
@@ -877,6 +904,8 @@ class Machine(_message.Message):
     """Its kind: the name of the provider that makes it."""
     instance_id: _builtins.str
     """What its provider calls it, if that is more than its name."""
+    beside: _builtins.str
+    """The machine N of the placement lxd:N. Its provider puts it on the same host as that one."""
     @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -908,10 +937,11 @@ class Machine(_message.Message):
         provider: _builtins.str = ...,
         traits: Global___MachineTraits | None = ...,
         instance_id: _builtins.str = ...,
+        beside: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "ssh", b"ssh", "traits", b"traits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "build", b"build", "constraints", b"constraints", "controller", b"controller", "created", b"created", "identity", b"identity", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "provider", b"provider", "removal", b"removal", "ssh", b"ssh", "traits", b"traits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "base", b"base", "beside", b"beside", "build", b"build", "constraints", b"constraints", "controller", b"controller", "created", b"created", "identity", b"identity", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "problem", b"problem", "progress", b"progress", "provider", b"provider", "removal", b"removal", "ssh", b"ssh", "traits", b"traits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1506,6 +1536,9 @@ class Storage(_message.Message):
     REMOTE_FIELD_NUMBER: _builtins.int
     DROPPED_BY_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
+    VOLUME_FIELD_NUMBER: _builtins.int
+    ATTACHING_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "data/0"."""
     unit: _builtins.str
@@ -1522,6 +1555,12 @@ class Storage(_message.Message):
     """The unit that lost it to a charm with no room for it, and gets it back from a charm that has."""
     provider: _builtins.str
     """The provider that holds its files. Empty if they are in the controller's home."""
+    volume: _builtins.bool
+    """It is a volume, which its provider attaches to one machine at a time."""
+    attaching: _builtins.bool
+    """The provider has yet to attach the volume to `machine`. Its unit hears of it only afterwards."""
+    problem: _builtins.str
+    """Why the provider could not, while that is so."""
     @_builtins.property
     def removal(self) -> Global___Removal: ...
     def __init__(
@@ -1537,10 +1576,13 @@ class Storage(_message.Message):
         remote: _builtins.bool = ...,
         dropped_by: _builtins.str = ...,
         provider: _builtins.str = ...,
+        volume: _builtins.bool = ...,
+        attaching: _builtins.bool = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "provider", b"provider", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attaching", b"attaching", "detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "problem", b"problem", "provider", b"provider", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit", "volume", b"volume"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -135,6 +135,9 @@ class _Applier:
                     kept.clear()
                 kept.update(given)
             new.storage.update(storage.counts(charm, wanted.storage, {} if prune else old.storage))
+            if prune:
+                new.storage_sizes.clear()
+            new.storage_sizes.update(storage.sizes(wanted.storage))
             left_out = [name for name in old.config if prune and name not in wanted.options]
             applications.change_config(self.txn, new, charm, wanted.options, left_out)
         self.notes += storage.new_units_only(old, new, charm)

@@ -21,7 +21,11 @@ def export(state: State) -> Bundle:
             units=len(machines),
             placements=machines,
             options=application.config,
-            storage={name: StorageWish(count=n) for name, n in application.storage.items() if n != specs[name].minimum},
+            storage={
+                name: StorageWish(count=count, size_mib=application.storage_sizes.get(name, 0))
+                for name, count in application.storage.items()
+                if count != specs[name].minimum or name in application.storage_sizes
+            },
             constraints=application.constraints,
             expose=application.exposed,
             trust=application.trusted,
