@@ -9,7 +9,7 @@ BEACON = Path(__file__).parents[2] / "charms/beacon"
 
 def test_a_workload_wakes_its_consumers_and_its_own_charm(charmwire, juju, make_charm, tmp_path):
     def messages():
-        units = [unit for application in charmwire.client.client.status().applications for unit in application.units]
+        units = [unit for application in charmwire.client.status().applications for unit in application.units]
         return {unit.name: unit.workload.message for unit in units}
 
     hooks = {"signal-relation-changed": 'status-set active "saw $(relation-get signal)"'}

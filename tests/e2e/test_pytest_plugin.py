@@ -17,7 +17,7 @@ def test_a_deploy(charmwire):
     assert charmwire.juju.status().apps["web"].is_active
 
 def test_b_gets_a_fresh_model_and_fails(charmwire):
-    assert not charmwire.client.client.status().applications
+    assert not charmwire.client.status().applications
     charmwire.ctl("deploy", os.environ["CHARM"])
     charmwire.wait()
     pytest.fail("on purpose")

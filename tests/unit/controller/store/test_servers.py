@@ -74,7 +74,7 @@ async def test_a_database_rides_out_the_loss_of_members(tmp_path, connect, start
 
     with running(Stock(tmp_path, size=3)) as cluster:
         database = await start(await connect(cluster.store()))
-        members = database._follower._store._members
+        members = database._reflector._store._members
         for fault in (signal.SIGKILL, signal.SIGSTOP):
             before = await eventually(lambda: database.change(count))
             in_use = cluster.locks[cluster.endpoints.index(members.all[0].endpoint)]
