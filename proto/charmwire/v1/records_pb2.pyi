@@ -6,6 +6,7 @@ What a model is made of. charmwire/state/tables.py declares each record's table.
 from charmwire.v1 import backups_pb2 as _backups_pb2
 from charmwire.v1 import charm_pb2 as _charm_pb2
 from charmwire.v1 import common_pb2 as _common_pb2
+from charmwire.v1 import exposure_pb2 as _exposure_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -344,23 +345,59 @@ class ProviderInfo(_message.Message):
 
     TRAITS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
     problem: _builtins.str
     """Why it cannot make machines on this controller's host, if it cannot."""
     @_builtins.property
     def traits(self) -> Global___MachineTraits: ...
+    @_builtins.property
+    def bases(self) -> Global___Bases:
+        """Unset if it cannot tell beforehand which bases it can provide."""
+
     def __init__(
         self,
         *,
         traits: Global___MachineTraits | None = ...,
         problem: _builtins.str = ...,
+        bases: Global___Bases | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["traits", b"traits"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "traits", b"traits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "traits", b"traits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "problem", b"problem", "traits", b"traits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProviderInfo: _TypeAlias = ProviderInfo  # noqa: Y015
+
+@_typing.final
+class Bases(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READY_FIELD_NUMBER: _builtins.int
+    BUILDABLE_FIELD_NUMBER: _builtins.int
+    DEFAULT_FIELD_NUMBER: _builtins.int
+    default: _builtins.str
+    """For a machine that asks for none."""
+    @_builtins.property
+    def ready(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def buildable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their images are built when first needed."""
+
+    def __init__(
+        self,
+        *,
+        ready: _abc.Iterable[_builtins.str] | None = ...,
+        buildable: _abc.Iterable[_builtins.str] | None = ...,
+        default: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buildable", b"buildable", "default", b"default", "ready", b"ready"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bases: _TypeAlias = Bases  # noqa: Y015
 
 @_typing.final
 class MachineTraits(_message.Message):
@@ -569,6 +606,27 @@ class Application(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class ExposedEndpointsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _exposure_pb2.Exposure: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _exposure_pb2.Exposure | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class ConstraintsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -656,6 +714,7 @@ class Application(_message.Message):
     CONFIG_DIGEST_FIELD_NUMBER: _builtins.int
     TRUSTED_FIELD_NUMBER: _builtins.int
     EXPOSED_FIELD_NUMBER: _builtins.int
+    EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
     STORAGE_SIZES_FIELD_NUMBER: _builtins.int
@@ -691,6 +750,10 @@ class Application(_message.Message):
         """Only what the operator set."""
 
     @_builtins.property
+    def exposed_endpoints(self) -> _containers.MessageMap[_builtins.str, _exposure_pb2.Exposure]:
+        """By endpoint, where "" is every one that has no entry. Only these open ports, and only while it is `exposed`."""
+
+    @_builtins.property
     def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def storage(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -721,6 +784,7 @@ class Application(_message.Message):
         config_digest: _builtins.str = ...,
         trusted: _builtins.bool = ...,
         exposed: _builtins.bool = ...,
+        exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         storage: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         storage_sizes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
@@ -737,7 +801,7 @@ class Application(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "storage_sizes", b"storage_sizes", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "exposed_endpoints", b"exposed_endpoints", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "storage_sizes", b"storage_sizes", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
