@@ -20,6 +20,7 @@ from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.controller_pb2 import ControllerSettings
 from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
+from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.terminals_pb2 import Terminal
 from charmwire.v1.ties_pb2 import Tie
 
@@ -160,6 +161,7 @@ _DECLARED: list[Table[Any]] = [
     Table(records.Task, lambda r: str(r.id), _task_topics, _wakes_unit_or_machine),
     # Machines.
     Table(records.Machine, lambda r: r.name, lambda r: [f"machine:{r.name}"]),
+    Table(Publication, lambda r: r.machine, wakes=_wakes_nobody, reconcile=Reconcile.NEVER),
     Table(records.Presence, lambda r: r.machine, lambda r: [f"machine:{r.machine}"]),
     Table(Inventory, lambda r: r.machine),
     # Relations.
