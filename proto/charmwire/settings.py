@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from pathlib import PurePosixPath
 
 from charmwire import durations, names, values
 from charmwire.errors import InvalidInput
@@ -10,6 +11,7 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
 
 LOG_LEVELS = ("TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+MAX_SHARED_FOLDERS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +26,32 @@ def _check_interval(text: str) -> None:
         raise InvalidInput(f"{text} is too short; use at least 1s")
 
 
-def _check_machine_kind(text: str) -> None:
-    if text not in ("local", "container"):
-        raise InvalidInput(f"{names.quote(text)} is not a kind of machine; use local or container")
+def check_machine_kind(text: str) -> str:
+    """Only the form: the controller knows which kinds it has."""
+    if not names.is_valid("application", text):
+        raise InvalidInput(f"{names.quote(text)} is not a kind of machine; use local, host, container or lxd")
+    return text
+
+
+def shared_folders(text: str) -> dict[str, bool]:
+    """Each folder and whether it is writable, from "/srv/data,/home/me/src:ro"."""
+    folders = {}
+    for part in filter(None, map(str.strip, text.split(","))):
+        path = PurePosixPath(part.removesuffix(":ro"))
+        if path.root != "/" or ".." in path.parts:
+            raise InvalidInput(f"{names.quote(part)} is not a full path; write it like /srv/data,/home/me/src:ro")
+        if path.parts[1:2] in ((), ("dev",), ("proc",), ("sys",)):
+            raise InvalidInput(f"{path} cannot be shared; use a host machine instead")
+        folders[str(path)] = not part.endswith(":ro")
+    if len(folders) > MAX_SHARED_FOLDERS:
+        raise InvalidInput(f"it names more than {MAX_SHARED_FOLDERS} folders; share one that holds them")
+    # A charm could swap a folder inside a writable one for a link to anywhere.
+    for folder, writable in list(folders.items()):
+        if outer := [str(each) for each in PurePosixPath(folder).parents if folders.get(str(each))]:
+            if not writable:
+                raise InvalidInput(f"{folder} cannot be read-only inside {outer[0]}, which is writable; move it")
+            del folders[folder]
+    return folders
 
 
 def _check_interval_or_never(text: str) -> None:
@@ -67,7 +92,8 @@ SETTINGS = {
     ),
     "charmhub-url": Setting("", "The store of charms. Default: $CHARMWIRE_CHARMHUB_URL, else Charmhub.", store_address),
     "default-base": Setting("", "The base of each new machine that is given none.", base_of),
-    "default-machine": Setting("local", "The kind of each new machine: local or container.", _check_machine_kind),
+    "default-machine": Setting("local", "The kind of each new machine, such as container.", check_machine_kind),
+    "shared-folders": Setting("", "The host's folders that local machines see: PATH or PATH:ro, ...", shared_folders),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
     "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),
     "logging-config": Setting("<root>=DEBUG", "The lowest level that the log keeps, by module.", log_levels),
