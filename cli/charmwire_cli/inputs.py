@@ -24,7 +24,7 @@ from charmwire_cli import invocation
 T = TypeVar("T")
 # Juju's model settings that mean nothing here. Existing test suites set them, and should not fail for it.
 _JUJU_ONLY_SETTINGS = """
-    agent-metadata-url agent-stream apt-mirror authorized-keys backup-dir charmhub-url cloudinit-userdata
+    agent-metadata-url agent-stream apt-mirror authorized-keys backup-dir cloudinit-userdata
     container-image-metadata-defaults-disabled container-image-metadata-url container-image-stream
     container-inherit-properties container-networking-method default-series default-space development
     disable-network-management disable-telemetry egress-subnets enable-os-refresh-update enable-os-upgrade extra-info
@@ -43,6 +43,15 @@ _IGNORED_SETTINGS = frozenset(f"{_JUJU_ONLY_SETTINGS} {_READ_ONLY_SETTINGS}".spl
 def path(text: str) -> Path:
     """A path with its tilde expanded, which a shell does not do in `key=~/file`."""
     return Path(os.path.expanduser(text))
+
+
+def base(base: str, series: str) -> str:
+    """The base that --base or --series names, if either is given."""
+    from charmwire.charm import directives
+
+    if base and series:
+        raise click.UsageError("give --base or --series, not both")
+    return directives.parse_base(base) if base else directives.base_of_series(series) if series else ""
 
 
 def pairs(arguments: Iterable[str]) -> dict[str, Any]:

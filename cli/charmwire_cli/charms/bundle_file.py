@@ -71,6 +71,24 @@ def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list
     return bundle, list(dict.fromkeys(warnings))
 
 
+def check_self_contained(path: Path) -> None:
+    """Refuse a bundle that names any file. One from a store could otherwise have this host's files uploaded."""
+    for document in _documents(path):
+        for node in (*document["applications"].entries().values(), *document["services"].entries().values()):
+            given = (*node["options"].entries().values(), *node["annotations"].entries().values())
+            named = [each for each in given if each.text().startswith(("include-file://", "include-base64://"))]
+            named += filter(_is_path, node["resources"].entries().values())
+            named += [node["charm"]] if node["charm"].text().startswith((".", "/")) else []
+            if named:
+                raise named[0].error(f"it names the file {names.quote(named[0].text())}, which only a local one may")
+
+
+def base_of(bundle: Bundle, application: Bundle.Application) -> str:
+    """The application's own base, or else that of the first of the bundle's machines that it is placed on."""
+    bases = {machine.label: machine.base for machine in bundle.machines}
+    return application.base or next(filter(None, map(bases.get, application.placements)), "")
+
+
 def _documents(path: Path) -> list[Node]:
     return yaml_files.parse_all(yaml_files.read_bytes(path), str(path))
 
@@ -146,12 +164,22 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
     for key, entry in node["storage"].entries().items():
         with _text(entry) as text:
             application.storage[names.check("storage", key)].CopyFrom(directives.parse_storage(text, warnings))
+    if not (is_in_store := search.is_store_name(node["charm"].text())):
+        application.origin.local.SetInParent()
     for key, entry in node["resources"].entries().items():
-        if isinstance(entry.content, int) or not entry.text():
-            warnings.append(f"{entry.place}: resource {names.quote(key)} is ignored: there is no store; give a path")
-        else:
+        if _is_path(entry):
             application.resources[key] = _beside(entry, entry.text())
+        elif entry.text("-1") in ("", "-1"):  # Juju's way to ask for the channel's revision.
+            continue
+        elif is_in_store:
+            application.origin.store.resources[key] = entry.count()
+        else:
+            warnings.append(f"{entry.place}: resource {names.quote(key)} is ignored: the charm is local; give a path")
     return application
+
+
+def _is_path(resource: Node) -> bool:
+    return bool(resource.text()) and not isinstance(resource.content, int)
 
 
 def _charm(application: str, node: Node) -> search.Reference:
@@ -352,12 +380,14 @@ def dump_bundle(bundle: Bundle) -> str:
 
 
 def _dump_application(application: Bundle.Application, default_base: str) -> dict[str, Any]:
-    label = _without_empty({"charm": application.charm, "channel": application.channel})
+    is_local_name = application.origin.HasField("local") and not application.charm.startswith((".", "/"))
+    charm = f"local:{application.charm}" if is_local_name else application.charm
+    label = _without_empty({"charm": charm, "channel": application.channel})
     if application.HasField("revision"):
         label["revision"] = application.revision
     return label | _without_empty(
         {
-            "resources": dict(sorted(application.resources.items())),
+            "resources": dict(sorted({**application.origin.store.resources, **application.resources}.items())),
             "num_units": application.units,
             "to": list(application.placements),
             "expose": application.expose,

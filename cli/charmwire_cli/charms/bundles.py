@@ -1,6 +1,5 @@
 """Apply a bundle: upload its charms and resources, confirm what it removes, and show the plan."""
 
-import functools
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,13 +8,9 @@ from typing import Any
 import click
 
 from charmwire import names
-from charmwire.errors import NotFound
-from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Confirmed, Difference, ExportReply, Plan
+from charmwire.v1.bundles_pb2 import ApplyRequest, Confirmed, Difference, Plan
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
-from charmwire.v1.operator_pb2 import ListModelsRequest, ModelRequest
-from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire_cli import options, terminal
-from charmwire_cli.charms import search, uploads
 from charmwire_cli.output import Output, without_empty
 from charmwire_cli.session import Session
 from charmwire_host import files
@@ -66,16 +61,17 @@ def apply(
     ask: bool = False,
     check_base: bool = True,
 ) -> None:
-    from charmwire_cli.charms.bundle_file import read_bundle
+    from charmwire_cli.charms.bundle_charms import Stager
+    from charmwire_cli.charms.bundle_file import base_of, read_bundle
 
     use_existing, machines = _read_machine_map(map_machines)
     bundle, warnings = read_bundle(path / _BUNDLE_FILE if path.is_dir() else path, overlays)
     for warning in warnings:
         terminal.warn(warning)
     with files.temporary_directory() as scratch:
-        stager = _Stager(session, scratch, check_base)
+        stager = Stager(session, scratch, path if path.is_dir() else path.parent, check_base)
         for application in bundle.applications:
-            stager.stage(application)
+            stager.stage(application, base_of(bundle, application))
 
         def attempt(dry_run: bool, confirmed: Confirmed | None) -> Plan:
             request = ApplyRequest(
@@ -92,58 +88,6 @@ def apply(
             return stager.uploads.send(lambda: session.stub(BundlesStub).Apply(request))
 
         run_plan(attempt, output, dry_run=dry_run, ask=ask and prune)
-
-
-class _Stager:
-    """Replaces an application's paths and names with digests."""
-
-    def __init__(self, session: Session, scratch: Path, check_base: bool) -> None:
-        self.uploads = uploads.Uploads(session)
-        self._session = session
-        self._scratch = scratch
-        self._check_base = check_base
-        self._digests: dict[Path, str] = {}
-
-    def stage(self, application: Bundle.Application) -> None:
-        for name, file in list(application.resources.items()):
-            application.resources[name] = self.uploads.add_resource(name, Path(file))
-        try:
-            path = search.locate(application.charm)
-        except NotFound:
-            if self._borrow(application):
-                return
-            if not (empty_charm := search.stand_in(application.charm)):
-                raise
-            path = empty_charm
-        if path not in self._digests:
-            self._digests[path], _ = uploads.stage_charm(path, self.uploads, check_base=self._check_base)
-        application.charm = self._digests[path]
-
-    def _borrow(self, application: Bundle.Application) -> bool:
-        """Take the charm of an application of the same name, so that an exported bundle deploys again."""
-        for model, exported in self._exports:
-            for deployed in exported.bundle.applications:
-                if deployed.name == application.name and exported.charm_names.get(deployed.charm) == application.charm:
-                    terminal.note(f"Using the charm that {application.name} has in model {model}")
-                    application.charm = self.uploads.add_charm(self._fetch(model, deployed.charm), deployed.charm)
-                    for name in deployed.resources.keys() - application.resources.keys():
-                        file = self._fetch(model, deployed.resources[name])
-                        application.resources[name] = self.uploads.add_resource(name, file)
-                    return True
-        return False
-
-    @functools.cached_property
-    def _exports(self) -> list[tuple[str, ExportReply]]:
-        """Every live model that has applications, ours first."""
-        summaries = self._session.stub(ModelsStub).List(ListModelsRequest()).models
-        models = [each.model for each in summaries if each.applications and not each.model.HasField("removal")]
-        models.sort(key=lambda model: self._session.model not in (model.name, model.uuid))
-        bundles = self._session.stub(BundlesStub)
-        return [(model.name, bundles.Export(ModelRequest(model=model.uuid))) for model in models]
-
-    def _fetch(self, model: str, digest: str) -> Path:
-        path = self._scratch / digest
-        return path if path.exists() else uploads.download(self._session, model, digest, path)
 
 
 def run_plan(attempt: Attempt, output: Output, *, dry_run: bool, ask: bool) -> None:

@@ -1,6 +1,7 @@
-"""Find the charm that a path or a name such as cs:~user/trusty/mysql-12 stands for.
+"""Find the charm that a path or a name such as cs:~user/trusty/mysql-12 stands for on this host.
 
-Charmhub's empty charms, which test suites deploy only to have a machine or a principal, have stand-ins.
+Charmhub's empty charms, which test suites deploy only to have a machine or a principal, have stand-ins for when the
+store cannot be reached.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from charmwire import names
 from charmwire.charm import archive, directives
-from charmwire.errors import CharmwireError, InvalidInput, NotFound
+from charmwire.errors import CharmwireError, InvalidInput, NotFound, Unavailable
 from charmwire_cli import cache, terminal
 from charmwire_cli.charms.packing import packer
 from charmwire_host import system
@@ -57,10 +58,13 @@ def locate(name_or_path: str | Path) -> Path:
     return Path(path).absolute()
 
 
+def charm_path() -> list[Path]:
+    parts = os.environ.get(VARIABLE, "").split(os.pathsep)
+    return [Path(os.path.expanduser(part)).absolute() for part in parts if part]
+
+
 def _search(name: str) -> Path:
-    folders = [
-        Path(os.path.expanduser(part)).absolute() for part in os.environ.get(VARIABLE, "").split(os.pathsep) if part
-    ]
+    folders = charm_path()
     for folder in folders:
         if _is_charm_folder(folder / name):
             return folder / name
@@ -70,7 +74,7 @@ def _search(name: str) -> Path:
         places = ", ".join(names.printable(str(folder)) for folder in folders)
         looked = f"there is no {name}/ or {name}*.charm in {places} (${VARIABLE})"
     else:
-        looked = f"there is no charm store, and ${VARIABLE} names no folder to look in"
+        looked = f"${VARIABLE} names no folder to look in"
     known = {path.stem.partition("_")[0] for folder in folders for path in _listing(folder) if _is_charm(path)}
     if _is_charm_folder(Path(name)):
         remedy = f"; write ./{name} for the folder here"
@@ -129,15 +133,25 @@ def parse_reference(text: str) -> Reference:
     )
 
 
-def stand_in(reference: str) -> Path | None:
-    """An archive for a charm that is nowhere to be found, if we have one. It comes with a warning."""
+def is_store_name(text: str) -> bool:
+    """Whether a store may be asked for it. For local:NAME or cs:~user/NAME it would give somebody else's charm."""
     try:
-        name = parse_reference(reference).name
+        parse_reference(text)
     except InvalidInput:
+        return False
+    return not text.startswith("local:") and "~" not in text
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether a bare name is also a charm's folder here, which is more likely meant than the store's charm."""
+    return _is_charm_folder(Path(text))
+
+
+def stand_in(name: str, outage: Unavailable) -> Path | None:
+    """An archive for a charm that the store could not be asked for, if we have one. It comes with a warning."""
+    if name not in _STAND_INS:
         return None
-    if name not in _STAND_INS or Path(name).exists():  # Whoever has ./ubuntu more likely meant that.
-        return None
-    terminal.warn(f"there is no charm store, so {name} is a stand-in that only turns active")
+    terminal.warn(f"{outage}; {name} is a stand-in that only turns active")
     with cache.scratch() as root:
         (root / "hooks").mkdir()
         for path, text, mode in (

@@ -109,6 +109,7 @@ def resources(session: Session, application: str, output: Output) -> None:
     request = ApplicationRequest(model=session.model, application=names.application_of(application))
     reply = session.stub(ApplicationsStub).Get(request)
     declared, attached = sorted(reply.charm.resources.items()), dict(reply.application.charm.resources)
+    revisions = dict(reply.application.charm.origin.store.resources)
     if not declared and not output.structured:
         terminal.note(f"The charm of {application} declares no resources.")
         return
@@ -120,12 +121,17 @@ def resources(session: Session, application: str, output: Output) -> None:
                 "path": spec.filename,
                 "description": spec.description,
                 "fingerprint": attached.get(name),
+                "origin": "store" if name in revisions else "upload" if name in attached else None,
+                "revision": str(revisions.get(name, "")),
             }
         )
         for name, spec in declared
     ]
-    rows = [(name, spec.filename, attached.get(name, "not attached")[:12]) for name, spec in declared]
-    output.show({"resources": described}, lambda: terminal.table(("Resource", "File", "SHA-256"), rows))
+    rows = [
+        (name, spec.filename, attached.get(name, "not attached")[:12], revisions.get(name, "-"))
+        for name, spec in declared
+    ]
+    output.show({"resources": described}, lambda: terminal.table(("Resource", "File", "SHA-256", "Revision"), rows))
 
 
 @click.command(epilog=options.examples("ctl attach-resource database schema=./schema.sql"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from charmwire import values
+from charmwire import names, values
 from charmwire.errors import Refused
 from charmwire.v1.bundles_pb2 import Bundle, Confirmed, Difference, ExportReply, ModelChange, Plan, RollbackRequest
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
@@ -110,8 +110,9 @@ def changes(session: Session, output: Output) -> None:
 def export_bundle(session: Session, filename: Path | None, include_charm_defaults: bool, charms: Path | None) -> None:
     """Print the model as a bundle.
 
-    It names each charm. A deploy or an apply finds it in $CHARMWIRE_CHARM_PATH, or else takes it, with its resources,
-    from the application of the same name in one of this controller's models.
+    A store's charm is named with its channel, its revision and those of its resources. Any other is local:NAME, which a
+    deploy finds in $CHARMWIRE_CHARM_PATH, or else takes, with its resources, from the application of the same name in
+    one of this controller's models.
     """
     from charmwire_cli.charms.bundle_file import dump_bundle
 
@@ -124,11 +125,23 @@ def export_bundle(session: Session, filename: Path | None, include_charm_default
         if charms:
             _save_files(session, exported, application, charms, filename)
         else:
-            application.charm = exported.charm_names[application.charm]
-            application.resources.clear()
+            _name_charm(exported, application)
     Output("yaml", filename).write(dump_bundle(exported.bundle))
     if filename:
         terminal.note(f"Bundle exported to {filename}")
+
+
+def _name_charm(exported: ExportReply, application: Bundle.Application) -> None:
+    if application.origin.HasField("store"):
+        application.charm = application.origin.store.name
+        if uploaded := application.resources.keys() - application.origin.store.resources.keys():
+            terminal.warn(
+                f"the bundle lacks the uploads of {application.name}: {names.listing(uploaded)}; --charms saves it"
+            )
+    else:
+        application.charm = exported.charm_names[application.charm]
+        application.origin.local.SetInParent()
+    application.resources.clear()
 
 
 def _add_defaults(session: Session, application: Bundle.Application) -> None:

@@ -15,6 +15,7 @@ from charmwire_host.charmhub.releases import Query, Release
 from charmwire_host.charmhub.replies import Reply
 from charmwire_host.charmhub.transport import Transport, refusal
 
+_MOST_BASES_TRIED = 5
 _FIELDS = ("bases", "download", "id", "metadata-yaml", "name", "resources", "revision", "type")
 _SUMMARY_FIELDS = (
     *("result.summary", "result.publisher.display-name", "result.store-url"),
@@ -43,10 +44,11 @@ class Charmhub(Transport):
         base = query.base
         result = self._ask(query, channel=query.channel, base=_base(base, query.architecture))
         # Asked for no base, the store fails and names some. Those may be another channel's, and then it fails again.
-        for _ in range(2):
-            if query.base or not (offered := _offered_bases(result["error"], query)):
+        tried: list[str] = []
+        while not query.base and len(tried) < _MOST_BASES_TRIED:
+            if not (offered := [each for each in _offered_bases(result["error"], query) if each not in tried]):
                 break
-            base = preferred_base if preferred_base in offered else offered[0]
+            tried.append(base := preferred_base if preferred_base in offered else offered[0])
             result = self._ask(query, channel=query.channel, base=_base(base, query.architecture))
         if result["error"]:
             raise _not_released(result["error"], query)
@@ -156,7 +158,12 @@ def _by_channel(error: Reply, architecture: str) -> dict[str, list[str]]:
 
 def _offered_bases(error: Reply, query: Query) -> list[str]:
     defaults = releases.read_bases(error["extra"]["default-bases"].elements(), query.architecture)
-    return defaults or _by_channel(error, query.architecture).get(releases.with_track(query.channel), [])
+    return defaults or [
+        base
+        for channel, bases in _by_channel(error, query.architecture).items()
+        if releases.may_answer(channel, query.channel)
+        for base in bases
+    ]
 
 
 def _not_released(error: Reply, query: Query) -> NotFound | Refused:

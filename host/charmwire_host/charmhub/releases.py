@@ -32,6 +32,14 @@ def with_track(channel: str) -> str:
     return f"latest/{channel}" if channel.partition("/")[0] in RISKS else channel
 
 
+def may_answer(released: str, asked: str) -> bool:
+    """Whether a release in that TRACK/RISK could answer for the channel: on its track, and no riskier."""
+    track, _, risk = released.partition("/")
+    parts = asked.split("/")
+    asked_track, asked_risk = (track, parts[0]) if parts[0] in RISKS else parts[:2]  # Any may be the default track.
+    return track == asked_track and risk.partition("/")[0] in RISKS[: RISKS.index(asked_risk) + 1]
+
+
 def is_store_base(base: str) -> bool:
     return base.partition("@")[0] in _SYSTEMS
 

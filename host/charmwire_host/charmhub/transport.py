@@ -4,9 +4,9 @@ import contextlib
 import hashlib
 import json
 import ssl
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from time import sleep
 from typing import TypeVar
 
 import httpx
@@ -117,7 +117,7 @@ def _retried(attempt: Callable[[], T], cannot: str) -> T:
             break
         if not remaining or pause > _LONGEST_PAUSE:
             break
-        time.sleep(pause)
+        sleep(pause)
     raise Unavailable(f"{cannot}: {names.printable(reason[:300])}")
 
 

@@ -119,13 +119,13 @@ def test_paths_are_relative_to_the_file_that_names_them(read, tmp_path):
 
 def test_what_has_no_effect_is_a_warning(read):
     _, warnings = read(
-        "applications:\n  a: {charm: a, num-units: 1, bindings: {'': x}, resources: {r: 3}}", "applications: {b: }"
+        "applications:\n  a: {charm: ./a, num-units: 1, bindings: {'': x}, resources: {r: 3}}", "applications: {b: }"
     )
     expected = [
         'no application "b" to remove',
         'did you mean "num_units"',
         '"bindings" is ignored',
-        "there is no store",
+        "the charm is local",
     ]
     assert [part in warning for part, warning in zip(expected, warnings, strict=True)] == [True] * 4
 

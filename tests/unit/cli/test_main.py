@@ -65,7 +65,7 @@ FAILURES = {
     "deploy": (2, "missing argument"),
     "deploy x --confg a=b": (2, "--config"),
     "deploy ./nowhere": (1, "no charm was found"),
-    "deploy nowhere": (1, "CHARMWIRE_CHARM_PATH"),
+    "deploy local:nowhere": (1, "CHARMWIRE_CHARM_PATH"),
     "deploy x.yaml -n 2": (2, "--num-units applies only to a charm"),
     "deploy ./x --dry-run": (2, "--dry-run applies only to a bundle"),
     "add-unit a -n 0": (2, "--num-units"),
