@@ -26,7 +26,7 @@ def unit_document(details: UnitDetails, endpoint: str | None, related_unit: str 
     return {
         **without_empty(optional),
         "opened-ports": list(unit.ports),
-        "charm": charm_url(unit.charm, unit.revision),
+        "charm": charm_url(unit.charm, unit.revision, unit.store_url),
         "leader": unit.leader,
         "life": "dying" if unit.dying else "alive",
         **without_empty({"tied-data": list(map(tie_document, unit.ties)), "relation-info": relations}),

@@ -178,6 +178,7 @@ def _deploy(txn: Txn, wanted: Application) -> list[str]:
         application=wanted.name,
         charm=wanted.charm.digest,
         revision=wanted.charm.revision,
+        origin=wanted.charm.origin,
         resources=wanted.charm.resources,
         storage={name: StorageWish(count=count) for name, count in wanted.storage.items()},
         units=0,
