@@ -1,6 +1,6 @@
 name: identity
 summary: Says who a user is, by asking the database
-description: Its workload, not a hook, tells its clients when it is ready.
+description: Its clients see it as ready only while its server answers.
 provides:
   auth:
     interface: example-identity

@@ -1,7 +1,6 @@
 """Keeps one server.py running, with no root and no systemd. Each charm has a copy, since a charm is one folder.
 
-service.py running ARGUMENT...   succeeds if the server is running with these arguments
-service.py start ARGUMENT...     makes that so, and returns once the server listens
+service.py start ARGUMENT...   has the server run with these arguments, and returns once it listens
 service.py stop
 """
 
@@ -26,7 +25,7 @@ def start(lock, arguments):
     listening, output = os.pipe()
     if os.fork() == 0:
         os.setsid()  # Outlive the hook.
-        print(os.getpid(), *arguments, file=lock, flush=True)
+        print(os.getpid(), *arguments, sep="\n", file=lock, flush=True)
         os.set_inheritable(lock.fileno(), True)
         os.dup2(output, 1)
         os.dup2(os.open("server.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 2)
@@ -41,10 +40,8 @@ def main(command, *arguments):
     with open("server.lock", "a+") as lock:
         lock.seek(0)
         pid, *current = (lock.read().split() if is_running(lock) else []) or [None]
-        if command != "stop" and pid and current == list(arguments):
+        if command == "start" and pid and current == list(arguments):
             return
-        if command == "running":
-            sys.exit(1)
         if pid:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(int(pid), signal.SIGTERM)

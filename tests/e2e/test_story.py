@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -129,14 +130,25 @@ class TestConsumersFollowTheirProvider(Scenario):
     def database_died(cls, model):
         model.ctl("deploy", CHARMS / "story.yaml")
         model.wait(status="active")
+        model.ctl("break", "database", "update-status", "--once")  # Which would restart it at once.
         kill(servers(model)["database/0"])
 
-    def test_when_it_dies_and_only_a_workload_knows(self, database_died, model):
+    def test_when_it_dies_and_no_hook_knows(self, database_died, model):
         eventually(lambda: statuses(model)["compute/0"] == ("waiting", "waiting for identity to be ready"))
-        assert seen_by(model, "compute/0", "auth")["ready"] == "false"
+        assert seen_by(model, "compute/0", "auth") == {}
+        assert "connection refused on 8101" in model.ctl("why", "identity/0").stdout
 
     @stage
-    def moved(cls, database_died, model):
+    def database_restarted(cls, database_died, model):
+        eventually(lambda: units(model)["database/0"].agent.current == "paused")
+        model.ctl("continue", "database/0")
+        model.wait(status="active")
+
+    def test_when_its_charm_restarts_it(self, database_restarted, model):
+        assert served(model)
+
+    @stage
+    def moved(cls, database_restarted, model):
         model.ctl("config", "database", "port=8111")
         model.ctl("config", "identity", "port=8112")
         model.wait(status="active")
@@ -269,10 +281,16 @@ def run_demo(scratch, interrupt_at=None):
 def test_the_demo_tells_the_story(scratch):
     code, output = run_demo(scratch)
     assert code == 0, output
-    before, _, after = output.partition("$ ctl add-relation identity database")
-    assert "waiting for identity to be ready" in before
-    assert "waiting for identity to be ready" not in after
-    assert '"via": ["compute/0", "identity/0", "database/0"]' in after
+    story = (
+        "waiting for identity to be ready",
+        "ctl add-relation identity database",
+        "kill -9",
+        "identity/0 +withdrew ready, url: connection refused on 8102",
+        "compute/0 +status waiting",
+        "compute/0 +status active",
+        '"via": ."compute/0", "identity/0", "database/0".',
+    )
+    assert re.search(".*".join(story), output, re.DOTALL), output
 
 
 def test_the_demo_cleans_up_when_interrupted(scratch):

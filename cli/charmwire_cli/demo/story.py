@@ -1,4 +1,4 @@
-"""`ctl demo`: deploy and relate the example charms in a throwaway home, showing each command."""
+"""`ctl demo`: deploy, relate and break the example charms in a throwaway home, showing each command."""
 
 import contextlib
 import functools
@@ -17,9 +17,11 @@ import click
 
 from charmwire import names
 from charmwire.errors import AlreadyExists, Refused
-from charmwire.v1.reports_pb2 import StatusRequest
+from charmwire.v1.reports_pb2 import EventsRequest, StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire.v1.ties_pb2 import Tie
 from charmwire_cli.invocation import Runner
+from charmwire_cli.render import event_views
 from charmwire_cli.session import Session
 from charmwire_host import files, processes
 from charmwire_host.confinement import sandbox
@@ -27,6 +29,7 @@ from charmwire_host.home import Home
 
 # The default in charms/compute/config.yaml.
 _COMPUTE_PORT = 8103
+_RECOVERY_TIMEOUT = 60.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _HERE = Path(__file__).resolve().parent
 
@@ -53,7 +56,7 @@ def tell(run: Runner) -> None:
         ctl("wait --status active --fail-on-error")
         settled = time.monotonic() - began
 
-        _say("Once it really answered, identity's server ran `relation-set ready=true` outside any hook.")
+        _say("identity ran `relation-set --while tcp:8102 ready=true`, which holds for as long as its server answers.")
         ctl("show-relation compute identity")
 
         _say("That woke compute.")
@@ -62,16 +65,45 @@ def tell(run: Runner) -> None:
         _say("One request through all three servers.")
         _request(_address_of("compute"), "/admin")
 
+        _say("Now kill identity's server.")
+        cursor = _latest_event()
+        ctl("exec --unit identity/0 'kill -9 $(head -1 server.lock)'")
+        _say(
+            "No command follows. `ready` is withdrawn, compute waits, and identity's update-status restarts the server."
+        )
+        _show_recovery(cursor)
+        ctl("wait --status active")
+        _request(_address_of("compute"), "/admin")
+
         _say(f"From nothing to settled took {settled:.1f} s. Clean up.")
         ctl("destroy-controller --no-prompt")
 
 
+def _latest_event() -> str:
+    with contextlib.closing(Session()) as session:
+        (page,) = session.stub(ReportsStub).Events(EventsRequest(model=session.model, from_now=True))
+    return str(page.cursor)
+
+
+def _show_recovery(cursor: str) -> None:
+    """Print the changes of tied values and of statuses as they come, until compute has heard that identity is back."""
+    is_back = has_heard = False
+    with contextlib.closing(Session()) as session:
+        request = EventsRequest(model=session.model, cursor=cursor, follow=True)
+        for page in session.stub(ReportsStub).Events(request, timeout=_RECOVERY_TIMEOUT):
+            for event in page.events:
+                if event.HasField("tie_changed") or event.HasField("status_changed"):
+                    click.echo(event_views.line(event))
+                is_back |= event.tie_changed.state == Tie.HOLDING
+                if is_back and event.application == "compute":
+                    has_heard |= event.HasField("hook_started")
+                    if has_heard and event.HasField("hook_finished"):
+                        return
+
+
 def _address_of(application: str) -> str:
-    session = Session()
-    try:
+    with contextlib.closing(Session()) as session:
         status = session.stub(ReportsStub).GetStatus(StatusRequest(model=session.model))
-    finally:
-        session.close()
     return next(str(unit.address) for each in status.applications if each.name == application for unit in each.units)
 
 
