@@ -14,6 +14,7 @@ GROUPS = {
     "bootstrap": starts.bootstrap,
     "story": starts.story,
     "wake": hooks.wake,
+    "ready": hooks.ready,
     "tool": hooks.tool,
     "ops": hooks.ops_charm,
     "status": hooks.status,

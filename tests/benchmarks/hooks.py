@@ -5,17 +5,21 @@ import contextlib
 import importlib.metadata
 import json
 import os
+import random
 import select
 import shlex
+import socket
+import subprocess
 import sys
 import time
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tests.benchmarks import spawning
 from tests.benchmarks.bench import PROVIDES, REQUIRES, TIMEOUT, in_store, timed
-from tests.benchmarks.results import Row, median
+from tests.benchmarks.results import Row, median, spelled
 from tests.support.controller import CTL
 
+from charmwire_agent.uniter import verdicts
 from charmwire_controller.store.base import Put
 
 # Between two samples, so that each finds the daemons at rest, as a real write would.
@@ -37,7 +41,10 @@ class Pair:
         site.deploy("waker", site.upload(site.bench.charm("waker", {"dispatch": ""}, PROVIDES)), 1, site.machines[:1])
         site.deploy("woken", site.upload(consumer), 1, site.machines[-1:])
         site.relate("waker", "woken")
-        site.settle()
+        self._settle()
+
+    def _settle(self):
+        self._site.settle()
         while select.select([self._pipe], [], [], 0)[0]:
             self._pipe.read(1)
 
@@ -50,6 +57,24 @@ class Pair:
             self._site.settle("woken")
             time.sleep(REST)
         return samples
+
+    @contextlib.contextmanager
+    def tied(self, condition):
+        """Each sample has a tie of its own, since one that came and went this often would be damped."""
+        self._site.client.relation_set("waker/0", "link", {"ready": "true"}, while_=condition)
+        self._settle()
+        yield
+        self._site.client.relation_set("waker/0", "link", {"ready": ""})
+        self._settle()
+
+    def reaction(self, happen, probe_interval):
+        """The time from what happens to the consumer's hook. It happens at a random moment between two probes."""
+        time.sleep(probe_interval * random.uniform(1, 2) + REST)
+        began = time.perf_counter()
+        happen()
+        took = self._heard() - began
+        self._settle()
+        return took
 
     def spawns(self, count):
         samples = []
@@ -86,6 +111,28 @@ def wake(bench):
         limit=0.05,
         note=", ".join(f"{name} {1000 * median(each):.2f} ms" for name, each in parts.items()),
     )
+
+
+def ready(bench):
+    """a workload's start and its death, to the consumer's hook starting"""
+    starts, stops, exits = [], [], []
+    with bench.site(machines=2) as site, contextlib.ExitStack() as stack:
+        pair = Pair(site, stack)
+        for _ in range(bench.size(20)):
+            with socket.socket() as server:
+                server.bind(("127.0.0.1", 0))
+                with pair.tied(f"tcp:127.0.0.1:{server.getsockname()[1]}"):
+                    starts.append(pair.reaction(server.listen, verdicts.WITHDRAWN_INTERVAL))
+                    stops.append(pair.reaction(server.close, verdicts.HEALTHY_INTERVAL))
+            with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process, pair.tied(f"pid:{process.pid}"):
+                exits.append(pair.reaction(process.kill, 0))
+    for work, samples, limit in (
+        ("`--while tcp:`, from the server listening", starts, 0.25),
+        ("`--while tcp:`, from the server's death", stops, 5),
+        ("`--while pid:`, from the process's death", exits, 0.1),
+    ):
+        note = f"the slowest of {len(samples)} took {spelled(max(samples), 's')}"
+        yield Row(f"{work} to the consumer's hook starting", samples, limit=limit, note=note)
 
 
 async def _puts_to_watch(store, count):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from tests.benchmarks.results import Row
 
 # The others take longer, and need the package index, root or only what the end-to-end tests cover.
-GROUPS = ("wake", "tool", "fan-out", "fleet", "cycles")
+GROUPS = ("wake", "ready", "tool", "fan-out", "fleet", "cycles")
 
 
 def test_a_tiny_run_measures_every_row(tmp_path):
