@@ -75,6 +75,18 @@ def test_a_reader_changes_nothing_and_sees_no_secret(model, tmp_path):
         assert "permission denied" in reader.fails(*command)
 
 
+def test_a_reader_sees_that_a_value_is_tied_and_not_to_which_command(model, make_charm, tmp_path):
+    tie = "relation-set -r ring --all --while 'exec:true hidden-word' ready=true"
+    model.ctl("deploy", make_charm("app", {"start": tie}, peers={"ring": "ring"}))
+    reader = Ctl(tmp_path / "reader", model.name)
+    reader.ctl(*model.ctl("add-user", "onlooker", "--read-only").stdout.split()[1:])
+    model.wait()
+
+    for command in (["why", "app/0"], ["show-unit", "app/0"], ["show-relation", "app"]):
+        assert "exec:true hidden-word" in model.ctl(*command).stdout
+        assert "exec" in (seen := reader.ctl(*command).stdout) and "hidden-word" not in seen
+
+
 def test_a_token_is_good_for_one_key_for_a_time_and_for_nothing_else(shared_controller, tmp_path):
     users = shared_controller.stub(UsersStub)
 
