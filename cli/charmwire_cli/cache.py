@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import fcntl
 import functools
+import hashlib
 import os
 import tempfile
 import time
@@ -17,7 +18,7 @@ from charmwire_host import files
 VARIABLE = "CHARMWIRE_CACHE"
 _DAY = 24 * 3600
 # How long an unused file stays. Every edit of a charm leaves an archive behind, so those go soon.
-_LIFETIMES = {"dependencies": 30 * _DAY, "archives": _DAY, "scratch": _DAY}
+_LIFETIMES = {"dependencies": 30 * _DAY, "builds": 7 * _DAY, "archives": _DAY, "logs": _DAY, "scratch": _DAY}
 
 
 def folder(kind: str) -> Path:
@@ -60,6 +61,13 @@ def locked(path: Path) -> Iterator[None]:
     with path.with_suffix(".lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def log(output: bytes) -> Path:
+    """Save the output of a program that failed, for an error to point at."""
+    path = folder("logs") / f"{hashlib.sha256(output).hexdigest()}.log"
+    path.write_bytes(output)
+    return path
 
 
 def keep(made: Path, path: Path) -> None:

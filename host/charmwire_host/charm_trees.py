@@ -1,11 +1,13 @@
 """A folder's files as the entries of an archive, and those entries as a zip that depends on nothing else."""
 
 import dataclasses
+import hashlib
 import os
+import posixpath
 import shutil
 import stat
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -44,12 +46,15 @@ def on_disk(root: Path, path: str) -> Path:
     return root / os.fsdecode(path.encode(errors="surrogateescape"))
 
 
-def ignore_rules(root: Path, more: Iterable[str] = ()) -> Callable[[str], bool]:
-    """Says whether a path is left out of the charm at `root`. A folder's path ends with a slash."""
+def ignore_rules(root: Path | None, more: Iterable[str] = ()) -> Callable[[str], bool]:
+    """Says whether a path is left out of the charm at `root`. A folder's path ends with a slash.
+
+    Without a root, no .jujuignore is read.
+    """
     import pathspec
 
     lines = [*IGNORED, *more]
-    if (file := root / ".jujuignore").is_file():
+    if root and (file := root / ".jujuignore").is_file():
         lines += yaml_files.decode(yaml_files.read_bytes(file), file.name).splitlines()
     try:
         return pathspec.GitIgnoreSpec.from_lines(lines).match_file
@@ -85,6 +90,48 @@ def scan(root: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> dic
                 raise InvalidInput(f"{names.quote(path)} is not a file, folder or link; name it in .jujuignore")
             zips.check_limits(len(entries), size)
     return entries
+
+
+def virtualenvs(root: Path) -> list[str]:
+    """Patterns for a developer's virtualenvs, as opposed to the dependencies of an unpacked charm."""
+    found = [each.parent for each in root.glob("*/pyvenv.cfg") if os.path.lexists(each.parent / "bin/python")]
+    return [f"/{path.name}/" for path in found if path.name != "venv" or not (root / "manifest.yaml").exists()]
+
+
+def with_outside_links_copied(
+    root: Path, entries: Mapping[str, Entry], warnings: list[str], only: Collection[str] = ()
+) -> dict[str, Entry]:
+    """Each link that leaves the tree, or the folders in `only`, becomes what it leads to.
+
+    Repositories of several charms share code that way.
+    """
+    top, result = root.resolve(), dict(entries)
+    links = [path for path, entry in entries.items() if stat.S_ISLNK(entry.mode)]
+    while links:
+        path = links.pop()
+        written = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(result[path].read())))
+        first, target = written.partition("/")[0], Path(os.path.realpath(root / path))
+        if first in only or not (only or first in ("", "..")):
+            continue
+        del result[path]
+        if target.is_file():
+            result[path] = Entry(stat.S_IFREG | target.stat().st_mode & 0o777, target)
+        elif target.is_dir() and not top.is_relative_to(target) and len(path) < zips.MAX_PATH_BYTES:
+            inner = {f"{path}/{name}": entry for name, entry in scan(target, ignore_rules(target)).items()}
+            result |= inner
+            links += [name for name, entry in inner.items() if stat.S_ISLNK(entry.mode)]
+            zips.check_limits(len(result), 0)
+        else:
+            warnings.append(f"the link {names.quote(path)} is left out: it leads to nothing that can be packed")
+    return result
+
+
+def digest(entries: Mapping[str, Entry], context: str) -> str:
+    """A key for a cache, which changes with any path, mode or content, and with `context`."""
+    result = hashlib.sha256(ascii(context).encode())
+    for path, entry in sorted(entries.items()):
+        result.update(ascii((path, entry.mode)).encode() + hashlib.sha256(entry.read()).digest())
+    return result.hexdigest()
 
 
 def with_revision(entries: Mapping[str, Entry]) -> dict[str, Entry]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from charmwire.charm import archive
 from charmwire_cli import main
 from charmwire_cli.compat.charmcraft import charmcraft
 from charmwire_host import system
@@ -45,6 +46,16 @@ def test_archives_have_charmcrafts_names(charm, recipe, flags, labels):
     charm.write("charmcraft.yaml", recipe)
     assert main.run(["pack", *flags.split()], "charmcraft", charmcraft) == 0
     assert sorted(path.name for path in charm.path.glob("*.charm")) == [f"web_{label}.charm" for label in labels]
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [f"bases: [{BASE.replace('22', '20')}, {BASE}]", "platforms: {'ubuntu@20.04:amd64': , 'ubuntu@22.04:amd64': }"],
+)
+def test_an_archive_declares_only_the_base_that_it_was_asked_for(charm, recipe):
+    charm.write("charmcraft.yaml", recipe)
+    assert main.run(["pack", "--bases-index=1"], "charmcraft", charmcraft) == 0
+    assert [list(archive.declared_in(path).bases) for path in charm.path.glob("*.charm")] == [["ubuntu@22.04"]]
 
 
 def test_an_unknown_platform_is_refused(charm, capsys):

@@ -1,6 +1,7 @@
 """As much of charmcraft's command line as test suites and Makefiles use to pack a charm."""
 
 import json
+import re
 from pathlib import Path
 
 import click
@@ -59,7 +60,7 @@ def pack(
     quiet: bool,
 ) -> None:
     """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
-    from charmwire_cli.charms.packing import packer, recipe
+    from charmwire_cli.charms.packing import packer, recipe, targets
     from charmwire_cli.charms.packing.recipe import Recipe
 
     labels = recipe.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
@@ -69,9 +70,12 @@ def pack(
         if recipe.in_file_name(platform) not in labels:
             raise InvalidInput(f"cannot pack for {names.quote(platform)}: this host builds {names.listing(labels)}")
         labels = [recipe.in_file_name(platform)]
-    packed = packer.pack_folder(project_dir)
-    paths = [output / f"{packed.charm.name}_{label}.charm" for label in labels]
-    for path in paths:
+    paths = []
+    for label in labels:
+        bases = [f"{name}@{version}" for name, version in re.findall(r"([a-z]+)[@-]([0-9][0-9.]*)", label)]
+        target = targets.Target(is_open=True, declared_bases=bases)
+        packed = packer.pack_folder(project_dir, lambda _, target=target: target)  # type: ignore[misc]
+        paths.append(path := output / f"{packed.charm.name}_{label}.charm")
         packer.save(packed, path)
         if not quiet:
             # Test helpers read the name from this line of stderr.

@@ -4,21 +4,29 @@ import os
 import re
 import shlex
 import stat
+import subprocess
+import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 from charmwire import names
 from charmwire.charm import archive, zips
 from charmwire.errors import InvalidInput
-from charmwire_cli.charms.packing import dependencies, interpreters, requirements, sources
-from charmwire_cli.charms.packing.interpreters import Interpreter
-from charmwire_cli.charms.packing.recipe import Recipe
-from charmwire_cli.charms.packing.requirements import Requirements
+from charmwire_cli import cache
+from charmwire_cli.charms.packing import dependencies, installer, parts, targets
+from charmwire_cli.charms.packing.installer import Requirements
+from charmwire_cli.charms.packing.recipe import Part, Recipe
+from charmwire_cli.charms.packing.steps import Tree
+from charmwire_cli.charms.packing.targets import Python, Target
+from charmwire_host import charm_trees, system
 from charmwire_host.charm_trees import Entry
 
 # `charm build` leaves this in a reactive charm.
 LAYERS_BUILT = ".build.manifest"
 
+# Raise it when what goes into the zip of dependencies changes.
+_CACHE_FORMAT = 2
+_LEFT_BY_UV = re.compile(r"\.lock|.*-info/uv_\w+\.json")
 _FRAMEWORK = re.compile(rb"""(?mi)(?:^|["'])(ops|charmhelpers)(?![\w-])""")
 _START = """\
 #!/bin/sh
@@ -61,7 +69,7 @@ esac
 """
 
 
-def is_needed(root: Path, recipe: Recipe) -> bool:
+def is_needed(root: Path, recipe: Recipe, target: Target) -> bool:
     if (root / LAYERS_BUILT).is_file():
         return False  # It installs its own wheelhouse, and may still hold its source's recipe.
     unbuilt_layers = (root / "layer.yaml").is_file() and not (root / "hooks/install").exists()
@@ -69,59 +77,128 @@ def is_needed(root: Path, recipe: Recipe) -> bool:
         raise InvalidInput(
             "it is a reactive charm's source, whose layers need fetching; deploy what `charm build` makes"
         )
+    part = recipe.python_parts[0]
     has_dispatch = (root / "dispatch").is_file()
-    has_packages = (root / "venv").is_dir() and not sources.is_virtualenv(root / "venv")
-    if (_code_folder(root, recipe) / recipe.entrypoint).is_file():
-        return not (has_dispatch and has_packages)
-    if recipe.python_part and not has_dispatch and not (root / "hooks").is_dir():
-        raise InvalidInput(
-            f"its entry point {names.quote(recipe.entrypoint)} is missing; add it or set charm-entrypoint"
-        )
-    if has_packages:
-        return False
-    if _needs_its_requirements(root):
-        return True
-    return not has_dispatch and bool(interpreters.missing_preinstalled(root))
+    has_packages = (root / "venv").is_dir() and "/venv/" not in charm_trees.virtualenvs(root)
+    if _has_entrypoint(root, recipe) or (part.name and not has_dispatch and not (root / "hooks").is_dir()):
+        return not (has_dispatch and has_packages and (part.is_flat or (root / "manifest.yaml").exists()))
+    if has_packages or _needs_its_requirements(root):
+        return not has_packages
+    # The first call spares most charms the start of a Python.
+    lacks = dependencies.undeclared_imports
+    return not has_dispatch and bool(lacks(root)) and bool(lacks(root, target.python()))
 
 
-def build(
-    root: Path, recipe: Recipe, entries: dict[str, Entry], warnings: list[str], report: Callable[[str], None]
-) -> Path | None:
-    """Give `entries` a way to start, and return the zip of the dependencies if there are any."""
-    code, part = _code_folder(root, recipe), recipe.python_part
-    if (code / recipe.entrypoint).is_file() or _needs_its_requirements(root):
-        wanted, python = dependencies.choose(code, part, warnings)
-    else:
-        wanted, python = Requirements(origin="the hooks' imports"), interpreters.find()
-    # Where the part's plugin would put them, since a charm's own scripts may count on that.
-    flat = not part or part.plugin == "charm"
-    folder = "venv" if flat else f"venv/lib/python{python.version}/site-packages"
-    if flat:  # The other layout is a virtualenv, which hides the system's packages.
-        wanted.supplement(interpreters.missing_preinstalled(code, python), code)
-    packages = requirements.install(code, wanted, python, folder, report) if wanted else None
-    if packages:
-        for path in [path for path in entries if path.partition("/")[0] == "venv"]:
-            del entries[path]
-        if not flat:
-            entries["venv/pyvenv.cfg"] = Entry.file("include-system-site-packages = false\n")
-            entries["venv/bin"] = Entry(stat.S_IFDIR | 0o755)
+class Packages:
+    """The dependencies of all the Python parts, and the Python that they are for."""
 
-    if not (code / recipe.entrypoint).is_file():
-        entries.setdefault("dispatch", Entry.file(_dispatch_for_hooks(folder), 0o755))
-        return packages
-    source = (code / recipe.entrypoint).read_bytes()
-    _make_executable(recipe.entrypoint, entries)
-    has_ops = packages or any(re.match(r"(lib|src|venv)/ops(/|$)", path) for path in entries)
+    def __init__(self, root: Path, recipe: Recipe, target: Target, bases: Iterable[str], warnings: list[str]) -> None:
+        self._folders = {part.name: part.folder(root) or root for part in recipe.python_parts}
+        self.part = recipe.python_parts[0]
+        with dependencies.well_formed():
+            requirement = dependencies.python_requirement(self._folders[self.part.name])
+            self.python = python = target.python(requirement, bases)
+            if _has_entrypoint(root, recipe) or _needs_its_requirements(root) or self.part.scripts:
+                chosen = [
+                    (p, dependencies.choose(self._folders[p.name], p, python, warnings)) for p in recipe.python_parts
+                ]
+            else:  # Its requirements are for its tests.
+                chosen = [
+                    (self.part, Requirements("the hooks' imports", dependencies.undeclared_imports(root, python)))
+                ]
+        self._wanted = [(part, wanted) for part, wanted in chosen if wanted]
+        self.lines = {part.name: wanted.lines for part, wanted in chosen}
+        # Where the part's plugin would put them, since a charm's own scripts may count on that.
+        self.folder = "venv" if self.part.is_flat else f"venv/lib/python{python.version}/site-packages"
+        if not python.satisfies(requirement):
+            warnings.append(
+                f"the charm asks for Python {names.printable(requirement)}, but hooks will run {python.version}"
+            )
+        elif python.platform and not target.base:
+            warnings.append(f"it is packed for Python {python.version}, which the charm asks for and this host lacks")
+
+    def zipped(self, report: Callable[[str], None]) -> Path | None:
+        """A zip of them all as they are primed. A charm's archive starts as a copy of it, which is quick."""
+        return self._zip(self._wanted, report, primed=True) if self._wanted else None
+
+    def by_part(self, report: Callable[[str], None]) -> dict[str, Tree]:
+        """Each part's as they are installed, for build steps to work on."""
+        trees = {}
+        for part, wanted in self._wanted:
+            with zipfile.ZipFile(self._zip([(part, wanted)], report, primed=False)) as file:
+                members = file.infolist()
+                trees[part.name] = {m.filename.rstrip("/"): Entry(m.external_attr >> 16, file.read(m)) for m in members}
+        return trees
+
+    def _zip(self, wanted: list[tuple[Part, Requirements]], report: Callable[[str], None], *, primed: bool) -> Path:
+        python = self.python
+        about = [_CACHE_FORMAT, python, self.folder, primed, python.platform or system.base()]
+        about += [(each.fingerprint(self._folders[part.name]), part.settings.data()) for part, each in wanted]
+        path = cache.folder("dependencies") / f"{charm_trees.digest({}, repr(about))}.zip"
+        with cache.locked(path), cache.scratch() as scratch:
+            if not zipfile.is_zipfile(path):
+                entries: Tree = {}
+                for number, (part, each) in enumerate(wanted):
+                    report(f"Installing the dependencies in {each.origin} for Python {python.version}")
+                    tree = self._install(part, each, scratch / str(number))
+                    if primed:
+                        tree = parts.select(part, "prime", parts.select(part, "stage", parts.organize(part, tree)))
+                    entries = parts.merge(entries, tree, part)
+                with (scratch / path.name).open("w+b") as stream:
+                    charm_trees.write(entries, stream)
+                cache.keep(scratch / path.name, path)
+            path.touch()
+        return path
+
+    def _install(self, part: Part, wanted: Requirements, into: Path) -> Tree:
+        into.mkdir()
+        installer.install(self._folders[part.name], wanted, self.python, into)
+        if (compiler := targets.host_python(f"=={self.python.version}.*")).version == self.python.version:
+            # By hash, because unpacking gives every source a new time. What does not compile is never imported either.
+            command = [compiler.executable, "-I", "-m", "compileall", "-qq", "--invalidation-mode", "checked-hash"]
+            subprocess.run([*command, "-d", self.folder, "."], cwd=into, input=b"", capture_output=True)
+        tree: Tree = {}
+        for name, entry in charm_trees.scan(into, lambda name: bool(_LEFT_BY_UV.fullmatch(name))).items():
+            mode = stat.S_IFMT(entry.mode) | (0o755 if entry.mode & stat.S_IXUSR else 0o644)
+            if name.partition("/")[0] != "bin":
+                tree[f"{self.folder}/{name}"] = Entry(mode, entry.content)
+            elif name != "bin" and any(part.settings[f"{each}-keep-bins"].boolean() for each in ("python", "poetry")):
+                tree[f"venv/{name}"] = Entry(mode, re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python3", entry.read()))
+        return tree
+
+
+def add_dispatch(root: Path, packages: Packages, zipped: Path | None, entries: Tree, warnings: list[str]) -> None:
+    """Give `entries` a way to start."""
+    part, folder = packages.part, packages.folder
+    paths = [*(zips.paths(zipped) if zipped else ()), *entries]
+    installed = any(path.startswith(f"{folder}/") for path in paths)
+    if installed and not part.is_flat:
+        entries["venv/pyvenv.cfg"] = Entry.file("include-system-site-packages = false\n")
+        entries["venv/bin"] = Entry(stat.S_IFDIR | 0o755)
+    if not _is_packed(part.entrypoint, entries):
+        if "dispatch" not in entries and not any(path.startswith("hooks/") for path in entries):
+            raise InvalidInput(
+                f"its entry point {names.quote(part.entrypoint)} is missing or left out; "
+                "check charm-entrypoint, .jujuignore and the parts"
+            )
+        entries.setdefault("dispatch", Entry.file((_START + _HOOKS).format(packages=shlex.quote(folder)), 0o755))
+        return
+    if (entry := entries.get(part.entrypoint)) and stat.S_ISREG(entry.mode):
+        entries[part.entrypoint], source = Entry(entry.mode | 0o111, entry.content), entry.read()
+    else:  # It lies behind a link.
+        source = ((part.folder(root) or root) / part.entrypoint).read_bytes()
+    has_ops = installed or any(re.match(r"(lib|src)/ops(/|$)", path) for path in entries)
     if not has_ops and re.search(rb"(?m)^(import|from) ops\b", source):
         warnings.append("the charm imports ops but declares no dependencies; name ops in requirements.txt")
     if "dispatch" not in entries:
-        native = bool(packages and interpreters.native_packages(zips.paths(packages)))
-        if packages and not flat and not native:
+        native = bool(targets.native_packages(paths))
+        if installed and not part.is_flat and not native:
             entries[archive.ANY_PYTHON] = Entry.file("")
         first_line = source.partition(b"\n")[0]
-        script = dispatch_script(recipe.entrypoint, first_line, folder, python, installed=bool(packages), native=native)
+        script = dispatch_script(
+            part.entrypoint, first_line, folder, packages.python, installed=installed, native=native
+        )
         entries["dispatch"] = Entry.file(script, 0o755)
-    return packages
 
 
 def check_libraries(recipe: Recipe, entries: dict[str, Entry], warnings: list[str]) -> None:
@@ -145,9 +222,8 @@ def _imports_any(code: bytes, libraries: Iterable[str]) -> bool:
     return False
 
 
-def _code_folder(root: Path, recipe: Recipe) -> Path:
-    part = recipe.python_part
-    return root / part.source if part and part.is_local(root) else root
+def _has_entrypoint(root: Path, recipe: Recipe) -> bool:
+    return any(((part.folder(root) or root) / part.entrypoint).is_file() for part in recipe.python_parts)
 
 
 def _needs_its_requirements(root: Path) -> bool:
@@ -169,20 +245,8 @@ def _is_packed(path: str, entries: dict[str, Entry]) -> bool:
     return path in entries or any(parent and stat.S_ISLNK(parent.mode) for parent in parents)
 
 
-def _make_executable(path: str, entries: dict[str, Entry]) -> None:
-    if not _is_packed(path, entries):
-        raise InvalidInput(f"its entry point {names.quote(path)} is not packed; take it out of .jujuignore")
-    if (entry := entries.get(path)) and stat.S_ISREG(entry.mode):
-        entries[path] = Entry(entry.mode | 0o111, entry.content)
-
-
-def _dispatch_for_hooks(packages: str) -> str:
-    """A script that runs the charm's own hooks and actions with the packages in reach."""
-    return (_START + _HOOKS).format(packages=shlex.quote(packages))
-
-
 def dispatch_script(
-    entrypoint: str, first_line: bytes, packages: str, python: Interpreter, *, installed: bool, native: bool
+    entrypoint: str, first_line: bytes, packages: str, python: Python, *, installed: bool, native: bool
 ) -> str:
     """A script that runs the entry point with a Python that suits the packages.
 

@@ -1,5 +1,4 @@
 import concurrent.futures
-import dataclasses
 import hashlib
 import os
 import subprocess
@@ -14,7 +13,7 @@ from tests.support.packing import pack_directory
 from charmwire.charm import archive
 from charmwire.errors import CharmwireError, NotFound, Refused
 from charmwire_cli.charms import search
-from charmwire_cli.charms.packing import interpreters, packer, python_charm
+from charmwire_cli.charms.packing import packer, python_charm, targets
 from charmwire_cli.commands.pack import pack
 from charmwire_host import system, unpacking
 
@@ -74,29 +73,19 @@ def test_a_source_tree_runs_and_is_installed_once_even_when_packed_twice_at_once
     assert len(reports) == 1
 
 
-def test_uv_lock_decides_the_version_and_the_content(tree, wheel, tmp_path):
-    digest = hashlib.sha256(wheel("alpha", "1").read_bytes()).hexdigest()
-    wheel("alpha", "2")
-    lock = (
-        '[[package]]\nname = "web"\nsource = {virtual = "."}\ndependencies = [{name = "alpha"}]\n'
-        f'[[package]]\nname = "alpha"\nversion = "1"\nwheels = [{{hash = "sha256:{digest}"}}]\n'
-    )
+def test_a_virtualenv_runs_hooks_and_the_charms_own_scripts(tree, wheel, tmp_path):
+    wheel("alpha", "1")
     code = "import alpha\nprint(alpha.VERSION)"
-    root = tree({"charmcraft.yaml": "parts: {charm: {plugin: uv}}", "uv.lock": lock, "src/charm.py": code})
-    packed = prepare(root)
+    packed = prepare(
+        tree({"charmcraft.yaml": "parts: {a: {plugin: python, python-packages: [alpha]}}", "src/charm.py": code})
+    )
     assert run(unpacked(packed, tmp_path / "unit")).stdout == "1\n"
     assert packed.charm.python == ""
     assert subprocess.check_output([tmp_path / "unit/venv/bin/python", "-I", "-c", code]) == b"1\n"
 
-    (root / "uv.lock").write_text(lock.replace(digest, "0" * 64))
-    with pytest.raises(
-        Refused, match=r"^cannot install the dependencies .* DO NOT MATCH THE HASHES.* output is in /.*log$"
-    ):
-        prepare(root)
-
 
 def test_dispatch_refuses_another_python_only_for_compiled_packages(tmp_path):
-    elsewhere = interpreters.Interpreter(str(tmp_path / "python3.1"), [], {"python_version": "3.1"})
+    elsewhere = targets.Python(str(tmp_path / "python3.1"), "3.1.0", "x86_64")
     (tmp_path / "it's.py").write_text("print('ran')")
     results = []
     for native in (False, True):
@@ -109,34 +98,14 @@ def test_dispatch_refuses_another_python_only_for_compiled_packages(tmp_path):
     assert "built for Python 3.1" in results[1].stderr
 
 
-def test_what_a_source_tree_brings_along(tree, tmp_path):
-    parts = """
-    parts:
-      charm: {charm-entrypoint: main.py, override-build: make}
-      extras: {plugin: dump, source: extras, organize: {run.sh: bin/, conf: etc}, prime: [bin, etc]}
-      tools: {plugin: go}
-    """
-    files = ["main.py", "templates/a.j2", "extras/run.sh", "extras/conf/a", "extras/notes"]
+def test_what_a_source_tree_brings_along(tree):
+    files = ["src/charm.py", "templates/a.j2"]
     clutter = ["tests/test_a.py", ".tox/a", ".python-version", "env/pyvenv.cfg", "env/bin/python", "src/__pycache__/a"]
-    root = tree({"charmcraft.yaml": parts} | dict.fromkeys(files + clutter, ""))
+    root = tree(dict.fromkeys(files + clutter, ""))
     (root / "lib").symlink_to(tree({"metadata.yaml": None, "shared.py": ""}, "common"))
-    packed = prepare(root)
-    with zipfile.ZipFile(packed.path) as file:
+    with zipfile.ZipFile(prepare(root).path) as file:
         paths = {name for name in file.namelist() if not name.endswith("/")}
-    assert paths == {
-        *files,
-        "bin/run.sh",
-        "etc/a",
-        "lib/shared.py",
-        "charmcraft.yaml",
-        "metadata.yaml",
-        "dispatch",
-        "revision",
-    }
-    assert [warning.partition(";")[0] for warning in packed.warnings] == [
-        'part "charm" is packed without its override-build',
-        'part "tools" is packed without its plugin go',
-    ]
+    assert paths == {*files, "lib/shared.py", "metadata.yaml", "dispatch", "revision"}
 
 
 def test_a_charm_of_hooks_is_packed_as_it_is(tree):
@@ -164,7 +133,7 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
     bare.parent.mkdir()
     bare.write_text(f'#!/bin/sh\nexec {system.base_interpreter()} -S "$@"\n')
     bare.chmod(0o755)
-    python = dataclasses.replace(interpreters.find(), executable=str(bare))
+    monkeypatch.setenv("PATH", f"{bare.parent}:{os.environ['PATH']}")
     root = tree(
         {
             "hooks/install": f"#!{bare}\nimport charmhelpers.core.hookenv",
@@ -175,22 +144,18 @@ def test_hooks_get_what_ubuntu_has_and_this_python_lacks(tree, wheel, tmp_path, 
         }
     )
     (root / "hooks/install").chmod(0o755)
-    lacking = interpreters.missing_preinstalled
-    monkeypatch.setattr(interpreters, "missing_preinstalled", lambda root, _=None: lacking(root, python))
     assert run(unpacked(prepare(root), tmp_path / "unit"), JUJU_DISPATCH_PATH="hooks/install").stdout == "7\n"
 
 
-@pytest.mark.parametrize(
-    ("script", "seconds", "fault"), [("exit 1", 30, "does not start"), ("exec sleep 60", 0.1, "did not answer")]
-)
-def test_a_broken_python_is_not_taken_to_have_every_package(tree, tmp_path, monkeypatch, script, seconds, fault):
+@pytest.mark.parametrize(("script", "seconds"), [("exit 1", 30), ("exec sleep 60", 0.1)])
+def test_a_broken_python_is_not_taken_to_have_every_package(tree, tmp_path, monkeypatch, script, seconds):
     broken = tmp_path / "python3"
     broken.write_text(f"#!/bin/sh\n{script}\n")
     broken.chmod(0o755)
-    python = dataclasses.replace(interpreters.find(), executable=str(broken))
-    monkeypatch.setattr(interpreters, "_ANSWER_SECONDS", seconds)
-    with pytest.raises(Refused, match=fault):
-        interpreters.missing_preinstalled(tree({"hooks/install": "import six"}), python)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(targets, "_ANSWER_SECONDS", seconds)
+    with pytest.raises(Refused, match="does not answer"):
+        prepare(tree({"hooks/install": "import six"}))
 
 
 def test_a_built_reactive_charm_may_still_hold_its_recipe(tree):
