@@ -10,11 +10,14 @@ import re
 import socket
 import ssl
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from charmwire.conditions import Check, Kind
 from charmwire.version import __version__
 from charmwire_agent.uniter.interface import Probe
+
+T = TypeVar("T")
 
 # How long a host's addresses are used before they are looked up again.
 _LOOKUP_KEPT = 10.0
@@ -77,7 +80,7 @@ class TcpProbe(Probe):
             with contextlib.ExitStack() as on_failure:
                 connection = on_failure.enter_context(_new_socket(address))
                 if (result := _start_connecting(connection, address)) == errno.EINPROGRESS:
-                    await _writable(connection)
+                    await _ready(connection, to_write=True)
                     result = _result_of(connection)
                 elif self._fixed:
                     self._known = address, result
@@ -102,6 +105,7 @@ class HttpProbe(TcpProbe):
     def __init__(self, check: Check, unit_address: str) -> None:
         super().__init__(check, unit_address)
         self._is_tls = check.kind == Kind.HTTPS
+        self._session: ssl.SSLSession | None = None
         port = "" if check.port == (443 if self._is_tls else 80) else f":{check.port}"
         self._request = (
             f"GET {check.subject} HTTP/1.1\r\nHost: {_bracketed(self._host)}{port}\r\n"
@@ -110,46 +114,34 @@ class HttpProbe(TcpProbe):
 
     async def _converse(self, connection: socket.socket) -> str:
         self._known = None  # That it accepts a connection says nothing about its answer.
-        loop = asyncio.get_running_loop()
-        transport, answer = await loop.create_connection(
-            _Answer,
-            sock=connection.dup(),  # The transport closes its own.
-            ssl=_tls_context() if self._is_tls else None,
-            server_hostname=self._host if self._is_tls else None,
-        )
-        try:
-            transport.write(self._request)
-            await answer.ended.wait()
-        finally:
-            transport.abort()
-        if answer.status is None:
-            return f"no HTTP answer on {self._where}"
-        return "" if answer.status < 400 else f"HTTP status {answer.status} on {self._where}"
+        if not self._is_tls:
+            return await self._get(connection)
+        with _tls_context().wrap_socket(
+            connection, server_hostname=self._host, do_handshake_on_connect=False, session=self._session
+        ) as secured:
+            self._session = None
+            await _when_ready(secured, secured.do_handshake)
+            problem = await self._get(secured)
+            self._session = secured.session  # Resuming it spares both sides the certificate's signature.
+            return problem
 
-
-class _Answer(asyncio.Protocol):
-    """Reads a response's status, and throws the rest away."""
-
-    def __init__(self) -> None:
-        self.status: int | None = None
-        self.ended = asyncio.Event()
-        self._received = b""
-        self._draining: asyncio.TimerHandle | None = None
-
-    def data_received(self, data: bytes) -> None:
-        if self.ended.is_set():
-            return
-        self._received += data
-        if self.status is None and (found := _STATUS_LINE.match(self._received)):
-            self.status = int(found[1])
-            self._draining = asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self.ended.set)
-        if len(self._received) > _MAX_READ or not b"HTTP/".startswith(self._received[:5]):
-            self.ended.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.ended.set()
-        if self._draining:
-            self._draining.cancel()
+    async def _get(self, connection: socket.socket) -> str:
+        """On the bare socket, since a transport would double the cost of a probe."""
+        unsent, received = self._request, b""
+        while unsent:
+            unsent = unsent[await _when_ready(connection, functools.partial(connection.send, unsent), writes=True) :]
+        receive = functools.partial(_when_ready, connection, functools.partial(connection.recv, _MAX_READ))
+        while not (found := _STATUS_LINE.match(received)):
+            is_http = len(received) < _MAX_READ and b"HTTP/".startswith(received[:5])
+            if not (is_http and (data := await receive())):
+                return f"no HTTP answer on {self._where}"
+            received += data
+        with contextlib.suppress(OSError):  # TimeoutError is one.
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                left = _MAX_READ
+                while left > 0 and (data := await receive()):
+                    left -= len(data)
+        return "" if (status := int(found[1])) < 400 else f"HTTP status {status} on {self._where}"
 
 
 @functools.cache
@@ -199,10 +191,20 @@ def _result_of(connection: socket.socket) -> int:
     return 0
 
 
-async def _writable(connection: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_writer(connection, ready.set)
+async def _when_ready(connection: socket.socket, operation: Callable[[], T], *, writes: bool = False) -> T:
+    """Try an operation on a non-blocking socket until it goes through."""
+    while True:
+        try:
+            return operation()
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
+            to_write = writes if isinstance(error, BlockingIOError) else isinstance(error, ssl.SSLWantWriteError)
+        await _ready(connection, to_write=to_write)
+
+
+async def _ready(connection: socket.socket, *, to_write: bool) -> None:
+    loop, ready, descriptor = asyncio.get_running_loop(), asyncio.Event(), connection.fileno()
+    (loop.add_writer if to_write else loop.add_reader)(descriptor, ready.set)
     try:
         await ready.wait()
     finally:
-        loop.remove_writer(connection)
+        (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
