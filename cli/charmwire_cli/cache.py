@@ -1,4 +1,4 @@
-"""The folder of installed dependencies, packed charms and bytecode. Any number of processes may use it at once."""
+"""The folder of installed dependencies, packed and downloaded charms, and bytecode. Processes may share it."""
 
 import atexit
 import contextlib
@@ -18,7 +18,14 @@ from charmwire_host import files
 VARIABLE = "CHARMWIRE_CACHE"
 _DAY = 24 * 3600
 # How long an unused file stays. Every edit of a charm leaves an archive behind, so those go soon.
-_LIFETIMES = {"dependencies": 30 * _DAY, "builds": 7 * _DAY, "archives": _DAY, "logs": _DAY, "scratch": _DAY}
+_LIFETIMES = {
+    "charmhub": 90 * _DAY,
+    "dependencies": 30 * _DAY,
+    "builds": 7 * _DAY,
+    "archives": _DAY,
+    "logs": _DAY,
+    "scratch": _DAY,
+}
 
 
 def folder(kind: str) -> Path:
