@@ -88,12 +88,11 @@ def pack(
 @_project_dir
 @_logging_flags
 def fetch_libs(project_dir: Path) -> None:
-    """Check that lib/ has the libraries of `charm-libs`. There is no store to fetch them from."""
+    """Fetch the libraries of `charm-libs` from the store into lib/."""
+    from charmwire_cli.charms import libraries
     from charmwire_cli.charms.packing.recipe import Recipe
 
-    if missing := [file for file in Recipe.read(project_dir).libraries().values() if not (project_dir / file).exists()]:
-        raise Refused(f"cannot fetch {names.listing(missing)}: charmwire does not talk to Charmhub; copy them there")
-    terminal.note("The libraries in lib/ are left as they are")
+    libraries.update(project_dir, Recipe.read(project_dir).document)
 
 
 @charmcraft.command()

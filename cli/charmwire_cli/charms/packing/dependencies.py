@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,9 @@ def python_requirement(root: Path) -> str:
     return str(project.get("project", {}).get("requires-python") or by_poetry or by_lock or "")
 
 
-def choose(root: Path, part: Part, python: Python, warnings: list[str]) -> Requirements:
+def choose(
+    root: Path, part: Part, python: Python, fetched_libraries: Iterable[Path], warnings: list[str]
+) -> Requirements:
     settings, project = part.settings, read_toml(root / "pyproject.toml")
     found = next(filter(None, _candidates(root, project, part, python)), Requirements(origin="charmcraft.yaml"))
     found.requires_python = python_requirement(root)
@@ -63,7 +65,8 @@ def choose(root: Path, part: Part, python: Python, warnings: list[str]) -> Requi
     keys = ("charm-binary-python-packages", "charm-python-packages", "python-packages")
     more = [line for key in keys for line in settings[key].texts()]
     if part.is_flat:  # The other layout is a virtualenv, which hides the system's packages.
-        more += [] if settings["charm-strict-dependencies"].boolean() else _library_dependencies(root)
+        libraries = [*sorted(root.glob("lib/charms/*/v*/*.py")), *fetched_libraries]
+        more += [] if settings["charm-strict-dependencies"].boolean() else _library_dependencies(libraries)
         more += undeclared_imports(root, python)
     for line in dict.fromkeys(more):
         if project_name(line) not in named:
@@ -165,9 +168,9 @@ def _from_project(project: dict[str, Any], settings: Node) -> Requirements | Non
     return Requirements("pyproject.toml", arguments=["-rpyproject.toml", *selection], local=["pyproject.toml", *paths])
 
 
-def _library_dependencies(root: Path) -> Iterator[str]:
+def _library_dependencies(libraries: Iterable[Path]) -> Iterator[str]:
     """The PYDEPS that charm libraries declare."""
-    for path in sorted(root.glob("lib/charms/*/v*/*.py")):
+    for path in libraries:
         # Only the statement is parsed: whole libraries take most of a second.
         if found := re.search(rb"(?m)^PYDEPS\b[^=\n]*=\s*([\[(][\s\S]*?[\])])\s*(#.*)?$", path.read_bytes()):
             with contextlib.suppress(SyntaxError, ValueError):

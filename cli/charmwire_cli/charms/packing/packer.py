@@ -13,6 +13,7 @@ from charmwire.charm import archive, metadata, yaml_files, zips
 from charmwire.errors import InvalidInput
 from charmwire.v1.charm_pb2 import Charm
 from charmwire_cli import cache, terminal
+from charmwire_cli.charms import libraries
 from charmwire_cli.charms.packing import parts, python_charm, steps, targets
 from charmwire_cli.charms.packing.recipe import Recipe
 from charmwire_cli.charms.packing.targets import Target
@@ -53,7 +54,10 @@ def _pack(root: Path, choose: targets.Chooser, warnings: list[str], report: Call
     to_build = [] if is_built else recipe.parts
     for part in to_build:
         part.check(root)
-    wanted = python_charm.Packages(root, recipe, target, bases, warnings) if is_source else None
+    lacking = libraries.Lacking() if is_built else libraries.fetch_lacking(root, recipe.document, report)
+    wanted = (
+        python_charm.Packages(root, recipe, target, bases, lacking.fetched.values(), warnings) if is_source else None
+    )
     # Packages pass through the build machine only if a script may look at them, since that is slow.
     is_inspected = any(part.uses_packages and part.scripts_to_run(root) for part in to_build)
     packages = wanted.zipped(report) if wanted and not is_inspected else None
@@ -75,7 +79,7 @@ def _pack(root: Path, choose: targets.Chooser, warnings: list[str], report: Call
     entries = charm_trees.with_revision(entries)
     entries |= _as_utf8(entries)
     entries |= {name: Entry.file(text) for name, text in recipe.split(entries, bases, warnings).items()}
-    python_charm.check_libraries(recipe, entries, warnings)
+    python_charm.add_libraries(recipe, lacking, entries, warnings)
     if wanted:
         python_charm.add_dispatch(root, wanted, packages, entries, warnings)
 

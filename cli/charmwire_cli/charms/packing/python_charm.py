@@ -6,13 +6,14 @@ import shlex
 import stat
 import subprocess
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from charmwire import names
 from charmwire.charm import archive, zips
 from charmwire.errors import InvalidInput
 from charmwire_cli import cache
+from charmwire_cli.charms import libraries
 from charmwire_cli.charms.packing import dependencies, installer, parts, targets
 from charmwire_cli.charms.packing.installer import Requirements
 from charmwire_cli.charms.packing.recipe import Part, Recipe
@@ -92,7 +93,15 @@ def is_needed(root: Path, recipe: Recipe, target: Target) -> bool:
 class Packages:
     """The dependencies of all the Python parts, and the Python that they are for."""
 
-    def __init__(self, root: Path, recipe: Recipe, target: Target, bases: Iterable[str], warnings: list[str]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        recipe: Recipe,
+        target: Target,
+        bases: Iterable[str],
+        fetched_libraries: Collection[Path],
+        warnings: list[str],
+    ) -> None:
         self._folders = {part.name: part.folder(root) or root for part in recipe.python_parts}
         self.part = recipe.python_parts[0]
         with dependencies.well_formed():
@@ -100,7 +109,8 @@ class Packages:
             self.python = python = target.python(requirement, bases)
             if _has_entrypoint(root, recipe) or _needs_its_requirements(root) or self.part.scripts:
                 chosen = [
-                    (p, dependencies.choose(self._folders[p.name], p, python, warnings)) for p in recipe.python_parts
+                    (p, dependencies.choose(self._folders[p.name], p, python, fetched_libraries, warnings))
+                    for p in recipe.python_parts
                 ]
             else:  # Its requirements are for its tests.
                 chosen = [
@@ -201,21 +211,25 @@ def add_dispatch(root: Path, packages: Packages, zipped: Path | None, entries: T
         entries["dispatch"] = Entry.file(script, 0o755)
 
 
-def check_libraries(recipe: Recipe, entries: dict[str, Entry], warnings: list[str]) -> None:
-    """A library that is missing stops a charm that imports it; for any other it is a warning."""
-    missing = {name: file for name, file in recipe.libraries().items() if not _is_packed(file, entries)}
+def add_libraries(recipe: Recipe, lacking: libraries.Lacking, entries: dict[str, Entry], warnings: list[str]) -> None:
+    """Add those that were fetched. One still missing stops a charm that imports it, and is otherwise a warning."""
+    entries |= {
+        path: Entry.file(file.read_bytes()) for path, file in lacking.fetched.items() if not _is_packed(path, entries)
+    }
+    missing = {str(each): each.path for each in libraries.listed(recipe.document) if not _is_packed(each.path, entries)}
     if not missing:
         return
-    listed = ", ".join(names.printable(f"{name} ({file})") for name, file in missing.items())
-    problem = f"charm-libs names what is missing from lib/: {listed}; run `charmcraft fetch-libs` or copy it there"
+    listed = ", ".join(f"{name} ({file})" for name, file in missing.items())
+    why = next(filter(None, map(lacking.problems.get, missing.values())), "it is left out of the charm")
+    problem = f"charm-libs names what is missing from lib/: {listed}; {why}; correct the entry or copy the file there"
     code = b"\n".join(entry.read() for path, entry in entries.items() if re.fullmatch(r"src/.*\.py", path))
     if _imports_any(code, missing.values()):
         raise InvalidInput(problem)
     warnings.append(problem)
 
 
-def _imports_any(code: bytes, libraries: Iterable[str]) -> bool:
-    for file in libraries:
+def _imports_any(code: bytes, paths: Iterable[str]) -> bool:
+    for file in paths:
         package, _, module = file.removeprefix("lib/").removesuffix(".py").replace("/", ".").rpartition(".")
         if re.search(rf"{re.escape(package)}(\.|\s+import\s[\s\w,(]*?)\b{re.escape(module)}\b".encode(), code):
             return True

@@ -221,15 +221,6 @@ class Recipe:
                 warnings.append(f'{document[key].place}: "{key}" is ignored because there is a {file}; keep only one')
         return {file: yaml_files.dump(data) for file, data in contents.items() if data and file not in present}
 
-    def libraries(self) -> dict[str, str]:
-        """The `charm-libs` entries, each with the file that holds it."""
-        files = {}
-        for entry in self.document["charm-libs"].elements():
-            charm, _, library = entry["lib"].text().replace("-", "_").partition(".")
-            api = entry["version"].text("0").partition(".")[0]
-            files[entry["lib"].text()] = f"lib/charms/{charm}/v{api}/{library}.py"
-        return files
-
 
 def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> list[str]:
     """What follows `NAME_` in each archive that charmcraft would build on a host of this architecture.

@@ -71,7 +71,7 @@ def choose(root, warnings=None):
     python = Python("python3", "3.11.2", "x86_64")
     with dependencies.well_formed():
         return dependencies.choose(
-            root, Recipe.read(root).python_parts[0], python, [] if warnings is None else warnings
+            root, Recipe.read(root).python_parts[0], python, (), [] if warnings is None else warnings
         )
 
 

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from tests.support.packing import pack_directory
 
 from charmwire.charm import archive
-from charmwire.errors import CharmwireError, NotFound, Refused
+from charmwire.errors import CharmwireError, NotFound, Refused, Unavailable
 from charmwire_cli.charms import search
 from charmwire_cli.charms.packing import packer, python_charm, targets
 from charmwire_cli.commands.pack import pack
@@ -181,12 +181,10 @@ def test_a_unit_can_tell_one_archive_from_another(tree, tmp_path):
     assert url("old", "one") == url("old", "two") != url("new", "one")
 
 
-def test_ubuntu_has_a_stand_in_unless_a_folder_may_be_meant(tree, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    assert prepare(search.stand_in("ch:ubuntu")).charm.name == "ubuntu"
-    assert "stand-in" in capsys.readouterr().err
-    tree({}, "ubuntu")
-    assert [search.stand_in(name) for name in ("ubuntu", "./ubuntu-lite", "mysql")] == [None] * 3
+def test_only_the_empty_charms_have_a_stand_in(capsys):
+    assert prepare(search.stand_in("ubuntu", Unavailable("no network"))).charm.name == "ubuntu"
+    assert "no network; ubuntu is a stand-in" in capsys.readouterr().err
+    assert search.stand_in("mysql", Unavailable("no network")) is None
 
 
 def test_declarations_saved_as_utf16_reach_the_unit_as_utf8(tree, tmp_path):
