@@ -31,13 +31,18 @@ pytest_plugins = ["tests.support.privileges", "tests.support.scenario"]
 def _apart_from_the_user(tmp_path_factory):
     """No test sees the home, the cache or the model of the person who runs it, or a real charm store."""
     from tests.support import NO_STORE
+    from tests.support.controller import SHARED_FOLDERS, default_machine
 
+    SHARED_FOLDERS.append(tmp_path_factory.getbasetemp())
+    tmp_path_factory.getbasetemp().chmod(0o711)  # A workload that is another user passes through to its tools.
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_"))]:
             patch.delenv(name)
         patch.setenv("CHARMWIRE_CHARMHUB_URL", NO_STORE)
         patch.setenv("CHARMWIRE_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
         patch.setenv("CHARMWIRE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name, value in default_machine().items():
+            patch.setenv(name, value)
         yield
 
 
@@ -47,6 +52,7 @@ def shared_controller(tmp_path_factory):
     from tests.support.controller import Controller
 
     controller = Controller(tmp_path_factory.mktemp("shared") / "home")
+    controller.home.path.parent.chmod(0o711)
     try:
         yield controller.bootstrap()
     finally:

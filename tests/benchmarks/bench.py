@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import yaml
-from tests.support.controller import Controller
+from tests.support.controller import SHARED_FOLDERS, Controller
 from tests.support.packing import pack_directory
 from tests.support.processes import kill
 
@@ -32,6 +32,8 @@ class BenchmarkRun(contextlib.ExitStack):
     def __init__(self, directory, scale):
         super().__init__()
         self.directory = directory
+        SHARED_FOLDERS.append(directory)
+        self.callback(SHARED_FOLDERS.remove, directory)
         self.curves = {}
         self._scale = scale
         self._numbers = itertools.count()

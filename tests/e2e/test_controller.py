@@ -254,7 +254,7 @@ def test_an_ordinary_user_can_run_a_home(public_path, make_home, as_ordinary_use
         assert result.returncode == 0, result.stderr
         return result.stderr
 
-    assert "as root" not in ctl("bootstrap")
+    assert "as root" not in ctl("bootstrap", "--model-default", f"shared-folders={charm.out}")
     ctl("deploy", charm)
     ctl("wait", "--status", "active")
     assert charm.read("user") != "0"

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tests.support.controller import CTL
+from tests.support.controller import CTL, sharing
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 
@@ -87,7 +87,7 @@ def test_a_full_disk_under_the_store(inside, make_charm, tmp_path, store):
 
 @pytest.mark.root
 def test_a_full_disk_under_an_agent(inside, make_charm):
-    inside.ctl("bootstrap", "--store", "embedded")
+    inside.ctl("bootstrap", "--store", "embedded", "--model-default", sharing())
     inside.mount(inside.home.machines_root, 8)
     inside.ctl("deploy", charm := make_charm("app", {"upgrade-charm": "status-set active new"}))
     inside.ctl("wait")

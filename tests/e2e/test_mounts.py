@@ -9,7 +9,7 @@ import pytest
 def test_removals_finish_around_a_mount(make_home, make_charm, tmp_path):
     (share := tmp_path / "share").mkdir()
     (share / "precious").write_text("keep")
-    controller = make_home().bootstrap("--store", "embedded")
+    controller = make_home().bootstrap("--store", "embedded", "--default-machine", "host")
     model = controller.model()
     model.ctl("add-machine")
     model.ctl("deploy", make_charm("web", {"install": "mkdir share"}), "--to", "0")

@@ -7,6 +7,7 @@ import shutil
 import signal
 from pathlib import Path
 
+from tests.support.controller import sharing
 from tests.support.processes import is_alive
 from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
@@ -45,7 +46,7 @@ class TestAnUpgrade(Scenario):
     @stage
     def controller(cls, make_home, installed):
         controller = make_home()
-        controller.ctl("bootstrap", "--store", "etcd", env=installed.env)
+        controller.ctl("bootstrap", "--store", "etcd", "--model-default", sharing(), env=installed.env)
         cls.old = builds.current(controller.home)
         cls.major, cls.minor, cls.patch = map(int, cls.old.manifest().version.split(".")[:3])
         return controller

@@ -3,7 +3,7 @@
 import contextlib
 
 from tests.faults import hosts
-from tests.support.controller import Controller
+from tests.support.controller import SHARED_FOLDERS, Controller
 from tests.support.waiting import eventually
 
 from charmwire.client.connection import Connection
@@ -28,7 +28,9 @@ class Cluster(contextlib.ExitStack):
         first = self._add_host(0)
         self.controller = Controller(self.path / "home", prefix=first.prefix)
         self.home, self.ctl = self.controller.home, self.controller.ctl
-        self.ctl("bootstrap", "--store", "etcd", "--listen", first.address)
+        SHARED_FOLDERS.append(self.path)
+        self.callback(SHARED_FOLDERS.remove, self.path)
+        self.controller.bootstrap("--store", "etcd", "--listen", first.address)
         self.callback(lambda: self.controller.connection.close())
         self.model = self.controller.model()
         self.ctl("add-machine")

@@ -17,9 +17,23 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.reports_pb2 import StatusRequest, WaitProgress, WaitRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_host import processes
+from charmwire_host.confinement import sandbox
 from charmwire_host.home import Home
 
 CTL = str(Path(sys.executable).with_name("ctl"))
+
+# The folders in which hooks may leave files for a test to read. Whoever makes such a folder adds it.
+SHARED_FOLDERS = []
+
+
+def sharing():
+    """The setting that lets local machines read the repository and write the tests' folders."""
+    return "shared-folders=" + ",".join([f"{Path(__file__).parents[2]}:ro", *map(str, SHARED_FOLDERS)])
+
+
+def default_machine():
+    """The variables that make bootstrap choose host machines where the kernel cannot confine."""
+    return {"CHARMWIRE_DEFAULT_MACHINE": "host"} if sandbox.problem() else {}
 
 
 class Ctl:
@@ -29,7 +43,7 @@ class Ctl:
         # The start of the command line, which may enter a namespace.
         self.prefix = list(prefix)
         self.home = Home(home)
-        self.env = os.environ | {"CHARMWIRE_HOME": str(self.home.path)}
+        self.env = os.environ | default_machine() | {"CHARMWIRE_HOME": str(self.home.path)}
         if model:
             self.env["CHARMWIRE_MODEL"] = model
 
@@ -72,8 +86,9 @@ class Controller(Ctl):
     """A home, which has a controller after `bootstrap`."""
 
     def bootstrap(self, *arguments):
-        """On a private etcd unless the arguments say otherwise."""
-        self.ctl("bootstrap", *(arguments or ("--store", "etcd")))
+        """On a private etcd unless the arguments say otherwise. Its hooks can write the tests' folders."""
+        defaults = () if "--restore" in arguments else ("--model-default", sharing())
+        self.ctl("bootstrap", *(arguments or ("--store", "etcd")), *defaults)
         return self
 
     @functools.cached_property

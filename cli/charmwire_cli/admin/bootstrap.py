@@ -24,6 +24,7 @@ from charmwire_host import builds, ca, etcd_versions, files, interfaces, ports
 from charmwire_host.home import ControllerConfig, ControllerDir, EtcdLogin, Home, Marker
 
 PASSWORD_VARIABLE = "CHARMWIRE_ETCD_PASSWORD"
+MACHINE_VARIABLE = "CHARMWIRE_DEFAULT_MACHINE"
 _LONGEST_PASSWORD = 4096
 _LOOPBACK = "127.0.0.1"
 _EVERYWHERE = "0.0.0.0"
@@ -79,6 +80,8 @@ def _set_defaults(home: Home, details: ControllerDetails, defaults: Mapping[str,
     from charmwire.v1.operator_pb2 import ConfigureModelRequest
     from charmwire.v1.operator_pb2_grpc import ModelsStub
 
+    if preset := os.environ.get(MACHINE_VARIABLE):
+        defaults = {"default-machine": Value(text=preset), **defaults}
     kind = defaults["default-machine"].text if "default-machine" in defaults else machine_kinds.LOCAL
     if (provider := details.controllers[0].providers.get(kind)) and provider.problem:
         other = "`ctl bootstrap --default-machine host` runs charms unconfined"

@@ -14,6 +14,7 @@ from charmwire_controller.db.database import Database
 from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.host import HostProvider
+from charmwire_controller.providers.local import LocalProvider
 from charmwire_controller.providers.remote import RemoteProvider, UnreachableProvider
 
 logger = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 ENTRY_POINTS = "charmwire.providers"
 
 _BUILT_IN: dict[str, type[Provider]] = {
-    machine_kinds.LOCAL: HostProvider,
+    machine_kinds.LOCAL: LocalProvider,
     machine_kinds.HOST: HostProvider,
     machine_kinds.CONTAINER: ContainerProvider,
     machine_kinds.REMOTE: RemoteProvider,
