@@ -28,16 +28,21 @@ USER_DAYS = 3650
 _LEEWAY = datetime.timedelta(days=1)
 
 
+async def addresses(config: ControllerConfig, shared: State) -> list[str]:
+    """Where the controllers listen: their recorded addresses, then this one's others."""
+    hosts = await asyncio.to_thread(interfaces.own_addresses) if config.listen else []
+    return list(dict.fromkeys([*tickets.addresses(shared), *(f"{host}:{config.port}" for host in hosts)]))
+
+
 async def invitation(
     authority: tls.Credentials, config: ControllerConfig, shared: State, ticket: Identity
 ) -> Invitation:
     """What the agent's installer needs to spend the ticket: its credentials, and everywhere that controllers listen."""
-    hosts = await asyncio.to_thread(interfaces.own_addresses) if config.listen else []
     issued = ca.issue(authority, ticket.id)
     return Invitation(
         machine=ticket.name,
         ticket=issued.certificate + issued.key + issued.ca,
-        addresses=dict.fromkeys([*tickets.addresses(shared), *(f"{host}:{config.port}" for host in hosts)]),
+        addresses=await addresses(config, shared),
         expires=ticket.expires,
     )
 

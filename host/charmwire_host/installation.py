@@ -26,6 +26,7 @@ DISTRIBUTIONS = (
     "grpcio",
     "grpcio-health-checking",
     "grpcio-reflection",
+    "httpx",
     "jsonschema",
     "pathspec",
     "prometheus-client",
@@ -34,6 +35,8 @@ DISTRIBUTIONS = (
     "pyyaml",
     "referencing",
 )
+# The group of entry points by which other packages add kinds of machine.
+PROVIDERS = "charmwire.providers"
 _UNNEEDED = re.compile(r"^\.\.|^/|(^|/)(__pycache__|tests|benchmarks)/|\.(pyi|pth|c|h|proto)$|(^|/)\.[^/]*$")
 
 
@@ -92,10 +95,11 @@ def _sources(package: str) -> Iterator[_Source]:
 
 
 def _distributions() -> Iterator[tuple[str, str, importlib.metadata.Distribution]]:
-    """DISTRIBUTIONS and all that they require. A requirement that is not installed was for another platform."""
-    pending, seen = list(DISTRIBUTIONS), set()
+    """DISTRIBUTIONS, added providers, and all that they require. What is not installed was for another platform."""
+    providers = importlib.metadata.entry_points(group=PROVIDERS)
+    pending, seen = [*DISTRIBUTIONS, *sorted(each.dist.name for each in providers if each.dist)], set()
     for name in pending:
-        if (key := re.sub(r"[-_.]+", "_", name).lower()) in seen:
+        if (key := re.sub(r"[-_.]+", "_", name).lower()) in seen or key == "charmwire":
             continue
         seen.add(key)
         try:

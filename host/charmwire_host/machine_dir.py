@@ -33,6 +33,9 @@ from charmwire_host import files, system
 
 # The agent exits with this when its machine has been removed, and is then not started again.
 EXIT_RETIRED = 3
+# Where the installer puts agents as root, and where a provider mounts storage in a machine that it made.
+INSTALL_ROOT = Path("/var/lib/charmwire")
+GUEST_STORAGE = INSTALL_ROOT / "storage"
 _SETTINGS = "machine.json"
 
 
@@ -147,6 +150,11 @@ class MachineDir:
     def power_cycle(self) -> None:
         """Make the next `boot_id` a new one."""
         private_files.write_private(self._boot_token, os.urandom(8).hex() + "\n")
+
+
+def installed_path(model: str, name: str, root: Path = INSTALL_ROOT) -> Path:
+    """The directory of an agent that came by the installer."""
+    return root / f"{model[:8]}-{name}"
 
 
 def service_name(machine: Path) -> str:

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
 
 from charmwire.errors import TooLarge, Unavailable
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 async def supervise(name: str, work: Callable[[], Awaitable[object]], pause: float = 0.5) -> NoReturn:
@@ -20,6 +22,16 @@ async def supervise(name: str, work: Callable[[], Awaitable[object]], pause: flo
             await asyncio.sleep(pause)
         else:
             raise RuntimeError(f"{name} returned, but it should run until cancelled")
+
+
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Finish the work even if we are cancelled, for work whose effects would go on anyway, as a thread's do."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:

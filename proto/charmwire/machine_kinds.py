@@ -6,12 +6,14 @@ LOCAL = "local"
 # Like a local machine, but not confined.
 HOST = "host"
 CONTAINER = "container"
+LXD = "lxd"
 REMOTE = "remote"
 
 BUILT_IN = {
     LOCAL: MachineTraits(),
     HOST: MachineTraits(),
     CONTAINER: MachineTraits(own_system=True),
+    LXD: MachineTraits(own_system=True, outside_home=True, storage=MachineTraits.VOLUME),
     REMOTE: MachineTraits(own_system=True, outside_home=True, manual=True, storage=MachineTraits.ON_MACHINE),
 }
 

@@ -66,6 +66,11 @@ def store_address(text: str) -> str:
     return text.rstrip("/")
 
 
+def _check_remote(text: str) -> None:
+    if not re.fullmatch(r"[\w.-]{1,100}", text):
+        raise InvalidInput(f"{names.quote(text)} is not a remote's name; give local, or one from `lxc remote list`")
+
+
 def base_of(text: str) -> str:
     """The base that default-base names, if any."""
     from charmwire.charm import directives
@@ -94,6 +99,7 @@ SETTINGS = {
     "default-base": Setting("", "The base of each new machine that is given none.", base_of),
     "default-machine": Setting("local", "The kind of each new machine, such as container.", check_machine_kind),
     "shared-folders": Setting("", "The host's folders that local machines see: PATH or PATH:ro, ...", shared_folders),
+    "lxd-remote": Setting("local", "The remote of `lxc` or `incus` that runs the lxd machines.", _check_remote),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
     "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),
     "logging-config": Setting("<root>=DEBUG", "The lowest level that the log keeps, by module.", log_levels),

@@ -1,4 +1,4 @@
-"""`python -m charmwire_agent.install install ROOT TICKET_FILE ADDRESS...` and `... uninstall DIR`."""
+"""`python -m charmwire_agent.install install ROOT [--provider KIND] TICKET_FILE ADDRESS...` and `... uninstall DIR`."""
 
 import os
 import sys
@@ -13,6 +13,10 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         match arguments:
+            case ["install", root, "--provider", kind, ticket, *addresses] if addresses:
+                from charmwire_agent.install.install import install
+
+                install(Path(root), Path(ticket).read_bytes(), addresses, kind)
             case ["install", root, ticket, *addresses] if addresses:
                 from charmwire_agent.install.install import install
 

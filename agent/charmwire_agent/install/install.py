@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.client import enrolment, private_files
 from charmwire.client.tls import Credentials
 from charmwire.errors import InvalidInput, Refused
@@ -24,7 +24,7 @@ _CONNECT_TIMEOUT = 4.0
 _LOOP = f'while [ -e "$0" ]; do "$@"; [ $? = {machine_dir.EXIT_RETIRED} ] && break; sleep 0.5; done'
 
 
-def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
+def install(root: Path, ticket: bytes, addresses: Sequence[str], kind: str = machine_kinds.REMOTE) -> list[str]:
     """Returns what to tell the person. The token is spent last of all that is likely to fail."""
     runtime = Path(sys.prefix)
     reachable = _reachable(addresses)
@@ -33,21 +33,22 @@ def install(root: Path, ticket: bytes, addresses: Sequence[str]) -> list[str]:
     identity, is_root = enrolled.identity, os.geteuid() == 0
     if identity.kind != Identity.MACHINE:
         raise Refused("cannot join: the token is a user's; `ctl add-machine --join` makes one for a machine")
-    machine = MachineDir(root / f"{identity.model[:8]}-{identity.name}")
+    machine = MachineDir(machine_dir.installed_path(identity.model, identity.name, root))
+    is_manual = machine_kinds.traits(kind).manual
     config = MachineConfig(
         identity.model,
         identity.name,
         identity.id,
-        address=interfaces.source_towards(reachable[0]),
-        storage_root=str(machine.path / "storage"),
-        provider="remote",
+        address=interfaces.source_towards(reachable[0]) if is_manual else interfaces.own_addresses()[0],
+        storage_root=str(machine.path / "storage" if is_manual else machine_dir.GUEST_STORAGE),
+        provider=kind,
         owned=is_root,
         service=is_root and system.has_systemd(),
     )
     if machine.exists():
         raise Refused(f"cannot join: {machine.path} holds an agent already; run {machine.path}/uninstall first")
     try:
-        _write(machine, config, credentials, enrolled.addresses, runtime)
+        _write(machine, config, credentials, enrolled.addresses if is_manual else reachable, runtime)
         _start(machine, config)
     except BaseException:
         remove_files(machine)

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # After this we take it that the reboot is not coming, and restart only ourselves.
 _TIME_TO_REBOOT = 600.0
+_TIME_FOR_DHCP = 30.0
 _MARK = "#!/bin/sh\n# Written by charmwire.\n"
 _MACHINES = Path("/var/lib/charmwire")
 _EXEC_PATHS = (Path("/usr/bin/juju-exec"), Path("/usr/bin/juju-run"))
@@ -68,10 +69,22 @@ def prepare(machine: MachineDir) -> MachineConfig:
             _install_programs(config.name)
         except OSError as error:
             logger.warning("cannot write %s, which some charms need: %s", error.filename, error.strerror)
-    if traits(config).outside_home:
+    if traits(config).manual:
         sources = map(interfaces.source_towards, machine.access.addresses())
         config = dataclasses.replace(config, address=next(filter(None, sources), config.address))
+    elif traits(config).outside_home:
+        config = dataclasses.replace(config, address=_leased_address(config.address))
     return config
+
+
+def _leased_address(last: str) -> str:
+    """The machine's own address, which DHCP may have yet to give. Its way to the controller may be a proxy."""
+    deadline = time.monotonic() + _TIME_FOR_DHCP
+    while last not in (own := interfaces.own_addresses()) and time.monotonic() < deadline:
+        if own and interfaces.uplinks():
+            return own[0]
+        time.sleep(0.2)
+    return last
 
 
 def reboot() -> None:

@@ -12,7 +12,7 @@ from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.v1.operator_pb2 import DestroyModelRequest, ListModelsRequest, ModelSummary, RemoveRequest
 from charmwire.v1.operator_pb2_grpc import MachinesStub, ModelsStub
-from charmwire.v1.records_pb2 import Machine
+from charmwire.v1.records_pb2 import Machine, Model
 from charmwire_cli import advice, terminal
 from charmwire_cli.admin import lifecycle, teardown
 from charmwire_cli.render.waiting import wait_until_gone
@@ -23,6 +23,8 @@ _NO_ANSWER = (Unavailable, TimedOut, Unauthenticated)
 _UNINSTALL_WAIT = 5.0
 # Controllers on machines leave the quorum one by one, with an election each.
 _UNINSTALL_WAIT_WITH_CONTROLLERS = 30.0
+_LXD_WAIT = 120.0
+_ON_LXD = "their names begin with charmwire- in `lxc list` and `lxc storage volume list POOL`"
 _BY_HAND = "run /var/lib/charmwire/*/uninstall"
 
 
@@ -96,8 +98,8 @@ def destroy_models(session: Session, *, keep_storage: bool, timeout: float | Non
                 raise TimedOut(f"{error}\nthe same command with --force skips the hooks") from None
 
 
-def uninstall_remote_agents(home: Home) -> None:
-    """Tell the agents that can still be told to uninstall themselves, and name the others. It never waits for long."""
+def clear_other_hosts(home: Home, *, keep_storage: bool) -> None:
+    """Delete what LXD has and uninstall remote agents, as far as that can be done, and name what is left."""
     if not any(home.runtimes_root.glob("*.sh")) and len(home.client.addresses()) <= 1:
         return  # No host has ever been given an installer.
     patience = (
@@ -105,6 +107,7 @@ def uninstall_remote_agents(home: Home) -> None:
     )
     try:
         with advice.attach(Connection.open(home)) as connection:
+            _destroy_models_on_lxd(connection, keep_storage=keep_storage)
             agents = _remote_agents(connection)
             for agent in agents:
                 request = RemoveRequest(model=agent.model_uuid, names=[agent.machine], force=True)
@@ -122,6 +125,27 @@ def uninstall_remote_agents(home: Home) -> None:
                 terminal.warn(f"machine {agent.model}:{agent.machine} has not left yet; if it stays, {_BY_HAND} there")
     except CharmwireError:
         terminal.warn(f"the controller does not answer, so any other hosts keep their agents; {_BY_HAND} on each")
+        terminal.warn(f"any instances and volumes that it has on LXD stay too; {_ON_LXD}")
+
+
+def _destroy_models_on_lxd(connection: Connection, *, keep_storage: bool) -> None:
+    stub = ModelsStub(connection)
+
+    def left() -> list[Model]:
+        listed = stub.List(ListModelsRequest(), timeout=_UNINSTALL_WAIT).models
+        return [each.model for each in listed if each.model.uses_lxd]
+
+    for model in (models := left()):
+        terminal.note(f"Deleting what LXD has of model {names.quote(model.name)}")
+        request = DestroyModelRequest(model=model.uuid, force=True)
+        request.destroy_storage, request.release_storage = not keep_storage, keep_storage
+        stub.Destroy(request, timeout=_UNINSTALL_WAIT)
+    deadline = time.monotonic() + _LXD_WAIT
+    while models and time.monotonic() < deadline:
+        time.sleep(0.2)
+        models = left()
+    for model in models:
+        terminal.warn(f"LXD may still have instances and volumes of model {names.quote(model.name)}; {_ON_LXD}")
 
 
 def _remote_agents(connection: Connection, timeout: float = _UNINSTALL_WAIT) -> list[ControllerDetails.Agent]:

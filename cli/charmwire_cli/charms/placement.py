@@ -47,7 +47,7 @@ def is_container(placement: str) -> bool:
 
 
 def canonical(placement: str) -> str:
-    """The placement with every kind of container spelled lxd, as in a bundle."""
-    if placement == "container" or not is_container(placement):
+    """The placement with every kind of container spelled lxd:, as in a bundle. Our own kinds stay as they are."""
+    if placement in ("container", "lxd") or not is_container(placement):
         return placement
     return f"lxd:{placement.partition(':')[2] or 'new'}"

@@ -329,7 +329,7 @@ def destroy_controller(
         # Not under the lock, so that a --force from another terminal can cut the wait short.
         destroy.destroy_models(session, keep_storage=keep_storage, timeout=timeout or None)
     if force and home.client.exists():
-        destroy.uninstall_remote_agents(home)
+        destroy.clear_other_hosts(home, keep_storage=keep_storage)
     with lifecycle.lock_home(home):
         teardown.destroy(home, force=force, keep_storage=keep_storage)
     terminal.note("Destroyed the controller", *destroy.remains(home))

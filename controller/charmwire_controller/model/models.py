@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Mapping
 
-from charmwire import names
+from charmwire import machine_kinds, names, settings
 from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -47,13 +47,33 @@ def summary(state: State) -> ModelSummary:
 
 
 def configure(txn: Txn, request: ConfigureModelRequest) -> Notes:
+    remote = settings.text(queries.model(txn), "lxd-remote")
     with txn.edit(queries.model(txn)) as model:
         defaults = controller_settings.get(txn.shared).model_defaults
         controller_settings.change(txn.shared, model.settings, request.set, request.reset, defaults)
+        if model.uses_lxd and settings.text(model, "lxd-remote") != remote:
+            _require_nothing_on_lxd(txn, remote)
+            model.uses_lxd = False
         if request.HasField("constraints"):
             model.constraints.clear()
             model.constraints.update(request.constraints.values)
     return Notes()
+
+
+def _require_nothing_on_lxd(state: State, remote: str) -> None:
+    found = [f"machine {each.name}" for each in state.all(Machine) if each.provider == machine_kinds.LXD]
+    found += [f"storage {each.name}" for each in state.all(Storage) if each.provider == machine_kinds.LXD]
+    if found:
+        raise Refused(
+            f"cannot change lxd-remote: {remote} has {names.listing(found)}; remove that first, or use another model"
+        )
+
+
+def begin_using_lxd(txn: Txn, remote: str) -> None:
+    with txn.edit(queries.model(txn)) as model:
+        if settings.text(model, "lxd-remote") != remote:
+            raise Refused("lxd-remote has just changed")
+        model.uses_lxd = True
 
 
 def destroy(txn: Txn, request: DestroyModelRequest) -> list[str]:

@@ -135,10 +135,13 @@ class Model(_message.Message):
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
     RESTORE_FIELD_NUMBER: _builtins.int
+    USES_LXD_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     name: _builtins.str
     owner: _builtins.str
     created: _builtins.float
+    uses_lxd: _builtins.bool
+    """Set before anything is made on the server of lxd-remote. Until then there is nothing to delete there."""
     @_builtins.property
     def settings(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
         """Only what the operator set; charmwire/settings.py has the defaults."""
@@ -162,10 +165,11 @@ class Model(_message.Message):
         constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         removal: Global___Removal | None = ...,
         restore: _backups_pb2.Restore | None = ...,
+        uses_lxd: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "restore", b"restore"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "created", b"created", "name", b"name", "owner", b"owner", "removal", b"removal", "restore", b"restore", "settings", b"settings", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "created", b"created", "name", b"name", "owner", b"owner", "removal", b"removal", "restore", b"restore", "settings", b"settings", "uses_lxd", b"uses_lxd", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1906,6 +1910,7 @@ class Gate(_message.Message):
     ROLLOUT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     RESTORE_FIELD_NUMBER: _builtins.int
+    USES_LXD_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     target: _builtins.str
     """Globs: an application or a unit, and a hook name."""
@@ -1916,6 +1921,8 @@ class Gate(_message.Message):
     """A `once` gate has been hit, and stays only while that unit is paused at it."""
     attachment: _builtins.str
     """The DebuggerSession whose end removes it, if any."""
+    uses_lxd: _builtins.bool
+    """Set before anything is made on the server of lxd-remote. Until then there is nothing to delete there."""
     @_builtins.property
     def rollout(self) -> Global___Rollout: ...
     @_builtins.property
@@ -1935,10 +1942,11 @@ class Gate(_message.Message):
         rollout: Global___Rollout | None = ...,
         cause: _common_pb2.Cause | None = ...,
         restore: _backups_pb2.Restore | None = ...,
+        uses_lxd: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "restore", b"restore", "rollout", b"rollout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "cause", b"cause", "hook", b"hook", "id", b"id", "once", b"once", "restore", b"restore", "rollout", b"rollout", "spent", b"spent", "target", b"target", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "cause", b"cause", "hook", b"hook", "id", b"id", "once", b"once", "restore", b"restore", "rollout", b"rollout", "spent", b"spent", "target", b"target", "uses_lxd", b"uses_lxd", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
