@@ -19,7 +19,7 @@ from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.transport import GrpcTransport, renew_certificate
 from charmwire_agent.connection.view import View
 from charmwire_agent.exec.shells import Shells
-from charmwire_agent.install import ha_controller, system, uninstall, updater
+from charmwire_agent.install import guest, ha_controller, system, uninstall, updater
 from charmwire_agent.runner.host import MachineHost
 from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.machine import MachineAgent
@@ -46,6 +46,8 @@ class ExitReason(enum.Enum):
 async def run(machine: MachineDir) -> ExitReason:
     """Returns after SIGTERM or SIGUSR1, for a reboot, or when the controller no longer knows the machine."""
     config = system.prepare(machine)
+    if guest.is_guest(config):
+        guest.prepare(machine)
     if not (addresses := machine.access.addresses()):
         raise Refused(f"cannot start the agent: {machine.access.path} names no controller")
     transport = GrpcTransport(machine.access.credentials(), lambda: len(link.addresses) > 1, machine.sockets)
@@ -59,7 +61,15 @@ async def run(machine: MachineDir) -> ExitReason:
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.draining.set)
     own_system = system.traits(config).own_system
     workers: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
-        Shells(link, view, host.commands, host.search_path.default, host.proxies, is_local=not own_system).run,
+        Shells(
+            link,
+            view,
+            host.commands,
+            host.search_path.default,
+            host.proxies,
+            is_local=not own_system,
+            is_guest=guest.is_guest(config),
+        ).run,
         functools.partial(host.proxies.follow, view),
         functools.partial(ties.monitor, agent),
         functools.partial(renew_certificate, link, machine.access, transport.use),

@@ -37,6 +37,9 @@ class PseudoTerminal:
             script = f"trap '' HUP; {script}"
         return ["/bin/sh", "-c", script, os.ttyname(self._theirs), *command]
 
+    def give_to(self, user_id: int) -> None:
+        os.fchown(self._theirs, user_id, -1)
+
     def resize(self, window: Window) -> None:
         rows, columns = (min(side, _LARGEST_SIDE) for side in (window.rows or 24, window.columns or 80))
         fcntl.ioctl(self._ours, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))

@@ -1,4 +1,4 @@
-"""An exec stream with no hook's context: `ctl ssh` and `ctl scp`. Such a shell has no tools and takes no lock."""
+"""An exec stream with no hook's context: `ctl ssh`, `scp` and `port-forward`. It has no tools and takes no lock."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,10 @@ from charmwire.v1.terminals_pb2 import OpenTerminalRequest, TerminalOutput
 from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.view import View
-from charmwire_agent.exec import groups
+from charmwire_agent.exec import forwarding, groups
 from charmwire_agent.exec.pty import END_OF_FILE, PseudoTerminal
 from charmwire_agent.exec.stream import ExecStream, cancel
+from charmwire_agent.install import guest
 from charmwire_agent.install.proxies import MachineProxies
 from charmwire_host.supervision import wait_for_event
 
@@ -26,23 +27,30 @@ logger = logging.getLogger(__name__)
 
 _CHUNK = 256 << 10
 _BUFFER = 4
-# Juju's own account, which scripts name out of habit.
-_USUAL_USER = "ubuntu"
 
 
 class Shells:
     """Runs a shell for each offer in the machine's Presence."""
 
     def __init__(
-        self, link: Link, view: View, commands: Path, search_path: str, proxies: MachineProxies, *, is_local: bool
+        self,
+        link: Link,
+        view: View,
+        commands: Path,
+        search_path: str,
+        proxies: MachineProxies,
+        *,
+        is_local: bool,
+        is_guest: bool = False,
     ) -> None:
-        """On a local machine, `commands` stands in for the home folder."""
+        """On a local machine, `commands` stands in for the home folder. On a guest, the default user is Juju's."""
         self._link = link
         self._view = view
         self._commands = commands
         self._search_path = search_path
         self._proxies = proxies
         self._is_local = is_local
+        self._default_user = guest.USER if is_guest else ""
 
     async def run(self) -> NoReturn:
         wake, answered = asyncio.Event(), set[str]()
@@ -62,7 +70,10 @@ class Shells:
         stream = ExecStream(self._link, address, TerminalOutput.Started(terminal=offer), buffered_inputs=_BUFFER)
         try:
             async with contextlib.aclosing(stream):
-                if first := await stream.connect():
+                if (first := await stream.connect()) and first.open.port:
+                    shared = self._commands.parent if self._is_local else None
+                    await forwarding.forward(stream, first.open.port, self._view.facts.address, shared)
+                elif first:
                     await self._serve(first.open, stream)
         except (CharmwireError, OSError) as error:
             logger.info("a shell has ended: %s", error)
@@ -91,7 +102,7 @@ class Shells:
                 terminal.close()
 
     async def _spawn(self, request: OpenTerminalRequest, terminal: PseudoTerminal | None) -> asyncio.subprocess.Process:
-        account = self._account(request.user)
+        account = self._account(request.user or self._default_user)
         home = str(self._commands) if self._is_local else account.pw_dir
         shell = account.pw_shell if Path(account.pw_shell).name not in ("", "nologin", "false") else "/bin/sh"
         command = [shell, "-c", request.command] if request.command else [shell, "-l"]
@@ -108,6 +119,8 @@ class Shells:
         options: dict[str, Any] = {"stdin": stream, "stdout": stream, "stderr": stream, "limit": _CHUNK}
         if account.pw_uid != os.geteuid():
             command = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups", *command]
+            if terminal:
+                terminal.give_to(account.pw_uid)
         if terminal:
             terminal.resize(request.window)
             command = terminal.wrap(command, ignore_hangup=False)
@@ -128,7 +141,7 @@ class Shells:
         with contextlib.suppress(KeyError):
             if may_switch:
                 return pwd.getpwnam(user)
-        if user == _USUAL_USER:
+        if user == guest.USER:  # Which scripts name out of habit.
             return own
         why = "it has no user" if may_switch else f"it runs everything as {own.pw_name}, and not as"
         raise Refused(f"{why} {names.quote(user)}; leave the user out")

@@ -14,6 +14,7 @@ from charmwire.state import queries
 from charmwire.v1.records_pb2 import Removal, Task
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import JUJU_VERSION
+from charmwire_agent.install import guest
 from charmwire_agent.uniter.interface import Job
 from charmwire_host import system
 
@@ -31,6 +32,7 @@ def of_job(
 ) -> dict[str, str]:
     """A hook's variables, except PATH and those that lead a tool to the agent."""
     model, step = queries.model(job.state), job.step
+    charm_directory = guest.as_in_juju(charm_directory)
     variables = {
         **SYSTEM,
         "JUJU_UNIT_NAME": job.unit.name,

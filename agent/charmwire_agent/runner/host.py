@@ -39,6 +39,7 @@ from charmwire_agent.exec.process import Daemons, Spawner
 from charmwire_agent.hooktools import launchers
 from charmwire_agent.hooktools.context import HookContext, HookResult
 from charmwire_agent.hooktools.server import ToolServer
+from charmwire_agent.install import guest
 from charmwire_agent.install.mounts import Mounts
 from charmwire_agent.install.proxies import MachineProxies
 from charmwire_agent.probes.network import HttpProbe, TcpProbe
@@ -70,6 +71,7 @@ class MachineHost:
         self.search_path = environment.SearchPath(os.environ.get("PATH", ""), machine.path / "python")
         self.commands = private_files.make_private_directory(machine.path / "commands")
         self._units = private_files.make_private_directory(machine.path / inventory.UNITS)
+        self._is_guest = guest.is_guest(config)
         self._daemons: dict[Path, Daemons] = {}
         self._view = view
         self._systemd = Systemd()
@@ -87,6 +89,8 @@ class MachineHost:
             if owner.exists() and owner.read_text() not in ("", str(unit.id)):
                 await self._delete(directory)  # It was an earlier holder's of the name.
             private_files.make_private_directory(directory)
+            if self._is_guest:
+                directory.chmod(0o711)  # As in Juju, every user may read the charm.
             if not owner.exists() or not owner.read_text():  # So that a full disk keeps no existing unit from opening.
                 owner.write_text(str(unit.id))
             daemons = self._daemons[directory] = Daemons(directory)

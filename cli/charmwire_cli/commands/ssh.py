@@ -1,5 +1,6 @@
-"""A shell on a machine, and copies to and from one."""
+"""A shell on a machine, copies to and from one, and connections to its ports."""
 
+import contextlib
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from charmwire_cli import completion, options
 from charmwire_cli.debug import keyboard
 from charmwire_cli.session import Session, pass_session
 from charmwire_cli.ssh import file_copy, openssh, shell
+from charmwire_cli.ssh import port_forward as forwarding
 from charmwire_cli.ssh.shell import Target
 
 _NO_CONTAINERS = "that is for Kubernetes; name a unit or a machine"
@@ -87,6 +89,22 @@ def scp(session: Session, words: tuple[str, ...], no_host_key_checks: bool) -> N
     _refuse_others(given, _MOOT + "3BOPprT", targets[0])
     letters = {option.letter for option in given}
     file_copy.copy(places[:-1], places[-1], recursive="r" in letters, keep_times="p" in letters)
+
+
+@click.command(epilog=options.examples("ctl port-forward web/0 8080:80", "ctl port-forward database/leader :5432"))
+@click.argument("target", metavar="UNIT", shell_complete=completion.units)
+@click.argument("ports", nargs=-1, required=True, metavar="[LOCAL:]PORT...")
+@pass_session
+def port_forward(session: Session, target: str, ports: tuple[str, ...]) -> None:
+    """Forward TCP ports of this computer's loopback to a unit's machine, or to a machine, until Ctrl-C.
+
+    It goes by way of the controller, so the port need not be open or exposed. `:PORT` listens on any free port.
+    """
+    forwards = [forwarding.Forward.parse(text) for text in ports]
+    if "@" in target:
+        raise InvalidInput(f"cannot forward to {names.quote(target)}: a port has no user; leave the user out")
+    with contextlib.suppress(KeyboardInterrupt):
+        forwarding.serve(Target.find(session, target), target, forwards)
 
 
 def _place(session: Session, text: str) -> file_copy.Place:

@@ -52,6 +52,7 @@ class ExecStream:
         self._inputs: queue.SimpleQueue[TerminalInput | None] = queue.SimpleQueue()
         self._inputs.put(TerminalInput(open=request))
         self._room = threading.Semaphore(_CHUNKS_AHEAD)
+        self._is_closed = False
         self._call = stub.Open(self._sent())
 
     def __iter__(self) -> Iterator[TerminalOutput]:
@@ -66,12 +67,16 @@ class ExecStream:
         with contextlib.suppress(OSError):
             for data in chunks:
                 self._room.acquire()
+                if self._is_closed:
+                    return
                 self.send(TerminalInput(data=data))
         self.send(TerminalInput(end_of_input=True))
 
     def close(self) -> None:
         self._call.cancel()
         self._inputs.put(None)
+        self._is_closed = True
+        self._room.release()
 
     def _sent(self) -> Iterator[TerminalInput]:
         while given := self._inputs.get():

@@ -1,4 +1,4 @@
-"""A command on a machine, by way of the controller and the machine's agent."""
+"""A command or a connection on a machine, by way of the controller and the machine's agent."""
 
 import contextlib
 import dataclasses
@@ -45,9 +45,23 @@ class Target:
             term=(os.environ.get("TERM") or "dumb") if terminal else "",
             window=keyboard.window(),
         )
+        return self._stream(request, stdin, stdout, stderr)
+
+    def connect(self, port: int, sent: Iterable[bytes], received: Sink) -> bool:
+        """Make one TCP connection to a port of the machine. Returns whether the other side ended it in good order."""
+        request = OpenTerminalRequest(
+            model=self.session.model,
+            mode=OpenTerminalRequest.MACHINE,
+            machine=self.machine.name,
+            port=port,
+            command="false",  # An agent that knows no `port` must not give the connection's bytes to a shell.
+        )
+        return self._stream(request, sent, received, len) == 0
+
+    def _stream(self, request: OpenTerminalRequest, stdin: Iterable[bytes], stdout: Sink, stderr: Sink) -> int:
         with contextlib.ExitStack() as undo:
             stream = undo.enter_context(contextlib.closing(ExecStream(self.session.stub(TerminalsStub), request)))
-            if terminal and keyboard.is_terminal():
+            if request.term and keyboard.is_terminal():
                 undo.enter_context(keyboard.raw(stream.send))
             for output in stream:
                 match output.WhichOneof("kind"):
@@ -59,7 +73,7 @@ class Target:
                         stderr(output.stderr)
                     case "exited":
                         return output.exited.status
-        raise Unavailable(f"lost the shell on machine {self.machine.name}: the controller ended it")
+        raise Unavailable(f"lost the connection to machine {self.machine.name}: the controller ended it")
 
 
 def chunks_of(descriptor: int) -> Iterator[bytes]:

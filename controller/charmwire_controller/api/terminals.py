@@ -40,6 +40,8 @@ class _Terminals:
             raise InvalidInput("a terminal's first message must be `open`")
         request, token = first.open, f"{call.database.random.getrandbits(128):032x}"
         is_machine = request.mode == OpenTerminalRequest.MACHINE
+        if request.port > (65535 if is_machine else 0):
+            raise InvalidInput(f"invalid port {request.port}: only a MACHINE's terminal takes one, up to 65535")
         # Before anything is stored, since an agent may answer that at once.
         relay = self._relays[token] = _Relay(first if is_machine else TerminalInput(window=request.window))
         with contextlib.ExitStack() as undo:
@@ -55,7 +57,7 @@ class _Terminals:
                 yield TerminalOutput(opened=terminal)
             while output := await relay.next_for_client():
                 if is_machine and output.HasField("exited"):
-                    yield _checked_exit(output, request.machine)
+                    yield _checked_exit(output, request)
                     return
                 yield output
 
@@ -102,12 +104,13 @@ class _Terminals:
         return relay
 
 
-def _checked_exit(output: TerminalOutput, machine: str) -> TerminalOutput:
-    """Raises unless the machine's shell ran to its own end."""
+def _checked_exit(output: TerminalOutput, request: OpenTerminalRequest) -> TerminalOutput:
+    """Raises unless the machine's shell or connection ran to its own end."""
+    what = f"connection to port {request.port}" if request.port else "shell"
     if output.exited.refused:
-        raise Refused(f"cannot open a shell on machine {machine}: {output.exited.problem}")
+        raise Refused(f"cannot open a {what} on machine {request.machine}: {output.exited.problem}")
     if not output.exited.HasField("status"):
-        raise Refused(f"lost the shell on machine {machine}: its agent has gone")
+        raise Refused(f"lost the {what} on machine {request.machine}: its agent has gone")
     return output
 
 
