@@ -26,6 +26,7 @@ from charmwire_controller.api import (
     enrolment,
     gates,
     hosts,
+    offered_bases,
     operator,
     relation_data,
     reports,
@@ -89,6 +90,8 @@ class Core:
             **ties.routes(connections),
             **(self._host_routes(host, self._cluster) if host and self._cluster else {}),
         }
+        if host:
+            routes |= offered_bases.refreshing(routes, this)
         self.api = Dispatcher(database, this, receipts.Keys(secrets_key), routes)
 
     def _host_routes(self, host: Host, cluster: ControllerCluster) -> Routes:

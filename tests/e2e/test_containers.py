@@ -46,7 +46,7 @@ def test_postgresql_serves_a_row_and_recovers_from_a_killed_machine(network):
     database = applications["postgresql"]["units"]["postgresql/0"]["machine"]
     curl = f"curl -fsS --noproxy '*' --max-time 10 {url}"
     assert network.hub.sh(f'{curl} --data-binary "Zoë\'s row"') == "Hello from PostgreSQL\nZoë's row\n"
-    password = model.ctl("ssh", "guestbook/0", "sed -n s/^PGPASSWORD=//p /etc/guestbook.env").stdout.strip()
+    password = model.ctl("ssh", "guestbook/0", "sudo sed -n s/^PGPASSWORD=//p /etc/guestbook.env").stdout.strip()
     assert len(password) == 48
     assert (
         password
@@ -54,9 +54,9 @@ def test_postgresql_serves_a_row_and_recovers_from_a_killed_machine(network):
     )
 
     # systemd, and no hook, says whether it is ready.
-    model.ctl("ssh", "postgresql/0", "systemctl stop 'postgresql@*'")
+    model.ctl("ssh", "postgresql/0", "sudo systemctl stop 'postgresql@*'")
     model.wait("guestbook", status="waiting")
-    model.ctl("ssh", "postgresql/0", "systemctl restart postgresql")
+    model.ctl("ssh", "postgresql/0", "sudo systemctl restart postgresql")
     model.wait(status="active")
 
     killed = processes_of(model, database)
@@ -89,7 +89,8 @@ def test_a_container_is_a_machine_of_its_own(network, make_charm):
     boots = (model.home.storage(model.uuid) / "data/0/boots").read_text().split()
     assert len(boots) == len(set(boots)) == 2
     assert (
-        model.ctl("ssh", "0", "/usr/bin/juju-exec app/0 'storage-get -s data/0 location'").stdout.strip() == "/srv/data"
+        model.ctl("ssh", "root@0", "/usr/bin/juju-exec app/0 'storage-get -s data/0 location'").stdout.strip()
+        == "/srv/data"
     )
     assert model.ctl("ssh", "nobody@0", "id -un; cat /proc/1/comm").stdout == "nobody\nsystemd\n"
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import threading
+import time
 from pathlib import Path
 
 from charmwire.client import private_files
@@ -24,6 +25,7 @@ Options=bind{read_only}
 [Install]
 WantedBy=local-fs.target
 """
+_TIME_TO_SHARE = 60.0
 _UNITS = Path("/etc/systemd/system")
 
 
@@ -53,10 +55,24 @@ class Mounts:
         return Path(os.path.normpath(os.path.join("/", spec.location, "" if is_single else instance)))
 
     def is_needed(self, charm: Charm, instance: str) -> bool:
-        return instance not in self._mounted and self.location(charm, instance) != self._root / instance
+        is_elsewhere = self.location(charm, instance) != self._root / instance
+        return instance not in self._mounted and (is_elsewhere or self._is_awaited(instance))
+
+    def _is_awaited(self, instance: str) -> bool:
+        """In a container, the storage folder is read-only except where the host has mounted an instance."""
+        if not (self._config.owned and self._root.is_dir() and os.statvfs(self._root).f_flag & os.ST_RDONLY):
+            return False
+        return not (source := self._root / instance).is_dir() or bool(os.statvfs(source).f_flag & os.ST_RDONLY)
 
     def attach(self, unit: str, charm: Charm, instance: str) -> None:
         source, target = self._root / instance, self.location(charm, instance)
+        deadline = time.monotonic() + _TIME_TO_SHARE
+        while self._is_awaited(instance):
+            if time.monotonic() > deadline:
+                raise Refused(f"cannot attach {instance}: the host has not mounted it; the machine's status says why")
+            time.sleep(0.05)
+        if source == target:
+            return
         if len(target.parts) < 2 or self._notes.is_relative_to(target) or "\n" in str(target):
             raise Refused(
                 f"cannot mount {instance} at {target}, which would hide the agent; change the charm's location"

@@ -14,18 +14,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from charmwire import names, values
+from charmwire import cidrs, names, values
 from charmwire.charm import directives, yaml_files
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput, TooLarge
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire.v1.common_pb2 import Value
+from charmwire.v1.exposure_pb2 import Exposure
 from charmwire_cli.charms import search
 
 _TOP_KEYS = ("applications", "machines", "relations", "default-base", "series", "saas", "bundle")
 _APPLICATION_KEYS = (
     *("charm", "channel", "revision", "base", "series", "num_units", "scale", "to", "options", "constraints"),
-    *("expose", "trust", "annotations", "storage", "resources"),
+    *("expose", "exposed-endpoints", "trust", "annotations", "storage", "resources"),
 )
 _MACHINE_KEYS = ("base", "series", "constraints", "annotations")
 # For people and other tools. Nobody expects them to do anything.
@@ -35,13 +36,21 @@ _REMARKS = (
 )
 _WITHOUT_EFFECT = {
     "bindings": "there are no network spaces",
-    "exposed-endpoints": 'there are no network spaces; "expose: true" exposes the whole application',
     "devices": "machine charms have no devices",
     "plan": "there are no metrics plans",
     "offers": "cross-model relations are not supported",
 }
 _CONTAINERS = ("lxd", "lxc", "kvm")
-_MERGED_BY_KEY = ("options", "annotations", "bindings", "storage", "devices", "resources", "offers")
+_MERGED_BY_KEY = (
+    "options",
+    "annotations",
+    "bindings",
+    "storage",
+    "devices",
+    "resources",
+    "offers",
+    "exposed-endpoints",
+)
 # Two ways to say one thing. An overlay that uses one replaces the other too.
 _RIVALS = {"num_units": "scale", "base": "series", "default-base": "series"}
 
@@ -159,6 +168,7 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
         annotations={key: _included(entry) for key, entry in node["annotations"].entries().items()},
         constraints=_constraints(node),
         expose=node["expose"].boolean(),
+        exposed_endpoints={key: _exposure(entry) for key, entry in node["exposed-endpoints"].entries().items()},
         trust=node["trust"].boolean(),
     )
     for key, entry in node["storage"].entries().items():
@@ -180,6 +190,20 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
 
 def _is_path(resource: Node) -> bool:
     return bool(resource.text()) and not isinstance(resource.content, int)
+
+
+def _exposure(node: Node) -> Exposure:
+    """Nothing here is ignored with a warning, since that would let everybody in."""
+    for key, entry in node.entries().items():
+        if key == "expose-to-spaces" and entry.elements():
+            raise entry.error('there are no network spaces; use "expose-to-cidrs"')
+        if key not in ("expose-to-cidrs", "expose-to-spaces"):
+            raise entry.error(f'unknown key {names.quote(key)}; an exposed endpoint takes "expose-to-cidrs"')
+    given = node["expose-to-cidrs"].texts()
+    try:
+        return Exposure(cidrs=cidrs.parse(given))
+    except InvalidInput as error:
+        raise node["expose-to-cidrs"].error(error) from None
 
 
 def _charm(application: str, node: Node) -> search.Reference:
@@ -391,6 +415,10 @@ def _dump_application(application: Bundle.Application, default_base: str) -> dic
             "num_units": application.units,
             "to": list(application.placements),
             "expose": application.expose,
+            "exposed-endpoints": {
+                name: {"expose-to-cidrs": list(each.cidrs)}
+                for name, each in sorted(application.exposed_endpoints.items())
+            },
             "options": values.decode_map(application.options),
             "annotations": dict(sorted(application.annotations.items())),
             **_base_and_constraints(application, default_base),

@@ -15,7 +15,19 @@ from charmwire_cli.render import status_document
 from charmwire_cli.session import Session, pass_session
 
 _application = click.argument("application", shell_complete=completion.applications)
-_WHOLE = "an application is exposed or not as a whole"
+
+
+def _split(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """An empty item is refused: leaving it out would open more than was meant."""
+    items = [item.strip() for text in given for item in text.split(",")]
+    if not all(items) and not ctx.resilient_parsing:
+        raise click.BadParameter("it is empty, or has an empty item")
+    return items
+
+
+_endpoints = click.option(
+    "--endpoints", multiple=True, callback=_split, metavar="NAME,...", help="Only the ports of these endpoints."
+)
 
 
 @click.command(epilog=options.examples("ctl remove-application compute", "ctl remove-application database --force"))
@@ -36,24 +48,31 @@ def remove_application(
     options.report_removal(session.stub(ApplicationsStub).Remove(request).notes, dry_run)
 
 
-@click.command(epilog=options.examples("ctl expose compute"))
+@click.command(epilog=options.examples("ctl expose web", "ctl expose web --endpoints admin --to-cidrs 10.0.0.0/24"))
 @_application
-@options.ineffective("--endpoints", why=_WHOLE, takes_value=True)
-@options.ineffective("--to-cidrs", why="charmwire manages no firewall", takes_value=True)
-@options.ineffective("--to-spaces", why="charmwire manages no firewall", takes_value=True)
+@_endpoints
+@click.option("--to-cidrs", multiple=True, callback=_split, metavar="CIDR,...", help="Let only these networks in.")
+@options.unsupported("--to-spaces", why="there are no network spaces; use --to-cidrs", takes_value=True)
 @pass_session
-def expose(session: Session, application: str) -> None:
-    """Mark an application as exposed. Status shows the mark; charmwire manages no firewall."""
-    _configure(session, ConfigureRequest(model=session.model, application=application, exposed=True))
+def expose(session: Session, application: str, endpoints: list[str], to_cidrs: list[str]) -> None:
+    """Publish the ports that an application's units open in containers and LXD machines, on their host.
+
+    `ctl status` shows the addresses. Each call replaces the networks of the endpoints that it names.
+    """
+    request = ConfigureRequest(
+        model=session.model, application=application, exposed=True, endpoints=endpoints, to_cidrs=to_cidrs
+    )
+    _configure(session, request)
 
 
-@click.command(epilog=options.examples("ctl unexpose compute"))
+@click.command(epilog=options.examples("ctl unexpose web", "ctl unexpose web --endpoints admin"))
 @_application
-@options.ineffective("--endpoints", why=_WHOLE, takes_value=True)
+@_endpoints
 @pass_session
-def unexpose(session: Session, application: str) -> None:
-    """Mark an application as not exposed."""
-    _configure(session, ConfigureRequest(model=session.model, application=application, exposed=False))
+def unexpose(session: Session, application: str, endpoints: list[str]) -> None:
+    """Close the ports that `expose` published."""
+    request = ConfigureRequest(model=session.model, application=application, exposed=False, endpoints=endpoints)
+    _configure(session, request)
 
 
 @click.command(epilog=options.examples("ctl trust integrator", "ctl trust integrator --remove"))
@@ -92,6 +111,7 @@ def show_application(session: Session, applications: tuple[str, ...], output: Ou
                 "constraints": directives.constraints_data(record.constraints),
                 "principal": not record.subordinate,
                 "exposed": record.exposed,
+                "exposed-endpoints": summary.get("exposed-endpoints"),
                 "remote": False,
                 "life": summary.get("life", "alive"),
                 "endpoint-bindings": summary["endpoint-bindings"],

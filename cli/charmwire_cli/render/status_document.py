@@ -4,6 +4,8 @@ import collections
 from typing import TYPE_CHECKING, Any
 
 from charmwire.errors import Reason
+from charmwire.ports import Span
+from charmwire.v1.exposure_pb2 import PublishedPort
 from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
     MachineStatus,
@@ -138,6 +140,10 @@ class StatusDocument:
                 "charm-version": application.charm_version,
                 "can-upgrade-to": application.can_upgrade_to,
                 "exposed": application.exposed,
+                "exposed-endpoints": {
+                    name: {"expose-to-cidrs": list(each.cidrs)}
+                    for name, each in sorted(application.exposed_endpoints.items())
+                },
                 **_life(application),
                 "application-status": self._value(application.status),
                 "relations": self._relations.get(application.name),
@@ -158,6 +164,12 @@ class StatusDocument:
                 "upgrading-from": charm_url(unit.charm, unit.revision, unit.store_url) if unit.upgrading else None,
                 "machine": None if unit.principal else unit.machine,
                 "open-ports": list(unit.ports),
+                "published-ports": {
+                    str(Span(each.protocol, each.first, each.last)): without_empty(
+                        {"address": published_address(each), "cidrs": list(each.cidrs), "message": each.problem}
+                    )
+                    for each in unit.published
+                },
                 "public-address": unit.address,
                 **_life(unit),
                 "tied-data": [tie_document(tie, self._utc) for tie in unit.ties],
@@ -196,6 +208,13 @@ def tie_document(tie: TieStatus, utc: bool = False) -> Document:
             "reason": tie.reason,
         }
     )
+
+
+def published_address(port: PublishedPort) -> str:
+    """Such as 192.0.2.7:80, or 192.0.2.7:8000-8010 for a range. Empty if it has none."""
+    host = f"[{port.host}]" if ":" in port.host else port.host
+    last = f"-{port.host_port + port.last - port.first}" if port.last > port.first else ""
+    return f"{host}:{port.host_port}{last}" if port.host_port else ""
 
 
 def instance_id(machine: MachineStatus) -> str:

@@ -4,8 +4,9 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from charmwire import conditions, names, status_filters
+from charmwire import cidrs, conditions, names, status_filters
 from charmwire.errors import NotFound
+from charmwire.ports import Span
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
 from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
@@ -35,7 +36,7 @@ def tabular(
         tables.append(_relations(status.relations))
     if storage:
         tables.append(_storage(status))
-    remarks = "\n".join(map(names.printable, _remarks(status)))
+    remarks = "\n".join(map(names.printable, (*_published(status), *_remarks(status))))
     return "\n\n".join(filter(None, (*(_text(table, width) for table in tables), remarks)))
 
 
@@ -206,6 +207,21 @@ def _storage(status: ModelStatus) -> _Table:
         for each in status.storage
     ]
     return _Table(("Storage Unit", "Storage ID", "Type", "Mountpoint", "Size", "Status", "Message"), rows)
+
+
+def _published(status: ModelStatus) -> Iterator[str]:
+    """Where exposed ports are reached, or why they are not."""
+    for application in status.applications:
+        if application.exposed and not application.exposed_endpoints:
+            name = application.name
+            yield f"{name} was only marked as exposed; `ctl expose {name}` publishes its ports"
+    for unit in _nested_units(status):
+        for port in unit.published:
+            address = status_document.published_address(port)
+            where = f"is published at {address}" if address else "is not published"
+            whom = f" for {', '.join(port.cidrs)}" if address and tuple(port.cidrs) != cidrs.EVERYBODY else ""
+            problem = f"{', and cannot be changed' if address else ''}: {port.problem}" if port.problem else ""
+            yield f"{unit.name} {Span(port.protocol, port.first, port.last)} {where}{whom}{problem}"
 
 
 def _remarks(status: ModelStatus) -> Iterator[str]:

@@ -14,7 +14,17 @@ from charmwire.v1.events_pb2 import ConfigChanged, Event
 from charmwire.v1.operator_pb2 import ConfigureRequest, DeployReply, DeployRequest, RefreshRequest
 from charmwire.v1.records_pb2 import Application, LeaderSettings, Leadership, WorkloadStatus
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, counters, history, lookup, relations, storage, tombstones, units
+from charmwire_controller.model import (
+    archives,
+    counters,
+    exposure,
+    history,
+    lookup,
+    relations,
+    storage,
+    tombstones,
+    units,
+)
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -67,14 +77,13 @@ def configure(txn: Txn, request: ConfigureRequest) -> Notes:
     with txn.edit(lookup.application(txn, request.application)) as application:
         if request.HasField("trusted"):
             application.trusted = request.trusted
-        if request.HasField("exposed"):
-            application.exposed = request.exposed
+        notes = exposure.configure(txn, application, request)
         if request.HasField("constraints"):
             application.constraints.clear()
             application.constraints.update(request.constraints.values)
         change_config(txn, application, queries.charm(txn, application.charm), request.set, request.reset)
     history.record(txn, ModelChange.CONFIG, application.name)
-    return Notes()
+    return Notes(notes=notes)
 
 
 def change_config(

@@ -17,7 +17,7 @@ from charmwire.v1.bundles_pb2 import Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, counters
+from charmwire_controller.model import archives, counters, exposure
 
 CHANGES_KEPT = 20
 DIFFERENCES_KEPT = 200
@@ -250,7 +250,14 @@ def _changes(state: State, old: Application, new: Application) -> list[Differenc
     for field in (*SCALARS, "constraints", "annotations", "storage"):
         if getattr(old, field) != getattr(new, field):
             note("setting", f"{new.name} {field}", f"{_shown(getattr(old, field))} -> {_shown(getattr(new, field))}")
+    is_plain = old.exposed != new.exposed and not (exposure.narrowed(old) or exposure.narrowed(new))
+    if old.exposed_endpoints != new.exposed_endpoints and not is_plain:
+        note("setting", f"{new.name} exposed-endpoints", f"{_shown(_sources(old))} -> {_shown(_sources(new))}")
     return found
+
+
+def _sources(application: Application) -> dict[str, str]:
+    return {name or "*": ",".join(each.cidrs) for name, each in application.exposed_endpoints.items()}
 
 
 def _shown(value: object) -> str:

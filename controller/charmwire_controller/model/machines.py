@@ -1,13 +1,14 @@
 """Machine records: adding, placing and deleting them, and their agents' presence. Providers make the real ones."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from charmwire import machine_kinds, names, settings
 from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, PresenceChanged
+from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.hosts_pb2 import InviteRequest
 from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
 from charmwire.v1.records_pb2 import (
@@ -21,7 +22,7 @@ from charmwire.v1.records_pb2 import (
     Removal,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import controller_settings, counters, lookup, removal, tasks, tickets, tombstones
+from charmwire_controller.model import bases, controller_settings, counters, lookup, removal, tasks, tickets, tombstones
 
 MAX_AT_ONCE = 500
 
@@ -65,13 +66,13 @@ def add(
     *,
     automatic: bool = False,
     kind: str = "",
+    charm_bases: Sequence[str] = (),
 ) -> str:
     """Without a kind, it is of the model's default-machine."""
     if not kind:
         kind = _kind_of(txn, settings.text(queries.model(txn), "default-machine"))
     traits = _traits_of(txn, kind)
-    if not base and not traits.manual:
-        base = settings.base_of(settings.text(queries.model(txn), "default-base"))
+    base = bases.choose(txn, kind, traits, base, charm_bases)
     name = counters.next_number(txn, "machine")
     if name - counters.peek_number(txn.base, "machine") >= MAX_AT_ONCE:
         raise InvalidInput(f"cannot add more than {MAX_AT_ONCE} machines at once", Reason.TOO_MANY_MACHINES)
@@ -93,10 +94,10 @@ def add(
 
 def place(txn: Txn, placement: str, application: Application) -> str:
     """The machine that a placement means for a new unit of the application."""
-    if placement in ("", "new"):
-        return add(txn, application.constraints, application.base, automatic=True)
     if not names.is_valid("machine", placement):
-        return add(txn, application.constraints, application.base, automatic=True, kind=_kind_of(txn, placement))
+        kind = "" if placement in ("", "new") else _kind_of(txn, placement)
+        of_charm = queries.charm(txn, application.charm).bases
+        return add(txn, application.constraints, application.base, automatic=True, kind=kind, charm_bases=of_charm)
     lookup.require_alive(machine := lookup.machine(txn, placement), "it", f"place a unit on machine {placement}")
     if machine.provider == machine_kinds.HOST:
         controller_settings.require_host(txn.shared, f"place a unit on machine {placement}, a host machine")
@@ -163,6 +164,7 @@ def forget(txn: Txn, machine: Machine) -> None:
     if stored := txn.get(Machine, machine.name):
         txn.delete(Machine, stored.name)
         txn.delete(Presence, stored.name)
+        txn.delete(Publication, stored.name)
         if stored.identity:
             txn.shared.delete(Identity, stored.identity)
         if stored.traits.outside_home:

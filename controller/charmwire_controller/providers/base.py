@@ -2,14 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import ClassVar
 
 from charmwire.client.home import AccessDir
 from charmwire.client.tls import Credentials
 from charmwire.errors import Refused
+from charmwire.ports import Span
+from charmwire.v1.exposure_pb2 import PublishedPort
 from charmwire.v1.hosts_pb2 import Invitation
-from charmwire.v1.records_pb2 import MachineTraits
+from charmwire.v1.records_pb2 import Bases, MachineTraits
 from charmwire_controller.db.database import Database
 from charmwire_host.home import ControllerConfig, Home
 
@@ -69,6 +71,11 @@ class Provider(abc.ABC):
         """Why this host cannot make such machines, with the remedy; empty if it can. It is asked often."""
         return ""
 
+    @classmethod
+    def bases(cls) -> Bases | None:
+        """The only bases that it can provide, if it can tell at once. Any other is then refused before a deploy."""
+        return None
+
     async def prepare(self, spec: MachineSpec) -> None:
         """Do what is slow and may be cancelled, before each `start`."""
         return
@@ -91,6 +98,21 @@ class Provider(abc.ABC):
     @abc.abstractmethod
     async def instances(self, model: str) -> list[str]:
         """The names of the model's machines of which anything exists, whatever the records say."""
+
+    async def publish(
+        self, model: str, name: str, wanted: Sequence[PublishedPort], taken: Collection[Span]
+    ) -> list[PublishedPort]:
+        """Forward these ports, and no others, from the machine's host to the machine, for their `cidrs` alone.
+
+        It is called after each `start`, even one that failed, and whenever `wanted` changes; `destroy` closes them all.
+        Each has the `host_port` that it had before, if any, and `taken` are other machines'. Returns what
+        `host_ports.assign` made of them. A port that cannot be limited to its `cidrs` stays closed, with a `problem`.
+        """
+        return []
+
+    async def share_storage(self, model: str, name: str, instances: Sequence[str]) -> None:
+        """For the trait IN_HOME: let the machine see these instances and no others. It is called as `publish` is."""
+        return
 
     async def attach_volume(self, model: str, name: str, size_mib: int, machine: str) -> None:
         """For the trait VOLUME: make the volume if it does not exist, and mount it on this machine and no other."""

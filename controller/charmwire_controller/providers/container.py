@@ -2,14 +2,19 @@
 
 import asyncio
 import threading
+from collections.abc import Collection, Sequence
 
 from charmwire import machine_kinds
 from charmwire.client import private_files
 from charmwire.errors import Refused
+from charmwire.ports import Span
+from charmwire.v1.exposure_pb2 import PublishedPort
+from charmwire.v1.records_pb2 import Bases
+from charmwire_controller.providers import host_ports
 from charmwire_controller.providers.base import Context, MachineSpec, Provider
-from charmwire_host import agent_runtime, files, processes
+from charmwire_host import agent_runtime, files, interfaces, processes
 from charmwire_host.machine_dir import MachineConfig
-from charmwire_host.nspawn import containers, images, network
+from charmwire_host.nspawn import containers, images, network, publishing
 from charmwire_host.nspawn.containers import Container, Settings
 
 
@@ -25,6 +30,10 @@ class ContainerProvider(Provider):
     @classmethod
     def problem(cls) -> str:
         return containers.host_problem()
+
+    @classmethod
+    def bases(cls) -> Bases:
+        return Bases(ready=images.bases(), buildable=images.buildable(), default=images.default_base())
 
     async def prepare(self, spec: MachineSpec) -> None:
         if problem := containers.host_problem():
@@ -48,14 +57,20 @@ class ContainerProvider(Provider):
     async def instances(self, model: str) -> list[str]:
         return [path.name for path in (self._home.containers_root / "machines" / model).glob("*/")]
 
+    async def publish(
+        self, model: str, name: str, wanted: Sequence[PublishedPort], taken: Collection[Span]
+    ) -> list[PublishedPort]:
+        return await asyncio.to_thread(self._publish, Container(self._home, model, name), wanted, taken)
+
+    async def share_storage(self, model: str, name: str, instances: Sequence[str]) -> None:
+        await asyncio.to_thread(self._share_storage, Container(self._home, model, name), instances)
+
     async def tidy(self, model: str) -> None:
         files.remove_if_empty(self._home.containers_root / "machines" / model)
 
     def _start(self, spec: MachineSpec, container: Container) -> None:
         runtime = agent_runtime.ensure(self._home)  # For an old container too, whose agent moves to it in an upgrade.
-        if not (is_new := not container.exists()):
-            container.machine.access.set_addresses(self._home.client.addresses())
-            spec.renew(container.machine.access)
+        is_new = not container.exists()
         with self._lock:
             try:
                 private_files.make_private_directory(self._home.container_sockets)
@@ -63,7 +78,9 @@ class ContainerProvider(Provider):
                 self._prune_runtimes(runtime.name)
                 if is_new:
                     self._create(spec, container, runtime.name)
-                if not container.is_running():
+                if container.is_running():
+                    container.set_access(self._home.client.addresses())
+                else:
                     self._boot(spec, container, bridged)
             except BaseException:
                 if is_new:
@@ -87,12 +104,38 @@ class ContainerProvider(Provider):
         container.power_off(0)  # Whatever is left of one that was killed.
         address = bridged.address(container.settings().slot)
         container.machine.save_config(_config(spec, address))
+        # New ones, since renewing would sign whatever it has put in place of its own.
+        container.set_access(self._home.client.addresses(), spec.issue())
+        container.set_storage(spec.storage)
         containers.before_each_boot(container, address)
         container.output.unlink(missing_ok=True)
         container.boot(bridged)
 
+    def _share_storage(self, container: Container, instances: Sequence[str]) -> None:
+        with self._lock:
+            if container.exists():
+                container.set_storage(instances)
+
+    def _publish(
+        self, container: Container, wanted: Sequence[PublishedPort], taken: Collection[Span]
+    ) -> list[PublishedPort]:
+        with self._lock:
+            if not container.exists():
+                return []
+            with network.host_lock():
+                bridged = network.current(self._home)
+                host = next(iter(interfaces.own_addresses()), bridged.address(1))
+                taken = [*taken, *(publishing.taken_by_others(container.link) if wanted else ())]
+                ports = host_ports.assign(wanted, host, taken, host_ports.is_unused_here)
+                for port in ports:
+                    if not publishing.sources(port):
+                        port.host, port.host_port, port.problem = "", 0, "a container has no IPv6 address"
+                address = bridged.address(container.settings().slot)
+                publishing.publish(container.link, address, [port for port in ports if port.host_port])
+        return ports
+
     def _prune_runtimes(self, current: str) -> None:
-        used = (each.machine.runtime.resolve().name for each in containers.all_of(self._home) if each.exists())
+        used = (each.runtime() for each in containers.all_of(self._home) if each.exists())
         agent_runtime.prune(self._home.runtimes_root, {current, *used})
 
     def _destroy(self, container: Container) -> None:

@@ -1,8 +1,4 @@
-"""Choosing the host's ports at which a provider publishes a machine's.
-
-`Provider.publish(model, name, wanted, taken)` is given every `PublishedPort` that the machine is to have, each with the
-`host_port` that it had before, if any. It makes those the only ones, and returns what `assign` made of them.
-"""
+"""Choosing the host's ports at which a provider publishes a machine's."""
 
 import itertools
 import socket

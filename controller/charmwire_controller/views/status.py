@@ -12,6 +12,7 @@ from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
 from charmwire.v1.charm_pb2 import CharmRef, StorageSpec
 from charmwire.v1.common_pb2 import Hint
+from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.records_pb2 import (
     Application,
     Machine,
@@ -113,6 +114,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
     wanted = queries.application_of(state, unit).charm
     charm = progress.charm if progress.HasField("charm") else wanted
     ports = state.get(Ports, unit.name)
+    publication = state.get(Publication, unit.machine) or Publication()
     dying = queries.is_dying(unit)
     blocker, hints = conditions.unit_blocker(state, unit, now) if dying else ("", [])
     shown = workload_value(workload.unit_status(state, unit))
@@ -126,6 +128,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         machine=unit.machine,
         address=queries.facts(state, unit.machine).address,
         ports=_port_names(ports.ranges) if ports else (),
+        published=[each for each in publication.ports if each.unit == unit.name],
         principal=unit.principal,
         charm=charm.origin.store.name or charm.name,
         revision=charm.revision,
@@ -234,6 +237,7 @@ def _of_application(
         channel=application.channel,
         base=application.base or next(filter(None, host_bases), ""),
         exposed=application.exposed,
+        exposed_endpoints=application.exposed_endpoints if application.exposed else None,
         subordinate=application.subordinate,
         subordinate_to=_principals(state, application, units),
         status=workload_value(workload.application_status(state, application)),

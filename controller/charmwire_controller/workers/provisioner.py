@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from charmwire import machine_kinds, names
 from charmwire.client import tls
 from charmwire.errors import CharmwireError, Unavailable
-from charmwire.state import queries, tables
+from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
 from charmwire.v1.hosts_pb2 import Invitation
@@ -23,6 +23,7 @@ from charmwire_controller.ha import members
 from charmwire_controller.model import machines, storage, tickets
 from charmwire_controller.providers.base import BackendDown, Context, MachineSpec, Provider
 from charmwire_controller.providers.registry import Providers
+from charmwire_controller.workers import attachments
 from charmwire_host import ca
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import wait_for_event
@@ -68,6 +69,7 @@ class Provisioner:
         self._providers = providers
         self._authority = authority
         self._config = config
+        self._attachments = attachments.Attachments(database)
         self._changed = asyncio.Event()
         self._stale: set[str] = set()
         self._tasks = asyncio.TaskGroup()
@@ -78,7 +80,7 @@ class Provisioner:
         self._detached: set[tuple[str, str]] = set()
 
     async def run(self) -> NoReturn:
-        with self._database.subscribed(self._notice):
+        with self._database.subscribed(self._notice), self._database.subscribed(self._attachments.notice):
             self._stale.update(self._database.models())
             async with self._tasks:
                 while True:
@@ -123,7 +125,9 @@ class Provisioner:
                 _log_failure(f"cannot remove what the provider {kind} kept for {model}", error)
 
     async def _provision(self, provider: Provider, model: str, name: str) -> None:
-        await _until(self._vacated[model, name], self._keep_running(provider, model, name))
+        with self._attachments.attacher(provider, model, name) as attacher:
+            running = self._keep_running(provider, model, name, attacher)
+            await _until(self._vacated[model, name], running, self._keep_attached(model, name, attacher))
 
         def forget(txn: Txn) -> None:
             if machine := txn.get(Machine, name):
@@ -136,11 +140,39 @@ class Provisioner:
         await _retry(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
         del self._vacated[model, name]
 
-    async def _keep_running(self, provider: Provider, model: str, name: str) -> NoReturn:
+    async def _keep_attached(self, model: str, name: str, attacher: attachments.Attacher) -> NoReturn:
+        """A failure with the ports does not hold the storage up, nor the other way round."""
+        is_failing = has_problem = False
+        while True:
+            await wait_for_event(attacher.changed, _STORAGE_PAUSE if is_failing else None)
+            is_failing = False
+            try:
+                await _uninterrupted(attacher.publish())
+            except Exception as error:
+                is_failing = True
+                _log_failure(f"cannot change the published ports of machine {name} of {model} yet", error)
+                with contextlib.suppress(CharmwireError):  # The next failure reports it again.
+                    await attacher.report(names.printable(_describe(error))[:500])
+            try:
+                await _uninterrupted(attacher.share_storage())
+                if has_problem:
+                    await self._set_problem(model, name, "")
+                    has_problem = False
+            except Exception as error:
+                is_failing = has_problem = True
+                _log_failure(f"cannot give machine {name} of {model} its storage yet", error)
+                await self._report(model, name, f"cannot give it its storage: {_describe(error)}")
+
+    async def _keep_running(
+        self, provider: Provider, model: str, name: str, attacher: attachments.Attacher
+    ) -> NoReturn:
         failures = 0
         while True:
             try:
-                await self._start(provider, model, name)
+                try:
+                    await self._start(provider, model, name)
+                finally:
+                    attacher.start_over()
                 try:
                     reason = await asyncio.wait_for(provider.stopped(model, name), _STEADY)
                 except TimeoutError:
@@ -181,7 +213,7 @@ class Provisioner:
                 constraints=dict(machine.constraints),
                 instance_id=machine.instance_id,
                 beside=machine.beside,
-                storage=_storage_on(self._database.partition(model), name),
+                storage=attachments.storage_on(self._database.partition(model), name),
             )
             await provider.prepare(spec)
             if (instance_id := await _uninterrupted(provider.start(spec))) and instance_id != machine.instance_id:
@@ -274,11 +306,6 @@ async def _retry(
         await asyncio.sleep(min(pause_after(failures), 2.0))
 
 
-def _storage_on(state: State, machine: str) -> list[str]:
-    units = state.find(tables.UNITS_ON_MACHINE, machine)
-    return [instance.name for unit in units for instance in state.find(tables.STORAGE_OF_UNIT, unit.name)]
-
-
 def _describe(error: Exception) -> str:
     """A provider's own bug is named by its type, since its text alone may say nothing."""
     return str(error) if isinstance(error, _EXPECTED) else f"its provider failed with {type(error).__name__}: {error}"
@@ -288,12 +315,13 @@ def _log_failure(what: str, error: Exception) -> None:
     logger.warning("%s: %s", what, _describe(error), exc_info=None if isinstance(error, _EXPECTED) else error)
 
 
-async def _until(event: asyncio.Event, work: Coroutine[Any, Any, NoReturn]) -> None:
+async def _until(event: asyncio.Event, *work: Coroutine[Any, Any, NoReturn]) -> None:
     """Do the work until the event is set, and not at all if it is set already."""
     async with asyncio.TaskGroup() as tasks:
-        working = tasks.create_task(work)
+        working = [tasks.create_task(each) for each in work]
         await event.wait()
-        working.cancel()
+        for task in working:
+            task.cancel()
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, str | None]) -> str | None:

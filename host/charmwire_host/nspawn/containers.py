@@ -4,10 +4,11 @@
     image            a link to the image that is its overlay's lower layer
     upper/, work/    the overlay: all that it has changed
     machine/         its agent's directory, which is /var/lib/charmwire/machine inside
+    storage/         an empty folder for each of its storage instances, such as data/0, on which that is mounted
     boot.lock        held while it runs
     boot.out         what systemd-nspawn printed
 
-Every call blocks.
+The container can put anything in upper/ and machine/, so nothing here follows a link in them. Every call blocks.
 """
 
 import contextlib
@@ -15,17 +16,21 @@ import dataclasses
 import os
 import re
 import time
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
 from charmwire import names
 from charmwire.client import private_files
+from charmwire.client.home import AccessDir
+from charmwire.client.tls import Credentials
 from charmwire.errors import Refused
 from charmwire_host import files, machine_dir, processes, system
 from charmwire_host.home import Home
 from charmwire_host.machine_dir import MachineDir
-from charmwire_host.nspawn import mirrors, network
+from charmwire_host.nspawn import id_mapping, mirrors, network, publishing
 from charmwire_host.nspawn.images import Image
 from charmwire_host.nspawn.network import Network
 
@@ -35,6 +40,22 @@ STORAGE_PATH = Path("/var/lib/charmwire/storage")
 
 # Time for a database to close its files.
 SHUTDOWN_GRACE = 30.0
+
+# Where its folders are mounted with their owners mapped, in the mount namespace of boot.sh.
+_MAPPED = Path("/run/systemd/nspawn/charmwire")
+# The host's user ids for containers start above those of /etc/subuid and LXD, and end within systemd's range for them.
+_FIRST_ID, _SLOTS, _HOMES = 2**30, 1024, 12
+_LARGEST_HOSTS_FILE = 16 << 20
+_AWAIT_NETWORK = """\
+[Unit]
+Description=Wait until the host has connected this container
+DefaultDependencies=no
+Before=sysinit.target network-pre.target
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh -c 'until grep -q ^eth0.00000000 /proc/net/route; do sleep 0.02; done'
+"""
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # The Debian and Ubuntu package of each program.
@@ -71,9 +92,10 @@ class Container:
         self.upper = self.path / "upper"
         self.lock = self.path / "boot.lock"
         self.output = self.path / "boot.out"
+        self._mount_points = self.path / "storage"
         self._image = self.path / "image"
         self._settings = self.path / "container.json"
-        self._link = f"cv-{network.short_id(self.path)}"
+        self.link = f"cv-{network.short_id(self.path)}"
         self._group = _Cgroup(f"charmwire-{network.short_id(self.path)}")
 
     def exists(self) -> bool:
@@ -86,7 +108,7 @@ class Container:
         files.save_settings(self._settings, settings)
 
     def use_image(self, image: Image) -> None:
-        for folder in ("upper", "work", "root"):
+        for folder in ("upper", "work"):
             private_files.make_private_directory(self.path / folder).chmod(0o755)
         files.replace_link(self._image, image.path)
         image.add_user(self.path)
@@ -97,12 +119,48 @@ class Container:
     def boot(self, bridged: Network) -> None:
         slot = self.settings().slot
         storage = private_files.make_private_directory(self._home.storage(self._model))
-        storage.chmod(0o711)  # Workloads have users of their own. On the host, the folder above keeps others out.
+        self._mount_points.mkdir(0o755, exist_ok=True)
         places = (self.path, self.hostname, self._home.runtimes_root, self._home.container_sockets, storage)
-        wiring = (bridged.bridge, self._link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
-        script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu)
+        wiring = (bridged.bridge, self.link, bridged.mac_address(slot), bridged.interface(slot), bridged.address(1))
+        mapping = (system.base_interpreter(), self._first_id(), id_mapping.IDS, _MAPPED)
+        script = ("/bin/sh", Path(__file__).with_name("boot.sh"), *places, *wiring, bridged.mtu, *mapping)
         command = self._group.enter(["unshare", "--mount", "--propagation=slave", *map(str, script)])
         processes.start(command, self.lock, self.output, {"PATH": system.environment()["PATH"]})
+
+    def _first_id(self) -> int:
+        """The host's id for its root. Nothing on disk depends on it."""
+        group = zlib.crc32(os.fsencode(self._home.path)) % _HOMES
+        return _FIRST_ID + (group * _SLOTS + self.settings().slot) * id_mapping.IDS
+
+    def set_storage(self, instances: Collection[str]) -> None:
+        """Give it these storage instances and no others: now if it runs, and at each boot."""
+        sources = private_files.make_private_directory(self._home.storage(self._model))
+        held = {f"{path.parent.name}/{path.name}" for path in self._mount_points.glob("*/*")}
+        for instance in held - set(instances):
+            (self._mount_points / instance).rmdir()  # Which unmounts it in every other mount namespace.
+        for instance in instances:
+            parts = instance.split("/")
+            with _entered(sources, *parts), _entered(self.path, self._mount_points.name, *parts):
+                pass
+        if instances and (pid := processes.holder(self.lock)):
+            script = (system.base_interpreter(), "-IS", id_mapping.__file__, str(self._first_id()))
+            system.run("nsenter", f"--target={pid}", "--mount", *script, "storage", sources, _MAPPED / "storage")
+
+    def set_access(self, addresses: Sequence[str], credentials: Credentials | None = None) -> None:
+        """Tell its agent where the controllers are. Give it new credentials only while it is off."""
+        draft = AccessDir(private_files.make_private_directory(self.path / "access"))
+        if credentials:
+            credentials.save(draft.path)
+        draft.set_addresses(addresses)
+        with _entered(self.machine.path, self.machine.access.path.name) as folder:
+            for path in list(draft.path.iterdir()):
+                path.replace(folder / path.name)
+
+    def runtime(self) -> str:
+        """The name of the agent runtime that it says it uses."""
+        with contextlib.suppress(OSError):
+            return self.machine.runtime.readlink().name
+        return ""
 
     def ask_to_power_off(self) -> None:
         for pid in self._group.members():
@@ -111,7 +169,7 @@ class Container:
                     process.terminate()
 
     def power_off(self, grace: float) -> None:
-        """Wait that long for it to go by itself, then end it, and clear its link and its group away."""
+        """Wait that long for it to go by itself, then end it, and clear its link, ports and group away."""
         deadline = time.monotonic() + grace
         while self.is_running() and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -119,7 +177,8 @@ class Container:
         processes.stop([self.lock], 0)  # In its first moments it is not in the group yet.
         processes.terminate(self._group.members, 0)
         self._group.remove()
-        system.run("ip", "link", "delete", self._link, check=False)  # The kernel would, but only later.
+        publishing.withdraw(self.link)
+        system.run("ip", "link", "delete", self.link, check=False)  # The kernel would, but only later.
 
     def remove(self) -> None:
         self.power_off(0)
@@ -197,11 +256,36 @@ def before_first_boot(container: Container) -> None:
 
 def before_each_boot(container: Container, address: str) -> None:
     """Write its resolvers and address again, since the host may have moved to another network."""
-    files.write_public(container.upper / "etc/resolv.conf", mirrors.resolvers())
-    hosts = container.upper / "etc/hosts"
-    earlier = hosts.read_text(errors="replace") if hosts.is_file() and not hosts.is_symlink() else ""
-    others = re.sub(rf"(?m)^\S+ {re.escape(container.hostname)}\n", "", earlier)
-    files.write_public(hosts, f"{address} {container.hostname}\n{others}")
+    with _entered(container.upper, "etc") as etc:
+        files.write_public(etc / "resolv.conf", mirrors.resolvers())
+        hosts = etc / "hosts"
+        is_plain = hosts.is_file() and not hosts.is_symlink()
+        if not is_plain or hosts.stat().st_size <= _LARGEST_HOSTS_FILE:
+            earlier = hosts.read_text(errors="replace") if is_plain else ""
+            others = re.sub(rf"(?m)^\S+ {re.escape(container.hostname)}\n", "", earlier)
+            files.write_public(hosts, f"{address} {container.hostname}\n{others}")
+    unit = "charmwire-network.service"
+    with _entered(container.upper, "etc", "systemd", "system") as units:
+        files.write_public(units / unit, _AWAIT_NETWORK)
+    with _entered(container.upper, "etc", "systemd", "system", "sysinit.target.wants") as wanted:
+        files.replace_link(wanted / unit, f"../{unit}")
+
+
+@contextlib.contextmanager
+def _entered(root: Path, *parts: str) -> Iterator[Path]:
+    """A path to a folder below `root` that no link leads astray, now or later. Missing folders are made."""
+    with contextlib.ExitStack() as undo:
+        folder = root
+        for depth, part in enumerate(parts, 1):
+            with contextlib.suppress(FileExistsError):
+                (folder / part).mkdir(0o755)
+            try:
+                descriptor = os.open(folder / part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            except NotADirectoryError:
+                raise Refused(f"{root.joinpath(*parts[:depth])} is a link or a file; make it a folder again") from None
+            undo.callback(os.close, descriptor)
+            folder = Path(f"/proc/self/fd/{descriptor}")
+        yield folder
 
 
 class _Cgroup:

@@ -111,6 +111,13 @@ def bases() -> list[str]:
     return sorted(link.parent.name for link in cache().glob("*/current") if link.exists())
 
 
+def buildable() -> list[str]:
+    """The bases that have no image, and of which this host can build one."""
+    if not system.exists("debootstrap"):
+        return []
+    return [base for base in SUITES if not find(base) and _keyring(base).exists()]
+
+
 def find(base: str) -> Image | None:
     link = cache() / base / "current"
     return Image(link.resolve()) if link.exists() else None

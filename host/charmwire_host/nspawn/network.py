@@ -73,7 +73,7 @@ def choose_slot(model: str, machine: str, taken: Collection[int]) -> int:
 def bring_up(home: Home) -> Network:
     """Safe to repeat, and it mends whatever a reboot or a firewall's reload took away."""
     bridge, saved = _bridge(home), home.containers_root / "network.json"
-    with _host_lock():
+    with host_lock():
         earlier = files.load_settings(saved, Network) if saved.exists() else None
         uplinks, links = interfaces.uplinks(), interfaces.mtus()
         mtu = min((links[name] for name in uplinks if name in links), default=1500)
@@ -92,16 +92,21 @@ def bring_up(home: Home) -> Network:
     return network
 
 
+def current(home: Home) -> Network:
+    """As `bring_up` last made it."""
+    return files.load_settings(home.containers_root / "network.json", Network)
+
+
 def take_down(home: Home) -> None:
     bridge, saved = _bridge(home), home.containers_root / "network.json"
     if not saved.exists():
         return
-    with _host_lock():
+    with host_lock():
         system.run("ip", "link", "delete", bridge, check=False)
         system.run("nft", "delete", "table", "ip", f"charmwire-{bridge}", check=False)
         _pass_closed_iptables(bridge, wanted=False)
         others = any(name.startswith("cw-") for name in interfaces.mtus())
-        if not others and f"table ip {_GUARD}\n" in system.run("nft", "list", "tables", check=False):
+        if not others and _is_guarded():
             _FORWARDING.write_text("0")
             system.run("nft", "delete", "table", "ip", _GUARD)
         saved.unlink()
@@ -130,9 +135,11 @@ def _rules(network: Network) -> str:
             chain outwards {{
                 type nat hook postrouting priority 100
                 ip saddr {network.subnet} ip daddr != {{ {network.subnet}, 224.0.0.0/3 }} masquerade
+                ip saddr {network.subnet} oifname {bridge} ct status dnat masquerade
             }}
             chain inwards {{
                 type filter hook forward priority 0
+                ct status dnat accept
                 oifname {bridge} iifname != {bridge} ct state new drop
             }}
         }}
@@ -140,13 +147,18 @@ def _rules(network: Network) -> str:
 
 
 def _turn_on_forwarding(uplinks: Iterable[str]) -> None:
-    """A host that was no router must not become one for its neighbours."""
-    if _FORWARDING.read_text().strip() != "0":
+    """A host that was no router must not become one for its neighbours, who reach only published ports."""
+    if _FORWARDING.read_text().strip() != "0" and not _is_guarded():
         return
     drops = "".join(f'iifname "{name}" ct state new drop\n' for name in sorted(uplinks))
-    guard = f"table ip {_GUARD} {{\nchain guard {{\ntype filter hook forward priority 0\n{drops}}}\n}}\n"
+    chain = f'type filter hook forward priority 0\noifname "cw-*" ct status dnat accept\n{drops}'
+    guard = f"add table ip {_GUARD}\ndelete table ip {_GUARD}\ntable ip {_GUARD} {{\nchain guard {{\n{chain}}}\n}}\n"
     system.run("nft", "--file", "-", input=guard)
     _FORWARDING.write_text("1")
+
+
+def _is_guarded() -> bool:
+    return f"table ip {_GUARD}\n" in system.run("nft", "list", "tables", check=False)
 
 
 def _pass_closed_iptables(bridge: str, *, wanted: bool) -> None:
@@ -162,7 +174,8 @@ def _pass_closed_iptables(bridge: str, *, wanted: bool) -> None:
 
 
 @contextlib.contextmanager
-def _host_lock() -> Iterator[None]:
+def host_lock() -> Iterator[None]:
+    """Held by whichever home is changing the host's network."""
     with open(_HOST_LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from charmwire.v1.records_pb2 import Application
 
-MAPS = ("config", "constraints", "annotations", "storage", "storage_sizes")
+MAPS = ("config", "constraints", "annotations", "exposed_endpoints", "storage", "storage_sizes")
 
 
 def copy_fields(source: Application, target: Application, fields: Iterable[str]) -> None:
@@ -16,7 +16,7 @@ def copy_fields(source: Application, target: Application, fields: Iterable[str])
             setattr(target, field, getattr(source, field))
         elif key not in getattr(source, field):
             getattr(target, field).pop(key, None)
-        elif field == "config":
-            target.config[key].CopyFrom(source.config[key])
+        elif field in ("config", "exposed_endpoints"):
+            getattr(target, field)[key].CopyFrom(getattr(source, field)[key])
         else:
             getattr(target, field)[key] = getattr(source, field)[key]

@@ -11,7 +11,17 @@ from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
 from charmwire.v1.records_pb2 import Application, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, history, lookup, refresh, relations, removal, storage
+from charmwire_controller.model import (
+    applications,
+    archives,
+    exposure,
+    history,
+    lookup,
+    refresh,
+    relations,
+    removal,
+    storage,
+)
 from charmwire_controller.model.bundles import export
 from charmwire_controller.model.bundles.placement import Placer
 from charmwire_controller.model.notes import Note, note_fields
@@ -126,7 +136,7 @@ class _Applier:
         prune, old = self.request.prune, lookup.application(self.txn, wanted.name)
         charm = queries.charm(self.txn, old.charm)
         with self.txn.edit(old) as new:
-            new.exposed = wanted.expose or (old.exposed and not prune)
+            exposure.follow_bundle(self.txn, new, wanted.expose, wanted.exposed_endpoints, prune)
             new.trusted = wanted.trust or (old.trusted and not prune)
             new.channel = wanted.channel or old.channel
             new.base = wanted.base or old.base

@@ -5,6 +5,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire.v1.operator_pb2 import StorageWish
 from charmwire.v1.records_pb2 import Application, Machine, Relation, Unit
+from charmwire_controller.model import exposure
 
 
 def export(state: State) -> Bundle:
@@ -27,7 +28,8 @@ def export(state: State) -> Bundle:
                 if count != specs[name].minimum or name in application.storage_sizes
             },
             constraints=application.constraints,
-            expose=application.exposed,
+            expose=application.exposed and not exposure.narrowed(application),
+            exposed_endpoints=exposure.narrowed(application),
             trust=application.trusted,
             channel=application.channel,
             base=application.base,

@@ -13,7 +13,7 @@ from charmwire import names
 from charmwire.errors import InvalidInput
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle
-from charmwire.v1.records_pb2 import Machine, Unit
+from charmwire.v1.records_pb2 import Application, Machine, Unit
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, units
 from charmwire_controller.model.bundles import export
@@ -79,8 +79,9 @@ class Placer:
         empty = [index for index, machine in enumerate(hosts) if not machine]
         if not empty:
             return
-        places = [self._machine_for(slots[index]) for index in empty]
-        added = units.add(self._txn, lookup.application(self._txn, name), len(places), places)
+        application = lookup.application(self._txn, name)
+        places = [self._machine_for(slots[index], application) for index in empty]
+        added = units.add(self._txn, application, len(places), places)
         for index, unit in zip(empty, added, strict=True):
             hosts[index] = lookup.unit(self._txn, unit).machine
 
@@ -162,22 +163,25 @@ class Placer:
                 hosts[index] = elsewhere.popleft()
         return [*hosts, *elsewhere]
 
-    def _machine_for(self, slot: _Slot) -> str:
+    def _machine_for(self, slot: _Slot, application: Application) -> str:
         """The placement of a new unit for the slot."""
         is_beside = slot.target.partition("/")[0] in self._hosts
         if slot.place in self._machines and not is_beside:
             return self._machines[slot.place]
-        return self._resolve(slot.target, slot.turn)
+        return self._resolve(slot.target, slot.turn, application)
 
-    def _resolve(self, target: str, turn: int) -> str:
+    def _resolve(self, target: str, turn: int, application: Application) -> str:
         if (host := target.removeprefix("lxd:")) != target:
             # A machine that would only hold containers is not made, since they all run on the controller's host.
             is_unmade = host in self._declared and host not in self._machines
-            return "lxd:new" if is_unmade else f"lxd:{self._resolve(host, turn)}"
+            return "lxd:new" if is_unmade else f"lxd:{self._resolve(host, turn, application)}"
         if target in self._declared:
             if target not in self._machines:
                 declared = self._declared[target]
-                self._machines[target] = machines.add(self._txn, declared.constraints, declared.base, automatic=True)
+                of_unit = [application.base] if application.base else queries.charm(self._txn, application.charm).bases
+                self._machines[target] = machines.add(
+                    self._txn, declared.constraints, declared.base, automatic=True, charm_bases=of_unit
+                )
             return self._machines[target]
         host, _, number = target.partition("/")
         if host not in self._hosts or target == "new":
