@@ -29,16 +29,18 @@ pytest_plugins = ["tests.support.privileges", "tests.support.scenario"]
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
-    """No test sees the home, the cache or the model of the person who runs it, or a real charm store."""
+    """No test sees the home, the cache, the model or the LXD of the person who runs it, or a real charm store."""
     from tests.support import NO_STORE
     from tests.support.controller import SHARED_FOLDERS, default_machine
 
     SHARED_FOLDERS.append(tmp_path_factory.getbasetemp())
     tmp_path_factory.getbasetemp().chmod(0o711)  # A workload that is another user passes through to its tools.
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_"))]:
+        for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_", "LXD_", "INCUS_"))]:
             patch.delenv(name)
         patch.setenv("CHARMWIRE_CHARMHUB_URL", NO_STORE)
+        for name in ("LXD_DIR", "LXD_CONF"):
+            patch.setenv(name, str(tmp_path_factory.getbasetemp() / "no-lxd"))
         patch.setenv("CHARMWIRE_HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
         patch.setenv("CHARMWIRE_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name, value in default_machine().items():

@@ -15,16 +15,17 @@ from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_controller.providers.container import ContainerProvider
 from charmwire_controller.providers.host import HostProvider
 from charmwire_controller.providers.local import LocalProvider
+from charmwire_controller.providers.lxd.provider import LxdProvider
 from charmwire_controller.providers.remote import RemoteProvider, UnreachableProvider
+from charmwire_host import installation
 
 logger = logging.getLogger(__name__)
-
-ENTRY_POINTS = "charmwire.providers"
 
 _BUILT_IN: dict[str, type[Provider]] = {
     machine_kinds.LOCAL: LocalProvider,
     machine_kinds.HOST: HostProvider,
     machine_kinds.CONTAINER: ContainerProvider,
+    machine_kinds.LXD: LxdProvider,
     machine_kinds.REMOTE: RemoteProvider,
 }
 _PROBLEM_POLL = 2.0
@@ -83,7 +84,7 @@ class Providers:
 @functools.cache
 def installed() -> Mapping[str, type[Provider] | str]:
     """Each kind's class, or else why it does not load. An entry point cannot take a built-in kind's name."""
-    added = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    added = importlib.metadata.entry_points(group=installation.PROVIDERS)
     return {each.name: _load(each) for each in added if each.name not in _BUILT_IN} | _BUILT_IN
 
 
