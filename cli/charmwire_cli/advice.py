@@ -133,7 +133,7 @@ def add_to(received: Any) -> None:
             _render_hints(received)
         for field in _fields_with_hints(descriptor):
             value = getattr(received, field.name)
-            for each in value if field.is_repeated else (value,):
+            for each in (value,) if hasattr(value, "DESCRIPTOR") else value:
                 add_to(each)
 
 
@@ -151,7 +151,7 @@ def _render_hints(message: Any) -> None:
     # In one pass and the longest first, since one hint's text can begin another's.
     pattern = re.compile("|".join(map(re.escape, sorted(advised, key=len, reverse=True))))
     for field, value in message.ListFields():
-        if field.type == field.TYPE_STRING and field.is_repeated:
+        if field.type == field.TYPE_STRING and not isinstance(value, str):
             value[:] = [pattern.sub(lambda found: advised[found[0]], each) for each in value]
         elif field.type == field.TYPE_STRING:
             setattr(message, field.name, pattern.sub(lambda found: advised[found[0]], value))

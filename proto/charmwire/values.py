@@ -10,6 +10,11 @@ from charmwire.v1.common_pb2 import Value, ValueList, ValueMap
 MAX_DEPTH = 25
 
 
+def is_repeated(field: Any) -> bool:
+    """Whether a field is a list or a map. protobuf 5 says so only with `label`, and 7 only with `is_repeated`."""
+    return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)
+
+
 def encode(data: object, depth: int = 0) -> Value:
     if depth > MAX_DEPTH:
         raise InvalidInput(f"a value is nested more than {MAX_DEPTH} levels deep; flatten it")

@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from charmwire import conditions, durations, names
+from charmwire import conditions, durations, names, values
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.records_pb2 import Gate, Task
@@ -23,7 +23,9 @@ def plain(message: Message) -> dict[str, Any]:
         value = getattr(message, field.name)
         if field.has_presence and not message.HasField(field.name):
             continue
-        found = [_plain_value(field, item) for item in value] if field.is_repeated else _plain_value(field, value)
+        found = (
+            [_plain_value(field, item) for item in value] if values.is_repeated(field) else _plain_value(field, value)
+        )
         if found not in ("", [], {}):
             data[_spelled(field.name)] = found
     return data

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from charmwire import names
+from charmwire import names, values
 from charmwire.errors import InvalidInput, Reason, TooLarge, Unavailable
 from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerRun, Identity
@@ -154,7 +154,7 @@ def check_size(request: Message) -> None:
     pending, count = [request], 0
     while pending:
         for field, value in pending.pop().ListFields():
-            if not field.is_repeated:
+            if not values.is_repeated(field):
                 pending += [value] if field.message_type else []
                 continue
             count += len(value)

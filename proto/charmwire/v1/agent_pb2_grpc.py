@@ -7,7 +7,7 @@ from charmwire.v1 import agent_pb2 as charmwire_dot_v1_dot_agent__pb2
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -20,14 +20,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/agent_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/agent_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class AgentStub:
+class AgentStub(object):
     """The model and the machine are those of the caller's certificate.
     """
 
@@ -119,7 +119,7 @@ class AgentStub:
                 _registered_method=True)
 
 
-class AgentServicer:
+class AgentServicer(object):
     """The model and the machine are those of the caller's certificate.
     """
 
@@ -320,7 +320,7 @@ def add_AgentServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Agent:
+class Agent(object):
     """The model and the machine are those of the caller's certificate.
     """
 

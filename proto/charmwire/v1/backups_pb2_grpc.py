@@ -6,7 +6,7 @@ import warnings
 from charmwire.v1 import backups_pb2 as charmwire_dot_v1_dot_backups__pb2
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/backups_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/backups_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class BackupsStub:
+class BackupsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -57,7 +57,7 @@ class BackupsStub:
                 _registered_method=True)
 
 
-class BackupsServicer:
+class BackupsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Create(self, request, context):
@@ -119,7 +119,7 @@ def add_BackupsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Backups:
+class Backups(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -6,7 +6,7 @@ import warnings
 from charmwire.v1 import bundles_pb2 as charmwire_dot_v1_dot_bundles__pb2
 from charmwire.v1 import operator_pb2 as charmwire_dot_v1_dot_operator__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/bundles_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/bundles_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class BundlesStub:
+class BundlesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -57,7 +57,7 @@ class BundlesStub:
                 _registered_method=True)
 
 
-class BundlesServicer:
+class BundlesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Apply(self, request, context):
@@ -116,7 +116,7 @@ def add_BundlesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Bundles:
+class Bundles(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -6,7 +6,7 @@ import warnings
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import enrolment_pb2 as charmwire_dot_v1_dot_enrolment__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/enrolment_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/enrolment_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class EnrolmentStub:
+class EnrolmentStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -47,7 +47,7 @@ class EnrolmentStub:
                 _registered_method=True)
 
 
-class EnrolmentServicer:
+class EnrolmentServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Enrol(self, request, context):
@@ -85,7 +85,7 @@ def add_EnrolmentServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Enrolment:
+class Enrolment(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -143,7 +143,7 @@ class Enrolment:
             _registered_method=True)
 
 
-class UsersStub:
+class UsersStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -169,7 +169,7 @@ class UsersStub:
                 _registered_method=True)
 
 
-class UsersServicer:
+class UsersServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -217,7 +217,7 @@ def add_UsersServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Users:
+class Users(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

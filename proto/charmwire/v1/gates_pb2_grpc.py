@@ -8,7 +8,7 @@ from charmwire.v1 import gates_pb2 as charmwire_dot_v1_dot_gates__pb2
 from charmwire.v1 import operator_pb2 as charmwire_dot_v1_dot_operator__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -21,14 +21,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/gates_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/gates_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class GatesStub:
+class GatesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -64,7 +64,7 @@ class GatesStub:
                 _registered_method=True)
 
 
-class GatesServicer:
+class GatesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Break(self, request, context):
@@ -136,7 +136,7 @@ def add_GatesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Gates:
+class Gates(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

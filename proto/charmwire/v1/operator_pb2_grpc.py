@@ -7,7 +7,7 @@ from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import operator_pb2 as charmwire_dot_v1_dot_operator__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -20,14 +20,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/operator_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/operator_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class ModelsStub:
+class ModelsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -63,7 +63,7 @@ class ModelsStub:
                 _registered_method=True)
 
 
-class ModelsServicer:
+class ModelsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -132,7 +132,7 @@ def add_ModelsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Models:
+class Models(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -271,7 +271,7 @@ class Models:
             _registered_method=True)
 
 
-class ArchivesStub:
+class ArchivesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -297,7 +297,7 @@ class ArchivesStub:
                 _registered_method=True)
 
 
-class ArchivesServicer:
+class ArchivesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Find(self, request, context):
@@ -345,7 +345,7 @@ def add_ArchivesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Archives:
+class Archives(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -430,7 +430,7 @@ class Archives:
             _registered_method=True)
 
 
-class ApplicationsStub:
+class ApplicationsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -466,7 +466,7 @@ class ApplicationsStub:
                 _registered_method=True)
 
 
-class ApplicationsServicer:
+class ApplicationsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Deploy(self, request, context):
@@ -535,7 +535,7 @@ def add_ApplicationsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Applications:
+class Applications(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -674,7 +674,7 @@ class Applications:
             _registered_method=True)
 
 
-class UnitsStub:
+class UnitsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -710,7 +710,7 @@ class UnitsStub:
                 _registered_method=True)
 
 
-class UnitsServicer:
+class UnitsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -779,7 +779,7 @@ def add_UnitsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Units:
+class Units(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -918,7 +918,7 @@ class Units:
             _registered_method=True)
 
 
-class RelationsStub:
+class RelationsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -939,7 +939,7 @@ class RelationsStub:
                 _registered_method=True)
 
 
-class RelationsServicer:
+class RelationsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -975,7 +975,7 @@ def add_RelationsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Relations:
+class Relations(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -1033,7 +1033,7 @@ class Relations:
             _registered_method=True)
 
 
-class MachinesStub:
+class MachinesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -1054,7 +1054,7 @@ class MachinesStub:
                 _registered_method=True)
 
 
-class MachinesServicer:
+class MachinesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -1090,7 +1090,7 @@ def add_MachinesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Machines:
+class Machines(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -1148,7 +1148,7 @@ class Machines:
             _registered_method=True)
 
 
-class StoragesStub:
+class StoragesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -1179,7 +1179,7 @@ class StoragesStub:
                 _registered_method=True)
 
 
-class StoragesServicer:
+class StoragesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Add(self, request, context):
@@ -1237,7 +1237,7 @@ def add_StoragesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Storages:
+class Storages(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -1349,7 +1349,7 @@ class Storages:
             _registered_method=True)
 
 
-class TasksStub:
+class TasksStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -1380,7 +1380,7 @@ class TasksStub:
                 _registered_method=True)
 
 
-class TasksServicer:
+class TasksServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Enqueue(self, request, context):
@@ -1439,7 +1439,7 @@ def add_TasksServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Tasks:
+class Tasks(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -6,7 +6,7 @@ import warnings
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import relation_data_pb2 as charmwire_dot_v1_dot_relation__data__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/relation_data_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/relation_data_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class RelationDataStub:
+class RelationDataStub(object):
     """Each call acts as one unit, with a hook's permissions, on any of its live relations.
     """
 
@@ -68,7 +68,7 @@ class RelationDataStub:
                 _registered_method=True)
 
 
-class RelationDataServicer:
+class RelationDataServicer(object):
     """Each call acts as one unit, with a hook's permissions, on any of its live relations.
     """
 
@@ -154,7 +154,7 @@ def add_RelationDataServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class RelationData:
+class RelationData(object):
     """Each call acts as one unit, with a hook's permissions, on any of its live relations.
     """
 

@@ -6,7 +6,7 @@ import warnings
 from charmwire.v1 import operator_pb2 as charmwire_dot_v1_dot_operator__pb2
 from charmwire.v1 import reports_pb2 as charmwire_dot_v1_dot_reports__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/reports_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/reports_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class ReportsStub:
+class ReportsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -87,7 +87,7 @@ class ReportsStub:
                 _registered_method=True)
 
 
-class ReportsServicer:
+class ReportsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def GetStatus(self, request, context):
@@ -216,7 +216,7 @@ def add_ReportsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Reports:
+class Reports(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -7,7 +7,7 @@ from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import secret_calls_pb2 as charmwire_dot_v1_dot_secret__calls__pb2
 from charmwire.v1 import secrets_pb2 as charmwire_dot_v1_dot_secrets__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -20,14 +20,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/secret_calls_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/secret_calls_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class SecretsStub:
+class SecretsStub(object):
     """`model` is a name or a UUID. `secret` is a URI, an id or the name of an operator's secret.
     """
 
@@ -74,7 +74,7 @@ class SecretsStub:
                 _registered_method=True)
 
 
-class SecretsServicer:
+class SecretsServicer(object):
     """`model` is a name or a UUID. `secret` is a URI, an id or the name of an operator's secret.
     """
 
@@ -167,7 +167,7 @@ def add_SecretsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Secrets:
+class Secrets(object):
     """`model` is a name or a UUID. `secret` is a URI, an id or the name of an operator's secret.
     """
 
@@ -361,7 +361,7 @@ class Secrets:
             _registered_method=True)
 
 
-class HookSecretsStub:
+class HookSecretsStub(object):
     """What the hook tools call. It is private, like Agent. Each call brings the hook's buffered changes and is answered as
     if they were published, so an agent keeps no plain content from one call to the next.
     """
@@ -389,7 +389,7 @@ class HookSecretsStub:
                 _registered_method=True)
 
 
-class HookSecretsServicer:
+class HookSecretsServicer(object):
     """What the hook tools call. It is private, like Agent. Each call brings the hook's buffered changes and is answered as
     if they were published, so an agent keeps no plain content from one call to the next.
     """
@@ -441,7 +441,7 @@ def add_HookSecretsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class HookSecrets:
+class HookSecrets(object):
     """What the hook tools call. It is private, like Agent. Each call brings the hook's buffered changes and is answered as
     if they were published, so an agent keeps no plain content from one call to the next.
     """

@@ -5,7 +5,7 @@ import warnings
 
 from charmwire.v1 import terminals_pb2 as charmwire_dot_v1_dot_terminals__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in charmwire/v1/terminals_pb2_grpc.py depends on'
+        + f' but the generated code in charmwire/v1/terminals_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class TerminalsStub:
+class TerminalsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -46,7 +46,7 @@ class TerminalsStub:
                 _registered_method=True)
 
 
-class TerminalsServicer:
+class TerminalsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Open(self, request_iterator, context):
@@ -88,7 +88,7 @@ def add_TerminalsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Terminals:
+class Terminals(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
