@@ -116,7 +116,7 @@ def describe(condition: Condition, *, private: bool = False) -> str:
         return f"ttl {durations.describe(condition.ttl)}"
     if private:
         return condition.check
-    return "exec" if condition.check.startswith("exec:") else condition.check.partition("?")[0]
+    return "exec" if condition.check.startswith("exec:") else re.split("[?#]", condition.check)[0]
 
 
 def summary(tie: TieStatus, now: float) -> str:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 _LOOKUP_KEPT = 10.0
 # A resolver that hangs must not use up the threads that hooks need.
 _RESOLVERS = concurrent.futures.ThreadPoolExecutor(4, thread_name_prefix="resolver")
+# A handshake takes milliseconds of processor time. Many at once would all be slow, and withdraw healthy workloads.
+_TLS_TURNS = asyncio.Semaphore(8)
 _STATUS_LINE = re.compile(rb"(?:HTTP/1\.[01] 1\d\d.*?\r\n\r\n)*+HTTP/1\.[01] ([2-9]\d\d)[ \r\n]", re.DOTALL)
 _MAX_READ = 64 * 1024
 # How long the rest of an answer may take. Hanging up on it would fill the workload's log with broken pipes.
@@ -105,7 +107,8 @@ class HttpProbe(TcpProbe):
     def __init__(self, check: Check, unit_address: str) -> None:
         super().__init__(check, unit_address)
         self._is_tls = check.kind == Kind.HTTPS
-        self._session: ssl.SSLSession | None = None
+        if self._is_tls:
+            self.turn = _TLS_TURNS
         port = "" if check.port == (443 if self._is_tls else 80) else f":{check.port}"
         self._request = (
             f"GET {check.subject} HTTP/1.1\r\nHost: {_bracketed(self._host)}{port}\r\n"
@@ -117,13 +120,10 @@ class HttpProbe(TcpProbe):
         if not self._is_tls:
             return await self._get(connection)
         with _tls_context().wrap_socket(
-            connection, server_hostname=self._host, do_handshake_on_connect=False, session=self._session
+            connection, server_hostname=self._host, do_handshake_on_connect=False
         ) as secured:
-            self._session = None
             await _when_ready(secured, secured.do_handshake)
-            problem = await self._get(secured)
-            self._session = secured.session  # Resuming it spares both sides the certificate's signature.
-            return problem
+            return await self._get(secured)
 
     async def _get(self, connection: socket.socket) -> str:
         """On the bare socket, since a transport would double the cost of a probe."""

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import contextlib
 import dataclasses
 from typing import Protocol
 
@@ -79,6 +80,8 @@ class Probe(abc.ABC):
     is_polled = True
     # If not, a check that takes too long is cancelled, and counts as a failure.
     has_own_timeout = False
+    # Held during each check. The wait for it does not count towards the check's time-out.
+    turn: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
     # For pid:N, the `Condition.process` that it follows.
     process = ""
 

@@ -77,7 +77,7 @@ def test_the_options_reach_the_request():
     assert not request().HasField("condition")
 
 
-@pytest.mark.parametrize("text", ["exec:check --password hush", "http://:80/health?token=hush"])
+@pytest.mark.parametrize("text", ["exec:check --password hush", "http://:80/health?token=hush", "http://:80/#hush"])
 def test_a_description_keeps_secrets_unless_it_is_private(text):
     assert "hush" not in conditions.describe(Condition(check=text))
     assert conditions.describe(Condition(check=text), private=True) == text
