@@ -52,7 +52,7 @@ GROUPS: dict[str, dict[str, Command]] = {
     "Applications": {
         "deploy": Command("deploy", "Deploy a charm or a bundle."),
         "config": Command("config", "Show or change an application's options."),
-        "refresh": Command("deploy", "Move an application to new charm code.", ("upgrade-charm",)),
+        "refresh": Command("refresh", "Move an application to new charm code.", ("upgrade-charm",)),
         "remove-application": Command("applications", "Remove applications.", ("destroy-service", "remove-service")),
         "expose": Command("applications", "Publish an application's opened ports on the host."),
         "unexpose": Command("applications", "Close an application's published ports."),
@@ -60,6 +60,11 @@ GROUPS: dict[str, dict[str, Command]] = {
         "resources": Command("applications", "List an application's resources.", ("list-resources",)),
         "attach-resource": Command("applications", "Give an application a new file for a resource."),
         "pack": Command("pack", "Build a .charm file from a source tree."),
+    },
+    "Charm store": {
+        "find": Command("charmhub", "Search the store for charms and bundles."),
+        "info": Command("charmhub", "Describe a store's charm and its channels."),
+        "download": Command("charmhub", "Save a charm, or all that a bundle needs."),
     },
     "Units and machines": {
         "add-unit": Command("units", "Add units to an application."),
@@ -179,7 +184,6 @@ _UNSUPPORTED = {
     ),
     "a machine has one address and there are no spaces": "bind spaces add-space remove-space subnets reload-spaces",
     "storage is backed by directories and there are no pools": "storage-pools create-storage-pool remove-storage-pool",
-    "charmwire does not talk to Charmhub; put charms in a folder of $CHARMWIRE_CHARM_PATH": "download find info",
     "use `run`, which has run actions since Juju 3.0": "run-action",
     "use `bootstrap --restore FILE`": "restore-backup",
     "use `upgrade`, which moves the agents of every model": "upgrade-model upgrade-juju",
