@@ -74,7 +74,7 @@ def add_machine(
         raise InvalidInput(f"cannot add a machine at {names.quote(target)}: give {placement.KINDS} or ssh:USER@HOST")
     request = AddMachinesRequest(model=session.model, count=count, base=base, constraints=wanted)
     request.placement = placement.canonical(target)
-    if placement.is_container(target or _default_machine(session)):
+    if (target or _default_machine(session)) == "container":
         _build_image(session, base)
     terminal.note(*(f"created machine {name}" for name in session.stub(MachinesStub).Add(request).names))
     return None

@@ -19,6 +19,7 @@ from charmwire.v1.records_pb2 import (
     Machine,
     MachineTraits,
     Presence,
+    ProviderInfo,
     Removal,
 )
 from charmwire_controller.db.txn import Txn
@@ -30,7 +31,8 @@ MAX_AT_ONCE = 500
 def add_requested(txn: Txn, request: AddMachinesRequest) -> Added:
     lookup.require_live_model(txn, "add a machine")
     kind = _kind_of(txn, request.placement) if request.placement else ""
-    return Added(names=[add(txn, request.constraints, request.base, kind=kind) for _ in range(request.count or 1)])
+    beside, count = _host_in(request.placement), request.count or 1
+    return Added(names=[add(txn, request.constraints, request.base, kind=kind, beside=beside) for _ in range(count)])
 
 
 def invite(txn: Txn, request: InviteRequest) -> Identity:
@@ -66,6 +68,7 @@ def add(
     *,
     automatic: bool = False,
     kind: str = "",
+    beside: str = "",
     charm_bases: Sequence[str] = (),
 ) -> str:
     """Without a kind, it is of the model's default-machine."""
@@ -86,6 +89,7 @@ def add(
             created=txn.now,
             provider=kind,
             traits=traits,
+            beside=beside,
         )
     )
     tombstones.emit_life(txn, "machine", str(name), "alive")
@@ -97,7 +101,15 @@ def place(txn: Txn, placement: str, application: Application) -> str:
     if not names.is_valid("machine", placement):
         kind = "" if placement in ("", "new") else _kind_of(txn, placement)
         of_charm = queries.charm(txn, application.charm).bases
-        return add(txn, application.constraints, application.base, automatic=True, kind=kind, charm_bases=of_charm)
+        return add(
+            txn,
+            application.constraints,
+            application.base,
+            automatic=True,
+            kind=kind,
+            beside=_host_in(placement),
+            charm_bases=of_charm,
+        )
     lookup.require_alive(machine := lookup.machine(txn, placement), "it", f"place a unit on machine {placement}")
     if machine.provider == machine_kinds.HOST:
         controller_settings.require_host(txn.shared, f"place a unit on machine {placement}, a host machine")
@@ -106,31 +118,53 @@ def place(txn: Txn, placement: str, application: Application) -> str:
 
 def _kind_of(txn: Txn, placement: str) -> str:
     """The kind of the new machine that a placement asks for."""
-    prefix, _, host = placement.partition(":")
-    if prefix in ("container", "lxd") and (host in ("", "new") or names.is_valid("machine", host)):
-        if host not in ("", "new"):
-            _check_container_host(txn, placement, host)
-        return machine_kinds.CONTAINER
+    prefix, colon, host = placement.partition(":")
+    if colon and prefix in ("container", "lxd") and (host in ("", "new") or names.is_valid("machine", host)):
+        return _kind_of_container(txn, placement, prefix == "lxd")
     if placement not in (kinds := controller_settings.placeable_kinds(txn.shared)):
         choices = f"a machine's number, new, {', '.join(kinds)} or lxd:MACHINE"
         raise InvalidInput(f"invalid placement {names.quote(placement)}: give {choices}")
     return placement
 
 
-def _check_container_host(txn: Txn, placement: str, host: str) -> None:
-    lookup.require_alive(machine := lookup.machine(txn, host), "it", f"make a container on machine {host}")
-    if machine.traits.manual:
+def _kind_of_container(txn: Txn, placement: str, may_use_lxd: bool) -> str:
+    """For lxd:N and lxd:new: LXD's where the model has it, unless the model prefers our own containers."""
+    host = Machine()
+    if name := _host_in(placement):
+        lookup.require_alive(host := lookup.machine(txn, name), "it", f"make a container on machine {name}")
+    if host.traits.manual and not (may_use_lxd and _has_lxd_remote(txn)):
         raise Refused(
-            f"cannot make a container for {placement}: machine {host} is another host, and containers run only on the "
-            f"controller's; place the unit on {host} itself, or on lxd:new"
+            f"cannot make a container for {placement}: machine {name} is another host; place the unit on {name} itself "
+            "or on lxd:new, or set lxd-remote to an LXD on that host"
         )
+    default = settings.text(queries.model(txn), "default-machine")
+    if may_use_lxd and (host.traits.outside_home or default == machine_kinds.LXD):
+        return machine_kinds.LXD
+    has_lxd = _has_lxd_remote(txn) or any(not offer.problem for offer in _offers(txn, machine_kinds.LXD))
+    prefers_ours = machine_kinds.CONTAINER in (default, host.provider)
+    return machine_kinds.LXD if may_use_lxd and has_lxd and not prefers_ours else machine_kinds.CONTAINER
+
+
+def _host_in(placement: str) -> str:
+    """The N of lxd:N, or "" for any other placement."""
+    host = placement.partition(":")[2]
+    return host if names.is_valid("machine", host) else ""
+
+
+def _has_lxd_remote(state: State) -> bool:
+    return settings.text(queries.model(state), "lxd-remote") != "local"
+
+
+def _offers(txn: Txn, kind: str) -> list[ProviderInfo]:
+    return [run.providers[kind] for run in txn.shared.all(ControllerRun) if kind in run.providers]
 
 
 def _traits_of(txn: Txn, kind: str) -> MachineTraits:
     """The traits of a new machine of the kind. Refuses if no controller can make one."""
     if kind == machine_kinds.HOST:
         controller_settings.require_host(txn.shared, "make a host machine")
-    offers = [run.providers[kind] for run in txn.shared.all(ControllerRun) if kind in run.providers]
+    # What keeps a controller from its own host's LXD does not matter for a remote's.
+    offers = [] if kind == machine_kinds.LXD and _has_lxd_remote(txn) else _offers(txn, kind)
     if usable := [offer for offer in offers if not offer.problem]:
         return usable[0].traits
     if offers:

@@ -145,7 +145,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
 
 def of_machine(state: State, machine: Machine) -> MachineStatus:
     presence = state.get(Presence, machine.name)
-    instance = _value("running", "", machine.created)
+    instance = _value("running", machine.problem, machine.created)
     if presence and presence.connected:
         agent = _value("started", "", presence.since)
     elif presence:
@@ -295,7 +295,7 @@ def _of_storage(state: State, storage: Storage) -> StorageStatus:
         spec = specs.get(storage.name.partition("/")[0], spec)
     return StorageStatus(
         name=storage.name,
-        status=_value(current, "", storage.since),
+        status=_value(current, storage.problem, storage.since),
         unit=storage.unit,
         machine=unit.machine if unit else storage.machine,
         size_mib=storage.size_mib,

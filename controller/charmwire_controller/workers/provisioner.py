@@ -26,7 +26,7 @@ from charmwire_controller.providers.registry import Providers
 from charmwire_controller.workers import attachments
 from charmwire_host import ca
 from charmwire_host.home import ControllerConfig, ControllerDir
-from charmwire_host.supervision import wait_for_event
+from charmwire_host.supervision import uninterrupted, wait_for_event
 
 logger = logging.getLogger(__name__)
 
@@ -107,13 +107,11 @@ class Provisioner:
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
         for instance in state.all(Storage):
-            if (model, instance.name) not in self._busy_storage and (
-                work := self._storage_work(model, state, instance)
-            ):
-                self._busy_storage.add((model, instance.name))
-                self._tasks.create_task(
-                    self._work_on(model, instance, work), name=f"storage {instance.name} of {model}"
-                )
+            key = model, instance.name
+            if key not in self._busy_storage and (work := self._storage_work(model, state, instance)):
+                self._busy_storage.add(key)
+                working = self._work_on(model, instance, work)
+                self._tasks.create_task(working, name=f"storage {instance.name} of {model}")
         if state.get(Model, "model") is None:
             self._tasks.create_task(self._tidy(model), name=f"remains of {model}")
 
@@ -147,14 +145,14 @@ class Provisioner:
             await wait_for_event(attacher.changed, _STORAGE_PAUSE if is_failing else None)
             is_failing = False
             try:
-                await _uninterrupted(attacher.publish())
+                await uninterrupted(attacher.publish())
             except Exception as error:
                 is_failing = True
                 _log_failure(f"cannot change the published ports of machine {name} of {model} yet", error)
                 with contextlib.suppress(CharmwireError):  # The next failure reports it again.
                     await attacher.report(names.printable(_describe(error))[:500])
             try:
-                await _uninterrupted(attacher.share_storage())
+                await uninterrupted(attacher.share_storage())
                 if has_problem:
                     await self._set_problem(model, name, "")
                     has_problem = False
@@ -216,7 +214,7 @@ class Provisioner:
                 storage=attachments.storage_on(self._database.partition(model), name),
             )
             await provider.prepare(spec)
-            if (instance_id := await _uninterrupted(provider.start(spec))) and instance_id != machine.instance_id:
+            if (instance_id := await uninterrupted(provider.start(spec))) and instance_id != machine.instance_id:
                 await self._database.transact(model, lambda txn: machines.set_instance_id(txn, name, instance_id))
         else:
             self._vacated[model, name].set()
@@ -322,13 +320,3 @@ async def _until(event: asyncio.Event, *work: Coroutine[Any, Any, NoReturn]) -> 
         await event.wait()
         for task in working:
             task.cancel()
-
-
-async def _uninterrupted(work: Coroutine[Any, Any, str | None]) -> str | None:
-    """Finish the work even if we are cancelled: a provider's thread would go on anyway, behind the removal."""
-    task = asyncio.create_task(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
