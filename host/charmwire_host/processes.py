@@ -7,6 +7,7 @@ process dies, however it dies, so a reused pid, a zombie or a file from before a
 import contextlib
 import fcntl
 import gc
+import io
 import logging
 import logging.handlers
 import os
@@ -225,11 +226,17 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     return True
 
 
+class _PrivateLog(logging.handlers.RotatingFileHandler):
+    """Makes each new file for its owner alone, since workloads' users may pass through a machine's directory."""
+
+    def _open(self) -> io.TextIOWrapper:
+        Path(self.baseFilename).touch(0o600)
+        return super()._open()
+
+
 def log_to(path: Path) -> None:
     """Send this process's logging to the file, keeping two older files of 5 MiB each."""
-    handler = logging.handlers.RotatingFileHandler(
-        path, maxBytes=5 << 20, backupCount=2, encoding="utf-8", errors="backslashreplace"
-    )
+    handler = _PrivateLog(path, maxBytes=5 << 20, backupCount=2, encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s", handlers=[handler])
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # With a full disk, each line would add a traceback to the process's output.

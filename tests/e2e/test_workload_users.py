@@ -19,7 +19,7 @@ def as_user(user, script):
     return f'(cd /; {switch} env -i T="$CHARMWIRE_TOOLS" PATH=/usr/bin:/bin sh -c {shlex.quote(script)})'
 
 
-class Story(Scenario):
+class OnAnyMachine(Scenario):
     placement = ()
 
     @stage
@@ -43,6 +43,17 @@ class Story(Scenario):
         script = '"$T/relation-set" -r db ready=true && "$T/unit-wake" && "$T/relation-get" -r db - server/0'
         assert {'early: "yes"', 'ready: "true"'} <= set(self.workload(model, script).replace("'", '"').splitlines())
 
+    def test_it_can_read_none_of_the_machines_files(self, allowed, model):
+        listing = 'find "${CHARM_DIR%/units/*}" -type f -not -path "*/unit-server-0/tools/*"'
+        each = 'while read -r file; do if [ -r "$file" ]; then echo "$file"; else echo private; fi; done'
+        assert set(self.hook(model, f"{listing} | {as_user('www-data', each)}").split()) == {"private"}
+
+    def test_neither_another_user_nor_another_unit_is_allowed(self, allowed, model):
+        assert "Permission denied" in self.workload(model, '"$T/relation-ids"', user="nobody")
+        assert "Permission denied" in self.workload(model, '"$T/relation-ids"', unit="client/0")
+
+
+class TestOnALocalMachine(OnAnyMachine):
     def test_it_gets_no_other_tool_and_no_condition_that_lends_it_rights(self, allowed, model):
         calls = [
             "juju-exec id",
@@ -65,15 +76,6 @@ class Story(Scenario):
         script = f'"$T/relation-set" -r db --file {private}/metadata.yaml; "$T/relation-ids" -o {private}/ids'
         assert self.workload(model, script).count("Permission denied") == 2
 
-    def test_it_can_read_none_of_the_machines_files(self, allowed, model):
-        listing = 'find "${CHARM_DIR%/units/*}" -type f -not -path "*/unit-server-0/tools/*"'
-        each = 'while read -r file; do if [ -r "$file" ]; then echo "$file"; else echo private; fi; done'
-        assert set(self.hook(model, f"{listing} | {as_user('www-data', each)}").split()) == {"private"}
-
-    def test_neither_another_user_nor_another_unit_is_allowed(self, allowed, model):
-        assert "Permission denied" in self.workload(model, '"$T/relation-ids"', user="nobody")
-        assert "Permission denied" in self.workload(model, '"$T/relation-ids"', unit="client/0")
-
     def test_the_kernels_word_counts_and_not_the_sockets_mode(self, allowed, model):
         socket = f"{self.tools}/../agent.sock"
         call = as_user("nobody", '"$T/relation-ids"')
@@ -87,7 +89,9 @@ class Story(Scenario):
         assert self.workload(model, '"$T/relation-list"') == "client/0\n"
 
 
-class OnThisHost(Story):
+class TestOnAHostMachine(OnAnyMachine):
+    placement = ("--to", "host")
+
     @stage
     def restarted(cls, allowed, model):
         kill(model.agent_pid(cls.machine))
@@ -116,8 +120,23 @@ class OnThisHost(Story):
         eventually(lambda: not Path(self.tools).parent.exists())
 
 
-class TestOnALocalMachine(OnThisHost):
-    pass
+@pytest.mark.image
+class TestInAContainer(OnAnyMachine):
+    placement = ("--to", "container")
+
+    @stage
+    def model(cls, network):
+        return network.bootstrap()
+
+
+class TestOnARemoteHost(OnAnyMachine):
+    placement = ("--to", "0")
+
+    @stage
+    def model(cls, network):
+        model = network.bootstrap("--listen", network.hub.address)
+        network.add_host().sh(model.ctl("add-machine", "--join").stdout)
+        return model
 
 
 def test_a_private_machines_public_folders_go_when_it_does(tmp_path, monkeypatch):

@@ -101,10 +101,9 @@ def open_way(machine: Path, tools: Path, shared: Path) -> None:
         raise Refused(f"cannot serve another user: {machine} is private, and {public_tools.ROOT} is not writable")
     way = [folder for folder in tools.parents if folder.is_relative_to(machine)]
     for folder in way:
-        if folder.stat().st_mode & stat.S_IXOTH:
-            continue
         for entry in folder.iterdir():
             mode = entry.lstat().st_mode
-            if mode & 0o077 and entry not in (tools, *way) and not stat.S_ISLNK(mode) and os.access(entry, os.W_OK):
+            # What others can only pass through, such as storage, is meant for them. Read-only mounts cannot change.
+            if mode & 0o066 and entry not in (tools, *way) and not stat.S_ISLNK(mode) and os.access(entry, os.W_OK):
                 entry.chmod(mode & ~0o077)
         folder.chmod(0o711)

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from charmwire.v1.records_pb2 import Task, TaskResult
 from charmwire.v1.relation_data_pb2 import BagValues, SetBagReply
 from charmwire.v1.steps_pb2 import Step
 from charmwire_agent.hooktools import dispatch, launchers, server
+from charmwire_host import public_tools
 
 CHANGED = relation_step(Step.RELATION_CHANGED, "pg/0")
 BUILDS = {"c": ["-O2"], "c-sanitized": ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
@@ -280,3 +282,17 @@ def test_launchers_are_rewritten_only_when_they_differ(tmp_path):
     assert os.path.samestat(first, (tmp_path / "b").stat())
     launchers.write(tmp_path, ["echo", "new"], ["b", "c"])
     assert subprocess.check_output("./b 1; ./c; ls", shell=True, cwd=tmp_path) == b"new b 1\nnew c\nb\nc\n"
+
+
+@pytest.mark.root
+async def test_a_workload_user_runs_a_copy_of_the_client_and_stays_out_of_a_running_hook(machine, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as public:
+        monkeypatch.setattr(public_tools, "ROOT", Path(public))
+        Path(public).chmod(0o711)
+        await machine.server.install(UNIT, machine.tools, public=True)
+        await machine.server.allow_user(machine.tools, "nobody")
+        hook, env = machine.admit()
+        command = ["setpriv", "--reuid=nobody", f"{env['CHARMWIRE_TOOLS']}/relation-set", "-r", "logs", "a=1"]
+        assert await finish(await machine.spawn(*command, env=env)) == (0, "", "")
+    assert (await machine.called("RelationData.Set")).values == {"a": "1"}
+    assert not (await hook.close()).writes.bags
