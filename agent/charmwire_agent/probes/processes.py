@@ -7,8 +7,6 @@ import signal
 import time
 from collections.abc import Mapping
 
-import psutil
-
 from charmwire import conditions
 from charmwire_agent.exec import groups
 from charmwire_agent.exec.execution import Execution, Program
@@ -16,8 +14,8 @@ from charmwire_agent.exec.process import Spawner
 from charmwire_agent.uniter.interface import Probe, StopRequest
 from charmwire_host import workloads
 
-# A start time is known only to the second, and by another clock than the tie's.
-_START_SLACK = 2.0
+# A tie's age is known by the controller's clock, and so only roughly.
+_START_SLACK = 1.0
 
 
 class PidProbe(Probe):
@@ -54,10 +52,8 @@ class PidProbe(Probe):
 
 
 def _is_older(pid: int, seconds: float) -> bool:
-    try:
-        return time.time() - psutil.Process(pid).create_time() + _START_SLACK >= seconds
-    except psutil.Error:
-        return False
+    started = int(workloads.start_time(pid) or 0) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started + _START_SLACK >= seconds
 
 
 class ExecProbe(Probe):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from charmwire import conditions, limits
 from charmwire.errors import InvalidInput, Refused
 from charmwire.state import queries, tables
+from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.agent_pb2 import TieReport
 from charmwire.v1.common_pb2 import Notes
@@ -292,10 +293,21 @@ def _write_bags(txn: Txn, unit: Unit, tie: Tie) -> None:
         value, excepted = entry.value if tie.state == Tie.HOLDING else "", set(entry.except_relations)
         if entry.endpoint:
             pending.defaults.setdefault((entry.endpoint, owner), {})[entry.key] = value
-        for side in databags.targets(txn, unit, entry):
+        for side in (*databags.targets(txn, unit, entry), *(() if value else _dying_with(txn, unit, entry))):
             if side.id not in excepted:
                 pending.bags.setdefault((side.id, owner), (side, {}))[1][entry.key] = value
     databags.publish(txn, pending)
+
+
+def _dying_with(state: State, unit: Unit, entry: Tie.Entry) -> list[Side]:
+    """The endpoint's dying relations that hold the value. No write to all reaches them, but they must not keep it."""
+    dying = (side for side in queries.sides(state, unit) if queries.is_dying(side.relation))
+    return [
+        side
+        for side in dying
+        if side.endpoint == entry.endpoint
+        and queries.bag(state, side.id, unit.name).values.get(entry.key) == entry.value
+    ]
 
 
 def _put_or_delete(txn: Txn, tie: Tie) -> None:

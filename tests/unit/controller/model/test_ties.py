@@ -316,6 +316,12 @@ def test_a_tie_goes_with_its_relation(related):
     assert related.state.count(Tie) == 0
 
 
+def test_values_are_withdrawn_from_a_relation_that_is_being_removed(holding):
+    holding.do(removal.remove_relation, RelationRequest(endpoints=["db", "web"]))
+    report(holding, False)
+    assert holding.bag(0, "db/0") == {}
+
+
 def test_a_dying_unit_s_values_are_still_withdrawn_and_its_ties_go_with_it(holding):
     holding.do(removal.remove_units, RemoveRequest(names=["db/0"]))
     report(holding, False)
