@@ -39,6 +39,7 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
         "and `ctl remove-unit {unit} --force` removes this one"
     ),
     Reason.HOST_FORBIDDEN: "{text}; use another kind of machine, or ask for `ctl controller-config allow-host=true`",
+    Reason.BUNDLE_WANTS_HOST: "{text}; pass --allow-host if you trust it with this host",
     Reason.DEFAULT_NEEDS_HOST: "{text}; first run `ctl model-defaults --reset {key}`",
     # Relations.
     Reason.RELATION_IN_THE_WAY: "{text}; first run `ctl remove-relation {relation}`",

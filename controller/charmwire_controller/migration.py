@@ -252,6 +252,16 @@ def _name_providers(partition: Partition) -> None:
             partition.put(storage)
 
 
+def _remember_machine_kinds(partition: Partition) -> None:
+    """An application's later units go where its present ones are; into containers, if only some are in one."""
+    providers = {machine.name: machine.provider for machine in partition.all(Machine)}
+    used = {(unit.application_id, providers.get(unit.machine)) for unit in partition.all(Unit) if not unit.principal}
+    for application in partition.all(Application):
+        if kinds := [kind for kind in (machine_kinds.CONTAINER, machine_kinds.HOST) if (application.id, kind) in used]:
+            application.machine_kind = kinds[0]
+            partition.put(application)
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
@@ -260,4 +270,5 @@ _CONVERSIONS: list[Callable[[Partition], None]] = [
     _unpack_config_digests,
     _move_request_ids_out_of_the_journal,
     _name_providers,
+    _remember_machine_kinds,
 ]

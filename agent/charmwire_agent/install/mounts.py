@@ -59,8 +59,9 @@ class Mounts:
         return instance not in self._mounted and (is_elsewhere or self._is_awaited(instance))
 
     def _is_awaited(self, instance: str) -> bool:
-        """In a container, the storage folder is read-only except where the host has mounted an instance."""
-        if not (self._config.owned and self._root.is_dir() and os.statvfs(self._root).f_flag & os.ST_RDONLY):
+        """In a container or a sandbox, the storage folder is read-only except where the host mounts an instance."""
+        is_mounted_by_host = self._config.owned or self._config.confined
+        if not (is_mounted_by_host and self._root.is_dir() and os.statvfs(self._root).f_flag & os.ST_RDONLY):
             return False
         return not (source := self._root / instance).is_dir() or bool(os.statvfs(source).f_flag & os.ST_RDONLY)
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from charmwire import cidrs, names, values
+from charmwire import cidrs, names, settings, values
 from charmwire.charm import directives, yaml_files
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput, TooLarge
@@ -26,9 +26,9 @@ from charmwire_cli.charms import search
 _TOP_KEYS = ("applications", "machines", "relations", "default-base", "series", "saas", "bundle")
 _APPLICATION_KEYS = (
     *("charm", "channel", "revision", "base", "series", "num_units", "scale", "to", "options", "constraints"),
-    *("expose", "exposed-endpoints", "trust", "annotations", "storage", "resources"),
+    *("expose", "exposed-endpoints", "trust", "annotations", "storage", "resources", "machine-kind"),
 )
-_MACHINE_KEYS = ("base", "series", "constraints", "annotations")
+_MACHINE_KEYS = ("kind", "base", "series", "constraints", "annotations")
 # For people and other tools. Nobody expects them to do anything.
 _REMARKS = (
     *("description", "tags", "variables", "name", "local_overlay_enabled", "comment"),
@@ -144,6 +144,11 @@ def _base(node: Node, key: str = "base") -> str:
     return base or by_series
 
 
+def _kind(node: Node) -> str:
+    with _text(node) as text:
+        return text and settings.check_machine_kind(text)
+
+
 def _constraints(node: Node) -> dict[str, str]:
     with _text(node["constraints"]) as text:
         return directives.parse_constraints(text)
@@ -163,6 +168,7 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
         channel=node["channel"].text(),
         base=_base(node) or charm.base or default_base,
         units=node["num_units"].count(node["scale"].count()),
+        machine_kind=_kind(node["machine-kind"]),
         placements=map(_placement, node["to"].elements()),
         options={key: _option(entry) for key, entry in node["options"].entries().items()},
         annotations={key: _included(entry) for key, entry in node["annotations"].entries().items()},
@@ -241,7 +247,9 @@ def _machine(label: str, node: Node, default_base: str, warnings: list[str]) -> 
     if not names.is_number(label):
         raise node.error(f"invalid machine {names.quote(label)}; label machines with numbers")
     _note_unknown_keys(node, _MACHINE_KEYS, warnings)
-    return Bundle.Machine(label=label, base=_base(node) or default_base, constraints=_constraints(node))
+    return Bundle.Machine(
+        label=label, kind=_kind(node["kind"]), base=_base(node) or default_base, constraints=_constraints(node)
+    )
 
 
 def _relations(document: Node) -> Iterator[Bundle.Relation]:
@@ -396,7 +404,8 @@ def dump_bundle(bundle: Bundle) -> str:
             application.name: _dump_application(application, default_base) for application in applications
         },
         "machines": {
-            machine.label: _without_empty(_base_and_constraints(machine, default_base)) for machine in machines
+            machine.label: _without_empty({"kind": machine.kind, **_base_and_constraints(machine, default_base)})
+            for machine in machines
         },
         "relations": sorted(list(relation.endpoints) for relation in bundle.relations),
     }
@@ -414,6 +423,7 @@ def _dump_application(application: Bundle.Application, default_base: str) -> dic
             "resources": dict(sorted({**application.origin.store.resources, **application.resources}.items())),
             "num_units": application.units,
             "to": list(application.placements),
+            "machine-kind": application.machine_kind,
             "expose": application.expose,
             "exposed-endpoints": {
                 name: {"expose-to-cidrs": list(each.cidrs)}

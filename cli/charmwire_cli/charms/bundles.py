@@ -26,6 +26,9 @@ map_machines_option = click.option(
     metavar="existing,LABEL=MACHINE",
     help="Let the bundle's machines mean machines of the model.",
 )
+allow_host_option = click.option(
+    "--allow-host", is_flag=True, help="Let the bundle ask for host machines, which are not confined."
+)
 _SIGNS = {Difference.ADD: "+", Difference.CHANGE: "~", Difference.REMOVE: "-"}
 # Takes `dry_run` and what the person agreed to remove.
 Attempt = Callable[[bool, Confirmed | None], Plan]
@@ -56,6 +59,7 @@ def apply(
     overlays: Sequence[Path],
     map_machines: Iterable[str],
     dry_run: bool,
+    allow_host: bool = False,
     prune: bool = False,
     keep_units: bool = False,
     ask: bool = False,
@@ -79,6 +83,7 @@ def apply(
                 bundle=bundle,
                 prune=prune,
                 keep_units=keep_units,
+                allow_host=allow_host,
                 dry_run=dry_run,
                 source=names.printable(path.name or str(path)),
                 machines=machines,

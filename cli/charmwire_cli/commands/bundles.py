@@ -27,6 +27,7 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Show the difference, an
 @_dry_run
 @bundles.overlay_option
 @bundles.map_machines_option
+@bundles.allow_host_option
 @options.no_prompt_option
 @click.option("--trust", is_flag=True, hidden=True, expose_value=False)  # A bundle's `trust` always holds.
 @pass_output("plain")
@@ -38,6 +39,7 @@ def apply(
     dry_run: bool,
     overlay: tuple[Path, ...],
     map_machines: tuple[str, ...],
+    allow_host: bool,
     no_prompt: bool,
     output: Output,
 ) -> None:
@@ -52,6 +54,7 @@ def apply(
         output,
         overlays=overlay,
         map_machines=map_machines,
+        allow_host=allow_host,
         dry_run=dry_run,
         prune=prune,
         ask=not no_prompt,

@@ -60,10 +60,14 @@ def change(
         chosen[name].CopyFrom(settings.convert(name, value))
         if _needs_host(name, chosen[name]):
             require_host(shared, f"set {name} to {names.quote(chosen[name].text)}")
-        if name == "default-machine" and chosen[name].text not in (kinds := placeable_kinds(shared)):
-            raise InvalidInput(
-                f"cannot set {name}: {names.quote(chosen[name].text)} is not a kind of machine; use {', '.join(kinds)}"
-            )
+        if name == "default-machine":
+            check_kind(shared, chosen[name].text)
+
+
+def check_kind(shared: State, kind: str) -> str:
+    if kind not in (kinds := placeable_kinds(shared)):
+        raise InvalidInput(f"{names.quote(kind)} is not a kind of machine; use one of {', '.join(kinds)}")
+    return kind
 
 
 def placeable_kinds(shared: State) -> list[str]:

@@ -137,7 +137,7 @@ def _touched(change: ModelChange) -> set[tuple[int, str]]:
 R = TypeVar("R", Application, Unit, Relation)
 
 # The fields of an Application that the operator sets, besides its charm.
-SCALARS = ("exposed", "trusted", "channel", "base")
+SCALARS = ("exposed", "trusted", "channel", "base", "machine_kind")
 
 
 def _undo(txn: Txn) -> Undo:
@@ -249,7 +249,11 @@ def _changes(state: State, old: Application, new: Application) -> list[Differenc
             note("option", f"{new.name} {name}", f"{_shown(before.get(name))} -> {_shown(after.get(name))}")
     for field in (*SCALARS, "constraints", "annotations", "storage"):
         if getattr(old, field) != getattr(new, field):
-            note("setting", f"{new.name} {field}", f"{_shown(getattr(old, field))} -> {_shown(getattr(new, field))}")
+            note(
+                "setting",
+                f"{new.name} {field.replace('_', '-')}",
+                f"{_shown(getattr(old, field))} -> {_shown(getattr(new, field))}",
+            )
     is_plain = old.exposed != new.exposed and not (exposure.narrowed(old) or exposure.narrowed(new))
     if old.exposed_endpoints != new.exposed_endpoints and not is_plain:
         note("setting", f"{new.name} exposed-endpoints", f"{_shown(_sources(old))} -> {_shown(_sources(new))}")

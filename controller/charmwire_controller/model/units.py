@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
+from charmwire import machine_kinds, names
 from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
-from charmwire.v1.records_pb2 import Application, Ports, Relation, Unit, UnitState, WorkloadStatus
+from charmwire.v1.records_pb2 import Application, Machine, Ports, Relation, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters, leadership, lookup, machines, storage, tasks, tombstones
@@ -29,7 +30,7 @@ def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
 def add(
     txn: Txn, application: Application, count: int, placements: Sequence[str], attach: Sequence[str] = ()
 ) -> list[str]:
-    """Each unit goes on its placement, and on a new machine when those run out."""
+    """Each unit goes on its placement, and on a new machine of the application's kind when those run out."""
     attempt = f"cannot add units to {application.name}"
     if application.subordinate:
         raise Refused(f"{attempt}: it is a subordinate; relate it to a principal application instead")
@@ -43,10 +44,19 @@ def add(
         )
     if attach and count != 1:
         raise InvalidInput(f"{attempt}: existing storage can be attached to one unit only; add them one at a time")
-    added = []
-    for _, placement in itertools.zip_longest(range(count), placements, fillvalue="new"):
-        machine = machines.place(txn, str(placement), application)
-        added.append(_create(txn, application, machine, attach=attach).name)
+    added, kind = [], application.machine_kind
+    for index in range(count):
+        given = placements[index] if index < len(placements) else kind
+        placement = (application.machine_kind or "new") if given in ("", "new") else given
+        machine = queries.need(txn, Machine, machines.place(txn, placement, application))
+        added.append(_create(txn, application, machine.name, attach=attach).name)
+        if names.is_valid("machine", placement):
+            # A unit on somebody's host machine is no request for more of them.
+            kind = kind or ("" if machine.traits.manual or machine.provider == machine_kinds.HOST else machine.provider)
+        elif not kind or given not in ("", "new"):
+            kind = machine.provider
+    with txn.edit(application) as draft:
+        draft.machine_kind = kind
     return added
 
 

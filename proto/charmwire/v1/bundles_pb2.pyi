@@ -176,6 +176,7 @@ class Bundle(_message.Message):
         REVISION_FIELD_NUMBER: _builtins.int
         BASE_FIELD_NUMBER: _builtins.int
         ANNOTATIONS_FIELD_NUMBER: _builtins.int
+        MACHINE_KIND_FIELD_NUMBER: _builtins.int
         ORIGIN_FIELD_NUMBER: _builtins.int
         EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
@@ -187,6 +188,7 @@ class Bundle(_message.Message):
         channel: _builtins.str
         revision: _builtins.int
         base: _builtins.str
+        machine_kind: _builtins.str
         @_builtins.property
         def placements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """At most one a unit, the last repeating: a label of `machines`, "new", "app" or "app/N", perhaps after "lxd:"."""
@@ -228,12 +230,13 @@ class Bundle(_message.Message):
             revision: _builtins.int | None = ...,
             base: _builtins.str = ...,
             annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+            machine_kind: _builtins.str = ...,
             origin: _charm_pb2.Origin | None = ...,
             exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "origin", b"origin", "revision", b"revision"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "name", b"name", "options", b"options", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "machine_kind", b"machine_kind", "name", b"name", "options", b"options", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
         _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
@@ -266,8 +269,11 @@ class Bundle(_message.Message):
         LABEL_FIELD_NUMBER: _builtins.int
         CONSTRAINTS_FIELD_NUMBER: _builtins.int
         BASE_FIELD_NUMBER: _builtins.int
+        KIND_FIELD_NUMBER: _builtins.int
         label: _builtins.str
         base: _builtins.str
+        kind: _builtins.str
+        """Empty for that of the first application that is placed on it."""
         @_builtins.property
         def constraints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
         def __init__(
@@ -276,10 +282,11 @@ class Bundle(_message.Message):
             label: _builtins.str = ...,
             constraints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
             base: _builtins.str = ...,
+            kind: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "constraints", b"constraints", "label", b"label"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "constraints", b"constraints", "kind", b"kind", "label", b"label"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -360,6 +367,7 @@ class ApplyRequest(_message.Message):
     USE_EXISTING_MACHINES_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
     KEEP_UNITS_FIELD_NUMBER: _builtins.int
+    ALLOW_HOST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     prune: _builtins.bool
     """Also remove the applications, relations and options that the bundle leaves out."""
@@ -369,6 +377,8 @@ class ApplyRequest(_message.Message):
     use_existing_machines: _builtins.bool
     keep_units: _builtins.bool
     """As `deploy` does: keep the units beyond the bundle's count."""
+    allow_host: _builtins.bool
+    """The bundle may ask for host machines."""
     @_builtins.property
     def bundle(self) -> Global___Bundle: ...
     @_builtins.property
@@ -391,10 +401,11 @@ class ApplyRequest(_message.Message):
         use_existing_machines: _builtins.bool = ...,
         confirmed: Global___Confirmed | None = ...,
         keep_units: _builtins.bool = ...,
+        allow_host: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_host", b"allow_host", "bundle", b"bundle", "confirmed", b"confirmed", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

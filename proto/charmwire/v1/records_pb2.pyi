@@ -731,6 +731,7 @@ class Application(_message.Message):
     CHARM_CAUSE_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     CONFIG_GRANTS_FIELD_NUMBER: _builtins.int
+    MACHINE_KIND_FIELD_NUMBER: _builtins.int
     CHANNEL_HEAD_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     name: _builtins.str
@@ -747,6 +748,8 @@ class Application(_message.Message):
     """An older application of this name is still dying, and no hook runs until it is removed."""
     config_grants: _builtins.int
     """How often it has been granted a secret that its config names. Each grant runs config-changed."""
+    machine_kind: _builtins.str
+    """The kind of machine that a new unit gets unless it is placed. Empty for the model's default-machine."""
     @_builtins.property
     def charm(self) -> _charm_pb2.CharmRef: ...
     @_builtins.property
@@ -801,11 +804,12 @@ class Application(_message.Message):
         charm_cause: _common_pb2.Cause | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         config_grants: _builtins.int = ...,
+        machine_kind: _builtins.str = ...,
         channel_head: Global___ChannelHead | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config_cause", b"config_cause", "removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "exposed_endpoints", b"exposed_endpoints", "id", b"id", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "storage_sizes", b"storage_sizes", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "base", b"base", "channel", b"channel", "channel_head", b"channel_head", "charm", b"charm", "charm_cause", b"charm_cause", "config", b"config", "config_cause", b"config_cause", "config_digest", b"config_digest", "config_grants", b"config_grants", "constraints", b"constraints", "exposed", b"exposed", "exposed_endpoints", b"exposed_endpoints", "id", b"id", "machine_kind", b"machine_kind", "name", b"name", "next_unit", b"next_unit", "removal", b"removal", "storage", b"storage", "storage_sizes", b"storage_sizes", "subordinate", b"subordinate", "trusted", b"trusted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

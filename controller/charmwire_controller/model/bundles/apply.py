@@ -3,17 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 
-from charmwire import names
-from charmwire.errors import CharmwireError, ExpectationFailed, InvalidInput
+from charmwire import machine_kinds, names, settings
+from charmwire.errors import CharmwireError, ExpectationFailed, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChange, Plan, RollbackRequest
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
-from charmwire.v1.records_pb2 import Application, Removal
+from charmwire.v1.records_pb2 import Application, Machine, Removal
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
     archives,
+    controller_settings,
     exposure,
     history,
     lookup,
@@ -79,11 +80,25 @@ class _Applier:
         for name in placer.order:
             with _about(name):
                 placer.add_missing_units(name)
+                self._check_host(name, existing.get(name))
         present = export.living_relations(txn)
         for name in wanted_relations:
             if name not in present:
                 relations.add(txn, RelationRequest(endpoints=name.split()))
         return self.notes
+
+    def _check_host(self, name: str, before: Application | None) -> None:
+        """A bundle may be anybody's, so only the operator can put an application on new host machines."""
+        txn, host = self.txn, machine_kinds.HOST
+        chosen = (settings.text(queries.model(txn), "default-machine"), before and before.machine_kind)
+        if self.request.allow_host or host in chosen:
+            return
+        application = lookup.application(txn, name)
+        made = {
+            unit.machine for unit in export.living_units(txn, application) if not txn.base.get(Machine, unit.machine)
+        }
+        if host in (application.machine_kind, *(queries.need(txn, Machine, each).provider for each in made)):
+            raise Refused("it asks for a host machine, which is not confined", Reason.BUNDLE_WANTS_HOST)
 
     def _charm_of(self, name: str) -> Charm:
         if name not in self.wanted:
@@ -140,6 +155,8 @@ class _Applier:
             new.trusted = wanted.trust or (old.trusted and not prune)
             new.channel = wanted.channel or old.channel
             new.base = wanted.base or old.base
+            if wanted.machine_kind and not old.subordinate:
+                new.machine_kind = controller_settings.check_kind(self.txn.shared, wanted.machine_kind)
             for kept, given in ((new.constraints, wanted.constraints), (new.annotations, wanted.annotations)):
                 if prune:
                     kept.clear()

@@ -1,5 +1,6 @@
 """Exporting a model's desired state as a bundle."""
 
+from charmwire import machine_kinds, settings
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.bundles_pb2 import Bundle
@@ -10,7 +11,7 @@ from charmwire_controller.model import exposure
 
 def export(state: State) -> Bundle:
     """Charms and resources are digests, and the machines' own numbers are their labels."""
-    bundle = Bundle()
+    bundle, names_kinds = Bundle(), _names_kinds(state)
     for application in living_applications(state).values():
         machines = [] if application.subordinate else [unit.machine for unit in living_units(state, application)]
         specs = queries.charm(state, application.charm).storage
@@ -34,14 +35,23 @@ def export(state: State) -> Bundle:
             channel=application.channel,
             base=application.base,
             annotations=application.annotations,
+            machine_kind=application.machine_kind if names_kinds else "",
             origin=application.charm.origin,
         )
     for name in sorted({machine for each in bundle.applications for machine in each.placements}, key=int):
         machine = queries.need(state, Machine, name)
-        bundle.machines.add(label=name, constraints=machine.constraints, base=machine.base)
+        kind = machine.provider if names_kinds and not machine.traits.manual else ""
+        bundle.machines.add(label=name, kind=kind, constraints=machine.constraints, base=machine.base)
     for name in living_relations(state):
         bundle.relations.add(endpoints=name.split())
     return bundle
+
+
+def _names_kinds(state: State) -> bool:
+    """A model of nothing but default, local machines names no kind, so its bundle suits any model, and Juju."""
+    kinds = {each.provider for each in state.all(Machine) if not each.traits.manual}
+    kinds |= {each.machine_kind for each in state.all(Application)}
+    return bool({*kinds, settings.text(queries.model(state), "default-machine")} - {"", machine_kinds.LOCAL})
 
 
 def living_applications(state: State) -> dict[str, Application]:

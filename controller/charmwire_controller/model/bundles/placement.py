@@ -9,13 +9,13 @@ import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 
-from charmwire import names
+from charmwire import names, settings
 from charmwire.errors import InvalidInput
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle
 from charmwire.v1.records_pb2 import Application, Machine, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup, machines, units
+from charmwire_controller.model import controller_settings, lookup, machines, units
 from charmwire_controller.model.bundles import export
 
 
@@ -81,9 +81,21 @@ class Placer:
             return
         application = lookup.application(self._txn, name)
         places = [self._machine_for(slots[index], application) for index in empty]
+        places = [(self._kind_for(application) or place) if place == "new" else place for place in places]
         added = units.add(self._txn, application, len(places), places)
+        if application.machine_kind:  # A bundle changes that by saying so, and not by where it puts some units.
+            with self._txn.edit(application) as draft:
+                draft.machine_kind = application.machine_kind
         for index, unit in zip(empty, added, strict=True):
             hosts[index] = lookup.unit(self._txn, unit).machine
+
+    def _kind_for(self, application: Application) -> str:
+        """The kind of a new machine for which the bundle names none. Empty for the model's default."""
+        wanted = self._wanted[application.name]
+        if not wanted.machine_kind and any(each.startswith("lxd:") for each in wanted.placements):
+            # Its kind came from those placements, so it says nothing about the others.
+            return settings.text(queries.model(self._txn), "default-machine")
+        return application.machine_kind
 
     def _lay_out(self, name: str, waiting: tuple[str, ...]) -> list[_Slot]:
         if name in self._slots:
@@ -179,8 +191,14 @@ class Placer:
             if target not in self._machines:
                 declared = self._declared[target]
                 of_unit = [application.base] if application.base else queries.charm(self._txn, application.charm).bases
+                kind = declared.kind or self._kind_for(application)
                 self._machines[target] = machines.add(
-                    self._txn, declared.constraints, declared.base, automatic=True, charm_bases=of_unit
+                    self._txn,
+                    declared.constraints,
+                    declared.base,
+                    automatic=True,
+                    kind=kind and controller_settings.check_kind(self._txn.shared, kind),
+                    charm_bases=of_unit,
                 )
             return self._machines[target]
         host, _, number = target.partition("/")
