@@ -21,6 +21,10 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.NO_UNITS: "{text}; run `ctl add-unit {application}`",
     Reason.NEVER_EXISTED: "{text}; `ctl status` shows what there is",
     Reason.TOO_MANY_PLACEMENTS: "{text}; pass -n {placements}",
+    Reason.NO_IMAGE: (
+        "{text}; import one with `ctl add-image {base} --from FILE`",
+        ", or ask for another, as with --base {instead}",
+    ),
     Reason.TOO_MANY_MACHINES: "{text}; add fewer, or share machines with --to",
     Reason.MACHINE_HAS_UNITS: "{text}; remove those units first, or pass --force",
     Reason.MACHINE_HAS_CONTROLLER: (

@@ -42,17 +42,11 @@ _WITHOUT_EFFECT = {
 }
 _CONTAINERS = ("lxd", "lxc", "kvm")
 _MERGED_BY_KEY = (
-    "options",
-    "annotations",
-    "bindings",
-    "storage",
-    "devices",
-    "resources",
-    "offers",
-    "exposed-endpoints",
+    *("options", "annotations", "bindings", "storage", "devices", "resources"),
+    *("offers", "exposed-endpoints"),
 )
 # Two ways to say one thing. An overlay that uses one replaces the other too.
-_RIVALS = {"num_units": "scale", "base": "series", "default-base": "series"}
+_RIVALS = {"num_units": "scale", "base": "series", "default-base": "series", "expose": "exposed-endpoints"}
 
 
 def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list[str]]:

@@ -166,3 +166,23 @@ REFUSED = {
 def test_refusals(read, text, message):
     with pytest.raises(InvalidInput, match=f"bundle.yaml, .*{message}"):
         read(text)
+
+
+NARROWED = "applications: {web: {charm: web, exposed-endpoints: {'': {expose-to-cidrs: [10.0.0.0/24]}, site: }}}"
+
+
+def test_exposed_endpoints_survive_an_export(read):
+    bundle, warnings = read(dump_bundle(read(NARROWED)[0]))
+    found = {name: list(each.cidrs) for name, each in bundle.applications[0].exposed_endpoints.items()}
+    assert (found, warnings) == ({"": ["10.0.0.0/24"], "site": ["0.0.0.0/0", "::/0"]}, [])
+
+
+def test_an_overlay_can_close_exposed_endpoints(read):
+    bundle, _ = read(NARROWED, "applications: {web: {expose: false}}")
+    assert not bundle.applications[0].exposed_endpoints
+
+
+@pytest.mark.parametrize("key", ["expose-to-spaces", "expose-to-cidr"])
+def test_a_limit_on_exposure_is_never_ignored(read, key):
+    with pytest.raises(InvalidInput, match="expose-to-cidrs"):
+        read(NARROWED.replace("expose-to-cidrs", key))
