@@ -18,6 +18,7 @@ from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.transport import GrpcTransport, renew_certificate
 from charmwire_agent.connection.view import View
+from charmwire_agent.exec import port_gate
 from charmwire_agent.exec.shells import Shells
 from charmwire_agent.install import guest, ha_controller, system, uninstall, updater
 from charmwire_agent.runner.host import MachineHost
@@ -59,7 +60,7 @@ async def run(machine: MachineDir) -> ExitReason:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.draining.set)
-    own_system = system.traits(config).own_system
+    traits = system.traits(config)
     workers: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = [
         Shells(
             link,
@@ -67,13 +68,14 @@ async def run(machine: MachineDir) -> ExitReason:
             host.commands,
             host.search_path.default,
             host.proxies,
-            is_local=not own_system,
+            is_local=not traits.own_system,
             is_guest=guest.is_guest(config),
         ).run,
         functools.partial(host.proxies.follow, view),
         functools.partial(ties.monitor, agent),
         functools.partial(renew_certificate, link, machine.access, transport.use),
-        *([updater.MachineUpdater(agent, machine, config).run] if own_system else []),
+        *([updater.MachineUpdater(agent, machine, config).run] if traits.own_system else []),
+        *([functools.partial(port_gate.serve, view)] if traits.outside_home and not traits.manual else []),
     ]
     async with contextlib.aclosing(transport):
         with _forwarded_to(logs):

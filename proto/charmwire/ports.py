@@ -7,6 +7,9 @@ from charmwire.errors import InvalidInput
 from charmwire.names import quote
 from charmwire.v1.records_pb2 import PortRange
 
+# Where, inside a machine, its agent takes the connections whose source is to be checked.
+GATE = ("127.0.0.1", 17069)
+
 
 class Span(NamedTuple):
     """A PortRange without its endpoint, fit to be a key."""

@@ -47,9 +47,8 @@ def unit_text(directory: ControllerDir, service: Service) -> str:
     # Through a shell, because systemd refuses quotes and backslashes in a program's own path.
     command = " ".join(_quoted(word).replace("$", "$$") for word in (interpreter, *arguments))
     inherited = processes.daemon_environment()
-    variables: dict[str, str] = {
-        name: inherited[name] for name in ("PATH", "LANG", "CHARMWIRE_CACHE") if name in inherited
-    }
+    of_lxd = (f"{flavour}_{what}" for flavour in ("LXD", "INCUS") for what in ("DIR", "SOCKET", "CONF"))
+    variables = {name: inherited[name] for name in ("PATH", "LANG", "CHARMWIRE_CACHE", *of_lxd) if name in inherited}
     variables["CHARMWIRE_HOME"] = str(home.path)
     lines = [
         "[Unit]",

@@ -8,7 +8,7 @@ from charmwire.ports import Span
 from charmwire.v1.exposure_pb2 import PublishedPort
 
 # Below the ports that Linux gives to outgoing connections.
-_SPARE = range(20000, 32768)
+SPARE = range(20000, 32768)
 
 
 def span(port: PublishedPort) -> Span:
@@ -27,7 +27,7 @@ def assign(
     used = list(taken)
     for port in sorted(found, key=lambda each: not each.host_port):
         size = port.last - port.first + 1
-        starts = itertools.chain(filter(None, [port.host_port, port.first]), _SPARE[: 1 - size or None : size])
+        starts = itertools.chain(filter(None, [port.host_port, port.first]), SPARE[: 1 - size or None : size])
         candidates = (_from(port, start) for start in starts)
         chosen = next((each for each in candidates if not any(map(each.overlaps, used)) and is_free(each)), None)
         if chosen:

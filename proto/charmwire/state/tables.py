@@ -161,7 +161,13 @@ _DECLARED: list[Table[Any]] = [
     Table(records.Task, lambda r: str(r.id), _task_topics, _wakes_unit_or_machine),
     # Machines.
     Table(records.Machine, lambda r: r.name, lambda r: [f"machine:{r.name}"]),
-    Table(Publication, lambda r: r.machine, wakes=_wakes_nobody, reconcile=Reconcile.NEVER),
+    Table(
+        Publication,
+        lambda r: r.machine,
+        lambda r: [f"machine:{r.machine}"],
+        wakes=_wakes_nobody,
+        reconcile=Reconcile.NEVER,
+    ),
     Table(records.Presence, lambda r: r.machine, lambda r: [f"machine:{r.machine}"]),
     Table(Inventory, lambda r: r.machine),
     # Relations.

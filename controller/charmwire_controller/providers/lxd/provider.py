@@ -1,16 +1,19 @@
 """The provider of the kind `lxd`. A model's instances and volumes are all on the server of its setting lxd-remote."""
 
 import asyncio
+from collections.abc import Collection, Sequence
 
 from charmwire import machine_kinds, settings
 from charmwire.errors import Refused
+from charmwire.ports import Span
 from charmwire.state import queries
 from charmwire.state.tables import SHARED
+from charmwire.v1.exposure_pb2 import PublishedPort
 from charmwire.v1.records_pb2 import Machine, Model, Presence
 from charmwire_controller import certificates
 from charmwire_controller.model import models
 from charmwire_controller.providers.base import Context, MachineSpec, Provider
-from charmwire_controller.providers.lxd import agents, plans, remotes, volumes
+from charmwire_controller.providers.lxd import agents, plans, publishing, remotes, volumes
 from charmwire_controller.providers.lxd.client import Client
 from charmwire_controller.providers.lxd.server import Server
 
@@ -62,6 +65,14 @@ class LxdProvider(Provider):
 
     async def instances(self, model: str) -> list[str]:
         return await self._server(model).machines(model)
+
+    async def publish(
+        self, model: str, name: str, wanted: Sequence[PublishedPort], taken: Collection[Span]
+    ) -> list[PublishedPort]:
+        if not self._model(model).uses_lxd or not (instance := await (server := self._server(model)).find(model, name)):
+            return []
+        address = queries.facts(self.context.database.partition(model), name).address
+        return await publishing.publish(server.client, instance, address, wanted, taken)
 
     async def attach_volume(self, model: str, name: str, size_mib: int, machine: str) -> None:
         server = self._server(model)

@@ -76,6 +76,9 @@ class Server:
         await self.client.edit(
             _path(model, name), lambda record: plans.replace_devices(record, plans.CONTROLLER_DEVICE, devices)
         )
+        if instance["status"] == "Stopped":
+            # It would not start if a program had taken one of its ports meanwhile. They are published again afterwards.
+            await self.client.edit(_path(model, name), lambda each: plans.replace_devices(each, plans.PORT_DEVICE, {}))
         if instance["status"] != "Running":
             action = "unfreeze" if instance["status"] == "Frozen" else "start"
             await self.client.change("PUT", f"{_path(model, name)}/state", {"action": action, "timeout": -1})

@@ -2,8 +2,10 @@
 
 import pytest
 
+from charmwire import cidrs
 from charmwire.errors import Refused
-from charmwire_controller.providers.lxd import plans, remotes
+from charmwire.v1.exposure_pb2 import PublishedPort
+from charmwire_controller.providers.lxd import plans, publishing, remotes
 
 MODEL = "0f6c1d52-0000-4000-8000-00001234abcd"
 PROFILE = {"devices": {"disk0": {"type": "disk", "path": "/", "pool": "fast"}, "eth0": {"type": "nic"}}}
@@ -142,3 +144,11 @@ def test_a_missing_daemon_is_a_problem_until_its_socket_is_there(environment, tm
     assert "neither LXD nor Incus" in remotes.local_problem(environment)
     (tmp_path / "unix.socket").touch()
     assert remotes.local_problem(environment) == ""
+
+
+def test_a_published_range_is_a_proxy_to_the_machines_own_address():
+    port = PublishedPort(protocol="udp", first=80, last=82, host="10.0.0.1", host_port=20000, cidrs=cidrs.EVERYBODY)
+    connect = {"type": "proxy", "connect": "udp:10.78.0.5:80-82"}
+    assert publishing.device(port, "10.78.0.5", nat=False) == connect | {"listen": "udp:0.0.0.0:20000-20002"}
+    nat = {"listen": "udp:10.0.0.1:20000-20002", "nat": "true"}
+    assert publishing.device(port, "10.78.0.5", nat=True) == connect | nat
