@@ -1,5 +1,9 @@
 """An ops charm's source tree, with its dependencies from the package index, in a bundle that names it."""
 
+import json
+
+import pytest
+
 RECIPE = """\
 type: charm
 name: greeter
@@ -51,3 +55,30 @@ def test_a_source_tree_deploys_by_name_and_refreshes_without_the_index(model, tm
     result = model.ctl("refresh", "greeter", "--path", source, env={"PIP_NO_INDEX": "1"})
     assert "Installing" not in result.stderr
     assert message(model) == "howdy 1.10 #2"
+
+
+def built_charm(folder, script, **recipe):
+    """Its status shows the file that its build step makes."""
+    (folder / "src").mkdir(parents=True)
+    parts = {"charm": {"plugin": "python"}, "made": {"plugin": "nil", "override-build": script}}
+    recipe = {"type": "charm", "name": "greeter", "summary": "s", "description": "d", "parts": parts, **recipe}
+    (folder / "charmcraft.yaml").write_text(json.dumps(recipe))
+    (folder / "src/charm.py").write_text('#!/bin/sh\nstatus-set active "$(cat made)"\n')
+    return folder
+
+
+def test_a_charm_whose_build_step_makes_a_file_runs(model, tmp_path):
+    model.ctl("deploy", built_charm(tmp_path / "greeter", "echo $((6 * 7)) >$CRAFT_PART_INSTALL/made"))
+    assert message(model) == "42"
+
+
+@pytest.mark.image
+def test_a_container_charms_build_step_runs_in_a_container_that_is_then_removed(network, tmp_path):
+    script = "touch /usr/built\necho $(systemd-detect-virt) $CRAFT_PLATFORM >$CRAFT_PART_INSTALL/made"
+    source = built_charm(tmp_path / "greeter", script, platforms={"ubuntu@24.04:amd64": None, "debian@12:amd64": None})
+    model = network.bootstrap()
+    model.ctl("deploy", source, "--to", "container", "--base", "debian@12")
+    assert message(model).startswith("systemd-nspawn debian@12:")
+    assert list(model.json("status")["machines"]) == ["1"]
+    model.ctl("ssh", "greeter/0", "test ! -e /usr/built")
+    assert "Building" not in model.ctl("refresh", "greeter").stderr

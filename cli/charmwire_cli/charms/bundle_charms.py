@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from charmwire import names
+from charmwire import machine_kinds, names
+from charmwire.charm import archive
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.v1.bundles_pb2 import Bundle, ExportReply
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
@@ -13,6 +14,8 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.records_pb2 import Model
 from charmwire_cli import terminal
 from charmwire_cli.charms import origins, search, uploads
+from charmwire_cli.charms.destinations import Destination
+from charmwire_cli.charms.packing.targets import Target
 from charmwire_cli.session import Session
 from charmwire_host.charmhub.releases import Query
 
@@ -26,7 +29,7 @@ class Stager:
         self._scratch = scratch
         self._check_base = check_base
         self._store = origins.ModelStore(session, self.uploads, [folder])
-        self._digests: dict[Path, str] = {}
+        self._digests: dict[tuple[Path, Target], str] = {}
 
     def stage(self, application: Bundle.Application, base: str) -> None:
         for name, file in list(application.resources.items()):
@@ -43,16 +46,26 @@ class Stager:
             except (NotFound, Unavailable) as error:
                 raise origins.not_found(locally, error) from None
         else:
-            self._from_path(application, path)
+            self._from_path(application, path, base)
             application.origin.CopyFrom(origins.local_origin(path))
 
-    def _from_path(self, application: Bundle.Application, path: Path) -> None:
+    def _from_path(self, application: Bundle.Application, path: Path, base: str) -> None:
         for name in sorted(application.origin.store.resources):
             terminal.warn(f"resource {names.quote(name)} of {application.name} is ignored: the charm is local")
-        if path not in self._digests:
-            self._digests[path], _ = uploads.stage_charm(path, self.uploads, check_base=self._check_base)
-        application.charm = self._digests[path]
+        with archive.explained(f"cannot use {names.printable(str(path))}"):
+            key = path, self._destination(application, base).target(archive.declared_in(path))
+        if key not in self._digests:
+            self._digests[key], _ = uploads.stage_charm(
+                path, self.uploads, lambda _: key[1], check_base=self._check_base
+            )
+        application.charm = self._digests[key]
         application.ClearField("origin")
+
+    def _destination(self, application: Bundle.Application, base: str) -> Destination:
+        # Any other placement is a bundle's label or another application, whose machine is of the usual kind.
+        first = next(iter(application.placements), "")
+        kind = "lxd:new" if first.startswith("lxd:") else first if first in (*machine_kinds.BUILT_IN, "lxd") else ""
+        return Destination(self._session, application.name, kind, base, application.constraints.get("arch", ""))
 
     def _from_store(self, application: Bundle.Application, base: str) -> None:
         """What the application already has here decides what the bundle leaves open: channel, base and uploads."""
@@ -76,7 +89,7 @@ class Stager:
         except Refused as error:
             raise error.reworded(f"application {application.name} of the bundle: {error}") from None
         uploaded = {*application.resources, *(here.resources.keys() - here.origin.store.resources.keys())}
-        staged = self._store.stage(release, query, uploaded=uploaded, force=force)
+        staged = self._store.stage(release, query, self._destination(application, base), uploaded=uploaded, force=force)
         application.charm, application.revision, application.channel = staged.digest, release.revision, query.channel
         application.base = application.base or self._store.base(base or here.base) or release.base
         application.resources.update(staged.resources)
@@ -103,7 +116,7 @@ class Stager:
                 return
         if query.revision is not None or not (stand_in := search.stand_in(query.name, outage)):
             raise outage
-        self._from_path(application, stand_in)
+        self._from_path(application, stand_in, query.base)
 
     def _borrow_local(self, application: Bundle.Application) -> bool:
         """Take the local charm of an application of the same name, so that an exported bundle deploys again.

@@ -15,6 +15,7 @@ from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.v1.records_pb2 import Application, Model
 from charmwire_cli import options
 from charmwire_cli.charms import search
+from charmwire_cli.charms.destinations import Destination
 from charmwire_cli.charms.store import Store
 from charmwire_cli.charms.uploads import Uploads, stage_charm
 from charmwire_cli.session import Session
@@ -135,10 +136,13 @@ class ModelStore:
                 raise
             return self.store.resolve(dataclasses.replace(query, base=""), may_be_stale=may_be_stale)
 
-    def stage(self, release: Release, query: Query, *, uploaded: Collection[str], force: bool = False) -> Staged:
+    def stage(
+        self, release: Release, query: Query, to: Destination, *, uploaded: Collection[str], force: bool = False
+    ) -> Staged:
         """Fetch the charm, and those of its resources that are pinned or that the operator has not `uploaded`."""
         check_runnable(release, query, force=force)
-        digest, charm = stage_charm(self.store.fetch_charm(release), self._uploads, check_base=not force)
+        choose = dataclasses.replace(to, base=to.base or release.base).target
+        digest, charm = stage_charm(self.store.fetch_charm(release), self._uploads, choose, check_base=not force)
         for name in query.pins.keys() - charm.resources.keys():
             raise names.not_found("resource", name, charm.resources)
         wanted = sorted((release.resources.keys() & charm.resources.keys()) - (set(uploaded) - query.pins.keys()))

@@ -5,7 +5,7 @@ import hashlib
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from charmwire import limits, names
 from charmwire.errors import InvalidInput, NotFound
@@ -15,6 +15,9 @@ from charmwire.v1.operator_pb2_grpc import ArchivesStub
 from charmwire_cli import inputs, options, terminal
 from charmwire_cli.session import Session
 from charmwire_host import system
+
+if TYPE_CHECKING:
+    from charmwire_cli.charms.packing.targets import Chooser
 
 T = TypeVar("T")
 
@@ -100,14 +103,14 @@ def download(session: Session, model: str, digest: str, destination: Path) -> Pa
     return destination
 
 
-def stage_charm(path: Path, uploads: Uploads, *, check_base: bool = True) -> tuple[str, Charm]:
-    """Pack the charm if it needs it, and return its digest and what it declares."""
+def stage_charm(path: Path, uploads: Uploads, choose: "Chooser", *, check_base: bool = True) -> tuple[str, Charm]:
+    """Pack the charm for its machine if it needs it, and return its digest and what it declares."""
     from charmwire_cli.charms.packing import packer
 
-    packed = packer.prepare(path, terminal.note)
+    packed = packer.prepare(path, terminal.note, choose)
     for warning in packed.warnings:
         terminal.warn(warning)
-    if check_base and (mismatch := base_mismatch(packed.charm, system.base())):
+    if check_base and (mismatch := base_mismatch(packed.charm, packed.target.base or system.base())):
         terminal.warn(mismatch)
     return uploads.add_charm(packed.path, packed.digest), packed.charm
 

@@ -17,6 +17,7 @@ from charmwire.v1.reports_pb2 import StatusRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import inputs, options, terminal
 from charmwire_cli.charms import bundles, charm_options, origins, placement, search, store_bundles
+from charmwire_cli.charms.destinations import Destination
 from charmwire_cli.charms.uploads import Uploads, stage_charm
 from charmwire_cli.commands.refresh import refresh as refresh
 from charmwire_cli.output import Output
@@ -125,11 +126,13 @@ def deploy(
         return
     _refuse_flags(is_bundle=False)
     request.model = session.model
+    first, architecture = next(iter(request.placements), ""), request.constraints.get("arch", "")
+    destination = Destination(session, placement=first, base=request.base, architecture=architecture)
     if isinstance(found, _InStore):
-        charm = _stage_release(store, uploads, found, request, resource, force)
+        charm = _stage_release(store, uploads, found, destination, request, resource, force)
     else:
         request.resources.update(uploads.add_resources(resource))
-        request.charm, charm = stage_charm(found, uploads, check_base=not force)
+        request.charm, charm = stage_charm(found, uploads, destination.target, check_base=not force)
     given = inputs.charm_options(config, application or charm.name, charm.name)
     request.MergeFrom(DeployRequest(config=inputs.encode_given(given)))
     reply = uploads.send(lambda: session.stub(ApplicationsStub).Deploy(request))
@@ -188,6 +191,7 @@ def _stage_release(
     store: origins.ModelStore,
     uploads: Uploads,
     found: _InStore,
+    destination: Destination,
     request: DeployRequest,
     resources: Iterable[str],
     force: bool,
@@ -195,7 +199,7 @@ def _stage_release(
     if request.HasField("revision") and not request.channel:
         raise click.UsageError("a revision needs a channel for later refreshes to follow; add --channel")
     request.resources.update(uploads.add_resources(origins.split_resources(resources)[1]))
-    staged = store.stage(found.release, found.query, uploaded=request.resources, force=force)
+    staged = store.stage(found.release, found.query, destination, uploaded=request.resources, force=force)
     request.charm, request.revision, request.channel = staged.digest, found.release.revision, found.query.channel
     request.base = request.base or found.release.base
     request.resources.update(staged.resources)

@@ -13,6 +13,7 @@ from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 from charmwire.v1.records_pb2 import Application
 from charmwire_cli import completion, inputs, options, terminal
 from charmwire_cli.charms import charm_options, origins, search
+from charmwire_cli.charms.destinations import Destination
 from charmwire_cli.charms.uploads import Uploads, stage_charm
 from charmwire_cli.session import Session, pass_session
 from charmwire_host.charmhub.releases import Query
@@ -140,6 +141,7 @@ class _Refresh:
 
     def __post_init__(self) -> None:
         self._uploads = Uploads(self.session)
+        self._destination = Destination(self.session, self.before.name, base=self.request.base or self.before.base)
         self._origin = self.before.charm.origin.store
         self._pins, self._files = origins.split_resources(self.resources)
         self._revision = self.request.revision if self.request.HasField("revision") else None
@@ -147,7 +149,9 @@ class _Refresh:
     def use_files(self, path: Path | None) -> None:
         self.request.resources.update(self._uploads.add_resources(self.resources))
         if path:
-            self.request.charm, _ = stage_charm(path, self._uploads, check_base=not self.force)
+            self.request.charm, _ = stage_charm(
+                path, self._uploads, self._destination.target, check_base=not self.force
+            )
             self.request.origin.CopyFrom(origins.local_origin(path))
 
     def use_source(self, source: Path | str) -> None:
@@ -198,7 +202,7 @@ class _Refresh:
         request.resources.update(self._uploads.add_resources(self._files))
         uploaded = {*request.resources, *(self.before.charm.resources.keys() - self._origin.resources.keys())}
         release = store.resolve(query, force=self.force)
-        staged = store.stage(release, query, uploaded=uploaded, force=self.force)
+        staged = store.stage(release, query, self._destination, uploaded=uploaded, force=self.force)
         request.charm, request.revision, request.channel = staged.digest, release.revision, query.channel
         request.resources.update(staged.resources)
         request.origin.CopyFrom(staged.origin)

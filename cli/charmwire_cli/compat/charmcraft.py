@@ -1,5 +1,8 @@
 """As much of charmcraft's command line as test suites and Makefiles use to pack a charm."""
 
+import contextlib
+import dataclasses
+import functools
 import json
 import re
 from pathlib import Path
@@ -7,12 +10,17 @@ from pathlib import Path
 import click
 
 from charmwire import names
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import CharmwireError, InvalidInput, Refused
+from charmwire.v1.charm_pb2 import Charm
 from charmwire.version import __version__
 from charmwire_cli import options, terminal
+from charmwire_cli.charms.destinations import Destination
+from charmwire_cli.charms.packing.targets import Target
+from charmwire_cli.session import Session, open_session
 from charmwire_host import system
 
-_HERE = "the charm is packed for this host"
+_HERE = "the charm is packed for the current model's machines"
+_ANSWER_SECONDS = 2
 _project_dir = click.option(
     "-p", "--project-dir", type=click.Path(path_type=Path), default=".", help="The charm's source tree."
 )
@@ -46,7 +54,7 @@ def charmcraft() -> None:
 @click.option("--bases-index", multiple=True, type=options.COUNT, help="Write only this entry of `bases`, from 0.")
 @click.option("--format", "format_", type=click.Choice(["json"]), help="Also print the file's name on stdout.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the file's name.")
-@click.option("--destructive-mode", is_flag=True, hidden=True, expose_value=False)  # We always build on the host.
+@click.option("--destructive-mode", is_flag=True, hidden=True, expose_value=False)  # Steps always run confined.
 @options.ineffective("--use-lxd", why=_HERE)
 @options.ineffective("--build-for", why=_HERE, takes_value=True)
 @options.ineffective("--force", why="nothing is linted")
@@ -60,7 +68,7 @@ def pack(
     quiet: bool,
 ) -> None:
     """Build a source tree, and save it as NAME_PLATFORM.charm for each platform that builds on this host."""
-    from charmwire_cli.charms.packing import packer, recipe, targets
+    from charmwire_cli.charms.packing import packer, recipe
     from charmwire_cli.charms.packing.recipe import Recipe
 
     labels = recipe.platforms(Recipe.read(project_dir).document, system.architecture(), bases_index)
@@ -70,11 +78,10 @@ def pack(
         if recipe.in_file_name(platform) not in labels:
             raise InvalidInput(f"cannot pack for {names.quote(platform)}: this host builds {names.listing(labels)}")
         labels = [recipe.in_file_name(platform)]
-    paths = []
+    paths, session = [], open_session()
     for label in labels:
         bases = [f"{name}@{version}" for name, version in re.findall(r"([a-z]+)[@-]([0-9][0-9.]*)", label)]
-        target = targets.Target(is_open=True, declared_bases=bases)
-        packed = packer.pack_folder(project_dir, lambda _, target=target: target)  # type: ignore[misc]
+        packed = packer.pack_folder(project_dir, functools.partial(_target, session, bases))
         paths.append(path := output / f"{packed.charm.name}_{label}.charm")
         packer.save(packed, path)
         if not quiet:
@@ -82,6 +89,15 @@ def pack(
             terminal.note(f"Packed {path}")
     if format_:
         click.echo(json.dumps({"charms": list(map(str, paths))}))
+
+
+def _target(session: Session, bases: list[str], charm: Charm) -> Target:
+    """A suite deploys what it packs, so the archive is for the current model's machines, if there is such a model."""
+    target = Target()
+    with contextlib.suppress(CharmwireError):
+        session.connection.patience = _ANSWER_SECONDS
+        target = Destination(session).target(Charm(bases=bases or charm.bases))
+    return dataclasses.replace(target, is_open=True, declared_bases=bases)
 
 
 @charmcraft.command("fetch-libs")

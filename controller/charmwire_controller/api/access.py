@@ -155,6 +155,7 @@ RULES: dict[str, Rule] = {
     "Hosts.GetInstaller": Rule(_controller, Right.SUPERUSER, machines=True, tickets=True),
     "Hosts.Invite": _ADMIN,
     "Machines.Add": _WRITE,
+    "Machines.Preview": _WRITE,
     "Machines.Remove": _WRITE,
     "Models.Add": _SUPERUSER,
     "Models.Configure": _WRITE,

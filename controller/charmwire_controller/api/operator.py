@@ -39,6 +39,7 @@ def routes() -> Routes:
         "Relations.Add": Write(relations.add, "add-relation"),
         "Relations.Remove": Write(removal.remove_relation, "remove-relation"),
         "Machines.Add": Write(machines.add_requested, "add-machine"),
+        "Machines.Preview": Write(machines.preview, once=False),
         "Machines.Remove": Write(removal.remove_machines, "remove-machine"),
         "Storages.Add": Write(storage.add_requested, "add-storage"),
         "Storages.Attach": Write(storage.attach_requested, "attach-storage"),

@@ -9,6 +9,12 @@ from charmwire.v1.records_pb2 import ControllerRun, MachineTraits
 from charmwire_controller.db.txn import Txn
 
 
+def providers_default(txn: Txn, kind: str) -> str:
+    """What the kind's provider gives a machine that asks for no base, if it has said."""
+    runs = (run for run in txn.shared.all(ControllerRun) if kind in run.providers)
+    return next(filter(None, (run.providers[kind].bases.default for run in runs)), "")
+
+
 def choose(txn: Txn, kind: str, traits: MachineTraits, asked: str, of_charm: Sequence[str]) -> str:
     """The base that is asked for, or else one of the charm's, or else the model's. Empty for the provider's choice.
 

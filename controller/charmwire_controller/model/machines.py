@@ -10,7 +10,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.hosts_pb2 import InviteRequest
-from charmwire.v1.operator_pb2 import Added, AddMachinesRequest
+from charmwire.v1.operator_pb2 import Added, AddMachinesRequest, PreviewMachineRequest
 from charmwire.v1.records_pb2 import (
     AgentFacts,
     Application,
@@ -33,6 +33,15 @@ def add_requested(txn: Txn, request: AddMachinesRequest) -> Added:
     kind = _kind_of(txn, request.placement) if request.placement else ""
     beside, count = _host_in(request.placement), request.count or 1
     return Added(names=[add(txn, request.constraints, request.base, kind=kind, beside=beside) for _ in range(count)])
+
+
+def preview(txn: Txn, request: PreviewMachineRequest) -> Machine:
+    """The kind, base and constraints that a new machine for a charm would have. It writes nothing."""
+    model = queries.model(txn)
+    kind = _kind_of(txn, request.placement or settings.text(model, "default-machine"))
+    traits = _traits_of(txn, kind)
+    base = bases.choose(txn, kind, traits, request.base, request.charm_bases) or bases.providers_default(txn, kind)
+    return Machine(provider=kind, traits=traits, base=base, constraints=model.constraints)
 
 
 def invite(txn: Txn, request: InviteRequest) -> Identity:

@@ -1132,6 +1132,36 @@ class AddMachinesRequest(_message.Message):
 Global___AddMachinesRequest: _TypeAlias = AddMachinesRequest  # noqa: Y015
 
 @_typing.final
+class PreviewMachineRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    CHARM_BASES_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    placement: _builtins.str
+    """As in AddMachinesRequest."""
+    base: _builtins.str
+    @_builtins.property
+    def charm_bases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        placement: _builtins.str = ...,
+        base: _builtins.str = ...,
+        charm_bases: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "charm_bases", b"charm_bases", "model", b"model", "placement", b"placement"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreviewMachineRequest: _TypeAlias = PreviewMachineRequest  # noqa: Y015
+
+@_typing.final
 class AddStorageRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

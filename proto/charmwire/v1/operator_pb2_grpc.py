@@ -1052,6 +1052,11 @@ class MachinesStub(object):
                 request_serializer=charmwire_dot_v1_dot_operator__pb2.RemoveRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
                 _registered_method=True)
+        self.Preview = channel.unary_unary(
+                '/charmwire.v1.Machines/Preview',
+                request_serializer=charmwire_dot_v1_dot_operator__pb2.PreviewMachineRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_records__pb2.Machine.FromString,
+                _registered_method=True)
 
 
 class MachinesServicer(object):
@@ -1069,6 +1074,13 @@ class MachinesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Preview(self, request, context):
+        """The machine that a new unit would get, so that its charm can be packed for it. Nothing changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MachinesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -1081,6 +1093,11 @@ def add_MachinesServicer_to_server(servicer, server):
                     servicer.Remove,
                     request_deserializer=charmwire_dot_v1_dot_operator__pb2.RemoveRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
+            ),
+            'Preview': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=charmwire_dot_v1_dot_operator__pb2.PreviewMachineRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_records__pb2.Machine.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1137,6 +1154,33 @@ class Machines(object):
             '/charmwire.v1.Machines/Remove',
             charmwire_dot_v1_dot_operator__pb2.RemoveRequest.SerializeToString,
             charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Machines/Preview',
+            charmwire_dot_v1_dot_operator__pb2.PreviewMachineRequest.SerializeToString,
+            charmwire_dot_v1_dot_records__pb2.Machine.FromString,
             options,
             channel_credentials,
             insecure,

@@ -283,12 +283,16 @@ class MachinesStub:
     def __new__(cls, channel: _aio.Channel) -> MachinesAsyncStub: ...
     Add: _grpc.UnaryUnaryMultiCallable[_operator_pb2.AddMachinesRequest, _operator_pb2.Added]
     Remove: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RemoveRequest, _common_pb2.Notes]
+    Preview: _grpc.UnaryUnaryMultiCallable[_operator_pb2.PreviewMachineRequest, _records_pb2.Machine]
+    """The machine that a new unit would get, so that its charm can be packed for it. Nothing changes."""
 
 @_typing.type_check_only
 class MachinesAsyncStub(MachinesStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Add: _aio.UnaryUnaryMultiCallable[_operator_pb2.AddMachinesRequest, _operator_pb2.Added]  # type: ignore[assignment]
     Remove: _aio.UnaryUnaryMultiCallable[_operator_pb2.RemoveRequest, _common_pb2.Notes]  # type: ignore[assignment]
+    Preview: _aio.UnaryUnaryMultiCallable[_operator_pb2.PreviewMachineRequest, _records_pb2.Machine]  # type: ignore[assignment]
+    """The machine that a new unit would get, so that its charm can be packed for it. Nothing changes."""
 
 class MachinesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -304,6 +308,14 @@ class MachinesServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.RemoveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
+
+    @_abc_1.abstractmethod
+    def Preview(
+        self,
+        request: _operator_pb2.PreviewMachineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_records_pb2.Machine, _abc.Awaitable[_records_pb2.Machine]]:
+        """The machine that a new unit would get, so that its charm can be packed for it. Nothing changes."""
 
 def add_MachinesServicer_to_server(servicer: MachinesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -28,6 +28,7 @@ class PackedCharm:
     digest: str
     charm: Charm
     warnings: list[str]
+    target: Target
 
 
 def prepare(path: Path, report: Callable[[str], None], choose: targets.Chooser = lambda _: Target()) -> PackedCharm:
@@ -41,8 +42,9 @@ def prepare(path: Path, report: Callable[[str], None], choose: targets.Chooser =
             raise InvalidInput("it is neither a folder nor a file; name a charm's folder or its .charm")
         limits.check_archive_size(path.stat().st_size)
         charm = archive.inspect(path, warnings)
-        warnings += targets.python_warnings(charm, zips.paths(path), choose(charm))
-        return PackedCharm(path, _digest(path), charm, warnings)
+        target = choose(charm)
+        warnings += targets.python_warnings(charm, zips.paths(path), target)
+        return PackedCharm(path, _digest(path), charm, warnings, target)
 
 
 def _pack(root: Path, choose: targets.Chooser, warnings: list[str], report: Callable[[str], None]) -> PackedCharm:
@@ -95,7 +97,7 @@ def _pack(root: Path, choose: targets.Chooser, warnings: list[str], report: Call
         cache.keep(made, path)
     if not wanted:
         warnings += targets.python_warnings(charm, entries, target)
-    return PackedCharm(path, digest, charm, warnings)
+    return PackedCharm(path, digest, charm, warnings, target)
 
 
 def _as_utf8(entries: dict[str, Entry]) -> dict[str, Entry]:
