@@ -1,5 +1,6 @@
 """What the reports say of tied values."""
 
+import jubilant
 import pytest
 from tests.unit.controller.views.records import NOW
 
@@ -47,6 +48,7 @@ def test_status_says_what_is_tied_and_why_it_is_withdrawn(world):
     assert ["db/0", "db", "ready", "tcp:8102", "withdrawn"] in map(str.split, lines)
     assert lines[-1] == f"db/0: {WITHDRAWN}"
     document = StatusDocument(status.of_model(world.state, NOW), "c", utc=True).build()
+    assert jubilant.all_active(jubilant.Status._from_dict(document))
     assert document["applications"]["db"]["units"]["db/0"]["tied-data"] == [
         {
             "keys": ["ready"],
