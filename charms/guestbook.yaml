@@ -1,4 +1,4 @@
-# Two container machines. It needs root.
+# Two container machines. It needs LXD, or else root.
 applications:
   postgresql:
     charm: ./postgresql

@@ -22,7 +22,7 @@ _instances = click.argument(
 
 @click.command(epilog=options.examples("ctl storage", "ctl storage --format json"))
 @click.option("--filesystem", is_flag=True, hidden=True, expose_value=False)  # There is no other kind.
-@options.unsupported("--volume", why="storage is always a directory")
+@options.unsupported("--volume", why="storage is always a file system")
 @pass_output("tabular")
 @pass_session
 def storage(session: Session, output: Output) -> None:

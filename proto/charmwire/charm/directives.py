@@ -95,7 +95,7 @@ def parse_storage(text: str, warnings: list[str] | None = None) -> StorageWish:
     else:
         wish.count = 1
     if "pool" in found and warnings is not None:
-        warnings.append(f"the storage pool {names.quote(found['pool'])} is ignored: storage is always a directory")
+        warnings.append(f"the storage pool {names.quote(found['pool'])} is ignored: storage goes where its machine is")
     return wish
 
 

@@ -26,7 +26,7 @@ def test_storage(text, count, size):
 def test_a_pool_is_not_ignored_in_silence():
     warnings = []
     assert list(directives.parse_storage_flags(["data=ebs,1G", "logs"], warnings)) == ["data", "logs"]
-    assert warnings == ['the storage pool "ebs" is ignored: storage is always a directory']
+    assert warnings == ['the storage pool "ebs" is ignored: storage goes where its machine is']
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -42,6 +43,7 @@ class Client:
     def __init__(self, remote: Remote) -> None:
         import httpx  # Slow to import, and most controllers never need it.
 
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log every call.
         self.remote = remote
         self._http = httpx.AsyncClient(
             base_url="http://lxd" if remote.socket else remote.address,
