@@ -225,7 +225,8 @@ def _in_skeleton(path: str) -> Iterator[int]:
     """A descriptor of the folder. If that is part of the skeleton, it is writable, for us alone."""
     folder = os.open(path, os.O_PATH | os.O_DIRECTORY)
     try:
-        if os.fstat(folder).st_dev == os.stat("/").st_dev:
+        # Only where it must, since letting go of a clone waits for the kernel's other processors.
+        if os.fstat(folder).st_dev == os.stat("/").st_dev and os.statvfs(folder).f_flag & os.ST_RDONLY:
             folder, original = kernel.clone_tree(folder, recursive=False), folder
             os.close(original)
             kernel.set_read_only(folder, False)
