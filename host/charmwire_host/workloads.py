@@ -65,7 +65,7 @@ def power_off(machines: Sequence[MachineDir]) -> int:
     # Before the workloads go: if we are interrupted, a needless `start` hook is better than a missing one.
     for machine in machines:
         if machine.exists():
-            with contextlib.suppress(IsADirectoryError, PermissionError):  # Its charms have wrecked it.
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError, PermissionError):  # It has been wrecked.
                 machine.power_cycle()
     processes.stop(machine.init_lock for machine in machines)
     count = workloads.end()
