@@ -74,10 +74,15 @@ def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list
     return bundle, list(dict.fromkeys(warnings))
 
 
-def check_self_contained(path: Path) -> None:
-    """Refuse a bundle that names any file. One from a store could otherwise have this host's files uploaded."""
+def check_untrusted(path: Path) -> None:
+    """Refuse what a store's bundle may not do: have this host's files uploaded, or choose a kind such as `host`."""
     for document in _documents(path):
-        for node in (*document["applications"].entries().values(), *document["services"].entries().values()):
+        applications = [*document["applications"].entries().values(), *document["services"].entries().values()]
+        machines = document["machines"].entries().values()
+        for kind in (*(node["machine-kind"] for node in applications), *(node["kind"] for node in machines)):
+            if kind.text():
+                raise kind.error("it chooses a kind of machine, which only a local one may")
+        for node in applications:
             given = (*node["options"].entries().values(), *node["annotations"].entries().values())
             named = [each for each in given if each.text().startswith(("include-file://", "include-base64://"))]
             named += filter(_is_path, node["resources"].entries().values())

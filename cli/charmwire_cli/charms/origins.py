@@ -96,7 +96,11 @@ def check_runnable(release: Release, query: Query, *, force: bool = False) -> No
 
 def not_found(locally: NotFound, in_store: NotFound | Unavailable) -> NotFound | Unavailable:
     """One error for a name that neither a folder nor the store has given a charm for."""
-    return in_store.reworded(f"{in_store} (and {locally})")
+    if search.charm_path():
+        return in_store.reworded(f"{in_store} (and {locally})")
+    if isinstance(in_store, Unavailable):
+        return in_store.reworded(f"{in_store}; check the network, or give a path or a folder in ${search.VARIABLE}")
+    return in_store
 
 
 class ModelStore:

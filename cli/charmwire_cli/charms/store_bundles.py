@@ -26,7 +26,7 @@ def unpack(store: Store, release: Release, folder: Path) -> Path:
             if not (member := opened.file(_FILE)):
                 raise InvalidInput(f"it has no {_FILE}")
             path.write_bytes(opened.head(member, yaml_files.MAX_BYTES + 1))
-        bundle_file.check_self_contained(path)
+        bundle_file.check_untrusted(path)
     return path
 
 

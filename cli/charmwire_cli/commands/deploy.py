@@ -19,7 +19,6 @@ from charmwire_cli import inputs, options, terminal
 from charmwire_cli.charms import bundles, charm_options, origins, placement, search, store_bundles
 from charmwire_cli.charms.destinations import Destination
 from charmwire_cli.charms.uploads import Uploads, stage_charm
-from charmwire_cli.commands.refresh import refresh as refresh
 from charmwire_cli.output import Output
 from charmwire_cli.session import Session, pass_session
 from charmwire_host import files

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 
-from charmwire import names
+from charmwire import names, settings
 from charmwire.charm import options
 from charmwire.errors import AlreadyExists, InvalidInput, Reason
 from charmwire.state import queries, tables
@@ -129,6 +129,8 @@ def origin_of(request: DeployRequest | RefreshRequest) -> Origin | None:
         raise InvalidInput("the charm's origin is longer than 16 KiB; give only its store or its path")
     if origin.HasField("store"):
         names.check("application", origin.store.name)
+        if not settings.store_address(origin.store.address):
+            raise InvalidInput("a charm from a store needs the store's address; give it")
         if not request.HasField("revision"):
             raise InvalidInput("a charm from a store needs the store's revision; give it")
     return origin if origin.WhichOneof("kind") else None

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 
 
@@ -56,3 +57,19 @@ def test_a_bundles_folder_takes_its_local_files_along_and_replaces_no_bundle(pub
     assert all(
         Path("bundle-offline", path).is_file() for path in (saved["web"]["charm"], saved["web"]["resources"]["key"])
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "applications: {a: {charm: /srv/private}}",
+        "services: {a: {charm: a, options: {key: 'include-base64://key'}}}",
+        "applications: {a: {charm: a}}\n---\napplications: {a: {resources: {r: ../r}}}",
+        "applications: {a: {charm: a, machine-kind: host}}",
+        "applications: {a: {charm: a, num_units: 1, to: [0]}}\nmachines: {0: {kind: host}}",
+    ],
+)
+def test_a_stores_bundle_cannot_reach_for_this_host(hub, ctl, text):
+    hub.release(hub.upload("site", {"bundle.yaml": text}, bases=["all"]))
+    assert "which only a local one may" in ctl("download site")[2]
+    assert not list(Path().iterdir())
