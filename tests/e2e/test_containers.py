@@ -111,7 +111,7 @@ def test_a_container_is_a_machine_of_its_own(network, make_charm):
 
 
 @pytest.mark.root
-def test_images_are_imported_and_a_failed_start_leaves_nothing(network, tmp_path):
+def test_images_are_imported_and_a_failed_start_leaves_nothing(network, make_charm, tmp_path):
     before = host_state(network)
     root = tmp_path / "root"
     (root / "usr/lib/systemd").mkdir(parents=True)
@@ -125,6 +125,9 @@ def test_images_are_imported_and_a_failed_start_leaves_nothing(network, tmp_path
     subprocess.run(pack, check=True)
     assert "tiny@1 is ready" in model.ctl("add-image", "--from", tmp_path / "root.tgz").stderr
     assert "ctl add-image huge@2 --from" in model.fails("add-machine", "container", "--base", "huge@2")
+    refusal = model.fails("deploy", make_charm("app"), "--to", "container", "--base", "huge@2")
+    assert "ctl add-image huge@2 --from" in refusal and "--base tiny@1" in refusal
+    assert not model.status().applications
 
     model.ctl("add-machine", "container", "--base", "tiny@1")
     eventually(lambda: model.status().machines[0].agent.current == "error")

@@ -118,4 +118,7 @@ def stage_charm(path: Path, uploads: Uploads, choose: "Chooser", *, check_base: 
 def base_mismatch(charm: Charm, machine_base: str) -> str | None:
     if not charm.bases or machine_base in charm.bases:
         return None
-    return f"charm {charm.name} is made for {names.listing(charm.bases)}, but machines here run {machine_base}"
+    return (
+        f"charm {charm.name} is made for {names.listing(charm.bases)}, but machines here run {machine_base}, "
+        "unless they are containers or from LXD"
+    )
