@@ -137,6 +137,9 @@ class TestFollowingAWakeUpAcrossApplications(Scenario):
         model.ctl("wait-for", "application", "web", "--query", 'forEach(units, u => u.agent-status=="idle")')
         assert "does not exist" in model.fails("wait-for", "unit", "web/7", "--timeout", "0.5s")
 
+    def test_wait_for_gets_one_answer_however_short_its_time_out(self, woken, model):
+        assert model.ctl("wait-for", "application", "web", "--timeout", "1ms").returncode == 0
+
 
 def test_a_failure_is_reported_and_its_cure_is_not_mistaken_for_it(model, make_charm):
     hook = '[ "$(config-get ok)" = yes ] || { echo "no disk" >&2; exit 3; }; gate cure'

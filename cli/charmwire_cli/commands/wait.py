@@ -103,11 +103,12 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
         request = StatusRequest(model=open_session(name).model)
     else:
         request = StatusRequest(model=session.model, patterns=[names.check(kind, name)])
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     absent = query.absent_scope(kind, name)
     scope = None
     with BackgroundStream[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
         while scope is None or not holds(scope):
+            deadline = began + (max(timeout, waiting.FIRST_ANSWER) if scope is None else timeout)
             if timeout and time.monotonic() >= deadline:
                 goal = f"{kind} {names.quote(name)} to reach {names.printable(source)}"
                 state = feed.outage or (query.describe_scope(scope) if scope else "the controller did not answer")

@@ -17,7 +17,7 @@ from charmwire_cli.session import Session
 _TICK = 0.5
 _MOST_DRAWN = 12
 # However short the time-out, the controller gets this long to give its first answer.
-_FIRST_ANSWER = 5.0
+FIRST_ANSWER = 5.0
 
 
 def wait_until_gone(session: Session, model_uuid: str, timeout: float | None = None) -> None:
@@ -40,7 +40,7 @@ def wait(session: Session, request: WaitRequest, timeout: float | None) -> None:
 
 def _follow(feed: BackgroundStream[WaitProgress], screen: Screen, goal: str, timeout: float | None) -> WaitProgress:
     began = heard = time.monotonic()
-    progress = feed.get(max(timeout, _FIRST_ANSWER) if timeout else None)
+    progress = feed.get(max(timeout, FIRST_ANSWER) if timeout else None)
     if progress is None:
         raise TimedOut(f"timed out waiting for {goal}: the controller did not answer")
     is_held = bool(timeout and progress.holding_clock and progress.outcome == WaitProgress.PENDING)

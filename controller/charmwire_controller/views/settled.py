@@ -46,11 +46,6 @@ def unsettled(state: State, shared: State, now: float, applications: Collection[
         yield Activity(kind=Activity.DUE, subject="controller", text="carrying out a change")
 
 
-def is_unit_settled(state: State, shared: State, unit: Unit, now: float) -> bool:
-    """Whether the unit's agent is connected and has nothing to do."""
-    return conditions.stranded(state, shared, unit) is None and _of_unit(state, unit, now) is None
-
-
 def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
     if activity := conditions.unit_activity(state, unit, now):
         return activity

@@ -72,7 +72,6 @@ def test_what_unsettles_an_application_and_not_the_one_related_to_it(world, dist
     disturb(world)
     assert unsettled(world) == unsettled(world, "db") == [(subject, kind)]
     assert unsettled(world, "web") == []
-    assert settled.is_unit_settled(world.state, world.shared, world.unit("web/0"), NOW)
 
 
 def test_an_application_that_waits_for_its_name_is_held(world):
