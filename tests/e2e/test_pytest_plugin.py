@@ -80,3 +80,9 @@ def test_the_fixture(run_suite):
 def test_a_pytest_jubilant_suite_under_xdist(run_suite):
     report = run_suite(dict.fromkeys(["test_one.py", "test_two.py"], AN_EXISTING_SUITE), "--charmwire", "-n", "2")
     assert "2 passed" in report and "error" not in report, report
+
+
+def test_the_kind_of_machine_reaches_a_model_that_the_suite_adds(run_suite):
+    suite = "def test_kind(juju):\n    assert juju.model_config()['default-machine'] == 'host'\n"
+    report = run_suite({"test_kind.py": suite}, "--charmwire", "--charmwire-machine", "host")
+    assert "1 passed" in report, report
