@@ -51,6 +51,7 @@ def _deploy(site, digest, numbers, units):
 
 @contextlib.contextmanager
 def _simulated_machines(site, count):
+    site.model.ctl("model-config", "default-machine=host")  # A confined machine's lock is not ours to hold.
     paths = [site.model.machine_dir(number).path for number in range(count)]
     with contextlib.ExitStack() as stack:
         for first in range(HOSTING_PROCESSES):

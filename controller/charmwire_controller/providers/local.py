@@ -161,7 +161,7 @@ class LocalProvider(HostProvider):
             if Path(mount.source).is_relative_to(self._home.storage_root):
                 os.makedirs(mount.source, exist_ok=True)
         own = [
-            Mount("/tmp", str(directory.temporary), writable=True),
+            *(Mount(path, str(directory.temporary), writable=True) for path in views.TEMPORARY),
             views.writable(directory.path),
             Mount(str(directory.path / "access"), str(directory.access.path), writable=True),
             Mount(str(self._home.storage(directory.path.parent.name))),

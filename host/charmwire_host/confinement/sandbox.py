@@ -32,7 +32,6 @@ _LINKS = {
     "/dev/stderr": "/proc/self/fd/2",
     "/dev/ptmx": "pts/ptmx",
     "/var/run": "/run",
-    "/var/tmp": "/tmp",
 }
 # What root keeps, to run a workload as another user and on a low port: CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER,
 # CAP_KILL, CAP_SETGID, CAP_SETUID and CAP_NET_BIND_SERVICE.
@@ -53,7 +52,8 @@ def command(
 
     It sees the system, the interpreters on `search_path`, the named folders, and its own /tmp. Ask `problem` first.
     """
-    given = [Mount("/tmp", writable=True), *map(views.readable, readable), *map(views.writable, writable)]
+    given = [Mount(path, writable=True) for path in views.TEMPORARY]
+    given += [*map(views.readable, readable), *map(views.writable, writable)]
     return _helper("run", views.encode(views.compose(given, search_path, hidden)), *arguments)
 
 

@@ -11,6 +11,7 @@ SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store"),
     *("/var/lib/dpkg", "/var/lib/apt", "/var/cache/apt", "/var/lib/rpm", "/var/lib/ca-certificates", "/proc", "/sys"),
 )
+TEMPORARY = ("/tmp", "/var/tmp")
 _INTERPRETERS = ("python", "pypy", "node", "ruby", "perl")
 _PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 _MOST_LINKS = 16
