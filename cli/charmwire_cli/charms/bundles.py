@@ -59,7 +59,7 @@ def apply(
     overlays: Sequence[Path],
     map_machines: Iterable[str],
     dry_run: bool,
-    allow_host: bool = False,
+    allow_host: bool,
     prune: bool = False,
     keep_units: bool = False,
     ask: bool = False,

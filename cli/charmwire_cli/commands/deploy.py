@@ -24,7 +24,7 @@ from charmwire_cli.session import Session, pass_session
 from charmwire_host import files
 from charmwire_host.charmhub.releases import Query, Release
 
-_FOR_BUNDLES = {"overlay", "map_machines", "dry_run"}
+_FOR_BUNDLES = {"overlay", "map_machines", "allow_host", "dry_run"}
 _FOR_BOTH = {"source", "model", "trust", "force"}
 
 
@@ -53,6 +53,7 @@ _FOR_BOTH = {"source", "model", "trust", "force"}
 @click.option("--force", is_flag=True, help="Take a charm that is made for another base, with no warning.")
 @bundles.overlay_option
 @bundles.map_machines_option
+@bundles.allow_host_option
 @click.option("--dry-run", is_flag=True, help="Show what a bundle would change, and change nothing.")
 @charm_options.bind_option
 @options.unsupported("--device", why="devices are for Kubernetes", takes_value=True)
@@ -76,6 +77,7 @@ def deploy(
     force: bool,
     overlay: tuple[Path, ...],
     map_machines: tuple[str, ...],
+    allow_host: bool,
     dry_run: bool,
 ) -> None:
     """Deploy a charm as APPLICATION, by default under its own name, or deploy a bundle.
@@ -93,6 +95,7 @@ def deploy(
             Output("plain"),
             overlays=overlay,
             map_machines=map_machines,
+            allow_host=allow_host,
             dry_run=dry_run,
             keep_units=True,
             check_base=not force,

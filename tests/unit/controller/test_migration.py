@@ -7,7 +7,7 @@ from tests.support.stores import MemoryStore
 
 from charmwire.errors import Refused
 from charmwire.v1.events_pb2 import Event, JournalEntry
-from charmwire.v1.records_pb2 import Counter, LogBatch, LogLine
+from charmwire.v1.records_pb2 import Application, Counter, LogBatch, LogLine, Machine, Unit
 from charmwire_controller import migration
 from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
@@ -52,6 +52,20 @@ async def test_controllers_that_migrate_at_once_keep_the_records_and_the_order_o
     assert database.partition("m").get(Counter, "b").next == 7
     for table in JournalEntry, LogBatch:
         assert [each.id for each in streams.kept(database, "m", table)] == list("cba")
+
+
+async def test_local_machines_become_host_machines_and_applications_keep_their_kind(store, prefix, old, start):
+    records = {"0": Machine(name="0"), "1": Machine(name="1", kind=Machine.CONTAINER)}
+    records |= {f"{name}/{id_}": Application(name=name, id=id_) for id_, name in ((1, "plain"), (2, "mixed"))}
+    for name, application, machine in (("plain/0", 1, "0"), ("mixed/0", 2, "0"), ("mixed/1", 2, "1")):
+        records[name] = Unit(name=name, application_id=application, machine=machine)
+    await store.transact([], [Put(old.record("m", type(r), key), r.SerializeToString()) for key, r in records.items()])
+    await versions.prepare(store, prefix, migration.convert)
+    database = await start(store)
+    await database.sync()
+    state = database.partition("m")
+    assert [state.get(Machine, name).provider for name in "01"] == ["host", "container"]
+    assert {each.name: each.machine_kind for each in state.all(Application)} == {"plain": "host", "mixed": "container"}
 
 
 async def test_a_migration_that_was_cut_short_is_begun_again(store, prefix, old, monkeypatch):
