@@ -156,3 +156,42 @@ def test_homes_share_the_hosts_forwarding_and_the_last_turns_it_off(network, tmp
     assert host_state(network)[2].endswith("1\n")
     call("take_down", "two")
     assert host_state(network) == before
+
+
+UDP_ECHO = """
+import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("", 54))
+while True:
+    server.sendto(*server.recvfrom(9))
+"""
+UDP_CLIENT = """
+import socket, sys
+from charmwire.v1.exposure_pb2 import PublishedPort
+from charmwire_host.nspawn import publishing
+
+def is_answered(ports):
+    publishing.publish("cv-test", sys.argv[1], ports)
+    try:
+        client.send(b"ping")
+        return client.recv(9) == b"ping"
+    except OSError:
+        return False
+
+client = socket.socket(type=socket.SOCK_DGRAM)
+client.settimeout(10)
+client.connect(("10.77.0.1", 20001))
+print(is_answered([PublishedPort(protocol="udp", first=53, last=54, host_port=20000, cidrs=["0.0.0.0/0"])]))
+client.settimeout(0.5)
+print(is_answered([]))
+"""
+
+
+@pytest.mark.root
+def test_closing_a_moved_range_cuts_a_flow_that_is_under_way(network, tmp_path):
+    machine = network.add_host()
+    (tmp_path / "echo.py").write_text(UDP_ECHO)
+    (tmp_path / "client.py").write_text(UDP_CLIENT)
+    machine.sh(f"{sys.executable} {tmp_path}/echo.py >/dev/null 2>&1 &")
+    eventually(lambda: ":54 " in machine.sh("ss -Hlun"))
+    assert network.hub.sh(f"{sys.executable} {tmp_path}/client.py {machine.address}").split() == ["True", "False"]
