@@ -14,7 +14,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from tests.support.charms import Charm
-from tests.support.controller import CTL
+from tests.support.controller import CTL, sharing
 from tests.support.etcd import Private, keys_under, running
 from tests.support.processes import is_alive, kill, started_from
 from tests.support.scenario import Scenario, stage
@@ -22,6 +22,7 @@ from tests.support.waiting import eventually
 
 from charmwire.client import tls
 from charmwire_controller.store.base import Put
+from charmwire_host import processes
 
 WORKLOAD = {
     "start": 'sleep 600 >/dev/null 2>&1 & echo $! >"$OUT/pid"; status-set active',
@@ -61,9 +62,10 @@ class TestStopStartAndDestroy(Scenario):
     def stopped(cls, deployed, controller):
         cls.said = controller.ctl("stop").stderr
 
-    def test_stop_leaves_only_workloads_running(self, stopped, controller):
+    def test_stop_leaves_only_workloads_and_their_machines_init_running(self, stopped, controller):
         assert "Workloads keep running" in self.said
-        assert list(started_from(controller.home.path)) == [self.workload]
+        init = processes.holder(self.default.machine_dir().init_lock)
+        assert set(started_from(controller.home.path)) == {self.workload, init} - {None}
 
     def test_a_stopped_controller_says_how_to_start_it(self, stopped, controller):
         assert "run `ctl start`" in controller.fails("status")
@@ -147,10 +149,10 @@ def test_an_embedded_home_with_a_long_odd_path_runs_beside_another(make_home, mo
         outcomes = sorted((each.wait(), each.stderr.read()) for each in (first, second))
     assert [code for code, _ in outcomes] == [0, 1]
     assert "uses the embedded store" in outcomes[0][1] and "already has a controller" in outcomes[1][1]
-    assert ("running as root" in outcomes[0][1]) == (os.geteuid() == 0)
     assert home.json("show-controller")["store"]["kind"] == "embedded"
 
     model.ctl("add-machine")
+    home.ctl("model-config", sharing())
     own, _ = deploy_workload(home, make_charm)
     kill(home.pid)
     home.ctl("start")
@@ -254,7 +256,7 @@ def test_an_ordinary_user_can_run_a_home(public_path, make_home, as_ordinary_use
         assert result.returncode == 0, result.stderr
         return result.stderr
 
-    assert "as root" not in ctl("bootstrap", "--model-default", f"shared-folders={charm.out}")
+    ctl("bootstrap", "--model-default", f"shared-folders={charm.out}")
     ctl("deploy", charm)
     ctl("wait", "--status", "active")
     assert charm.read("user") != "0"

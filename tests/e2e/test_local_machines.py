@@ -59,7 +59,7 @@ def test_a_machine_is_confined_and_goes_with_all_that_it_ran(model, make_charm):
 
 
 def test_agents_that_start_together_are_each_a_daemon_of_their_own(model):
-    model.ctl("add-machine", "-n", 3)
+    model.ctl("add-machine", "host", "-n", 3)  # Whose agents' descriptors any user can look at.
     model.wait()
     pids = [model.agent_pid(number) for number in range(3)]
     for number, pid in enumerate(pids):

@@ -31,7 +31,10 @@ def started_from(home):
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            environment = b"\0" + (entry / "environ").read_bytes()
-            if any(mark in environment for mark in marks) and is_alive(entry.name):
-                found[int(entry.name)] = (entry / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+            command = (entry / "cmdline").read_bytes()
+            # Only root can read the environment of a confined machine's first agent and init.
+            is_agent = os.fsencode(f"\0charmwire_agent\0{home}/machines") in command
+            environment = b"" if is_agent else b"\0" + (entry / "environ").read_bytes()
+            if (is_agent or any(mark in environment for mark in marks)) and is_alive(entry.name):
+                found[int(entry.name)] = command.replace(b"\0", b" ").decode(errors="replace")
     return found
