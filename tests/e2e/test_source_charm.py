@@ -82,3 +82,13 @@ def test_a_container_charms_build_step_runs_in_a_container_that_is_then_removed(
     assert list(model.json("status")["machines"]) == ["1"]
     model.ctl("ssh", "greeter/0", "test ! -e /usr/built")
     assert "Building" not in model.ctl("refresh", "greeter").stderr
+
+
+@pytest.mark.image
+def test_a_bundles_charm_is_packed_for_the_kind_of_machine_that_it_names(network, tmp_path):
+    source = built_charm(tmp_path / "greeter", "systemd-detect-virt >$CRAFT_PART_INSTALL/made")
+    application = {"charm": str(source), "num_units": 1, "machine-kind": "container", "base": "debian@12"}
+    (tmp_path / "bundle.yaml").write_text(json.dumps({"applications": {"greeter": application}}))
+    model = network.bootstrap()
+    assert "Waiting for machine 0" in model.ctl("deploy", tmp_path / "bundle.yaml").stderr
+    assert message(model) == "systemd-nspawn"

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from charmwire import machine_kinds, names
+from charmwire import names
 from charmwire.charm import archive
 from charmwire.errors import NotFound, Refused, Unavailable
 from charmwire.v1.bundles_pb2 import Bundle, ExportReply
@@ -23,9 +23,10 @@ from charmwire_host.charmhub.releases import Query
 class Stager:
     """Replaces an application's paths and names with digests, and gives it its origin."""
 
-    def __init__(self, session: Session, scratch: Path, folder: Path, check_base: bool) -> None:
+    def __init__(self, session: Session, bundle: Bundle, scratch: Path, folder: Path, check_base: bool) -> None:
         self.uploads = uploads.Uploads(session)
         self._session = session
+        self._kinds = {machine.label: machine.kind for machine in bundle.machines}
         self._scratch = scratch
         self._check_base = check_base
         self._store = origins.ModelStore(session, self.uploads, [folder])
@@ -62,9 +63,8 @@ class Stager:
         application.ClearField("origin")
 
     def _destination(self, application: Bundle.Application, base: str) -> Destination:
-        # Any other placement is a bundle's label or another application, whose machine is of the usual kind.
         first = next(iter(application.placements), "")
-        kind = "lxd:new" if first.startswith("lxd:") else first if first in (*machine_kinds.BUILT_IN, "lxd") else ""
+        kind = "lxd:new" if first.startswith("lxd:") else self._kinds.get(first) or application.machine_kind
         return Destination(self._session, application.name, kind, base, application.constraints.get("arch", ""))
 
     def _from_store(self, application: Bundle.Application, base: str) -> None:

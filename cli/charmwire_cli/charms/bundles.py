@@ -73,7 +73,7 @@ def apply(
     for warning in warnings:
         terminal.warn(warning)
     with files.temporary_directory() as scratch:
-        stager = Stager(session, scratch, path if path.is_dir() else path.parent, check_base)
+        stager = Stager(session, bundle, scratch, path if path.is_dir() else path.parent, check_base)
         for application in bundle.applications:
             stager.stage(application, base_of(bundle, application))
 

@@ -141,7 +141,9 @@ class _Refresh:
 
     def __post_init__(self) -> None:
         self._uploads = Uploads(self.session)
-        self._destination = Destination(self.session, self.before.name, base=self.request.base or self.before.base)
+        self._destination = Destination(
+            self.session, self.before.name, self.before.machine_kind, self.request.base or self.before.base
+        )
         self._origin = self.before.charm.origin.store
         self._pins, self._files = origins.split_resources(self.resources)
         self._revision = self.request.revision if self.request.HasField("revision") else None
