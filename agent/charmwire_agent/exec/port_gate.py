@@ -8,7 +8,7 @@ import contextlib
 import functools
 import ipaddress
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from charmwire import ports
@@ -51,20 +51,39 @@ def destination(header: bytes, published: Sequence[PublishedPort]) -> int | None
     return None
 
 
+class _Client:
+    """A connection is judged again whenever the record changes, so narrowing the networks cuts it."""
+
+    def __init__(self, view: View, header: bytes) -> None:
+        self._view = view
+        self._header = header
+        self._judged_by = view.state.get(Publication, view.machine)
+        self.port = destination(header, (self._judged_by or Publication()).ports)
+
+    def is_allowed(self) -> bool:
+        if (record := self._view.state.get(Publication, self._view.machine)) is not self._judged_by:
+            if destination(self._header, (record or Publication()).ports) != self.port:
+                return False
+            self._judged_by = record
+        return True
+
+
 async def _admit(view: View, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
         async with asyncio.timeout(_TIME_TO_CONNECT):
-            header = await reader.readline()
-            published = (view.state.get(Publication, view.machine) or Publication()).ports
-            if (port := destination(header, published)) is None:
+            client = _Client(view, await reader.readline())
+            if client.port is None:
                 return
-            replies, requests = await asyncio.open_connection(view.facts.address, port)
+            replies, requests = await asyncio.open_connection(view.facts.address, client.port)
         with contextlib.closing(requests):
-            await asyncio.gather(_copy(reader, requests), _copy(replies, writer))
+            await asyncio.gather(_copy(reader, requests, client.is_allowed), _copy(replies, writer, client.is_allowed))
 
 
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, is_allowed: Callable[[], bool]) -> None:
     while data := await source.read(_CHUNK):
+        if not is_allowed():
+            raise ConnectionAbortedError
         sink.write(data)
         await sink.drain()
-    sink.write_eof()
+    if not sink.is_closing():
+        sink.write_eof()

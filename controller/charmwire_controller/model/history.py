@@ -247,7 +247,7 @@ def _changes(state: State, old: Application, new: Application) -> list[Differenc
     for name in sorted({*old.config, *new.config}):
         if old.config.get(name) != new.config.get(name):
             note("option", f"{new.name} {name}", f"{_shown(before.get(name))} -> {_shown(after.get(name))}")
-    for field in (*SCALARS, "constraints", "annotations", "storage"):
+    for field in (*SCALARS, "constraints", "annotations", "storage", "storage_sizes"):
         if getattr(old, field) != getattr(new, field):
             note(
                 "setting",

@@ -40,6 +40,8 @@ class MachineSpec:
     issue: Callable[[], Credentials]
     # Renews the certificate there if it is old, as it may be on a machine that has been off.
     renew: Callable[[AccessDir], object]
+    # Everywhere that the controllers listen.
+    addresses: Callable[[], Awaitable[list[str]]]
     # Makes a single-use token with which the agent's installer gets its own certificate. Earlier ones stop working.
     invite: Callable[[], Awaitable[Invitation]]
     # Shows a line of progress in the machine's status.

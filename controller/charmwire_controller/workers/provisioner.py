@@ -205,6 +205,7 @@ class Provisioner:
                 identity,
                 issue=lambda: ca.issue(self._authority, identity, days=certificates.MACHINE_DAYS),
                 renew=lambda access: certificates.renew_in_place(self._authority, access.path),
+                addresses=lambda: certificates.addresses(self._config, self._database.partition(SHARED)),
                 invite=functools.partial(self._invite, identity),
                 report=functools.partial(self._set_progress, model, name),
                 base=machine.base,

@@ -1,6 +1,13 @@
+import asyncio
+import contextlib
+import functools
+import types
+
 import pytest
 
-from charmwire.v1.exposure_pb2 import PublishedPort
+from charmwire.state.snapshot import Snapshot
+from charmwire.v1.exposure_pb2 import Publication, PublishedPort
+from charmwire.v1.records_pb2 import AgentFacts
 from charmwire_agent.exec import port_gate
 
 PUBLISHED = [
@@ -24,3 +31,29 @@ CASES = {
 @pytest.mark.parametrize(("header", "port"), CASES.values(), ids=CASES.keys())
 def test_where_a_connection_may_go(header, port):
     assert port_gate.destination(f"{header}\r\n".encode(), PUBLISHED) == port
+
+
+async def test_narrowing_the_networks_cuts_a_connection_that_was_let_in():
+    async def echo(reader, writer):
+        with contextlib.closing(writer):
+            while data := await reader.read(100):
+                writer.write(data)
+
+    def allow(cidr):
+        port = PublishedPort(protocol="tcp", first=number, last=number, host_port=20000, cidrs=[cidr])
+        view.state.put(Publication(machine="0", ports=[port]))
+
+    view = types.SimpleNamespace(state=Snapshot(), machine="0", facts=AgentFacts(address="127.0.0.1"))
+    async with (
+        await asyncio.start_server(echo, "127.0.0.1", 0) as workload,
+        await asyncio.start_server(functools.partial(port_gate._admit, view), "127.0.0.1", 0) as gate,
+    ):
+        number = workload.sockets[0].getsockname()[1]
+        allow("10.1.0.0/16")
+        reader, writer = await asyncio.open_connection(*gate.sockets[0].getsockname())
+        with contextlib.closing(writer):
+            writer.write(b"PROXY TCP4 10.1.2.3 10.0.0.1 5555 20000\r\nfirst\n")
+            assert await reader.readline() == b"first\n"
+            allow("10.2.0.0/16")
+            writer.write(b"second\n")
+            assert await reader.read() == b""

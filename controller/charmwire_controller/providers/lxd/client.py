@@ -7,6 +7,7 @@ import contextlib
 import logging
 import ssl
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,7 @@ class Client:
         )
         self._answered = -_PING_INTERVAL
         self._pinging = asyncio.Lock()
+        self._editing = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def environment(self) -> Json:
         """What the server says about itself."""
@@ -91,15 +93,17 @@ class Client:
         return await self._finish(response, report)
 
     async def edit(self, path: str, change: Callable[[Json], bool]) -> None:
-        """Read, change and write back, unless `change` returns false. What another writer changes is never lost."""
-        while True:
-            response = await self._send("GET", path)
-            if not change(record := _reply(response)["metadata"]):
-                return
-            response = await self._send("PUT", path, json=record, headers={"If-Match": response.headers["ETag"]})
-            if response.status_code != HTTPStatus.PRECONDITION_FAILED:
-                await self._finish(response, None)
-                return
+        """Read, change and write back, unless `change` returns false. It starts over if another writer came first."""
+        # LXD compares the ETag when it accepts a change, and applies it later, so two of ours must not overlap.
+        async with self._editing.setdefault(path, asyncio.Lock()):
+            while True:
+                response = await self._send("GET", path)
+                if not change(record := _reply(response)["metadata"]):
+                    return
+                response = await self._send("PUT", path, json=record, headers={"If-Match": response.headers["ETag"]})
+                if response.status_code != HTTPStatus.PRECONDITION_FAILED:
+                    await self._finish(response, None)
+                    return
 
     async def wait_for_operations(self, instance: str, report: Report | None = None) -> None:
         """Let whatever is making or changing the instance end. The daemon goes on with it when its caller dies."""

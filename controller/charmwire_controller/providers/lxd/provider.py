@@ -7,10 +7,8 @@ from charmwire import machine_kinds, settings
 from charmwire.errors import Refused
 from charmwire.ports import Span
 from charmwire.state import queries
-from charmwire.state.tables import SHARED
 from charmwire.v1.exposure_pb2 import PublishedPort
 from charmwire.v1.records_pb2 import Machine, Model, Presence
-from charmwire_controller import certificates
 from charmwire_controller.model import models
 from charmwire_controller.providers.base import Context, MachineSpec, Provider
 from charmwire_controller.providers.lxd import agents, plans, publishing, remotes, volumes
@@ -36,10 +34,7 @@ class LxdProvider(Provider):
     async def prepare(self, spec: MachineSpec) -> None:
         """All of the work is here, where a removal can cut it short: LXD finishes by itself what it has begun."""
         server = self._server(spec.model)
-        shared = self.context.database.partition(SHARED)
-        addresses = await server.addresses_for(
-            spec.constraints, await certificates.addresses(self.context.config, shared)
-        )
+        addresses = await server.addresses_for(spec.constraints, await spec.addresses())
         if not spec.instance_id:
             await server.create(spec, await self._host_of(server, spec), lambda: self._begin(spec.model, server))
         await server.boot(spec.model, spec.name, addresses)
