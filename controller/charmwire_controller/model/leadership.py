@@ -104,7 +104,10 @@ def _is_unfit(state: State, unit: Unit) -> bool:
 
 
 def _replacement(state: State, application: Application, leader: Unit | None, timing: Timing) -> Unit | None:
-    """Who should take over, if anyone: prefer alive, then connected, then not failed, then the lowest number."""
+    """Who should take over, if anyone: prefer alive, then connected, then not failed, then the lowest number.
+
+    Among dying units the highest number wins. It is the last to go, so a mass removal does not elect again and again.
+    """
     unfit = leader is not None and _is_unfit(state, leader)
     if leader and not unfit and not is_silent(state, leader, timing):
         return None
@@ -121,7 +124,8 @@ def _replacement(state: State, application: Application, leader: Unit | None, ti
 
     def rank(unit: Unit) -> tuple[bool, bool, bool, int]:
         failed = queries.progress(state, unit).HasField("failure")
-        return queries.is_dying(unit), not _is_connected(state, unit), failed, names.unit_number(unit.name)
+        dying, number = queries.is_dying(unit), names.unit_number(unit.name)
+        return dying, not _is_connected(state, unit), failed, -number if dying else number
 
     return min(candidates, key=rank, default=None)
 

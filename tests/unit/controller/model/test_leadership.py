@@ -8,8 +8,9 @@ from charmwire.v1.operator_pb2 import RemoveRequest, UnitRequest
 from charmwire.v1.records_pb2 import Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, Scope
-from charmwire_controller.model import leadership, out_of_band, removal
+from charmwire_controller.model import leadership, out_of_band, reconcile, removal
 from charmwire_controller.model.hooks import breakpoints
+from charmwire_controller.model.timing import Timing
 
 
 @pytest.fixture
@@ -71,10 +72,10 @@ def test_a_failed_hook_that_removal_abandons_does_not_cost_the_lead(ring):
 
 def test_the_lead_comes_to_rest_when_every_teardown_fails(ring):
     ring.do(removal.remove_applications, RemoveRequest(names=["db"]))
-    for name in ("db/0", "db/1", "db/2"):
+    for name in ("db/0", "db/2", "db/1"):
         assert leader(ring) == name
         ring.settle(name, failing=["stop"])
-    assert leader(ring) == "db/2"
+    assert leader(ring) == "db/1"
 
 
 def test_a_deposed_leader_is_told_every_time(ring):
@@ -90,3 +91,13 @@ def test_a_unit_that_led_only_during_one_hook_is_told(ring):
     elect(ring, "db/1")
     ring.finish(attempt)
     assert ring.settle("db/0") == {"db/0": ["leader-settings-changed"]}
+
+
+def test_a_mass_removal_elects_once(bench):
+    bench.deploy("db", units=350)
+    bench.do(removal.remove_applications, RemoveRequest(names=["db"]))
+    leaders = set()
+    while bench.state.all(Unit):
+        leaders.add(queries.leadership(bench.state, queries.newest_application(bench.state, "db").id).unit)
+        bench.do(reconcile.reconcile, Timing(bench.now, bench.now))
+    assert leaders == {"db/0", "db/349"}
