@@ -45,7 +45,7 @@ def find_side(state: State, unit: Unit, text: str) -> Side:
             and (not queries.is_dying(side.relation) or state.get(Scope, f"{unit.name}/{side.id}"))
         ]
     else:
-        found = live_sides(state, unit, text)
+        found = _current_sides(state, unit, text)
     if len(found) == 1:
         return found[0]
     if found:
@@ -61,6 +61,17 @@ def live_sides(state: State, unit: Unit, endpoint: str = "") -> list[Side]:
         side
         for side in queries.sides(state, unit, waiting=True)
         if endpoint in ("", side.endpoint) and not queries.is_dying(side.relation) and not side.is_implicit
+    ]
+
+
+def _current_sides(state: State, unit: Unit, endpoint: str) -> list[Side]:
+    """The live relations or, for a departing unit that has none there, the dying ones that it has yet to leave."""
+    if (live := live_sides(state, unit, endpoint)) or not queries.is_dying(unit):
+        return live
+    return [
+        side
+        for side in queries.sides(state, unit)
+        if endpoint in ("", side.endpoint) and not side.is_implicit and state.get(Scope, f"{unit.name}/{side.id}")
     ]
 
 
@@ -154,7 +165,7 @@ def list_relations(state: State, request: ListRelationsRequest) -> ListRelations
     if request.HasField("relation"):
         sides = [find_side(state, unit, request.relation)]
     else:
-        sides = live_sides(state, unit, request.endpoint)
+        sides = _current_sides(state, unit, request.endpoint)
     reply = ListRelationsReply()
     for side in sides:
         reply.relations.add(

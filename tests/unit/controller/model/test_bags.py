@@ -3,12 +3,12 @@ import pytest
 from charmwire.errors import ExpectationFailed, NotFound, PermissionDenied, Refused, TooLarge
 from charmwire.state import queries
 from charmwire.v1.agent_pb2 import OrderWriteRequest, SetLeaderSettingsRequest
-from charmwire.v1.operator_pb2 import AddUnitsRequest, UnitRequest
+from charmwire.v1.operator_pb2 import AddUnitsRequest, RemoveRequest, UnitRequest
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
-from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, WakeRequest
+from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, ListRelationsRequest, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller import migration
-from charmwire_controller.model import leadership, out_of_band, units
+from charmwire_controller.model import leadership, out_of_band, removal, units
 from charmwire_controller.model.hooks import tools
 from charmwire_controller.store.base import Entry
 
@@ -126,3 +126,12 @@ def test_a_key_overtaken_in_format_1_still_wins(related):
     )
     related.finish(attempt, bags=[write])
     assert related.bag(0, "db/0") == {"other": "hook"}
+
+
+def test_a_departing_unit_finds_its_dying_relation_by_endpoint(related):
+    related.do(removal.remove_applications, RemoveRequest(names=["db"]))
+    assert related.set("db/0", "sql", draining="yes") and related.bag(0, "db/0") == {"draining": "yes"}
+    listed = out_of_band.list_relations(related.state, ListRelationsRequest(actor=Actor(unit="db/0"), endpoint="sql"))
+    assert [each.id for each in listed.relations] == [0]
+    with pytest.raises(NotFound):
+        related.set("web/0", "sql", late="yes")
