@@ -16,6 +16,7 @@ from charmwire.v1.records_pb2 import Bag, Gate, Machine, Ports, Removal, Unit, U
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Step, Wake
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters, fencing, tasks, workload
+from charmwire_controller.model.secrets import records as secret_records
 
 Finding = Drift.Finding
 
@@ -189,3 +190,4 @@ def withdraw_lost_unit(txn: Txn, unit: Unit) -> None:
             txn.put(Bag(relation=bag.relation, owner=bag.owner, version=bag.version + 1, cause=txn.cause))
     txn.delete_all([*txn.find(tables.ENDPOINT_DEFAULTS_OF, unit.id), *txn.find(tables.TIES_OF_UNIT, unit.name)])
     txn.delete(UnitState, unit.name)
+    secret_records.mark_inherited(txn, unit)

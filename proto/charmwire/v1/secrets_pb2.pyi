@@ -61,6 +61,7 @@ class Secret(_message.Message):
     ROTATES_FIELD_NUMBER: _builtins.int
     REMINDED_FIELD_NUMBER: _builtins.int
     AUTO_PRUNE_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     label: _builtins.str
     """The owner's label; for an operator's secret, its name."""
@@ -78,6 +79,8 @@ class Secret(_message.Message):
     """When secret-rotate last ran without adding one."""
     auto_prune: _builtins.bool
     """Delete each old revision as soon as nobody tracks it."""
+    inherited: _builtins.bool
+    """Its unit has started over from `install` and not changed it since, so a new secret may take its label."""
     @_builtins.property
     def owner(self) -> Global___SecretOwner: ...
     def __init__(
@@ -95,10 +98,11 @@ class Secret(_message.Message):
         rotates: _builtins.float = ...,
         reminded: _builtins.float = ...,
         auto_prune: _builtins.bool = ...,
+        inherited: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["owner", b"owner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_prune", b"auto_prune", "created", b"created", "description", b"description", "highest", b"highest", "id", b"id", "label", b"label", "latest", b"latest", "owner", b"owner", "reminded", b"reminded", "rotates", b"rotates", "rotation", b"rotation", "updated", b"updated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_prune", b"auto_prune", "created", b"created", "description", b"description", "highest", b"highest", "id", b"id", "inherited", b"inherited", "label", b"label", "latest", b"latest", "owner", b"owner", "reminded", b"reminded", "rotates", b"rotates", "rotation", b"rotation", "updated", b"updated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -127,6 +127,7 @@ def commit(txn: Txn, unit: Unit, writes: SecretWrites) -> None:
     # Last, so that a hook may move a label from one secret to another.
     for secret_id, edit in sorted(writes.edits.items()):
         if edit.label and (secret := txn.get(Secret, secret_id)):
+            records.supersede_inherited(txn, secret)
             records.check_owner_label(txn, secret)
 
 
@@ -185,6 +186,7 @@ def _set_details(txn: Txn, secret: Secret, edit: SecretEdit) -> None:
             records.schedule_rotation(draft, txn.now)
         if draft != secret:
             draft.updated = txn.now
+        draft.inherited = False
 
 
 def _grant(txn: Txn, unit: Unit, secret: Secret, change: SecretEdit.Access) -> None:

@@ -175,6 +175,24 @@ def check_owner_label(state: State, secret: Secret) -> None:
         raise label_taken(secret.label)
 
 
+def mark_inherited(txn: Txn, unit: Unit) -> None:
+    """A unit that starts over keeps its secrets, which its storage may need, but may not know that it has them."""
+    for secret in txn.find(secret_queries.SECRETS_OF_OWNER, unit.id):
+        with txn.edit(secret) as draft:
+            draft.inherited = True
+
+
+def supersede_inherited(txn: Txn, secret: Secret) -> None:
+    """Retire an inherited secret that has this one's label. Its content stays, for whoever needs to look it up."""
+    for old in owned_with_label(txn, secret.owner.id, secret.label):
+        if old.inherited and old.id != secret.id:
+            with txn.edit(old) as draft:
+                draft.label, draft.rotation, draft.updated = "", "", txn.now
+                schedule_rotation(draft, txn.now)
+            # Its readers' labels for it are then free for its successor too.
+            revoke(txn, txn.find(secret_queries.GRANTS_OF_SECRET, old.id))
+
+
 def set_reader_label(txn: Txn, unit: Unit, secret: Secret, label: str) -> None:
     """Give a secret the unit's own label. A secret that the unit can no longer read gives the label up."""
     holder = _labelled(txn, unit, label)

@@ -9,6 +9,7 @@ from charmwire.v1.backups_pb2 import BackupManifest, Drift, Inventory, LostFiles
 from charmwire.v1.gates_pb2 import BreakRequest, ContinueRequest, UnbreakRequest
 from charmwire.v1.operator_pb2 import DestroyModelRequest
 from charmwire.v1.records_pb2 import Gate, Leadership, Machine, Presence, Task, Unit, WorkloadStatus
+from charmwire.v1.secrets_pb2 import Secret, SecretOwner
 from charmwire.v1.steps_pb2 import BagWrite
 from charmwire_controller.backup.restore import CounterBump, HomeContents, restore_model
 from charmwire_controller.model import models, restores
@@ -157,3 +158,11 @@ def test_a_unit_whose_agent_finds_no_files_starts_over_once(related):
     assert hooks[0] == "install" and {"leader-elected", "start", "sql-relation-joined web/0"} <= set(hooks)
     related.do(restores.report_lost_files, lost)
     assert related.settle() == {}
+
+
+def test_a_unit_that_starts_over_inherits_its_secrets(related):
+    unit = related.state.get(Unit, "db/0")
+    related.state.put(Secret(id="s", owner=SecretOwner(id=unit.id, name=unit.name), label="own"))
+    related.do(restores.mark_files_lost, unit)
+    related.do(restores.withdraw_lost_unit, unit)
+    assert related.state.get(Secret, "s").inherited

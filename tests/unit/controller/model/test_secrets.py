@@ -385,3 +385,21 @@ def test_sealed_content_shows_nothing_and_opens_only_as_itself(world):
     for sealer, secret in ((SEALER, other.secret), (Sealer(b"k" * 32, UUID), one.secret)):
         with pytest.raises(errors.Refused, match="cannot decrypt"):
             sealer.open(secret, one.sealed)
+
+
+def test_a_unit_that_starts_over_may_add_its_secret_again(world):
+    def install(password):
+        with world.hook("db/0") as hook:
+            uri = hook.add(password, SecretEdit.FOR_UNIT, label="own")
+            hook.edit(uri, access=[SecretEdit.Access(relation=RELATION)])
+        return uri
+
+    old = install("one")
+    assert world.get("web/0", old, label="theirs") == "one"
+    world.change(secret_records.mark_inherited, world.state.get(Unit, "db/0"))
+    assert world.get("db/0", label="own") == "one"
+    new = install("two")
+    assert (world.get("db/0", label="own"), world.get("db/0", old)) == ("two", "one")
+    assert world.get("web/0", new, label="theirs") == "two"
+    with pytest.raises(errors.AlreadyExists):
+        install("three")
