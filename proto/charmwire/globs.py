@@ -11,10 +11,14 @@ MAX_GLOBS = 100
 MAX_LENGTH = 200
 
 
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern or "[" in pattern
+
+
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Whether a name is one of the patterns, or matches one that is a glob."""
     plain = set(patterns)
-    globs = sorted(pattern for pattern in plain if "*" in pattern or "?" in pattern or "[" in pattern)
+    globs = sorted(pattern for pattern in plain if is_glob(pattern))
     if not globs:
         return plain.__contains__
     if len(globs) > MAX_GLOBS:

@@ -7,13 +7,14 @@ from typing import TextIO
 
 import click
 
-from charmwire import names
+from charmwire import globs, names
 from charmwire.client.connection import resumed
 from charmwire.errors import CursorExpired, Unavailable
 from charmwire.v1.records_pb2 import LogLine
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.commands import filter_names
 from charmwire_cli.output import to_json
 from charmwire_cli.render import event_views, times
 from charmwire_cli.session import Session, pass_session
@@ -93,6 +94,7 @@ def debug_log(
         include_modules=options.split_commas(include_module),
         exclude_modules=options.split_commas(exclude_module),
     )
+    filter_names.check(session, itertools.filterfalse(globs.is_glob, request.include), may_come=follow)
     left = limit or None
     for page in _pages(session, request):
         shown = list(itertools.islice(page, left))

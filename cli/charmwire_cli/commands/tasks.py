@@ -16,6 +16,7 @@ from charmwire.v1.operator_pb2 import ApplicationRequest, EnqueueReply, EnqueueR
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub, TasksStub
 from charmwire.v1.records_pb2 import Task
 from charmwire_cli import completion, inputs, invocation, options, terminal
+from charmwire_cli.commands import filter_names
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import task_views
 from charmwire_cli.session import Session, pass_session
@@ -315,15 +316,19 @@ def operations(
         if each not in _STATUSES:
             raise click.UsageError(f"unknown status {names.quote(each)}{names.suggestion(each, _STATUSES)}")
 
+    def concerned(tasks: Sequence[Task]) -> set[str]:
+        return {name for task in tasks for name in (task_views.target(task), names.application_of(task.unit))}
+
     def matches(tasks: Sequence[Task]) -> bool:
-        concerned = {name for task in tasks for name in (task_views.target(task), names.application_of(task.unit))}
         return (
             (not statuses or task_views.operation_status(tasks) in statuses)
             and (not chosen or (tasks[0].action or _EXEC) in chosen)
-            and (not targets or bool(targets & concerned))
+            and (not targets or bool(targets & concerned(tasks)))
         )
 
-    found = [tasks for tasks in _by_operation(session).values() if matches(tasks)]
+    kept = _by_operation(session).values()
+    filter_names.check(session, sorted(targets.difference(*map(concerned, kept))))
+    found = [tasks for tasks in kept if matches(tasks)]
     found = found[: -offset or None][-(limit or 0) :]
     if not found and not output.structured:
         terminal.note("No operations match.")

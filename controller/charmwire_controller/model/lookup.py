@@ -35,7 +35,7 @@ def model_uuid(partition: Callable[[str], State], model: str) -> str:
 def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotFound:
     """A name that has gone is no misspelling of another."""
     if tombstones.has_gone(state, kind, name):
-        return NotFound(f"{kind} {names.quote(name)} not found: it has been removed")
+        return NotFound(f"{kind} {names.quote(name)} not found: it has been removed", life="gone")
     return names.not_found(kind, name, known)
 
 
