@@ -122,11 +122,18 @@ class Shared(Stock):
 
     def set_password(self, password):
         """Which also ends the user's tokens, as their expiry would."""
+        self._as_root("UserChangePassword", rpc.AuthUserChangePasswordRequest(name=self.LOGIN.user, password=password))
+
+    def permit(self, access):
+        """Give our user READ or READWRITE under its prefix."""
+        keys = {"permType": access, "key": self.prefix.encode(), "range_end": end_of(self.prefix).encode()}
+        self._as_root("RoleGrantPermission", rpc.AuthRoleGrantPermissionRequest(name=self.LOGIN.user, perm=keys))
+
+    def _as_root(self, method, request):
         with self.channel() as channel:
             auth = rpc.AuthStub(channel)
             token = auth.Authenticate(rpc.AuthenticateRequest(name="root", password="root"), timeout=30).token
-            request = rpc.AuthUserChangePasswordRequest(name=self.LOGIN.user, password=password)
-            auth.UserChangePassword(request, metadata=[("token", token)], timeout=30)
+            getattr(auth, method)(request, metadata=[("token", token)], timeout=30)
 
 
 _QUICK = [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]

@@ -9,7 +9,7 @@ from tests.support.etcd import Shared, keys_under, running, until
 from tests.support.privileges import NEWER_ETCD
 from tests.support.stores import end_lease
 
-from charmwire.errors import InvalidInput, Refused
+from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.records_pb2 import Counter
 from charmwire_controller.db.versions import erase
 from charmwire_controller.store.base import Put
@@ -48,6 +48,17 @@ async def test_a_database_needs_no_key_outside_its_prefix(cluster, open_store, s
     assert await keys_under(store, f"{prefix}/") == []
     with pytest.raises(Denied, match="permission denied"):
         await store.get("/theirs")
+
+
+async def test_a_write_that_etcd_denies_is_an_outage_which_an_agent_waits_out(cluster, open_store, start):
+    database = await start(open_store(cluster.store(may_maintain=False)))
+    await database.change(lambda change: change.shared.put(Counter(name="n", next=1)))
+    cluster.permit("READ")
+    try:
+        with pytest.raises(Unavailable, match="permission denied"):
+            await database.change(lambda change: change.shared.put(Counter(name="n", next=2)))
+    finally:
+        cluster.permit("READWRITE")
 
 
 async def test_every_kind_of_call_renews_its_token(cluster, open_store, prefix):
