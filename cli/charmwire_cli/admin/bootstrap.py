@@ -68,8 +68,8 @@ def bootstrap(
             return details
         except BaseException as error:
             teardown.undo_bootstrap(home)
-            if isinstance(error, CharmwireError):  # It may point to a log that has just been removed.
-                raise type(error)(str(error).partition(f"; see {home.path}")[0]) from None
+            if isinstance(error, CharmwireError):
+                raise teardown.without_log_path(error, home) from None
             raise
 
 

@@ -50,8 +50,8 @@ def restore(home: Home, backup: Backup, fresh: ControllerConfig, store: StoreCho
                 _put_back(home, replaced, earlier_build)
             else:
                 teardown.undo_bootstrap(home)
-            if isinstance(error, CharmwireError):  # It may point to a log that has just been removed.
-                raise type(error)(str(error).partition(f"; see {home.path}")[0]) from None
+            if isinstance(error, CharmwireError):
+                raise teardown.without_log_path(error, home) from None
             raise
         if replaced:
             _retire(home, replaced)

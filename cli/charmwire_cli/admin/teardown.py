@@ -50,6 +50,14 @@ def undo_bootstrap(home: Home) -> None:
     _release(home)
 
 
+def without_log_path(error: CharmwireError, home: Home) -> CharmwireError:
+    """The error of a start that has been undone, less its pointer to a log that has gone with it.
+
+    It may be the last line that a dead controller printed, so there is only its text to edit.
+    """
+    return error.reworded(str(error).partition(f"; see {home.path}")[0])
+
+
 def remove_controller_files(home: Home) -> None:
     if home.runtimes_root.exists():
         from charmwire_host.nspawn import containers

@@ -50,7 +50,7 @@ def from_file(path: str, content: bytes) -> dict[str, str]:
     except UnicodeDecodeError:
         raise BadFile(f"cannot read {source}: it is not UTF-8 text; encode binary data, with base64") from None
     except InvalidInput as error:
-        raise BadFile(f"cannot read {source}: {error}") from None
+        raise BadFile(f"cannot read {source}: {error}", **error.facts) from None
 
 
 def check_file_size(path: str, content: bytes) -> None:

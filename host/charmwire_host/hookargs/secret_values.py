@@ -4,7 +4,6 @@ No error here repeats a value, or text that may be one.
 """
 
 import base64
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from charmwire import secrets
@@ -41,9 +40,9 @@ def _file_pairs(content: bytes, source: str) -> list[tuple[str, str]]:
         return list(pairs.from_file("-", content).items())
     except BadFile as error:
         # The parser's own words may quote a value.
-        line = re.search(r": (line [0-9]+): ", str(error))
+        line = error.facts.get("line")
         raise BadFile(
-            f"cannot read {source}{f', {line[1]}' if line else ''}: "
+            f"cannot read {source}{f', line {line}' if line else ''}: "
             "it must be YAML or JSON that maps each key to text; quote the values"
         ) from None
 

@@ -70,7 +70,7 @@ class Node:
         return f"{names.printable(self.source)}, line {self.line}" if self.source else f"line {self.line}"
 
     def error(self, problem: object) -> InvalidInput:
-        return InvalidInput(f"{self.place}: {problem}")
+        return InvalidInput(f"{self.place}: {problem}", line=self.line)
 
     def __getitem__(self, key: str) -> "Node":
         """The map's entry, or a null at the map's own place."""

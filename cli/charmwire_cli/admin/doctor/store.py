@@ -219,7 +219,7 @@ def _log_in(channel: grpc.Channel, directory: ControllerDir) -> list[tuple[str, 
             reply = rpc.AuthStub(channel).Authenticate(request, timeout=_LOGIN_TIMEOUT, metadata=metadata)
             return [*metadata, ("token", reply.token)]
         except grpc.RpcError as failure:
-            if "authentication is not enabled" not in (failure.details() or ""):
+            if failure.code() != grpc.StatusCode.FAILED_PRECONDITION:  # Authentication is not enabled.
                 raise
     return metadata
 
