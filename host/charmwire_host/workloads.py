@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from charmwire_host import processes, public_tools, system
+from charmwire_host import processes, public_tools
 from charmwire_host.machine_dir import MachineDir
 
 _MARK = "CHARMWIRE_TOOLS"
@@ -120,10 +120,13 @@ def start_time(pid: int) -> str:
     return ""
 
 
-def fingerprint(pid: int) -> str:
-    """What tells a live process from any other that has had or will have its pid. Empty if it has ended."""
+def fingerprint(pid: int, boot_id: str) -> str:
+    """What tells a live process from any other that has had or will have its pid. Empty if it has ended.
+
+    The `boot_id` is the machine's and not the kernel's, so that it changes too when a local machine reboots.
+    """
     started = start_time(pid)
-    return started and f"{system.boot_id()} {started}"
+    return started and f"{boot_id} {started}"
 
 
 def group_members(group: int) -> list[int]:

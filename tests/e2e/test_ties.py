@@ -187,6 +187,18 @@ class TestEveryCondition(Scenario):
         self.pair.run(f"relation-set -r db plain=1; relation-set -r db --while tcp:127.0.0.1:{self.secure.port} new=1")
         assert "new" in eventually(lambda: next((keys for keys in self.pair.seen() if "plain" in keys), None))
 
+    @stage
+    def rebooted(cls, hanging):
+        """A local machine's processes outlive its reboot."""
+        cls.pair.run('"$CHARMWIRE_TOOLS/relation-set" --while pid:$(cat "$OUT/process.pid") outside=up')
+        eventually(lambda: cls.pair.seen()[-1] >= {"pid", "outside"})
+        cls.pair.run("juju-reboot")
+
+    def test_a_reboot_ends_a_tie_to_a_process_until_it_is_tied_again(self, rebooted):
+        eventually(lambda: self.pair.seen()[-1].isdisjoint({"pid", "outside"}))
+        self.pair.run('relation-set -r db --while pid:$(cat "$OUT/process.pid") pid=up')
+        eventually(lambda: "pid" in self.pair.seen()[-1])
+
 
 class TestLostMachinesAndOutages(Scenario):
     """Both take longer than the ten seconds after which a machine is lost, so they share the wait."""

@@ -206,6 +206,8 @@ class OutOfBand:
     log: Callable[[str, str], None]
     # Set if the caller is the unit's workload user, who lacks the agent's rights.
     workload_user: str = ""
+    # The machine's, which the view of an agent that has just started does not show yet.
+    boot_id: str = ""
 
     async def unit(self) -> Unit:
         """The unit as the agent last heard of it. An agent that has just started has yet to hear."""

@@ -169,10 +169,10 @@ def _can_join(earlier: BagWrite, later: BagWrite) -> bool:
     return alike and not later.condition.ttl
 
 
-def _with_process(request: SetBagRequest) -> SetBagRequest:
+def _with_process(request: SetBagRequest, boot_id: str) -> SetBagRequest:
     """Say which process pid:N means now. By the time that the write is stored, another might have the pid."""
     if request.condition.check and (check := conditions.parse(request.condition)).kind == conditions.Kind.PID:
-        request.condition.process = workloads.fingerprint(int(check.subject)) or conditions.NO_PROCESS
+        request.condition.process = workloads.fingerprint(int(check.subject), boot_id) or conditions.NO_PROCESS
     return request
 
 
@@ -237,7 +237,8 @@ async def _follow(outside: OutOfBand, call: ToolCall, follower: BagFollower) -> 
 @toolbox.in_hook(relations.SET, defaults=_own_relation)
 async def relation_set(hook: HookContext, call: ToolCall) -> None:
     seen = hook.tool_state(Relations)
-    request = _with_process(relations.write(call.args, call.files))
+    boot_id = queries.facts(hook.state, hook.unit.machine).boot_id
+    request = _with_process(relations.write(call.args, call.files), boot_id)
     endpoints = [endpoint.name for endpoint in hook.charm.endpoints]
     if not request.all:
         await seen.write(request, seen.chosen(call.args), call.hook_timeout)
@@ -252,7 +253,8 @@ async def relation_set(hook: HookContext, call: ToolCall) -> None:
 
 @toolbox.out_of_band(relations.SET)
 async def relation_set_out_of_band(outside: OutOfBand, call: ToolCall) -> None:
-    request = _with_process(relations.write(call.args, call.files, outside.origin.relation, outside.origin.endpoint))
+    written = relations.write(call.args, call.files, outside.origin.relation, outside.origin.endpoint)
+    request = _with_process(written, outside.boot_id)
     request.actor.CopyFrom(outside.actor)
     stub = outside.link.stub(RelationDataStub)
     await call.ask(stub.SetWhile if request.HasField("condition") else stub.Set, request, writes=True)

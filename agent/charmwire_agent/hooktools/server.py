@@ -71,10 +71,12 @@ class ToolServer:
         link: Link,
         view: State,
         log: Callable[[str, str, str], None],
+        boot_id: str,
         client: Sequence[str] = (),
     ) -> None:
         """`log` takes a unit, a level and a message. `client` is the command to use instead of the best one."""
         self._socket_path, self._link, self._view, self._log = socket_path.absolute(), link, view, log
+        self._boot_id = boot_id
         self._client = client or launchers.best_client()
         self._hooks: dict[str, HookContext] = {}
         self._units: dict[Path, _UnitTools] = {}
@@ -214,7 +216,7 @@ class ToolServer:
         if kind == launchers.IN_HOOK and client.context_id.startswith(f"{unit}:{unit_id}:"):
             hook, origin = self._hooks.get(client.context_id), Origin(*client.context_id.split(":")[3:6])
         actor, log = Actor(unit=unit, unit_id=int(unit_id)), functools.partial(self._log, unit)
-        outside = OutOfBand(actor, origin, self._link, self._view, log, user)
+        outside = OutOfBand(actor, origin, self._link, self._view, log, user, self._boot_id)
         try:
             return await dispatch(client.argv, client, hook, outside)
         except ConnectionError:

@@ -10,7 +10,7 @@ import re
 import socket
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from charmwire.conditions import Check, Kind
@@ -23,8 +23,6 @@ T = TypeVar("T")
 _LOOKUP_KEPT = 10.0
 # A resolver that hangs must not use up the threads that hooks need.
 _RESOLVERS = concurrent.futures.ThreadPoolExecutor(4, thread_name_prefix="resolver")
-# A handshake takes milliseconds of processor time. Many at once would all be slow, and withdraw healthy workloads.
-_TLS_TURNS = asyncio.Semaphore(8)
 _STATUS_LINE = re.compile(rb"(?:HTTP/1\.[01] 1\d\d.*?\r\n\r\n)*+HTTP/1\.[01] ([2-9]\d\d)[ \r\n]", re.DOTALL)
 _MAX_READ = 64 * 1024
 # How long the rest of an answer may take. Hanging up on it would fill the workload's log with broken pipes.
@@ -32,6 +30,35 @@ _DRAIN_SECONDS = 0.2
 
 # A family and a socket address.
 _Address = tuple[int, tuple[Any, ...]]
+
+
+class Turns:
+    """Lets only so many checks run at once, unless none ends for `stall` seconds: those hang, and use no processor."""
+
+    def __init__(self, count: int, stall: float) -> None:
+        self._free, self._stall = asyncio.Semaphore(count), stall
+        # When a check last ended in time, or began without waiting.
+        self._moved = 0.0
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        loop, is_held = asyncio.get_running_loop(), False
+        if not self._free.locked():
+            is_held, self._moved = await self._free.acquire(), loop.time()
+        try:
+            while not is_held and (stalled := self._moved + self._stall) > loop.time():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(stalled):
+                        is_held = await self._free.acquire()
+            yield
+            self._moved = loop.time()
+        finally:
+            if is_held:
+                self._free.release()
+
+
+# A handshake takes milliseconds of processor time. Many at once would all be slow, and withdraw healthy workloads.
+_TLS_TURNS = Turns(8, stall=0.25)
 
 
 class TcpProbe(Probe):
@@ -107,13 +134,14 @@ class HttpProbe(TcpProbe):
     def __init__(self, check: Check, unit_address: str) -> None:
         super().__init__(check, unit_address)
         self._is_tls = check.kind == Kind.HTTPS
-        if self._is_tls:
-            self.turn = _TLS_TURNS
         port = "" if check.port == (443 if self._is_tls else 80) else f":{check.port}"
         self._request = (
             f"GET {check.subject} HTTP/1.1\r\nHost: {_bracketed(self._host)}{port}\r\n"
             f"User-Agent: charmwire-probe/{__version__}\r\nAccept: */*\r\nConnection: close\r\n\r\n"
         ).encode()
+
+    def turn(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return _TLS_TURNS.take() if self._is_tls else super().turn()
 
     async def _converse(self, connection: socket.socket) -> str:
         self._known = None  # That it accepts a connection says nothing about its answer.

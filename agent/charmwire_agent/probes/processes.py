@@ -21,23 +21,28 @@ _START_SLACK = 1.0
 class PidProbe(Probe):
     """Holds while one process lives. Its pidfd reports its exit at once, and only a kernel without them is polled."""
 
-    def __init__(self, pid: int, process: str, tie_age: float, wake: asyncio.Event) -> None:
+    def __init__(self, pid: int, process: str, tie_age: float, boot_id: str, wake: asyncio.Event) -> None:
         """Without a `process` to expect, it is the one that has had the pid since the tie was made."""
-        self._pid = pid
+        self._pid, self._boot_id = pid, boot_id
         self._descriptor: int | None = None
         # Opened before the process is identified, so that it cannot be a later one's.
         with contextlib.suppress(AttributeError, OSError):
             self._descriptor = os.pidfd_open(pid)
             asyncio.get_running_loop().add_reader(self._descriptor, self._exited, wake)
-        self.process = process or (_is_older(pid, tie_age) and workloads.fingerprint(pid)) or conditions.NO_PROCESS
+        if not process and _is_older(pid, tie_age):
+            process = workloads.fingerprint(pid, boot_id)
+        self.process = process or conditions.NO_PROCESS
         self._has_exited = False
 
     async def check(self) -> str:
-        lives = not self._has_exited and workloads.fingerprint(self._pid) == self.process
+        lives = not self._has_exited and workloads.fingerprint(self._pid, self._boot_id) == self.process
         self.is_polled = lives and self._descriptor is None
-        if not lives:
-            self.close()
-        return "" if lives else f"process {self._pid} has exited"
+        if lives:
+            return ""
+        self.close()
+        if self.process == conditions.NO_PROCESS or self.process.startswith(f"{self._boot_id} "):
+            return f"process {self._pid} has exited"
+        return f"the machine has rebooted since process {self._pid} was tied"
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -65,7 +65,7 @@ class MachineHost:
         self.logs = logs
         self.mounts = Mounts(machine, config)
         self.proxies = MachineProxies(machine, config, view.state)
-        self.tools = ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log)
+        self.tools = ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log, self.boot_id)
         self.archives = ArchiveCache(machine.path / "archives", link, config.model_uuid)
         self.spawner = Spawner(machine.path / "running")
         self.search_path = environment.SearchPath(os.environ.get("PATH", ""), machine.path / "python")
@@ -141,7 +141,8 @@ class MachineHost:
             case Kind.SERVICE:
                 return ServiceProbe(self._systemd, check.subject, tie.condition.interval)
             case Kind.PID:
-                return PidProbe(int(check.subject), tie.condition.process, self._view.now() - tie.created, wake)
+                age = self._view.now() - tie.created
+                return PidProbe(int(check.subject), tie.condition.process, age, self.boot_id, wake)
         directory, search_path = self._directory(tie.unit), self.search_path.default
         variables = {
             **environment.SYSTEM,

@@ -13,6 +13,9 @@ from charmwire_agent.uniter.interface import Probe
 
 # For a controller's answer, and so that this probe ends well before it would count as hanging.
 _PATIENCE = 2.0
+# A controller that is slower may have heartbeats held up in the same stall, so it is asked again after the grace.
+_PROMPT = 0.1
+_GRACE = 0.5
 
 
 class HeartbeatProbe(Probe):
@@ -65,6 +68,13 @@ class HeartbeatProbe(Probe):
         return heard
 
     async def _ask(self, address: str) -> LastHeartbeat | None:
+        asked, answer = self._loop.time(), await self._ask_once(address)
+        if answer is None or answer.HasField("age") or self._loop.time() - asked < _PROMPT:
+            return answer
+        await asyncio.sleep(_GRACE)
+        return await self._ask_once(address)
+
+    async def _ask_once(self, address: str) -> LastHeartbeat | None:
         try:
             answer: LastHeartbeat = await self._link.agent.GetLastHeartbeat(
                 self._name, timeout=_PATIENCE, address=address

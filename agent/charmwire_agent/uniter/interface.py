@@ -80,14 +80,16 @@ class Probe(abc.ABC):
     is_polled = True
     # If not, a check that takes too long is cancelled, and counts as a failure.
     has_own_timeout = False
-    # Held during each check. The wait for it does not count towards the check's time-out.
-    turn: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
     # For pid:N, the `Condition.process` that it follows.
     process = ""
 
     @abc.abstractmethod
     async def check(self) -> str:
         """Why the condition does not hold, or "" if it does. Read-only users may see it. It raises nothing."""
+
+    def turn(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Held during each check. The wait for it does not count towards the check's time-out."""
+        return contextlib.nullcontext()
 
     def may_have_changed(self) -> bool:
         """False if it is sure, cheaply and without waiting, that `check` would say what it said last."""

@@ -42,7 +42,7 @@ async def observe_new(agent: MachineAgent, unit: str, writes: Writes) -> None:
     async def observe(calls: list[BagWrite]) -> None:
         tie = Tie(unit=unit, condition=calls[0].condition, created=agent.view.now())
         with contextlib.closing(_open(agent, tie, asyncio.Event())) as probe, contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_PROBE), probe.turn:
+            async with asyncio.timeout(FIRST_PROBE), probe.turn():
                 problem = await probe.check()
             state = Tie.FAILING if problem else Tie.HOLDING
             for call in calls:
@@ -129,7 +129,7 @@ class _Monitor:
     async def _check(self, probe: Probe) -> str:
         limit = max(verdicts.TIMEOUT, self._tie.condition.interval)
         try:
-            async with probe.turn, asyncio.timeout(None if probe.has_own_timeout else limit):
+            async with probe.turn(), asyncio.timeout(None if probe.has_own_timeout else limit):
                 return await probe.check()
         except TimeoutError:
             return f"no answer within {durations.describe(limit)}"

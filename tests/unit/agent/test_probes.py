@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import socket
 import subprocess
+import types
 
 import pytest
 from tests.support.servers import Server, free_port
 
 from charmwire import conditions
+from charmwire.state.snapshot import Snapshot
+from charmwire.v1.agent_pb2 import LastHeartbeat
 from charmwire.v1.ties_pb2 import Condition, Tie
-from charmwire_agent.probes.network import HttpProbe, TcpProbe
+from charmwire_agent.probes.network import HttpProbe, TcpProbe, Turns
 from charmwire_agent.probes.processes import PidProbe
 from charmwire_agent.uniter import verdicts
+from charmwire_agent.uniter.heartbeats import HeartbeatProbe
 from charmwire_host import workloads
 
 
@@ -85,18 +89,60 @@ def sleeper():
 
 async def test_a_process_s_exit_is_reported_without_polling_even_before_it_is_reaped(sleeper):
     exited = asyncio.Event()
-    pid = PidProbe(sleeper.pid, "", 0, exited)
-    assert (await pid.check(), pid.is_polled, pid.process) == ("", False, workloads.fingerprint(sleeper.pid))
+    pid = PidProbe(sleeper.pid, "", 0, "boot", exited)
+    assert (await pid.check(), pid.is_polled, pid.process) == ("", False, workloads.fingerprint(sleeper.pid, "boot"))
     sleeper.kill()
     await exited.wait()
     assert await pid.check() == f"process {sleeper.pid} has exited"
 
 
-@pytest.mark.parametrize("case", ["another start", "another boot", "younger than the tie"])
+@pytest.mark.parametrize("case", ["another start", "younger than the tie"])
 async def test_a_later_process_with_the_same_pid_does_not_count(sleeper, case):
-    boot, started = workloads.fingerprint(sleeper.pid).split()
-    process = {"another start": f"{boot} 1", "another boot": f"earlier {started}"}.get(case, "")
-    assert await PidProbe(sleeper.pid, process, 3600, asyncio.Event()).check()
+    process = "boot 1" if case == "another start" else ""
+    problem = await PidProbe(sleeper.pid, process, 3600, "boot", asyncio.Event()).check()
+    assert problem == f"process {sleeper.pid} has exited"
+
+
+async def test_a_process_that_outlives_its_machine_s_reboot_does_not_count(sleeper):
+    pid = PidProbe(sleeper.pid, workloads.fingerprint(sleeper.pid, "earlier"), 0, "boot", asyncio.Event())
+    assert await pid.check() == f"the machine has rebooted since process {sleeper.pid} was tied"
+
+
+async def most_at_once(turns, checks, work):
+    running, counts = set(), []
+
+    async def check(number):
+        async with turns.take():
+            running.add(number)
+            counts.append(len(running))
+            await work()
+            running.remove(number)
+
+    await asyncio.gather(*map(check, range(checks)))
+    return max(counts)
+
+
+async def test_checks_that_end_take_turns():
+    assert await most_at_once(Turns(2, stall=60), 20, lambda: asyncio.sleep(0)) == 2
+
+
+async def test_checks_that_hang_keep_no_other_from_starting():
+    turns = Turns(2, stall=0.05)
+    assert await asyncio.wait_for(most_at_once(turns, 20, asyncio.Barrier(20).wait), 30) == 20
+
+
+@pytest.mark.parametrize(("age", "problem"), [(0, ""), (None, "no heartbeat for 1s")])
+async def test_a_controller_that_has_stalled_gets_time_to_take_the_heartbeats_that_it_held_up(age, problem):
+    answers = [LastHeartbeat(listening_for=60), LastHeartbeat(listening_for=60, age=age)]
+
+    async def ask(name, timeout, address):
+        await asyncio.sleep(0.11 if len(answers) == 2 else 0)
+        return answers.pop(0)
+
+    link = types.SimpleNamespace(addresses=["one"], agent=types.SimpleNamespace(GetLastHeartbeat=ask))
+    view = types.SimpleNamespace(listings=1, state=Snapshot(), now=lambda: 0)
+    with contextlib.closing(HeartbeatProbe(link, view, Tie(condition=Condition(ttl=1)), asyncio.Event())) as beats:
+        assert await beats.check() == problem
 
 
 def reports(problems, state=Tie.HOLDING, reason="", **options):

@@ -54,7 +54,7 @@ class Machine(ScriptedUnit):
         self.processes = []
 
     async def start(self):
-        self.server = server.ToolServer(self.path / "agent.sock", self.link, self.state, print, self.client)
+        self.server = server.ToolServer(self.path / "agent.sock", self.link, self.state, print, "boot", self.client)
         await self.running.enter_async_context(self.server.serving())
         await self.server.install(UNIT, self.tools)
 
