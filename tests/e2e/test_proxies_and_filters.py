@@ -51,3 +51,6 @@ def test_operations_are_filtered_and_paged_and_the_log_goes_to_a_file(model, mak
     assert list(model.json("operations", "--offset", "1", "--limit", "1")) == [action]
     assert not model.ctl("debug-log", "-o", tmp_path / "log").stdout
     assert "hello" in (tmp_path / "log").read_text()
+    for command in ("debug-log --include", "operations --units", "secrets --owner"):
+        model.ctl(*command.split(), "web/0")
+        assert 'unit "web/7" not found' in model.fails(*command.split(), "web/7")

@@ -1,4 +1,4 @@
-"""The names in a filter of the log or of operations. A mistyped one must not read as all clear."""
+"""The names in a filter of the log, operations or secrets. A mistyped one must not read as all clear."""
 
 import re
 from collections.abc import Iterable

@@ -22,6 +22,7 @@ from charmwire.v1.secret_calls_pb2 import (
 from charmwire.v1.secret_calls_pb2_grpc import SecretsStub
 from charmwire.v1.secrets_pb2 import SecretRevision
 from charmwire_cli import completion, options, terminal
+from charmwire_cli.commands import filter_names
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, pass_session
 
@@ -138,6 +139,8 @@ def secrets(session: Session, owner: str | None, revisions: bool, output: Output
     if revisions and not output.structured:
         raise click.UsageError("--revisions needs --format json or yaml")
     found = session.stub(SecretsStub).List(ListSecretsRequest(model=session.model, owner=owner or "")).secrets
+    if owner and not found and owner != _OPERATOR and not owner.startswith("model-"):
+        filter_names.check(session, [owner])
     output.show({each.secret.id: _document(each, revisions) for each in found}, lambda: _table(found))
 
 
