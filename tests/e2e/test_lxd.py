@@ -231,8 +231,9 @@ class TestRemoteCluster(Scenario):
         user.lxc("remote", "add", "images", f"https://{HERE}:8443", "--public", "--accept-certificate")
         (image,) = site.daemon.query("/1.0/images?recursion=1")
         site.daemon.lxc("image", "alias", "create", lxd.ALIAS.replace("@", "/"), image["fingerprint"])
-        user.ctl("bootstrap", "lxd", "--listen", HERE)
-        user.ctl("model-config", "lxd-remote=far", f"default-base={lxd.ALIAS}")
+        user.env["LXD_DIR"] = str(site.folder / "no-daemon")
+        user.ctl("bootstrap", "lxd", "--listen", HERE, "--model-default", "lxd-remote=far")
+        user.ctl("model-config", f"default-base={lxd.ALIAS}")
         return show_logs(request, user)
 
     @stage
@@ -255,6 +256,14 @@ class TestRemoteCluster(Scenario):
         user.ctl("add-machine", "--constraints", "zones=rack2")
         assert "no member rack2 online; it has rack1" in eventually(lambda: problem(user, "1"))
 
+    def test_an_instance_that_was_deleted_is_not_made_again(self, deployed, user, there):
+        there.lxc("delete", "--force", *there.instances())
+        eventually(lambda: "has been deleted" in machine(user)["juju-status"].get("message", ""))
+        assert there.instances() == {}
+
     def test_destroying_the_controller_by_force_leaves_nothing(self, deployed, user, there):
+        """It comes while an instance is being made."""
+        name = user.ctl("add-machine").stderr.split()[-1]
+        eventually(lambda: problem(user, name))
         user.destroy()
         assert (there.instances(), there.volumes()) == ({}, {})

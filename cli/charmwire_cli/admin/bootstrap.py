@@ -83,7 +83,8 @@ def _set_defaults(home: Home, details: ControllerDetails, defaults: Mapping[str,
     if preset := os.environ.get(MACHINE_VARIABLE):
         defaults = {"default-machine": Value(text=preset), **defaults}
     kind = defaults["default-machine"].text if "default-machine" in defaults else machine_kinds.LOCAL
-    if (provider := details.controllers[0].providers.get(kind)) and provider.problem:
+    is_elsewhere = kind == machine_kinds.LXD and defaults.get("lxd-remote", Value(text="local")).text != "local"
+    if not is_elsewhere and (provider := details.controllers[0].providers.get(kind)) and provider.problem:
         other = "`ctl bootstrap --default-machine host` runs charms unconfined"
         remedy = f"; {other}" if kind == machine_kinds.LOCAL else ""
         raise Refused(f"cannot make a machine of kind {kind}: {provider.problem}{remedy}")
