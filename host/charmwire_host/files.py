@@ -18,6 +18,18 @@ T = TypeVar("T")
 _LONGEST_UNTRUSTED = 1 << 16
 
 
+def set_mode(path: Path | str, mode: int, *, dir_fd: int | None = None) -> None:
+    """chmod for a path that a charm could have replaced with a link, which is not followed.
+
+    Landlock does not restrict chmod, and a confined agent's /proc/self/exe leads out of its sandbox.
+    """
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW, dir_fd=dir_fd)
+    try:
+        os.chmod(f"/proc/self/fd/{descriptor}", mode)
+    finally:
+        os.close(descriptor)
+
+
 def write_public(path: Path, text: str, *, executable: bool = False) -> None:
     """Replace a system file at once, with any missing folders, for all to read. A link there is not followed."""
     for folder in reversed(path.parents):
@@ -149,7 +161,7 @@ def _remove_entry(name: str, folder: int) -> bool:
 def _open_for_removal(name: str, folder: int) -> int:
     mode = os.lstat(name, dir_fd=folder).st_mode
     if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
-        os.chmod(name, stat.S_IRWXU, dir_fd=folder)
+        set_mode(name, stat.S_IRWXU, dir_fd=folder)
     return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
 
 

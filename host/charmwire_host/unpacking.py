@@ -60,7 +60,7 @@ def extract(archive: CharmZip, root: Path, executables: Collection[str]) -> None
             if target.is_symlink() or not target.is_dir():
                 files.remove_tree(target)
                 target.mkdir()
-            target.chmod(permissions | stat.S_IRWXU)
+            files.set_mode(target, permissions | stat.S_IRWXU)
             continue
         # A new file, not new content: a process may still be running the old one.
         if os.path.lexists(target):

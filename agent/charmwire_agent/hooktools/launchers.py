@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from charmwire.errors import Refused
+from charmwire_host import files
 
 # On a hook's PATH: these share the hook's fate while it runs.
 IN_HOOK = "hook"
@@ -42,7 +43,7 @@ def copy_client(client: Sequence[str], directory: Path) -> list[str]:
             raise Refused("cannot serve another user: this build has no compiled tool client; install python3 here")
         interpreter[0] = python
     draft = Path(shutil.copyfile(program, directory / ".client"))
-    draft.chmod(0o755)
+    files.set_mode(draft, 0o755)
     return [*interpreter, str(draft.replace(directory / Path(program).name))]
 
 
@@ -57,7 +58,7 @@ def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> No
     for name in present - set(tools):
         (directory / name).unlink()
     fresh.write_bytes(text)
-    fresh.chmod(0o755)
+    files.set_mode(fresh, 0o755)
     for name in tools:
         if name in present:
             os.link(fresh, spare := directory / ".spare")

@@ -34,7 +34,7 @@ from charmwire_agent.hooktools import launchers, users
 from charmwire_agent.hooktools.context import HookContext, Origin, OutOfBand
 from charmwire_agent.hooktools.dispatch import TOOLS, dispatch, report
 from charmwire_agent.hooktools.relations import Relations
-from charmwire_host import public_tools
+from charmwire_host import files, public_tools
 from charmwire_host.hookargs import pairs
 
 logger = logging.getLogger(__name__)
@@ -137,8 +137,8 @@ class ToolServer:
                 tools.server = await self._listen(path, tools)
                 folder = tools.shared / launchers.OUT_OF_BAND
                 launchers.write(folder, [*command, tools.launcher(launchers.OUT_OF_BAND)], TOOLS)
-            os.chown(path, users.uid_of(user) if user else os.geteuid(), -1)
-            path.chmod(0o600)
+            os.chown(path, users.uid_of(user) if user else os.geteuid(), -1, follow_symlinks=False)
+            files.set_mode(path, 0o600)
             users.store(directory, user)
         except OSError as error:
             raise Refused(f"cannot change the workload user: {error.filename}: {error.strerror}") from None
@@ -170,7 +170,7 @@ class ToolServer:
         listener = socket.socket(socket.AF_UNIX)
         with contextlib.chdir(path.parent):  # The whole path may be too long for a socket's address.
             listener.bind(path.name)
-        path.chmod(0o600)
+        files.set_mode(path, 0o600)
         return await asyncio.start_unix_server(functools.partial(self._accept, tools), sock=listener, backlog=1024)
 
     def _accept(self, tools: _UnitTools | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

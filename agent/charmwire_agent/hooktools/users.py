@@ -14,7 +14,7 @@ from charmwire.errors import InvalidInput, NotFound, PermissionDenied, Refused
 from charmwire.state import queries
 from charmwire.v1.ties_pb2 import Condition
 from charmwire_agent.hooktools.context import HookContext, OutOfBand, Toolbox, ToolCall
-from charmwire_host import public_tools
+from charmwire_host import files, public_tools
 from charmwire_host.hookargs.flags import Arguments, Flag, Spec
 
 toolbox = Toolbox()
@@ -105,5 +105,5 @@ def open_way(machine: Path, tools: Path, shared: Path) -> None:
             mode = entry.lstat().st_mode
             # What others can only pass through, such as storage, is meant for them. Read-only mounts cannot change.
             if mode & 0o066 and entry not in (tools, *way) and not stat.S_ISLNK(mode) and os.access(entry, os.W_OK):
-                entry.chmod(mode & ~0o077)
-        folder.chmod(0o711)
+                files.set_mode(entry, mode & ~0o077)
+        files.set_mode(folder, 0o711)

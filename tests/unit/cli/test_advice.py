@@ -20,7 +20,7 @@ SOURCES = [
     if "_pb2" not in path.name
 ]
 # Refusals that name the flags of other programs, or of the hook tools.
-FOREIGN = re.compile(r"etcd|systemctl|secret-get|remote unit|pip|ssh ")
+FOREIGN = re.compile(r"etcd|lxd init|systemctl|secret-get|remote unit|pip|ssh ")
 
 
 def text_of(node):

@@ -1,5 +1,6 @@
 """Recursive deletes finish, and stay out of links and mounts."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -93,11 +94,21 @@ def test_what_is_not_there_is_success(tmp_path):
     assert files.remove_tree(tmp_path / "no/such") == files.remove_tree(tmp_path / "none") == []
 
 
+def test_a_mode_is_not_set_through_a_link(tmp_path):
+    (target := tmp_path / "target").touch(0o644)
+    (link := tmp_path / "link").symlink_to(target)
+    with contextlib.suppress(OSError):  # Newer kernels refuse, and older ones change the link itself.
+        files.set_mode(link, 0o600)
+    assert target.stat().st_mode & 0o777 == 0o644
+    files.set_mode(target, 0o600)
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
 def test_the_product_has_no_other_recursive_delete():
     unguarded = re.compile(r"rmtree|TemporaryDirectory|(?<!mountinfo \|\| )\brm -f?r|chmod -R")
     sources = [
         path
-        for top in ("agent", "cli", "controller", "proto")
+        for top in ("agent", "cli", "controller", "host", "proto")
         for path in (ROOT / top).rglob("*")
         if path.suffix in (".py", ".sh")
     ]
