@@ -13,7 +13,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from charmwire.errors import Refused
@@ -46,14 +46,17 @@ def command(
     writable: Iterable[Path] = (),
     readable: Iterable[Path] = (),
     hidden: Iterable[Path] = (),
+    replaced: Mapping[Path, Path] | None = None,
     search_path: str = "",
 ) -> list[str]:
     """A command line that runs `arguments` in a new sandbox, with the directory and environment that it is given.
 
     It sees the system, the interpreters on `search_path`, the named folders, and its own /tmp. Ask `problem` first.
+    `replaced` gives, for a path, the folder that it finds there instead and may write.
     """
     given = [Mount(path, writable=True) for path in views.TEMPORARY]
     given += [*map(views.readable, readable), *map(views.writable, writable)]
+    given += [Mount(str(path), str(folder), writable=True) for path, folder in (replaced or {}).items()]
     return _helper("run", views.encode(views.compose(given, search_path, hidden)), *arguments)
 
 

@@ -43,10 +43,8 @@ def well_formed() -> Iterator[None]:
 def python_requirement(root: Path) -> str:
     project = read_toml(root / "pyproject.toml")
     by_poetry = project.get("tool", {}).get("poetry", {}).get("dependencies", {}).get("python", "")
-    by_lock = (
-        "" if project.get("project", {}).get("requires-python") else read_toml(root / "uv.lock").get("requires-python")
-    )
-    return str(project.get("project", {}).get("requires-python") or by_poetry or by_lock or "")
+    declared = project.get("project", {}).get("requires-python") or by_poetry
+    return str(declared or read_toml(root / "uv.lock").get("requires-python", ""))
 
 
 def choose(
@@ -138,9 +136,7 @@ def _selection(settings: Node) -> list[str]:
 def _export_uv_lock(root: Path, settings: Node) -> Requirements | None:
     """What `uv sync --no-dev` would install, if the project's own lock or its workspace's has it."""
     root = root.resolve()
-    for folder in (root, *root.parents):
-        if folder != root and "workspace" not in read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {}):
-            continue
+    for folder in (root, *installer.workspaces(root)):
         sources = [(each["name"], each.get("source", {})) for each in read_toml(folder / "uv.lock").get("package", [])]
         places = (source.get("editable") or source.get("virtual") for _, source in sources)
         if not any(place and (folder / place).resolve() == root for place in places):

@@ -8,6 +8,8 @@ import stat
 import subprocess
 import sys
 import tomllib
+import urllib.parse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,13 @@ from charmwire import names
 from charmwire.charm import yaml_files
 from charmwire.errors import InvalidInput, Refused
 from charmwire_cli import cache
-from charmwire_cli.charms.packing import targets
+from charmwire_cli.charms.packing import sandboxes, targets
 from charmwire_cli.charms.packing.targets import Python
 from charmwire_host import charm_trees
 from charmwire_host.charm_trees import Entry
+from charmwire_host.confinement import sandbox
+
+TRUST_VARIABLE = "CHARMWIRE_TRUST_DEPENDENCIES"
 
 # pip's settings, as uv's flags and as its variables.
 _PLACES = {"index-url": "--index-url", "extra-index-url": "--extra-index-url", "find-links": "--find-links"}
@@ -32,6 +37,7 @@ _VARIABLES = {
     "default-timeout": "UV_HTTP_TIMEOUT",
     "constraint": "UV_CONSTRAINT",
 }
+_NEEDS_THE_HOST = re.compile(r"(?i)failed to (download and )?build|git operation failed|usable wheels|is disabled")
 
 
 @dataclasses.dataclass
@@ -91,17 +97,30 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InvalidInput(f"{path.name} is not valid TOML: {names.printable(str(error))}; correct it") from None
 
 
-def uv(root: Path, failure: str, *arguments: str, environment: dict[str, str] | None = None) -> str:
-    """What uv prints. It never downloads a Python, and ignores the user's settings for it: pip's apply."""
-    from uv import find_uv_bin
+def workspaces(root: Path) -> list[Path]:
+    """The folders above a project that are uv workspaces, nearest first."""
+    above = root.resolve().parents
+    return [each for each in above if "workspace" in read_toml(each / "pyproject.toml").get("tool", {}).get("uv", {})]
 
+
+def uv(
+    root: Path, failure: str, *arguments: str, environment: dict[str, str] | None = None, within: Sequence[str] = ()
+) -> str:
+    """What uv prints. It never downloads a Python, and ignores the user's settings for it: pip's apply.
+
+    `within` starts the command line of a sandbox to run it in.
+    """
     inherited = {name: value for name, value in os.environ.items() if not re.match("UV_|PYTHON(PATH|HOME)", name)}
-    command = [find_uv_bin(), *arguments, "--no-python-downloads", "--no-config", "--no-cache", "--color=never"]
-    variables = {**inherited, "UV_NO_WRAP": "1", "UV_SYSTEM_CERTS": "1", **(environment or {})}
+    flags = ["--no-python-downloads", "--no-config", "--no-cache", "--color=never"]
+    command = [*within, str(sandboxes.uv_path()), *arguments, *flags]
+    variables = (sandboxes.environment() if within else inherited) | {"UV_NO_WRAP": "1", "UV_SYSTEM_CERTS": "1"}
+    variables |= environment or {}
     done = subprocess.run(command, cwd=root, env=variables, input="", capture_output=True, text=True, errors="replace")
     if done.returncode:
-        log = cache.log(done.stderr.encode())
-        raise Refused(f"{failure}: {_cause(done.stderr)}; uv's whole output is in {names.printable(str(log))}")
+        advice = f"uv's whole output is in {names.printable(str(cache.log(done.stderr.encode())))}"
+        if _NEEDS_THE_HOST.search(done.stderr) and not os.environ.get(TRUST_VARIABLE):
+            advice = f"{TRUST_VARIABLE}=1 builds dependencies unconfined, with your keys and tools; {advice}"
+        raise Refused(f"{failure}: {_cause(done.stderr)}; {advice}")
     return done.stdout
 
 
@@ -113,48 +132,74 @@ def _cause(output: str) -> str:
     return names.printable(": ".join(causes or output.strip().splitlines()[-1:]).rstrip(".:")[:400])
 
 
-def install(root: Path, wanted: Requirements, python: Python, into: Path) -> None:
-    """Put the packages in the folder `into`."""
+def install(root: Path, wanted: Requirements, python: Python, into: Path, shown_as: str) -> None:
+    """Put the packages in the folder `into`, with bytecode that calls that folder `shown_as`."""
     failure = f"cannot install the dependencies of {names.printable(str(root))} for Python {python.version}"
     if not python.satisfies(wanted.requires_python):
         failure += f", as {wanted.origin} is for Python {names.printable(wanted.requires_python)}"
         failure += " (install that, or choose a --base and a kind of machine that have it)"
-    pip = _pip_settings(wanted.environment)
-    environment = {variable: pip[key].removesuffix(".0") for key, variable in _VARIABLES.items() if key in pip}
-    common = ["pip", "install", "--target", str(into), "--no-editable", *_flags(pip, _FLAGS)]
-    common += [
-        "--python",
-        targets.host_python(f"=={python.version}.*").executable if python.platform else python.executable,
-    ]
+    root, pip = root.resolve(), _pip_settings(wanted.environment)
+    environment = {name: os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ}
+    environment["NETRC"] = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
+    environment |= {variable: pip[key].removesuffix(".0") for key, variable in _VARIABLES.items() if key in pip}
+    nearest = targets.host_python(f"=={python.version}.*") if python.platform else python
+    common = ["pip", "install", f"--target={into}", f"--python={nearest.executable}", "--no-editable"]
+    common += _flags(pip, _FLAGS)
     common += ["--python-version", python.full_version, "--python-platform", python.platform] if python.platform else []
+
+    with cache.scratch() as scratch:
+        within: list[str] = []
+        is_trusted = bool(os.environ.get(TRUST_VARIABLE))
+        if not is_trusted and sandbox.problem():
+            common.append("--only-binary=:all:")
+        elif not is_trusted:
+            own = _pip_settings({}) if wanted.environment else pip
+            settings = [*environment.values(), *(own.get(key, "") for key in _PLACES)]
+            shown = [root, *workspaces(root), *_paths(root, settings)]
+            places = [line for line in wanted.lines + wanted.more if "file://" in line or line.startswith("-")]
+            texts = [*places, *wanted.indexes.values(), *wanted.environment.values()]
+            named = [*(root / location for location in wanted.local), *_paths(root, texts)]
+            within = sandboxes.for_installing(into, nearest.executable, shown, named, scratch)
+        for lines, constraints, flags in _batches(wanted, pip):
+            for name, content in (("requirements", lines), ("constraints", constraints)):
+                # uv takes a relative --find-links from the file's folder.
+                text = "\n".join(content).replace("--find-links ./", f"--find-links {root.as_uri()}/")
+                (scratch / f"{name}.txt").write_text(text, encoding="utf-8")
+                flags = [*flags, f"--{name}={scratch / name}.txt"]
+            uv(root, failure, *common, *flags, environment=environment | wanted.environment, within=within)
+        if nearest.version == python.version:
+            # By hash, because unpacking gives every source a new time. What does not compile is never imported either.
+            command = [nearest.executable, "-I", "-m", "compileall", "-qq", "--invalidation-mode", "checked-hash"]
+            subprocess.run([*within, *command, "-d", shown_as, "."], cwd=into, input=b"", capture_output=True)
+
+
+def _batches(wanted: Requirements, pip: dict[str, str]) -> list[tuple[list[str], list[str], list[str]]]:
+    """The requirements, constraints and flags for each run of uv. A lock needs one for each of its indexes."""
     is_offline = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    usual = ["--index-strategy=unsafe-best-match", *_flags(pip, _PLACES), *(["--no-index"] if is_offline else [])]
-
-    def run(lines: list[str], constraints: list[str], *flags: str) -> None:
-        for name, content in (("requirements", lines), ("constraints", constraints)):
-            # uv takes a relative --find-links from the file's folder.
-            text = re.sub(
-                r"(?m)^--find-links \./", lambda _: f"--find-links {root.absolute().as_uri()}/", "\n".join(content)
-            )
-            into.with_name(f"{name}.txt").write_text(text, encoding="utf-8")
-        files = [f"--{name}={into.with_name(f'{name}.txt')}" for name in ("requirements", "constraints")]
-        uv(root, failure, *common, *files, *flags, environment=environment | wanted.environment)
-
+    # For pip, a requirements file's own index comes before the configured one. For uv, a flag would.
+    own = [match[1] for line in wanted.lines if (match := re.fullmatch(r"(?:-i|--index-url)[\s=]*(\S+)", line))]
+    places = pip | {"index-url": _with_password(own[-1], pip)} if own else pip
+    usual = ["--index-strategy=unsafe-best-match", *_flags(places, _PLACES), *(["--no-index"] if is_offline else [])]
     if not wanted.locked:
-        return run(wanted.lines + wanted.more, wanted.constraints, *usual, *wanted.arguments)
+        return [(wanted.lines + wanted.more, wanted.constraints, [*usual, *wanted.arguments])]
     public = public_index()
-    by_index: dict[str, list[str]] = {}
+    by_flags: dict[tuple[str, ...], list[str]] = {}
     for line in wanted.lines:
         index = wanted.indexes.get(project_name(line), public)
         # Without a network, a copy in a folder of wheels will do, if the lock's hashes can vouch for it.
         is_usual = index.rstrip("/") == public or (is_offline and "--hash" in line and "://" in index)
-        by_index.setdefault("" if is_usual else index, []).append(line)
-    for index, lines in by_index.items():
-        run(lines, wanted.constraints, "--no-deps", *(_only_from(index, pip) if index else usual))
-    if wanted.more:
-        pins = [line.partition("--hash")[0] for line in wanted.lines if re.match(r"[\w.-]+==", line)]
-        run(wanted.more, wanted.constraints + pins, *usual)
-    return None
+        only = [f"--index-url={_with_password(index, pip)}", *([] if "://" in index else [f"--find-links={index}"])]
+        by_flags.setdefault(tuple(usual if is_usual else only), []).append(line)
+    batches = [(lines, wanted.constraints, ["--no-deps", *flags]) for flags, lines in by_flags.items()]
+    pins = [line.partition("--hash")[0] for line in wanted.lines if re.match(r"[\w.-]+==", line)]
+    return [*batches, (wanted.more, wanted.constraints + pins, usual)] if wanted.more else batches
+
+
+def _paths(root: Path, texts: list[str]) -> list[Path]:
+    """The places on this host that settings or requirements may name, by a path or a file: URL."""
+    words = [word for text in texts for word in (text, *re.split(r"[\s=]", text))]
+    urls = (urllib.parse.unquote(path) for word in words for path in re.findall(r"file://(/[^@#\s]+)", word))
+    return [root / path for path in (*urls, *words) if path]
 
 
 def public_index() -> str:
@@ -163,11 +208,10 @@ def public_index() -> str:
     return uv(Path("/"), "cannot run uv", *arguments).split()[-1]
 
 
-def _only_from(index: str, pip: dict[str, str]) -> list[str]:
-    """The flags for a lock's own index. A lock holds no password, so pip's spelling of that index is preferred."""
+def _with_password(index: str, pip: dict[str, str]) -> str:
+    """pip's spelling of an index that a charm names, since the charm's holds no password."""
     known = f"{pip.get('index-url', '')} {pip.get('extra-index-url', '')}".split()
-    same = (url for url in known if re.sub(r"//[^/]*@", "//", url).rstrip("/") == index.rstrip("/"))
-    return [f"--index-url={next(same, index)}", *([] if "://" in index else [f"--find-links={index}"])]
+    return next((url for url in known if re.sub(r"//[^/]*@", "//", url).rstrip("/") == index.rstrip("/")), index)
 
 
 def _flags(pip: dict[str, str], flags: dict[str, str]) -> list[str]:

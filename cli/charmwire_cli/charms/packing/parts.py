@@ -35,13 +35,17 @@ def prime(root: Path, parts: list[Part], builder: Builder, packages: Mapping[str
         organized = organize(part, built)
         _check_named(part, organized)
         own[part.name] = select(part, "stage", organized)
-        staged = builder.migrate(part, "stage", own[part.name], {"stage": staged}) or merge(
-            staged, own[part.name], part
-        )
+        if "stage" in part.scripts_to_run(root):
+            staged = builder.migrate(part, "stage", own[part.name], {"stage": staged})
+        else:
+            staged = merge(staged, own[part.name], part)
         primed |= written
     for part in parts:
         chosen = select(part, "prime", {path: staged[path] for path in own[part.name] if path in staged})
-        primed = builder.migrate(part, "prime", chosen, {"stage": staged, "prime": primed}) or primed | chosen
+        if "prime" in part.scripts_to_run(root):
+            primed = builder.migrate(part, "prime", chosen, {"stage": staged, "prime": primed})
+        else:
+            primed |= chosen
     return primed
 
 

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import stat
-import subprocess
 import zipfile
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path, PurePosixPath
@@ -162,11 +161,7 @@ class Packages:
 
     def _install(self, part: Part, wanted: Requirements, into: Path) -> Tree:
         into.mkdir()
-        installer.install(self._folders[part.name], wanted, self.python, into)
-        if (compiler := targets.host_python(f"=={self.python.version}.*")).version == self.python.version:
-            # By hash, because unpacking gives every source a new time. What does not compile is never imported either.
-            command = [compiler.executable, "-I", "-m", "compileall", "-qq", "--invalidation-mode", "checked-hash"]
-            subprocess.run([*command, "-d", self.folder, "."], cwd=into, input=b"", capture_output=True)
+        installer.install(self._folders[part.name], wanted, self.python, into, self.folder)
         tree: Tree = {}
         for name, entry in charm_trees.scan(into, lambda name: bool(_LEFT_BY_UV.fullmatch(name))).items():
             mode = stat.S_IFMT(entry.mode) | (0o755 if entry.mode & stat.S_IXUSR else 0o644)

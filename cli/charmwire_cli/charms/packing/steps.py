@@ -18,10 +18,11 @@ from charmwire import names
 from charmwire.charm import zips
 from charmwire.errors import CharmwireError, Refused
 from charmwire_cli import cache
-from charmwire_cli.charms.packing import installer, recipe, targets
+from charmwire_cli.charms.packing import installer, recipe, sandboxes, targets
 from charmwire_cli.charms.packing.recipe import Part, Recipe
 from charmwire_host import charm_trees, system
 from charmwire_host.charm_trees import Entry
+from charmwire_host.confinement import sandbox
 
 Tree = dict[str, Entry]
 
@@ -111,10 +112,8 @@ class Builder(contextlib.ExitStack):
         made = self._run(part, [*lines, self._step(part, "build", f"build/{part.subdir}", default)], inputs)
         return under(made, "install"), under(made, "prime")
 
-    def migrate(self, part: Part, step: str, files: Tree, folders: dict[str, Tree]) -> Tree | None:
-        """The whole of stage or prime after the part's script for that step, if it has one."""
-        if step not in part.scripts_to_run(self._root):
-            return None
+    def migrate(self, part: Part, step: str, files: Tree, folders: dict[str, Tree]) -> Tree:
+        """The whole of stage or prime after the part's script for that step."""
         line = self._step(part, step, step, f'cp -a "$WORK/default/." "$WORK/{step}"')
         return under(self._run(part, [line], {**folders, "default": files}), step)
 
@@ -227,20 +226,16 @@ class Builder(contextlib.ExitStack):
 
 
 def _in_sandbox(folder: Path, script: str, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> int:
-    from uv import find_uv_bin
-
-    from charmwire_host.confinement import sandbox
-
     if problem := sandbox.problem():
         raise Refused(f"this host cannot confine its script ({problem})")
-    path = system.hook_path(os.environ.get("PATH", ""))
-    # The shell's other variables may hold the user's tokens.
-    passed = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
-    environment = {**passed, "PATH": f"{path}:{folder}", "HOME": str(folder), "TMPDIR": str(folder)}
-    uv = Path(find_uv_bin()).resolve()  # In place of the snap that recipes ask for.
-    if not (folder / "uv").is_symlink() and not (folder / "uv").exists():
+    environment, uv = sandboxes.environment(), sandboxes.uv_path()
+    command = sandbox.command(
+        ["/bin/sh", "-c", script], writable=[folder], readable=[uv], search_path=environment["PATH"]
+    )
+    # Our uv stands in for the snap that recipes ask for.
+    environment |= {"PATH": f"{environment['PATH']}:{folder}", "HOME": str(folder), "TMPDIR": str(folder)}
+    if not os.path.lexists(folder / "uv"):
         (folder / "uv").symlink_to(uv)
-    command = sandbox.command(["/bin/sh", "-c", script], writable=[folder], readable=[uv], search_path=path)
     return subprocess.run(command, cwd=folder, env=environment, stdin=stdin, stdout=stdout, stderr=stderr).returncode
 
 

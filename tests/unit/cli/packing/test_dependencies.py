@@ -183,6 +183,45 @@ def test_pips_mirror_serves_what_is_locked_to_the_public_index(packed, wheel, tm
     assert installed(packed(uv_lock(path, registry=installer.public_index()))) == ["alpha-1"]
 
 
+def test_a_requirements_files_index_comes_before_pips(packed, wheel, tmp_path, monkeypatch):
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", index(wheel, tmp_path / "public", "impostor = 1")[0])
+    private = index(wheel, tmp_path / "private", "ours = 1")[0]
+    assert b"ours" in packed({"requirements.txt": f"--index-url {private}\nalpha"})["venv/alpha.py"]
+
+
+@pytest.fixture
+def without_a_wheel(wheel, tmp_path, monkeypatch):
+    """The files of a charm that needs a package's source, whose backend writes beside that and into `tmp_path`."""
+    monkeypatch.setenv("TOKEN", "secret")
+    built = wheel("alpha", "1", into=tmp_path / "web/alpha")
+    backend = f"""
+import os, shutil, zipfile
+def build_wheel(folder, *_, **__):
+    open("beside", "w").close()
+    os.system("touch {tmp_path}/outside {tmp_path}/web/outside")
+    with zipfile.ZipFile(shutil.copy("{built.name}", folder), "a") as file:
+        file.writestr("token", os.environ.get("TOKEN", "none"))
+    return "{built.name}"
+"""
+    project = 'build-system = {requires = [], build-backend = "backend", backend-path = ["."]}'
+    return {"requirements.txt": "./alpha", "alpha/pyproject.toml": project, "alpha/backend.py": backend}
+
+
+def test_a_dependency_is_built_in_a_sandbox(packed, without_a_wheel, tmp_path):
+    assert packed(without_a_wheel)["venv/token"] == b"none"
+    assert [*tmp_path.rglob("outside"), *tmp_path.rglob("beside")] == []
+
+
+def test_with_no_sandbox_a_dependency_is_built_only_if_trusted(packed, without_a_wheel, tmp_path, monkeypatch):
+    monkeypatch.setattr(installer.sandbox, "problem", lambda: "the kernel is too old")
+    with pytest.raises(Refused, match="CHARMWIRE_TRUST_DEPENDENCIES=1"):
+        packed(without_a_wheel)
+    assert not (tmp_path / "outside").exists()
+    monkeypatch.setenv("CHARMWIRE_TRUST_DEPENDENCIES", "1")
+    assert packed(without_a_wheel)["venv/token"] == b"secret"
+
+
 def test_a_lock_does_not_drop_what_the_recipe_adds(packed, wheel):
     files = uv_lock(wheel("alpha", "1"), registry="file:///nowhere")
     wheel("alpha", "2")

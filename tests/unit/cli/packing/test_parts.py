@@ -109,6 +109,12 @@ def test_scripts_for_every_step_see_the_plugins_work_and_earlier_parts(packed, w
     assert made.keys() & {"venv/renamed.py", "venv/alpha.py", "helper.sh", "unwanted", "a"} == {"venv/renamed.py"}
 
 
+@pytest.mark.parametrize("step", ["stage", "prime"])
+def test_a_script_may_leave_out_all_of_a_parts_files(packed, step):
+    first = {"plugin": "dump", "source": "assets", f"override-{step}": "craftctl default\nrm key.pem"}
+    assert packed({"assets/key.pem": ""}, {"first": first} | PYTHON).keys() == ALWAYS
+
+
 def test_a_poetry_part_needs_no_rust_and_finds_its_requirements(packed, wheel):
     wheel("alpha", "1")
     text = """
