@@ -1,6 +1,7 @@
 """An ops charm's source tree, with its dependencies from the package index, in a bundle that names it."""
 
 import json
+import signal
 
 import pytest
 
@@ -82,6 +83,18 @@ def test_a_container_charms_build_step_runs_in_a_container_that_is_then_removed(
     assert list(model.json("status")["machines"]) == ["1"]
     model.ctl("ssh", "greeter/0", "test ! -e /usr/built")
     assert "Building" not in model.ctl("refresh", "greeter").stderr
+
+
+@pytest.mark.image
+def test_a_deploy_that_is_told_to_end_removes_its_build_machine(network, tmp_path):
+    source = built_charm(tmp_path / "greeter", "sleep 60 >$CRAFT_PART_INSTALL/made")
+    model = network.bootstrap()
+    with model.spawn("deploy", source, "--to", "container", "--base", "debian@12") as deploy:
+        assert any("Waiting for machine 0" in line for line in deploy.stderr)
+        deploy.send_signal(signal.SIGTERM)
+        assert "interrupted" in deploy.stderr.read()
+    model.wait()
+    assert not model.json("status")["machines"]
 
 
 @pytest.mark.image

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import signal
 from collections.abc import Iterator
 from typing import IO
 
@@ -41,6 +42,8 @@ class Destination:
                 base = machine.facts.base or machine.base or self._preview(charm, machine.provider).base
                 return self._like(machine, base, machine.facts.architecture or machine.constraints.get("arch", ""))
         new = self._preview(charm, "" if is_number or self.placement == "new" else self.placement)
+        if not new.provider:  # No such machine can be made, so this host says nothing about where the charm will run.
+            return Target(is_open=True)
         return self._like(new, new.base, self.architecture or new.constraints.get("arch", ""))
 
     def _preview(self, charm: Charm, placement: str) -> Machine:
@@ -81,8 +84,12 @@ class _Throwaway:
         request = AddMachinesRequest(model=session.model, placement=self.kind, base=self.base)
         if self.architecture != system.architecture():
             request.constraints["arch"] = self.architecture
-        (name,) = session.stub(MachinesStub).Add(request).names
-        try:
+        with contextlib.ExitStack() as cleanup:
+            for number in (signal.SIGTERM, signal.SIGHUP):  # By default these would end ctl with the machine left.
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    cleanup.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+            (name,) = session.stub(MachinesStub).Add(request).names
+            cleanup.callback(session.stub(MachinesStub).Remove, RemoveRequest(model=session.model, names=[name]))
             terminal.note(f"Waiting for machine {name}, which will be removed after the build")
             _wait_for_agent(session, name)
             machine = shell.Target.find(session, f"root@{name}")
@@ -91,8 +98,6 @@ class _Throwaway:
                 return machine.run(script, shell.chunks_of(stdin.fileno()), stdout.write, stderr.write)
 
             yield run
-        finally:
-            session.stub(MachinesStub).Remove(RemoveRequest(model=session.model, names=[name]))
 
 
 def _wait_for_agent(session: Session, name: str) -> None:

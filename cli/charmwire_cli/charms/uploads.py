@@ -110,7 +110,8 @@ def stage_charm(path: Path, uploads: Uploads, choose: "Chooser", *, check_base: 
     packed = packer.prepare(path, terminal.note, choose)
     for warning in packed.warnings:
         terminal.warn(warning)
-    if check_base and (mismatch := base_mismatch(packed.charm, packed.target.base or system.base())):
+    mismatch = base_mismatch(packed.charm, packed.target.base or system.base())
+    if check_base and mismatch and not packed.target.is_open:
         terminal.warn(mismatch)
     return uploads.add_charm(packed.path, packed.digest), packed.charm
 
@@ -118,7 +119,4 @@ def stage_charm(path: Path, uploads: Uploads, choose: "Chooser", *, check_base: 
 def base_mismatch(charm: Charm, machine_base: str) -> str | None:
     if not charm.bases or machine_base in charm.bases:
         return None
-    return (
-        f"charm {charm.name} is made for {names.listing(charm.bases)}, but machines here run {machine_base}, "
-        "unless they are containers or from LXD"
-    )
+    return f"charm {charm.name} is made for {names.listing(charm.bases)}, but its machine runs {machine_base}"

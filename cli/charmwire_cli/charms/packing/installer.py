@@ -37,7 +37,9 @@ _VARIABLES = {
     "default-timeout": "UV_HTTP_TIMEOUT",
     "constraint": "UV_CONSTRAINT",
 }
-_NEEDS_THE_HOST = re.compile(r"(?i)failed to (download and )?build|git operation failed|usable wheels|is disabled")
+_NEEDS_THE_HOST = re.compile(
+    r"(?i)to (download and )?build|git operation failed|usable wheels|is disabled|failed to open"
+)
 
 
 @dataclasses.dataclass
@@ -148,18 +150,13 @@ def install(root: Path, wanted: Requirements, python: Python, into: Path, shown_
     common += ["--python-version", python.full_version, "--python-platform", python.platform] if python.platform else []
 
     with cache.scratch() as scratch:
-        within: list[str] = []
         is_trusted = bool(os.environ.get(TRUST_VARIABLE))
+        within: list[str] = []
         if not is_trusted and sandbox.problem():
             common.append("--only-binary=:all:")
         elif not is_trusted:
-            own = _pip_settings({}) if wanted.environment else pip
-            settings = [*environment.values(), *(own.get(key, "") for key in _PLACES)]
-            shown = [root, *workspaces(root), *_paths(root, settings)]
-            places = [line for line in wanted.lines + wanted.more if "file://" in line or line.startswith("-")]
-            texts = [*places, *wanted.indexes.values(), *wanted.environment.values()]
-            named = [*(root / location for location in wanted.local), *_paths(root, texts)]
-            within = sandboxes.for_installing(into, nearest.executable, shown, named, scratch)
+            shown = _users_paths(root, _pip_settings({}) if wanted.environment else pip, environment)
+            within = sandboxes.for_installing(into, nearest.executable, shown, _charms_paths(root, wanted), scratch)
         for lines, constraints, flags in _batches(wanted, pip):
             for name, content in (("requirements", lines), ("constraints", constraints)):
                 # uv takes a relative --find-links from the file's folder.
@@ -193,6 +190,24 @@ def _batches(wanted: Requirements, pip: dict[str, str]) -> list[tuple[list[str],
     batches = [(lines, wanted.constraints, ["--no-deps", *flags]) for flags, lines in by_flags.items()]
     pins = [line.partition("--hash")[0] for line in wanted.lines if re.match(r"[\w.-]+==", line)]
     return [*batches, (wanted.more, wanted.constraints + pins, usual)] if wanted.more else batches
+
+
+def _users_paths(root: Path, pip: dict[str, str], environment: dict[str, str]) -> set[Path]:
+    """The project, and what pip's settings name. A relative path leads into the charm, whose links are not trusted."""
+    folders = [each for each in _paths(root, [pip.get(key, "") for key in _PLACES]) if not each.is_relative_to(root)]
+    files = [each for each in _paths(root, list(environment.values())) if not each.is_relative_to(root)]
+    return {
+        root,
+        *workspaces(root),
+        *files,
+        *(path for each in folders for path in sandboxes.with_linked_folders(each)),
+    }
+
+
+def _charms_paths(root: Path, wanted: Requirements) -> list[Path]:
+    lines = [line for line in wanted.lines + wanted.more if "file://" in line or line.startswith("-")]
+    texts = [*lines, *wanted.indexes.values(), *wanted.environment.values()]
+    return [*(root / location for location in wanted.local), *_paths(root, texts)]
 
 
 def _paths(root: Path, texts: list[str]) -> list[Path]:

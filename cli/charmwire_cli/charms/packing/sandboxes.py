@@ -1,8 +1,11 @@
 """Running a charm's code while it is packed: its build steps, and the build backends of its dependencies."""
 
+import itertools
 import os
+import re
 import shutil
-from collections.abc import Iterable
+import urllib.parse
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -11,6 +14,8 @@ from charmwire_host import charm_trees, system
 from charmwire_host.confinement import sandbox
 
 _NOT_COPIED = (".venv", ".tox")
+# A mirror may have half a million pages, and they all keep their files in the same few places.
+_SAMPLE = 2000
 
 
 def uv_path() -> Path:
@@ -21,6 +26,22 @@ def environment() -> dict[str, str]:
     """What such code gets of the shell's variables. The others may hold the user's tokens."""
     passed = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     return {**passed, "PATH": system.hook_path(os.environ.get("PATH", "")), "HOME": "/tmp", "LANG": "C.UTF-8"}
+
+
+def with_linked_folders(place: Path) -> Iterator[Path]:
+    """A file, a folder of wheels or an index in a folder, and the folders that its pages and links lead to."""
+    yield place
+    if not os.path.isdir(place):
+        return
+    for path in itertools.chain(*(itertools.islice(place.glob(pattern), _SAMPLE) for pattern in ("*", "*/*"))):
+        if path.is_symlink():
+            target = Path(os.path.realpath(path))
+            yield target if target.is_dir() or Path.home().is_relative_to(target.parent) else target.parent
+        elif path.name == "index.html":
+            for link in re.findall(
+                r'href="((?:\.\./)+[^"/#]+|(?:file://)?/[^"#]+/)', path.read_text("utf-8", "replace")
+            ):
+                yield Path(os.path.abspath(path.parent / urllib.parse.unquote(link.removeprefix("file://"))))
 
 
 def for_installing(into: Path, python: str, shown: Iterable[Path], named: Iterable[Path], scratch: Path) -> list[str]:

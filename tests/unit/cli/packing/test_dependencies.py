@@ -190,6 +190,16 @@ def test_a_requirements_files_index_comes_before_pips(packed, wheel, tmp_path, m
     assert b"ours" in packed({"requirements.txt": f"--index-url {private}\nalpha"})["venv/alpha.py"]
 
 
+def test_pips_folders_may_lead_to_files_elsewhere(packed, wheel, tmp_path, monkeypatch):
+    listed, linked = wheel("alpha", "1", into=tmp_path / "files/a"), wheel("beta", "1", into=tmp_path / "kept")
+    (tmp_path / "wheels" / linked.name).symlink_to(linked)
+    (tmp_path / "simple/alpha").mkdir(parents=True)
+    (tmp_path / "simple/alpha/index.html").write_text(f'<a href="../../files/a/{listed.name}">{listed.name}</a>')
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "simple").as_uri())
+    assert installed(packed({"requirements.txt": "alpha\nbeta"})) == ["alpha-1", "beta-1"]
+
+
 @pytest.fixture
 def without_a_wheel(wheel, tmp_path, monkeypatch):
     """The files of a charm that needs a package's source, whose backend writes beside that and into `tmp_path`."""
