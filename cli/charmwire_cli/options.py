@@ -61,7 +61,10 @@ utc_option = click.option("--utc", is_flag=True, help="Show times in UTC.")
 no_color_option = click.option("--no-color", is_flag=True, hidden=True, expose_value=False)  # There is none anyway.
 base_option = click.option("--base", default="", metavar="BASE", help="A label such as ubuntu@24.04.")
 constraints_option = click.option(
-    "--constraints", multiple=True, metavar="'KEY=VALUE ...'", help="Recorded for the new machines."
+    "--constraints", multiple=True, metavar="'KEY=VALUE ...'", help="For new machines. Only LXD's enforce them."
+)
+abandon_option = click.option(
+    "--abandon", is_flag=True, help="Give up on a removal that its provider cannot finish, and leave what that has."
 )
 
 

@@ -83,7 +83,7 @@ class TestAnAddedProvider(Scenario):
         eventually(lambda: "ZeroDivisionError" in controller.home.controller().log.read_text())
         assert controller.pid == self.pid
 
-    def test_a_machine_whose_provider_is_no_longer_installed_only_waits(self, mended, controller):
+    def test_a_machine_whose_provider_is_no_longer_installed_waits_until_it_is_abandoned(self, mended, controller):
         kill(controller.pid)
         for path in controller.home.builds_root.glob("current/lib/*/site-packages/cloud-1.dist-info/entry_points.txt"):
             path.unlink()
@@ -91,3 +91,7 @@ class TestAnAddedProvider(Scenario):
         eventually(lambda: 'has no provider "cloud"' in controller.model().status().machines[0].instance.message)
         controller.ctl("add-machine", "host")
         eventually(lambda: controller.model().status().machines[1].connected)
+        controller.ctl("remove-machine", "0", "--force")
+        eventually(lambda: "--abandon" in controller.model().status().machines[0].instance.message)
+        controller.ctl("remove-machine", "0", "--abandon")
+        assert list(controller.json("status")["machines"]) == ["1"]

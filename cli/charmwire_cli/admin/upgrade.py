@@ -19,6 +19,7 @@ from charmwire.v1.controller_pb2_grpc import ControllersStub
 from charmwire.version import __version__
 from charmwire_cli import advice, terminal
 from charmwire_cli.admin import backups, lifecycle
+from charmwire_cli.admin.doctor.host import privileged_containers
 from charmwire_host import builds, processes
 from charmwire_host.builds import Build
 from charmwire_host.home import ControllerDir, Home
@@ -63,6 +64,8 @@ def upgrade(home: Home, options: UpgradeOptions) -> None:
             terminal.note(f"Everything runs build {new.name}")
         else:
             terminal.note(f"Everything already runs build {new.name}")
+        for finding in privileged_containers(home):
+            terminal.warn(f"{finding.text}; {finding.remedy}")
         lifecycle.keep_bytecode(home)
         if is_new:  # The old one stays until the next upgrade, for tools that workloads started from it.
             builds.prune(home, [old.name] if old else [])

@@ -250,7 +250,7 @@ def constraints(session: Session, application: str, output: Output) -> None:
 @_pairs
 @pass_session
 def set_constraints(session: Session, application: str, pairs: tuple[str, ...]) -> None:
-    """Replace the constraints for an application's new machines. Local machines record them and enforce none."""
+    """Replace the constraints for an application's new machines. Only LXD machines enforce them."""
     wanted = Constraints(values=directives.parse_constraints(pairs))
     request = ConfigureRequest(model=session.model, application=application, constraints=wanted)
     terminal.note(*session.stub(ApplicationsStub).Configure(request).notes)
@@ -268,7 +268,7 @@ def model_constraints(session: Session, output: Output) -> None:
 @_pairs
 @pass_session
 def set_model_constraints(session: Session, pairs: tuple[str, ...]) -> None:
-    """Replace the constraints for a model's new machines. Local machines record them and enforce none."""
+    """Replace the constraints for a model's new machines. Only LXD machines enforce them."""
     request = ConfigureModelRequest(
         model=session.model, constraints=Constraints(values=directives.parse_constraints(pairs))
     )

@@ -76,7 +76,8 @@ def add_machine(
     request.placement = placement.canonical(target)
     if (target or _default_machine(session)) == "container":
         _build_image(session, base)
-    terminal.note(*(f"created machine {name}" for name in session.stub(MachinesStub).Add(request).names))
+    added = session.stub(MachinesStub).Add(request)
+    terminal.note(*(f"created machine {name}" for name in added.names), *added.notes)
     return None
 
 
@@ -127,10 +128,11 @@ def _print_join_command(session: Session, request: InviteRequest) -> None:
     "--keep-instance", why="another host always stays, and any other machine is nothing without its agent"
 )
 @options.removal_options
+@options.abandon_option
 @pass_session
-def remove_machine(session: Session, machines: tuple[str, ...], force: bool, dry_run: bool) -> None:
+def remove_machine(session: Session, machines: tuple[str, ...], force: bool, dry_run: bool, abandon: bool) -> None:
     """Remove machines. One that has units needs --force, which removes them too."""
-    request = RemoveRequest(model=session.model, names=machines, force=force, dry_run=dry_run)
+    request = RemoveRequest(model=session.model, names=machines, force=force, dry_run=dry_run, abandon=abandon)
     options.report_removal(session.stub(MachinesStub).Remove(request).notes, dry_run)
 
 

@@ -93,8 +93,9 @@ def detach_storage(session: Session, instances: tuple[str, ...], force: bool) ->
 @_instances
 @click.option("--force", is_flag=True, help="Remove it even if it is attached.")
 @options.unsupported("--no-destroy", why="detach-storage keeps the files")
+@options.abandon_option
 @pass_session
-def remove_storage(session: Session, instances: tuple[str, ...], force: bool) -> None:
+def remove_storage(session: Session, instances: tuple[str, ...], force: bool, abandon: bool) -> None:
     """Remove storage and delete its files."""
-    request = RemoveRequest(model=session.model, names=instances, force=force, destroy_storage=True)
+    request = RemoveRequest(model=session.model, names=instances, force=force, destroy_storage=True, abandon=abandon)
     terminal.note(*session.stub(StoragesStub).Remove(request).notes)

@@ -29,7 +29,8 @@ def add_unit(
         placements=placement.read(to),
         attach_storage=options.split_commas(attach_storage),
     )
-    terminal.note(f"Added {names.listing(session.stub(UnitsStub).Add(request).names)}")
+    added = session.stub(UnitsStub).Add(request)
+    terminal.note(f"Added {names.listing(added.names)}", *added.notes)
 
 
 @click.command(epilog=options.examples("ctl remove-unit compute/1 compute/2", "ctl remove-unit database/0 --force"))

@@ -40,7 +40,7 @@ def routes() -> Routes:
         "Relations.Remove": Write(removal.remove_relation, "remove-relation"),
         "Machines.Add": Write(machines.add_requested, "add-machine"),
         "Machines.Preview": Write(machines.preview, once=False),
-        "Machines.Remove": Write(removal.remove_machines, "remove-machine"),
+        "Machines.Remove": Write(machines.remove_requested, "remove-machine"),
         "Storages.Add": Write(storage.add_requested, "add-storage"),
         "Storages.Attach": Write(storage.attach_requested, "attach-storage"),
         "Storages.Detach": Write(storage.detach_requested, "detach-storage"),

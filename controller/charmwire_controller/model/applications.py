@@ -20,6 +20,7 @@ from charmwire_controller.model import (
     exposure,
     history,
     lookup,
+    machines,
     relations,
     storage,
     tombstones,
@@ -69,6 +70,7 @@ def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     if count or request.placements or request.attach_storage:
         added = units.add(txn, application, count, request.placements, request.attach_storage)
     notes = [f"the previous {name} is still being removed; this one starts when it has gone"] if holders else []
+    notes += machines.notes_on_new(txn) if added else []
     return DeployReply(application=lookup.application(txn, name), units=added, notes=notes)
 
 

@@ -44,10 +44,14 @@ def follow_bundle(state: State, draft: Application, expose: bool, wanted: Mappin
         _expose(state, draft, wanted or {ALL: Exposure()})
 
 
+def is_plain(application: Application) -> bool:
+    """Whether all its ports are open to everybody, as after a plain `expose`."""
+    return application.exposed and dict(application.exposed_endpoints) == {ALL: Exposure(cidrs=cidrs.EVERYBODY)}
+
+
 def narrowed(application: Application) -> Mapping[str, Exposure]:
     """Its exposed endpoints, unless a plain `expose` says it all."""
-    is_plain = dict(application.exposed_endpoints) == {ALL: Exposure(cidrs=cidrs.EVERYBODY)}
-    return application.exposed_endpoints if application.exposed and not is_plain else {}
+    return application.exposed_endpoints if application.exposed and not is_plain(application) else {}
 
 
 def _expose(state: State, draft: Application, wanted: Mapping[str, Exposure]) -> None:

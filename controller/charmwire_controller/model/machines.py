@@ -7,10 +7,11 @@ from charmwire import machine_kinds, names, settings
 from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.events_pb2 import Event, PresenceChanged
 from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.hosts_pb2 import InviteRequest
-from charmwire.v1.operator_pb2 import Added, AddMachinesRequest, PreviewMachineRequest
+from charmwire.v1.operator_pb2 import Added, AddMachinesRequest, PreviewMachineRequest, RemoveRequest
 from charmwire.v1.records_pb2 import (
     AgentFacts,
     Application,
@@ -32,7 +33,18 @@ def add_requested(txn: Txn, request: AddMachinesRequest) -> Added:
     lookup.require_live_model(txn, "add a machine")
     kind = _kind_of(txn, request.placement) if request.placement else ""
     beside, count = _host_in(request.placement), request.count or 1
-    return Added(names=[add(txn, request.constraints, request.base, kind=kind, beside=beside) for _ in range(count)])
+    added = [add(txn, request.constraints, request.base, kind=kind, beside=beside) for _ in range(count)]
+    return Added(names=added, notes=notes_on_new(txn))
+
+
+def notes_on_new(txn: Txn) -> list[str]:
+    """Name the constraints that have no effect on the machines that this transaction has added."""
+    ignored: dict[str, set[str]] = {}
+    for number in range(counters.peek_number(txn.base, "machine"), counters.peek_number(txn, "machine")):
+        machine = queries.need(txn, Machine, str(number))
+        if found := machine_kinds.ignored_constraints(machine.provider, machine.constraints):
+            ignored.setdefault(machine.provider, set()).update(found)
+    return [f"{kind} machines ignore these constraints: {', '.join(sorted(found))}" for kind, found in ignored.items()]
 
 
 def preview(txn: Txn, request: PreviewMachineRequest) -> Machine:
@@ -200,6 +212,22 @@ def remove_if_unused(txn: Txn, name: str) -> None:
 def is_vacated(state: State, machine: Machine) -> bool:
     """Whether its provider may take it down. Once true, this stays true."""
     return queries.is_dying(machine) and not machine.controller and not state.has(tables.UNITS_ON_MACHINE, machine.name)
+
+
+def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
+    if not request.abandon:
+        return removal.remove_machines(txn, request)
+    stuck = [lookup.machine(txn, name) for name in dict.fromkeys(request.names)]
+    for machine in stuck:
+        if not (machine_kinds.can_be_abandoned(machine.provider) and is_vacated(txn, machine) and machine.problem):
+            raise Refused(f"cannot abandon machine {machine.name}: {removal.NOT_STUCK}")
+    if request.dry_run:
+        return Notes(notes=[f"will abandon machine {machine.name}" for machine in stuck])
+    for machine in stuck:
+        forget(txn, machine)
+    return Notes(
+        notes=[f"abandoned machine {each.name}; its instance may still be on {each.provider}" for each in stuck]
+    )
 
 
 def forget(txn: Txn, machine: Machine) -> None:

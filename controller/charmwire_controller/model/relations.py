@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.queries import JUJU_INFO
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
-from charmwire.v1.records_pb2 import Application, Relation, Removal
+from charmwire.v1.records_pb2 import Application, Machine, Relation, Removal
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, databags, lookup, removal, ties, tombstones
+from charmwire_controller.model import controller_settings, counters, databags, lookup, removal, ties, tombstones
 from charmwire_controller.model.secrets import records as secret_records
 
 
@@ -33,9 +33,19 @@ def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
                 Reason.RELATION_IN_THE_WAY,
                 relation=others[0],
             )
+    if _is_container_scoped(pair) and sum(end.subordinate for end in pair) == 1:
+        _check_host(txn, next(end for end in pair if not end.subordinate), name)
     relation = _create(txn, pair)
     notes = ["an earlier holder of this name is still being removed; the relation starts when it has gone"]
     return AddRelationReply(relation=relation, notes=notes if relation.waiting else [])
+
+
+def _check_host(txn: Txn, principal: Relation.End, name: str) -> None:
+    """A subordinate's units go on its principal's machines, so the owner's ban on host machines covers them."""
+    units = txn.find(tables.UNITS_OF_APPLICATION, principal.application_id)
+    used = (txn.get(Machine, unit.machine) for unit in units if not queries.is_dying(unit))
+    if any(machine and machine.provider == machine_kinds.HOST for machine in used):
+        controller_settings.require_host(txn.shared, f'add relation "{name}", which puts units on host machines')
 
 
 def match_peers(txn: Txn, application: Application, charm: Charm) -> None:

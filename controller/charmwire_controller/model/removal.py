@@ -16,6 +16,8 @@ from charmwire_controller.model import counters, lookup, tombstones
 M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
 Request = TypeVar("Request", RemoveRequest, RelationRequest)
 
+NOT_STUCK = "that is only for what LXD or an added provider has failed to remove; remove it in the ordinary way"
+
 
 def new_removal(
     txn: Txn, reason: Removal.Reason.ValueType, forced: bool = False, destroy_storage: bool = False

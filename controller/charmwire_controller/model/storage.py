@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 
-from charmwire import names
+from charmwire import machine_kinds, names
 from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
@@ -177,6 +177,8 @@ def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
 
 
 def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
+    if request.abandon:
+        return Notes(notes=[_abandon(txn, name) for name in dict.fromkeys(request.names)])
     notes = []
     for name in request.names:
         if tombstones.has_gone(txn, "storage", name):
@@ -192,6 +194,20 @@ def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
         _detach(txn, storage)
         removal.mark(txn, storage, removal.new_removal(txn, Removal.REASON_UNSPECIFIED))
     return Notes(notes=notes)
+
+
+def _abandon(txn: Txn, name: str) -> str:
+    storage = _to_take_away(txn, name)
+    if not (machine_kinds.can_be_abandoned(storage.provider) and is_vacated(txn, storage) and storage.problem):
+        raise Refused(f"cannot abandon storage {name}: {removal.NOT_STUCK}")
+    forget(txn, storage)
+    return f"abandoned storage {name}; its volume may still be on {storage.provider}"
+
+
+def removal_failed(txn: Txn, name: str, problem: str) -> None:
+    if storage := txn.get(Storage, name):
+        with txn.edit(storage) as draft:
+            draft.problem = problem
 
 
 def detach_or_destroy(txn: Txn, unit: Unit) -> None:

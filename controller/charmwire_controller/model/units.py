@@ -24,7 +24,8 @@ _INSTALLED = tables.Index(Progress, lambda progress: [True] if progress.installe
 def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
     application = lookup.application(txn, request.application)
     lookup.require_alive(application, "it", f"add units to {application.name}")
-    return Added(names=add(txn, application, request.count or 1, request.placements, request.attach_storage))
+    added = add(txn, application, request.count or 1, request.placements, request.attach_storage)
+    return Added(names=added, notes=machines.notes_on_new(txn))
 
 
 def add(

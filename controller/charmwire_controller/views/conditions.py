@@ -13,7 +13,7 @@ from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.uniter import next_step
 from charmwire.v1.common_pb2 import Hint
-from charmwire.v1.records_pb2 import Application, ControllerRun, Gate, Machine, Presence, Relation, Unit
+from charmwire.v1.records_pb2 import Application, ControllerRun, Gate, Machine, Presence, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.steps_pb2 import Pause, Progress, Step
 from charmwire_controller.views import workload
@@ -165,8 +165,9 @@ def model_blocker(state: State) -> str:
         return ""
     if applications := state.all(Application):
         return _to_go(applications)
-    machines = [f"machine {machine.name}" for machine in state.all(Machine)]
-    return f"{names.listing(machines, 4)} to go" if machines else _CONTROLLER
+    left = [f"machine {machine.name}" for machine in state.all(Machine)]
+    left += [f"storage {each.name}" for each in state.all(Storage) if each.problem]
+    return f"{names.listing(left, 4)} to go" if left else _CONTROLLER
 
 
 def _to_go(things: Iterable[Unit | Application]) -> str:

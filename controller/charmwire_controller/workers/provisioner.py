@@ -102,7 +102,7 @@ class Provisioner:
             key = model, machine.name
             if key not in self._vacated:
                 self._vacated[key] = asyncio.Event()
-                provisioning = self._provision(self._providers[machine.provider], *key)
+                provisioning = self._provision(machine.provider, *key)
                 self._tasks.create_task(provisioning, name=f"machine {machine.name} of {model}")
             if machines.is_vacated(state, machine):
                 self._vacated[key].set()
@@ -122,7 +122,8 @@ class Provisioner:
             except Exception as error:
                 _log_failure(f"cannot remove what the provider {kind} kept for {model}", error)
 
-    async def _provision(self, provider: Provider, model: str, name: str) -> None:
+    async def _provision(self, kind: str, model: str, name: str) -> None:
+        provider, can_be_abandoned = self._providers[kind], machine_kinds.can_be_abandoned(kind)
         with self._attachments.attacher(provider, model, name) as attacher:
             running = self._keep_running(provider, model, name, attacher)
             await _until(self._vacated[model, name], running, self._keep_attached(model, name, attacher))
@@ -132,10 +133,19 @@ class Provisioner:
                 machines.forget(txn, machine)
 
         async def remove() -> None:
-            await provider.destroy(model, name)
-            await self._database.transact(model, forget)
+            try:
+                await provider.destroy(model, name)
+            except Exception as error:
+                if not can_be_abandoned or self._database.partition(model).get(Machine, name):
+                    raise
+                _log_failure(f"giving up on machine {name} of {model}", error)
+            else:
+                await self._database.transact(model, forget)
 
-        await _retry(f"remove machine {name} of {model}", remove, functools.partial(self._report, model, name))
+        async def report(problem: str) -> None:
+            await self._report(model, name, _with_way_out(problem) if can_be_abandoned else problem)
+
+        await _retry(f"remove machine {name} of {model}", remove, report)
         del self._vacated[model, name]
 
     async def _keep_attached(self, model: str, name: str, attacher: attachments.Attacher) -> NoReturn:
@@ -261,7 +271,13 @@ class Provisioner:
         self._detached.add((model, instance.name))
 
     async def _erase(self, provider: Provider, model: str, instance: Storage) -> None:
-        await provider.destroy_storage(model, instance.name)
+        try:
+            await provider.destroy_storage(model, instance.name)
+        except Exception as error:
+            if machine_kinds.can_be_abandoned(instance.provider) and not isinstance(error, Unavailable):
+                problem = _with_way_out(f"cannot remove it: {_describe(error)}")
+                await self._database.transact(model, lambda txn: storage.removal_failed(txn, instance.name, problem))
+            raise
         await self._database.transact(model, lambda txn: storage.forget(txn, instance))
         self._detached.discard((model, instance.name))
 
@@ -303,6 +319,10 @@ async def _retry(
                 await report(f"cannot remove it: {_describe(error)}")
         failures += 1
         await asyncio.sleep(min(pause_after(failures), 2.0))
+
+
+def _with_way_out(problem: str) -> str:
+    return f"{names.printable(problem)[:400]}; it is tried again until that works, or you remove it with --abandon"
 
 
 def _describe(error: Exception) -> str:

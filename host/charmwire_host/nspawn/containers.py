@@ -116,6 +116,15 @@ class Container:
     def is_running(self) -> bool:
         return processes.holder(self.lock) is not None
 
+    def is_privileged(self) -> bool:
+        """Whether it runs with no user namespace, as one does that charmwire 0.1 booted."""
+        with contextlib.suppress(psutil.Error):
+            if pid := processes.holder(self.lock):
+                commands = [child.cmdline() for child in psutil.Process(pid).children()]
+                booted = [each for each in commands if f"--machine={self.hostname}" in each]
+                return any(not any(word.startswith("--private-users=") for word in each) for each in booted)
+        return False
+
     def boot(self, bridged: Network) -> None:
         slot = self.settings().slot
         storage = private_files.make_private_directory(self._home.storage(self._model))

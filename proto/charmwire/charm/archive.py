@@ -19,6 +19,8 @@ from charmwire.v1.charm_pb2 import Charm
 ANY_PYTHON = "venv/any-python"
 
 _VERSION_BYTES = 255
+_LXD_PROFILE = "lxd-profile.yaml"
+_PROFILE_IGNORED = f"the charm's {_LXD_PROFILE} is not applied; if it needs that, add it to LXD's default profile"
 
 
 def read_charm(data: bytes | IO[bytes], warnings: list[str] | None = None) -> Charm:
@@ -44,6 +46,8 @@ def declared_in(path: Path, warnings: list[str] | None = None) -> Charm:
         with zips.opened(path) as archive:
             return declared(archive, warnings)
     files = {name: yaml_files.read_bytes(path / name) for name in metadata.FILES if (path / name).is_file()}
+    if warnings is not None and (path / _LXD_PROFILE).is_file():
+        warnings.append(_PROFILE_IGNORED)
     return metadata.parse(files, warnings)
 
 
@@ -71,6 +75,8 @@ def declared(archive: zips.CharmZip, warnings: list[str] | None = None) -> Charm
     charm = metadata.parse(
         {name: archive.head(member, yaml_files.MAX_BYTES + 1) for name, member in found.items() if member}, warnings
     )
+    if warnings is not None and archive.file(_LXD_PROFILE):
+        warnings.append(_PROFILE_IGNORED)
     if stamp := archive.file("version"):
         first_line = archive.head(stamp, _VERSION_BYTES).partition(b"\n")[0]
         charm.version = names.printable(first_line.decode("utf-8-sig", errors="replace").strip())

@@ -1,6 +1,9 @@
-"""The host follows no link that it finds in a container's files."""
+"""The host follows no link that it finds in a container's files, and knows a container that is no boundary."""
 
+import fcntl
 import os
+import subprocess
+from subprocess import PIPE
 
 import pytest
 
@@ -38,3 +41,14 @@ def test_a_fifo_in_place_of_the_addresses_is_replaced_unread(container):
     os.mkfifo(container.machine.access.path / "controllers")
     container.set_access(["127.0.0.1:1"])
     assert container.machine.access.addresses() == ["127.0.0.1:1"]
+
+
+@pytest.mark.parametrize(("flags", "expected"), [("", True), ("--private-users=1073741824:65536", False)])
+def test_a_container_that_runs_with_no_user_namespace_is_recognised(container, flags, expected):
+    assert not container.is_privileged()
+    nspawn = f"sh -c 'echo; read line' systemd-nspawn --machine={container.hostname} {flags}; exit"
+    with container.lock.open("w") as lock, subprocess.Popen(["sh", "-c", nspawn], stdin=PIPE, stdout=PIPE) as boot:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(boot.pid, file=lock, flush=True)
+        boot.stdout.readline()
+        assert container.is_privileged() == expected

@@ -26,6 +26,7 @@ from charmwire_cli.admin.doctor.findings import Finding, ok, problem, warning
 from charmwire_cli.output import timestamp
 from charmwire_host import builds, files, processes
 from charmwire_host.home import ControllerDir, Home
+from charmwire_host.nspawn import containers
 
 _MIB = 1 << 20
 # etcd sets its log aside 64 MiB at a time, and needs as much again as its data to defragment.
@@ -138,6 +139,15 @@ def build(home: Home) -> Iterator[Finding]:
         is_older = compatibility.release(version) <= compatibility.release(__version__)
         remedy = "run `ctl upgrade`" if is_older else f"install charmwire {version}"
         yield warning("build", f"the daemons run {chosen.name}, and this ctl is {__version__}", remedy)
+
+
+def privileged_containers(home: Home) -> Iterator[Finding]:
+    if found := [each.hostname for each in containers.all_of(home) if each.is_privileged()]:
+        yield warning(
+            "containers",
+            f"root is the host's root in containers that an older charmwire booted: {names.listing(found)}",
+            "run `ctl stop --workloads` and `ctl start` to boot them with a user namespace",
+        )
 
 
 @dataclasses.dataclass(frozen=True)

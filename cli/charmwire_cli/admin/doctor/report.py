@@ -82,6 +82,7 @@ def _findings(home: Home) -> Iterator[Finding]:
     yield from _safely("clock", lambda: host.clock(home, time.time(), skew))
     yield from _safely("certificates", lambda: host.certificates(home, time.time()))
     yield from _safely("build", lambda: host.build(home))
+    yield from _safely("containers", lambda: host.privileged_containers(home))
     yield from stored.result()
     yield from _safely("controller", lambda: map(host.controller, addresses, map(local.get, addresses), answers))
     yield from _safely("agents", lambda: host.agents(home, next((e.details for e in answers if e.details), None)))

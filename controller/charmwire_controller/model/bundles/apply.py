@@ -18,6 +18,7 @@ from charmwire_controller.model import (
     exposure,
     history,
     lookup,
+    machines,
     refresh,
     relations,
     removal,
@@ -85,7 +86,7 @@ class _Applier:
         for name in wanted_relations:
             if name not in present:
                 relations.add(txn, RelationRequest(endpoints=name.split()))
-        return self.notes
+        return [*self.notes, *machines.notes_on_new(txn)]
 
     def _check_host(self, name: str, before: Application | None) -> None:
         """A bundle may be anybody's, so only the operator can put an application on new host machines."""

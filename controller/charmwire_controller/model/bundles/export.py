@@ -29,7 +29,7 @@ def export(state: State) -> Bundle:
                 if count != specs[name].minimum or name in application.storage_sizes
             },
             constraints=application.constraints,
-            expose=application.exposed and not exposure.narrowed(application),
+            expose=exposure.is_plain(application),
             exposed_endpoints=exposure.narrowed(application),
             trust=application.trusted,
             channel=application.channel,

@@ -155,8 +155,8 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
         notes += _restore_settings(txn, holder.application)
         if holder.alive:
             lost = _remove_surplus_units(txn, holder)
-            places = [_machine_for(txn, machine, goal, replacements) for machine in lost]
-            if places:
+            kind = lookup.application(txn, name).machine_kind
+            if places := [_machine_for(txn, machine, kind, goal, replacements) for machine in lost]:
                 units.add(txn, lookup.application(txn, name), len(places), places)
     for name in sorted(goal.revived_relations - export.living_relations(txn).keys()):
         relations.add(txn, RelationRequest(endpoints=name.split()))
@@ -224,13 +224,13 @@ def _remove_surplus_units(txn: Txn, holder: _Holder) -> list[str]:
     return missing[len(elsewhere) :]
 
 
-def _machine_for(txn: Txn, name: str, goal: _Goal, replacements: dict[str, str]) -> str:
-    """The machine that a unit was on, or one like it for all the units that shared it."""
+def _machine_for(txn: Txn, name: str, kind: str, goal: _Goal, replacements: dict[str, str]) -> str:
+    """The machine that a unit was on, or one like it for all the units that shared it; of `kind` if its own is lost."""
     if (machine := txn.get(Machine, name)) and not queries.is_dying(machine):
         return name
     if name not in replacements:
         was = goal.machines.get(name, Machine())
-        replacements[name] = machines.add(txn, was.constraints, was.base, automatic=True, kind=was.provider)
+        replacements[name] = machines.add(txn, was.constraints, was.base, automatic=True, kind=was.provider or kind)
     return replacements[name]
 
 

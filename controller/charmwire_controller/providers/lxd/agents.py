@@ -31,7 +31,8 @@ systemctl enable --now "$service"
 """
 _INSTALL = f"""
 trap 'rm -f {_INSTALLER} {_TICKET}' EXIT
-rm -rf "$0"
+grep -qsF "/${{0##*/}}" /proc/self/mountinfo || rm -rf "$0"
+[ ! -e "$0" ] || {{ echo "ERROR cannot install the agent afresh: unmount what is mounted in $0" >&2; exit 1; }}
 sh {_INSTALLER} --provider {machine_kinds.LXD} {_TICKET} "$@"
 """
 

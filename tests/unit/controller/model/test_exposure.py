@@ -80,6 +80,12 @@ def test_the_mark_alone_opens_nothing(web):
     assert let_in(web) == {}
 
 
+def test_nor_does_the_mark_open_by_way_of_an_export(web):
+    lookup.application(web.state, "web").exposed = True
+    web.do(apply.apply, ApplyRequest(bundle=export.export(web.state)))
+    assert let_in(web) == {}
+
+
 def test_a_machine_that_publishes_nothing_is_named(web):
     assert "neither published nor filtered" in command(web, "expose", "", OFFICE).notes[0]
 

@@ -4,6 +4,7 @@ import pytest
 
 from charmwire import machine_kinds
 from charmwire.errors import Refused
+from charmwire.v1.bundles_pb2 import ApplyRequest
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.common_pb2 import Value
 from charmwire.v1.hosts_pb2 import InviteRequest
@@ -17,7 +18,7 @@ from charmwire.v1.operator_pb2 import (
 )
 from charmwire.v1.records_pb2 import ControllerRun, Machine, ProviderInfo, Storage
 from charmwire_controller.model import applications, machines, models, removal, storage, units
-from charmwire_controller.model.bundles import export
+from charmwire_controller.model.bundles import apply, export
 
 
 def offer_lxd(bench, problem=""):
@@ -114,3 +115,43 @@ def test_a_volume_moves_only_among_lxd_machines_and_a_late_report_does_not_count
     db.do(units.add_requested, AddUnitsRequest(application="db", placements=["lxd"], attach_storage=["data/0"]))
     db.do(storage.volume_attached, tried)
     assert db.state.get(Storage, "data/0").attaching
+
+
+def test_only_a_machine_whose_removal_has_failed_can_be_abandoned(bench):
+    offer_lxd(bench)
+    add(bench, "lxd")
+    add(bench, "local")
+    for name in "01":
+        bench.state.get(Machine, name).problem = "no daemon"
+    with pytest.raises(Refused, match="cannot abandon machine 0"):
+        bench.do(machines.remove_requested, RemoveRequest(names=["0"], abandon=True))
+    bench.do(machines.remove_requested, RemoveRequest(names=["0", "1"]))
+    with pytest.raises(Refused, match="cannot abandon machine 1"):
+        bench.do(machines.remove_requested, RemoveRequest(names=["1"], abandon=True))
+    bench.do(machines.remove_requested, RemoveRequest(names=["0"], abandon=True))
+    assert [each.name for each in bench.state.all(Machine)] == ["1"]
+
+
+def test_only_a_volume_whose_removal_has_failed_can_be_abandoned(db):
+    db.do(removal.remove_units, RemoveRequest(names=["db/0"], force=True))
+    db.settle()
+    db.do(storage.remove_requested, RemoveRequest(names=["data/0"]))
+    with pytest.raises(Refused, match="cannot abandon storage data/0"):
+        db.do(storage.remove_requested, RemoveRequest(names=["data/0"], abandon=True))
+    db.do(storage.removal_failed, "data/0", "no daemon")
+    db.do(storage.remove_requested, RemoveRequest(names=["data/0"], abandon=True))
+    assert not db.state.all(Storage)
+
+
+@pytest.mark.parametrize(("kind", "ignored"), [("lxd", "tags"), ("local", "mem, tags")])
+def test_constraints_that_have_no_effect_are_named(bench, kind, ignored):
+    configure(bench, default_machine=kind)
+    wanted = {"arch": "amd64", "mem": "1024M", "tags": "ssd", "spaces": ""}
+    other = {"name": "other", "charm": bench.charm("other"), "units": 1, "constraints": wanted}
+    replies = [
+        bench.do(applications.deploy, DeployRequest(charm=bench.charm("app"), units=2, constraints=wanted)),
+        bench.do(units.add_requested, AddUnitsRequest(application="app")),
+        bench.do(machines.add_requested, AddMachinesRequest(constraints=wanted)),
+        bench.do(apply.apply, ApplyRequest(bundle={"applications": [other]})),
+    ]
+    assert [list(each.notes) for each in replies] == [[f"{kind} machines ignore these constraints: {ignored}"]] * 4

@@ -6,7 +6,8 @@ from charmwire import errors, settings
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, RollbackRequest
 from charmwire.v1.controller_pb2 import ConfigureControllerRequest
-from charmwire.v1.operator_pb2 import AddMachinesRequest, AddUnitsRequest, ConfigureModelRequest
+from charmwire.v1.hosts_pb2 import InviteRequest
+from charmwire.v1.operator_pb2 import AddMachinesRequest, AddUnitsRequest, ConfigureModelRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Machine
 from charmwire_controller.model import controller_settings, machines, models, units
 from charmwire_controller.model.bundles import apply, export, rollback
@@ -100,6 +101,16 @@ def test_a_bundle_gets_a_host_machine_only_with_consent(bench, asking):
     assert kinds(bench) == "host"
 
 
+def test_a_unit_whose_machine_cannot_be_made_again_comes_back_on_the_applications_kind(bench):
+    bench.deploy("app", placements=["container"])
+    bench.do(machines.invite, InviteRequest())
+    add_unit(bench, "1")
+    bench.do(apply.apply, ApplyRequest(bundle=bundle(bench), prune=True))
+    bench.do(machines.remove_requested, RemoveRequest(names=["1"], force=True))
+    bench.do(rollback.rollback, RollbackRequest())
+    assert kinds(bench) == "container container"
+
+
 def test_a_reset_returns_to_the_controllers_default(bench):
     as_owner(bench, set={"default-machine": {"text": "container"}})
     configure(bench, default_machine="host")
@@ -109,8 +120,10 @@ def test_a_reset_returns_to_the_controllers_default(bench):
 
 def test_the_owner_can_forbid_every_way_to_the_host(bench):
     bench.deploy("app", placements=["host"])
+    bench.deploy("log", 0, subordinate=True, requires={"host": {"interface": "juju-info", "container_scope": True}})
     as_owner(bench, allow_host=False)
     for attempt in (
+        lambda: bench.relate("app", "log"),
         lambda: add_unit(bench),
         lambda: add_unit(bench, "0"),
         lambda: bench.do(machines.add_requested, AddMachinesRequest(placement="host")),
