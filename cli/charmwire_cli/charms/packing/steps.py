@@ -26,9 +26,10 @@ from charmwire_host.confinement import sandbox
 
 Tree = dict[str, Entry]
 
+# An earlier part's folder is set aside, since its script may have mounted something there. It goes with the machine.
 _FRAME = """\
 set -e; export WORK="${TMPDIR:-/tmp}/charmwire-build"
-[ ! -d "$WORK" ] || chmod -R u+rwX "$WORK"; rm -rf "$WORK"; mkdir -p "$WORK"; cd "$WORK"; tar -xf -
+[ ! -d "$WORK" ] || mv "$WORK" "$(mktemp -d "$WORK.XXXXXX")"; mkdir -p "$WORK"; cd "$WORK"; tar -xf -
 mkdir -p source project src build install stage prime default
 bash -euo pipefail script </dev/null >&2
 tar --hard-dereference -cf - install stage prime
