@@ -23,7 +23,10 @@ from charmwire_host import charm_trees
 from charmwire_host.charm_trees import Entry
 from charmwire_host.confinement import sandbox
 
-TRUST_VARIABLE = "CHARMWIRE_TRUST_DEPENDENCIES"
+_TRUST_VARIABLE = "CHARMWIRE_TRUST_DEPENDENCIES"
+_HOW_TO_TRUST = f"{_TRUST_VARIABLE}=1 builds dependencies unconfined, with your keys and tools"
+# Lines that could get uv to build in spite of --only-binary. Only a remote file is still included by now.
+_FORCES_A_BUILD = re.compile(r"(?m)--no-binary|^\s*(-[rce]|--(requirement|constraint|editable)\b)")
 
 # pip's settings, as uv's flags and as its variables.
 _PLACES = {"index-url": "--index-url", "extra-index-url": "--extra-index-url", "find-links": "--find-links"}
@@ -120,8 +123,8 @@ def uv(
     done = subprocess.run(command, cwd=root, env=variables, input="", capture_output=True, text=True, errors="replace")
     if done.returncode:
         advice = f"uv's whole output is in {names.printable(str(cache.log(done.stderr.encode())))}"
-        if _NEEDS_THE_HOST.search(done.stderr) and not os.environ.get(TRUST_VARIABLE):
-            advice = f"{TRUST_VARIABLE}=1 builds dependencies unconfined, with your keys and tools; {advice}"
+        if _NEEDS_THE_HOST.search(done.stderr) and not _is_trusted():
+            advice = f"{_HOW_TO_TRUST}; {advice}"
         raise Refused(f"{failure}: {_cause(done.stderr)}; {advice}")
     return done.stdout
 
@@ -150,11 +153,12 @@ def install(root: Path, wanted: Requirements, python: Python, into: Path, shown_
     common += ["--python-version", python.full_version, "--python-platform", python.platform] if python.platform else []
 
     with cache.scratch() as scratch:
-        is_trusted = bool(os.environ.get(TRUST_VARIABLE))
         within: list[str] = []
-        if not is_trusted and sandbox.problem():
+        if not _is_trusted() and (problem := sandbox.problem()):
+            if _FORCES_A_BUILD.search("\n".join(wanted.lines + wanted.more + wanted.constraints)):
+                raise Refused(f"{failure}: this host cannot confine their builds ({problem}); {_HOW_TO_TRUST}")
             common.append("--only-binary=:all:")
-        elif not is_trusted:
+        elif not _is_trusted():
             shown = _users_paths(root, _pip_settings({}) if wanted.environment else pip, environment)
             within = sandboxes.for_installing(into, nearest.executable, shown, _charms_paths(root, wanted), scratch)
         for lines, constraints, flags in _batches(wanted, pip):
@@ -168,6 +172,10 @@ def install(root: Path, wanted: Requirements, python: Python, into: Path, shown_
             # By hash, because unpacking gives every source a new time. What does not compile is never imported either.
             command = [nearest.executable, "-I", "-m", "compileall", "-qq", "--invalidation-mode", "checked-hash"]
             subprocess.run([*within, *command, "-d", shown_as, "."], cwd=into, input=b"", capture_output=True)
+
+
+def _is_trusted() -> bool:
+    return os.environ.get(_TRUST_VARIABLE) == "1"
 
 
 def _batches(wanted: Requirements, pip: dict[str, str]) -> list[tuple[list[str], list[str], list[str]]]:

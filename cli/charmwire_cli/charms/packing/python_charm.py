@@ -106,15 +106,14 @@ class Packages:
         with dependencies.well_formed():
             requirement = dependencies.python_requirement(self._folders[self.part.name])
             self.python = python = target.python(requirement, bases)
+            chosen = []
             if _has_entrypoint(root, recipe) or _needs_its_requirements(root) or self.part.scripts:
-                chosen = [
-                    (p, dependencies.choose(self._folders[p.name], p, python, fetched_libraries, warnings))
-                    for p in recipe.python_parts
-                ]
+                for part in recipe.python_parts:
+                    folder = self._folders[part.name]
+                    chosen.append((part, dependencies.choose(folder, part, python, fetched_libraries, warnings)))
             else:  # Its requirements are for its tests.
-                chosen = [
-                    (self.part, Requirements("the hooks' imports", dependencies.undeclared_imports(root, python)))
-                ]
+                imported = dependencies.undeclared_imports(root, python)
+                chosen.append((self.part, Requirements("the hooks' imports", imported)))
         self._wanted = [(part, wanted) for part, wanted in chosen if wanted]
         self.lines = {part.name: wanted.lines for part, wanted in chosen}
         # Where the part's plugin would put them, since a charm's own scripts may count on that.

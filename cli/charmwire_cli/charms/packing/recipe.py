@@ -145,13 +145,7 @@ class Part:
         folder, kind = self.folder(root), self.source_type(root)
         if self.is_skipped or (self.only_installs_tools and "stage-snaps" not in self.settings):
             return
-        if not (self.is_python or self.plugin in ("dump", "nil")):
-            has_own_build = "craftctl default" not in self.scripts.get("build", "craftctl default")
-            problem = "" if has_own_build else f"the plugin {self.plugin} is not supported without an override-build"
-        elif unknown := [key for key in self.settings.entries() if not _KEYS.fullmatch(key)]:
-            problem = f"{unknown[0]} is not a key of this plugin"
-        else:
-            problem = ""
+        is_supported = self.is_python or self.plugin in ("dump", "nil")
         if "stage-snaps" in self.settings:
             problem = "stage-snaps is not supported"
         elif folder and (pins := {"source-branch", "source-tag", "source-commit"} & self.settings.entries().keys()):
@@ -160,8 +154,13 @@ class Part:
             problem = f"its source has no folder {self.subdir}"
         elif kind not in (("local",) if self.is_python else ("local", "file", *_SOURCE_TYPES)):
             problem = f"its source {self.source} is not a folder" + ("" if self.is_python else ", git, tar or zip")
-        if problem:
-            raise InvalidInput(f"part {names.quote(self.name)}: {names.printable(problem)}; {self.how_to_skip}")
+        elif not is_supported and "craftctl default" in self.scripts.get("build", "craftctl default"):
+            problem = f"the plugin {self.plugin} is not supported without an override-build"
+        elif is_supported and (unknown := [key for key in self.settings.entries() if not _KEYS.fullmatch(key)]):
+            problem = f"{unknown[0]} is not a key of this plugin"
+        else:
+            return
+        raise InvalidInput(f"part {names.quote(self.name)}: {names.printable(problem)}; {self.how_to_skip}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -230,7 +229,8 @@ def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> l
     labels = [
         label
         for index, (label, platform) in enumerate(recipe["platforms"].entries().items())
-        if architecture in map(_architecture, platform["build-on"].texts() or [label]) and (index in bases or not bases)
+        if architecture in (each.rpartition(":")[2] for each in platform["build-on"].texts() or [label])
+        and (index in bases or not bases)
     ]
     for index, entry in enumerate(recipe["bases"].elements()):
         if entry.is_map and (index in bases or not bases):
@@ -242,10 +242,6 @@ def platforms(recipe: Node, architecture: str, bases: Collection[int] = ()) -> l
 
 def in_file_name(label: str) -> str:
     return label.replace(":", "-").replace("/", "-")
-
-
-def _architecture(platform: str) -> str:
-    return platform.rpartition(":")[2]
 
 
 def _architectures(base: Node, default: str) -> list[str]:

@@ -225,8 +225,9 @@ def test_a_dependency_is_built_in_a_sandbox(packed, without_a_wheel, tmp_path):
 
 def test_with_no_sandbox_a_dependency_is_built_only_if_trusted(packed, without_a_wheel, tmp_path, monkeypatch):
     monkeypatch.setattr(installer.sandbox, "problem", lambda: "the kernel is too old")
-    with pytest.raises(Refused, match="CHARMWIRE_TRUST_DEPENDENCIES=1"):
-        packed(without_a_wheel)
+    for lines in ("./alpha", "--no-binary alpha\nalpha @ ./alpha"):
+        with pytest.raises(Refused, match="CHARMWIRE_TRUST_DEPENDENCIES=1"):
+            packed(without_a_wheel | {"requirements.txt": lines})
     assert not (tmp_path / "outside").exists()
     monkeypatch.setenv("CHARMWIRE_TRUST_DEPENDENCIES", "1")
     assert packed(without_a_wheel)["venv/token"] == b"secret"
