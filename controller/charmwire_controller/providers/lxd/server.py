@@ -46,11 +46,12 @@ class Server:
     async def create(self, spec: MachineSpec, host: Mapping[str, str], begin: Callable[[], Awaitable[None]]) -> None:
         """Make the instance unless it exists. `host` has the member that it must be on, if any, by the reason.
 
-        `begin` is called before anything is made.
+        `begin` is called before anything is made or adopted.
         """
         name = plans.name_for(spec.model, spec.name)
         await self.client.wait_for_operations(name, spec.report)
         if await self.find(spec.model, spec.name):
+            await begin()  # A restored backup may be older than the model's first launch.
             return
         if await self.client.find(_path(spec.model, spec.name)):
             raise Refused(f"LXD has an instance {name} that is not this machine's; rename it with `lxc move`")
