@@ -238,6 +238,7 @@ def log_to(path: Path) -> None:
     """Send this process's logging to the file, keeping two older files of 5 MiB each."""
     handler = _PrivateLog(path, maxBytes=5 << 20, backupCount=2, encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s", handlers=[handler])
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # Or it logs each request, with its URL.
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # With a full disk, each line would add a traceback to the process's output.
 

@@ -164,7 +164,7 @@ class Witnesses:
 
 
 def test_the_agent_has_jujus_tools_and_its_own():
-    assert TOOLS.keys() ^ JUJU_TOOLS == {"juju-exec", "juju-run", "unit-wake"}
+    assert TOOLS.keys() ^ JUJU_TOOLS == {"juju-exec", "juju-run", "unit-allow", "unit-wake"}
 
 
 def test_the_life_of_an_ops_charm(charmwire, tmp_path):

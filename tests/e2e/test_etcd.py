@@ -109,6 +109,7 @@ class TestAUserWithAPasswordAndOnlyOurPrefix(Scenario):
         two.ctl("controller-config", f"etcd-password-file={file}", "etcd-maintenance=true")
         two.ctl("start")
         assert two.json("controller-config") == {
+            "allow-host": "true",
             "metrics": "default",
             "etcd-maintenance": "true",
             "etcd-user": "tenant",

@@ -262,9 +262,9 @@ class TestLostMachinesAndOutages(Scenario):
     def first_killed(cls, thawed, model):
         """Its agent comes back and finds that the workload has not."""
         eventually(lambda: cls.pair.consumer.read("using") == "db/0")
-        with frozen(agent := model.agent_pid("0")):
-            (cls.pair.provider.out / "0/process").unlink()
-            kill(agent)
+        os.kill(agent := model.agent_pid("0"), signal.SIGSTOP)  # So that it cannot report what happens next.
+        (cls.pair.provider.out / "0/process").unlink()
+        kill(agent)
 
     def test_a_consumer_fails_over_from_a_killed_machine(self, first_killed):
         eventually(lambda: self.pair.consumer.read("using") == "db/1")

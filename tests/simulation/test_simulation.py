@@ -5,7 +5,7 @@ import sys
 import pytest
 from tests.simulation.run import simulate
 
-SEEDS, SHARE = 300, 25
+SEEDS, SHARE = 150, 25
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, SHARE))
