@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import warm_ctl
 from tests.support.processes import kill, started_from
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -50,15 +51,13 @@ class Ctl:
     def ctl(self, *arguments, check=True, input="", env=None, timeout=TIMEOUT + 30, **options):
         """The finished process, with `stdout` and `stderr` as text. It must exit 0 unless `check` is false."""
         __tracebackhide__ = True
-        result = subprocess.run(
-            [*self.prefix, CTL, *map(str, arguments)],
-            input=input,
-            capture_output=True,
-            encoding="utf-8",
-            env=self.env | (env or {}),
-            timeout=timeout,
-            **options,
-        )
+        command, env = [*self.prefix, CTL, *map(str, arguments)], self.env | (env or {})
+        if not self.prefix and options.keys() <= {"cwd"} and warm_ctl.can_run(env):
+            result = warm_ctl.run(command, input, env, timeout, **options)
+        else:
+            result = subprocess.run(
+                command, input=input, capture_output=True, encoding="utf-8", env=env, timeout=timeout, **options
+            )
         if check and result.returncode:
             raise AssertionError(f"ctl {shlex.join(result.args[1:])} exited {result.returncode}: {result.stderr}")
         return result
