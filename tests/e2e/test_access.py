@@ -56,7 +56,8 @@ ALLOWED = {
         Gates="List",
         Models="Get List",
         RelationData="Get Watch ListRelations",
-        Reports="GetStatus WatchStatus Wait Events Logs GetStatusLog GetHistory Why ShowUnit ShowRelation",
+        Reports="GetStatus WatchStatus WatchStatusDeltas Wait Events Logs GetStatusLog GetHistory Why ShowUnit "
+        "ShowRelation",
         Secrets="List",
         Tasks="List",
         Users="List",

@@ -180,6 +180,7 @@ RULES: dict[str, Rule] = {
     "Reports.ShowUnit": _READ,
     "Reports.Wait": _READ,
     "Reports.WatchStatus": _READ,
+    "Reports.WatchStatusDeltas": _READ,
     "Reports.Why": _READ,
     "Secrets.Add": _WRITE,
     "Secrets.Grant": _WRITE,

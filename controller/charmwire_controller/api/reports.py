@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-from charmwire import names
+from charmwire import names, status_deltas
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.state import tables
 from charmwire.state.snapshot import State
@@ -30,6 +30,7 @@ def routes() -> Routes:
     return {
         "Reports.GetStatus": Handler(_get_status),
         "Reports.WatchStatus": Handler(_watch_status),
+        "Reports.WatchStatusDeltas": Handler(_watch_status_deltas),
         "Reports.Wait": Handler(_wait),
         "Reports.Events": Handler(_read_events),
         "Reports.Logs": Handler(_read_logs),
@@ -55,6 +56,13 @@ async def _watch_status(call: ApiCall, request: pb.StatusRequest) -> AsyncIterat
             sent.CopyFrom(current)
             yield current
         await pace.rest()
+
+
+async def _watch_status_deltas(call: ApiCall, request: pb.StatusRequest) -> AsyncIterator[pb.StatusDelta]:
+    sent = None
+    async for current in _watch_status(call, request):
+        yield status_deltas.between(sent, current) if sent else pb.StatusDelta(full=True, changed=current)
+        sent = current
 
 
 async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:

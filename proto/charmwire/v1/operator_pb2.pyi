@@ -10,6 +10,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -128,6 +129,7 @@ class ModelSummary(_message.Message):
     MACHINES_FIELD_NUMBER: _builtins.int
     UNITS_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
     units: _builtins.int
     @_builtins.property
     def model(self) -> _records_pb2.Model: ...
@@ -137,6 +139,8 @@ class ModelSummary(_message.Message):
     def machines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def storage(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def health(self) -> Global___ModelHealth: ...
     def __init__(
         self,
         *,
@@ -145,14 +149,111 @@ class ModelSummary(_message.Message):
         machines: _abc.Iterable[_builtins.str] | None = ...,
         units: _builtins.int = ...,
         storage: _abc.Iterable[_builtins.str] | None = ...,
+        health: Global___ModelHealth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "model", b"model", "storage", b"storage", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "health", b"health", "machines", b"machines", "model", b"model", "storage", b"storage", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelSummary: _TypeAlias = ModelSummary  # noqa: Y015
+
+@_typing.final
+class ModelHealth(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Level:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _LevelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ModelHealth._Level.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        LEVEL_UNSPECIFIED: ModelHealth._Level.ValueType  # 0
+        HEALTHY: ModelHealth._Level.ValueType  # 1
+        BUSY: ModelHealth._Level.ValueType  # 2
+        """A unit is waiting or in maintenance."""
+        DEGRADED: ModelHealth._Level.ValueType  # 3
+        """A unit is blocked or paused, or has had its readiness withdrawn."""
+        FAILING: ModelHealth._Level.ValueType  # 4
+        """A unit is in error, or a machine is lost or cannot start."""
+
+    class Level(_Level, metaclass=_LevelEnumTypeWrapper):
+        """The worst is the highest."""
+
+    LEVEL_UNSPECIFIED: ModelHealth.Level.ValueType  # 0
+    HEALTHY: ModelHealth.Level.ValueType  # 1
+    BUSY: ModelHealth.Level.ValueType  # 2
+    """A unit is waiting or in maintenance."""
+    DEGRADED: ModelHealth.Level.ValueType  # 3
+    """A unit is blocked or paused, or has had its readiness withdrawn."""
+    FAILING: ModelHealth.Level.ValueType  # 4
+    """A unit is in error, or a machine is lost or cannot start."""
+
+    @_typing.final
+    class UnitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LEVEL_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
+    PAUSED_UNITS_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_UNITS_FIELD_NUMBER: _builtins.int
+    LOST_MACHINES_FIELD_NUMBER: _builtins.int
+    FAILED_MACHINES_FIELD_NUMBER: _builtins.int
+    UNITS_IN_ERROR_FIELD_NUMBER: _builtins.int
+    level: Global___ModelHealth.Level.ValueType
+    message: _builtins.str
+    """Such as "1 unit in error, 2 blocked". Empty if it is healthy."""
+    paused_units: _builtins.int
+    withdrawn_units: _builtins.int
+    """Units with a value that is withdrawn because its condition does not hold."""
+    lost_machines: _builtins.int
+    failed_machines: _builtins.int
+    """Machines that their provider could not start."""
+    @_builtins.property
+    def units(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many units have each workload status, such as "active". None is 0."""
+
+    @_builtins.property
+    def units_in_error(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first few, in natural order."""
+
+    def __init__(
+        self,
+        *,
+        level: Global___ModelHealth.Level.ValueType = ...,
+        message: _builtins.str = ...,
+        units: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        paused_units: _builtins.int = ...,
+        withdrawn_units: _builtins.int = ...,
+        lost_machines: _builtins.int = ...,
+        failed_machines: _builtins.int = ...,
+        units_in_error: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed_machines", b"failed_machines", "level", b"level", "lost_machines", b"lost_machines", "message", b"message", "paused_units", b"paused_units", "units", b"units", "units_in_error", b"units_in_error", "withdrawn_units", b"withdrawn_units"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelHealth: _TypeAlias = ModelHealth  # noqa: Y015
 
 @_typing.final
 class Constraints(_message.Message):

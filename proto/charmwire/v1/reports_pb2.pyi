@@ -133,6 +133,50 @@ class ModelStatus(_message.Message):
 Global___ModelStatus: _TypeAlias = ModelStatus  # noqa: Y015
 
 @_typing.final
+class StatusDelta(_message.Message):
+    """What has changed since the stream's last message. The entries of a list are identified by `name`, or else by `id`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FULL_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
+    REMOVED_UNITS_FIELD_NUMBER: _builtins.int
+    full: _builtins.bool
+    """`changed` is the whole status, units included, and replaces all that came before. The first message always is."""
+    @_builtins.property
+    def changed(self) -> Global___ModelStatus:
+        """Every field that is not a list, and the entries that are new or have changed, each whole but for its `units`."""
+
+    @_builtins.property
+    def removed(self) -> Global___ModelStatus:
+        """The entries that have gone, each with only its name or id."""
+
+    @_builtins.property
+    def units(self) -> _containers.RepeatedCompositeFieldContainer[Global___UnitStatus]:
+        """The units that are new or have changed, each whole. A unit's name says which application lists it."""
+
+    @_builtins.property
+    def removed_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        full: _builtins.bool = ...,
+        changed: Global___ModelStatus | None = ...,
+        removed: Global___ModelStatus | None = ...,
+        units: _abc.Iterable[Global___UnitStatus] | None = ...,
+        removed_units: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "removed", b"removed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "full", b"full", "removed", b"removed", "removed_units", b"removed_units", "units", b"units"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StatusDelta: _TypeAlias = StatusDelta  # noqa: Y015
+
+@_typing.final
 class ApplicationStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -499,6 +543,7 @@ class StorageStatus(_message.Message):
     LOCATION_FIELD_NUMBER: _builtins.int
     READ_ONLY_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
+    LAST_UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     unit: _builtins.str
     machine: _builtins.str
@@ -507,6 +552,8 @@ class StorageStatus(_message.Message):
     """Where the charm asks for it, if it does."""
     read_only: _builtins.bool
     dying: _builtins.bool
+    last_unit: _builtins.str
+    """While it is detached, the unit that had it last."""
     @_builtins.property
     def status(self) -> Global___StatusValue:
         """"attaching", "attached", "detaching" or "detached"."""
@@ -522,10 +569,11 @@ class StorageStatus(_message.Message):
         location: _builtins.str = ...,
         read_only: _builtins.bool = ...,
         dying: _builtins.bool = ...,
+        last_unit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dying", b"dying", "location", b"location", "machine", b"machine", "name", b"name", "read_only", b"read_only", "size_mib", b"size_mib", "status", b"status", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dying", b"dying", "last_unit", b"last_unit", "location", b"location", "machine", b"machine", "name", b"name", "read_only", b"read_only", "size_mib", b"size_mib", "status", b"status", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,11 @@ class ReportsStub(object):
                 request_serializer=charmwire_dot_v1_dot_reports__pb2.StatusRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_reports__pb2.ModelStatus.FromString,
                 _registered_method=True)
+        self.WatchStatusDeltas = channel.unary_stream(
+                '/charmwire.v1.Reports/WatchStatusDeltas',
+                request_serializer=charmwire_dot_v1_dot_reports__pb2.StatusRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_reports__pb2.StatusDelta.FromString,
+                _registered_method=True)
         self.Wait = channel.unary_stream(
                 '/charmwire.v1.Reports/Wait',
                 request_serializer=charmwire_dot_v1_dot_reports__pb2.WaitRequest.SerializeToString,
@@ -98,6 +103,13 @@ class ReportsServicer(object):
 
     def WatchStatus(self, request, context):
         """The status now and whenever it changes. Changes coalesce while the reader or the controller is busy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchStatusDeltas(self, request, context):
+        """The same, as the whole status and then only what changes. `charmwire.status_deltas` applies them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -167,6 +179,11 @@ def add_ReportsServicer_to_server(servicer, server):
                     servicer.WatchStatus,
                     request_deserializer=charmwire_dot_v1_dot_reports__pb2.StatusRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_reports__pb2.ModelStatus.SerializeToString,
+            ),
+            'WatchStatusDeltas': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchStatusDeltas,
+                    request_deserializer=charmwire_dot_v1_dot_reports__pb2.StatusRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_reports__pb2.StatusDelta.SerializeToString,
             ),
             'Wait': grpc.unary_stream_rpc_method_handler(
                     servicer.Wait,
@@ -263,6 +280,33 @@ class Reports(object):
             '/charmwire.v1.Reports/WatchStatus',
             charmwire_dot_v1_dot_reports__pb2.StatusRequest.SerializeToString,
             charmwire_dot_v1_dot_reports__pb2.ModelStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchStatusDeltas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/charmwire.v1.Reports/WatchStatusDeltas',
+            charmwire_dot_v1_dot_reports__pb2.StatusRequest.SerializeToString,
+            charmwire_dot_v1_dot_reports__pb2.StatusDelta.FromString,
             options,
             channel_credentials,
             insecure,

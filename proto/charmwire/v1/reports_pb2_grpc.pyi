@@ -35,6 +35,8 @@ class ReportsStub:
     GetStatus: _grpc.UnaryUnaryMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.ModelStatus]
     WatchStatus: _grpc.UnaryStreamMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.ModelStatus]
     """The status now and whenever it changes. Changes coalesce while the reader or the controller is busy."""
+    WatchStatusDeltas: _grpc.UnaryStreamMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.StatusDelta]
+    """The same, as the whole status and then only what changes. `charmwire.status_deltas` applies them."""
     Wait: _grpc.UnaryStreamMultiCallable[_reports_pb2.WaitRequest, _reports_pb2.WaitProgress]
     """How the wait stands now, then as that changes. The last message has an outcome. The caller keeps the time-out,
     and may call again after losing the stream.
@@ -55,6 +57,8 @@ class ReportsAsyncStub(ReportsStub):
     GetStatus: _aio.UnaryUnaryMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.ModelStatus]  # type: ignore[assignment]
     WatchStatus: _aio.UnaryStreamMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.ModelStatus]  # type: ignore[assignment]
     """The status now and whenever it changes. Changes coalesce while the reader or the controller is busy."""
+    WatchStatusDeltas: _aio.UnaryStreamMultiCallable[_reports_pb2.StatusRequest, _reports_pb2.StatusDelta]  # type: ignore[assignment]
+    """The same, as the whole status and then only what changes. `charmwire.status_deltas` applies them."""
     Wait: _aio.UnaryStreamMultiCallable[_reports_pb2.WaitRequest, _reports_pb2.WaitProgress]  # type: ignore[assignment]
     """How the wait stands now, then as that changes. The last message has an outcome. The caller keeps the time-out,
     and may call again after losing the stream.
@@ -84,6 +88,14 @@ class ReportsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_reports_pb2.ModelStatus], _abc.AsyncIterator[_reports_pb2.ModelStatus]]:
         """The status now and whenever it changes. Changes coalesce while the reader or the controller is busy."""
+
+    @_abc_1.abstractmethod
+    def WatchStatusDeltas(
+        self,
+        request: _reports_pb2.StatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_reports_pb2.StatusDelta], _abc.AsyncIterator[_reports_pb2.StatusDelta]]:
+        """The same, as the whole status and then only what changes. `charmwire.status_deltas` applies them."""
 
     @_abc_1.abstractmethod
     def Wait(
