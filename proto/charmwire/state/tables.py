@@ -184,6 +184,8 @@ _DECLARED: list[Table[Any]] = [
         wakes=lambda r: Wakes(units=[r.owner], readers_of=r),
         reconcile=Reconcile.IF_AWAITED,
     ),
+    Table(records.Offer, lambda r: r.name, reconcile=Reconcile.NEVER),
+    Table(records.RemoteApplication, lambda r: f"{r.name}/{r.id}"),
     Table(records.EndpointDefaults, lambda r: f"{r.owner_id}/{r.endpoint}", reconcile=Reconcile.NEVER),
     Table(Tie, lambda r: f"{r.unit}/{r.id}", _unit_topic, lambda r: Wakes(ties=True)),
     Table(steps.OutOfBandWrites, lambda r: r.unit, reconcile=Reconcile.NEVER),

@@ -1208,11 +1208,14 @@ class Relation(_message.Message):
         ENDPOINT_FIELD_NUMBER: _builtins.int
         SUBORDINATE_FIELD_NUMBER: _builtins.int
         DROPPED_BELOW_FIELD_NUMBER: _builtins.int
+        REMOTE_FIELD_NUMBER: _builtins.int
         application_id: _builtins.int
         application: _builtins.str
         subordinate: _builtins.bool
         dropped_below: _builtins.int
         """One more than the highest number of a departed unit whose bag has been dropped."""
+        remote: _builtins.bool
+        """The application is a RemoteApplication, and its units have bags but no other records."""
         @_builtins.property
         def endpoint(self) -> _charm_pb2.Endpoint: ...
         def __init__(
@@ -1223,10 +1226,11 @@ class Relation(_message.Message):
             endpoint: _charm_pb2.Endpoint | None = ...,
             subordinate: _builtins.bool = ...,
             dropped_below: _builtins.int = ...,
+            remote: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "dropped_below", b"dropped_below", "endpoint", b"endpoint", "subordinate", b"subordinate"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "dropped_below", b"dropped_below", "endpoint", b"endpoint", "remote", b"remote", "subordinate", b"subordinate"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1236,6 +1240,8 @@ class Relation(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
+    SUSPENSION_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     container_scope: _builtins.bool
     waiting: _builtins.bool
@@ -1248,6 +1254,14 @@ class Relation(_message.Message):
     def removal(self) -> Global___Removal: ...
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
+    @_builtins.property
+    def link(self) -> Global___RelationLink:
+        """Set if it crosses to another model."""
+
+    @_builtins.property
+    def suspension(self) -> Global___Suspension:
+        """While it is set, the units leave as if the relation were dying. They enter again afterwards."""
+
     def __init__(
         self,
         *,
@@ -1257,14 +1271,196 @@ class Relation(_message.Message):
         waiting: _builtins.bool = ...,
         removal: Global___Removal | None = ...,
         cause: _common_pb2.Cause | None = ...,
+        link: Global___RelationLink | None = ...,
+        suspension: Global___Suspension | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "removal", b"removal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "link", b"link", "removal", b"removal", "suspension", b"suspension"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "container_scope", b"container_scope", "ends", b"ends", "id", b"id", "removal", b"removal", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "container_scope", b"container_scope", "ends", b"ends", "id", b"id", "link", b"link", "removal", b"removal", "suspension", b"suspension", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Relation: _TypeAlias = Relation  # noqa: Y015
+
+@_typing.final
+class RelationLink(_message.Message):
+    """Ties a relation to its counterpart in another model. Both are added in one transaction."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    CONSUMING_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
+    OFFER_UUID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    VIA_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The other model's UUID, and the counterpart's id there."""
+    relation: _builtins.int
+    consuming: _builtins.bool
+    """This is the consuming model's relation."""
+    offer: _builtins.str
+    offer_uuid: _builtins.str
+    user: _builtins.str
+    """The user whose right to consume it depends on."""
+    since: _builtins.float
+    """When it was added, or last suspended or resumed."""
+    @_builtins.property
+    def via(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From `integrate --via`."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        relation: _builtins.int = ...,
+        consuming: _builtins.bool = ...,
+        offer: _builtins.str = ...,
+        offer_uuid: _builtins.str = ...,
+        user: _builtins.str = ...,
+        via: _abc.Iterable[_builtins.str] | None = ...,
+        since: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consuming", b"consuming", "model", b"model", "offer", b"offer", "offer_uuid", b"offer_uuid", "relation", b"relation", "since", b"since", "user", b"user", "via", b"via"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelationLink: _TypeAlias = RelationLink  # noqa: Y015
+
+@_typing.final
+class Suspension(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    @_builtins.property
+    def cause(self) -> _common_pb2.Cause: ...
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+        cause: _common_pb2.Cause | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Suspension: _TypeAlias = Suspension  # noqa: Y015
+
+@_typing.final
+class Offer(_message.Message):
+    """Endpoints of one application, which other models may relate to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
+    APPLICATION_FIELD_NUMBER: _builtins.int
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    CREATOR_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    uuid: _builtins.str
+    """An offer that is made again under the same name has a new one."""
+    application: _builtins.str
+    application_id: _builtins.int
+    description: _builtins.str
+    creator: _builtins.str
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]:
+        """Sorted by name."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        uuid: _builtins.str = ...,
+        application: _builtins.str = ...,
+        application_id: _builtins.int = ...,
+        endpoints: _abc.Iterable[_charm_pb2.Endpoint] | None = ...,
+        description: _builtins.str = ...,
+        creator: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "creator", b"creator", "description", b"description", "endpoints", b"endpoints", "name", b"name", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class RemoteApplication(_message.Message):
+    """A stand-in for an application of another model: a SAAS application for an offer, or a proxy for a consumer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    PROXY_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
+    OFFER_UUID_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    TERMINATED_FIELD_NUMBER: _builtins.int
+    REMOVAL_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """From the same sequence as applications' and units' ids."""
+    name: _builtins.str
+    """An alias or an offer's name. For a proxy, "remote-" and 32 hex digits."""
+    model: _builtins.str
+    """The other model's UUID."""
+    proxy: _builtins.bool
+    """A proxy has none of the later fields, and goes with its last relation."""
+    url: _builtins.str
+    """Such as "ctrl:admin/prod.db"."""
+    offer: _builtins.str
+    offer_uuid: _builtins.str
+    user: _builtins.str
+    """Who consumed it."""
+    terminated: _builtins.bool
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]: ...
+    @_builtins.property
+    def status(self) -> Global___WorkloadStatus:
+        """The offered application's. Its state is "terminated" once the offer has gone."""
+
+    @_builtins.property
+    def removal(self) -> Global___Removal: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        name: _builtins.str = ...,
+        model: _builtins.str = ...,
+        proxy: _builtins.bool = ...,
+        url: _builtins.str = ...,
+        offer: _builtins.str = ...,
+        offer_uuid: _builtins.str = ...,
+        endpoints: _abc.Iterable[_charm_pb2.Endpoint] | None = ...,
+        user: _builtins.str = ...,
+        status: Global___WorkloadStatus | None = ...,
+        terminated: _builtins.bool = ...,
+        removal: Global___Removal | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "id", b"id", "model", b"model", "name", b"name", "offer", b"offer", "offer_uuid", b"offer_uuid", "proxy", b"proxy", "removal", b"removal", "status", b"status", "terminated", b"terminated", "url", b"url", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoteApplication: _TypeAlias = RemoteApplication  # noqa: Y015
 
 @_typing.final
 class Bag(_message.Message):

@@ -3,6 +3,7 @@
 isort:skip_file
 Looking at a model. No call here changes anything. `model` is a name or a UUID."""
 
+from charmwire.v1 import charm_pb2 as _charm_pb2
 from charmwire.v1 import common_pb2 as _common_pb2
 from charmwire.v1 import events_pb2 as _events_pb2
 from charmwire.v1 import exposure_pb2 as _exposure_pb2
@@ -94,6 +95,8 @@ class ModelStatus(_message.Message):
     MACHINES_FIELD_NUMBER: _builtins.int
     RELATIONS_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
+    OFFERS_FIELD_NUMBER: _builtins.int
+    SAAS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uuid: _builtins.str
     now: _builtins.float
@@ -112,6 +115,12 @@ class ModelStatus(_message.Message):
     def relations(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationStatus]: ...
     @_builtins.property
     def storage(self) -> _containers.RepeatedCompositeFieldContainer[Global___StorageStatus]: ...
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___OfferStatus]: ...
+    @_builtins.property
+    def saas(self) -> _containers.RepeatedCompositeFieldContainer[Global___SaasStatus]:
+        """Each name's newest holder. Consumers' proxies are only in `relations`."""
+
     def __init__(
         self,
         *,
@@ -123,14 +132,104 @@ class ModelStatus(_message.Message):
         machines: _abc.Iterable[Global___MachineStatus] | None = ...,
         relations: _abc.Iterable[Global___RelationStatus] | None = ...,
         storage: _abc.Iterable[Global___StorageStatus] | None = ...,
+        offers: _abc.Iterable[Global___OfferStatus] | None = ...,
+        saas: _abc.Iterable[Global___SaasStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "name", b"name", "now", b"now", "relations", b"relations", "status", b"status", "storage", b"storage", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "name", b"name", "now", b"now", "offers", b"offers", "relations", b"relations", "saas", b"saas", "status", b"status", "storage", b"storage", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelStatus: _TypeAlias = ModelStatus  # noqa: Y015
+
+@_typing.final
+class OfferStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    APPLICATION_FIELD_NUMBER: _builtins.int
+    CHARM_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    STORE_URL_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
+    CONNECTED_FIELD_NUMBER: _builtins.int
+    ACTIVE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    application: _builtins.str
+    charm: _builtins.str
+    """As in ApplicationStatus."""
+    revision: _builtins.int
+    store_url: _builtins.str
+    connected: _builtins.int
+    """Its relations, and those of them that are joined."""
+    active: _builtins.int
+    url: _builtins.str
+    """Such as "admin/prod.db"."""
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        application: _builtins.str = ...,
+        charm: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        store_url: _builtins.str = ...,
+        endpoints: _abc.Iterable[_charm_pb2.Endpoint] | None = ...,
+        connected: _builtins.int = ...,
+        active: _builtins.int = ...,
+        url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "application", b"application", "charm", b"charm", "connected", b"connected", "endpoints", b"endpoints", "name", b"name", "revision", b"revision", "store_url", b"store_url", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OfferStatus: _TypeAlias = OfferStatus  # noqa: Y015
+
+@_typing.final
+class SaasStatus(_message.Message):
+    """An offer that the model has consumed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    DYING_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    url: _builtins.str
+    """Such as "ctrl:admin/prod.db"."""
+    dying: _builtins.bool
+    waiting_for: _builtins.str
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]: ...
+    @_builtins.property
+    def status(self) -> Global___StatusValue:
+        """The offered application's, or "terminated" once the offer has gone."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        url: _builtins.str = ...,
+        endpoints: _abc.Iterable[_charm_pb2.Endpoint] | None = ...,
+        status: Global___StatusValue | None = ...,
+        dying: _builtins.bool = ...,
+        waiting_for: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dying", b"dying", "endpoints", b"endpoints", "name", b"name", "status", b"status", "url", b"url", "waiting_for", b"waiting_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaasStatus: _TypeAlias = SaasStatus  # noqa: Y015
 
 @_typing.final
 class StatusDelta(_message.Message):
@@ -503,12 +602,18 @@ class RelationStatus(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     DYING_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     container_scope: _builtins.bool
     status: _builtins.str
-    """"joining", "joined" or "broken"."""
+    """"joining", "joined", "suspending", "suspended" or "broken"."""
     dying: _builtins.bool
     waiting_for: _builtins.str
+    message: _builtins.str
+    """Why it is suspended."""
+    offer: _builtins.str
+    """In an offering model, the offer that it was made through."""
     @_builtins.property
     def ends(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Relation.End]:
         """Provider then requirer, or the one end of a peer relation."""
@@ -522,10 +627,12 @@ class RelationStatus(_message.Message):
         status: _builtins.str = ...,
         dying: _builtins.bool = ...,
         waiting_for: _builtins.str = ...,
+        message: _builtins.str = ...,
+        offer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_scope", b"container_scope", "dying", b"dying", "ends", b"ends", "id", b"id", "status", b"status", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_scope", b"container_scope", "dying", b"dying", "ends", b"ends", "id", b"id", "message", b"message", "offer", b"offer", "status", b"status", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
