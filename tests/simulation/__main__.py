@@ -14,7 +14,7 @@ parser.add_argument("-x", "--stop", action="store_true", help="stop at the first
 arguments = parser.parse_args()
 
 gc.freeze()
-gc.set_threshold(50_000)
+gc.disable()  # A run's objects die with it, so one collection after each does the least work.
 started, passed, failed = time.process_time(), 0, 0
 for seed in range(arguments.first, arguments.end or arguments.first + 1):
     try:
@@ -30,5 +30,7 @@ for seed in range(arguments.first, arguments.end or arguments.first + 1):
     passed, failed = passed + (not error), failed + bool(error)
     if error and arguments.stop:
         break
+    transcript = error = None
+    gc.collect(0)
 print(f"{passed} seeds passed and {failed} failed, in {time.process_time() - started:.1f} s of processor time")
 sys.exit(bool(failed))

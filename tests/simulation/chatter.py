@@ -31,15 +31,15 @@ class Writer:
 
 
 class Chatter:
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, model):
+        self.model, self.world = model, model.world
         # By unit, hook, relation and remote unit.
         self.writers = {}
         self._beats = 0
 
     async def run(self):
         """Keep one unit of a settled model busy from several sides, and perhaps a neighbour on its machine."""
-        world, state = self.world, self.world.state
+        world, state = self.world, self.model.state
         units = sorted(state.all(Unit), key=lambda unit: unit.id)
         if not units:
             return
@@ -49,7 +49,7 @@ class Chatter:
         neighbours = [each for each in units if each.machine == unit.machine and each != unit]
         chosen += [self._wakes(each) for each in neighbours[:1]]
         self.writers = {source: Writer(write) for source, write in chosen}
-        world.note(f"chatter for {list(self.writers)}")
+        self.model.note(f"chatter for {list(self.writers)}")
         for source in list(self.writers):
             await self._write(source)
         await world.until(self._has_heard_everyone, "a turn for every writer")
@@ -84,7 +84,7 @@ class Chatter:
             writer.overtaken = collections.Counter()
 
     def _sources(self, unit):
-        state = self.world.state
+        state = self.model.state
         yield self._wakes(unit)
         yield (unit.name, "config-changed", 0, ""), functools.partial(self._configure, unit.name.split("/")[0])
         yield (unit.name, "exec", 0, ""), functools.partial(self._enqueue, unit.name)
@@ -100,20 +100,20 @@ class Chatter:
                 yield (unit.name, hook, side.id, ""), functools.partial(self._set, leader, side.id, True)
 
     def _wakes(self, unit):
-        request = WakeRequest(actor=Actor(model=self.world.model, unit=unit.name))
-        return (unit.name, "update-status", 0, ""), lambda _: self.world.operator.call("RelationData.Wake", request)
+        request = WakeRequest(actor=Actor(model=self.model.uuid, unit=unit.name))
+        return (unit.name, "update-status", 0, ""), lambda _: self.model.operator.call("RelationData.Wake", request)
 
     async def _configure(self, name, beat):
-        level = self.world.operator.wish.applications[name].level = 100 + beat
+        level = self.model.operator.wish.applications[name].level = 100 + beat
         options = {"level": Value(integer=level)}
-        await self.world.operator.command("Applications.Configure", api.ConfigureRequest, application=name, set=options)
+        await self.model.operator.command("Applications.Configure", api.ConfigureRequest, application=name, set=options)
 
     async def _enqueue(self, unit, _):
-        await self.world.operator.command("Tasks.Enqueue", api.EnqueueRequest, units=[unit], command="true")
+        await self.model.operator.command("Tasks.Enqueue", api.EnqueueRequest, units=[unit], command="true")
 
     async def _set(self, unit, relation, application, beat):
-        actor = Actor(model=self.world.model, unit=unit)
+        actor = Actor(model=self.model.uuid, unit=unit)
         request = SetBagRequest(
             actor=actor, relation=str(relation), application=application, values={"beat": str(beat)}
         )
-        await self.world.operator.call("RelationData.Set", request)
+        await self.model.operator.call("RelationData.Set", request)

@@ -19,17 +19,17 @@ EXCUSED = object()
 class Replay:
     """Goes through the journal, checking each hook against the contract and against what the charm really ran."""
 
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, model):
+        self.model = model
         self.histories = collections.defaultdict(UnitHistory)
         self.leaders = {}
         # By application name: each unit that has not gone, and the id of its application.
         self.holders = collections.defaultdict(dict)
         # The latest that each unit has committed having seen.
         self.seen, self.levels, self.charms = {}, {}, {}
-        for run in world.runs.values():
+        for run in model.runs.values():
             run.committed = False
-        for entry in world.journal:
+        for entry in model.journal:
             for event in entry.events:
                 try:
                     self._take(entry, event)
@@ -41,12 +41,12 @@ class Replay:
         match event.WhichOneof("kind"):
             case "hook_started":
                 about, history = (event.hook, relation, event.hook_started.remote_unit), self.histories[event.unit]
-                if self.world.charm_at.get((event.unit, event.hook_started.attempt)) != "ring":
+                if self.model.charm_at.get((event.unit, event.hook_started.attempt)) != "ring":
                     history.lose_peers()
                 history.check_start(*about)
-                holder = self.world.units[event.unit].application_id
+                holder = self.model.units[event.unit].application_id
                 assert holder == min(self.holders[event.application].values()), "its name's old holder was still there"
-                run = self.world.runs.get((event.unit, event.hook_started.attempt))
+                run = self.model.runs.get((event.unit, event.hook_started.attempt))
                 if run and run.members is not None and not event.hook.startswith("ring"):
                     assert run.members == history.members_during(*about), f"relation-list gave {run.members}"
             case "hook_finished":
@@ -54,25 +54,25 @@ class Replay:
             case "hook_failed":
                 assert "is full" not in event.hook_failed.reason, "it was blamed for a full store"
             case "task_changed" if event.task_changed.state == Task.COMPLETED:
-                for run in self.world.runs.values():
+                for run in self.model.runs.values():
                     run.committed |= run.step.task == event.task_changed.task and run.succeeded
             case "life_changed" if event.unit and event.life_changed.life == "gone":
                 del self.holders[event.application][event.unit]
             case "life_changed" if event.unit:
-                self.holders[event.application][event.unit] = self.world.units[event.unit].application_id
+                self.holders[event.application][event.unit] = self.model.units[event.unit].application_id
             case "leader_changed":
-                self.leaders[self.world.units[event.unit].application_id] = (event.unit, event.leader_changed.epoch)
+                self.leaders[self.model.units[event.unit].application_id] = (event.unit, event.leader_changed.epoch)
 
     def _finished(self, entry, event, relation):
         finished, hook = event.hook_finished, event.hook
-        run = None if finished.skipped else self.world.runs[event.unit, finished.attempt]
+        run = None if finished.skipped else self.model.runs[event.unit, finished.attempt]
         if run:
             assert run.succeeded and not run.committed, "it was committed twice, or without having succeeded"
             assert run.step.hook == hook, f"{run.step.hook} is what ran"
             run.committed = True
             self.charms[event.unit] = VERSIONS.get(run.step.charm.digest)
             if any("lead" in each.bag_changed.keys for each in entry.events if each.bag_changed.writer == event.unit):
-                leader = self.leaders[self.world.units[event.unit].application_id]
+                leader = self.leaders[self.model.units[event.unit].application_id]
                 assert leader == (event.unit, run.epoch), "it wrote as a deposed leader"
         elif finished.attempt and not hook.endswith((*TEARDOWN, "-relation-changed")):
             return  # Abandoned.
@@ -85,8 +85,8 @@ class Replay:
             self.seen[event.unit, relation, finished.remote_unit] = run.seen if run else EXCUSED
 
 
-def settled_as_asked(world, replay):
-    state, wish = world.state, world.operator.wish
+def settled_as_asked(model, replay):
+    state, wish = model.state, model.operator.wish
     assert sorted(each.name for each in state.all(Application)) == sorted(wish.applications)
     related = sorted(tuple(queries.relation_name(each).split()) for each in state.all(Relation) if len(each.ends) == 2)
     assert related == sorted(wish.relations)
@@ -94,10 +94,10 @@ def settled_as_asked(world, replay):
     for application in state.all(Application):
         wanted, units = wish.applications[application.name], state.find(tables.UNITS_OF_APPLICATION, application.id)
         if application.name == GUEST:
-            principals = [unit for host in hosts for unit in world.operator.units[host]]
+            principals = [unit for host in hosts for unit in model.operator.units[host]]
             assert sorted(unit.principal for unit in units) == sorted(principals)
         else:
-            assert sorted(unit.name for unit in units) == sorted(world.operator.units[application.name])
+            assert sorted(unit.name for unit in units) == sorted(model.operator.units[application.name])
             assert len(units) == wanted.units
         assert not units or queries.leadership(state, application.id).unit in [unit.name for unit in units]
         for unit in units:
@@ -107,8 +107,8 @@ def settled_as_asked(world, replay):
             assert any(side.is_peer for side in queries.sides(state, unit)) == (wanted.charm == "ring")
 
 
-def consumers_saw_final_data(world, replay):
-    state = world.state
+def consumers_saw_final_data(model, replay):
+    state = model.state
     for unit, side in _memberships(state):
         remotes = state.find(tables.UNITS_OF_APPLICATION, side.remote.application_id)
         members = {unit.principal} if unit.principal else {each.name for each in remotes} - {unit.name}
@@ -119,40 +119,42 @@ def consumers_saw_final_data(world, replay):
             assert seen in (final, EXCUSED), f"{unit.name} last saw {seen} of {member!r} in #{side.id}, not {final}"
 
 
-def wrong_values(world):
+def wrong_values(model):
     """A key must hold the value of a call that no other effective call came wholly after.
 
     If that call has a condition, the key is there exactly if the condition holds.
     """
-    yield from world.workloads.wrong_heartbeats()
-    effective = [write for write in world.writes if write.run is None or write.run.committed]
-    for unit, side in _memberships(world.state):
-        values = queries.bag(world.state, side.id, unit.name).values
+    yield from model.workloads.wrong_heartbeats()
+    effective = [write for write in model.writes if write.run is None or write.run.committed]
+    for unit, side in _memberships(model.state):
+        values = queries.bag(model.state, side.id, unit.name).values
         for key in KEYS:
             calls = [
                 w for w in effective if (w.unit, w.key) == (unit.name, key) and w.target in (side.id, side.endpoint)
             ]
             latest = [write for write in calls if not any(write.returned < other.called for other in calls)]
-            right = [write.value if world.workloads.holds(unit.name, write.check) else None for write in latest]
+            right = [write.value if model.workloads.holds(unit.name, write.check) else None for write in latest]
             if values.get(key) not in (right or [None]):
                 yield f"{unit.name} #{side.id} {key}={values.get(key)}, not {right}"
 
 
-def teardown_was_complete(world, replay):
+def teardown_was_complete(model, replay):
     """Whatever was not forced ran its last hooks."""
     for name, history in replay.histories.items():
-        if not world.operator.has_forced(world.units[name]) and "install" in history.done:
+        if not model.operator.has_forced(model.units[name]) and "install" in history.done:
             assert "remove" in history.done, f"{name} went without its remove hook"
-    for run in world.runs.values():
+    for run in model.runs.values():
         if run.step.kind in (Step.RELATION_DEPARTED, Step.RELATION_BROKEN, Step.STOP):
             assert run.step.reason, f"{run.unit} got no reason for {run.step.hook}"
 
 
 async def nothing_is_left(world):
     keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
-    left = [key for key in keys if world.model in key or "/Identity/machine" in key or "/ModelName/" in key]
+    traces = [*(model.uuid for model in world.models), "/Identity/machine", "/ModelName/"]
+    left = [key for key in keys if any(trace in key for trace in traces)]
     assert not left, f"the store still holds {left}"
-    assert [each.name for each in world.observer.partition(tables.SHARED).all(Tombstone)] == ["simulated"]
+    remembered = world.observer.partition(tables.SHARED).all(Tombstone)
+    assert sorted(each.name for each in remembered) == sorted(model.name for model in world.models)
 
 
 def _memberships(state):

@@ -9,6 +9,7 @@ from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.snapshot import copy
 from charmwire_controller.store.base import StoreFull
 
+ADDRESSES = ("first", "second")
 # A request that changed nothing leaves no record, so these are the ones that may arrive again after later ones.
 REPEATED = (
     "Agent.BeginStep",

@@ -9,6 +9,7 @@ import zipfile
 from tests.simulation.workloads import WorkloadProbe
 
 from charmwire.errors import CharmwireError
+from charmwire.state import queries
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire.v1.relation_data_pb2 import SetBagRequest
 from charmwire.v1.steps_pb2 import Outcome, Step
@@ -79,8 +80,8 @@ class Run:
 class Disk:
     """A machine's Host. What it holds outlives the agent's process."""
 
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, model):
+        self.model = model
         self.outcomes = {}
         self.opened = {}
         self.running = None
@@ -107,12 +108,12 @@ class Disk:
         return TaskResult(return_code=0)
 
     def probe(self, tie, wake):
-        return WorkloadProbe(self.world, self.process, tie)
+        return WorkloadProbe(self.model, self.process, tie)
 
 
 class Workspace:
     def __init__(self, disk, unit):
-        self.disk, self.unit, self.world = disk, unit, disk.world
+        self.disk, self.unit, self.model, self.world = disk, unit, disk.model, disk.model.world
         self.process, self.link = disk.process, disk.link
 
     def can_inspect(self, step):
@@ -135,8 +136,8 @@ class Workspace:
     async def run(self, job):
         self.process.require_alive()
         assert self.disk.running is not self.process, f"{self.unit} ran a hook while another held the machine's lock"
-        assert (self.unit, job.attempt) not in self.world.runs, f"{self.unit} ran attempt {job.attempt} twice"
-        run = self.world.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step)
+        assert (self.unit, job.attempt) not in self.model.runs, f"{self.unit} ran attempt {job.attempt} twice"
+        run = self.model.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step)
         context = HookContext(job, self.link, None)
         self.disk.running = self.process
         hook = asyncio.create_task(self._hook(context, run))
@@ -159,7 +160,8 @@ class Workspace:
         weather, step, relations = self.world.weather, run.step, context.tool_state(Relations)
         try:
             if step.kind == Step.CONFIG_CHANGED:
-                run.level = self.world.level_in(context.state, context.unit)
+                config = queries.application_of(context.state, context.unit).config
+                run.level = config["level"].integer if "level" in config else 0
             if relations.own:
                 run.members = relations.members(relations.own)
             if step.kind == Step.RELATION_CHANGED:
@@ -168,7 +170,7 @@ class Workspace:
                 await self._write(context, relations, run)
         except CharmwireError:
             return False
-        await self.world.chatter.during(run)
+        await self.model.chatter.during(run)
         await asyncio.sleep(weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12) else 0.005)
         if VERSIONS.get(step.charm.digest) == "broken" and step.kind == Step.CONFIG_CHANGED:
             return False
@@ -180,11 +182,11 @@ class Workspace:
         if not sides:
             return
         side, everywhere = rng.choice(sides), rng.random() < 0.2
-        value = f"{self.unit}#{run.attempt}"
+        value = f"{self.model.name} {self.unit}#{run.attempt}"
         target = side.endpoint if everywhere else side.id
         write = Write(self.unit, target, rng.choice(KEYS), f"in {value}", loop.time(), run=run)
-        condition = self.world.workloads.choose(write)
-        self.world.writes.append(write)
+        condition = self.model.workloads.choose(write)
+        self.model.writes.append(write)
         # The twins go in separate calls, and must appear together or not at all.
         await relations.write(SetBagRequest(values={"twin-1": value}), side)
         request = SetBagRequest(relation=side.endpoint, values={write.key: write.value}, condition=condition)
@@ -192,9 +194,9 @@ class Workspace:
         write.returned = loop.time()
         await relations.write(SetBagRequest(values={"twin-2": value}), side)
         if rng.random() < 0.3:  # Like a workload that the hook has just started.
-            self.world.outside.run(self.world.operator.write(self.unit, side.id, write.key))
+            self.world.outside.run(self.model.operator.write(self.unit, side.id, write.key))
         if rng.random() < 0.5 and await context.tool_state(Leadership).holds():
             await relations.write(SetBagRequest(application=True, values={"lead": value}), side)
             run.epoch = (await context.link.agent.HoldLeadership(context.attempt)).epoch
             if self.world.weather.chance(0.15):  # For longer than its leadership is held.
-                self.world.cut_agent(context.unit.machine, 40)
+                self.model.cut_agent(context.unit.machine, 40)

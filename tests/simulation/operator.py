@@ -53,8 +53,9 @@ def _pair(requirer, provider):
 
 
 class Operator:
-    def __init__(self, world):
-        self.world, self.rng = world, world.rng
+    def __init__(self, model):
+        world = model.world
+        self.model, self.world, self.rng = model, world, world.rng
         self.link = world.link(Network(world, world.outside, "admin"))
         self.wish = Wish()
         self.last_change = None
@@ -68,10 +69,10 @@ class Operator:
         return await self.link.call(Method("/." + method.replace(".", "/"), None, None), request)
 
     async def command(self, method, message, *, may_be_refused=False, **fields):
-        self.world.note(f"{method} {' '.join(str(message(**fields)).split())}")
+        self.model.note(f"{method} {' '.join(str(message(**fields)).split())}")
         while True:
             try:
-                reply = await self.call(method, message(model=self.world.model, **fields))
+                reply = await self.call(method, message(model=self.model.uuid, **fields))
             except (Refused, NotFound) as error:
                 if "upload it again" in str(error):
                     await self._upload(str(error).split('"')[-2])
@@ -117,7 +118,7 @@ class Operator:
         if name:
             wanted = self._new(name)
             fields = {"application": name, "charm": DIGESTS[wanted.charm], "units": wanted.units}
-            shared = self._pick(each.name for each in self.world.state.all(Machine)) if wanted.units else None
+            shared = self._pick(each.name for each in self.model.state.all(Machine)) if wanted.units else None
             reply = shared and await self.command(
                 "Applications.Deploy", api.DeployRequest, may_be_refused=True, placements=[shared], **fields
             )
@@ -244,7 +245,7 @@ class Operator:
                 ]
             )
             await self.command(method, message, may_be_refused=True, **fields)
-            await self.call("RelationData.Wake", WakeRequest(actor=Actor(model=self.world.model, unit=unit)))
+            await self.call("RelationData.Wake", WakeRequest(actor=Actor(model=self.model.uuid, unit=unit)))
 
     async def write_somewhere(self):
         if unit := self._some_unit():
@@ -253,21 +254,23 @@ class Operator:
 
     async def start_heart(self):
         if unit := self._some_unit():
-            self.world.workloads.start_heart(unit)
+            self.model.workloads.start_heart(unit)
 
     async def write(self, unit, target, key, check=""):
         self._count += 1
-        write = Write(unit, target, key, f"out of band {self._count}", self.world.loop.time(), check=check)
-        values, condition = {key: write.value}, self.world.workloads.choose(write)
+        write = Write(
+            unit, target, key, f"{self.model.name} out of band {self._count}", self.world.loop.time(), check=check
+        )
+        values, condition = {key: write.value}, self.model.workloads.choose(write)
         request = SetBagRequest(relation=str(target), all=isinstance(target, str), values=values, condition=condition)
-        request.actor.CopyFrom(Actor(model=self.world.model, unit=unit))
-        self.world.writes.append(write)
+        request.actor.CopyFrom(Actor(model=self.model.uuid, unit=unit))
+        self.model.writes.append(write)
         try:
             await self.call("RelationData.SetWhile" if condition else "RelationData.Set", request)
         except NotFound:
-            self.world.writes.remove(write)
+            self.model.writes.remove(write)
         write.returned = self.world.loop.time()
-        self.world.note(f"wrote {write}")
+        self.model.note(f"wrote {write}")
 
     async def make_amends(self):
         """Undo what would rightly keep the model from settling."""
@@ -322,7 +325,7 @@ class Operator:
         data = next(ARCHIVES[name] for name in DIGESTS if DIGESTS[name] == digest)
 
         async def parts():
-            yield api.UploadRequest(model=self.world.model, digest=digest, size=len(data), charm=True, data=data)
+            yield api.UploadRequest(model=self.model.uuid, digest=digest, size=len(data), charm=True, data=data)
 
         with contextlib.suppress(NotFound):
             await self.call("Archives.Upload", parts)

@@ -1,11 +1,10 @@
-"""One seed's run: a storm, a calm in which the model must settle, and its destruction."""
+"""One seed's run: a storm, a calm in which both models must settle, and their destruction."""
 
 import asyncio
 import logging
 
 from tests.simulation import checks
 from tests.simulation.machinery import VirtualLoop
-from tests.simulation.operator import Operator
 from tests.simulation.world import PREFIX, Simulation
 
 from charmwire.v1 import operator_pb2 as api
@@ -50,64 +49,68 @@ def simulate(seed, story=None):
 
 
 async def _story(world):
+    rng = world.rng
     with world.observer.subscribed(world.observe):
         await world.start()
-        operator = world.operator = Operator(world)
-        world.model = (await operator.call("Models.Add", api.AddModelRequest(name="simulated"))).uuid
-        for _ in range(world.rng.choice([3, 4, 4, 5, 5, 6, 7, 12])):
-            if world.rng.random() < 0.25:
+        for name in ("east", "west"):
+            await world.add_model(name)
+        for _ in range(rng.choice([3, 4, 4, 5, 5, 6, 7, 12])):
+            if rng.random() < 0.25:
                 world.strike()
-            await operator.act()
-            await asyncio.sleep(world.rng.choice([0, 0, 0.02, 0.05, 0.1, 0.3, 1]))
+            await rng.choices(world.models, [9, 1])[0].operator.act()
+            await asyncio.sleep(rng.choice([0, 0, 0.02, 0.05, 0.1, 0.3, 1]))
         # One run in four is destroyed in the thick of it.
-        if world.rng.random() < 0.75:
-            await _calm(world)
+        if rng.random() < 0.75:
+            await _calm(world, world.models)
         await _destroy(world)
 
 
-async def _calm(world):
+async def _calm(world, models):
     world.note("calm")
     world.weather.stormy = False
-    await world.operator.make_amends()
-    await world.until(lambda: _is_quiet(world), "settled")
+    for model in models:
+        await model.operator.make_amends()
+    await _settle(world, models, "settled")
     if world.rng.random() < 0.3:
-        await world.chatter.run()
-        await world.until(lambda: _is_quiet(world), "settled after the chatter")
+        await models[0].chatter.run()
+        await _settle(world, models, "settled after the chatter")
     elif world.rng.random() < 0.4:
-        await world.workloads.churn()
-        await world.until(lambda: _is_quiet(world), "settled after the workloads' churn")
-    replay = await _let_probes_catch_up(world)
-    checks.settled_as_asked(world, replay)
-    checks.consumers_saw_final_data(world, replay)
-    assert not (wrong := list(checks.wrong_values(world))), wrong
+        await models[0].workloads.churn()
+        await _settle(world, models, "settled after the workloads' churn")
+    for model, replay in zip(models, await _let_probes_catch_up(world, models), strict=True):
+        checks.settled_as_asked(model, replay)
+        checks.consumers_saw_final_data(model, replay)
+        assert not (wrong := list(checks.wrong_values(model))), wrong
 
 
-async def _let_probes_catch_up(world):
-    """A settled model may have a workload whose change has yet to be noticed. Returns the journal's replay."""
+async def _settle(world, models, what):
+    await world.until(lambda: all(model.is_quiet() for model in models), what)
+
+
+async def _let_probes_catch_up(world, models):
+    """A settled model may have a workload whose change has yet to be noticed. Returns the journals' replays."""
     deadline = world.loop.time() + NOTICED_WITHIN
     while True:
-        replay = checks.Replay(world)
-        if world.loop.time() > deadline or not any(checks.wrong_values(world)):
-            return replay
+        replays = [checks.Replay(model) for model in models]
+        if world.loop.time() > deadline or not any(any(checks.wrong_values(model)) for model in models):
+            return replays
         await asyncio.sleep(3)
-        await world.until(lambda: _is_quiet(world), "settled after the probes")
-
-
-def _is_quiet(world):
-    in_flight = any(write.run is None and write.returned == float("inf") for write in world.writes)
-    return not in_flight and not any(world.unsettled())
+        await _settle(world, models, "settled after the probes")
 
 
 async def _destroy(world):
     world.weather.stormy = True
     world.strike()
-    await world.operator.command("Models.Destroy", api.DestroyModelRequest, force=world.rng.random() < 0.5)
-    await asyncio.sleep(world.rng.choice([0, 0.1, 1]))
+    for model in world.rng.sample(world.models, 2):
+        await model.operator.command("Models.Destroy", api.DestroyModelRequest, force=world.rng.random() < 0.5)
+        await asyncio.sleep(world.rng.choice([0, 0.1, 1]))
     world.weather.stormy = False
-    if world.state.get(Model, "model"):
-        await world.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
-    await world.until(world.state.is_empty, "the end of the model")
-    checks.teardown_was_complete(world, checks.Replay(world))
+    for model in world.models:
+        if model.state.get(Model, "model"):
+            await model.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
+    await world.until(lambda: all(model.state.is_empty() for model in world.models), "the end of the models")
+    for model in world.models:
+        checks.teardown_was_complete(model, checks.Replay(model))
     if (await world.store.page(f"{PREFIX}/v2/staging/", f"{PREFIX}/v2/staging0", 1)).entries:
         # A crash left a change half staged, and that is swept on a schedule.
         await asyncio.sleep(2 * maintenance.INTERVAL)

@@ -17,14 +17,12 @@ BEATING = "beating"
 
 
 class Workloads:
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, model):
+        self.model, self.world = model, model.world
         # By unit and condition, or by unit and BEATING.
         self.up = collections.defaultdict(bool)
         # The units that have sent a heartbeat.
         self.hearts = set()
-        # The values that have been tied to NEVER.
-        self.unpublishable = set()
 
     def holds(self, unit, check):
         """A plain write has no condition."""
@@ -37,26 +35,26 @@ class Workloads:
             return None
         check = write.check = write.check or rng.choice([*CHANGING, *CHANGING, "agent", NEVER])
         if check == NEVER:
-            self.unpublishable.add(write.value)
+            self.world.unpublishable.add(write.value)
         elif check in CHANGING:
             self.world.outside.run(self._come_and_go(write.unit, check))
         return Condition(check=check)
 
     async def churn(self):
         """A second storm, on a settled model, that is long enough for published values to be withdrawn."""
-        world, rng = self.world, self.world.rng
-        related = [(unit, side) for unit in world.state.all(Unit) for side in queries.sides(world.state, unit)]
+        model, world, rng = self.model, self.world, self.world.rng
+        related = [(unit, side) for unit in model.state.all(Unit) for side in queries.sides(model.state, unit)]
         related = sorted((unit.name, side.endpoint) for unit, side in related if not side.is_implicit)
         if not related:
             return
         unit, endpoint = rng.choice(related)
         check = rng.choice(CHANGING)
         self.up[unit, check] = True
-        await world.operator.write(unit, endpoint, "p", check)
+        await model.operator.write(unit, endpoint, "p", check)
         world.weather.stormy = True
         self.start_heart(unit)
         for _ in range(rng.randint(1, 3)):
-            rng.choice([world.strike, lambda: world.cut_agent(world.units[unit].machine, rng.choice([4, 13]))])()
+            rng.choice([world.strike, lambda: model.cut_agent(model.units[unit].machine, rng.choice([4, 13]))])()
             await self._come_and_go(unit, check)
             await asyncio.sleep(2)
         world.weather.stormy = False
@@ -70,7 +68,7 @@ class Workloads:
         self.world.outside.run(self._come_and_go(unit, BEATING))
 
     def wrong_heartbeats(self):
-        state = self.world.state
+        state = self.model.state
         for unit in filter(None, (state.get(Unit, name) for name in sorted(self.hearts))):
             for side in queries.sides(state, unit):
                 is_there = BEATING in queries.bag(state, side.id, unit.name).values
@@ -83,12 +81,12 @@ class Workloads:
             await asyncio.sleep(rng.choice([0, 0, 0.01, 0.3, 2]))
             if self.world.weather.stormy:
                 self.up[unit, check] = not self.up[unit, check]
-                self.world.note(f"{check} of {unit} is {'up' if self.up[unit, check] else 'down'}")
+                self.model.note(f"{check} of {unit} is {'up' if self.up[unit, check] else 'down'}")
 
     async def _beat(self, unit):
-        operator, actor = self.world.operator, Actor(model=self.world.model, unit=unit)
+        operator, actor = self.model.operator, Actor(model=self.model.uuid, unit=unit)
         request = SetBagRequest(actor=actor, relation="out", all=True, values={BEATING: "yes"}, condition={"ttl": TTL})
-        while self.world.state.count(Unit):
+        while self.model.state.count(Unit):
             if self.up[unit, BEATING]:
                 self.world.rng.shuffle(operator.link.addresses)
                 try:
@@ -99,9 +97,9 @@ class Workloads:
 
 
 class WorkloadProbe(Probe):
-    def __init__(self, world, process, tie):
-        self._weather, self._process = world.weather, process
-        self._holds = lambda: world.workloads.holds(tie.unit, tie.condition.check)
+    def __init__(self, model, process, tie):
+        self._weather, self._process = model.world.weather, process
+        self._holds = lambda: model.workloads.holds(tie.unit, tie.condition.check)
         self._held = None
 
     async def check(self):
