@@ -98,6 +98,9 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
         "cannot combine --rotate-now with other changes: the secret's charm makes the new content"
     ),
     Reason.USER_EXISTS: "{text}; `ctl remove-user {user}` frees the name",
+    Reason.NO_ACCESS: "{text}; ask a model's admin for `ctl grant {user} read MODEL`",
+    Reason.NEEDS_ACCESS: "{text}; ask one of its admins for `ctl grant {user} {level} {model}`",
+    Reason.SUPERUSER_ONLY: "{text}; ask one to do it",
     # Controllers and their store.
     Reason.NO_QUORUM: "{text} (`ctl doctor` says what to do)",
     Reason.STORE_FULL: "{text} (for a private one, with `ctl controller-config etcd-quota=SIZE`)",

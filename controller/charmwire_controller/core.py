@@ -34,6 +34,7 @@ from charmwire_controller.api import (
     tasks,
     terminals,
     ties,
+    users,
 )
 from charmwire_controller.api.call import Routes
 from charmwire_controller.api.dispatcher import Dispatcher
@@ -88,6 +89,7 @@ class Core:
             **tasks.routes(connections),
             **terminals.routes(this, connections),
             **ties.routes(connections),
+            **users.routes(),
             **(self._host_routes(host, self._cluster) if host and self._cluster else {}),
         }
         if host:

@@ -15,10 +15,11 @@ from google.protobuf.message import Message
 from charmwire import machine_kinds, names
 from charmwire.state import field_paths, format_1, queries, tables
 from charmwire.state.tables import R, key_of
+from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.bundles_pb2 import Bundle, Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.events_pb2 import JournalEntry, Receipt
-from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Storage, Tombstone, Unit
+from charmwire.v1.records_pb2 import Application, Archive, Identity, Machine, Model, Relation, Storage, Tombstone, Unit
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress
 from charmwire_controller.db import receipts
 from charmwire_controller.store.base import Entry
@@ -262,6 +263,14 @@ def _remember_machine_kinds(partition: Partition) -> None:
             partition.put(application)
 
 
+def _make_owners_admins(partition: Partition) -> None:
+    """They are superusers, as every user was who could add a model. This is what they keep if that is revoked."""
+    if model := partition.get(Model, "model"):
+        shared = partition.others.get(tables.SHARED) or Partition(tables.SHARED, {})
+        if any((each.kind, each.name) == (Identity.OPERATOR, model.owner) for each in shared.all(Identity)):
+            shared.put(AccessGrant(user=model.owner, model=model.uuid, level=Access.ADMIN))
+
+
 # In order. Each is called for every partition, the shared one included.
 _CONVERSIONS: list[Callable[[Partition], None]] = [
     _digest_overtaken_keys,
@@ -271,4 +280,5 @@ _CONVERSIONS: list[Callable[[Partition], None]] = [
     _move_request_ids_out_of_the_journal,
     _name_providers,
     _remember_machine_kinds,
+    _make_owners_admins,
 ]

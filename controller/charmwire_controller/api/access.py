@@ -1,27 +1,19 @@
 """Who may make each call, and on what. A call that is not in `RULES` is refused to everybody."""
 
 import dataclasses
-import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from charmwire import names
-from charmwire.errors import NotFound, PermissionDenied
+from charmwire.errors import NotFound, PermissionDenied, Reason
 from charmwire.state import queries
 from charmwire.state.snapshot import State
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.agent_pb2 import Attempt
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import Identity, Unit
-
-
-class Right(enum.Enum):
-    """Juju's access levels. The first two are to the controller, and the others to one model."""
-
-    LOGIN = enum.auto()
-    SUPERUSER = enum.auto()
-    READ = enum.auto()
-    WRITE = enum.auto()
-    ADMIN = enum.auto()
+from charmwire.v1.relation_data_pb2 import SetBagRequest
+from charmwire_controller.model import rights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +27,8 @@ class Target:
     machines: Sequence[str] = ()
     # It may reach anything in the model, so no machine may ask for it.
     whole_model: bool = False
+    # It runs a command of the caller's own, which among users is for the model's admins, as in Juju.
+    runs_command: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +43,11 @@ class Rule:
     """Only those whom a rule names may call."""
 
     on: Callable[[Any], Target] | FirstMessage
-    # What a user must hold.
-    users: Right | None = None
+    # What a user must hold: on the model if the call is about one, else on the controller.
+    users: rights.Level | None = None
     machines: bool = False
     tickets: bool = False
+    home_owner: bool = False
 
 
 def _controller(_: object) -> Target:
@@ -88,14 +83,18 @@ def _actor(request: Any) -> Target:
 def _receivers(request: EnqueueRequest) -> Target:
     """A machine runs commands on itself and its units. Actions are for users."""
     beyond = bool(request.applications or request.all_machines or request.action)
-    return Target(request.model, request.units, request.machines, whole_model=beyond)
+    return Target(request.model, request.units, request.machines, whole_model=beyond, runs_command=not request.action)
 
 
-_LOGIN = Rule(_controller, Right.LOGIN)
-_SUPERUSER = Rule(_controller, Right.SUPERUSER)
-_READ = Rule(_model, Right.READ)
-_WRITE = Rule(_model, Right.WRITE)
-_ADMIN = Rule(_model, Right.ADMIN)
+def _tied(request: SetBagRequest) -> Target:
+    return dataclasses.replace(_actor(request), runs_command=request.condition.check.startswith("exec:"))
+
+
+_LOGIN = Rule(_controller, Access.LOGIN)
+_SUPERUSER = Rule(_controller, Access.SUPERUSER)
+_READ = Rule(_model, Access.READ)
+_WRITE = Rule(_model, Access.WRITE)
+_ADMIN = Rule(_model, Access.ADMIN)
 _AGENT = Rule(_own_machine, machines=True)
 _UNIT = Rule(lambda request: Target("", units=[request.unit]), machines=True)
 _HOOK = Rule(_hook, machines=True)
@@ -122,9 +121,9 @@ RULES: dict[str, Rule] = {
     "Applications.Get": _READ,
     "Applications.Refresh": _WRITE,
     "Applications.Remove": _WRITE,
-    "Archives.Download": Rule(_own_records, Right.WRITE, machines=True),
+    "Archives.Download": Rule(_own_records, Access.WRITE, machines=True),
     "Archives.Find": _WRITE,
-    "Archives.Upload": Rule(FirstMessage(_model), Right.WRITE),
+    "Archives.Upload": Rule(FirstMessage(_model), Access.WRITE),
     "Backups.Create": _SUPERUSER,
     "Backups.GetDrift": _LOGIN,
     "Backups.ReportInventory": _AGENT,
@@ -139,9 +138,11 @@ RULES: dict[str, Rule] = {
     "Controllers.GetSettings": _SUPERUSER,
     "Controllers.ReportProblem": _AGENT,
     "Controllers.Show": _LOGIN,
-    "Controllers.UpgradeAgent": _ADMIN,
+    "Controllers.UpgradeAgent": Rule(_model, Access.SUPERUSER),
+    "Enrolment.BeginReplacement": Rule(_controller, Access.LOGIN, home_owner=True),
     "Enrolment.Enrol": Rule(_controller, tickets=True),
-    "Enrolment.Renew": Rule(_controller, Right.LOGIN, machines=True),
+    "Enrolment.FinishReplacement": Rule(_controller, Access.LOGIN, tickets=True),
+    "Enrolment.Renew": Rule(_controller, Access.LOGIN, machines=True),
     "Gates.Attach": _WRITE,
     "Gates.Break": _WRITE,
     "Gates.Continue": _WRITE,
@@ -152,7 +153,7 @@ RULES: dict[str, Rule] = {
     "HookSecrets.Stage": _HOOK,
     "Hosts.Find": _ADMIN,
     "Hosts.ForgetStorage": _AGENT,
-    "Hosts.GetInstaller": Rule(_controller, Right.SUPERUSER, machines=True, tickets=True),
+    "Hosts.GetInstaller": Rule(_controller, Access.SUPERUSER, machines=True, tickets=True),
     "Hosts.Invite": _ADMIN,
     "Machines.Add": _WRITE,
     "Machines.Preview": _WRITE,
@@ -162,13 +163,12 @@ RULES: dict[str, Rule] = {
     "Models.Destroy": _ADMIN,
     "Models.Get": _READ,
     "Models.List": _LOGIN,
-    "RelationData.Get": Rule(_actor, Right.READ, machines=True),
-    "RelationData.ListRelations": Rule(_actor, Right.READ, machines=True),
-    "RelationData.Set": Rule(_actor, Right.WRITE, machines=True),
-    # An exec: condition runs a command on the unit, so this must allow nobody whom Tasks.Enqueue refuses.
-    "RelationData.SetWhile": Rule(_actor, Right.WRITE, machines=True),
-    "RelationData.Wake": Rule(_actor, Right.WRITE, machines=True),
-    "RelationData.Watch": Rule(_actor, Right.READ, machines=True),
+    "RelationData.Get": Rule(_actor, Access.READ, machines=True),
+    "RelationData.ListRelations": Rule(_actor, Access.READ, machines=True),
+    "RelationData.Set": Rule(_tied, Access.WRITE, machines=True),
+    "RelationData.SetWhile": Rule(_tied, Access.WRITE, machines=True),
+    "RelationData.Wake": Rule(_actor, Access.WRITE, machines=True),
+    "RelationData.Watch": Rule(_actor, Access.READ, machines=True),
     "Relations.Add": _WRITE,
     "Relations.Remove": _WRITE,
     "Reports.Events": _READ,
@@ -193,11 +193,11 @@ RULES: dict[str, Rule] = {
     "Storages.Attach": _WRITE,
     "Storages.Detach": _WRITE,
     "Storages.Remove": _WRITE,
-    "Tasks.Cancel": Rule(_own_records, Right.WRITE, machines=True),
-    "Tasks.Enqueue": Rule(_receivers, Right.WRITE, machines=True),
+    "Tasks.Cancel": Rule(_own_records, Access.WRITE, machines=True),
+    "Tasks.Enqueue": Rule(_receivers, Access.WRITE, machines=True),
     "Tasks.List": _READ,
-    "Tasks.Watch": Rule(_own_records, Right.WRITE, machines=True),
-    "Terminals.Open": Rule(FirstMessage(lambda first: _model(first.open)), Right.ADMIN),
+    "Tasks.Watch": Rule(_own_records, Access.WRITE, machines=True),
+    "Terminals.Open": Rule(FirstMessage(lambda first: _model(first.open)), Access.ADMIN),
     "Terminals.Serve": _AGENT,
     "Units.Add": _WRITE,
     "Units.CancelHook": _WRITE,
@@ -205,37 +205,56 @@ RULES: dict[str, Rule] = {
     "Units.Remove": _WRITE,
     "Units.Resolve": _WRITE,
     "Users.Add": _SUPERUSER,
+    "Users.Grant": _LOGIN,  # model/grants.py asks for the admin of each thing that the request names.
     "Users.List": _LOGIN,
     "Users.Remove": _SUPERUSER,
+    "Users.ResetKey": _SUPERUSER,
+    "Users.Revoke": _LOGIN,
 }
 
-_RIGHTS = {Identity.OPERATOR: frozenset(Right), Identity.READER: frozenset({Right.LOGIN, Right.READ})}
 _DESCRIPTIONS = {
-    Identity.OPERATOR: "a user",
-    Identity.READER: "a read-only user",
     Identity.MACHINE: "a machine",
     Identity.TICKET: "the holder of a token",
+    Identity.HOME_OWNER: "the home's owner",
 }
 
 
-def holds(identity: Identity, right: Right) -> bool:
-    """Whether the identity is a user with that right. A user has the same rights in every model."""
-    return right in _RIGHTS.get(identity.kind, ())
-
-
-def rule_for(identity: Identity, method: str) -> Rule:
-    """The method's rule, if it lets that identity call at all."""
-    rule = RULES.get(method)
-    if rule is None:
+def rule_for(method: str) -> Rule:
+    if (rule := RULES.get(method)) is None:
         raise PermissionDenied(f"permission denied: {method} does not declare who may call it")
-    if not (
-        (rule.users is not None and holds(identity, rule.users))
-        or (rule.machines and identity.kind == Identity.MACHINE)
-        or (rule.tickets and identity.kind == Identity.TICKET)
-    ):
-        who = _DESCRIPTIONS.get(identity.kind, "this identity")
-        raise PermissionDenied(f"permission denied: {who} may not call {method}")
     return rule
+
+
+def admit(identity: Identity, method: str) -> None:
+    """Refuse an identity that may not make the call, whatever it is about."""
+    rule = rule_for(method)
+    if identity.kind in rights.USER_KINDS and rule.users is not None:
+        if not (level := rights.on_controller(identity)):
+            raise PermissionDenied(f"permission denied: {identity.name}'s login has been revoked; ask a superuser")
+        if level < rule.users == Access.SUPERUSER:
+            raise PermissionDenied(f"permission denied: only a superuser may call {method}", Reason.SUPERUSER_ONLY)
+    elif not (
+        (rule.machines and identity.kind == Identity.MACHINE)
+        or (rule.tickets and identity.kind == Identity.TICKET)
+        or (rule.home_owner and identity.kind == Identity.HOME_OWNER)
+    ):
+        who = _DESCRIPTIONS.get(identity.kind, "a user")
+        raise PermissionDenied(f"permission denied: {who} may not call {method}")
+
+
+def require_level(user: Identity, held: rights.Level, state: State, method: str, target: Target) -> None:
+    """Refuse a user who holds too little on the model whose records are `state`."""
+    needed = Access.ADMIN if target.runs_command else min(rule_for(method).users or Access.ADMIN, Access.ADMIN)
+    if held < needed:
+        model, level = queries.model(state).name, rights.name_of(needed)
+        raise PermissionDenied(
+            f"permission denied: this needs {level} access to model {names.quote(model)}, "
+            f"and {user.name} has {rights.name_of(held)}",
+            Reason.NEEDS_ACCESS,
+            user=user.name,
+            level=level,
+            model=model,
+        )
 
 
 def confine(machine: Identity, state: State, target: Target) -> None:

@@ -12,7 +12,7 @@ from charmwire.version import __version__
 from charmwire_controller.api.call import ApiCall, Handler, Routes, Write
 from charmwire_controller.backup import dump
 from charmwire_controller.db.keys import FORMAT, Layout
-from charmwire_controller.model import machine_input, restores
+from charmwire_controller.model import machine_input, restores, rights, users
 from charmwire_controller.store.base import Store
 from charmwire_host.home import ControllerDir
 
@@ -31,6 +31,8 @@ async def _create(
 ) -> AsyncIterator[BackupPart]:
     await call.read()
     manifest = _manifest(directory)
+    if admin := rights.user_named(call.database.partition(SHARED), users.FIRST_USER):
+        manifest.operator = admin.id  # It changes with their key.
     manifest.store_format, manifest.created = FORMAT, call.database.now()
     manifest.models.extend(sorted(each.name for each in call.database.partition(SHARED).all(ModelName)))
     yield BackupPart(manifest=manifest)
@@ -40,7 +42,7 @@ async def _create(
 
 async def _get_drift(call: ApiCall, _: DriftRequest) -> Drift:
     await call.read()
-    found = (restores.drift(call.database.partition(model)) for model in call.database.models())
+    found = map(restores.drift, call.readable_models())
     return Drift(models=sorted(filter(None, found), key=lambda model: model.name))
 
 

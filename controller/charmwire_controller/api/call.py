@@ -9,17 +9,18 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 from google.protobuf.message import Message
 
-from charmwire.errors import Unauthenticated
+from charmwire.errors import CharmwireError, PermissionDenied, Unauthenticated
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.state.tables import SHARED
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.records_pb2 import Identity
+from charmwire.v1.records_pb2 import Identity, Model
 from charmwire_controller.api import access
 from charmwire_controller.db import journal, receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Change, Txn
-from charmwire_controller.model import lookup
+from charmwire_controller.model import host_access, lookup, rights, users
 
 M = TypeVar("M", bound=Message)
 Args = TypeVarTuple("Args")
@@ -75,6 +76,9 @@ class ApiCall:
     # The model as the request spells it, and after the first read or change its UUID. None if it is about no model.
     model: str | None = dataclasses.field(init=False)
 
+    # The most that a user has been found to hold during the call: on its model, or SUPERUSER.
+    highest_level: rights.Level = dataclasses.field(init=False, default=Access.NONE)
+
     def __post_init__(self) -> None:
         self.model = self.target.model
 
@@ -83,9 +87,22 @@ class ApiCall:
         return self.identity.kind == Identity.MACHINE
 
     @property
+    def is_superuser(self) -> bool:
+        return rights.on_controller(self.identity) == Access.SUPERUSER
+
+    @property
     def may_write(self) -> bool:
-        """Whether the caller is a user who could run a command on any unit, so that nothing need be kept from them."""
-        return access.holds(self.identity, access.Right.WRITE)
+        """Whether the caller could have any unit run their code, so that its output need not be kept from them."""
+        return self.level_on(self.model or "") >= Access.WRITE
+
+    def level_on(self, model: str) -> rights.Level:
+        """The caller's access to the model with that UUID, as the mirror has it."""
+        return rights.on_model(self.database.partition(SHARED), self.identity, model)
+
+    def readable_models(self) -> list[Snapshot]:
+        """The records of each model that the caller may read, from the mirror."""
+        states = (self.database.partition(model) for model in self.database.models() if self.level_on(model))
+        return [state for state in states if state.get(Model, "model")]
 
     @functools.cached_property
     def request(self) -> receipts.Request:
@@ -114,7 +131,10 @@ class ApiCall:
                 return model, cast(M, reply)
             actor = f"machine-{self.identity.name}" if self.is_machine else self.identity.name
             change.cause = Cause(actor=actor, action=self.action, entry=change.new_token())
+            change.user = None if self.is_machine else self.identity
             result = work(txn, *args)
+            if not (self.is_machine or self.is_superuser):
+                host_access.check(change)
             journal.record(txn, change.cause.entry)
             if request:
                 request.record(txn, result)
@@ -145,14 +165,42 @@ class ApiCall:
                 yield self.current()
                 await changed.wait()
 
+    def lost_access(self) -> CharmwireError | None:
+        """Why an open stream must end, if its caller now holds less than it was served under."""
+        shared = self.database.partition(SHARED)
+        if (identity := users.identity(shared, self.identity.id)) is None:
+            return revoked()
+        # A model's grants go with it, and each stream has its own way to say that its model has gone.
+        if self.model and not self.database.partition(self.model).get(Model, "model"):
+            return None
+        if _level(shared, identity, self.model) < self.highest_level:
+            return PermissionDenied(f"permission denied: some of {identity.name}'s access has just been revoked")
+        return None
+
+    def resolve(self, partition: Callable[[str], State], model: str) -> str:
+        """The UUID of a model that a user has named, if they hold on it what the method's rule asks."""
+        uuid = lookup.model_uuid(partition, model, self.identity)
+        held = rights.on_model(partition(SHARED), self.identity, uuid)
+        access.require_level(self.identity, held, partition(uuid), self.method, self.target)
+        return uuid
+
     def _authorize(self, partition: Callable[[str], State]) -> str | None:
         """Check the caller against the records that the call will use, and return the model's UUID."""
-        if partition(SHARED).get(Identity, self.identity.id) is None:
+        if (identity := users.identity(partition(SHARED), self.identity.id)) is None:
             raise revoked()
-        if not self.is_machine:
-            return None if self.model is None else lookup.model_uuid(partition, self.model)
-        access.confine(self.identity, partition(self.identity.model), self.target)
-        return self.identity.model
+        self.identity = identity
+        if self.is_machine:
+            access.confine(identity, partition(identity.model), self.target)
+            return identity.model
+        access.admit(identity, self.method)
+        model = None if self.model is None else self.resolve(partition, self.model)
+        self.highest_level = max(self.highest_level, _level(partition(SHARED), identity, model))
+        return model
+
+
+def _level(shared: State, user: Identity, model: str | None) -> rights.Level:
+    on_controller = rights.on_controller(user)
+    return on_controller if model is None or on_controller == Access.SUPERUSER else rights.on_model(shared, user, model)
 
 
 def revoked() -> Unauthenticated:

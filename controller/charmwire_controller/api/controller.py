@@ -4,8 +4,10 @@ import functools
 
 from charmwire import machine_kinds, names
 from charmwire.errors import PermissionDenied, Reason, Refused, Unavailable
+from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.controller_pb2 import (
     ControllerDetails,
@@ -17,7 +19,7 @@ from charmwire.v1.controller_pb2 import (
     ShowControllerRequest,
     UpgradeAgentRequest,
 )
-from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Identity, Machine, Model, Presence
+from charmwire.v1.records_pb2 import ControllerMember, ControllerRun, Identity, Machine, Presence
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.ha import election, members
@@ -48,10 +50,9 @@ async def _show(cluster: ControllerCluster, call: ApiCall, request: ShowControll
     runs = {run.run for run in details.controllers if not run.lost}
     details.seats.extend(members.in_order(shared))
     details.keeper = (election.primary(shared) or ControllerRun()).controller
-    for state in map(call.database.partition, call.database.models()):
-        if (model := state.get(Model, "model")) is None:
-            continue
-        details.models.append(model if call.may_write else redaction.model(model))
+    for state in call.readable_models():
+        model = queries.model(state)
+        details.models.append(model if call.level_on(model.uuid) >= Access.WRITE else redaction.model(model))
         for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
             presence = state.get(Presence, machine.name) or Presence()
             details.agents.add(
@@ -64,7 +65,7 @@ async def _show(cluster: ControllerCluster, call: ApiCall, request: ShowControll
                 traits=machine.traits,
                 build=presence.facts.build,
             )
-    return details
+    return redaction.controller(details) if call.identity.kind == Identity.USER else details
 
 
 async def _upgrade_agent(this: ControllerRun, call: ApiCall, request: UpgradeAgentRequest) -> Machine:

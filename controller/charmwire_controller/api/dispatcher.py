@@ -1,15 +1,23 @@
 """Admitting each call and handing it to its route, however the call arrived: by gRPC, or in a simulation."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from charmwire import names, values
-from charmwire.errors import InvalidInput, Reason, TooLarge, Unavailable
+from charmwire.errors import (
+    CharmwireError,
+    InvalidInput,
+    PermissionDenied,
+    Reason,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+)
 from charmwire.state.tables import SHARED
+from charmwire.v1.access_pb2 import AccessGrant
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import access
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write, revoked
@@ -17,7 +25,7 @@ from charmwire_controller.db import receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.ha import members
-from charmwire_controller.model import tickets
+from charmwire_controller.model import tickets, users
 from charmwire_controller.store.base import StoreFull
 
 T = TypeVar("T")
@@ -32,8 +40,7 @@ class Dispatcher:
         self._this = this
         self._receipt_keys = receipt_keys
         self._routes = routes
-        # The identity of each stream that is waiting for its next reply.
-        self._open_streams: dict[asyncio.Timeout, str] = {}
+        self._open_streams: dict[_Stream, None] = {}
 
     def methods(self) -> list[str]:
         return list(self._routes)
@@ -65,48 +72,38 @@ class Dispatcher:
         call, request = await self._admit(method, identity_id, request_id, request)
         route = self._routes[method]
         assert isinstance(route, Handler), "only a handler can stream"
-        async with contextlib.aclosing(route.handle(call, request)) as replies:
-            while self._database.partition(SHARED).get(Identity, identity_id):
-                # A time-out with no deadline is asyncio's way to interrupt one await from outside.
-                interrupt = asyncio.timeout(None)
-                try:
-                    async with interrupt:
-                        self._open_streams[interrupt] = identity_id
-                        reply = await anext(replies)
-                except StopAsyncIteration:
-                    return
-                except TimeoutError:
-                    if interrupt.expired():
-                        break
-                    raise
-                finally:
-                    self._open_streams.pop(interrupt, None)
+        stream = _Stream(call, route.handle(call, request))
+        self._open_streams[stream] = None
+        try:
+            while (reply := await stream.next()) is not None:
                 yield reply
-        raise _no_quorum() if self._database.partition(SHARED).get(Identity, identity_id) else revoked()
+        finally:
+            del self._open_streams[stream]
+            await stream.close()
 
     def end_streams(self) -> None:
         """Fail every open stream with Unavailable, so that its caller turns to another controller."""
-        for interrupt in self._open_streams:
-            if not interrupt.expired():
-                interrupt.reschedule(0)
+        for stream in self._open_streams:
+            stream.end(_no_quorum())
 
     def end_revoked_streams(self, changes: Sequence[RecordChange]) -> None:
-        if gone := {change.key for change in changes if change.table is Identity and change.new is None}:
-            for interrupt, identity in self._open_streams.items():
-                if identity in gone and not interrupt.expired():
-                    interrupt.reschedule(0)
+        identities = {change.key for change in changes if change.table is Identity and change.old is not None}
+        grantees = {change.old.user for change in changes if isinstance(change.old, AccessGrant)}
+        for stream in self._open_streams if identities or grantees else ():
+            caller = stream.call.identity
+            if (caller.id in identities or caller.name in grantees) and (error := stream.call.lost_access()):
+                stream.end(error)
 
     async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[ApiCall, Any]:
         """Check the caller's identity, rights and request. Returns the call, and the request to hand to its route."""
         if self._database.available_since is None and members.other_runs(self._database.partition(SHARED), self._this):
             raise _no_quorum()  # At once, so that the caller tries the next controller.
-        identity = self._database.partition(SHARED).get(Identity, identity_id)
-        if identity is None:
-            await self._database.sync()  # Another controller may have stored it a moment ago.
-            identity = self._database.partition(SHARED).get(Identity, identity_id)
-        if identity is None or 0 < identity.expires <= self._database.now():
-            raise revoked()
-        rule = access.rule_for(identity, method)
+        try:
+            identity = self._caller(identity_id, method)
+        except (Unauthenticated, PermissionDenied):
+            await self._database.sync()  # Another controller may have stored or promoted it a moment ago.
+            identity = self._caller(identity_id, method)
+        rule = access.rule_for(method)
         if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
             raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")
         request_id = request_id or f"{self._database.random.getrandbits(128):032x}"
@@ -123,6 +120,54 @@ class Dispatcher:
             self._database, self._receipt_keys, self.unary, identity, method, request_id, request, action, target
         )
         return call, request
+
+    def _caller(self, identity_id: str, method: str) -> Identity:
+        identity = users.identity(self._database.partition(SHARED), identity_id)
+        if identity is None or 0 < identity.expires <= self._database.now():
+            raise revoked()
+        access.admit(identity, method)
+        return identity
+
+
+class _Stream:
+    """A handler's replies, which can be ended from outside at any moment."""
+
+    def __init__(self, call: ApiCall, replies: AsyncGenerator[Message, None]) -> None:
+        self.call = call
+        self._replies = replies
+        self._error: CharmwireError | None = None
+        # While the handler is at work on its next reply.
+        self._interrupt: asyncio.Timeout | None = None
+        self._closing: asyncio.Future[None] | None = None
+
+    async def next(self) -> Message | None:
+        if self._error is None:
+            # A time-out with no deadline is asyncio's way to interrupt one await from outside.
+            interrupt = asyncio.timeout(None)
+            try:
+                async with interrupt:
+                    self._interrupt = interrupt
+                    reply = await anext(self._replies, None)
+            except TimeoutError:
+                if not interrupt.expired():
+                    raise
+            finally:
+                self._interrupt = None
+        if self._error is not None:
+            raise self._error
+        return reply
+
+    def end(self, error: CharmwireError) -> None:
+        if self._error is None:
+            self._error = error
+            if self._interrupt:
+                self._interrupt.reschedule(0)
+            else:
+                # A caller who has stopped reading must not keep a shell that way, and go on typing into it.
+                self._closing = asyncio.ensure_future(self._replies.aclose())
+
+    async def close(self) -> None:
+        await (self._closing or self._replies.aclose())
 
 
 def _no_quorum() -> Unavailable:

@@ -1,34 +1,39 @@
-"""The Enrolment and Users services: trading a ticket for a certificate, renewing one, and who the users are."""
+"""The calls that sign: issuing a user's token, trading a ticket for a certificate, and renewing or replacing one."""
 
 import functools
 import hashlib
+from collections.abc import Callable
+from typing import TypeVar
 
 from charmwire.client import tls
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import (
     AddUserReply,
-    AddUserRequest,
     CertificateRequest,
     Enrolled,
-    ListUsersReply,
-    ListUsersRequest,
-    RemoveUserRequest,
+    FinishReplacementRequest,
 )
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller import certificates
 from charmwire_controller.api.call import ApiCall, Handler, Routes
+from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import tickets, users
 from charmwire_host import ca
+
+Request = TypeVar("Request")
 
 
 def routes(authority: tls.Credentials, controller_name: str) -> Routes:
     return {
         "Enrolment.Enrol": Handler(functools.partial(_enrol, authority, controller_name), "register"),
         "Enrolment.Renew": Handler(functools.partial(_renew, authority, controller_name)),
-        "Users.Add": Handler(functools.partial(_add, authority), "add-user"),
-        "Users.Remove": Handler(_remove, "remove-user"),
-        "Users.List": Handler(_list_users),
+        "Enrolment.BeginReplacement": Handler(
+            functools.partial(_begin_replacement, authority, controller_name), "replace-key"
+        ),
+        "Enrolment.FinishReplacement": Handler(_finish_replacement, "replace-key"),
+        "Users.Add": Handler(functools.partial(_give_token, authority, users.add), "add-user"),
+        "Users.ResetKey": Handler(functools.partial(_give_token, authority, users.reset_key), "replace-key"),
     }
 
 
@@ -49,18 +54,24 @@ async def _renew(
     return _enrolled(authority, controller_name, call, call.identity, request)
 
 
-async def _add(authority: tls.Credentials, call: ApiCall, request: AddUserRequest) -> AddUserReply:
-    # The journal keeps this reply, so it is the ticket's record and not the token.
-    ticket = await call.change(users.add, request)
+async def _begin_replacement(
+    authority: tls.Credentials, controller_name: str, call: ApiCall, request: CertificateRequest
+) -> Enrolled:
+    ca.requested_key(request.request)
+    successor = await call.change(users.begin_replacement, call.identity.name)
+    return _enrolled(authority, controller_name, call, successor, request)
+
+
+async def _finish_replacement(call: ApiCall, _: FinishReplacementRequest) -> Notes:
+    return await call.change(lambda shared: users.finish_replacement(shared, call.identity), once=False)
+
+
+async def _give_token(
+    authority: tls.Credentials, rule: Callable[[Txn, Request], Identity], call: ApiCall, request: Request
+) -> AddUserReply:
+    # The receipt keeps this reply, so it is the ticket's record and not the token.
+    ticket = await call.change(rule, request)
     return AddUserReply(token=tickets.token(authority, call.current(), ticket), expires=ticket.expires)
-
-
-async def _remove(call: ApiCall, request: RemoveUserRequest) -> Notes:
-    return await call.change(users.remove, request.name)
-
-
-async def _list_users(call: ApiCall, request: ListUsersRequest) -> ListUsersReply:
-    return users.listing(await call.read(), call.identity, call.database.now())
 
 
 def _enrolled(

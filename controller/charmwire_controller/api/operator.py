@@ -3,7 +3,9 @@
 from charmwire.errors import NotFound
 from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot
+from charmwire.state.tables import SHARED
 from charmwire.v1 import operator_pb2 as api
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
 from charmwire_controller.db.txn import Txn
@@ -16,9 +18,10 @@ from charmwire_controller.model import (
     refresh,
     relations,
     removal,
+    rights,
     storage,
-    tombstones,
     units,
+    users,
 )
 from charmwire_controller.model.hooks import recovery
 from charmwire_controller.views import redaction
@@ -54,23 +57,30 @@ def routes() -> Routes:
 
 
 def _add_model(shared: Txn, request: api.AddModelRequest) -> Model:
-    return models.create(shared, request.name, shared.cause.actor, request.settings)
+    owner = users.find(shared, request.owner).name if request.owner else shared.cause.actor
+    return models.create(shared, request.name, owner, request.settings)
 
 
 async def _list_models(call: ApiCall, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
-    states = [state for state in map(call.database.partition, call.database.models()) if state.get(Model, "model")]
+    states = call.readable_models()
     found = sorted((_summary(call, state) for state in states), key=lambda each: (each.model.name, each.model.created))
     return api.ListModelsReply(models=found)
 
 
 async def _get_model(call: ApiCall, _: api.ModelRequest) -> api.ModelSummary:
-    return _summary(call, await call.read())
+    summary = _summary(call, await call.read())
+    if summary.access == Access.ADMIN:
+        summary.users.update(rights.on_model_by_user(call.database.partition(SHARED), summary.model.uuid))
+    else:
+        summary.users[call.identity.name] = summary.access
+    return summary
 
 
 def _summary(call: ApiCall, state: Snapshot) -> api.ModelSummary:
     summary = models.summary(state)
-    if not call.may_write:
+    summary.access = call.level_on(summary.model.uuid)
+    if summary.access < Access.WRITE:
         summary.model.CopyFrom(redaction.model(summary.model))
     return summary
 
@@ -78,9 +88,9 @@ def _summary(call: ApiCall, state: Snapshot) -> api.ModelSummary:
 async def _destroy_model(call: ApiCall, request: api.DestroyModelRequest) -> api.DestroyModelReply:
     def work(shared: Txn) -> api.DestroyModelReply:
         try:
-            uuid = lookup.model_uuid(shared.change.partition, request.model)
+            uuid = call.resolve(shared.change.partition, request.model)
         except NotFound:
-            if not tombstones.has_gone(shared, "model", request.model):
+            if not lookup.model_has_gone(shared, request.model, call.identity):
                 raise
             return api.DestroyModelReply(notes=[f"model {request.model} has already been destroyed"])
         return api.DestroyModelReply(uuid=uuid, notes=models.destroy(shared.change.partition(uuid), request))

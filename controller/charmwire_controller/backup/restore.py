@@ -25,7 +25,7 @@ from charmwire.v1.records_pb2 import (
 from charmwire.v1.secrets_pb2 import Secret
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, SeenRemoteUnit, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, restores, tasks, tombstones
+from charmwire_controller.model import counters, restores, rights, tasks, tombstones, users
 from charmwire_controller.model.hooks import breakpoints
 
 _OVERTAKEN = "the controller was restored from a backup, so it is not known whether this ran"
@@ -56,7 +56,9 @@ def restore_shared(txn: Txn, manifest: BackupManifest) -> None:
     txn.delete_all([*txn.all(ControllerRun), *txn.all(ControllerMember)])
     txn.delete_all(identity for identity in txn.all(Identity) if identity.kind == Identity.TICKET)
     if txn.get(Identity, manifest.operator) is None:
-        txn.put(Identity(id=manifest.operator, kind=Identity.OPERATOR, name="admin"))
+        # Their key was replaced while the backup was taken, and the home is given a certificate for this id.
+        txn.delete_all(each for each in rights.users(txn) if each.name == users.FIRST_USER)
+    txn.put(Identity(id=manifest.operator, kind=Identity.OPERATOR, name=users.FIRST_USER))
 
 
 def restore_model(txn: Txn, manifest: BackupManifest, at_home: HomeContents) -> None:

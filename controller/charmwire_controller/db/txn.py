@@ -12,6 +12,7 @@ from charmwire.state.snapshot import Overlay, State, copy
 from charmwire.state.tables import SHARED, Index, R, key_of
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event
+from charmwire.v1.records_pb2 import Identity
 
 # A short request can multiply applications by units by storage. Changing or removing what exists has no such limit.
 MAX_NEW_RECORDS = 50_000
@@ -27,6 +28,8 @@ class Change:
     random: random.Random
     cause: Cause = dataclasses.field(default_factory=lambda: Cause(actor="controller"))
     partitions: dict[str, "Txn"] = dataclasses.field(default_factory=dict)
+    # Who asked for it, unless that was a machine or the controller itself.
+    user: Identity | None = None
 
     def partition(self, name: str) -> "Txn":
         if name not in self.partitions:

@@ -125,7 +125,8 @@ def _retire(shared: Txn, given: Sequence[str], down: Collection[str]) -> list[Co
 def _add_on_machines(
     shared: Txn, request: EnableHaRequest, staying: Sequence[ControllerMember], missing: int
 ) -> list[ControllerMember]:
-    model = shared.change.partition(lookup.model_uuid(shared.change.partition, request.machines_model))
+    partition = shared.change.partition
+    model = partition(lookup.model_uuid(partition, request.machines_model, shared.change.user))
     placed = {member.machine for member in staying if member.model == model.name}
     new = [name for name in dict.fromkeys(request.machines) if name not in placed]
     if not missing and new:

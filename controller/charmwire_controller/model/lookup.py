@@ -7,29 +7,60 @@ from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import SHARED
-from charmwire.v1.records_pb2 import Application, Machine, Model, ModelName, Relation, Storage, Unit
-from charmwire_controller.model import tombstones
+from charmwire.v1.access_pb2 import Access
+from charmwire.v1.records_pb2 import (
+    Application,
+    Identity,
+    Machine,
+    Model,
+    ModelName,
+    Relation,
+    Storage,
+    Tombstone,
+    Unit,
+)
+from charmwire_controller.model import rights, tombstones
 
 # An application and, perhaps, one of its endpoints.
 Spec = tuple[str, str]
 
 
-def model_uuid(partition: Callable[[str], State], model: str) -> str:
-    """The UUID of the model with that name or UUID."""
-    if names.is_valid("model", model):
-        if len(model) == 36 and partition(model).get(Model, "model"):
+def model_uuid(partition: Callable[[str], State], model: str, user: Identity | None) -> str:
+    """The UUID of the model with that [OWNER/]NAME or UUID. For a user, only the models that they may read exist."""
+    shared = partition(SHARED)
+
+    def is_visible(uuid: str) -> bool:
+        return user is None or rights.on_model(shared, user, uuid) >= Access.READ
+
+    owner, _, name = model.rpartition("/")
+    if names.is_valid("model", name):
+        if len(model) == 36 and not owner and partition(model).get(Model, "model") and is_visible(model):
             return model
-        if named := partition(SHARED).get(ModelName, model):
+        if (named := shared.get(ModelName, name)) and is_visible(named.uuid):
+            if owner and owner != (actual := queries.model(partition(named.uuid)).owner):
+                raise NotFound(f"model {names.quote(model)} not found; {names.quote(name)} belongs to {actual}")
             return named.uuid
-    if not (known := [each.name for each in partition(SHARED).all(ModelName)]):
+    if not (known := [each.name for each in shared.all(ModelName) if is_visible(each.uuid)]):
+        if user and user.kind == Identity.USER:
+            problem = f"model {names.quote(model)} not found: you have access to none"
+            raise NotFound(problem, Reason.NO_ACCESS, user=user.name)
         raise NotFound(f"model {names.quote(model)} not found: there are none", Reason.NO_MODELS)
-    if tombstones.has_gone(partition(SHARED), "model", model):
+    if model_has_gone(shared, model, user):
         raise NotFound(
             f"model {names.quote(model)} not found: it has been destroyed",
             Reason.MODEL_DESTROYED,
             models=names.listing(known),
         )
     raise names.not_found("model", model, known)
+
+
+def model_has_gone(shared: State, model: str, user: Identity | None) -> bool:
+    """Whether a model of that name, which the user could read, has been destroyed."""
+    name = model.rpartition("/")[2]
+    gone = shared.get(Tombstone, f"model/{name}") if names.is_valid("model", name) else None
+    if gone is None or ((holder := shared.get(ModelName, name)) and rights.on_model(shared, user, holder.uuid)):
+        return False
+    return user is None or user.kind != Identity.USER or user.name in gone.users
 
 
 def _not_found(state: State, kind: str, name: str, known: Iterable[str]) -> NotFound:

@@ -8,12 +8,24 @@ from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import TABLES
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.common_pb2 import Notes, Value
 from charmwire.v1.operator_pb2 import ConfigureModelRequest, DestroyModelRequest, ModelSummary
-from charmwire.v1.records_pb2 import Application, Archive, Machine, Model, ModelName, Relation, Removal, Storage, Unit
+from charmwire.v1.records_pb2 import (
+    Application,
+    Archive,
+    Machine,
+    Model,
+    ModelName,
+    Relation,
+    Removal,
+    Storage,
+    Tombstone,
+    Unit,
+)
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import controller_settings, removal, tombstones
+from charmwire_controller.model import controller_settings, removal, rights, tombstones
 from charmwire_controller.model.hooks import breakpoints
 
 
@@ -31,6 +43,7 @@ def create(shared: Txn, name: str, owner: str, given: Mapping[str, Value]) -> Mo
     )
     controller_settings.change(shared, model.settings, given, (), {})
     shared.put(ModelName(name=name, uuid=model.uuid))
+    rights.set_level(shared, owner, model.uuid, "", Access.ADMIN)
     txn = shared.change.partition(model.uuid)
     tombstones.emit_life(txn, "model", name, "alive")
     return txn.put(model)
@@ -104,4 +117,5 @@ def forget_if_empty(txn: Txn) -> None:
             txn.set(table, key, None)
     if (named := txn.shared.get(ModelName, model.name)) and named.uuid == model.uuid:
         txn.shared.delete(ModelName, model.name)
-    tombstones.remember_gone(txn.shared, "model", model.name)
+    with txn.shared.edit(Tombstone(kind="model", name=model.name)) as gone:
+        gone.users[:] = sorted({*gone.users, *rights.forget_model(txn.shared, model.uuid)})

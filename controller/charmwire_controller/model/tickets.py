@@ -39,6 +39,8 @@ def spend(shared: Txn, ticket_id: str, key_digest: bytes) -> Identity:
     ticket = shared.get(Identity, ticket_id)
     if ticket is None or (granted := shared.get(Identity, ticket.grants)) is None:
         raise Refused("cannot use the token: its user or machine has been removed; ask for a new one")
+    if ticket.successor:
+        raise Refused("cannot enrol with a key that is to replace another; finish that replacement instead")
     if ticket.spent_on not in (b"", key_digest):
         raise Refused("cannot use the token: it has been used already; ask for a new one")
     with shared.edit(ticket) as draft:

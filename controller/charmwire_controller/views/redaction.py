@@ -1,11 +1,12 @@
 """What is kept from a user who may only read: whatever is private to one run of a hook, an action or a command.
 
-docs/users.md has the whole table.
+docs/security.md has the whole table.
 """
 
 import re
 
 from charmwire.state.snapshot import copy
+from charmwire.v1.controller_pb2 import ControllerDetails
 from charmwire.v1.gates_pb2 import GateList
 from charmwire.v1.records_pb2 import LogLine, Model, Task
 from charmwire.v1.reports_pb2 import Explanation
@@ -62,6 +63,20 @@ def model(full: Model) -> Model:
     for name, value in shown.settings.items():
         if name.endswith("-proxy") and "@" in value.text:
             value.text = _CREDENTIALS.sub(r"\1***@", value.text)
+    return shown
+
+
+def controller(full: ControllerDetails) -> ControllerDetails:
+    """For a user who has only some models, which are those in `full`: nothing that leads to the others."""
+    shown = copy(full)
+    for field in ("prefix", "pid"):
+        shown.store.ClearField(field)
+    for run in shown.controllers:
+        run.ClearField("metrics")
+    readable = {each.uuid for each in full.models}
+    for member in shown.seats:
+        if member.model not in readable:
+            member.model = member.machine = member.problem = ""
     return shown
 
 

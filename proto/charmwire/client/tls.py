@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 SERVER_NAME = "controller.charmwire.internal"
 # The private etcd's name. It lets in only certificates that hold it, and so no machine's or user's.
 STORE_NAME = "store.charmwire.internal"
+# No controller ever issues a certificate of this common name, so whoever shows one holds the CA's key.
+HOME_OWNER = "home-owner"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,7 @@ from charmwire import names
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import secrets_pb2 as secrets
 from charmwire.v1 import steps_pb2 as steps
+from charmwire.v1.access_pb2 import AccessGrant
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.controller_pb2 import ControllerSettings
@@ -137,6 +138,7 @@ _DECLARED: list[Table[Any]] = [
     Table(ControllerSettings, lambda r: "settings"),
     Table(records.ModelName, lambda r: r.name),
     Table(records.Identity, lambda r: r.id),
+    Table(AccessGrant, lambda r: f"{r.user}/{r.model}/{r.offer}"),
     Table(records.ControllerRun, lambda r: r.controller),
     Table(records.ControllerMember, lambda r: r.name),
     # What the operator asked for.

@@ -22,37 +22,52 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from charmwire.v1 import access_pb2 as charmwire_dot_v1_dot_access__pb2
 from charmwire.v1 import common_pb2 as charmwire_dot_v1_dot_common__pb2
 from charmwire.v1 import records_pb2 as charmwire_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63harmwire/v1/enrolment.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"u\n\x05Token\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x12)\n\x04kind\x18\x05 \x01(\x0e\x32\x1b.charmwire.v1.Identity.Kind\"%\n\x12\x43\x65rtificateRequest\x12\x0f\n\x07request\x18\x01 \x01(\x0c\"\x88\x01\n\x08\x45nrolled\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12(\n\x08identity\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.Identity\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x17\n\x0f\x63ontroller_name\x18\x04 \x01(\t\x12\x11\n\tauthority\x18\x05 \x01(\x0c\"C\n\x0e\x41\x64\x64UserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x10\n\x08lifetime\x18\x03 \x01(\x01\".\n\x0c\x41\x64\x64UserReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\x01\"!\n\x11RemoveUserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x12\n\x10ListUsersRequest\"\xa9\x01\n\x0eListUsersReply\x12\x30\n\x05users\x18\x01 \x03(\x0b\x32!.charmwire.v1.ListUsersReply.User\x1a\x65\n\x04User\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x12\n\nregistered\x18\x03 \x01(\x08\x12\x15\n\rtoken_expires\x18\x04 \x01(\x01\x12\x11\n\tis_caller\x18\x05 \x01(\x08\x32\x91\x01\n\tEnrolment\x12\x41\n\x05\x45nrol\x12 .charmwire.v1.CertificateRequest\x1a\x16.charmwire.v1.Enrolled\x12\x41\n\x05Renew\x12 .charmwire.v1.CertificateRequest\x1a\x16.charmwire.v1.Enrolled2\xce\x01\n\x05Users\x12?\n\x03\x41\x64\x64\x12\x1c.charmwire.v1.AddUserRequest\x1a\x1a.charmwire.v1.AddUserReply\x12>\n\x06Remove\x12\x1f.charmwire.v1.RemoveUserRequest\x1a\x13.charmwire.v1.Notes\x12\x44\n\x04List\x12\x1e.charmwire.v1.ListUsersRequest\x1a\x1c.charmwire.v1.ListUsersReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63harmwire/v1/enrolment.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/access.proto\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\"u\n\x05Token\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x12)\n\x04kind\x18\x05 \x01(\x0e\x32\x1b.charmwire.v1.Identity.Kind\"%\n\x12\x43\x65rtificateRequest\x12\x0f\n\x07request\x18\x01 \x01(\x0c\"\x88\x01\n\x08\x45nrolled\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12(\n\x08identity\x18\x02 \x01(\x0b\x32\x16.charmwire.v1.Identity\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x17\n\x0f\x63ontroller_name\x18\x04 \x01(\t\x12\x11\n\tauthority\x18\x05 \x01(\x0c\"\x1a\n\x18\x46inishReplacementRequest\"1\n\x0fResetKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08lifetime\x18\x02 \x01(\x01\"\x82\x01\n\x13\x43hangeAccessRequest\x12\x0c\n\x04user\x18\x01 \x01(\t\x12)\n\x05level\x18\x02 \x01(\x0e\x32\x1a.charmwire.v1.Access.Level\x12\x0e\n\x06models\x18\x03 \x03(\t\x12\x0e\n\x06offers\x18\x04 \x03(\t\x12\x12\n\nall_models\x18\x05 \x01(\x08\"C\n\x0e\x41\x64\x64UserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x10\n\x08lifetime\x18\x03 \x01(\x01\".\n\x0c\x41\x64\x64UserReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\x01\"!\n\x11RemoveUserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x12\n\x10ListUsersRequest\"\xea\x03\n\x0eListUsersReply\x12\x30\n\x05users\x18\x01 \x03(\x0b\x32!.charmwire.v1.ListUsersReply.User\x1a\xa5\x03\n\x04User\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x12\n\nregistered\x18\x03 \x01(\x08\x12\x15\n\rtoken_expires\x18\x04 \x01(\x01\x12\x11\n\tis_caller\x18\x05 \x01(\x08\x12*\n\x06\x61\x63\x63\x65ss\x18\x06 \x01(\x0e\x32\x1a.charmwire.v1.Access.Level\x12=\n\x06models\x18\x07 \x03(\x0b\x32-.charmwire.v1.ListUsersReply.User.ModelsEntry\x12=\n\x06offers\x18\x08 \x03(\x0b\x32-.charmwire.v1.ListUsersReply.User.OffersEntry\x1aI\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0e\x32\x1a.charmwire.v1.Access.Level:\x02\x38\x01\x1aI\n\x0bOffersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0e\x32\x1a.charmwire.v1.Access.Level:\x02\x38\x01\x32\xb1\x02\n\tEnrolment\x12\x41\n\x05\x45nrol\x12 .charmwire.v1.CertificateRequest\x1a\x16.charmwire.v1.Enrolled\x12\x41\n\x05Renew\x12 .charmwire.v1.CertificateRequest\x1a\x16.charmwire.v1.Enrolled\x12L\n\x10\x42\x65ginReplacement\x12 .charmwire.v1.CertificateRequest\x1a\x16.charmwire.v1.Enrolled\x12P\n\x11\x46inishReplacement\x12&.charmwire.v1.FinishReplacementRequest\x1a\x13.charmwire.v1.Notes2\x98\x03\n\x05Users\x12?\n\x03\x41\x64\x64\x12\x1c.charmwire.v1.AddUserRequest\x1a\x1a.charmwire.v1.AddUserReply\x12>\n\x06Remove\x12\x1f.charmwire.v1.RemoveUserRequest\x1a\x13.charmwire.v1.Notes\x12\x44\n\x04List\x12\x1e.charmwire.v1.ListUsersRequest\x1a\x1c.charmwire.v1.ListUsersReply\x12\x45\n\x08ResetKey\x12\x1d.charmwire.v1.ResetKeyRequest\x1a\x1a.charmwire.v1.AddUserReply\x12?\n\x05Grant\x12!.charmwire.v1.ChangeAccessRequest\x1a\x13.charmwire.v1.Notes\x12@\n\x06Revoke\x12!.charmwire.v1.ChangeAccessRequest\x1a\x13.charmwire.v1.Notesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.enrolment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TOKEN']._serialized_start=101
-  _globals['_TOKEN']._serialized_end=218
-  _globals['_CERTIFICATEREQUEST']._serialized_start=220
-  _globals['_CERTIFICATEREQUEST']._serialized_end=257
-  _globals['_ENROLLED']._serialized_start=260
-  _globals['_ENROLLED']._serialized_end=396
-  _globals['_ADDUSERREQUEST']._serialized_start=398
-  _globals['_ADDUSERREQUEST']._serialized_end=465
-  _globals['_ADDUSERREPLY']._serialized_start=467
-  _globals['_ADDUSERREPLY']._serialized_end=513
-  _globals['_REMOVEUSERREQUEST']._serialized_start=515
-  _globals['_REMOVEUSERREQUEST']._serialized_end=548
-  _globals['_LISTUSERSREQUEST']._serialized_start=550
-  _globals['_LISTUSERSREQUEST']._serialized_end=568
-  _globals['_LISTUSERSREPLY']._serialized_start=571
-  _globals['_LISTUSERSREPLY']._serialized_end=740
-  _globals['_LISTUSERSREPLY_USER']._serialized_start=639
-  _globals['_LISTUSERSREPLY_USER']._serialized_end=740
-  _globals['_ENROLMENT']._serialized_start=743
-  _globals['_ENROLMENT']._serialized_end=888
-  _globals['_USERS']._serialized_start=891
-  _globals['_USERS']._serialized_end=1097
+  _globals['_LISTUSERSREPLY_USER_MODELSENTRY']._loaded_options = None
+  _globals['_LISTUSERSREPLY_USER_MODELSENTRY']._serialized_options = b'8\001'
+  _globals['_LISTUSERSREPLY_USER_OFFERSENTRY']._loaded_options = None
+  _globals['_LISTUSERSREPLY_USER_OFFERSENTRY']._serialized_options = b'8\001'
+  _globals['_TOKEN']._serialized_start=128
+  _globals['_TOKEN']._serialized_end=245
+  _globals['_CERTIFICATEREQUEST']._serialized_start=247
+  _globals['_CERTIFICATEREQUEST']._serialized_end=284
+  _globals['_ENROLLED']._serialized_start=287
+  _globals['_ENROLLED']._serialized_end=423
+  _globals['_FINISHREPLACEMENTREQUEST']._serialized_start=425
+  _globals['_FINISHREPLACEMENTREQUEST']._serialized_end=451
+  _globals['_RESETKEYREQUEST']._serialized_start=453
+  _globals['_RESETKEYREQUEST']._serialized_end=502
+  _globals['_CHANGEACCESSREQUEST']._serialized_start=505
+  _globals['_CHANGEACCESSREQUEST']._serialized_end=635
+  _globals['_ADDUSERREQUEST']._serialized_start=637
+  _globals['_ADDUSERREQUEST']._serialized_end=704
+  _globals['_ADDUSERREPLY']._serialized_start=706
+  _globals['_ADDUSERREPLY']._serialized_end=752
+  _globals['_REMOVEUSERREQUEST']._serialized_start=754
+  _globals['_REMOVEUSERREQUEST']._serialized_end=787
+  _globals['_LISTUSERSREQUEST']._serialized_start=789
+  _globals['_LISTUSERSREQUEST']._serialized_end=807
+  _globals['_LISTUSERSREPLY']._serialized_start=810
+  _globals['_LISTUSERSREPLY']._serialized_end=1300
+  _globals['_LISTUSERSREPLY_USER']._serialized_start=879
+  _globals['_LISTUSERSREPLY_USER']._serialized_end=1300
+  _globals['_LISTUSERSREPLY_USER_MODELSENTRY']._serialized_start=1152
+  _globals['_LISTUSERSREPLY_USER_MODELSENTRY']._serialized_end=1225
+  _globals['_LISTUSERSREPLY_USER_OFFERSENTRY']._serialized_start=1227
+  _globals['_LISTUSERSREPLY_USER_OFFERSENTRY']._serialized_end=1300
+  _globals['_ENROLMENT']._serialized_start=1303
+  _globals['_ENROLMENT']._serialized_end=1608
+  _globals['_USERS']._serialized_start=1611
+  _globals['_USERS']._serialized_end=2019
 # @@protoc_insertion_point(module_scope)

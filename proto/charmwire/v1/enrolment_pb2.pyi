@@ -3,6 +3,7 @@
 isort:skip_file
 How a user or a machine comes by a certificate, with a key that never leaves its holder."""
 
+from charmwire.v1 import access_pb2 as _access_pb2
 from charmwire.v1 import records_pb2 as _records_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -111,6 +112,84 @@ class Enrolled(_message.Message):
 Global___Enrolled: _TypeAlias = Enrolled  # noqa: Y015
 
 @_typing.final
+class FinishReplacementRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishReplacementRequest: _TypeAlias = FinishReplacementRequest  # noqa: Y015
+
+@_typing.final
+class ResetKeyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    lifetime: _builtins.float
+    """Of the token; 0 for the default."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        lifetime: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResetKeyRequest: _TypeAlias = ResetKeyRequest  # noqa: Y015
+
+@_typing.final
+class ChangeAccessRequest(_message.Message):
+    """With no model or offer, it is about the controller."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    OFFERS_FIELD_NUMBER: _builtins.int
+    ALL_MODELS_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    level: _access_pb2.Access.Level.ValueType
+    all_models: _builtins.bool
+    """READ, of every model present and future."""
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each [OWNER/]NAME or a UUID."""
+
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their URLs."""
+
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        level: _access_pb2.Access.Level.ValueType = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+        offers: _abc.Iterable[_builtins.str] | None = ...,
+        all_models: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_models", b"all_models", "level", b"level", "models", b"models", "offers", b"offers", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangeAccessRequest: _TypeAlias = ChangeAccessRequest  # noqa: Y015
+
+@_typing.final
 class AddUserRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -119,6 +198,7 @@ class AddUserRequest(_message.Message):
     LIFETIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     read_only: _builtins.bool
+    """They read every model. Otherwise they have only LOGIN."""
     lifetime: _builtins.float
     """Of the token; 0 for the default."""
     def __init__(
@@ -200,17 +280,69 @@ class ListUsersReply(_message.Message):
     class User(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
+        @_typing.final
+        class ModelsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _access_pb2.Access.Level.ValueType
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _access_pb2.Access.Level.ValueType = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        @_typing.final
+        class OffersEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _access_pb2.Access.Level.ValueType
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _access_pb2.Access.Level.ValueType = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         NAME_FIELD_NUMBER: _builtins.int
         READ_ONLY_FIELD_NUMBER: _builtins.int
         REGISTERED_FIELD_NUMBER: _builtins.int
         TOKEN_EXPIRES_FIELD_NUMBER: _builtins.int
         IS_CALLER_FIELD_NUMBER: _builtins.int
+        ACCESS_FIELD_NUMBER: _builtins.int
+        MODELS_FIELD_NUMBER: _builtins.int
+        OFFERS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         read_only: _builtins.bool
+        """They read every model."""
         registered: _builtins.bool
         token_expires: _builtins.float
         """Of a token that is still good; else 0."""
         is_caller: _builtins.bool
+        access: _access_pb2.Access.Level.ValueType
+        """To the controller."""
+        @_builtins.property
+        def models(self) -> _containers.ScalarMap[_builtins.str, _access_pb2.Access.Level.ValueType]:
+            """What they have been granted, by OWNER/MODEL and by URL. Only a superuser sees another's."""
+
+        @_builtins.property
+        def offers(self) -> _containers.ScalarMap[_builtins.str, _access_pb2.Access.Level.ValueType]: ...
         def __init__(
             self,
             *,
@@ -219,10 +351,13 @@ class ListUsersReply(_message.Message):
             registered: _builtins.bool = ...,
             token_expires: _builtins.float = ...,
             is_caller: _builtins.bool = ...,
+            access: _access_pb2.Access.Level.ValueType = ...,
+            models: _abc.Mapping[_builtins.str, _access_pb2.Access.Level.ValueType] | None = ...,
+            offers: _abc.Mapping[_builtins.str, _access_pb2.Access.Level.ValueType] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["is_caller", b"is_caller", "name", b"name", "read_only", b"read_only", "registered", b"registered", "token_expires", b"token_expires"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "is_caller", b"is_caller", "models", b"models", "name", b"name", "offers", b"offers", "read_only", b"read_only", "registered", b"registered", "token_expires", b"token_expires"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,16 @@ class EnrolmentStub(object):
                 request_serializer=charmwire_dot_v1_dot_enrolment__pb2.CertificateRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_enrolment__pb2.Enrolled.FromString,
                 _registered_method=True)
+        self.BeginReplacement = channel.unary_unary(
+                '/charmwire.v1.Enrolment/BeginReplacement',
+                request_serializer=charmwire_dot_v1_dot_enrolment__pb2.CertificateRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_enrolment__pb2.Enrolled.FromString,
+                _registered_method=True)
+        self.FinishReplacement = channel.unary_unary(
+                '/charmwire.v1.Enrolment/FinishReplacement',
+                request_serializer=charmwire_dot_v1_dot_enrolment__pb2.FinishReplacementRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
 
 
 class EnrolmentServicer(object):
@@ -64,6 +74,20 @@ class EnrolmentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BeginReplacement(self, request, context):
+        """A certificate for the calling user's next key. The present one works until FinishReplacement.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishReplacement(self, request, context):
+        """Called with that certificate, once it is safely stored. Repeating it is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EnrolmentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -76,6 +100,16 @@ def add_EnrolmentServicer_to_server(servicer, server):
                     servicer.Renew,
                     request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.CertificateRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_enrolment__pb2.Enrolled.SerializeToString,
+            ),
+            'BeginReplacement': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginReplacement,
+                    request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.CertificateRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_enrolment__pb2.Enrolled.SerializeToString,
+            ),
+            'FinishReplacement': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishReplacement,
+                    request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.FinishReplacementRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -142,6 +176,60 @@ class Enrolment(object):
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def BeginReplacement(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Enrolment/BeginReplacement',
+            charmwire_dot_v1_dot_enrolment__pb2.CertificateRequest.SerializeToString,
+            charmwire_dot_v1_dot_enrolment__pb2.Enrolled.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FinishReplacement(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Enrolment/FinishReplacement',
+            charmwire_dot_v1_dot_enrolment__pb2.FinishReplacementRequest.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class UsersStub(object):
     """Missing associated documentation comment in .proto file."""
@@ -167,6 +255,21 @@ class UsersStub(object):
                 request_serializer=charmwire_dot_v1_dot_enrolment__pb2.ListUsersRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_enrolment__pb2.ListUsersReply.FromString,
                 _registered_method=True)
+        self.ResetKey = channel.unary_unary(
+                '/charmwire.v1.Users/ResetKey',
+                request_serializer=charmwire_dot_v1_dot_enrolment__pb2.ResetKeyRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_enrolment__pb2.AddUserReply.FromString,
+                _registered_method=True)
+        self.Grant = channel.unary_unary(
+                '/charmwire.v1.Users/Grant',
+                request_serializer=charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
+        self.Revoke = channel.unary_unary(
+                '/charmwire.v1.Users/Revoke',
+                request_serializer=charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+                _registered_method=True)
 
 
 class UsersServicer(object):
@@ -186,7 +289,28 @@ class UsersServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def List(self, request, context):
+        """Everyone, for a superuser or a reader of all models. Others see only themselves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResetKey(self, request, context):
+        """Ends another user's key at once. The reply has their token for a new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Grant(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revoke(self, request, context):
+        """Leaves the level below the one that is named.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -208,6 +332,21 @@ def add_UsersServicer_to_server(servicer, server):
                     servicer.List,
                     request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.ListUsersRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_enrolment__pb2.ListUsersReply.SerializeToString,
+            ),
+            'ResetKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResetKey,
+                    request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.ResetKeyRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_enrolment__pb2.AddUserReply.SerializeToString,
+            ),
+            'Grant': grpc.unary_unary_rpc_method_handler(
+                    servicer.Grant,
+                    request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
+            ),
+            'Revoke': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revoke,
+                    request_deserializer=charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_common__pb2.Notes.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -291,6 +430,87 @@ class Users(object):
             '/charmwire.v1.Users/List',
             charmwire_dot_v1_dot_enrolment__pb2.ListUsersRequest.SerializeToString,
             charmwire_dot_v1_dot_enrolment__pb2.ListUsersReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResetKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Users/ResetKey',
+            charmwire_dot_v1_dot_enrolment__pb2.ResetKeyRequest.SerializeToString,
+            charmwire_dot_v1_dot_enrolment__pb2.AddUserReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Grant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Users/Grant',
+            charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revoke(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Users/Revoke',
+            charmwire_dot_v1_dot_enrolment__pb2.ChangeAccessRequest.SerializeToString,
+            charmwire_dot_v1_dot_common__pb2.Notes.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,6 +36,10 @@ class EnrolmentStub:
     """Called with a token's ticket, which it spends. Only a repeat with the same key is answered again."""
     Renew: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.CertificateRequest, _enrolment_pb2.Enrolled]
     """A later certificate for the caller's own identity."""
+    BeginReplacement: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.CertificateRequest, _enrolment_pb2.Enrolled]
+    """A certificate for the calling user's next key. The present one works until FinishReplacement."""
+    FinishReplacement: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.FinishReplacementRequest, _common_pb2.Notes]
+    """Called with that certificate, once it is safely stored. Repeating it is harmless."""
 
 @_typing.type_check_only
 class EnrolmentAsyncStub(EnrolmentStub):
@@ -44,6 +48,10 @@ class EnrolmentAsyncStub(EnrolmentStub):
     """Called with a token's ticket, which it spends. Only a repeat with the same key is answered again."""
     Renew: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.CertificateRequest, _enrolment_pb2.Enrolled]  # type: ignore[assignment]
     """A later certificate for the caller's own identity."""
+    BeginReplacement: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.CertificateRequest, _enrolment_pb2.Enrolled]  # type: ignore[assignment]
+    """A certificate for the calling user's next key. The present one works until FinishReplacement."""
+    FinishReplacement: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.FinishReplacementRequest, _common_pb2.Notes]  # type: ignore[assignment]
+    """Called with that certificate, once it is safely stored. Repeating it is harmless."""
 
 class EnrolmentServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -62,6 +70,22 @@ class EnrolmentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_enrolment_pb2.Enrolled, _abc.Awaitable[_enrolment_pb2.Enrolled]]:
         """A later certificate for the caller's own identity."""
 
+    @_abc_1.abstractmethod
+    def BeginReplacement(
+        self,
+        request: _enrolment_pb2.CertificateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrolment_pb2.Enrolled, _abc.Awaitable[_enrolment_pb2.Enrolled]]:
+        """A certificate for the calling user's next key. The present one works until FinishReplacement."""
+
+    @_abc_1.abstractmethod
+    def FinishReplacement(
+        self,
+        request: _enrolment_pb2.FinishReplacementRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]:
+        """Called with that certificate, once it is safely stored. Repeating it is harmless."""
+
 def add_EnrolmentServicer_to_server(servicer: EnrolmentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class UsersStub:
@@ -73,6 +97,12 @@ class UsersStub:
     """For a user who has not registered yet, it replaces the token."""
     Remove: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.RemoveUserRequest, _common_pb2.Notes]
     List: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.ListUsersRequest, _enrolment_pb2.ListUsersReply]
+    """Everyone, for a superuser or a reader of all models. Others see only themselves."""
+    ResetKey: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.ResetKeyRequest, _enrolment_pb2.AddUserReply]
+    """Ends another user's key at once. The reply has their token for a new one."""
+    Grant: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.ChangeAccessRequest, _common_pb2.Notes]
+    Revoke: _grpc.UnaryUnaryMultiCallable[_enrolment_pb2.ChangeAccessRequest, _common_pb2.Notes]
+    """Leaves the level below the one that is named."""
 
 @_typing.type_check_only
 class UsersAsyncStub(UsersStub):
@@ -81,6 +111,12 @@ class UsersAsyncStub(UsersStub):
     """For a user who has not registered yet, it replaces the token."""
     Remove: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.RemoveUserRequest, _common_pb2.Notes]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.ListUsersRequest, _enrolment_pb2.ListUsersReply]  # type: ignore[assignment]
+    """Everyone, for a superuser or a reader of all models. Others see only themselves."""
+    ResetKey: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.ResetKeyRequest, _enrolment_pb2.AddUserReply]  # type: ignore[assignment]
+    """Ends another user's key at once. The reply has their token for a new one."""
+    Grant: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.ChangeAccessRequest, _common_pb2.Notes]  # type: ignore[assignment]
+    Revoke: _aio.UnaryUnaryMultiCallable[_enrolment_pb2.ChangeAccessRequest, _common_pb2.Notes]  # type: ignore[assignment]
+    """Leaves the level below the one that is named."""
 
 class UsersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -103,6 +139,30 @@ class UsersServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _enrolment_pb2.ListUsersRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_enrolment_pb2.ListUsersReply, _abc.Awaitable[_enrolment_pb2.ListUsersReply]]: ...
+    ) -> _typing.Union[_enrolment_pb2.ListUsersReply, _abc.Awaitable[_enrolment_pb2.ListUsersReply]]:
+        """Everyone, for a superuser or a reader of all models. Others see only themselves."""
+
+    @_abc_1.abstractmethod
+    def ResetKey(
+        self,
+        request: _enrolment_pb2.ResetKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrolment_pb2.AddUserReply, _abc.Awaitable[_enrolment_pb2.AddUserReply]]:
+        """Ends another user's key at once. The reply has their token for a new one."""
+
+    @_abc_1.abstractmethod
+    def Grant(
+        self,
+        request: _enrolment_pb2.ChangeAccessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]: ...
+
+    @_abc_1.abstractmethod
+    def Revoke(
+        self,
+        request: _enrolment_pb2.ChangeAccessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_common_pb2.Notes, _abc.Awaitable[_common_pb2.Notes]]:
+        """Leaves the level below the one that is named."""
 
 def add_UsersServicer_to_server(servicer: UsersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

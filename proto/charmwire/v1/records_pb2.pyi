@@ -213,18 +213,30 @@ class Identity(_message.Message):
         DESCRIPTOR: _descriptor.EnumDescriptor
         KIND_UNSPECIFIED: Identity._Kind.ValueType  # 0
         OPERATOR: Identity._Kind.ValueType  # 1
+        """A superuser."""
         READER: Identity._Kind.ValueType  # 2
+        """A user who reads every model, present and future, beside what they are granted."""
         MACHINE: Identity._Kind.ValueType  # 3
         TICKET: Identity._Kind.ValueType  # 4
         """The holder of a token, who may only enrol."""
+        USER: Identity._Kind.ValueType  # 5
+        """A user who has only what they are granted."""
+        HOME_OWNER: Identity._Kind.ValueType  # 6
+        """The holder of the CA's key, who may only replace admin's key. It is never stored."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Identity.Kind.ValueType  # 0
     OPERATOR: Identity.Kind.ValueType  # 1
+    """A superuser."""
     READER: Identity.Kind.ValueType  # 2
+    """A user who reads every model, present and future, beside what they are granted."""
     MACHINE: Identity.Kind.ValueType  # 3
     TICKET: Identity.Kind.ValueType  # 4
     """The holder of a token, who may only enrol."""
+    USER: Identity.Kind.ValueType  # 5
+    """A user who has only what they are granted."""
+    HOME_OWNER: Identity.Kind.ValueType  # 6
+    """The holder of the CA's key, who may only replace admin's key. It is never stored."""
 
     ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
@@ -234,8 +246,10 @@ class Identity(_message.Message):
     EXPIRES_FIELD_NUMBER: _builtins.int
     SPENT_ON_FIELD_NUMBER: _builtins.int
     INVITED_FIELD_NUMBER: _builtins.int
+    DISABLED_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """The certificate's common name."""
+    """The certificate's common name. A user gets a new one with each new key."""
     kind: Global___Identity.Kind.ValueType
     name: _builtins.str
     """A user's name, or a machine's number."""
@@ -247,6 +261,10 @@ class Identity(_message.Message):
     spent_on: _builtins.bytes
     invited: _builtins.bool
     """Its holder has not enrolled yet."""
+    disabled: _builtins.bool
+    """A user whose login has been revoked. Their grants are kept, and count for nothing."""
+    successor: _builtins.bool
+    """A ticket for a user's next key. It takes the place of the Identity that it grants, under its own id."""
     def __init__(
         self,
         *,
@@ -258,10 +276,12 @@ class Identity(_message.Message):
         expires: _builtins.float = ...,
         spent_on: _builtins.bytes = ...,
         invited: _builtins.bool = ...,
+        disabled: _builtins.bool = ...,
+        successor: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "grants", b"grants", "id", b"id", "invited", b"invited", "kind", b"kind", "model", b"model", "name", b"name", "spent_on", b"spent_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "expires", b"expires", "grants", b"grants", "id", b"id", "invited", b"invited", "kind", b"kind", "model", b"model", "name", b"name", "spent_on", b"spent_on", "successor", b"successor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -558,6 +578,7 @@ class Tombstone(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     NEXT_UNIT_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     name: _builtins.str
     """For storage, without the number."""
@@ -568,6 +589,10 @@ class Tombstone(_message.Message):
     def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tombstone.Name]:
         """Only in format 1, which kept the latest names of a kind in one record."""
 
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a model, the users who had been granted it, and so may be told that it has gone."""
+
     def __init__(
         self,
         *,
@@ -575,10 +600,11 @@ class Tombstone(_message.Message):
         names: _abc.Iterable[Global___Tombstone.Name] | None = ...,
         name: _builtins.str = ...,
         next_unit: _builtins.int = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "names", b"names", "next_unit", b"next_unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "names", b"names", "next_unit", b"next_unit", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

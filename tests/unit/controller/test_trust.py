@@ -35,7 +35,7 @@ REFUSALS = {
     "a machine's name": (lambda shared: users.add(shared, AddUserRequest(name="machine-0")), "something else"),
     "a token for years": (lambda shared: users.add(shared, AddUserRequest(name="bo", lifetime=1e9)), "lasts more"),
     "removing the first user": (lambda shared: users.remove(shared, "admin"), "cannot remove"),
-    "removing nobody": (lambda shared: users.remove(shared, "bo"), "the users are admin"),
+    "removing nobody": (lambda shared: users.remove(shared, "bo"), "there is no user"),
 }
 
 
