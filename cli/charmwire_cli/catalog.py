@@ -95,6 +95,17 @@ GROUPS: dict[str, dict[str, Command]] = {
         "relation-list": Command("relation_data", "List the units on a relation's other side."),
         "wake": Command("relation_data", "Run a unit's update-status hook."),
     },
+    "Relations across models": {
+        "offer": Command("offers", "Let other models relate to an application."),
+        "offers": Command("offers", "List the model's offers and their connections.", ("list-offers",)),
+        "find-offers": Command("offers", "Search every model for offers."),
+        "show-offer": Command("offers", "Show an offer."),
+        "remove-offer": Command("offers", "Remove offers."),
+        "consume": Command("offers", "Add another model's offer to this one."),
+        "remove-saas": Command("offers", "Remove consumed offers and their relations."),
+        "suspend-relation": Command("offers", "Break relations to an offer for a while."),
+        "resume-relation": Command("offers", "End a relation's suspension."),
+    },
     "Bundles": {
         "apply": Command("bundles", "Make the model match a bundle."),
         "rollback": Command("bundles", "Go back to the state before an apply."),
@@ -171,10 +182,6 @@ _UNSUPPORTED = {
     "charmwire has no clouds, so it needs no credentials": (
         "add-credential update-credential remove-credential credentials list-credentials show-credential "
         "autoload-credentials default-credential set-credential"
-    ),
-    "relations cannot cross models; deploy both applications in one model": (
-        "offer offers list-offers consume find-offers show-offer remove-offer remove-saas suspend-relation "
-        "resume-relation"
     ),
     "charmwire runs machine charms, not Kubernetes; use add-unit and remove-unit to scale": (
         "add-k8s update-k8s remove-k8s scale-application"

@@ -47,7 +47,20 @@ def _units(status: "ModelStatus") -> list[str]:
 
 
 def _endpoints(status: "ModelStatus") -> list[str]:
-    return [f"{application.name}:{name}" for application in status.applications for name in application.bindings]
+    local = [f"{application.name}:{name}" for application in status.applications for name in application.bindings]
+    return local + [f"{saas.name}:{endpoint.name}" for saas in status.saas for endpoint in saas.endpoints]
+
+
+def _saas(status: "ModelStatus") -> list[str]:
+    return [each.name for each in status.saas]
+
+
+def _offer_urls(session: Session, ctx: click.Context) -> Iterable[str]:
+    from charmwire.v1.offers_pb2 import FindOffersRequest
+    from charmwire.v1.offers_pb2_grpc import OffersStub
+
+    urls = [each.url for each in session.stub(OffersStub).Find(FindOffersRequest(), timeout=COMPLETION_TIMEOUT).offers]
+    return [*urls, *(url.rpartition("/")[2] for url in urls)]
 
 
 applications = _from_status(_applications)
@@ -56,12 +69,26 @@ applications_or_units = _from_status(lambda status: _applications(status) + _uni
 machines = _from_status(lambda status: [machine.name for machine in status.machines])
 storage = _from_status(lambda status: [each.name for each in status.storage])
 options = _from_charm("options", "application")
+saas = _from_status(_saas)
+offers = _from_status(lambda status: [each.name for each in status.offers])
+offer_urls = completer(_offer_urls)
+offered_relations = _from_status(lambda status: [str(each.id) for each in status.relations if each.offer])
+_relatable = _from_status(lambda status: _applications(status) + _saas(status))
 _qualified = _from_status(_endpoints)
 _actions = _from_charm("actions", "arguments")
 
 
 def endpoints(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    return (_qualified if ":" in incomplete else applications)(ctx, param, incomplete)
+    return (_qualified if ":" in incomplete else _relatable)(ctx, param, incomplete)
+
+
+def endpoints_or_urls(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    """URLs come only once no name of this model fits, so that a controller's many offers do not bury those."""
+    return endpoints(ctx, param, incomplete) or offer_urls(ctx, param, incomplete)
+
+
+def offers_or_urls(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return offers(ctx, param, incomplete) or offer_urls(ctx, param, incomplete)
 
 
 def units_then_actions(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:

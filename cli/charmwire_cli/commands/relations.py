@@ -2,7 +2,9 @@
 
 import click
 
-from charmwire import names
+from charmwire import names, offer_urls
+from charmwire.v1.offers_pb2 import IntegrateRequest
+from charmwire.v1.offers_pb2_grpc import OffersStub
 from charmwire.v1.operator_pb2 import RelationRequest
 from charmwire.v1.operator_pb2_grpc import RelationsStub
 from charmwire.v1.reports_pb2 import StatusRequest
@@ -14,18 +16,39 @@ from charmwire_cli.session import Session, pass_session
 _FORMATS = {"text": graphs.text, "mermaid": graphs.mermaid, "dot": graphs.dot}
 
 
-@click.command(epilog=options.examples("ctl add-relation compute identity", "ctl integrate identity:db database:db"))
-@click.argument("endpoints", nargs=-1, metavar="APP[:ENDPOINT] APP[:ENDPOINT]", shell_complete=completion.endpoints)
-@options.ineffective("--via", why="it is for relations across models", takes_value=True)
+@click.command(
+    epilog=options.examples(
+        "ctl add-relation compute identity", "ctl integrate identity:db database:db", "ctl integrate web prod.database"
+    )
+)
+@click.argument(
+    "endpoints", nargs=-1, metavar="APP[:ENDPOINT] APP|URL[:ENDPOINT]", shell_complete=completion.endpoints_or_urls
+)
+@click.option(
+    "--via",
+    multiple=True,
+    metavar="CIDR[,...]",
+    help="Tell an offer that the units' traffic comes from these networks.",
+)
 @pass_session
-def add_relation(session: Session, endpoints: tuple[str, ...]) -> None:
+def add_relation(session: Session, endpoints: tuple[str, ...], via: tuple[str, ...]) -> None:
     """Relate two applications. The endpoints may be left out if only one pair shares an interface.
 
-    Relations can be added in any order, also before the units have started.
+    Relations can be added in any order, also before the units have started. One side may be another model's offer,
+    named by its URL, [OWNER/]MODEL.OFFER, which is then consumed under the offer's name.
     """
     if len(endpoints) != 2:
         raise click.UsageError("a relation needs two applications, each perhaps with :ENDPOINT")
-    reply = session.stub(RelationsStub).Add(RelationRequest(model=session.model, endpoints=endpoints))
+    if via or any(map(offer_urls.is_url, endpoints)):
+        request = IntegrateRequest(
+            model=session.model,
+            endpoints=endpoints,
+            via=options.split_commas(via),
+            controller=session.home.controller_name(),
+        )
+        reply = session.stub(OffersStub).Integrate(request)
+    else:
+        reply = session.stub(RelationsStub).Add(RelationRequest(model=session.model, endpoints=endpoints))
     ends = " and ".join(f"{end.application}:{end.endpoint.name}" for end in reply.relation.ends)
     terminal.note(f"Related {ends}", *reply.notes)
 

@@ -93,7 +93,7 @@ def status(
     show(found)
     if not invocation.as_juju():
         status_text.require_names(found, patterns)
-    if not (output.structured or found.applications or found.machines):
+    if not (output.structured or found.applications or found.machines or found.saas):
         wanted = names.listing(map(names.quote, patterns))
         terminal.note("", f"Nothing matches {wanted}." if patterns else f"Model {names.quote(found.name)} is empty.")
 

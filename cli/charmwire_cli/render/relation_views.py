@@ -11,7 +11,7 @@ from charmwire.v1.records_pb2 import Bag
 from charmwire.v1.reports_pb2 import RelationDetails, TieStatus, UnitDetails
 from charmwire_cli.output import without_empty
 from charmwire_cli.render.status_document import Document, charm_url, tie_document
-from charmwire_cli.render.status_text import endpoint_names
+from charmwire_cli.render.status_text import endpoint_names, relation_state
 
 _GUTTER = " | "
 # A certificate fits; the rest of a longer value is in the JSON.
@@ -41,6 +41,9 @@ def relation_document(details: RelationDetails) -> Document:
             "interface": status.ends[0].endpoint.interface,
             "scope": "container" if status.container_scope else "global",
             "status": status.status,
+            "message": status.message,
+            "cross-model": _is_cross_model(details) or None,
+            "offer": status.offer,
             "life": "dying" if status.dying else "alive",
             "waiting-for": status.waiting_for,
             "applications": {
@@ -59,11 +62,11 @@ def relation_document(details: RelationDetails) -> Document:
 def side_by_side(details: RelationDetails, width: int | None) -> str:
     """A relation's bags, one column a side. Long values wrap to fit `width`, unless it is None."""
     status = details.status
-    state = f"{status.status}, waiting for {status.waiting_for}" if status.waiting_for else status.status
+    state = relation_state(status) + (f", waiting for {status.waiting_for}" if status.waiting_for else "")
     title = f"Relation {status.id}, interface {status.ends[0].endpoint.interface}: {state}"
     column = width and max((width - len(_GUTTER)) // len(details.sides), 20)
     headings = [
-        [names.printable(f"{name} ({_role(side)})")]
+        [names.printable(f"{name} ({_role(side)}{', in another model' if side.end.remote else ''})")]
         for name, side in zip(endpoint_names(status), details.sides, strict=True)
     ]
     ties = _ties_by_unit(*details.sides)
@@ -89,6 +92,7 @@ def _relation_info(unit: str, details: RelationDetails, related_unit: str | None
     return {
         "relation-id": details.status.id,
         "endpoint": local.end.endpoint.name,
+        **({"cross-model": True} if _is_cross_model(details) else {}),
         "related-endpoint": remote.end.endpoint.name,
         "application-data": _values(remote.application),
         **({} if app_only else without_empty({"local-unit": _members(local)[unit], "related-units": others})),
@@ -111,6 +115,10 @@ def _bag_lines(bag: Bag, notes: Sequence[str], width: int | None) -> Iterator[st
 
 def _wrapped(line: str, width: int | None) -> list[str]:
     return textwrap.wrap(line, width, subsequent_indent="    ", break_on_hyphens=False) if width else [line]
+
+
+def _is_cross_model(details: RelationDetails) -> bool:
+    return any(end.remote for end in details.status.ends)
 
 
 def _role(side: RelationDetails.Side) -> str:

@@ -10,7 +10,9 @@ from charmwire.v1.reports_pb2 import (
     ApplicationStatus,
     MachineStatus,
     ModelStatus,
+    OfferStatus,
     RelationStatus,
+    SaasStatus,
     StatusValue,
     StorageStatus,
     TieStatus,
@@ -21,12 +23,14 @@ from charmwire.version import JUJU_VERSION
 from charmwire_cli import advice
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import without_empty
-from charmwire_cli.render import times
+from charmwire_cli.render import offer_views, times
 
 if TYPE_CHECKING:
     from charmwire_host.home import Home
 
 Document = dict[str, Any]
+
+SUSPENDED = ("suspending", "suspended")
 
 
 def charm_url(name: str, revision: int, store_url: str = "") -> str:
@@ -76,6 +80,10 @@ class StatusDocument:
             "machines": {machine.name: self._machine(machine) for machine in status.machines},
             "applications": {each.name: self._application(each) for each in status.applications},
         }
+        if status.saas:
+            document["application-endpoints"] = {each.name: self._saas(each) for each in status.saas}
+        if status.offers:
+            document["offers"] = {each.name: _offer(each) for each in status.offers}
         if status.storage:
             document["storage"] = {"storage": self.storage()}
         document["controller"] = {"timestamp": times.clock(status.now, self._utc)}
@@ -91,6 +99,7 @@ class StatusDocument:
                 "interface": end.endpoint.interface,
                 "scope": "container" if relation.container_scope else "global",
                 "relation-id": relation.id,
+                **without_empty({"status": relation.status if relation.status in SUSPENDED else ""}),
                 **_life(relation),
             }
             self._relations[end.application].setdefault(end.endpoint.name, []).append(entry)
@@ -154,6 +163,22 @@ class StatusDocument:
             }
         )
 
+    def _saas(self, saas: SaasStatus) -> Document:
+        related = self._relations.get(saas.name, {})
+        return without_empty(
+            {
+                "url": saas.url,
+                "endpoints": offer_views.endpoints_document(saas.endpoints),
+                "life": "alive",
+                **_life(saas),
+                "application-status": self._value(saas.status),
+                "relations": {
+                    endpoint: list(dict.fromkeys(each["related-application"] for each in entries))
+                    for endpoint, entries in related.items()
+                },
+            }
+        )
+
     def _unit(self, unit: UnitStatus) -> Document:
         return without_empty(
             {
@@ -197,6 +222,16 @@ class StatusDocument:
         return storage.location
 
 
+def _offer(offer: OfferStatus) -> Document:
+    return {
+        "application": offer.application,
+        "charm": charm_url(offer.charm, offer.revision, offer.store_url),
+        "total-connected-count": offer.connected,
+        "active-connected-count": offer.active,
+        "endpoints": offer_views.endpoints_document(offer.endpoints),
+    }
+
+
 def tie_document(tie: TieStatus, utc: bool = False) -> Document:
     return without_empty(
         {
@@ -221,7 +256,7 @@ def instance_id(machine: MachineStatus) -> str:
     return machine.instance_id or (f"{machine.provider}-{machine.name}" if machine.facts.address else "pending")
 
 
-def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus) -> Document:
+def _life(thing: ApplicationStatus | UnitStatus | MachineStatus | RelationStatus | SaasStatus) -> Document:
     return without_empty({"life": "dying" if thing.dying else "", "waiting-for": thing.waiting_for})
 
 

@@ -12,7 +12,7 @@ from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import terminal
 from charmwire_cli.juju import CLOUD
-from charmwire_cli.render import status_document, times
+from charmwire_cli.render import offer_views, status_document, times
 
 _VERSION_WIDTH = 15
 _CONDITION_WIDTH = 60
@@ -30,8 +30,8 @@ def tabular(
     status: ModelStatus, controller: str, *, relations: bool, storage: bool, utc: bool = False, width: int | None = None
 ) -> str:
     """Juju's status tables. One that is wider than `width` drops its empty and its least telling columns."""
-    tables = [_model(status, controller, utc), _applications(status.applications), _units(status), _machines(status)]
-    tables.append(_ties(status))
+    tables = [_model(status, controller, utc), _saas(status), _applications(status.applications), _units(status)]
+    tables += [_machines(status), _ties(status), _offers(status)]
     if relations:
         tables.append(_relations(status.relations))
     if storage:
@@ -51,6 +51,7 @@ def summary(status: ModelStatus) -> str:
         _tally("Units", [unit.workload for unit in units]),
         _tally("Agents", [unit.agent for unit in units]),
         _tally("Applications", [application.status for application in status.applications]),
+        *([_tally("SAAS", [each.status for each in status.saas])] if status.saas else []),
     ]
     rows = [(each.name, each.status.current, _scale(each)) for each in status.applications]
     return "\n\n".join(filter(None, ("\n".join(lines), _text(_Table(("App", "Status", "Scale"), rows)))))
@@ -67,6 +68,11 @@ def oneline(status: ModelStatus) -> str:
 
 def endpoint_names(relation: RelationStatus) -> list[str]:
     return [f"{end.application}:{end.endpoint.name}" for end in relation.ends]
+
+
+def relation_state(relation: RelationStatus) -> str:
+    """Such as "joined" or "suspended: over quota"."""
+    return f"{relation.status}: {relation.message}" if relation.message else relation.status
 
 
 def _text(table: _Table, width: int | None = None) -> str:
@@ -87,6 +93,22 @@ def _model(status: ModelStatus, controller: str, utc: bool) -> _Table:
     if status.status.current != "available":
         header, row = [*header, "Notes"], [*row, status.status.current]
     return _Table(header, [row])
+
+
+def _saas(status: ModelStatus) -> _Table:
+    rows = []
+    for each in status.saas:
+        store, _, url = each.url.rpartition(":")
+        rows.append((each.name, each.status.current, store, url, each.status.message))
+    return _Table(("SAAS", "Status", "Store", "URL", "Message"), rows)
+
+
+def _offers(status: ModelStatus) -> _Table:
+    rows = []
+    for each in status.offers:
+        cells = (each.name, each.application, each.charm, f"{each.revision:>3}", f"{each.active}/{each.connected}")
+        rows += offer_views.endpoint_rows(cells, each.endpoints)
+    return _Table(("Offer", "Application", "Charm", "Rev", "Connected", *offer_views.ENDPOINT_COLUMNS), rows)
 
 
 def _applications(applications: Iterable[ApplicationStatus]) -> _Table:
@@ -187,7 +209,7 @@ def _relations(relations: Iterable[RelationStatus]) -> _Table:
     for relation in relations:
         ends = endpoint_names(relation)
         kind = "peer" if len(ends) == 1 else "subordinate" if relation.container_scope else "regular"
-        message = "" if relation.status == "joined" else relation.status
+        message = "" if relation.status == "joined" else relation_state(relation)
         rows.append((ends[0], ends[-1], relation.ends[0].endpoint.interface, kind, message))
     rows.sort(key=lambda row: names.natural(f"{row[0]} {row[1]}"))
     return _Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
@@ -232,12 +254,16 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
     units = list(_nested_units(status))
     for subject, is_dying, blocker in (
         *((each.name, each.dying, each.waiting_for) for each in status.applications),
+        *((each.name, each.dying, each.waiting_for) for each in status.saas),
         *((each.name, each.dying, each.waiting_for) for each in units),
         *((f"Relation {' '.join(endpoint_names(each))}", each.dying, each.waiting_for) for each in status.relations),
         *((f"Machine {each.name}", each.dying, each.waiting_for) for each in status.machines),
     ):
         if blocker:
             yield f"{subject} is {'dying, ' if is_dying else ''}waiting for {blocker}"
+    for relation in status.relations:
+        if relation.status in status_document.SUSPENDED:
+            yield f"Relation {relation.id} ({' '.join(endpoint_names(relation))}) is {relation_state(relation)}"
     withdrawn = [tie for unit in units for tie in unit.ties if conditions.is_withdrawn(tie)]
     yield from (f"{tie.unit}: {conditions.summary(tie, status.now)}" for tie in withdrawn[:_MOST_WITHDRAWALS])
     if len(withdrawn) > _MOST_WITHDRAWALS:
@@ -263,6 +289,8 @@ def require_names(found: ModelStatus, patterns: Sequence[str]) -> None:
     shown = [
         *(each.name for each in found.applications),
         *(each.name for each in found.machines),
+        *(each.name for each in found.saas),
+        *(each.name for each in found.offers),
         *(unit.name for unit in units),
         *(f"{names.application_of(unit.name)}/leader" for unit in units if unit.leader),
     ]

@@ -23,6 +23,18 @@ def since(seconds: float, utc: bool = False) -> str:
     return f"{found.day:02} {_MONTHS[found.month - 1]} {found.year} {_with_zone(found)}"
 
 
+def ago(seconds: float, now: float) -> str:
+    """Such as "5 minutes ago", or the date after a day, or "" for 0."""
+    if not seconds:
+        return ""
+    if now - seconds >= 86400:
+        return moment(seconds).date().isoformat()
+    for unit, length in (("hour", 3600), ("minute", 60), ("second", 1)):
+        if (amount := int((now - seconds) // length)) >= 1:
+            return f"{amount} {unit}{'s' if amount > 1 else ''} ago"
+    return "just now"
+
+
 def precise_clock(seconds: float, utc: bool = False) -> str:
     """The time of day to the millisecond, such as "12:11:53.042"."""
     return moment(seconds, utc).time().isoformat("milliseconds")

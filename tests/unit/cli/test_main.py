@@ -82,7 +82,13 @@ FAILURES = {
     "destroy-model m --destroy-storage --release-storage": (2, "not both"),
     "resources -m Bad! a": (1, "invalid model name"),
     "models": (1, "ctl bootstrap"),
-    "offer a:b": (1, "offer is not supported"),
+    "offer db": (2, "as in db:ENDPOINT"),
+    "offer local:prod.db": (2, "as in local:prod.db:ENDPOINT"),
+    "consume prod": (1, "URL is missing application"),
+    "consume prod.db:db": (1, "should not include an endpoint"),
+    "remove-offer prod.db:my-endpoint": (1, "should not include an endpoint"),
+    "find-offers prod --url prod": (2, "once"),
+    "suspend-relation web": (2, "whole number"),
     "add-cloud x --client --file y": (1, "add-cloud is not supported"),
 }
 
