@@ -48,6 +48,8 @@ from charmwire_controller.ha.membership import ControllerCluster
 from charmwire_controller.model import models
 from charmwire_controller.providers import registry
 from charmwire_controller.store.base import Store
+from charmwire_controller.views.health import Health
+from charmwire_controller.views.projection import Projections
 from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention, revision_updater
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import supervise
@@ -71,6 +73,8 @@ class Core:
         self.this = this
         self.feed = AgentFeed(database)
         self.connections = connections = Connections(database)
+        self.health = Health(database)
+        self.projections = Projections(database)
         # Set once the store has been read, and knows of this run.
         self.ready = asyncio.Event()
         # Set once a controller with a host has finished starting, and may be sent calls.
@@ -82,9 +86,9 @@ class Core:
             **archives.routes(host.directory.path if host else None),
             **bundles.routes(functools.partial(reconciler.finish_changes, database)),
             **gates.routes(this, connections),
-            **operator.routes(),
+            **operator.routes(self.health),
             **relation_data.routes(),
-            **reports.routes(),
+            **reports.routes(self.projections),
             **secrets.routes(secrets_key),
             **tasks.routes(connections),
             **terminals.routes(this, connections),
@@ -109,7 +113,11 @@ class Core:
 
     async def run(self) -> NoReturn:
         """Run the database and every worker until cancelled. A failure in any ends them all."""
-        with self.database.subscribed(self.feed.notice), self.database.subscribed(self.api.end_revoked_streams):
+        with (
+            self.database.subscribed(self.feed.notice),
+            self.database.subscribed(self.health.notice),
+            self.database.subscribed(self.api.end_revoked_streams),
+        ):
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.database.run(), name="database")
                 if self._cluster and self._cluster.member:
@@ -140,7 +148,8 @@ class Core:
         if directory.fresh.exists():
             await self.initialize(Identity(id=config.operator, kind=Identity.OPERATOR, name="admin"))
             directory.fresh.unlink()
-        group.create_task(metrics.Metrics(database, self.feed, host.store, host.registry).run(), name="metrics")
+        exporter = metrics.Metrics(database, self.feed, self.health, host.store, host.registry)
+        group.create_task(exporter.run(), name="metrics")
         await cluster.start(group)
         await _confirm_migration(host.store, config.prefix)
         self.serving.set()

@@ -16,7 +16,10 @@ LISTS = {
 
 
 def apply(status: ModelStatus, delta: StatusDelta) -> None:
-    """Bring `status` up to date, in place. Start with an empty ModelStatus, and apply every delta in order."""
+    """Bring `status` up to date, in place. Start with an empty ModelStatus, and apply every delta in order.
+
+    A message keeps the memory of what is replaced in it, so copy a long-lived one now and then, or use `applied`.
+    """
     if delta.full:
         status.CopyFrom(delta.changed)
         return
@@ -39,11 +42,20 @@ def apply(status: ModelStatus, delta: StatusDelta) -> None:
         _put(status.applications[at].units, "name", unit)
 
 
+def applied(status: ModelStatus, deltas: Iterable[StatusDelta]) -> ModelStatus:
+    """A new message with the status after the deltas."""
+    after = ModelStatus()
+    after.CopyFrom(status)
+    for delta in deltas:
+        apply(after, delta)
+    return after
+
+
 def statuses(deltas: Iterable[StatusDelta]) -> Iterator[ModelStatus]:
-    """The status after each delta. It is one object throughout, so copy what you mean to keep."""
+    """The status after each delta, each a message of its own."""
     status = ModelStatus()
     for delta in deltas:
-        apply(status, delta)
+        status = applied(status, [delta])
         yield status
 
 
@@ -70,7 +82,7 @@ def header(status: ModelStatus) -> ModelStatus:
 
 def order(key: str | int) -> Any:
     """What the entries of a list are sorted by."""
-    return (names.natural(key), key) if isinstance(key, str) else key
+    return names.natural(key) if isinstance(key, str) else key
 
 
 def _units(status: ModelStatus) -> Iterator[UnitStatus]:

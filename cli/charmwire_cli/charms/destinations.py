@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 from typing import IO
 
-from charmwire import machine_kinds, names
+from charmwire import machine_kinds, names, status_deltas
 from charmwire.errors import InvalidInput, Refused, Unavailable
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import AddMachinesRequest, PreviewMachineRequest, RemoveRequest
@@ -101,9 +101,9 @@ class _Throwaway:
 
 
 def _wait_for_agent(session: Session, name: str) -> None:
-    statuses = session.stub(ReportsStub).WatchStatus(StatusRequest(model=session.model, patterns=[name]))
+    deltas = session.stub(ReportsStub).WatchStatusDeltas(StatusRequest(model=session.model, patterns=[name]))
     try:
-        for status in statuses:
+        for status in status_deltas.statuses(deltas):
             machine = next((each for each in status.machines if each.name == name and not each.dying), None)
             if machine is None:
                 raise Refused(f"machine {name} was removed")
@@ -112,5 +112,5 @@ def _wait_for_agent(session: Session, name: str) -> None:
             if "error" in machine.instance.current:
                 raise Refused(f"machine {name} did not start: {machine.instance.message}")
     finally:
-        statuses.cancel()
+        deltas.cancel()
     raise Unavailable(f"lost the controller while machine {name} was starting")

@@ -12,6 +12,7 @@ from charmwire.v1.operator_pb2 import (
     AddModelRequest,
     DestroyModelRequest,
     ListModelsRequest,
+    ModelHealth,
     ModelRequest,
     ModelSummary,
 )
@@ -56,7 +57,7 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
 @_controller_option
 @pass_output("tabular")
 def models(uuid: bool, controller: str, output: Output) -> None:
-    """List the models. A star marks the current one."""
+    """List the models, with the health of each. A star marks the current one."""
     session = open_session()
     session.check_controller(controller)
     listed = session.stub(ModelsStub).List(ListModelsRequest()).models
@@ -67,9 +68,9 @@ def models(uuid: bool, controller: str, output: Output) -> None:
         model = summary.model
         counts = [len(summary.applications), len(summary.machines), summary.units]
         name = f"{model.name}*" if model.name == current else model.name
-        return [name, *([model.uuid] if uuid else []), _status(summary), *counts]
+        return [name, *([model.uuid] if uuid else []), _status(summary), *counts, _health(summary.health)]
 
-    header = ["Model", *(["UUID"] if uuid else []), "Status", "Apps", "Machines", "Units"]
+    header = ["Model", *(["UUID"] if uuid else []), "Status", "Apps", "Machines", "Units", "Health"]
     output.show(
         {"models": [_describe(session, each) for each in summaries]} | ({"current-model": current} if current else {}),
         lambda: f"Controller: {session.home.controller_name()}\n\n{terminal.table(header, map(row, summaries))}",
@@ -118,8 +119,16 @@ def _status(summary: ModelSummary) -> str:
     return "destroying" if summary.model.HasField("removal") else "available"
 
 
+def _level(health: ModelHealth) -> str:
+    return ModelHealth.Level.Name(health.level).lower() if health.level else "unknown"
+
+
+def _health(health: ModelHealth) -> str:
+    return f"{_level(health)}: {health.message}" if health.message else _level(health)
+
+
 def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
-    model, local = summary.model, session.home.controller()
+    model, health, local = summary.model, summary.health, session.home.controller()
     owner = model.owner or MODEL_OWNER
     described = {
         "name": f"{owner}/{model.name}",
@@ -136,6 +145,15 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
         "life": "dying" if model.HasField("removal") else "alive",
         "status": {"current": _status(summary), "since": timestamp(model.removal.since or model.created)},
         "agent-version": JUJU_VERSION,
+        "health": {
+            "current": _level(health),
+            "message": health.message,
+            "units": dict(sorted(health.units.items())),
+            "paused-units": health.paused_units,
+            "withdrawn-units": health.withdrawn_units,
+            "lost-machines": health.lost_machines,
+            "failed-machines": health.failed_machines,
+        },
     }
     # Every local machine has the whole host.
     return described | without_empty({"machines": {name: {"cores": os.cpu_count() or 1} for name in summary.machines}})

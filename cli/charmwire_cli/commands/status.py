@@ -1,7 +1,6 @@
 """Commands that show a model as it is, and a thing's past statuses."""
 
 import datetime
-import functools
 import re
 import sys
 import time
@@ -10,7 +9,6 @@ from collections.abc import Callable
 import click
 
 from charmwire import durations, names
-from charmwire.client.connection import BackgroundStream
 from charmwire.errors import NotFound, Unavailable
 from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLogRequest, StatusRequest
@@ -19,8 +17,11 @@ from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
 from charmwire_cli.render import relation_views, screen, status_text, times
 from charmwire_cli.render.status_document import StatusDocument
+from charmwire_cli.render.status_feed import StatusFeed
 from charmwire_cli.session import Session, pass_session
 
+# Nobody reads faster than this.
+_REDRAW = 0.1
 # What `--type` may say, and the entries that it stands for.
 _LOG_TYPES = {
     "unit": ("workload", "juju-unit"),
@@ -123,7 +124,7 @@ def _watch(
     display = screen.Screen(sys.stdout)
     redraws = display.is_live and not output.structured and not _to_file()
     shown = None
-    with BackgroundStream[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
+    with StatusFeed(session, request) as feed:
         while True:
             found = feed.newest()
             if redraws and (latest := found or shown):
@@ -134,7 +135,7 @@ def _watch(
                     output.write("---" if output.format == "yaml" else "\n")
                 show(found)
             shown = found or shown
-            time.sleep(interval)
+            time.sleep(max(interval, _REDRAW))
 
 
 @click.command(epilog=options.examples("ctl show-unit database/0", "ctl show-unit identity/leader --endpoint auth"))

@@ -1,17 +1,15 @@
 """Commands that wait for a model to reach a state."""
 
-import functools
 import time
 
 import click
 
 from charmwire import durations, names
-from charmwire.client.connection import BackgroundStream
 from charmwire.errors import InvalidInput, NotFound, TimedOut
-from charmwire.v1.reports_pb2 import DataCondition, ModelStatus, StatusRequest, WaitRequest
-from charmwire.v1.reports_pb2_grpc import ReportsStub
+from charmwire.v1.reports_pb2 import DataCondition, StatusRequest, WaitRequest
 from charmwire_cli import completion, options, terminal
 from charmwire_cli.render import query, waiting
+from charmwire_cli.render.status_feed import StatusFeed
 from charmwire_cli.session import Session, open_session, pass_session
 
 _timeout_option = click.option(
@@ -106,7 +104,7 @@ def wait_for(session: Session, kind: str, name: str, source: str | None, summary
     began = time.monotonic()
     absent = query.absent_scope(kind, name)
     scope = None
-    with BackgroundStream[ModelStatus](functools.partial(session.stub(ReportsStub).WatchStatus, request)) as feed:
+    with StatusFeed(session, request) as feed:
         while scope is None or not holds(scope):
             deadline = began + (max(timeout, waiting.FIRST_ANSWER) if scope is None else timeout)
             if timeout and time.monotonic() >= deadline:

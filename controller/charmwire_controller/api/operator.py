@@ -1,5 +1,7 @@
 """The calls that change what is wanted of models, applications, units, relations, machines and storage."""
 
+import functools
+
 from charmwire.errors import NotFound
 from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot
@@ -24,10 +26,11 @@ from charmwire_controller.model import (
     users,
 )
 from charmwire_controller.model.hooks import recovery
-from charmwire_controller.views import redaction
+from charmwire_controller.views import health, redaction
+from charmwire_controller.views.health import Health
 
 
-def routes() -> Routes:
+def routes(tallies: Health) -> Routes:
     return {
         "Models.Configure": Write(models.configure, "model-config"),
         "Applications.Deploy": Write(applications.deploy, "deploy"),
@@ -49,8 +52,8 @@ def routes() -> Routes:
         "Storages.Detach": Write(storage.detach_requested, "detach-storage"),
         "Storages.Remove": Write(storage.remove_requested, "remove-storage"),
         "Models.Add": Write(_add_model, "add-model"),
-        "Models.List": Handler(_list_models),
-        "Models.Get": Handler(_get_model),
+        "Models.List": Handler(functools.partial(_list_models, tallies)),
+        "Models.Get": Handler(functools.partial(_get_model, tallies)),
         "Models.Destroy": Handler(_destroy_model, "destroy-model"),
         "Applications.Get": Read(_get_application),
     }
@@ -61,19 +64,22 @@ def _add_model(shared: Txn, request: api.AddModelRequest) -> Model:
     return models.create(shared, request.name, owner, request.settings)
 
 
-async def _list_models(call: ApiCall, _: api.ListModelsRequest) -> api.ListModelsReply:
+async def _list_models(tallies: Health, call: ApiCall, _: api.ListModelsRequest) -> api.ListModelsReply:
     await call.read()
     states = call.readable_models()
     found = sorted((_summary(call, state) for state in states), key=lambda each: (each.model.name, each.model.created))
+    for summary in found:
+        summary.health.CopyFrom(health.summary(await tallies.counts(summary.model.uuid)))
     return api.ListModelsReply(models=found)
 
 
-async def _get_model(call: ApiCall, _: api.ModelRequest) -> api.ModelSummary:
+async def _get_model(tallies: Health, call: ApiCall, _: api.ModelRequest) -> api.ModelSummary:
     summary = _summary(call, await call.read())
     if summary.access == Access.ADMIN:
         summary.users.update(rights.on_model_by_user(call.database.partition(SHARED), summary.model.uuid))
     else:
         summary.users[call.identity.name] = summary.access
+    summary.health.CopyFrom(health.summary(await tallies.counts(summary.model.uuid)))
     return summary
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable
 
-from charmwire import names, status_deltas
+from charmwire import names
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.state import tables
 from charmwire.state.snapshot import State
@@ -14,8 +15,9 @@ from charmwire.v1.operator_pb2 import UnitRequest
 from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
 from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import lookup
-from charmwire_controller.views import bags, redaction, status, streams, timeline
+from charmwire_controller.views import bags, redaction, streams, timeline
 from charmwire_controller.views.pacing import Pace
+from charmwire_controller.views.projection import Projections
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
 
@@ -26,11 +28,11 @@ _DETAILS_REST_FACTOR = 40
 _MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch, Receipt, LargeReply}
 
 
-def routes() -> Routes:
+def routes(projections: Projections) -> Routes:
     return {
-        "Reports.GetStatus": Handler(_get_status),
-        "Reports.WatchStatus": Handler(_watch_status),
-        "Reports.WatchStatusDeltas": Handler(_watch_status_deltas),
+        "Reports.GetStatus": Handler(functools.partial(_get_status, projections)),
+        "Reports.WatchStatus": Handler(functools.partial(_watch_status, projections)),
+        "Reports.WatchStatusDeltas": Handler(functools.partial(_watch_status_deltas, projections)),
         "Reports.Wait": Handler(_wait),
         "Reports.Events": Handler(_read_events),
         "Reports.Logs": Handler(_read_logs),
@@ -42,27 +44,31 @@ def routes() -> Routes:
     }
 
 
-async def _get_status(call: ApiCall, request: pb.StatusRequest) -> pb.ModelStatus:
-    return await status.of_live_model(await call.read(), call.database.now(), request.patterns)
+async def _get_status(projections: Projections, call: ApiCall, request: pb.StatusRequest) -> pb.ModelStatus:
+    await call.read()
+    return await projections.status(_uuid(call), request.patterns)
 
 
-async def _watch_status(call: ApiCall, request: pb.StatusRequest) -> AsyncIterator[pb.ModelStatus]:
-    pace, sent = Pace(_REDRAW / 2), pb.ModelStatus()
-    async for state in call.follow(_MODEL_TABLES):
-        with pace.look():
-            current = await status.of_live_model(state, call.database.now(), request.patterns)
-        sent.now = current.now
-        if current != sent:
-            sent.CopyFrom(current)
-            yield current
-        await pace.rest()
+async def _watch_status(
+    projections: Projections, call: ApiCall, request: pb.StatusRequest
+) -> AsyncIterator[pb.ModelStatus]:
+    await call.read()
+    with projections.open(_uuid(call), request.patterns) as projection:
+        async with contextlib.aclosing(projection.wholes(_REDRAW / 2)) as statuses:
+            async for current in statuses:
+                call.current()
+                yield current
 
 
-async def _watch_status_deltas(call: ApiCall, request: pb.StatusRequest) -> AsyncIterator[pb.StatusDelta]:
-    sent = None
-    async for current in _watch_status(call, request):
-        yield status_deltas.between(sent, current) if sent else pb.StatusDelta(full=True, changed=current)
-        sent = current
+async def _watch_status_deltas(
+    projections: Projections, call: ApiCall, request: pb.StatusRequest
+) -> AsyncIterator[pb.StatusDelta]:
+    await call.read()
+    with projections.open(_uuid(call), request.patterns) as projection:
+        async with contextlib.aclosing(projection.deltas()) as deltas:
+            async for delta in deltas:
+                call.current()
+                yield delta
 
 
 async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:

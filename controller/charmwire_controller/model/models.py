@@ -53,10 +53,15 @@ def summary(state: State) -> ModelSummary:
     return ModelSummary(
         model=queries.model(state),
         applications=sorted({each.name for each in state.all(Application)}, key=names.natural),
-        machines=sorted((each.name for each in state.all(Machine)), key=names.natural),
+        machines=sorted((name for name, _ in state.rows(Machine)), key=int),
         units=len(state.all(Unit)),
-        storage=sorted((each.name for each in state.all(Storage)), key=names.natural),
+        storage=sorted((name for name, _ in state.rows(Storage)), key=_storage_order),
     )
+
+
+def _storage_order(name: str) -> tuple[str, int]:
+    kind, _, number = name.partition("/")
+    return kind, int(number)
 
 
 def configure(txn: Txn, request: ConfigureModelRequest) -> Notes:

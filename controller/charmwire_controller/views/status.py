@@ -1,13 +1,12 @@
 """A model's status, with the values that Juju derives."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 
 from charmwire import machine_kinds, names, status_filters
 from charmwire.errors import Reason
 from charmwire.ports import Span
 from charmwire.state import queries, tables
-from charmwire.state.snapshot import Snapshot, State
+from charmwire.state.snapshot import State
 from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
 from charmwire.v1.charm_pb2 import CharmRef, StorageSpec
@@ -36,41 +35,45 @@ from charmwire.v1.reports_pb2 import (
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.views import conditions, confinement, tied, workload
 
-UNITS_AT_ONCE = 200
-# Long enough for a call to take several turns of the event loop.
-_BREATHER = 0.001
 _SILENT = "agent is not communicating with the server"
 
 _RESTORED = Hint(text="Hooks are held after a restore", reason=Reason.RESTORE_HOLD)
 
 
-async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
-    """The status as of this moment. For a large model, other calls are served while it is worked out."""
-    units = live.all(Unit)
-    if len(units) <= UNITS_AT_ONCE:
-        return of_model(live, now, patterns)
-    ready: dict[str, UnitStatus] = {}
-    with live.pinned() as state:
-        if patterns:
-            wanted, picked = status_filters.parse(patterns), []
-            for start in range(0, len(units), UNITS_AT_ONCE):
-                picked += [
-                    unit for unit in units[start : start + UNITS_AT_ONCE] if _picks_unit(wanted, state, unit, now)
-                ]
-                await asyncio.sleep(_BREATHER)
-            units = _with_families(state, picked)
-        for start in range(0, len(units), UNITS_AT_ONCE):
-            ready |= {unit.name: of_unit(state, unit, now) for unit in units[start : start + UNITS_AT_ONCE]}
-            await asyncio.sleep(_BREATHER)
-        return of_model(state, now, patterns, ready)
+def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
+    """The whole status in one go. `projection` keeps the same up to date, entry by entry."""
+    wanted = status_filters.parse(patterns)
+    status = frame(state, wanted)
+    status.now = now
+    shown: dict[str, list[Unit]] = {
+        each.name: []
+        for each in state.all(Application)
+        if picks_application(wanted, each, workload.application_status(state, each))
+    }
+    for unit in sorted(state.all(Unit), key=lambda unit: names.unit_number(unit.name)):
+        if shows_unit(wanted, state, unit, now):
+            shown.setdefault(names.application_of(unit.name), []).append(unit)
+    for name in sorted(shown, key=names.natural):
+        if application := queries.newest_application(state, name):
+            value = workload.application_status(state, application)
+            statuses = [of_unit(state, unit, now) for unit in shown[name]]
+            status.applications.append(of_application(state, application, value, shown[name], statuses))
+    for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
+        if shows_machine(wanted, state, machine, now):
+            status.machines.append(of_machine(state, machine))
+    for relation in sorted(state.all(Relation), key=lambda each: each.id):
+        if shows_relation(relation, shown):
+            status.relations.append(of_relation(state, relation))
+    for storage in sorted(state.all(Storage), key=lambda each: names.natural(each.name)):
+        if shows_storage(wanted, state, storage, now):
+            status.storage.append(of_storage(state, storage))
+    return status
 
 
-def of_model(
-    state: State, now: float, patterns: Sequence[str] = (), ready: Mapping[str, UnitStatus] | None = None
-) -> ModelStatus:
-    """`ready` has the statuses of the units to show, if they are worked out already."""
+def frame(state: State, wanted: StatusFilter) -> ModelStatus:
+    """All of a status but the time, and its applications, machines, relations and storage. Short lists belong here."""
     model = queries.model(state)
-    status = ModelStatus(name=model.name, uuid=model.uuid, now=now)
+    status = ModelStatus(name=model.name, uuid=model.uuid)
     if queries.is_dying(model):
         status.status.CopyFrom(
             _value("destroying", f"waiting for {conditions.model_blocker(state)}", model.removal.since)
@@ -80,32 +83,6 @@ def of_model(
         status.status.hints.append(_RESTORED)
     else:
         status.status.CopyFrom(_value("available", "", model.created))
-
-    wanted, units = status_filters.parse(patterns), state.all(Unit)
-    if ready is not None:
-        units = [unit for unit in units if unit.name in ready]
-    elif patterns:
-        units = _with_families(state, [unit for unit in units if _picks_unit(wanted, state, unit, now)])
-    shown: dict[str, list[Unit]] = {
-        each.name: [] for each in state.all(Application) if _picks_application(wanted, state, each)
-    }
-    for unit in sorted(units, key=lambda unit: names.unit_number(unit.name)):
-        shown.setdefault(names.application_of(unit.name), []).append(unit)
-    for name in sorted(shown, key=names.natural):
-        if application := queries.newest_application(state, name):
-            statuses = [ready[unit.name] if ready else of_unit(state, unit, now) for unit in shown[name]]
-            status.applications.append(_of_application(state, application, shown[name], statuses))
-
-    hosts, unit_names = {unit.machine for unit in units}, {unit.name for unit in units}
-    for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
-        if machine.name in hosts or _picks_machine(wanted, state, machine):
-            status.machines.append(of_machine(state, machine))
-    for relation in sorted(state.all(Relation), key=lambda each: each.id):
-        if not relation.removal.forced and any(end.application in shown for end in relation.ends):
-            status.relations.append(of_relation(state, relation))
-    for storage in sorted(state.all(Storage), key=lambda each: names.natural(each.name)):
-        if not patterns or storage.unit in unit_names:
-            status.storage.append(_of_storage(state, storage))
     return status
 
 
@@ -203,27 +180,43 @@ def _picks_unit(wanted: StatusFilter, state: State, unit: Unit, now: float) -> b
     return bool(wanted.networks) and wanted.has_address(queries.facts(state, unit.machine).address)
 
 
-def _picks_application(wanted: StatusFilter, state: State, application: Application) -> bool:
-    if wanted.has_name(application.name) or application.exposed in wanted.exposure:
+def picks_application(wanted: StatusFilter, application: Application, value: workload.ShownStatus) -> bool:
+    """Whether it is shown even if none of its units is."""
+    return wanted.has_name(application.name) or application.exposed in wanted.exposure or value.state in wanted.states
+
+
+def shows_unit(wanted: StatusFilter, state: State, unit: Unit, now: float) -> bool:
+    """A principal and its subordinates are shown together, whichever of them matches."""
+    if not wanted.words:
         return True
-    return bool(wanted.states) and workload.application_status(state, application).state in wanted.states
+    principal = unit.principal or unit.name
+    family = filter(None, [state.get(Unit, principal), *state.find(tables.SUBORDINATES_OF, principal)])
+    return any(_picks_unit(wanted, state, each, now) for each in family)
 
 
-def _picks_machine(wanted: StatusFilter, state: State, machine: Machine) -> bool:
+def shows_machine(wanted: StatusFilter, state: State, machine: Machine, now: float) -> bool:
     if wanted.has_name(machine.name) or wanted.has_address(queries.facts(state, machine.name).address):
         return True
-    return bool(wanted.states) and of_machine(state, machine).agent.current in wanted.states
+    if wanted.states and of_machine(state, machine).agent.current in wanted.states:
+        return True
+    return any(shows_unit(wanted, state, unit, now) for unit in state.find(tables.UNITS_ON_MACHINE, machine.name))
 
 
-def _with_families(state: State, picked: list[Unit]) -> list[Unit]:
-    """A principal and its subordinates are shown together, whichever of them matches."""
-    principals = {unit.principal or unit.name for unit in picked}
-    return [unit for unit in state.all(Unit) if (unit.principal or unit.name) in principals]
+def shows_relation(relation: Relation, applications: Container[str]) -> bool:
+    return not relation.removal.forced and any(end.application in applications for end in relation.ends)
 
 
-def _of_application(
-    state: State, application: Application, units: list[Unit], statuses: list[UnitStatus]
+def shows_storage(wanted: StatusFilter, state: State, storage: Storage, now: float) -> bool:
+    if not wanted.words:
+        return True
+    unit = state.get(Unit, storage.unit)
+    return unit is not None and shows_unit(wanted, state, unit, now)
+
+
+def of_application(
+    state: State, application: Application, value: workload.ShownStatus, units: list[Unit], statuses: list[UnitStatus]
 ) -> ApplicationStatus:
+    """A field that is derived from `units` needs a ranking in `projection`, which passes only the first of each."""
     charm = queries.charm(state, application.charm)
     versions = [each.workload_version for each in sorted(statuses, key=lambda each: not each.leader)]
     host_bases = (queries.facts(state, unit.machine).base for unit in units)
@@ -240,7 +233,7 @@ def _of_application(
         exposed_endpoints=application.exposed_endpoints if application.exposed else None,
         subordinate=application.subordinate,
         subordinate_to=_principals(state, application, units),
-        status=workload_value(workload.application_status(state, application)),
+        status=workload_value(value),
         workload_version=_workload_version(state, application.id) or next(filter(None, versions), ""),
         bindings=[*(endpoint.name for endpoint in charm.endpoints), *charm.extra_bindings],
         units=statuses,
@@ -285,7 +278,7 @@ def _agent_value(state: State, unit: Unit, progress: Progress, now: float) -> St
     return _value("idle", "", progress.since)
 
 
-def _of_storage(state: State, storage: Storage) -> StorageStatus:
+def of_storage(state: State, storage: Storage) -> StorageStatus:
     unit = state.get(Unit, storage.unit)
     current, spec = "detached", StorageSpec()
     if unit:

@@ -62,13 +62,13 @@ def unit_status(state: State, unit: Unit) -> ShownStatus:
     return ShownStatus("unknown", "", unit.created)
 
 
-def application_status(state: State, application: Application) -> ShownStatus:
-    """What the leader set, else the status of the unit that is worst off."""
+def application_status(state: State, application: Application, among: Sequence[Unit] | None = None) -> ShownStatus:
+    """What the leader set, else the status of the unit that is worst off. If given, that unit is `among` these."""
     stored = state.get(WorkloadStatus, application.id)
     if stored and stored.set_by_charm:
         return ShownStatus(stored.state, stored.message, stored.since)
-    units = sorted(state.find(tables.UNITS_OF_APPLICATION, application.id), key=lambda unit: unit.id)
-    statuses = (unit_status(state, unit) for unit in units)
+    units = state.find(tables.UNITS_OF_APPLICATION, application.id) if among is None else among
+    statuses = (unit_status(state, unit) for unit in sorted(units, key=lambda unit: unit.id))
     return min(statuses, key=lambda status: STATES.index(status.state), default=ShownStatus("unknown", "", 0))
 
 

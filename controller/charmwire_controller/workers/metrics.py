@@ -1,6 +1,7 @@
-"""Prometheus metrics. No label holds a name that a user chose, so the number of series is bounded."""
+"""Prometheus metrics. The only names in labels are models' and applications', and their series go when they do."""
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import logging
@@ -14,13 +15,15 @@ from prometheus_client.registry import Collector
 from charmwire.charm.hooks import hook_name
 from charmwire.errors import CharmwireError, Refused
 from charmwire.v1.events_pb2 import Event, JournalEntry
-from charmwire.v1.records_pb2 import Machine, Unit
+from charmwire.v1.records_pb2 import Machine, Model, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import __version__
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.feed import AgentFeed
 from charmwire_controller.store.base import Store
+from charmwire_controller.views import workload
+from charmwire_controller.views.health import Counts, Health
 from charmwire_host import builds, ports
 from charmwire_host.home import METRICS_OFF, ControllerDir
 
@@ -34,6 +37,13 @@ _SCRAPE_TIMEOUT = 8.0
 _SIZE_TIMEOUT = 2.0
 # How often the loop is asked for a turn. A stall is measured to within this.
 _TICK = 0.1
+_MODEL_GAUGES = {
+    "application_units": ("Units, by their workload status.", ("model", "application", "status")),
+    "withdrawn_units": ("Units with a tied value that is withdrawn.", ("model", "application")),
+    "paused_units": ("Units that are paused at a breakpoint.", ("model",)),
+    "lost_machines": ("Machines whose agent is lost.", ("model",)),
+    "failed_machines": ("Machines that their provider could not start.", ("model",)),
+}
 
 
 def kind_of(hook: str) -> str:
@@ -69,14 +79,35 @@ def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> 
     return f"{_LOOPBACK}:{chosen}"
 
 
+def model_gauges(models: Sequence[tuple[str, Counts]]) -> list[Metric]:
+    """Zeros are exported too, so that a series is absent only when its subject is."""
+    # A model that is being destroyed may share its name with a new one, and a scrape must not repeat a series.
+    values: dict[str, collections.Counter[tuple[str, ...]]] = {name: collections.Counter() for name in _MODEL_GAUGES}
+    for model, counts in models:
+        values["lost_machines"][model,] += counts.lost_machines
+        values["failed_machines"][model,] += counts.failed_machines
+        values["paused_units"][model,] += counts.paused
+        for application, states in counts.units.items():
+            values["withdrawn_units"][model, application] += counts.withdrawn.get(application, 0)
+            for status in workload.STATES:
+                values["application_units"][model, application, status] += states.get(status, 0)
+    families: list[Metric] = []
+    for name, (text, labels) in _MODEL_GAUGES.items():
+        families.append(family := GaugeMetricFamily(f"charmwire_{name}", text, labels=labels))
+        for series, value in values[name].items():
+            family.add_metric(series, value)
+    return families
+
+
 class Metrics(Collector):
     """Hooks are counted from the journal as it arrives. All else is worked out only when somebody asks."""
 
     def __init__(
-        self, database: Database, feed: AgentFeed, store: Store, registry: prometheus.CollectorRegistry
+        self, database: Database, feed: AgentFeed, health: Health, store: Store, registry: prometheus.CollectorRegistry
     ) -> None:
         self._database = database
         self._feed = feed
+        self._health = health
         self._store = store
         self._registry = registry
         self._loop = asyncio.get_running_loop()
@@ -138,7 +169,13 @@ class Metrics(Collector):
 
     def collect(self) -> list[Metric]:
         """The server's thread calls this, and the records belong to the event loop."""
-        return asyncio.run_coroutine_threadsafe(self._gauges(), self._loop).result(_SCRAPE_TIMEOUT)
+        gauges, models = asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_SCRAPE_TIMEOUT)
+        return [*gauges, *model_gauges(models)]
+
+    async def _read(self) -> tuple[list[Metric], list[tuple[str, Counts]]]:
+        found = filter(None, [self._database.partition(uuid).get(Model, "model") for uuid in self._database.models()])
+        models = [(model.name, await self._health.counts(model.uuid)) for model in found]
+        return await self._gauges(), models
 
     def _notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:
@@ -180,5 +217,5 @@ class Metrics(Collector):
         yield "store_available", "Whether the store answers.", int(database.available_since is not None)
         yield "connected_agents", "Agents with a stream to this controller.", len(connected)
         yield "models", "Models.", len(models)
-        yield "machines", "Machines of all models.", sum(len(state.all(Machine)) for state in models)
-        yield "units", "Units of all models.", sum(len(state.all(Unit)) for state in models)
+        yield "machines", "Machines of all models.", sum(state.count(Machine) for state in models)
+        yield "units", "Units of all models.", sum(state.count(Unit) for state in models)

@@ -329,12 +329,12 @@ class BackgroundStream(Generic[M]):
                 return item
         return None
 
-    def newest(self) -> M | None:
-        """Like `get` with no time-out, but it skips the messages that a newer one has overtaken."""
-        found = self.get(None)
+    def all(self) -> list[M]:
+        """Like `get` with no time-out, but it takes every message that has come."""
+        found = [self.get(None)]
         while not self._queue.empty():
-            found = self.get(None) or found
-        return found
+            found.append(self.get(None))
+        return [each for each in found if each is not None]
 
     def _open(self) -> Iterator[M]:
         self._stream = stream = self._open_stream()

@@ -13,8 +13,8 @@ class Verdict(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    # "home", "disk", "clock", "certificates", "build", "etcd", "store", "quorum", "compaction", "controller"
-    # or "agents".
+    # "home", "disk", "clock", "certificates", "build", "etcd", "store", "quorum", "compaction", "controller",
+    # "agents" or "units".
     check: str
     verdict: Verdict
     text: str

@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import grpc
@@ -20,6 +20,8 @@ from charmwire.client import compatibility, tls, wire
 from charmwire.errors import CharmwireError, Unauthenticated
 from charmwire.v1.controller_pb2 import ControllerDetails, ShowControllerRequest
 from charmwire.v1.controller_pb2_grpc import ControllersStub
+from charmwire.v1.operator_pb2 import ListModelsRequest, ModelSummary
+from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import __version__
 from charmwire_cli import terminal
 from charmwire_cli.admin.doctor.findings import Finding, ok, problem, warning
@@ -35,6 +37,8 @@ _EXPIRING = 14 * 24 * 3600
 # Leadership and deadlines go by the controllers' clocks, with margins of a few seconds.
 _MAX_SKEW = 2.0
 _SET_CLOCK = "set the clock and keep it synchronised, as with `timedatectl set-ntp true`"
+# The first count of a large controller's units takes a while.
+_MODELS_TIMEOUT = 20.0
 _TIMEOUT = 3.0
 
 
@@ -224,3 +228,25 @@ def agents(home: Home, details: ControllerDetails | None) -> Iterator[Finding]:
         )
     if not lost:
         yield ok("agents", f"{terminal.count(len(details.agents), 'agent')} connected")
+
+
+def list_models(home: Home, address: str) -> Sequence[ModelSummary]:
+    credentials = wire.channel_credentials(home.client.credentials())
+    with grpc.secure_channel(address, credentials, wire.CHANNEL_OPTIONS) as channel:
+        try:
+            return ModelsStub(channel).List(ListModelsRequest(), timeout=_MODELS_TIMEOUT).models
+        except grpc.RpcError as failure:
+            raise wire.error_of(failure, address) from None
+
+
+def units(models: Sequence[ModelSummary]) -> Iterator[Finding]:
+    """A failed hook is its charm's trouble and not the controller's, so it is a warning."""
+    failing = [each for each in models if each.health.units_in_error]
+    for summary in failing:
+        model, named = summary.model.name, summary.health.units_in_error
+        count = summary.health.units["error"]
+        more = f" and {count - len(named)} more" if count > len(named) else ""
+        text = f"model {model} has {terminal.count(count, 'unit')} in error: {', '.join(named)}{more}"
+        yield warning("units", text, f"see `ctl why -m {model} {named[0]}`")
+    if not failing and (total := sum(each.units for each in models)):
+        yield ok("units", f"{terminal.count(total, 'unit')}, none in error")

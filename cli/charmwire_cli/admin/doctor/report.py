@@ -86,6 +86,8 @@ def _findings(home: Home) -> Iterator[Finding]:
     yield from stored.result()
     yield from _safely("controller", lambda: map(host.controller, addresses, map(local.get, addresses), answers))
     yield from _safely("agents", lambda: host.agents(home, next((e.details for e in answers if e.details), None)))
+    if serving := [address for address, answer in zip(addresses, answers, strict=True) if answer.details]:
+        yield from _safely("units", lambda: host.units(host.list_models(home, serving[0])))
 
 
 def _probe(home: Home, address: str) -> host.Probe:

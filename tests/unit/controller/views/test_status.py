@@ -1,4 +1,3 @@
-import asyncio
 import json
 from collections.abc import Sized
 
@@ -30,17 +29,6 @@ def parsed(world, *patterns):
 def table(world, width=None):
     found = advice.added_to(status.of_model(world.state, NOW))
     return status_text.tabular(found, "local", relations=True, storage=True, utc=True, width=width)
-
-
-async def test_a_large_status_lets_others_work_and_still_shows_one_moment(world, monkeypatch):
-    monkeypatch.setattr(status, "UNITS_AT_ONCE", 1)
-    expected = status.of_model(world.state, NOW)
-    asking = asyncio.create_task(status.of_live_model(world.state, NOW))
-    await asyncio.sleep(0)
-    assert not asking.done()
-    world.edit(Bag, "0/db/0", version=2)
-    world.add_unit("web/1", "1")
-    assert await asking == expected != status.of_model(world.state, NOW)
 
 
 def unstarted(world):
@@ -227,9 +215,3 @@ def test_queries(world, kind, name, source, expected):
 def test_a_bad_query_is_refused_before_it_runs(source, problem):
     with pytest.raises(InvalidInput, match=problem):
         query.parse(source, "application", query.FIELDS)
-
-
-@pytest.mark.parametrize("patterns", [["idle"], ["active", "db/0"], ["lost"], ["db/leader"]])
-async def test_a_large_model_is_filtered_as_a_small_one_is(world, monkeypatch, patterns):
-    monkeypatch.setattr(status, "UNITS_AT_ONCE", 1)
-    assert await status.of_live_model(world.state, NOW, patterns) == status.of_model(world.state, NOW, patterns)
