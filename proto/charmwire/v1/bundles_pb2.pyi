@@ -162,6 +162,27 @@ class Bundle(_message.Message):
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+        @_typing.final
+        class OffersEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            @_builtins.property
+            def value(self) -> Global___Bundle.Offer: ...
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: Global___Bundle.Offer | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         NAME_FIELD_NUMBER: _builtins.int
         CHARM_FIELD_NUMBER: _builtins.int
         UNITS_FIELD_NUMBER: _builtins.int
@@ -179,6 +200,7 @@ class Bundle(_message.Message):
         MACHINE_KIND_FIELD_NUMBER: _builtins.int
         ORIGIN_FIELD_NUMBER: _builtins.int
         EXPOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
+        OFFERS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         charm: _builtins.str
         """As read from a file, a path or a name. In a call, the digest of an uploaded charm."""
@@ -213,6 +235,8 @@ class Bundle(_message.Message):
         def exposed_endpoints(self) -> _containers.MessageMap[_builtins.str, _exposure_pb2.Exposure]:
             """In place of `expose`. The key "" stands for every endpoint that has no entry."""
 
+        @_builtins.property
+        def offers(self) -> _containers.MessageMap[_builtins.str, Global___Bundle.Offer]: ...
         def __init__(
             self,
             *,
@@ -233,14 +257,81 @@ class Bundle(_message.Message):
             machine_kind: _builtins.str = ...,
             origin: _charm_pb2.Origin | None = ...,
             exposed_endpoints: _abc.Mapping[_builtins.str, _exposure_pb2.Exposure] | None = ...,
+            offers: _abc.Mapping[_builtins.str, Global___Bundle.Offer] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "origin", b"origin", "revision", b"revision"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "machine_kind", b"machine_kind", "name", b"name", "options", b"options", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "annotations", b"annotations", "base", b"base", "channel", b"channel", "charm", b"charm", "constraints", b"constraints", "expose", b"expose", "exposed_endpoints", b"exposed_endpoints", "machine_kind", b"machine_kind", "name", b"name", "offers", b"offers", "options", b"options", "origin", b"origin", "placements", b"placements", "resources", b"resources", "revision", b"revision", "storage", b"storage", "trust", b"trust", "units", b"units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
         _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
         def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
+
+    @_typing.final
+    class Offer(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class AclEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        ENDPOINTS_FIELD_NUMBER: _builtins.int
+        ACL_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def acl(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+            """User to "read", "consume" or "admin"."""
+
+        def __init__(
+            self,
+            *,
+            endpoints: _abc.Iterable[_builtins.str] | None = ...,
+            acl: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acl", b"acl", "endpoints", b"endpoints"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Saas(_message.Message):
+        """An offer of another model, which relations name like an application."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        URL_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        url: _builtins.str
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            url: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "url", b"url"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
     class Machine(_message.Message):
@@ -313,22 +404,26 @@ class Bundle(_message.Message):
     APPLICATIONS_FIELD_NUMBER: _builtins.int
     MACHINES_FIELD_NUMBER: _builtins.int
     RELATIONS_FIELD_NUMBER: _builtins.int
+    SAAS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def applications(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bundle.Application]: ...
     @_builtins.property
     def machines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bundle.Machine]: ...
     @_builtins.property
     def relations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bundle.Relation]: ...
+    @_builtins.property
+    def saas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bundle.Saas]: ...
     def __init__(
         self,
         *,
         applications: _abc.Iterable[Global___Bundle.Application] | None = ...,
         machines: _abc.Iterable[Global___Bundle.Machine] | None = ...,
         relations: _abc.Iterable[Global___Bundle.Relation] | None = ...,
+        saas: _abc.Iterable[Global___Bundle.Saas] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "relations", b"relations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "relations", b"relations", "saas", b"saas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -368,9 +463,10 @@ class ApplyRequest(_message.Message):
     CONFIRMED_FIELD_NUMBER: _builtins.int
     KEEP_UNITS_FIELD_NUMBER: _builtins.int
     ALLOW_HOST_FIELD_NUMBER: _builtins.int
+    CONTROLLER_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     prune: _builtins.bool
-    """Also remove the applications, relations and options that the bundle leaves out."""
+    """Also remove the applications, offers, SAAS applications, relations and options that the bundle leaves out."""
     dry_run: _builtins.bool
     source: _builtins.str
     """The file's name, for the list of changes."""
@@ -379,6 +475,8 @@ class ApplyRequest(_message.Message):
     """As `deploy` does: keep the units beyond the bundle's count."""
     allow_host: _builtins.bool
     """The bundle may ask for host machines."""
+    controller: _builtins.str
+    """The caller's name for this controller, as in ConsumeRequest."""
     @_builtins.property
     def bundle(self) -> Global___Bundle: ...
     @_builtins.property
@@ -402,10 +500,11 @@ class ApplyRequest(_message.Message):
         confirmed: Global___Confirmed | None = ...,
         keep_units: _builtins.bool = ...,
         allow_host: _builtins.bool = ...,
+        controller: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_host", b"allow_host", "bundle", b"bundle", "confirmed", b"confirmed", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_host", b"allow_host", "bundle", b"bundle", "confirmed", b"confirmed", "controller", b"controller", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -486,7 +585,7 @@ class Difference(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     kind: Global___Difference.Kind.ValueType
     entity: _builtins.str
-    """"application", "unit", "relation", "charm", "option" or "setting"."""
+    """"application", "unit", "relation", "charm", "option", "setting", "offer", "access" or "saas"."""
     name: _builtins.str
     detail: _builtins.str
     def __init__(
@@ -768,9 +867,83 @@ class Undo(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OfOffer(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class AclEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        KIND_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        ACL_FIELD_NUMBER: _builtins.int
+        kind: Global___Difference.Kind.ValueType
+        @_builtins.property
+        def before(self) -> _records_pb2.Offer:
+            """Of one that was added, only its name and UUID."""
+
+        @_builtins.property
+        def acl(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+            """The earlier level of each user whose access it changed; "none" if they had none."""
+
+        def __init__(
+            self,
+            *,
+            kind: Global___Difference.Kind.ValueType = ...,
+            before: _records_pb2.Offer | None = ...,
+            acl: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acl", b"acl", "before", b"before", "kind", b"kind"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OfSaas(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: _builtins.int
+        APPLICATION_FIELD_NUMBER: _builtins.int
+        kind: Global___Difference.Kind.ValueType
+        @_builtins.property
+        def application(self) -> _records_pb2.RemoteApplication:
+            """Its id, name, URL and offer's UUID."""
+
+        def __init__(
+            self,
+            *,
+            kind: Global___Difference.Kind.ValueType = ...,
+            application: _records_pb2.RemoteApplication | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "kind", b"kind"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     APPLICATIONS_FIELD_NUMBER: _builtins.int
     RELATIONS_FIELD_NUMBER: _builtins.int
     MACHINES_FIELD_NUMBER: _builtins.int
+    OFFERS_FIELD_NUMBER: _builtins.int
+    SAAS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def applications(self) -> _containers.RepeatedCompositeFieldContainer[Global___Undo.OfApplication]: ...
     @_builtins.property
@@ -779,16 +952,22 @@ class Undo(_message.Message):
     def machines(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.Machine]:
         """The kind, base and constraints of the removed units' machines."""
 
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Undo.OfOffer]: ...
+    @_builtins.property
+    def saas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Undo.OfSaas]: ...
     def __init__(
         self,
         *,
         applications: _abc.Iterable[Global___Undo.OfApplication] | None = ...,
         relations: _abc.Iterable[Global___Undo.OfRelation] | None = ...,
         machines: _abc.Iterable[_records_pb2.Machine] | None = ...,
+        offers: _abc.Iterable[Global___Undo.OfOffer] | None = ...,
+        saas: _abc.Iterable[Global___Undo.OfSaas] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "relations", b"relations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications", b"applications", "machines", b"machines", "offers", b"offers", "relations", b"relations", "saas", b"saas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
