@@ -1,6 +1,7 @@
 """The controller and the model that a command works on."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -13,6 +14,7 @@ from charmwire_cli import advice, invocation, terminal
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
+    from charmwire.v1.enrolment_pb2 import ListUsersReply
     from charmwire_host.home import Home
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,6 +44,10 @@ class Session:
     def connection(self) -> "Connection":
         from charmwire.client.connection import Connection
 
+        if os.path.exists(self.home.client.next_key):
+            from charmwire.client import enrolment
+
+            enrolment.resume_replacement(self.home.client)
         if self.home.registration.exists():  # In its own home, the controller renews the certificate.
             from charmwire.client import enrolment
 
@@ -50,8 +56,17 @@ class Session:
 
     @functools.cached_property
     def model(self) -> str:
-        """A name or a UUID, for a request's `model`."""
+        """[OWNER/]NAME or a UUID, for a request's `model`."""
         return self.resolve(self._model)
+
+    @functools.cached_property
+    def user(self) -> "ListUsersReply.User":
+        """Whom the controller takes us for."""
+        from charmwire.v1.enrolment_pb2 import ListUsersRequest
+        from charmwire.v1.enrolment_pb2_grpc import UsersStub
+
+        reply: ListUsersReply = self.stub(UsersStub).List(ListUsersRequest())
+        return next(user for user in reply.users if user.is_caller)
 
     def resolve(self, given: str | None) -> str:
         """The model that `[CONTROLLER:][USER/]NAME` stands for."""

@@ -53,6 +53,7 @@ class TestPortForward(Scenario):
     def test_a_colleague_has_several_connections_at_once(self, serving, tmp_path):
         colleague = Ctl(tmp_path / "colleague", serving.name)
         colleague.ctl(*serving.ctl("add-user", "forwarder").stdout.split()[1:])
+        serving.ctl("grant", "forwarder", "superuser")  # Where nothing can be confined, the machine is a host one.
         sent = [random.Random(seed).randbytes(2 << 20) for seed in range(4)]
         try:
             with (

@@ -9,9 +9,18 @@ from tests.support.waiting import eventually
 
 from charmwire.client import enrolment, tls
 from charmwire.client.connection import Connection
+from charmwire.client.home import AccessDir
 from charmwire.errors import InvalidInput, PermissionDenied, Refused, Unauthenticated
 from charmwire.v1.enrolment_pb2 import AddUserRequest, CertificateRequest, ListUsersRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub, UsersStub
+
+
+def works(user, credentials):
+    with Connection(credentials, user.home.client.addresses) as connection:
+        try:
+            return bool(UsersStub(connection).List(ListUsersRequest()).users)
+        except Unauthenticated:
+            return False
 
 
 class TestAColleague(Scenario):
@@ -30,11 +39,45 @@ class TestAColleague(Scenario):
     def test_a_controllers_own_home_cannot_register(self, colleague, model):
         assert "has a controller of its own" in model.fails("register", self.token)
 
-    def test_they_are_listed(self, colleague, model):
-        assert {"user-name": "colleague", "access": "superuser", "status": "registered"} in model.json("users")
+    def test_they_see_nothing_until_they_are_granted_it(self, colleague, model):
+        assert "ask a model's admin for `ctl grant colleague read MODEL`" in colleague.fails("status")
+        assert colleague.json("users") == [{"user-name": "colleague", "access": "login", "status": "registered"}]
 
     def test_they_cannot_destroy_the_controller_from_their_home(self, colleague):
         assert "`ctl unregister`" in colleague.fails("destroy-controller", "--no-prompt")
+
+    @stage
+    def granted(cls, colleague, model):
+        model.ctl("grant", "colleague", "write", model.name)
+
+    def test_their_access_is_shown(self, granted, colleague, model):
+        assert colleague.json("whoami")["model-access"] == "write"
+        assert [(each["short-name"], each["access"]) for each in colleague.json("models")["models"]] == [
+            (model.name, "write")
+        ]
+        assert model.json("show-user", "colleague")["models"] == {f"admin/{model.name}": "write"}
+        assert model.json("show-model")[model.name]["users"]["colleague"] == {"access": "write"}
+        assert f"`ctl grant colleague admin {model.name}`" in colleague.fails("destroy-model", "-y", model.name)
+
+    def test_they_replace_their_key(self, granted, colleague):
+        old = colleague.home.client.credentials()
+        colleague.ctl("replace-key")
+        colleague.ctl("status")
+        assert not works(colleague, old)
+
+    def test_a_replacement_that_was_cut_short_is_finished_by_the_next_command(self, granted, colleague, monkeypatch):
+        old = colleague.home.client.credentials()
+        monkeypatch.setattr(tls.Credentials, "save", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            enrolment.replace_key(colleague.home.client)
+        assert not works(colleague, old)
+        colleague.ctl("status")
+
+    def test_a_superuser_replaces_a_key_that_was_lost(self, granted, colleague, model):
+        command = model.ctl("replace-key", "colleague", "--no-prompt").stdout
+        assert "no longer" in colleague.fails("status")
+        colleague.ctl("unregister", "--no-prompt")
+        assert f'The current model is "{model.name}"' in colleague.ctl(*command.split()[1:]).stderr
 
     def test_their_certificate_is_renewed_only_when_old(self, colleague):
         certificate = colleague.home.client.path / "certificate.pem"
@@ -45,7 +88,7 @@ class TestAColleague(Scenario):
         colleague.ctl("models")
         assert certificate.read_bytes() != first
 
-    def test_they_work_under_their_own_name_until_they_are_removed(self, colleague, model):
+    def test_they_work_under_their_own_name_until_they_are_removed(self, granted, colleague, model):
         with colleague.spawn("events", "--follow", "--format", "json") as following:
             try:
                 colleague.ctl("add-secret", "password", "value=open")
@@ -58,6 +101,21 @@ class TestAColleague(Scenario):
     def test_unregistering_empties_their_home(self, colleague):
         colleague.ctl("unregister", "--no-prompt")
         assert list(colleague.home.path.iterdir()) == []
+
+
+def test_the_home_takes_back_admins_key_from_a_thief_and_a_backup_keeps_the_new_one(make_home, tmp_path):
+    controller = make_home().bootstrap("--store", "embedded")
+    first, thief = controller.home.client.credentials(), AccessDir(tmp_path / "thief")
+    thief.create(first, controller.home.client.addresses())
+    enrolment.replace_key(thief)
+    assert "no longer" in controller.fails("status")
+
+    controller.ctl("replace-key")
+    controller.ctl("create-backup", "--filename", tmp_path / "backup")
+    controller.ctl("stop")
+    controller.bootstrap("--restore", tmp_path / "backup")
+    assert [user["user-name"] for user in controller.json("users")] == ["admin"]
+    assert not works(controller, first) and not works(controller, thief.credentials())
 
 
 def test_a_reader_changes_nothing_and_sees_no_secret(model, tmp_path):

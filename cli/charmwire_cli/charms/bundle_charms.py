@@ -150,7 +150,7 @@ class Stager:
                     yield model, deployed
 
     def _is_ours(self, model: Model) -> bool:
-        return self._session.model in (model.name, model.uuid)
+        return self._session.model in (model.name, f"{model.owner}/{model.name}", model.uuid)
 
     @functools.cached_property
     def _exports(self) -> list[tuple[Model, ExportReply]]:

@@ -21,6 +21,7 @@ from charmwire.version import JUJU_VERSION
 from charmwire_cli import inputs, invocation, options, terminal
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
+from charmwire_cli.render.access_views import level_name
 from charmwire_cli.session import Session, complete_models, open_session
 
 _NO_CLOUDS = "charmwire has no clouds, and machines run on this host"
@@ -32,17 +33,20 @@ _controller_option = click.option("-c", "--controller", default="", hidden=True)
 @click.argument("name")
 @click.argument("cloud", required=False, metavar="")
 @click.option("--config", multiple=True, metavar="KEY=VALUE|FILE", help="Model settings, as in model-config.")
+@click.option("--owner", default="", metavar="USER", help="Who owns it and is its admin. Default: you.")
 @click.option("--no-switch", is_flag=True, help="Leave the current model as it is.")
 @_controller_option
 @options.ineffective("--credential", why=_NO_CLOUDS, takes_value=True)
-def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: bool, controller: str) -> None:
+def add_model(
+    name: str, cloud: str | None, config: tuple[str, ...], owner: str, no_switch: bool, controller: str
+) -> None:
     """Add a model, and make it the current one."""
     session = open_session()
     session.check_controller(controller)
     if cloud not in (None, CLOUD, f"{CLOUD}/{CLOUD}"):
         terminal.warn(f"the cloud {names.quote(cloud or '')} has no effect: {_NO_CLOUDS}")
     settings = inputs.effective_settings(inputs.model_settings(config))
-    request = AddModelRequest(name=names.check("model", name), settings=inputs.encode_given(settings))
+    request = AddModelRequest(name=names.check("model", name), owner=owner, settings=inputs.encode_given(settings))
     session.stub(ModelsStub).Add(request)
     terminal.note(f"Added model {names.quote(name)}")
     if not no_switch:
@@ -57,20 +61,22 @@ def add_model(name: str, cloud: str | None, config: tuple[str, ...], no_switch: 
 @_controller_option
 @pass_output("tabular")
 def models(uuid: bool, controller: str, output: Output) -> None:
-    """List the models, with the health of each. A star marks the current one."""
+    """List the models that you may read, with the health of each. A star marks the current one."""
     session = open_session()
     session.check_controller(controller)
     listed = session.stub(ModelsStub).List(ListModelsRequest()).models
     summaries = sorted(listed, key=lambda summary: names.natural(summary.model.name))
-    current = next((each.model.name for each in summaries if session.model in (each.model.name, each.model.uuid)), "")
+    wanted = session.model.rpartition("/")[2]
+    current = next((each.model.name for each in summaries if wanted in (each.model.name, each.model.uuid)), "")
 
     def row(summary: ModelSummary) -> list[object]:
         model = summary.model
         counts = [len(summary.applications), len(summary.machines), summary.units]
+        standing = [model.owner, level_name(summary.access), _health(summary.health)]
         name = f"{model.name}*" if model.name == current else model.name
-        return [name, *([model.uuid] if uuid else []), _status(summary), *counts, _health(summary.health)]
+        return [name, *([model.uuid] if uuid else []), _status(summary), *counts, *standing]
 
-    header = ["Model", *(["UUID"] if uuid else []), "Status", "Apps", "Machines", "Units", "Health"]
+    header = ["Model", *(["UUID"] if uuid else []), "Status", "Apps", "Machines", "Units", "Owner", "Access", "Health"]
     output.show(
         {"models": [_describe(session, each) for each in summaries]} | ({"current-model": current} if current else {}),
         lambda: f"Controller: {session.home.controller_name()}\n\n{terminal.table(header, map(row, summaries))}",
@@ -89,7 +95,7 @@ def switch(model: str | None, flagged: str | None, controller: str) -> None:
     session.check_controller(controller)
     if (model := model or flagged) is None:
         prefix = f"{session.home.controller_name()}:{MODEL_OWNER}/" if invocation.as_juju() else ""
-        click.echo(prefix + session.model)
+        click.echo(prefix + session.model.rpartition("/")[2])
         return
     if variable := overriding_model_variable():
         raise Refused(f"cannot switch models: ${variable} overrides the choice; unset it first")
@@ -139,6 +145,7 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
         "controller-name": session.home.controller_name(),
         "is-controller": False,
         "owner": owner,
+        "access": level_name(summary.access),
         "cloud": CLOUD,
         "region": CLOUD,
         "type": "local",
@@ -156,7 +163,9 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
         },
     }
     # Every local machine has the whole host.
-    return described | without_empty({"machines": {name: {"cores": os.cpu_count() or 1} for name in summary.machines}})
+    machines = {name: {"cores": os.cpu_count() or 1} for name in summary.machines}
+    users = {name: {"access": level_name(level)} for name, level in sorted(summary.users.items())}
+    return described | without_empty({"machines": machines, "users": users})
 
 
 @click.command(

@@ -1,26 +1,35 @@
 """The commands with which Juju's tools ask where they are: whoami, controllers and clouds."""
 
+import contextlib
+
 import click
 
-from charmwire.v1.enrolment_pb2 import ListUsersReply, ListUsersRequest
-from charmwire.v1.enrolment_pb2_grpc import UsersStub
+from charmwire.errors import NotFound
+from charmwire.v1.operator_pb2 import ModelRequest
+from charmwire.v1.operator_pb2_grpc import ModelsStub
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import options, terminal
 from charmwire_cli.admin import lifecycle
 from charmwire_cli.juju import CLOUD
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.render import controller_views
-from charmwire_cli.session import Session, open_session
+from charmwire_cli.render.access_views import controller_access, level_name
+from charmwire_cli.session import open_session
 
 
 @click.command(epilog=options.examples("ctl whoami", "ctl whoami --format json"))
 @pass_output("tabular")
 def whoami(output: Output) -> None:
-    """Show the controller, the current model, and the user that the controller takes you for."""
+    """Show the controller, the current model, the user that the controller takes you for, and your access."""
     session = open_session()
-    user = _caller(session)
-    facts = {"controller": session.home.controller_name(), "model": session.model, "user": user.name}
-    output.show(facts, lambda: "\n".join(f"{key.title() + ':':12} {value}" for key, value in facts.items()))
+    facts = {"controller": session.home.controller_name(), "model": session.model, "user": session.user.name}
+    facts["access"] = controller_access(session.user)
+    with contextlib.suppress(NotFound):
+        facts["model-access"] = level_name(session.stub(ModelsStub).Get(ModelRequest(model=session.model)).access)
+    output.show(
+        facts,
+        lambda: "\n".join(f"{key.capitalize().replace('-', ' ') + ':':13} {value}" for key, value in facts.items()),
+    )
 
 
 @click.command(epilog=options.examples("ctl controllers", "ctl controllers --format json"))
@@ -29,8 +38,8 @@ def whoami(output: Output) -> None:
 def controllers(output: Output) -> None:
     """List this home's one controller. $CHARMWIRE_HOME chooses another."""
     session = open_session()
-    details, user = lifecycle.show(session.connection), _caller(session)
-    access = "read" if user.read_only else "superuser"
+    details, user = lifecycle.show(session.connection), session.user
+    access = controller_access(user)
     described = {
         "current-model": session.model,
         "user": user.name,
@@ -55,8 +64,3 @@ def clouds(controller: str, output: Output) -> None:
     name, summary = CLOUD, "Machines on the controller's host"
     described = {"defined": "built-in", "type": "lxd", "description": summary, "regions": {name: {}}}
     output.show({name: described}, lambda: terminal.table(("Cloud", "Type", "Description"), [(name, "lxd", summary)]))
-
-
-def _caller(session: Session) -> ListUsersReply.User:
-    reply: ListUsersReply = session.stub(UsersStub).List(ListUsersRequest())
-    return next(user for user in reply.users if user.is_caller)

@@ -5,9 +5,11 @@ A token is one word that a person can paste. It holds the controllers' addresses
 
 import base64
 import contextlib
+import fcntl
+import os
 import ssl
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -16,7 +18,7 @@ from charmwire.client import private_files, tls
 from charmwire.client.connection import Connection
 from charmwire.client.home import AccessDir
 from charmwire.errors import CharmwireError, InvalidInput, Refused, Unauthenticated
-from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, Token
+from charmwire.v1.enrolment_pb2 import CertificateRequest, Enrolled, FinishReplacementRequest, Token
 from charmwire.v1.enrolment_pb2_grpc import EnrolmentStub
 from charmwire.v1.records_pb2 import Identity
 
@@ -52,6 +54,54 @@ def renew_if_old(access: AccessDir) -> None:
             with Connection.to(access) as connection:
                 renewed = EnrolmentStub(connection).Renew(request, timeout=_RENEWAL_TIMEOUT)
             access.renew(renewed.authority, renewed.certificate)
+
+
+def replace_key(access: AccessDir, proof: tls.Credentials | None = None) -> None:
+    """Give the directory's user a new key, and end the old. `proof` is called with in place of the old one.
+
+    The old key works until the new one is on disk, so a crash at any point leaves one that does.
+    """
+    key = tls.new_key()
+    with _locked(access):
+        _finish_replacement(access)
+        with Connection(proof or access.credentials(), access.addresses) as connection:
+            issued = EnrolmentStub(connection).BeginReplacement(CertificateRequest(request=tls.signing_request(key)))
+        private_files.write_private(access.next_key, issued.certificate + key)
+        if not _finish_replacement(access):
+            raise Refused("cannot replace the key: it has been replaced from elsewhere meanwhile")
+
+
+def resume_replacement(access: AccessDir) -> None:
+    """Finish a `replace_key` that was cut short. If the controller does not answer, the next call tries."""
+    with contextlib.suppress(CharmwireError, OSError), _locked(access):
+        _finish_replacement(access)
+
+
+def _finish_replacement(access: AccessDir) -> bool:
+    """Whether there was a next key, which is now the only one."""
+    if not access.next_key.exists():
+        return False
+    certificate, end, key = access.next_key.read_bytes().partition(b"-----END CERTIFICATE-----\n")
+    successor = tls.Credentials(access.credentials().ca, certificate + end, key)
+    try:
+        with Connection(successor, access.addresses) as connection:
+            EnrolmentStub(connection).FinishReplacement(FinishReplacementRequest())
+    except Unauthenticated:  # It has expired or was withdrawn, and replaced nothing.
+        access.next_key.unlink()
+        return False
+    successor.save(access.path)
+    access.next_key.unlink()
+    return True
+
+
+@contextlib.contextmanager
+def _locked(access: AccessDir) -> Iterator[None]:
+    descriptor = os.open(access.path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def encode(ticket: tls.Credentials, addresses: Sequence[str], kind: "Identity.Kind.ValueType") -> str:

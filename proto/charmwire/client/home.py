@@ -23,6 +23,8 @@ class AccessDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._addresses = path / "controllers"
+        # A certificate and its key, from when they are issued until they have replaced the present ones.
+        self.next_key = path / "next-key.pem"
 
     def create(self, credentials: Credentials, addresses: Sequence[str]) -> None:
         credentials.save(self.path)
@@ -140,11 +142,10 @@ def check_controller_name(home: ClientHome, controller: str) -> None:
 
 
 def resolve_model(home: ClientHome, wanted: ModelReference) -> str:
-    """The name or UUID to send. A reference with no model means the one that `ctl switch` chose."""
+    """The [OWNER/]NAME or UUID to send. A reference with no model means the one that `ctl switch` chose."""
     home.require_controller()
     check_controller_name(home, wanted.controller)
+    # Test suites write admin/ before any model's name, so only another owner is checked.
     if wanted.owner not in ("", MODEL_OWNER):
-        raise NotFound(
-            f"model {names.quote(f'{wanted.owner}/{wanted.model}')} not found; models belong to {MODEL_OWNER}"
-        )
+        return f"{wanted.owner}/{wanted.model}"
     return wanted.model or home.current_model() or DEFAULT_MODEL

@@ -85,6 +85,7 @@ def home(tmp_path, monkeypatch):
         (None, {"JUJU_MODEL": "j", "CHARMWIRE_MODEL": "c"}, "c"),
         ("admin/m", {"CHARMWIRE_MODEL": "c"}, "m"),
         ("here:m", {}, "m"),
+        ("here:alice/m", {}, "alice/m"),
         ("here:", {}, "current"),
     ],
 )
@@ -94,7 +95,7 @@ def test_model_choice(home, monkeypatch, given, environment, expected):
     assert resolve_model(home, model_reference(given)) == expected
 
 
-@pytest.mark.parametrize("given", ["", "admin/", "elsewhere:m", "alice/m", "M"])
+@pytest.mark.parametrize("given", ["", "admin/", "elsewhere:m", "M"])
 def test_a_wrong_model_never_means_another(home, given):
     with pytest.raises(CharmwireError):
         resolve_model(home, model_reference(given))
