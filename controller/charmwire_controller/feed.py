@@ -116,6 +116,8 @@ class AgentFeed:
 
     def notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:
+            if _only_the_hold_moved(change.old, change.new):
+                continue
             for topic in (*tables.topics_of(change.old), *tables.topics_of(change.new)):
                 if subscribers := self._subscribers.get((change.partition, topic)):
                     resubscribe = _alters_subscriptions(change.old, change.new)
@@ -194,6 +196,13 @@ def _subscriptions(state: State, machine: str) -> set[str]:
             elif not side.is_implicit:
                 topics.add(f"units:{side.id}/{side.remote.application}")
     return topics
+
+
+def _only_the_hold_moved(old: Message | None, new: Message | None) -> bool:
+    """Whether a change only takes or ends the leader's hold, as `is-leader` does. No agent reads the hold."""
+    if isinstance(old, records.Leadership) and isinstance(new, records.Leadership):
+        return (old.unit, old.epoch) == (new.unit, new.epoch)
+    return False
 
 
 def _alters_subscriptions(old: Message | None, new: Message | None) -> bool:

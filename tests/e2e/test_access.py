@@ -30,7 +30,8 @@ def calls(**services):
 
 # Written apart from the controller's own table. A call that is in none of these is for operators alone.
 OF_A_HOOK = calls(
-    Agent="BeginStep FinishStep OrderWrite HoldLeadership SetLeaderSettings SetStatus GetStatus SetWorkloadVersion "
+    Agent="BeginStep ConfirmStep FinishStep OrderWrite HoldLeadership SetLeaderSettings SetStatus GetStatus "
+    "SetWorkloadVersion "
     "GetGoalState LogTask ReportTie GetLastHeartbeat",
     Backups="ReportLostFiles",
     HookSecrets="Stage Read Describe",

@@ -12,8 +12,6 @@ from charmwire_controller.store.base import StoreFull
 ADDRESSES = ("first", "second")
 # A request that changed nothing leaves no record, so these are the ones that may arrive again after later ones.
 REPEATED = (
-    "Agent.BeginStep",
-    "Agent.FinishStep",
     "Agent.TakeSteps",
     "Applications.Deploy",
     "Applications.Refresh",
@@ -93,9 +91,12 @@ class Network:
             raise Unavailable("the request was lost")
         reply = await self._call(controller, method.name, request_id, request)
         if method.name in REPEATED and weather.chance(weather.loss * 2):
+            again = copy(request)
             # A restarted agent sends an outcome again under a new id. Everyone else repeats the old one.
-            again = f"{weather.rng.getrandbits(128):032x}" if method.name == "Agent.FinishStep" else request_id
-            self._world.outside.run(self._repeat(method.name, again, copy(request)))
+            for call in again.calls if method.name == "Agent.TakeSteps" else ():
+                if call.HasField("finish") and weather.chance(0.5):
+                    call.request_id = f"{weather.rng.getrandbits(128):032x}"
+            self._world.outside.run(self._repeat(method.name, request_id, again))
         if weather.chance(weather.loss):
             raise Unavailable("the reply was lost")
         return reply

@@ -108,6 +108,7 @@ class SimulatedModel:
                     tasks.create_task(view.run())
                     await view.ready.wait()
                     machine = MachineAgent(link, view, Logs(link, view), agent.disk)
+                    machine.lock.crowd = world.rng.choice([2, 2, 4])  # Or these few units would seldom be a crowd.
                     tasks.create_task(ties.monitor(machine))
                     await Supervisor(machine).run()
             except* Unauthenticated:

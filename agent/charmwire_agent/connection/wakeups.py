@@ -20,8 +20,6 @@ def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | N
     subjects: dict[str, None] = {}
     applications: dict[int, None] = {}
     for old, new in changes:
-        if _only_the_hold_moved(old, new):
-            continue
         for record in filter(None, (old, new)):
             wakes = tables.DECLARATIONS[type(record)].wakes(record)
             if wakes.everyone:
@@ -51,10 +49,3 @@ def _readers(state: State, bag: records.Bag) -> list[int]:
     if len(ends) > 1 and names.is_unit(bag.owner):
         ends = [end for end in ends if end.application != names.application_of(bag.owner)]
     return [end.application_id for end in ends]
-
-
-def _only_the_hold_moved(old: Message | None, new: Message | None) -> bool:
-    """Whether a change only extends the leader's hold, as every hook that asks `is-leader` does."""
-    if isinstance(old, records.Leadership) and isinstance(new, records.Leadership):
-        return (old.unit, old.epoch) == (new.unit, new.epoch)
-    return False

@@ -141,9 +141,10 @@ async def status_set(hook: HookContext, call: ToolCall) -> None:
         raise InvalidInput(f"invalid status {quote(state)}, expected one of [{' '.join(_STATES)}]")
     if application := call.args.on("application"):
         await hook.tool_state(Leadership).require("set the application's status")
-    await hook.link.agent.SetStatus(
-        SetStatusRequest(attempt=hook.attempt, application=application, state=state, message=readable(message))
+    request = SetStatusRequest(
+        attempt=hook.attempt, application=application, state=state, message=readable(message), started=hook.started
     )
+    await hook.link.agent.SetStatus(request)
 
 
 @toolbox.in_hook(STATUS_GET)

@@ -5,8 +5,8 @@ import contextlib
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from charmwire.client import private_files
 from charmwire.v1.agent_pb2 import FinishStepRequest
@@ -27,11 +27,12 @@ class OutcomeFile:
             private_files.write_private(self._path, _BLANK)
 
     async def save(self, finish: FinishStepRequest) -> None:
+        """One with nothing to publish is not synced. It outlasts the agent; after a power cut its hook runs again."""
         data = finish.SerializeToString()
-        with self._open() as file:
-            file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
-            file.flush()
-            await asyncio.to_thread(os.fdatasync, file.fileno())
+        with self._open() as descriptor:
+            _write(descriptor, _HEADER.pack(len(data), zlib.crc32(data)) + data)
+            if finish.outcome.writes.ByteSize() or finish.outcome.HasField("task"):
+                await asyncio.to_thread(os.fdatasync, descriptor)
 
     def load(self) -> FinishStepRequest | None:
         try:
@@ -44,10 +45,20 @@ class OutcomeFile:
 
     def clear(self) -> None:
         """An old outcome is harmless, since it names its attempt, but it may hold passwords."""
-        with contextlib.suppress(OSError), self._open() as file:
-            file.write(_BLANK)
-            if os.fstat(file.fileno()).st_size > len(_BLANK):
-                file.truncate()
+        with contextlib.suppress(OSError), self._open() as descriptor:
+            _write(descriptor, _BLANK)
+            if os.lseek(descriptor, 0, os.SEEK_END) > len(_BLANK):
+                os.ftruncate(descriptor, len(_BLANK))
 
-    def _open(self) -> IO[bytes]:
-        return open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[int]:
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]

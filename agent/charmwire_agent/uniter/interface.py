@@ -38,9 +38,11 @@ class Job:
     unit: Unit
     step: Step
     attempt: int
-    # The one snapshot that the hook reads: the records that chose the step, pinned before BeginStep is sent.
+    # The one snapshot that the hook reads: the records that chose the step or, if it was reserved, those at its start.
     state: State
     stop: StopRequest
+    # By the controller's clock.
+    started: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

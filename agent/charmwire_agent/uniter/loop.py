@@ -1,17 +1,24 @@
-"""One unit's agent: choose a step, begin it, run it, commit it, and choose again."""
+"""One unit's agent: choose a step, begin it, run it, commit it, and choose again.
+
+A hook is begun in one of two ways. The unit takes the machine's lock, asks, and runs it on the answer. Or it reserves
+the hook, in the commit of its last one or while it queues among quick ones, and runs it when the lock comes.
+"""
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 
 from charmwire import durations, settings, uniter
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
 from charmwire.state import queries
-from charmwire.state.snapshot import State
-from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest, StepReply
+from charmwire.state.snapshot import State, copy
+from charmwire.uniter import reservations
+from charmwire.uniter.unit_view import UnitView
+from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, ConfirmStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
-from charmwire.v1.steps_pb2 import Outcome, Run, Step
+from charmwire.v1.steps_pb2 import Outcome, Progress, Run, Step
 from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.interface import Job, StepResult, StopRequest, Workspace
 from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, MachineAgent
@@ -19,11 +26,25 @@ from charmwire_host.supervision import wait_for_event
 
 logger = logging.getLogger(__name__)
 
+# A reserved hook that lasts this long has its start journaled at once. A quicker one's goes with its end.
+CONFIRM_AFTER = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reservation:
+    attempt: int
+    # By the event loop's clock, counted from before it was asked for.
+    expires: float
+
 
 def wanted_unit(state: State, name: str) -> Unit | None:
     """The unit, unless it has gone or is to go without its hooks."""
     unit = state.get(Unit, name)
     return None if unit is None or unit.removal.forced else unit
+
+
+def _has_writes(finish: FinishStepRequest) -> bool:
+    return finish.outcome.writes.ByteSize() > 0
 
 
 class UnitLoop:
@@ -34,6 +55,9 @@ class UnitLoop:
         self._workspace = workspace
         self._wake = asyncio.Event()
         self._last_fetched = ""
+        self._reservation: _Reservation | None = None
+        # A hook was given back or not reserved. The next is begun under the lock, where nothing can overtake it.
+        self._must_ask = False
 
     async def run(self) -> None:
         """Returns when the unit has gone or the agent is stopping."""
@@ -41,7 +65,7 @@ class UnitLoop:
             self._workspace.forget_saved()
         with self._view.watching(self._name, self._wake), contextlib.ExitStack() as ending:
             ending.callback(self._release_lock)
-            while (unit := self._unit()) and not self._agent.stopping.is_set():
+            while (unit := self._unit()) and (self._reservation or not self._agent.stopping.is_set()):
                 try:
                     await self._advance(unit)
                 except (Refused, NotFound) as error:
@@ -59,7 +83,9 @@ class UnitLoop:
         self._wake.clear()
         state, now = self._view.state, self._view.now()
         progress = queries.progress(state, unit)
-        if progress.HasField("running"):
+        if self._reservation:
+            await self._await_turn(unit, progress, self._reservation)
+        elif progress.HasField("running"):
             await self._finish(self._recovered_outcome(progress.running))
         elif (step := uniter.next_step(state, unit, now)) is None:
             due = uniter.next_due(state, unit)
@@ -67,7 +93,9 @@ class UnitLoop:
         elif not (step.silent or self._workspace.can_inspect(step) or self._last_fetched == step.charm.digest):
             await self._fetch(step.charm.digest)
         elif self._may_begin(step):
-            await self._run_step(unit, step, progress.version)
+            await self._begin(unit, step, progress.version)
+        elif self._may_reserve(unit, step):
+            await self._reserve(step, progress.version)
         else:
             await wait_for_event(self._wake, None)
 
@@ -99,35 +127,99 @@ class UnitLoop:
             return True
         return (unit := self._unit()) is not None and queries.terminal_replaces_hook(self._view.state, unit, step)
 
-    async def _run_step(self, unit: Unit, step: Step, version: int) -> None:
+    def _may_reserve(self, unit: Unit, step: Step) -> bool:
+        is_near = not self._must_ask and self._agent.lock.is_near(self._wake)
+        return is_near and reservations.may_start(UnitView(self._view.state, unit), step)
+
+    async def _begin(self, unit: Unit, step: Step, version: int) -> None:
+        self._must_ask = False
         absent = not step.silent and not self._has_code(step) and self._workspace.is_ready_for(step)
         request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
         with self._view.state.pinned() as state:
-            reply = await self._agent.batcher.send(request)
-            result = (
-                await self._execute(Job(unit, step, reply.attempt, state, StopRequest())) if reply.attempt else None
-            )
-        if result is None:  # It is done already, or paused.
-            await (
-                self._catch_up(reply.progress_version) if reply.progress_version > version else self._sleep(RETRY_PAUSE)
-            )
-        elif self._unit():
-            await self._save_and_finish(reply.attempt, result)
+            reply = await self._send(request)
+            ended = await self._run(unit, step, reply.attempt, state) if reply.attempt else None
+        if ended:
+            await self._save_and_finish(*ended)
+        elif reply.progress_version > version:  # It is done already, or paused.
+            await self._catch_up(reply.progress_version)
+        else:
+            await self._sleep(RETRY_PAUSE)
 
-    async def _save_and_finish(self, attempt: int, result: StepResult) -> None:
-        finish = FinishStepRequest(attempt=self._attempt(attempt), outcome=result.outcome)
-        if result.reboot:
+    async def _reserve(self, step: Step, version: int) -> None:
+        try:
+            await self._send(
+                BeginStepRequest(unit=self._name, unit_id=self._id, progress_version=version, step=step, reserve=True)
+            )
+        except Refused:
+            self._must_ask = True
+
+    async def _send(self, request: BeginStepRequest | FinishStepRequest) -> StepReply:
+        expires = asyncio.get_running_loop().time() + reservations.LEASE
+        reply = await self._agent.batcher.send(request, self._wake)
+        if reply.attempt and (request.reserve if isinstance(request, BeginStepRequest) else request.HasField("next")):
+            self._reservation = _Reservation(reply.attempt, expires)
+        return reply
+
+    async def _await_turn(self, unit: Unit, progress: Progress, reservation: _Reservation) -> None:
+        """Run the reserved hook, wait for it, or give it back. It reads a view that holds all earlier commits."""
+        lock, run = self._agent.lock, progress.running
+        left = reservation.expires - asyncio.get_running_loop().time()
+        is_usable = left > 0 and not (lock.is_stalled or self._agent.stopping.is_set())
+        if is_usable and not (lock.take(self._wake) and progress.version >= reservation.attempt):
+            await wait_for_event(self._wake, left)
+            return
+        self._reservation = None
+        is_usable = is_usable and run.attempt == reservation.attempt and not run.cancel
+        if is_usable and reservations.may_start(UnitView(self._view.state, unit), run.step):
+            with self._view.state.pinned() as state:
+                ended = await self._run(unit, run.step, run.attempt, state, reserved=True)
+            await self._save_and_finish(*ended)
+        else:
+            self._must_ask = True
+            returned = Outcome(kind=Outcome.NOT_STARTED)
+            await self._finish(FinishStepRequest(attempt=self._attempt(reservation.attempt), outcome=returned))
+
+    async def _run(
+        self, unit: Unit, step: Step, attempt: int, state: State, *, reserved: bool = False
+    ) -> tuple[FinishStepRequest, bool]:
+        """Returns how the step ended, and whether the machine is to reboot."""
+        loop = asyncio.get_running_loop()
+        job, began = Job(unit, step, attempt, state, StopRequest(), self._view.now()), loop.time()
+        timer = loop.call_later(CONFIRM_AFTER, self._confirm, job) if reserved else None
+        try:
+            with self._agent.lock.timing(self._wake):
+                result = await self._execute(job)
+        finally:
+            if timer:
+                timer.cancel()
+        finish = FinishStepRequest(
+            attempt=self._attempt(attempt), outcome=result.outcome, started=job.started, duration=loop.time() - began
+        )
+        return finish, result.reboot
+
+    def _confirm(self, job: Job) -> None:
+        """The answer does not matter: the hook's end says all this again."""
+        request = ConfirmStepRequest(attempt=self._attempt(job.attempt), started=job.started)
+        self._agent.batcher.submit(request, self._wake)
+
+    async def _save_and_finish(self, finish: FinishStepRequest, reboot: bool) -> None:
+        if (unit := self._unit()) is None:
+            return
+        if reboot:
             await self._workspace.save(finish)
             # The next agent commits it, once the controller knows of the new boot. Until then the unit counts as
             # running, so the model cannot look settled before `start` is replayed.
             self._agent.stop()
-            return
-        # The copy on disk matters only while the commit is unacknowledged, so neither waits for the other.
-        saving = asyncio.create_task(self._workspace.save(finish))
-        try:
-            await self._finish(finish)
-        finally:
-            await saving
+        elif _has_writes(finish) or finish.outcome.HasField("task"):
+            # The copy on disk matters only while the commit is unacknowledged, so neither waits for the other.
+            saving = asyncio.create_task(self._workspace.save(finish))
+            try:
+                await self._finish(finish, unit)
+            finally:
+                await saving
+        else:
+            await self._workspace.save(finish)
+            await self._finish(finish, unit)
 
     async def _execute(self, job: Job) -> StepResult:
         review = functools.partial(self._review, job, asyncio.get_running_loop().time())
@@ -167,25 +259,40 @@ class UnitLoop:
             outcome.task.CopyFrom(TaskResult(failed=True, message=RESTARTED))
         return FinishStepRequest(attempt=attempt, outcome=outcome)
 
-    async def _finish(self, finish: FinishStepRequest) -> None:
+    async def _finish(self, finish: FinishStepRequest, going_on: Unit | None = None) -> None:
+        """With `going_on`, the unit's next hook may be reserved in the same call."""
+        if not _has_writes(finish):
+            self._release_lock()  # The next hook on this machine has nothing of ours to wait for.
         try:
-            reply = await self._commit(finish.attempt, finish.outcome)
+            reply = await self._send(self._with_next(finish, going_on) if going_on else finish)
         except (TooLarge, InvalidInput) as error:
             self._agent.logs.uniter(self._name, "ERROR", str(error))
-            reply = await self._commit(finish.attempt, self._failed_commit(finish.outcome, str(error)))
+            failed = copy(finish)
+            failed.outcome.CopyFrom(self._failed_commit(finish.outcome, str(error)))
+            reply = await self._send(failed)
         except (Refused, NotFound):
             self._workspace.forget_saved()
             raise
         self._workspace.forget_saved()
-        await self._catch_up(reply.progress_version)
+        if not self._reservation:
+            await self._catch_up(reply.progress_version)
 
-    async def _commit(self, attempt: Attempt, outcome: Outcome) -> StepReply:
-        async with self._agent.logs.last_batch() as log:
-            if not outcome.writes.ByteSize():
-                # The next hook on this machine has nothing of ours to read, so its start can share our commit. It
-                # still cannot run before that, since the batcher keeps the order.
-                self._release_lock()
-            return await self._agent.batcher.send(FinishStepRequest(attempt=attempt, outcome=outcome, log=log))
+    def _with_next(self, finish: FinishStepRequest, unit: Unit) -> FinishStepRequest:
+        """Name the unit's next hook, if it can be told already and its turn at the lock is at hand."""
+        state, lock = self._view.state, self._agent.lock
+        progress = queries.progress(state, unit)
+        if finish.outcome.kind != Outcome.SUCCEEDED or progress.running.attempt != finish.attempt.attempt:
+            return finish
+        is_held = lock.holder is self._wake
+        if self._agent.stopping.is_set() or (lock.is_contended if is_held else not lock.has_room):
+            return finish
+        step = reservations.following(state, unit, self._view.now())
+        if step is None or not (self._workspace.can_inspect(step) and self._workspace.has_code(step)):
+            return finish
+        lock.take(self._wake)
+        both = FinishStepRequest(next=step, progress_version=progress.version)
+        both.MergeFrom(finish)
+        return both
 
     def _failed_commit(self, outcome: Outcome, reason: str) -> Outcome:
         unit = self._unit()

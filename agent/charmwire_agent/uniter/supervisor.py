@@ -40,6 +40,12 @@ class Supervisor:
 
     async def run(self) -> None:
         """Returns after `MachineAgent.stop`, once every worker has reported what that interrupted."""
+        async with asyncio.TaskGroup() as tasks:
+            sending = tasks.create_task(self._agent.batcher.run(), name="steps")
+            await self._keep_workers()
+            sending.cancel()
+
+    async def _keep_workers(self) -> None:
         view = self._agent.view
         with view.watching(wakeups.MACHINE, self._wake):
             async with self._tasks:
@@ -185,9 +191,10 @@ class _MachineTask:
             await self._update(None)
             stop = StopRequest()
             review = functools.partial(self._agent.review_task, self._id, stop)
-            self._result = await self._agent.run_supervised(
-                self._agent.host.run_command(task, stop), stop, self._wake, review
-            )
+            with self._agent.lock.timing(self._wake):
+                self._result = await self._agent.run_supervised(
+                    self._agent.host.run_command(task, stop), stop, self._wake, review
+                )
         try:
             await self._update(self._result or TaskResult(failed=True, message=RESTARTED))
         except (TooLarge, InvalidInput) as error:

@@ -101,6 +101,7 @@ _HOOK = Rule(_hook, machines=True)
 
 RULES: dict[str, Rule] = {
     "Agent.BeginStep": _UNIT,
+    "Agent.ConfirmStep": _HOOK,
     "Agent.Connect": _AGENT,
     "Agent.FinishStep": _HOOK,
     "Agent.GetGoalState": Rule(_attempt, machines=True),

@@ -1,14 +1,16 @@
 """The Agent service: a machine's feed of records, its units' steps, and the hook tools that take effect at once."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import cast
 
 from google.protobuf.message import Message
 
-from charmwire.errors import CharmwireError, InvalidInput, PermissionDenied, Unavailable
+from charmwire.errors import CharmwireError, InvalidInput, PermissionDenied, TooLarge, Unavailable
 from charmwire.state import queries, tables
-from charmwire.state.snapshot import Snapshot
+from charmwire.state.snapshot import Snapshot, copy
 from charmwire.v1.agent_pb2 import (
     Attempt,
     BeginStepRequest,
@@ -37,6 +39,7 @@ from charmwire_controller.views import workload
 from charmwire_host.supervision import wait_for_event
 
 MAX_STEPS_AT_ONCE = 200
+_STEP_METHODS = {"begin": "Agent.BeginStep", "confirm": "Agent.ConfirmStep", "finish": "Agent.FinishStep"}
 
 
 def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Routes:
@@ -49,6 +52,7 @@ def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Ro
         "Agent.GetGoalState": Read(tools.goal_state),
         "Agent.LogTask": Write(tools.log_task),
         "Agent.BeginStep": Handler(_begin_step),
+        "Agent.ConfirmStep": Write(steps.confirm, once=False),
         "Agent.FinishStep": Handler(functools.partial(_finish_step, connections)),
         "Agent.TakeSteps": Handler(_take_steps),
         "Agent.Connect": Handler(functools.partial(_connect, this, feed, connections), "connect"),
@@ -67,14 +71,18 @@ async def _begin_step(call: ApiCall, request: BeginStepRequest) -> StepReply:
 
 
 async def _finish_step(connections: Connections, call: ApiCall, request: FinishStepRequest) -> StepReply:
-    outcome = machine_input.outcome(request.outcome)
+    checked = copy(request)
+    checked.outcome.CopyFrom(machine_input.outcome(request.outcome))
 
     def work(txn: Txn) -> StepReply:
-        lines = machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now)
-        return steps.finish(txn, FinishStepRequest(attempt=request.attempt, outcome=outcome, log=lines))
+        if request.HasField("next"):
+            machine_input.check_step(txn.base, request.attempt.unit, request.next)
+        if request.HasField("log"):
+            checked.log.CopyFrom(machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now))
+        return steps.finish(txn, checked)
 
     reply = await _advance(call, request.attempt.unit, work)
-    ties.note_heartbeats(connections, call, request.attempt.unit, outcome.writes.bags)
+    ties.note_heartbeats(connections, call, request.attempt.unit, checked.outcome.writes.bags)
     return reply
 
 
@@ -108,12 +116,15 @@ async def _take_steps(call: ApiCall, request: StepCalls) -> StepAnswers:
         raise InvalidInput(f"cannot take more than {MAX_STEPS_AT_ONCE} steps in one call")
 
     def start(each: StepCalls.Call) -> Awaitable[Message]:
-        if each.HasField("begin"):
-            return call.dispatch("Agent.BeginStep", call.identity.id, each.request_id, each.begin)
-        return call.dispatch("Agent.FinishStep", call.identity.id, each.request_id, each.finish)
+        kind = each.WhichOneof("request") or "finish"
+        return call.dispatch(_STEP_METHODS[kind], call.identity.id, each.request_id, getattr(each, kind))
 
+    logging = [_log_or_drop(call, request.log)] if request.log.lines else []
+    results = await asyncio.gather(*logging, *map(start, request.calls), return_exceptions=True)
+    if logging and (error := results.pop(0)):
+        raise cast(BaseException, error)
     reply = StepAnswers()
-    for result in await asyncio.gather(*map(start, request.calls), return_exceptions=True):
+    for result in results:
         match result:
             case StepReply():
                 reply.answers.add(reply=result)
@@ -122,6 +133,12 @@ async def _take_steps(call: ApiCall, request: StepCalls) -> StepAnswers:
             case BaseException():
                 raise result  # The agent sends them all again, and their ids make each apply once.
     return reply
+
+
+async def _log_or_drop(call: ApiCall, batch: LogBatch) -> None:
+    """Lines that cannot be stored must not fail the steps that they came with."""
+    with contextlib.suppress(InvalidInput, TooLarge):
+        await call.dispatch("Agent.Log", call.identity.id, call.request_id, batch)
 
 
 async def _connect(

@@ -66,11 +66,14 @@ def hand_over(txn: Txn, unit: Unit) -> int | None:
     return number
 
 
+def matches(gate: Gate, unit: str, hook: str) -> bool:
+    targets = (unit, names.application_of(unit))
+    return fnmatchcase(hook, gate.hook) and any(fnmatchcase(target, gate.target) for target in targets)
+
+
 def _hit(txn: Txn, unit: Unit, step: Step, when: Gate.When.ValueType) -> int | None:
     for gate in sorted(txn.all(Gate), key=lambda each: each.id):
-        if gate.when != when or gate.spent or kind(gate) == Kind.ROLLOUT or not fnmatchcase(step.hook, gate.hook):
-            continue
-        if fnmatchcase(unit.name, gate.target) or fnmatchcase(names.application_of(unit.name), gate.target):
+        if gate.when == when and not gate.spent and kind(gate) != Kind.ROLLOUT and matches(gate, unit.name, step.hook):
             with txn.edit(gate) as draft:
                 draft.spent = gate.once
             return gate.id

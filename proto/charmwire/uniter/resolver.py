@@ -1,5 +1,6 @@
 """The next step of a unit. Work is listed here in Juju's order, and `fairness` picks from the list."""
 
+import hashlib
 from collections.abc import Iterator
 
 from charmwire import names, settings
@@ -21,7 +22,7 @@ def next_step(state: State, unit: Unit, now: float) -> Step | None:
         return None
     due = [each for each in _due(view, now) if each]
     step = fairness.take_turn(progress.waiting, due, partial=queries.is_mid_step(progress))
-    return step and _with_details(view, step)
+    return step and with_details(view, step)
 
 
 def next_due(state: State, unit: Unit) -> float | None:
@@ -163,10 +164,17 @@ def _update_status_time(view: UnitView) -> float:
     checked = view.progress.status_checked
     interval = settings.seconds(queries.model(view.state), "update-status-hook-interval")
     wake = view.state.get(Wake, view.unit.name)
-    return min([checked + interval * view.jitter(checked), *(timer.due for timer in (wake.timers if wake else ()))])
+    return min([_nearest_slot(view, checked + interval, interval / 3), *(t.due for t in (wake.timers if wake else ()))])
 
 
-def _with_details(view: UnitView, step: Step) -> Step:
+def _nearest_slot(view: UnitView, time: float, period: float) -> float:
+    """A machine's units share their slots, so that their hooks share transactions. Each machine has its own."""
+    seed = f"{queries.model(view.state).uuid} {view.unit.machine}"
+    phase = int.from_bytes(hashlib.blake2b(seed.encode(), digest_size=4).digest()) / 2**32
+    return (round(time / period - phase) + phase) * period
+
+
+def with_details(view: UnitView, step: Step) -> Step:
     """Add what the hook will see. A retry gets it afresh, so it is never told less than it reads."""
     state, unit, progress = view.state, view.unit, view.progress
     # A dying unit takes new code only to get past a failure.

@@ -171,12 +171,15 @@ class BeginStepRequest(_message.Message):
     PROGRESS_VERSION_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     ABSENT_FIELD_NUMBER: _builtins.int
+    RESERVE_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     unit_id: _builtins.int
     progress_version: _builtins.int
     """The Progress.version that the step was chosen from."""
     absent: _builtins.bool
     """The charm has no file for this hook, so it may be counted as done at once."""
+    reserve: _builtins.bool
+    """Only reserve the hook: see Run.reserved."""
     @_builtins.property
     def step(self) -> _steps_pb2.Step: ...
     def __init__(
@@ -187,14 +190,39 @@ class BeginStepRequest(_message.Message):
         progress_version: _builtins.int = ...,
         step: _steps_pb2.Step | None = ...,
         absent: _builtins.bool = ...,
+        reserve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "progress_version", b"progress_version", "step", b"step", "unit", b"unit", "unit_id", b"unit_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "progress_version", b"progress_version", "reserve", b"reserve", "step", b"step", "unit", b"unit", "unit_id", b"unit_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeginStepRequest: _TypeAlias = BeginStepRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmStepRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    started: _builtins.float
+    """By the controller's clock, as well as the agent knows it."""
+    @_builtins.property
+    def attempt(self) -> Global___Attempt: ...
+    def __init__(
+        self,
+        *,
+        attempt: Global___Attempt | None = ...,
+        started: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "started", b"started"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmStepRequest: _TypeAlias = ConfirmStepRequest  # noqa: Y015
 
 @_typing.final
 class StepReply(_message.Message):
@@ -205,7 +233,7 @@ class StepReply(_message.Message):
     progress_version: _builtins.int
     """The agent chooses again when it sees this version."""
     attempt: _builtins.int
-    """From BeginStep: run the step as this attempt. 0 if it is paused, or done already."""
+    """Run the step, or FinishStep's `next`, as this attempt. 0 if it is paused, done already, or was not reserved."""
     def __init__(
         self,
         *,
@@ -227,13 +255,26 @@ class FinishStepRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    NEXT_FIELD_NUMBER: _builtins.int
+    PROGRESS_VERSION_FIELD_NUMBER: _builtins.int
+    started: _builtins.float
+    """As in ConfirmStepRequest."""
+    duration: _builtins.float
+    """For how many seconds it ran. Without this, it ran until the commit."""
+    progress_version: _builtins.int
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     @_builtins.property
     def outcome(self) -> _steps_pb2.Outcome: ...
     @_builtins.property
     def log(self) -> _records_pb2.LogBatch:
-        """What the hook logged and the agent has not sent yet."""
+        """What the hook logged, from an agent that has yet to upgrade itself."""
+
+    @_builtins.property
+    def next(self) -> _steps_pb2.Step:
+        """A hook to reserve in the same transaction, if this one is committed and the progress had `progress_version` before."""
 
     def __init__(
         self,
@@ -241,10 +282,14 @@ class FinishStepRequest(_message.Message):
         attempt: Global___Attempt | None = ...,
         outcome: _steps_pb2.Outcome | None = ...,
         log: _records_pb2.LogBatch | None = ...,
+        started: _builtins.float = ...,
+        duration: _builtins.float = ...,
+        next: _steps_pb2.Step | None = ...,
+        progress_version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "log", b"log", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "log", b"log", "next", b"next", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "log", b"log", "outcome", b"outcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "duration", b"duration", "log", b"log", "next", b"next", "outcome", b"outcome", "progress_version", b"progress_version", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -261,37 +306,47 @@ class StepCalls(_message.Message):
         REQUEST_ID_FIELD_NUMBER: _builtins.int
         BEGIN_FIELD_NUMBER: _builtins.int
         FINISH_FIELD_NUMBER: _builtins.int
+        CONFIRM_FIELD_NUMBER: _builtins.int
         request_id: _builtins.str
         @_builtins.property
         def begin(self) -> Global___BeginStepRequest: ...
         @_builtins.property
         def finish(self) -> Global___FinishStepRequest: ...
+        @_builtins.property
+        def confirm(self) -> Global___ConfirmStepRequest: ...
         def __init__(
             self,
             *,
             request_id: _builtins.str = ...,
             begin: Global___BeginStepRequest | None = ...,
             finish: Global___FinishStepRequest | None = ...,
+            confirm: Global___ConfirmStepRequest | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "finish", b"finish", "request", b"request"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "confirm", b"confirm", "finish", b"finish", "request", b"request"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "finish", b"finish", "request", b"request", "request_id", b"request_id"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "confirm", b"confirm", "finish", b"finish", "request", b"request", "request_id", b"request_id"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["begin", "finish"]  # noqa: Y015
+        _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["begin", "finish", "confirm"]  # noqa: Y015
         _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
         def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
 
     CALLS_FIELD_NUMBER: _builtins.int
+    LOG_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepCalls.Call]: ...
+    @_builtins.property
+    def log(self) -> _records_pb2.LogBatch:
+        """What the machine has logged and not sent yet. It is stored first, so that a settled model's log is complete."""
+
     def __init__(
         self,
         *,
         calls: _abc.Iterable[Global___StepCalls.Call] | None = ...,
+        log: _records_pb2.LogBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "log", b"log"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -529,9 +584,12 @@ class SetStatusRequest(_message.Message):
     APPLICATION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
     application: _builtins.bool
     state: _builtins.str
     message: _builtins.str
+    started: _builtins.float
+    """As in ConfirmStepRequest, so that the journal has the hook's start before its status."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
     def __init__(
@@ -541,10 +599,11 @@ class SetStatusRequest(_message.Message):
         application: _builtins.bool = ...,
         state: _builtins.str = ...,
         message: _builtins.str = ...,
+        started: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attempt", b"attempt", "message", b"message", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attempt", b"attempt", "message", b"message", "started", b"started", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

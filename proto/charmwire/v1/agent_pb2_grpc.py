@@ -47,6 +47,11 @@ class AgentStub(object):
                 request_serializer=charmwire_dot_v1_dot_agent__pb2.BeginStepRequest.SerializeToString,
                 response_deserializer=charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
                 _registered_method=True)
+        self.ConfirmStep = channel.unary_unary(
+                '/charmwire.v1.Agent/ConfirmStep',
+                request_serializer=charmwire_dot_v1_dot_agent__pb2.ConfirmStepRequest.SerializeToString,
+                response_deserializer=charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
+                _registered_method=True)
         self.FinishStep = channel.unary_unary(
                 '/charmwire.v1.Agent/FinishStep',
                 request_serializer=charmwire_dot_v1_dot_agent__pb2.FinishStepRequest.SerializeToString,
@@ -138,6 +143,13 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ConfirmStep(self, request, context):
+        """Says that a reserved hook has started. One that ends at once says so in FinishStep instead.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FinishStep(self, request, context):
         """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over.
         """
@@ -146,7 +158,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def TakeSteps(self, request, context):
-        """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone.
+        """A batch of the three calls above, in order. They mostly share a transaction, but each may fail alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -240,6 +252,11 @@ def add_AgentServicer_to_server(servicer, server):
             'BeginStep': grpc.unary_unary_rpc_method_handler(
                     servicer.BeginStep,
                     request_deserializer=charmwire_dot_v1_dot_agent__pb2.BeginStepRequest.FromString,
+                    response_serializer=charmwire_dot_v1_dot_agent__pb2.StepReply.SerializeToString,
+            ),
+            'ConfirmStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmStep,
+                    request_deserializer=charmwire_dot_v1_dot_agent__pb2.ConfirmStepRequest.FromString,
                     response_serializer=charmwire_dot_v1_dot_agent__pb2.StepReply.SerializeToString,
             ),
             'FinishStep': grpc.unary_unary_rpc_method_handler(
@@ -367,6 +384,33 @@ class Agent(object):
             target,
             '/charmwire.v1.Agent/BeginStep',
             charmwire_dot_v1_dot_agent__pb2.BeginStepRequest.SerializeToString,
+            charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/charmwire.v1.Agent/ConfirmStep',
+            charmwire_dot_v1_dot_agent__pb2.ConfirmStepRequest.SerializeToString,
             charmwire_dot_v1_dot_agent__pb2.StepReply.FromString,
             options,
             channel_credentials,

@@ -41,10 +41,12 @@ class AgentStub:
     """
     BeginStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.BeginStepRequest, _agent_pb2.StepReply]
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
+    ConfirmStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ConfirmStepRequest, _agent_pb2.StepReply]
+    """Says that a reserved hook has started. One that ends at once says so in FinishStep instead."""
     FinishStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
     TakeSteps: _grpc.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]
-    """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
+    """A batch of the three calls above, in order. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _grpc.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]
@@ -74,10 +76,12 @@ class AgentAsyncStub(AgentStub):
     """
     BeginStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.BeginStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
+    ConfirmStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.ConfirmStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
+    """Says that a reserved hook has started. One that ends at once says so in FinishStep instead."""
     FinishStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.FinishStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
     """Publishes the writes and the progress together. Fails with FAILED_PRECONDITION if the attempt is over."""
     TakeSteps: _aio.UnaryUnaryMultiCallable[_agent_pb2.StepCalls, _agent_pb2.StepAnswers]  # type: ignore[assignment]
-    """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
+    """A batch of the three calls above, in order. They mostly share a transaction, but each may fail alone."""
     OrderWrite: _aio.UnaryUnaryMultiCallable[_agent_pb2.OrderWriteRequest, _agent_pb2.OrderWriteReply]  # type: ignore[assignment]
     """Where a hook's relation-set stands among the unit's out-of-band writes."""
     HoldLeadership: _aio.UnaryUnaryMultiCallable[_agent_pb2.Attempt, _agent_pb2.HoldLeadershipReply]  # type: ignore[assignment]
@@ -118,6 +122,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
 
     @_abc_1.abstractmethod
+    def ConfirmStep(
+        self,
+        request: _agent_pb2.ConfirmStepRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.StepReply, _abc.Awaitable[_agent_pb2.StepReply]]:
+        """Says that a reserved hook has started. One that ends at once says so in FinishStep instead."""
+
+    @_abc_1.abstractmethod
     def FinishStep(
         self,
         request: _agent_pb2.FinishStepRequest,
@@ -131,7 +143,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.StepCalls,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.StepAnswers, _abc.Awaitable[_agent_pb2.StepAnswers]]:
-        """A batch of BeginStep and FinishStep calls, in order. They mostly share a transaction, but each may fail alone."""
+        """A batch of the three calls above, in order. They mostly share a transaction, but each may fail alone."""
 
     @_abc_1.abstractmethod
     def OrderWrite(

@@ -392,6 +392,7 @@ class Run(_message.Message):
     CANCEL_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     SKIP_ON_FAILURE_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The Progress.version that BeginStep wrote, which is this run's fencing token."""
     started: _builtins.float
@@ -399,6 +400,10 @@ class Run(_message.Message):
     """The operator has asked to cancel this run."""
     skip_on_failure: _builtins.bool
     """`resolved --no-retry` came during this retry: count the hook as done however it ends."""
+    reserved: _builtins.bool
+    """The agent may start it without asking, and has not said that it has: see charmwire/uniter/reservations.py.
+    Until then `started` is when it was reserved, and the step is neither `unfinished` nor in the journal.
+    """
     @_builtins.property
     def step(self) -> Global___Step: ...
     @_builtins.property
@@ -412,10 +417,11 @@ class Run(_message.Message):
         cancel: _builtins.bool = ...,
         cause: _common_pb2.Cause | None = ...,
         skip_on_failure: _builtins.bool = ...,
+        reserved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "skip_on_failure", b"skip_on_failure", "started", b"started", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "reserved", b"reserved", "skip_on_failure", b"skip_on_failure", "started", b"started", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -886,12 +892,16 @@ class Outcome(_message.Message):
         FAILED: Outcome._Kind.ValueType  # 1
         INTERRUPTED: Outcome._Kind.ValueType  # 2
         """The agent or the machine restarted. A hook runs again and a task fails."""
+        NOT_STARTED: Outcome._Kind.ValueType  # 3
+        """A reserved hook is given back."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     SUCCEEDED: Outcome.Kind.ValueType  # 0
     FAILED: Outcome.Kind.ValueType  # 1
     INTERRUPTED: Outcome.Kind.ValueType  # 2
     """The agent or the machine restarted. A hook runs again and a task fails."""
+    NOT_STARTED: Outcome.Kind.ValueType  # 3
+    """A reserved hook is given back."""
 
     KIND_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int

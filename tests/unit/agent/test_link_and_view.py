@@ -71,7 +71,6 @@ WAKES = {
     "a remote unit's bag too": (Bag(relation=7, owner="web/9", version=1), ["db/0", "db/1"]),
     "an application's bag is for both": (Bag(relation=7, owner="web", version=1), ["db/0", "db/1", "web/0"]),
     "a new leader": (Leadership(application_id=1, unit="db/1", epoch=2), ["db/0", "db/1"]),
-    "a leader's hold": (Leadership(application_id=1, unit="db/0", epoch=1, hold_until=9), []),
     "stored state": (UnitState(unit="db/0", values={"a": "b"}), []),
     "a bare command": (Task(id=1, machine="0"), ["machine"]),
     "the settings": (Model(name="m"), ["db/0", "db/1", "web/0", "idle/0", "machine"]),

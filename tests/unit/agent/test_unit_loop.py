@@ -6,10 +6,23 @@ import pytest
 
 from charmwire import uniter
 from charmwire.errors import Refused, TooLarge
+from charmwire.uniter import reservations
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest, StepAnswers, StepReply
 from charmwire.v1.charm_pb2 import CharmRef
 from charmwire.v1.common_pb2 import Value
-from charmwire.v1.records_pb2 import Application, Archive, Model, Removal, Task, TaskResult, Unit, UnitState
+from charmwire.v1.records_pb2 import (
+    Application,
+    Archive,
+    Gate,
+    LeaderSettings,
+    Leadership,
+    Model,
+    Removal,
+    Task,
+    TaskResult,
+    Unit,
+    UnitState,
+)
 from charmwire.v1.steps_pb2 import Outcome, Pause, Progress, Run, Step, Writes
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.uniter.interface import StepResult
@@ -82,10 +95,29 @@ async def machine(stage):
     return machine
 
 
+class Asked:
+    """A call that holds one request."""
+
+    def __init__(self, call, kind):
+        (only,) = call.request.calls
+        assert only.WhichOneof("request") == kind, only
+        self.request, self._call = getattr(only, kind), call
+
+    def answer(self, answer):
+        is_reply = isinstance(answer, StepReply)
+        self._call.answer(
+            StepAnswers(answers=[{"reply": answer} if is_reply else {"code": answer.code, "error": str(answer)}])
+        )
+
+
+async def asked(stage, kind):
+    return Asked(await stage.expect("Agent.TakeSteps"), kind)
+
+
 async def begin(stage, machine):
-    (await stage.expect("Agent.BeginStep")).answer(StepReply(progress_version=1, attempt=1))
+    (await asked(stage, "begin")).answer(StepReply(progress_version=1, attempt=1))
     job = await machine.jobs.get()
-    stage.show(Progress(unit=job.unit.name, version=1, running=Run(step=job.step, attempt=1)))
+    stage.show(Progress(unit=job.unit.name, version=1, running=Run(step=job.step, attempt=1), charm=CHARM))
     return job
 
 
@@ -97,11 +129,11 @@ async def test_hooks_take_turns_and_each_reads_one_snapshot(stage, machine):
     assert job.state.get(UnitState, "db/0") is None and await stage.is_quiet()
 
     machine.results.put_nowait(StepResult(WROTE))
-    finish = await stage.expect("Agent.FinishStep")
+    finish = await asked(stage, "finish")
     assert finish.request.outcome == machine.on_disk.outcome == WROTE
     stage.show(Progress(unit="db/0", version=2, installed=True, charm=CHARM))
     finish.answer(StepReply(progress_version=2))
-    assert (await stage.expect("Agent.BeginStep")).request.unit == "db/1"
+    assert (await asked(stage, "begin")).request.unit == "db/1"
     assert machine.on_disk is None and await stage.is_quiet()
 
 
@@ -117,8 +149,51 @@ async def test_the_end_of_a_hook_that_wrote_nothing_goes_with_the_next_start(sta
 
     answers = [{"code": TooLarge.code, "error": "too big"}, {"reply": StepReply(progress_version=1, attempt=1)}]
     call.answer(StepAnswers(answers=answers))
-    assert (await stage.expect("Agent.FinishStep")).request.outcome.reason == "too big"
+    assert (await asked(stage, "finish")).request.outcome.reason == "too big"
     assert (await machine.jobs.get()).unit.name == "db/1"
+
+
+async def reserve_next(stage, machine):
+    """Run install, and grant the hook that its commit asks for. Returns the progress that says so."""
+    machine.start()
+    await begin(stage, machine)
+    machine.results.put_nowait(StepResult(WROTE))
+    finish = await asked(stage, "finish")
+    assert (finish.request.next.hook, finish.request.progress_version) == ("leader-settings-changed", 1)
+    finish.answer(StepReply(progress_version=2, attempt=2))
+    assert await stage.is_quiet() and machine.jobs.empty(), "it waits for a view that has the last hook's writes"
+    run = Run(step=finish.request.next, attempt=2, reserved=True)
+    return Progress(unit="db/0", version=2, installed=True, charm=CHARM, running=run)
+
+
+async def test_a_hook_reserved_in_the_last_commit_starts_without_a_call_and_is_confirmed_if_it_lasts(stage, machine):
+    stage.show(await reserve_next(stage, machine), UnitState(unit="db/0", values={"a": "b"}))
+    job = await machine.jobs.get()
+    assert job.attempt == 2 and job.state.get(UnitState, "db/0") and stage.calls.empty()
+    assert (await asked(stage, "confirm")).request.started == job.started
+
+
+NEWS = {
+    "a breakpoint": Gate(id=1, target="*", hook="*"),
+    "its removal": unit(0, removal=Removal()),
+    "that it leads": Leadership(application_id=1, unit="db/0", epoch=1),
+    "newer settings": LeaderSettings(application_id=1, version=1),
+}
+
+
+@pytest.mark.parametrize("news", NEWS.values(), ids=NEWS.keys())
+async def test_a_reserved_hook_is_given_back_on_news_of(stage, machine, news):
+    stage.show(await reserve_next(stage, machine), news)
+    assert (await asked(stage, "finish")).request.outcome.kind == Outcome.NOT_STARTED and machine.jobs.empty()
+
+
+async def test_a_reserved_hook_is_given_back_once_its_lease_is_over(stage, machine, monkeypatch):
+    monkeypatch.setattr(reservations, "LEASE", 0)
+    machine.start()
+    await begin(stage, machine)
+    machine.results.put_nowait(StepResult(WROTE))
+    (await asked(stage, "finish")).answer(StepReply(progress_version=2, attempt=2))
+    assert (await asked(stage, "finish")).request.outcome.kind == Outcome.NOT_STARTED and machine.jobs.empty()
 
 
 async def test_a_parallel_task_and_a_missing_hook_need_no_lock(stage, machine):
@@ -128,23 +203,23 @@ async def test_a_parallel_task_and_a_missing_hook_need_no_lock(stage, machine):
     stage.show(unit(1), Progress(unit="db/1", installed=True, charm=CHARM, leader_settings_version=0))
     assert await stage.is_quiet()
     stage.show(Task(id=5, unit="db/1", command="true", parallel=True))
-    call = await stage.expect("Agent.BeginStep")
+    call = await asked(stage, "begin")
     assert call.request.step.task == 5
     call.answer(StepReply(progress_version=1, attempt=1))
     machine.has_hooks = False
     stage.show(unit(2))
-    assert (await stage.expect("Agent.BeginStep")).request.absent
+    assert (await asked(stage, "begin")).request.absent
 
 
 async def test_a_stale_or_paused_step_waits_for_news_without_the_lock(stage, machine):
     stage.show(unit(1))
     machine.start()
-    (await stage.expect("Agent.BeginStep")).answer(Refused("stale"))
-    (await stage.expect("Agent.BeginStep")).answer(StepReply(progress_version=1))
+    (await asked(stage, "begin")).answer(Refused("stale"))
+    (await asked(stage, "begin")).answer(StepReply(progress_version=1))
     stage.show(Progress(unit="db/1", version=1, pause=Pause(step=INSTALL)))
     assert await stage.is_quiet() and machine.jobs.empty()
     stage.show(Progress(unit="db/0", version=4))
-    assert (await stage.expect("Agent.BeginStep")).request.progress_version == 4
+    assert (await asked(stage, "begin")).request.progress_version == 4
 
 
 @pytest.mark.parametrize(("saved", "kind"), [(3, Outcome.SUCCEEDED), (2, Outcome.INTERRUPTED)])
@@ -152,7 +227,7 @@ async def test_a_restart_resends_only_the_outcome_of_the_running_attempt(stage, 
     stage.show(Progress(unit="db/0", version=3, running=Run(step=INSTALL, attempt=3)))
     machine.on_disk = FinishStepRequest(attempt=Attempt(unit="db/0", unit_id=10, attempt=saved), outcome=WROTE)
     machine.start()
-    request = (await stage.expect("Agent.FinishStep")).request
+    request = (await asked(stage, "finish")).request
     assert (request.attempt.attempt, request.outcome.kind) == (3, kind)
 
 
@@ -160,8 +235,8 @@ async def test_a_commit_that_is_too_large_fails_the_hook(stage, machine):
     machine.start()
     await begin(stage, machine)
     machine.results.put_nowait(StepResult(WROTE))
-    (await stage.expect("Agent.FinishStep")).answer(TooLarge("too big"))
-    outcome = (await stage.expect("Agent.FinishStep")).request.outcome
+    (await asked(stage, "finish")).answer(TooLarge("too big"))
+    outcome = (await asked(stage, "finish")).request.outcome
     inputs = uniter.inputs_digest(stage.view.state, unit(0))
     assert outcome == Outcome(kind=Outcome.FAILED, reason="too big", inputs=inputs)
 
@@ -177,7 +252,7 @@ async def test_a_running_hook_is_stopped(stage, machine, reason, record):
     machine.start()
     await begin(stage, machine)
     stage.show(record)
-    assert (await stage.expect("Agent.FinishStep")).request.outcome.reason == reason
+    assert (await asked(stage, "finish")).request.outcome.reason == reason
 
 
 async def test_units_that_have_gone_are_cleared_away(stage, machine):
@@ -218,4 +293,4 @@ async def test_the_machines_own_commands_take_turns_with_its_units(stage, machin
     assert await stage.is_quiet()
     machine.results.put_nowait(StepResult(Outcome()))
     calls = [await stage.calls.get(), await stage.calls.get()]
-    assert {each.method for each in calls} == {"Agent.FinishStep", "Agent.UpdateMachineTask"}
+    assert {each.method for each in calls} == {"Agent.TakeSteps", "Agent.UpdateMachineTask"}

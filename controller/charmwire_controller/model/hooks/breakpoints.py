@@ -7,6 +7,7 @@ from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
+from charmwire.uniter import reservations
 from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.backups_pb2 import Drift
 from charmwire.v1.common_pb2 import Hint, Notes
@@ -22,6 +23,7 @@ from charmwire_controller.model.notes import Note, note_fields
 MAX_BREAKPOINTS = 100
 
 _PAUSED = Index(Progress, lambda progress: [True] if progress.HasField("pause") else [])
+_RESERVED = Index(Progress, lambda progress: [True] if progress.running.reserved else [])
 _HELD_BY = Index(
     Progress, lambda progress: [number for number in (progress.pause.gate, progress.stepping_from) if number]
 )
@@ -49,6 +51,16 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
         cause=txn.cause,
     )
     return txn.put(gate)
+
+
+def reserved_past(state: State, gate: Gate, now: float) -> set[tuple[str, int]]:
+    """The units and attempts of the reserved hooks that could still start although the gate matches them."""
+    oldest = now - 2 * reservations.LEASE  # With room for another controller's clock.
+    return {
+        (each.unit, each.running.attempt)
+        for each in (state.find(_RESERVED, True) if gate.when == Gate.BEFORE else ())
+        if each.running.started > oldest and gates.matches(gate, each.unit, each.running.step.hook)
+    }
 
 
 def remove(txn: Txn, request: UnbreakRequest) -> Notes:

@@ -2,16 +2,19 @@
 
 `begin` checks that the step still applies and that no gate stops it, and records the attempt. `finish` publishes its
 writes together with the unit's progress, or records that it has failed.
+
+A hook can also be reserved, by `begin` or by the `finish` before it: see `charmwire.uniter.reservations`. Its start is
+then recorded by `confirm`, or by its own `finish` if that comes first.
 """
 
 from charmwire import names, uniter
 from charmwire.errors import CharmwireError, Refused
-from charmwire.secrets import parse_uri
 from charmwire.state import format_1, queries
 from charmwire.state.snapshot import State, copy
-from charmwire.uniter import relations, retries
+from charmwire.uniter import relations, reservations, retries
+from charmwire.uniter.progress import mark_done, scope_changes, take_turn
 from charmwire.uniter.unit_view import TEARDOWN, UnitView
-from charmwire.v1.agent_pb2 import BeginStepRequest, FinishStepRequest, StepReply
+from charmwire.v1.agent_pb2 import BeginStepRequest, ConfirmStepRequest, FinishStepRequest, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookFailed, HookFinished, HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
@@ -40,12 +43,15 @@ def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
     if view.progress.version != request.progress_version or not _applies(view, step):
         raise Refused(f"{step.hook} no longer applies to {unit.name}")
     fencing.act_as(txn, unit, step)
+    if request.reserve:
+        if not reservations.is_allowed(view, step):
+            raise Refused(f"{step.hook} of {unit.name} cannot be reserved now")
+        with fencing.advancing(txn, unit) as progress:
+            _reserve(txn, view, progress, step)
+        return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
     with fencing.advancing(txn, unit) as progress:
         progress.since = txn.now
-        progress.steps_since_upgrade += 1
-        # Here and not at the commit: a step has had its turn however it ends.
-        progress.waiting[:] = step.waiting
-        step.ClearField("waiting")
+        take_turn(progress, step)
         run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(view, step))
         if step.kind == Step.TASK:
             tasks.start(txn, tasks.find(txn, step.task))
@@ -76,8 +82,42 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
             succeed(txn, unit, progress, run, Writes(), txn.now, skipped=True)
         return
     progress.running.CopyFrom(run)
-    event = fencing.event(unit, step)
-    event.hook_started.CopyFrom(HookStarted(attempt=run.attempt, trigger=run.cause, remote_unit=step.remote_unit))
+    _emit_started(txn, unit, run)
+
+
+def _reserve(txn: Txn, view: UnitView, progress: Progress, step: Step) -> None:
+    """Do only what the hook needs to find, and what does no harm if it is given back."""
+    run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(view, step), reserved=True)
+    progress.running.CopyFrom(run)
+    progress.charm.CopyFrom(step.charm)
+    workload.before_hook(txn, view.unit, step)
+
+
+def confirm(txn: Txn, request: ConfirmStepRequest) -> StepReply:
+    """Record that a reserved hook has started, unless that is known."""
+    unit, run = fencing.act_in(txn, request.attempt)
+    if run.reserved:
+        with fencing.advancing(txn, unit) as progress:
+            _start_reserved(txn, unit, progress, request.started)
+            progress.running.reserved = False
+    return StepReply(progress_version=queries.progress(txn, unit).version, attempt=run.attempt)
+
+
+def _start_reserved(txn: Txn, unit: Unit, progress: Progress, started: float) -> None:
+    run = progress.running
+    if started > run.started:
+        run.started = min(started, txn.now)
+    take_turn(progress, run.step)
+    progress.unfinished.CopyFrom(run.step)
+    progress.since, progress.prompt_retries = run.started, 0
+    _emit_started(txn, unit, run)
+
+
+def _emit_started(txn: Txn, unit: Unit, run: Run) -> None:
+    event = fencing.event(unit, run.step)
+    event.hook_started.CopyFrom(HookStarted(attempt=run.attempt, trigger=run.cause, remote_unit=run.step.remote_unit))
+    if run.reserved:
+        event.time = run.started
     txn.emit(event)
 
 
@@ -171,19 +211,42 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
     unit, run = fencing.act_in(txn, request.attempt)
     outcome = request.outcome
     with fencing.advancing(txn, unit) as progress:
-        progress.ClearField("running")
-        progress.since = txn.now
-        if run.step.kind == Step.TASK:
-            _finish_task(txn, unit, progress, run, outcome)
-        elif outcome.kind != Outcome.SUCCEEDED:
-            _fail(txn, unit, progress, run, outcome, txn.now)
-        elif not gates.stop_after(txn, unit, progress, run, outcome.writes, Gate.AFTER):
-            succeed(txn, unit, progress, run, outcome.writes, txn.now)
+        if run.reserved and outcome.kind == Outcome.NOT_STARTED and not run.cancel:
+            progress.ClearField("running")
+        else:
+            if run.reserved:
+                _start_reserved(txn, unit, progress, request.started)
+            _end(txn, unit, progress, request)
     if not progress.pause.HasField("writes"):
         txn.delete(OutOfBandWrites, unit.name)
     leadership.end_hold(txn, unit)
     log_batches.store(txn, request.log)
-    return StepReply(progress_version=progress.version)
+    attempt = _reserve_next(txn, unit, request) if request.HasField("next") else 0
+    return StepReply(progress_version=progress.version, attempt=attempt)
+
+
+def _end(txn: Txn, unit: Unit, progress: Progress, request: FinishStepRequest) -> None:
+    run, outcome = copy(progress.running), request.outcome
+    ended = min(run.started + request.duration, txn.now) if request.duration > 0 else txn.now
+    progress.ClearField("running")
+    progress.since = txn.now
+    if run.step.kind == Step.TASK:
+        _finish_task(txn, unit, progress, run, outcome)
+    elif outcome.kind != Outcome.SUCCEEDED:
+        _fail(txn, unit, progress, run, outcome, ended)
+    elif not gates.stop_after(txn, unit, progress, run, outcome.writes, Gate.AFTER):
+        succeed(txn, unit, progress, run, outcome.writes, ended)
+
+
+def _reserve_next(txn: Txn, unit: Unit, request: FinishStepRequest) -> int:
+    """The attempt, or 0 unless the progress is what the agent foresaw: moved on by this hook's success alone."""
+    view, step = UnitView(txn, unit), request.next
+    is_foreseen = view.progress.version == request.progress_version + 1
+    if not (is_foreseen and reservations.is_allowed(view, step) and _applies(view, step)):
+        return 0
+    with txn.edit(view.progress) as progress:
+        _reserve(txn, view, progress, step)
+    return progress.running.attempt
 
 
 def succeed(
@@ -231,7 +294,8 @@ def _fail(txn: Txn, unit: Unit, progress: Progress, run: Run, outcome: Outcome, 
         skip(txn, unit, progress, step)
     elif interrupted and not run.cancel:
         progress.ClearField("failure")
-        progress.released = step.hook  # It has passed its gate once.
+        if not run.reserved:  # It has passed its gate once. A reserved one may never have started.
+            progress.released = step.hook
     else:
         failure = Failure(
             reason=outcome.reason or "cancelled",
@@ -288,46 +352,15 @@ def _emit_finished(txn: Txn, unit: Unit, run: Run, ended: float, skipped: bool) 
 
 
 def _record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
-    progress.ClearField("unfinished")
-    progress.ClearField("failure")
-    match step.kind:
-        case Step.INSTALL:
-            progress.installed = True
-        case Step.START:
-            progress.started, progress.boot_id, progress.status_checked = True, step.digest, txn.now
-        case Step.STOP:
-            progress.stopped = True
-        case Step.REMOVE:
-            progress.removed = True
-        case Step.UPDATE_STATUS:
-            progress.status_checked = txn.now
-        case Step.UPGRADE_CHARM:
-            progress.ClearField("config")  # So that config-changed follows.
-            progress.upgraded_since_config = True
-            progress.steps_since_upgrade = 0
-        case Step.CONFIG_CHANGED:
-            if progress.address not in ("", step.config.address):
-                for side, _ in UnitView(txn, unit).entered:
-                    databags.write_addresses(txn, side, unit)
-            progress.config.CopyFrom(step.config)
-            progress.address, progress.upgraded_since_config = step.config.address, False
-        case Step.LEADER_ELECTED:
-            progress.leader_epoch = step.version
-        case Step.LEADER_SETTINGS_CHANGED:
-            progress.leader_settings_version = step.version
-            if progress.deposed_epoch == step.deposed_epoch:
-                progress.deposed_epoch = 0
-        case Step.SECRET_CHANGED:
-            progress.last_secret = parse_uri(step.secret)[1]
-        case Step.STORAGE_ATTACHED:
-            progress.attached_storage.append(step.storage)
-        case Step.STORAGE_DETACHING:
-            progress.attached_storage[:] = [name for name in progress.attached_storage if name != step.storage]
-        case Step.ENTER_RELATIONS:
-            _enter(txn, unit)
-            if not (progress.address or progress.HasField("config")):
-                # The bags hold this address now, and the first config-changed must notice if it moves.
-                progress.address = queries.facts(txn, unit.machine).address
+    if step.kind == Step.CONFIG_CHANGED and progress.address not in ("", step.config.address):
+        for side, _ in UnitView(txn, unit).entered:
+            databags.write_addresses(txn, side, unit)
+    elif step.kind == Step.ENTER_RELATIONS:
+        _enter(txn, unit)
+        if not (progress.address or progress.HasField("config")):
+            # The bags hold this address now, and the first config-changed must notice if it moves.
+            progress.address = queries.facts(txn, unit.machine).address
+    mark_done(progress, step, txn.now)
     if step.secret:
         secret_hooks.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
@@ -344,25 +377,11 @@ def _enter(txn: Txn, unit: Unit) -> None:
 
 
 def _record_told(txn: Txn, scope: Scope, step: Step, turn: int) -> None:
-    told = SeenRemoteUnit(
-        unit=scope.unit, relation=scope.relation, remote_unit=step.remote_unit, version=step.version, turn=turn
-    )
+    for (table, key), record in scope_changes(scope, step, turn).items():
+        if record is None:
+            txn.delete(table, key)
+        else:
+            txn.put(record)
     if step.kind == Step.RELATION_BROKEN:
-        txn.delete_all([scope])
         with txn.edit(queries.bag(txn, scope.relation, scope.unit)) as bag:
             bag.present = False
-        return
-    with txn.edit(scope) as draft:
-        match step.kind:
-            case Step.RELATION_CREATED:
-                draft.created = True
-            case Step.RELATION_JOINED:
-                txn.put(told)
-                draft.owed = step.remote_unit
-            case Step.RELATION_CHANGED if step.remote_unit:
-                txn.put(told)
-                draft.owed = ""
-            case Step.RELATION_CHANGED:
-                draft.application_version = step.version
-            case Step.RELATION_DEPARTED:
-                txn.delete_all([told])

@@ -10,6 +10,7 @@ from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import databags, fencing, leadership, tasks, ties, workload
+from charmwire_controller.model.hooks import steps
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
 
@@ -60,6 +61,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
 
 def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
     unit, _ = fencing.act_in(txn, request.attempt)
+    steps.confirm(txn, agent.ConfirmStepRequest(attempt=request.attempt, started=request.started))
     if request.state not in CHARM_STATES:
         raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
     if request.application:
