@@ -49,6 +49,7 @@ def test_held_writes_breakpoints_and_debuggers_outlast_a_restart(controller, mak
     model.ctl("deploy", db)
     model.ctl("deploy", web, "--to", "0")
     model.ctl("integrate", "web", "db")
+    eventually(lambda: "start" in web.history("web/0"))  # Or debug-hooks could catch the first config-changed.
     with (
         charmwire.Client("default", home=model.home.path) as client,
         Terminal(model, "debug") as debugger,
