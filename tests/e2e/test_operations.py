@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import urllib.request
 
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import is_alive, kill
 from tests.support.scenario import Scenario, stage
+from tests.support.waiting import eventually
 
 from charmwire_host import builds, ports
 
@@ -20,12 +23,16 @@ case "$*" in *" start "*) setsid sh "$here/command" >/dev/null 2>&1 & ;; esac
 """
 
 
-def scrape(controller):
+def samples(controller):
     url = controller.json("show-controller")["controllers"][0]["metrics"]
     assert url.startswith("http://127.0.0.1:")
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
         families = text_string_to_metric_families(reply.read().decode())
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    return [each for family in families for each in family.samples]
+
+
+def scrape(controller):
+    return {(each.name, *each.labels.values()): each.value for each in samples(controller)}
 
 
 def doctor(controller):
@@ -40,7 +47,7 @@ class TestMetricsAndDoctor(Scenario):
     def scraped(cls, controller, make_charm):
         """Before and after one write that wakes one hook."""
         model = controller.model()
-        model.ctl("deploy", make_charm("app", peers={"secret-ring": "ring"}))
+        model.ctl("deploy", make_charm("app", {"update-status": "exit 1"}, peers={"secret-ring": "ring"}))
         model.ctl("add-unit", "app", "--to", "0")
         model.wait()
         cls.before = scrape(controller)
@@ -70,8 +77,47 @@ class TestMetricsAndDoctor(Scenario):
     def test_doctor_finds_nothing_wrong(self, scraped, controller):
         assert doctor(controller)[0] == set()
 
+    def test_the_example_alerts_use_only_metrics_and_labels_that_are_exported(self, scraped, controller, pytestconfig):
+        exported = {each.name: each.labels.keys() for each in samples(controller)} | {"up": {"job"}}
+        groups = yaml.safe_load((pytestconfig.rootpath / "docs/alerts.yaml").read_text())["groups"]
+        for rule in (rule for group in groups for rule in group["rules"]):
+            (metric,) = re.findall(r"\b(charmwire_\w+|up)\b", rule["expr"])
+            kept = {label for labels in re.findall(r"by \((.*?)\)", rule["expr"]) for label in labels.split(", ")}
+            assert {*kept, *re.findall(r'(\w+)="', rule["expr"])} <= exported[metric]
+            assert set(re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))) <= (kept or {"instance"})
+            for status in re.findall(r'status="(\w+)"', rule["expr"]):
+                assert (metric, "app", "default", status) in self.after
+
     @stage
-    def killed(cls, scraped, controller):
+    def failing(cls, scraped, controller):
+        model = controller.model()
+        model.ctl("relation-set", "--unit", "app/1", "-r", "secret-ring", "--while", "exec:false", "up=yes")
+        model.ctl("unit-wake", "--unit", "app/0")
+        model.fails("wait", "--fail-on-error")
+        eventually(lambda: scrape(controller)["charmwire_withdrawn_units", "app", "default"])
+
+    def test_models_shows_the_trouble(self, failing, controller):
+        assert "failing: 1 unit in error, 1 unit not ready" in controller.ctl("models").stdout
+        health = controller.json("models")["models"][0]["health"]
+        assert (health["current"], health["units"]) == ("failing", {"error": 1, "unknown": 1})
+
+    def test_metrics_count_it(self, failing, controller):
+        found = scrape(controller)
+        assert found["charmwire_application_units", "app", "default", "error"] == 1
+        assert found["charmwire_lost_machines", "default"] == 0
+
+    def test_doctor_warns_of_it(self, failing, controller):
+        problems, report = doctor(controller)
+        assert not problems and report["next"] == "see `ctl why -m default app/0`"
+
+    def test_series_go_with_their_model(self, failing, controller):
+        controller.ctl("add-model", "brief", "--no-switch")
+        assert ("charmwire_lost_machines", "brief") in scrape(controller)
+        controller.ctl("destroy-model", "brief", "--no-prompt")
+        assert "brief" not in str(scrape(controller))
+
+    @stage
+    def killed(cls, failing, controller):
         kill(controller.pid, controller.etcd_pid)
 
     def test_doctor_finds_a_dead_controller_and_says_what_to_do(self, killed, controller):
