@@ -92,7 +92,7 @@ class TestMetricsAndDoctor(Scenario):
     def failing(cls, scraped, controller):
         model = controller.model()
         model.ctl("relation-set", "--unit", "app/1", "-r", "secret-ring", "--while", "exec:false", "up=yes")
-        model.ctl("unit-wake", "--unit", "app/0")
+        model.ctl("wake", "app/0")
         model.fails("wait", "--fail-on-error")
         eventually(lambda: scrape(controller)["charmwire_withdrawn_units", "app", "default"])
 

@@ -27,8 +27,8 @@ from charmwire_controller.views import status, workload
 from charmwire_controller.views.pacing import REST_FACTOR, Pace, Slices
 from charmwire_controller.views.tracking import Reading, Tracker
 
-# A model with no more units, machines and storage than this has its status built in one go when nobody watches it.
-SMALL = 200
+# A reader may be behind by as many entries as the status has, and so many more.
+SLACK = 200
 # A watcher hears of a change this much later, so that the hook which it wakes goes first and a burst is one delta.
 GATHER = 0.015
 _LONGEST_REST = 0.5
@@ -68,7 +68,7 @@ class Projection:
         # What watchers have yet to be sent. An update that is cancelled leaves its part to the next.
         self._unsent: dict[Cell, None] = {}
         self._sent_frame = ModelStatus()
-        self._whole: ModelStatus | None = None
+        self._whole: StatusDelta | None = None
         self._now = self._rested = 0.0
         self._queues: list[_Queue] = []
 
@@ -86,33 +86,33 @@ class Projection:
             self._wake_watchers()
 
     async def current(self) -> ModelStatus:
-        """The whole status, as of one moment that is no earlier than this call."""
+        """The whole status, as of one moment that is no earlier than this call. It is shared: do not change it."""
         async with self._lock:
             await self._update()
-            return await self._assemble()
+            return (await self._assemble()).changed
 
     async def deltas(self) -> AsyncGenerator[StatusDelta, None]:
         """The whole status, then each change. A reader that falls far behind is given the whole again."""
         with self._queue() as queue:
             while True:
                 if queue.has_overflowed:
-                    yield StatusDelta(full=True, changed=await self._start_over(queue))
+                    yield await self._start_over(queue)
                 elif queue.deltas:
                     yield queue.take()
                 else:
                     await self._await_change(queue)
 
     async def wholes(self, interval: float) -> AsyncGenerator[ModelStatus, None]:
-        """The whole status, now and after changes. Copying it is each reader's own cost, so each keeps a pace."""
+        """The whole status, now and after changes. Sending it is each reader's own cost, so each keeps a pace."""
         pace = Pace(interval)
         with self._queue() as queue:
-            yield await self._start_over(queue)
+            yield (await self._start_over(queue)).changed
             while True:
                 while queue.is_empty():
                     await self._await_change(queue)
                 with pace.look():
                     whole = await self._start_over(queue)
-                yield whole
+                yield whole.changed
                 await pace.rest()
 
     @contextlib.contextmanager
@@ -124,7 +124,7 @@ class Projection:
         finally:
             self._queues.remove(queue)
 
-    async def _start_over(self, queue: "_Queue") -> ModelStatus:
+    async def _start_over(self, queue: "_Queue") -> StatusDelta:
         async with self._lock:
             await self._update()
             queue.reset()
@@ -251,11 +251,8 @@ class Projection:
         if not samples and not any(map(functools.partial(status.picks_application, self._wanted), holders, shown)):
             return None
         units = [samples[each] for each in sorted(samples, key=names.unit_number)]
-        entry = status.of_application(
-            state, holders[-1], shown[-1], units, [self._entries["units"][u.name] for u in units]
-        )
-        entry.ClearField("units")
-        return entry
+        statuses = [self._entries["units"][unit.name] for unit in units]
+        return status.of_application(state, holders[-1], shown[-1], units, statuses)
 
     async def _publish(self, slices: Slices) -> None:
         """Give every watcher the one delta that covers all that is unsent."""
@@ -274,16 +271,17 @@ class Projection:
                     getattr(delta.changed, name).append(entry)
                 await slices.pause()
             for queue in self._queues:
-                queue.put(delta, len(self._unsent), limit=len(self._orders) + SMALL)
+                queue.put(delta, len(self._unsent), limit=len(self._orders) + SLACK)
         self._unsent, self._sent_frame = {}, self._frame
 
     def _wake_watchers(self) -> None:
         for queue in self._queues:
             queue.stirred.set()
 
-    async def _assemble(self) -> ModelStatus:
+    async def _assemble(self) -> StatusDelta:
         if self._whole is None:
-            slices, whole = Slices(), copy(self._frame)
+            slices, delta = Slices(), StatusDelta(full=True, changed=self._frame)
+            whole = delta.changed
             units = collections.defaultdict(list)
             for name in self._sorted("units"):
                 units[names.application_of(name)].append(self._entries["units"][name])
@@ -291,10 +289,9 @@ class Projection:
                 await _extend(slices, getattr(whole, name), [self._entries[name][key] for key in self._sorted(name)])
             for application in whole.applications:
                 await _extend(slices, application.units, units[application.name])
-            self._whole = whole
-        found = copy(self._whole)
-        found.now = self._now
-        return found
+            self._whole = delta
+        self._whole.changed.now = self._now
+        return self._whole
 
     def _sorted(self, name: str) -> list[Any]:
         return sorted(self._entries[name], key=lambda key: self._orders[name, key])
@@ -369,10 +366,9 @@ class Projections:
         self._users: collections.Counter[tuple[str, tuple[str, ...]]] = collections.Counter()
 
     async def status(self, model: str, patterns: Sequence[str]) -> ModelStatus:
-        """The status as of this moment. For a large model, other calls are served while it is worked out."""
-        live = self._database.partition(model)
-        if (model, tuple(patterns)) not in self._open and all(live.count(table) <= SMALL for table in _LISTS):
-            return status.of_model(live, self._database.now(), patterns)
+        """The status as of this moment, from the projection if somebody is watching, else from scratch."""
+        if (model, tuple(patterns)) not in self._open:
+            return await status.of_live_model(self._database.partition(model), self._database.now(), patterns)
         with self.open(model, patterns) as projection:
             return await projection.current()
 

@@ -1,12 +1,12 @@
 """A model's status, with the values that Juju derives."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from charmwire import machine_kinds, names, status_filters
 from charmwire.errors import Reason
 from charmwire.ports import Span
 from charmwire.state import queries, tables
-from charmwire.state.snapshot import State
+from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
 from charmwire.v1.charm_pb2 import CharmRef, StorageSpec
@@ -34,40 +34,67 @@ from charmwire.v1.reports_pb2 import (
 )
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.views import conditions, confinement, tied, workload
+from charmwire_controller.views.pacing import Slices
 
 _SILENT = "agent is not communicating with the server"
 
 _RESTORED = Hint(text="Hooks are held after a restore", reason=Reason.RESTORE_HOLD)
 
 
+async def of_live_model(live: Snapshot, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
+    """The status as of this moment. For a large model, other calls are served while it is worked out."""
+    status, slices = ModelStatus(), Slices()
+    with live.pinned() as state:
+        for _ in _fill(status, state, now, patterns):
+            await slices.pause()
+    return status
+
+
 def of_model(state: State, now: float, patterns: Sequence[str] = ()) -> ModelStatus:
-    """The whole status in one go. `projection` keeps the same up to date, entry by entry."""
+    status = ModelStatus()
+    for _ in _fill(status, state, now, patterns):
+        pass
+    return status
+
+
+def _fill(status: ModelStatus, state: State, now: float, patterns: Sequence[str]) -> Iterator[None]:
+    """Build a status from scratch, yielding after each small piece. `projection` keeps the same up to date."""
     wanted = status_filters.parse(patterns)
-    status = frame(state, wanted)
+    status.CopyFrom(frame(state, wanted))
     status.now = now
-    shown: dict[str, list[Unit]] = {
-        each.name: []
-        for each in state.all(Application)
-        if picks_application(wanted, each, workload.application_status(state, each))
-    }
+    shown: dict[str, list[Unit]] = {}
+    worst: dict[int, tuple[int, int, Unit]] = {}
     for unit in sorted(state.all(Unit), key=lambda unit: names.unit_number(unit.name)):
         if shows_unit(wanted, state, unit, now):
             shown.setdefault(names.application_of(unit.name), []).append(unit)
+        rank = (workload.STATES.index(workload.unit_status(state, unit).state), unit.id, unit)
+        worst[unit.application_id] = min(rank, worst.get(unit.application_id, rank))
+        yield
+    values = {}
+    for each in state.all(Application):
+        values[each.id] = workload.application_status(state, each, [worst[each.id][2]] if each.id in worst else [])
+        if picks_application(wanted, each, values[each.id]):
+            shown.setdefault(each.name, [])
+        yield
     for name in sorted(shown, key=names.natural):
         if application := queries.newest_application(state, name):
-            value = workload.application_status(state, application)
-            statuses = [of_unit(state, unit, now) for unit in shown[name]]
-            status.applications.append(of_application(state, application, value, shown[name], statuses))
-    for machine in sorted(state.all(Machine), key=lambda each: names.natural(each.name)):
+            entry = status.applications.add()
+            for unit in shown[name]:
+                entry.units.append(of_unit(state, unit, now))
+                yield
+            entry.MergeFrom(of_application(state, application, values[application.id], shown[name], entry.units))
+    for machine in sorted(state.all(Machine), key=lambda each: int(each.name)):
         if shows_machine(wanted, state, machine, now):
             status.machines.append(of_machine(state, machine))
+        yield
     for relation in sorted(state.all(Relation), key=lambda each: each.id):
         if shows_relation(relation, shown):
             status.relations.append(of_relation(state, relation))
+        yield
     for storage in sorted(state.all(Storage), key=lambda each: names.natural(each.name)):
         if shows_storage(wanted, state, storage, now):
             status.storage.append(of_storage(state, storage))
-    return status
+        yield
 
 
 def frame(state: State, wanted: StatusFilter) -> ModelStatus:
@@ -214,9 +241,13 @@ def shows_storage(wanted: StatusFilter, state: State, storage: Storage, now: flo
 
 
 def of_application(
-    state: State, application: Application, value: workload.ShownStatus, units: list[Unit], statuses: list[UnitStatus]
+    state: State,
+    application: Application,
+    value: workload.ShownStatus,
+    units: list[Unit],
+    statuses: Sequence[UnitStatus],
 ) -> ApplicationStatus:
-    """A field that is derived from `units` needs a ranking in `projection`, which passes only the first of each."""
+    """All but its units. A field derived from them needs a ranking in `projection`, which passes only the firsts."""
     charm = queries.charm(state, application.charm)
     versions = [each.workload_version for each in sorted(statuses, key=lambda each: not each.leader)]
     host_bases = (queries.facts(state, unit.machine).base for unit in units)
@@ -236,7 +267,6 @@ def of_application(
         status=workload_value(value),
         workload_version=_workload_version(state, application.id) or next(filter(None, versions), ""),
         bindings=[*(endpoint.name for endpoint in charm.endpoints), *charm.extra_bindings],
-        units=statuses,
         dying=queries.is_dying(application),
         waiting_for=conditions.application_blocker(state, application),
     )

@@ -103,6 +103,8 @@ class Tracker(Generic[C]):
                 self._add_reader(cell, source, key)
         self._set_expiry(cell, time.valid_until)
         self.stale.discard(cell)
+        if not self.stale:
+            self.stale.clear()  # Or going through it would for ever cost what it did at its largest.
         return value
 
     def forget(self, cell: C) -> None:
