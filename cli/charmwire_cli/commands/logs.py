@@ -143,7 +143,10 @@ def _json(line: LogLine) -> str:
 @options.utc_option
 @pass_session
 def events(session: Session, follow: bool, cursor: str, new: bool, format_: str, utc: bool) -> None:
-    """Show the model's kept events, oldest first. JSON is one object a line, each with its cursor."""
+    """Show the model's kept events, oldest first: when, by whom, to what, and what happened.
+
+    JSON is one object a line, each with its cursor.
+    """
     if new and cursor:
         raise click.UsageError("--new and --from both say where to start; give one")
     request = EventsRequest(model=session.model, cursor=cursor, follow=follow or new, from_now=new)
@@ -156,5 +159,5 @@ def events(session: Session, follow: bool, cursor: str, new: bool, format_: str,
         if format_ == "json":
             lines = [to_json(event_views.document(event)) for event in page.events]
         else:
-            lines = [event_views.line(event, utc) for event in page.events]
+            lines = [event_views.line(event, utc, with_actor=True) for event in page.events]
         click.echo("".join(f"{line}\n" for line in lines), nl=False)

@@ -57,8 +57,9 @@ def document(event: Event) -> dict[str, Any]:
     return {"cursor": data.pop("cursor"), "time": data.pop("time"), "kind": kind, **data, **details}
 
 
-def line(event: Event, utc: bool = False) -> str:
-    return names.printable(f"{times.precise_clock(event.time, utc)}  {_subject(event):12}  {describe(event)}")
+def line(event: Event, utc: bool = False, *, with_actor: bool = False) -> str:
+    actor = f"{event.cause.actor or '-':10}  " if with_actor else ""
+    return names.printable(f"{times.precise_clock(event.time, utc)}  {actor}{_subject(event):12}  {describe(event)}")
 
 
 def _subject(event: Event) -> str:
