@@ -47,6 +47,10 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.DEFAULT_NEEDS_HOST: "{text}; first run `ctl model-defaults --reset {key}`",
     # Relations.
     Reason.RELATION_IN_THE_WAY: "{text}; first run `ctl remove-relation {relation}`",
+    Reason.OFFER_NOT_FOUND: "{text}; `ctl find-offers` lists those that you may see",
+    Reason.OFFER_IN_USE: "{text}; remove the relations first, or end them with `ctl remove-offer {offer} --force`",
+    Reason.CANNOT_CONSUME: "{text}; an admin of the offer can run `ctl grant {user} consume {url}`",
+    Reason.SAAS_IN_THE_WAY: "{text}; `ctl remove-saas {saas}` removes it",
     Reason.RELATION_NOT_FOUND: "{text}",  # It already lists the unit's relations.
     Reason.NOT_RELATED: "{text}; `ctl status --relations` lists them all",
     Reason.MORE_REMOTE_UNITS: "{endpoint}: `ctl show-relation {relation}` shows all {units} units' data",

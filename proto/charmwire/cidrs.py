@@ -1,4 +1,4 @@
-"""The source networks that `expose` lets in."""
+"""Source networks: those that `expose` lets in, and those that a unit's traffic comes from."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -16,6 +16,23 @@ def parse(texts: Iterable[str]) -> list[str]:
     if len(found) > MAX_CIDRS:
         raise InvalidInput(f"cannot expose an endpoint to more than {MAX_CIDRS} networks; give fewer and wider ones")
     return found or list(EVERYBODY)
+
+
+def parse_egress(texts: Iterable[str]) -> list[str]:
+    """Each network once, in its usual spelling, from `--via` or the setting egress-subnets."""
+    found = list(dict.fromkeys(map(_network, texts)))
+    if len(found) > MAX_CIDRS:
+        raise InvalidInput(f"cannot take more than {MAX_CIDRS} egress subnets; give fewer and wider ones")
+    if everybody := next((each for each in found if each in EVERYBODY), None):
+        raise InvalidInput(f"CIDR {quote(everybody)} not allowed: name the networks that the traffic comes from")
+    return found
+
+
+def is_network(text: str) -> bool:
+    try:
+        return _network(text) == text
+    except InvalidInput:
+        return False
 
 
 def merged(cidrs: Iterable[str]) -> list[str]:

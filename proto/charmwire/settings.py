@@ -1,14 +1,15 @@
 """The settings of a model, as `ctl model-config` shows them."""
 
 import dataclasses
+import ipaddress
 import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
-from charmwire import durations, names, values
+from charmwire import cidrs, durations, names, values
 from charmwire.errors import InvalidInput
 from charmwire.v1.common_pb2 import Value
-from charmwire.v1.records_pb2 import Model
+from charmwire.v1.records_pb2 import Model, Relation
 
 LOG_LEVELS = ("TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 MAX_SHARED_FOLDERS = 32
@@ -78,6 +79,10 @@ def base_of(text: str) -> str:
     return text and directives.parse_base(text)
 
 
+def _subnets(text: str) -> list[str]:
+    return cidrs.parse_egress(filter(str.strip, text.split(",")))
+
+
 def log_levels(config: str) -> dict[str, str]:
     """Module to level, from "<root>=INFO;unit=DEBUG". A bare level is the root's."""
     levels = {}
@@ -98,6 +103,9 @@ SETTINGS = {
     "charmhub-url": Setting("", "The store of charms. Default: $CHARMWIRE_CHARMHUB_URL, else Charmhub.", store_address),
     "default-base": Setting("", "The base of each new machine that is given none.", base_of),
     "default-machine": Setting("local", "The kind of each new machine, such as container.", check_machine_kind),
+    "egress-subnets": Setting(
+        "", "The networks that units' traffic comes from. Default: each one's address.", _subnets
+    ),
     "shared-folders": Setting("", "The host's folders that local machines see: PATH or PATH:ro, ...", shared_folders),
     "lxd-remote": Setting("local", "The remote of `lxc` or `incus` that runs the lxd machines.", _check_remote),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
@@ -145,6 +153,16 @@ def text(model: Model, name: str) -> str:
 
 def enabled(model: Model, name: str) -> bool:
     return model.settings[name].boolean if name in model.settings else bool(SETTINGS[name].default)
+
+
+def egress_subnets(model: Model, relation: Relation | None, address: str) -> list[str]:
+    """Where a unit's traffic comes from: the relation's `--via`, else the model's setting, else its own address."""
+    if relation and relation.link.consuming and relation.link.via:
+        return list(relation.link.via)
+    try:
+        return _subnets(text(model, "egress-subnets")) or [str(ipaddress.ip_network(address))]
+    except ValueError:
+        return []
 
 
 def seconds(model: Model, name: str) -> float:

@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Collection
 
-from charmwire import names
+from charmwire import names, settings
 from charmwire.errors import InvalidInput, NotFound, Refused
 from charmwire.ports import Span
 from charmwire.state import queries, tables
@@ -70,8 +70,8 @@ async def unit_get_out_of_band(outside: OutOfBand, call: ToolCall) -> str:
 @toolbox.in_hook(NETWORK_GET)
 async def network_get(hook: HookContext, call: ToolCall) -> object:
     (binding,) = call.args.operands("binding")
-    if call.args.text("relation"):
-        hook.tool_state(Relations).chosen(call.args)
+    seen = hook.tool_state(Relations)
+    side = seen.chosen(call.args) if call.args.text("relation") else seen.own
     wanted = [name for name in _SINGLE_VALUES if call.args.on(name)]
     if "primary-address" in wanted and len(wanted) > 1:
         raise InvalidInput("--primary-address must be the only flag specified")
@@ -79,8 +79,8 @@ async def network_get(hook: HookContext, call: ToolCall) -> object:
         raise NotFound(f"no network config found for binding {names.quote(binding)}")
     facts = queries.facts(hook.state, hook.unit.machine)
     address = facts.address
-    host = ipaddress.ip_interface(address)
-    egress = [str(host.network)]
+    relation = side.relation if side and side.endpoint == binding else None
+    egress = settings.egress_subnets(queries.model(hook.state), relation, address)
     if wanted:
         picked = {name: egress if name == "egress-subnets" else address for name in wanted}
         return picked if len(wanted) > 1 else picked[wanted[0]]

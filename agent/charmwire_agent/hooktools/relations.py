@@ -45,12 +45,12 @@ class Relations(ToolState):
         self._writes: list[BagWrite] = []
 
     def of_endpoint(self, endpoint: str) -> list[Side]:
-        """The endpoint's relations, without one that is being removed and whose relation-broken hook this is."""
+        """The endpoint's relations, without one that is dying or suspended and whose relation-broken hook this is."""
         ended = self.own if self.hook.step.kind == Step.RELATION_BROKEN else None
         return [
             side
             for side in self.sides.values()
-            if side.endpoint == endpoint and not (side is ended and queries.is_dying(side.relation))
+            if side.endpoint == endpoint and not (side is ended and queries.is_closed(side.relation))
         ]
 
     def chosen(self, args: flags.Arguments) -> Side:
@@ -292,12 +292,12 @@ async def relation_list_out_of_band(outside: OutOfBand, call: ToolCall) -> objec
 @toolbox.in_hook(MODEL_GET, defaults=_own_relation)
 async def relation_model_get(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
-    hook.tool_state(Relations).chosen(call.args)
-    return {"uuid": queries.model(hook.state).uuid}
+    side = hook.tool_state(Relations).chosen(call.args)
+    return {"uuid": side.relation.link.model or queries.model(hook.state).uuid}
 
 
 @toolbox.out_of_band(MODEL_GET)
 async def relation_model_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
-    await relation_list_out_of_band(outside, call)
-    await outside.unit()
-    return {"uuid": queries.model(outside.view).uuid}
+    request = relations.members_request(call.args, outside.actor, outside.origin.relation)
+    reply = await call.ask(outside.link.stub(RelationDataStub).ListRelations, request)
+    return {"uuid": reply.relations[0].remote_model}

@@ -9,7 +9,7 @@ def routes() -> Routes:
     return {
         "Users.Grant": Write(grants.grant, "grant"),
         "Users.Revoke": Write(grants.revoke, "revoke"),
-        "Users.Remove": Write(lambda shared, request: users.remove(shared, request.name), "remove-user"),
+        "Users.Remove": Write(grants.remove_user, "remove-user"),
         "Users.List": Handler(_list_users),
     }
 

@@ -19,6 +19,7 @@ from charmwire_controller.model import (
     counters,
     exposure,
     history,
+    links,
     lookup,
     machines,
     relations,
@@ -34,8 +35,9 @@ MAX_ORIGIN_BYTES = 16 * 2**10
 
 def deploy(txn: Txn, request: DeployRequest) -> DeployReply:
     charm = archives.uploaded_charm(txn, request.charm)
-    name = names.check("application", request.application or charm.name)
+    name = links.check_name(request.application or charm.name)
     lookup.require_live_model(txn, f"deploy {name}")
+    links.require_no_saas(txn, name)
     holders = txn.find(tables.APPLICATIONS_NAMED, name)
     if not all(map(queries.is_dying, holders)):
         raise AlreadyExists(

@@ -5,12 +5,11 @@ every unit that knew of it has run its departed hook.
 """
 
 import dataclasses
-import ipaddress
 from collections.abc import Iterable, Mapping, MutableMapping
 
 from google.protobuf.message import Message
 
-from charmwire import limits, names
+from charmwire import limits, names, settings
 from charmwire.errors import ExpectationFailed, InvalidInput
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
@@ -74,27 +73,37 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
     bag.version += 1
     bag.cause.CopyFrom(txn.cause)
     txn.put(bag)
+    txn.emit(_event(side.local, bag, keys))
+    return bool(changed)
+
+
+def replace(txn: Txn, end: Relation.End, bag: Bag) -> None:
+    """Store the latest copy of another model's bag."""
+    old, new = queries.bag(txn, bag.relation, bag.owner).values, bag.values
+    event = _event(end, bag, sorted(key for key in {*old, *new} if old.get(key) != new.get(key)))
+    event.cause.CopyFrom(bag.cause)
+    txn.put(bag)
+    txn.emit(event)
+
+
+def _event(end: Relation.End, bag: Bag, keys: list[str]) -> Event:
     change = BagChanged(
-        owner=owner.name,
-        endpoint=side.endpoint,
+        owner=bag.owner,
+        endpoint=end.endpoint.name,
         keys=[key[:200] for key in keys[:200]],
-        out_of_band=txn.cause.out_of_band,
-        writer=txn.cause.actor,
+        out_of_band=bag.cause.out_of_band,
+        writer=bag.cause.actor,
         version=bag.version,
     )
-    unit = owner.name if names.is_unit(owner.name) else ""
-    txn.emit(Event(application=side.local.application, unit=unit, relation=side.id, bag_changed=change))
-    return bool(changed)
+    unit = bag.owner if names.is_unit(bag.owner) else ""
+    return Event(application=end.application, unit=unit, relation=bag.relation, bag_changed=change)
 
 
 def write_addresses(txn: Txn, side: Side, unit: Unit, *, keep_own: bool = False) -> None:
     """With `keep_own`, an address that the unit has published by itself stays."""
     address = queries.facts(txn, unit.machine).address
-    try:
-        subnet = str(ipaddress.ip_network(address))
-    except ValueError:
-        subnet = ""
-    values = {"ingress-address": address, "private-address": address, "egress-subnets": subnet}
+    subnets = ",".join(settings.egress_subnets(queries.model(txn), side.relation, address))
+    values = {"ingress-address": address, "private-address": address, "egress-subnets": subnets}
     owner = owner_for(unit, application=False)
     kept = bag_or_defaults(txn, side, owner).values if keep_own else ()
     write(txn, side, owner, {key: value for key, value in values.items() if key not in kept})
@@ -214,8 +223,9 @@ _ABSENT_FROM = tables.Index(Bag, lambda bag: [bag.relation] if names.is_unit(bag
 
 
 def has_left(state: State, relation: int, unit: str) -> bool:
-    """Whether the unit has gone for good. Nobody may then begin a joined hook for it."""
-    return state.get(Unit, unit) is None and not queries.bag(state, relation, unit).present
+    """Whether the unit has gone for good, or is another model's and not there now. Nobody may then hear it join."""
+    bag = queries.bag(state, relation, unit)
+    return not bag.present and (bag.remote or state.get(Unit, unit) is None)
 
 
 def drop_departed(txn: Txn) -> None:
@@ -235,6 +245,8 @@ def drop_departed(txn: Txn) -> None:
 
 def frees_departed(state: State, old: Message | None, new: Message | None) -> bool:
     """Whether one record's change leaves a bag for `drop_departed`."""
+    if isinstance(new, Bag):
+        return new.remote and names.is_unit(new.owner) and _is_unneeded(state, tables.key_of(new))
     return any(_is_unneeded(state, key) for key in _bags_needed_by(old) - _bags_needed_by(new))
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from charmwire import names
+from charmwire import names, offer_urls
 from charmwire.errors import InvalidInput, PermissionDenied, Reason, Refused
 from charmwire.state import queries
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.enrolment_pb2 import ChangeAccessRequest
+from charmwire.v1.enrolment_pb2 import ChangeAccessRequest, RemoveUserRequest
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import lookup, rights, users
+from charmwire_controller.model import links, lookup, rights, users
+from charmwire_controller.model.crossmodel import offers
 
 _CONTROLLER_LEVELS = (Access.NONE, Access.LOGIN, Access.SUPERUSER)
 _MODEL_LEVELS = (Access.NONE, Access.READ, Access.WRITE, Access.ADMIN)
@@ -63,7 +64,13 @@ def revoke(shared: Txn, request: ChangeAccessRequest) -> Notes:
             )
         if held < level:
             notes.append(f"{user.name} has no {rights.name_of(level)} access to {subject.description}")
-    return Notes(notes=notes)
+    return Notes(notes=notes + offers.suspend_unauthorized(shared))
+
+
+def remove_user(shared: Txn, request: RemoveUserRequest) -> Notes:
+    reply = users.remove(shared, request.name)
+    reply.notes.extend(offers.suspend_unauthorized(shared))
+    return reply
 
 
 def _other_source(user: Identity, level: rights.Level) -> str:
@@ -100,6 +107,13 @@ def _named(shared: Txn, request: ChangeAccessRequest) -> Iterator[_Subject]:
         _check_level(request.level, "a model", _MODEL_LEVELS)
         uuid = lookup.model_uuid(partition, name, shared.change.user)
         yield _Subject(f"model {names.quote(queries.model(partition(uuid)).name)}", uuid)
+    for text in request.offers:
+        _check_level(request.level, "an offer", _OFFER_LEVELS)
+        if (url := offer_urls.parse(text)).endpoint:
+            raise InvalidInput(f"access is to a whole offer; leave the endpoint out of {names.quote(text)}")
+        url.require_controller("")
+        uuid, offer = offers.find(shared.change, url)
+        yield _Subject(f"offer {names.quote(links.url_of(partition(uuid), offer))}", uuid, offer.uuid)
 
 
 def _check_level(level: rights.Level, subject: str, ladder: tuple[rights.Level, ...], alternative: str = "") -> None:

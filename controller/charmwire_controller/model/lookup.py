@@ -19,7 +19,7 @@ from charmwire.v1.records_pb2 import (
     Tombstone,
     Unit,
 )
-from charmwire_controller.model import rights, tombstones
+from charmwire_controller.model import links, rights, tombstones
 
 # An application and, perhaps, one of its endpoints.
 Spec = tuple[str, str]
@@ -78,6 +78,10 @@ def never_existed(kind: str, name: str) -> NotFound:
 
 def application(state: State, name: str) -> Application:
     found = queries.newest_application(state, name) if names.is_valid("application", name) else None
+    if found is None and links.saas(state, name):
+        raise NotFound(
+            f"application {names.quote(name)} not found: that is a SAAS application, which another model runs"
+        )
     if found is None:
         raise _not_found(state, "application", name, (each.name for each in state.all(Application)))
     return found

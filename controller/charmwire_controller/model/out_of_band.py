@@ -172,6 +172,7 @@ def list_relations(state: State, request: ListRelationsRequest) -> ListRelations
             id=side.id,
             endpoint=side.endpoint,
             remote_application=side.remote.application,
+            remote_model=side.relation.link.model or queries.model(state).uuid,
             remote_units=remote_units(state, unit, side),
         )
     return reply

@@ -3,26 +3,41 @@
 from collections.abc import Callable, Sequence
 
 from charmwire import machine_kinds, names
-from charmwire.errors import AlreadyExists, InvalidInput, Reason, Refused
+from charmwire.errors import AlreadyExists, InvalidInput, PermissionDenied, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.queries import JUJU_INFO
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
-from charmwire.v1.records_pb2 import Application, Machine, Relation, Removal
-from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import controller_settings, counters, databags, lookup, removal, ties, tombstones
+from charmwire.v1.records_pb2 import Application, Machine, Offer, Relation, RelationLink, RemoteApplication, Removal
+from charmwire_controller.db.txn import Change, Txn
+from charmwire_controller.model import (
+    controller_settings,
+    counters,
+    databags,
+    links,
+    lookup,
+    removal,
+    rights,
+    ties,
+    tombstones,
+)
 from charmwire_controller.model.secrets import records as secret_records
 
 
-def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
-    pair = infer(request.endpoints, lambda name: queries.charm(txn, lookup.application(txn, name).charm))
-    name = name_of(pair)
+def add(txn: Txn, request: RelationRequest, via: Sequence[str] = ()) -> AddRelationReply:
+    """One end may be a SAAS application. The offering model then gets its relation in the same transaction."""
+    pair = infer(request.endpoints, lambda name: endpoints_of(txn, name))
+    name, saas = name_of(pair), None
     for end in pair:
-        application = lookup.application(txn, end.application)
-        lookup.require_alive(application, application.name, f'add relation "{name}"')
-        end.application_id = application.id
+        holder = links.saas(txn, end.application) or lookup.application(txn, end.application)
+        lookup.require_alive(holder, holder.name, f'add relation "{name}"')
+        end.application_id = holder.id
+        saas = holder if isinstance(holder, RemoteApplication) else saas
+    if via and not saas:
+        raise InvalidInput("egress subnets go only with a relation to another model; leave them out")
     for end in pair:
+        _end_abandoned(txn, end)
         others = [queries.relation_name(side.relation) for side in _living(txn, end.application_id, end.endpoint.name)]
         if name in others:
             raise AlreadyExists(f'cannot add relation "{name}": relation already exists')
@@ -35,9 +50,95 @@ def add(txn: Txn, request: RelationRequest) -> AddRelationReply:
             )
     if _is_container_scoped(pair) and sum(end.subordinate for end in pair) == 1:
         _check_host(txn, next(end for end in pair if not end.subordinate), name)
-    relation = _create(txn, pair)
+    relation = _create(txn, pair, _connect(txn, pair, saas, via) if saas else None)
     notes = ["an earlier holder of this name is still being removed; the relation starts when it has gone"]
     return AddRelationReply(relation=relation, notes=notes if relation.waiting else [])
+
+
+def endpoints_of(state: State, name: str) -> Charm | RemoteApplication:
+    """Whatever declares the endpoints of the application or the SAAS application of that name."""
+    return links.saas(state, name) or queries.charm(state, lookup.application(state, name).charm)
+
+
+def offer_of(change: Change, saas: RemoteApplication) -> Offer | None:
+    """The offer that it stands for, unless that has been removed."""
+    offer = change.partition(saas.model).get(Offer, saas.offer)
+    return offer if offer and offer.uuid == saas.offer_uuid else None
+
+
+def as_remote(endpoint: Endpoint) -> Endpoint:
+    """The endpoint as another model sees it. Only its own model can count its relations against a limit."""
+    return Endpoint(name=endpoint.name, role=endpoint.role, interface=endpoint.interface)
+
+
+def _connect(txn: Txn, pair: "Pair", saas: RemoteApplication, via: Sequence[str]) -> RelationLink:
+    """Add the offering model's relation, and return the link for ours, which must be the next that this model adds.
+
+    No refusal names anything of the offering model but the offer.
+    """
+    attempt, offering = f'cannot add relation "{name_of(pair)}"', txn.change.partition(saas.model)
+    ours, theirs = sorted(pair, key=lambda end: end.remote)
+    offer = offer_of(txn.change, saas)
+    if offer is None:
+        raise Refused(f"{attempt}: the offer of {saas.name} has been removed", Reason.SAAS_IN_THE_WAY, saas=saas.name)
+    if not rights.may_consume(txn.shared, saas.user, saas.model, offer.uuid):
+        raise PermissionDenied(
+            f"{attempt}: {saas.name} was consumed by {saas.user}, who no longer may",
+            Reason.CANNOT_CONSUME,
+            user=saas.user,
+            url=saas.url,
+        )
+    if theirs.endpoint not in offer.endpoints:
+        raise Refused(f"{attempt}: {saas.url} no longer offers {theirs.endpoint.name}")
+    application = queries.need(offering, Application, f"{offer.application}/{offer.application_id}")
+    declared = (*queries.charm(offering, application.charm).endpoints, JUJU_INFO)
+    offered = Relation.End(
+        application_id=application.id,
+        application=application.name,
+        endpoint=next(each for each in declared if each.name == theirs.endpoint.name),
+        subordinate=application.subordinate,
+    )
+    proxy = _proxy(offering, txn.name, ours.application_id)
+    consumer = Relation.End(
+        application_id=proxy.id, application=proxy.name, endpoint=as_remote(ours.endpoint), remote=True
+    )
+    _end_abandoned(offering, offered)
+    others = _living(offering, application.id, offered.endpoint.name)
+    if any((side.remote.application_id, side.remote.endpoint) == (proxy.id, consumer.endpoint) for side in others):
+        raise AlreadyExists(f"{attempt}: relation already exists, through another SAAS application")
+    if 0 < offered.endpoint.limit <= len(others):
+        raise Refused(
+            f"{attempt}: {saas.url}:{offered.endpoint.name} has reached its limit of {offered.endpoint.limit}"
+        )
+
+    def link(model: str, relation: int) -> RelationLink:
+        return RelationLink(
+            model=model,
+            relation=relation,
+            consuming=model == saas.model,
+            offer=offer.name,
+            offer_uuid=offer.uuid,
+            user=saas.user,
+            via=via,
+            since=txn.now,
+        )
+
+    ends = [offered if end.remote else consumer for end in pair]
+    return link(saas.model, _create(offering, ends, link(txn.name, counters.peek_number(txn, "relation"))).id)
+
+
+def _proxy(offering: Txn, model: str, application_id: int) -> RemoteApplication:
+    name = links.proxy_name(model, application_id)
+    for existing in offering.find(links.STAND_INS_NAMED, name):
+        return existing
+    return offering.put(RemoteApplication(id=counters.next_id(offering), name=name, model=model, proxy=True))
+
+
+def _end_abandoned(txn: Txn, end: Relation.End) -> None:
+    """Mark the endpoint's relations that another model has just removed, so that they are in no later command's way."""
+    for side in _living(txn, end.application_id, end.endpoint.name):
+        if links.is_ending(txn.change.partition, side.relation):
+            removal.mark_relation(txn, side.relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
 
 
 def _check_host(txn: Txn, principal: Relation.End, name: str) -> None:
@@ -65,8 +166,16 @@ def match_peers(txn: Txn, application: Application, charm: Charm) -> None:
 
 
 def check_survive(state: State, application: Application, charm: Charm) -> None:
-    """Refuse a new charm that would strand one of the application's relations."""
+    """Refuse a new charm that would strand one of the application's relations or offers."""
     declared = {endpoint.name: endpoint for endpoint in charm.endpoints}
+    for offer in sorted(state.find(links.OFFERS_OF_APPLICATION, application.id), key=lambda each: each.name):
+        for offered in offer.endpoints:
+            kept = declared.get(offered.name, JUJU_INFO)
+            if kept.container_scope or as_remote(kept) != offered:
+                raise Refused(
+                    f"cannot refresh {application.name}: that charm drops or changes {offered.name}, which offer "
+                    f"{names.quote(offer.name)} has; offer it without that endpoint, or remove the offer"
+                )
     for side in _living(state, application.id):
         if side.is_peer or side.is_implicit:
             continue
@@ -101,19 +210,28 @@ def forget_if_left(txn: Txn, relation: Relation) -> None:
         ties.forget_relation(txn, relation)
         txn.delete_all([relation, *txn.find(tables.BAGS_OF_RELATION, relation.id)])
         tombstones.note_gone(txn, "relation", queries.relation_name(relation), relation=relation.id)
+        if relation.HasField("link"):
+            _release_stand_in(txn, links.stand_in(txn, relation))
 
 
-def _create(txn: Txn, ends: Sequence[Relation.End]) -> Relation:
+def _release_stand_in(txn: Txn, stand_in: RemoteApplication) -> None:
+    """It goes in the transaction that deletes its last relation, so it can never be left behind."""
+    if (stand_in.proxy or queries.is_dying(stand_in)) and not txn.has(tables.RELATIONS_OF_APPLICATION, stand_in.id):
+        removal.forget_stand_in(txn, stand_in)
+
+
+def _create(txn: Txn, ends: Sequence[Relation.End], link: RelationLink | None = None) -> Relation:
     relation = Relation(
         id=counters.next_number(txn, "relation"),
         ends=ends,
         container_scope=_is_container_scoped(ends),
         cause=txn.cause,
+        link=link,
     )
     relation.waiting = _must_wait(txn, relation)
     txn.put(relation)
     tombstones.emit_life(txn, "relation", queries.relation_name(relation), "alive", relation.id)
-    for end in ends:
+    for end in (each for each in ends if not each.remote):
         side = queries.side(relation, end.application_id)
         databags.write(txn, side, databags.Owner(end.application, end.application_id), {})
     return relation
@@ -123,7 +241,7 @@ def _must_wait(state: State, relation: Relation) -> bool:
     """For an application's predecessor, or for a dying relation that has its name or its place under a limit."""
     name = queries.relation_name(relation)
     for end in relation.ends:
-        if queries.need(state, Application, f"{end.application}/{end.application_id}").waiting:
+        if not end.remote and queries.need(state, Application, f"{end.application}/{end.application_id}").waiting:
             return True
         started = [
             other
@@ -149,7 +267,7 @@ def _living(state: State, application_id: int, endpoint: str = "") -> list[queri
 Pair = tuple[Relation.End, Relation.End]
 
 
-def infer(endpoints: Sequence[str], charm_of: Callable[[str], Charm]) -> Pair:
+def infer(endpoints: Sequence[str], charm_of: Callable[[str], Charm | RemoteApplication]) -> Pair:
     """The provider's end and the requirer's, without their applications' ids."""
     if len(endpoints) != 2:
         raise InvalidInput("a relation needs two endpoints, each written application[:endpoint]")
@@ -157,6 +275,9 @@ def infer(endpoints: Sequence[str], charm_of: Callable[[str], Charm]) -> Pair:
     attempt = f"cannot relate {endpoints[0]} and {endpoints[1]}"
     if first[0].application == second[0].application:
         raise InvalidInput(f"{attempt}: an application's units meet through a peer endpoint, with no command")
+    if first[0].remote and second[0].remote:
+        both = f"{names.quote(first[0].application)} and {names.quote(second[0].application)}"
+        raise InvalidInput(f"cannot add relation between saas applications {both}: one end must be of this model")
     pairs = [
         (provider, requirer)
         for providers, requirers in ((first, second), (second, first))
@@ -167,6 +288,9 @@ def infer(endpoints: Sequence[str], charm_of: Callable[[str], Charm]) -> Pair:
     ]
     if not pairs:
         raise InvalidInput(f"{attempt}: no interface matches; {_offer(first)}, and {_offer(second)}")
+    crosses = first[0].remote or second[0].remote
+    if crosses and not (pairs := [pair for pair in pairs if not _is_container_scoped(pair)]):
+        raise InvalidInput(f"{attempt}: local endpoint must be globally scoped for remote relations")
     possible = [pair for pair in pairs if not _is_container_scoped(pair) or any(end.subordinate for end in pair)]
     if not possible:
         raise InvalidInput(f"{attempt}: a relation with container scope needs a subordinate charm on one side")
@@ -185,15 +309,18 @@ def _is_container_scoped(ends: Sequence[Relation.End]) -> bool:
     return any(end.endpoint.container_scope for end in ends)
 
 
-def _ends(spec: lookup.Spec, charm_of: Callable[[str], Charm]) -> list[Relation.End]:
+def _ends(spec: lookup.Spec, charm_of: Callable[[str], Charm | RemoteApplication]) -> list[Relation.End]:
     application, name = spec
     charm = charm_of(application)
-    endpoints = [*charm.endpoints, JUJU_INFO]
+    remote, subordinate = not isinstance(charm, Charm), isinstance(charm, Charm) and charm.subordinate
+    endpoints = list(charm.endpoints) if remote else [*charm.endpoints, JUJU_INFO]
     chosen = [endpoint for endpoint in endpoints if name in ("", endpoint.name)]
     if not chosen:
         hint = names.suggestion(name, (endpoint.name for endpoint in endpoints))
         raise InvalidInput(f"application {names.quote(application)} has no endpoint {names.quote(name)}{hint}")
-    return [Relation.End(application=application, endpoint=each, subordinate=charm.subordinate) for each in chosen]
+    return [
+        Relation.End(application=application, endpoint=each, subordinate=subordinate, remote=remote) for each in chosen
+    ]
 
 
 def _offer(ends: list[Relation.End]) -> str:

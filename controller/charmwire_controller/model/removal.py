@@ -9,11 +9,21 @@ from charmwire.errors import InvalidInput, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.operator_pb2 import RelationRequest, RemoveRequest
-from charmwire.v1.records_pb2 import Application, Machine, Model, Relation, Removal, Storage, Unit
+from charmwire.v1.records_pb2 import (
+    Application,
+    Machine,
+    Model,
+    Offer,
+    Relation,
+    RemoteApplication,
+    Removal,
+    Storage,
+    Unit,
+)
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, lookup, tombstones
+from charmwire_controller.model import counters, links, lookup, rights, tombstones
 
-M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage)
+M = TypeVar("M", Model, Application, Unit, Relation, Machine, Storage, RemoteApplication)
 Request = TypeVar("Request", RemoveRequest, RelationRequest)
 
 NOT_STUCK = "that is only for what LXD or an added provider has failed to remove; remove it in the ordinary way"
@@ -25,7 +35,7 @@ def new_removal(
     return Removal(reason=reason, forced=forced, destroy_storage=destroy_storage, since=txn.now, cause=txn.cause)
 
 
-def _with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Request], Notes]:
+def with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Request], Notes]:
     """A dry run is the removal itself, taken back, so it refuses and reaches exactly what that would."""
 
     @functools.wraps(remove)
@@ -46,7 +56,7 @@ def _with_dry_run(remove: Callable[[Txn, Request], Notes]) -> Callable[[Txn, Req
     return run
 
 
-@_with_dry_run
+@with_dry_run
 def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
     removal = new_removal(txn, Removal.APPLICATION_REMOVED, request.force, request.destroy_storage)
     notes = []
@@ -54,19 +64,19 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
         if not holders and not tombstones.has_gone(txn, "application", name):
             lookup.application(txn, name)
-        notes += _notes("application", name, holders, request.force)
+        notes += notes_on("application", name, holders, request.force)
         for holder in holders:
             mark_application(txn, holder, removal)
     return Notes(notes=notes)
 
 
-@_with_dry_run
+@with_dry_run
 def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
     removal = new_removal(txn, Removal.UNIT_REMOVED, request.force, request.destroy_storage)
     notes = []
     for name in dict.fromkeys(request.names):
         if tombstones.has_gone(txn, "unit", name):
-            notes += _notes("unit", name, [])
+            notes += notes_on("unit", name, [])
             continue
         if not name.endswith("/leader") and not (names.is_valid("unit", name) and txn.get(Unit, name)):
             raise lookup.never_existed("unit", name)
@@ -76,12 +86,12 @@ def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
                 f"cannot remove unit {unit.name}: it is a subordinate of {unit.principal}; "
                 "remove their relation, or that unit"
             )
-        notes += _notes("unit", unit.name, [unit], request.force)
+        notes += notes_on("unit", unit.name, [unit], request.force)
         mark_unit(txn, unit, removal)
     return Notes(notes=notes)
 
 
-@_with_dry_run
+@with_dry_run
 def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
     endpoints = list(request.endpoints)
     holders = lookup.relations(txn, endpoints)
@@ -92,16 +102,16 @@ def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
             name = queries.relation_name(relation)
             raise InvalidInput(f"cannot remove peer relation {name}: it lasts as long as its application")
         mark_relation(txn, relation, new_removal(txn, Removal.RELATION_REMOVED, request.force))
-    return Notes(notes=_notes("relation", " ".join(endpoints), holders, request.force))
+    return Notes(notes=notes_on("relation", " ".join(endpoints), holders, request.force))
 
 
-@_with_dry_run
+@with_dry_run
 def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
     removal = new_removal(txn, Removal.UNIT_REMOVED, request.force)
     notes = []
     for name in dict.fromkeys(request.names):
         if tombstones.has_gone(txn, "machine", name):
-            notes += _notes("machine", name, [])
+            notes += notes_on("machine", name, [])
             continue
         if not (names.is_valid("machine", name) and (machine := txn.get(Machine, name))):
             raise lookup.never_existed("machine", name)
@@ -119,7 +129,7 @@ def remove_machines(txn: Txn, request: RemoveRequest) -> Notes:
                 machine=name,
                 controller=machine.controller,
             )
-        notes += _notes("machine", name, [machine], request.force)
+        notes += notes_on("machine", name, [machine], request.force)
         for unit in _by_id(units):
             mark_unit(txn, unit, removal)
         mark(txn, machine, removal)
@@ -130,6 +140,8 @@ def mark_model(txn: Txn, removal: Removal) -> None:
     mark(txn, queries.model(txn), removal)
     for application in sorted(txn.all(Application), key=lambda each: each.id):
         mark_application(txn, application, removal)
+    for saas in sorted((each for each in txn.all(RemoteApplication) if not each.proxy), key=lambda each: each.id):
+        mark_saas(txn, saas, removal)
     for machine in sorted(txn.all(Machine), key=lambda each: int(each.name)):
         mark(txn, machine, removal)
     for storage in sorted(txn.all(Storage), key=lambda each: each.name) if removal.destroy_storage else ():
@@ -137,11 +149,53 @@ def mark_model(txn: Txn, removal: Removal) -> None:
 
 
 def mark_application(txn: Txn, application: Application, removal: Removal) -> None:
+    """Its offers go with it. If they have consumers, that takes force, or the end of the model."""
+    offers = sorted(txn.find(links.OFFERS_OF_APPLICATION, application.id), key=lambda each: each.name)
+    if not (removal.forced or removal.reason == Removal.MODEL_DESTROYED):
+        _require_no_consumers(txn, application, offers)
     mark(txn, application, removal)
+    for offer in offers:
+        delete_offer(txn, offer, removal)
     for unit in _by_id(txn.find(tables.UNITS_OF_APPLICATION, application.id)):
         mark_unit(txn, unit, removal)
     for relation in sorted(txn.find(tables.RELATIONS_OF_APPLICATION, application.id), key=lambda each: each.id):
         mark_relation(txn, relation, removal)
+
+
+def _require_no_consumers(txn: Txn, application: Application, offers: list[Offer]) -> None:
+    live = [each for offer in offers for each in links.live_connections(txn, txn.change.partition, offer)]
+    if count := len({links.side(each).remote.application for each in live}):
+        raise Refused(
+            f"cannot destroy application {names.quote(application.name)}: application is used by {count} "
+            f"{'consumer' if count == 1 else 'consumers'}",
+            Reason.OFFER_IN_USE,
+            offer=live[0].link.offer,
+        )
+
+
+def delete_offer(txn: Txn, offer: Offer, removal: Removal) -> None:
+    """It goes at once. Its relations, and no other offer's, then die like any other."""
+    for relation in links.connections(txn, offer):
+        mark_relation(txn, relation, removal)
+    txn.delete_all([offer])
+    rights.forget_offer(txn.shared, txn.name, offer.uuid)
+    tombstones.note_gone(txn, "offer", offer.name)
+
+
+def mark_saas(txn: Txn, saas: RemoteApplication, removal: Removal) -> None:
+    relations = sorted(txn.find(tables.RELATIONS_OF_APPLICATION, saas.id), key=lambda each: each.id)
+    if not relations:
+        forget_stand_in(txn, saas)
+        return
+    mark(txn, saas, removal)
+    for relation in relations:
+        mark_relation(txn, relation, removal)
+
+
+def forget_stand_in(txn: Txn, stand_in: RemoteApplication) -> None:
+    txn.delete_all([stand_in])
+    if not stand_in.proxy:
+        tombstones.note_gone(txn, "saas", stand_in.name)
 
 
 def mark_unit(txn: Txn, unit: Unit, removal: Removal) -> None:
@@ -173,7 +227,8 @@ def mark(txn: Txn, thing: M, removal: Removal) -> None:
     if isinstance(thing, Relation):
         tombstones.emit_life(txn, "relation", queries.relation_name(thing), "dying", thing.id)
     else:
-        tombstones.emit_life(txn, type(thing).__name__.lower(), thing.name, "dying")
+        entity = "saas" if isinstance(thing, RemoteApplication) else type(thing).__name__.lower()
+        tombstones.emit_life(txn, entity, thing.name, "dying")
 
 
 def _mark_unlinked_subordinates(txn: Txn, application_id: int, removal: Removal) -> None:
@@ -194,7 +249,7 @@ def _relation_has_gone(txn: Txn, endpoints: list[str]) -> bool:
     return any(lookup.means(endpoints, each.name) for each in tombstones.gone(txn, "relation"))
 
 
-def _notes(kind: str, name: str, holders: list[M], force: bool = False) -> list[str]:
+def notes_on(kind: str, name: str, holders: list[M], force: bool = False) -> list[str]:
     if not holders:
         return [f"{kind} {name} has already been removed"]
     if not all(map(queries.is_dying, holders)):

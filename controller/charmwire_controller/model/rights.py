@@ -1,12 +1,14 @@
 """Which level of access a user has to the controller, a model or an offer, and the records that say so."""
 
+from typing import TypeAlias
+
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.records_pb2 import Identity
 from charmwire_controller.db.txn import Txn
 
-Level = Access.Level.ValueType
+Level: TypeAlias = Access.Level.ValueType
 
 USER_KINDS = (Identity.OPERATOR, Identity.READER, Identity.USER)
 GRANTS_OF_USER = tables.Index(AccessGrant, lambda grant: [grant.user], is_prefix=True)
@@ -45,6 +47,10 @@ def on_offer(shared: State, user: Identity | None, model: str, offer: str) -> Le
     of_model = on_model(shared, user, model)
     implied = of_model if of_model == Access.ADMIN else min(of_model, Access.READ)
     return max(implied, granted(shared, user.name, model, offer))
+
+
+def may_consume(shared: State, user: str, model: str, offer: str) -> bool:
+    return on_offer(shared, user_named(shared, user), model, offer) >= Access.CONSUME
 
 
 def granted(shared: State, user: str, model: str, offer: str = "") -> Level:

@@ -8,7 +8,7 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Relation, Unit
 from charmwire.v1.reports_pb2 import RelationDetails, UnitDetails
-from charmwire_controller.model import lookup
+from charmwire_controller.model import links, lookup
 from charmwire_controller.views import status, tied
 
 
@@ -17,7 +17,7 @@ def find(state: State, specs: Sequence[str]) -> Relation:
     if len(specs) != 1 or specs[0].isdigit():
         return lookup.relation(state, specs)
     name, _, endpoint = specs[0].partition(":")
-    application = lookup.application(state, name)
+    application = links.saas(state, name) or lookup.application(state, name)
     relations = [
         relation
         for relation in state.find(tables.RELATIONS_OF_APPLICATION, application.id)
@@ -54,7 +54,13 @@ def of_unit(state: State, unit: Unit, now: float, *, private: bool = False) -> U
 
 
 def members(state: State, relation: Relation, end: Relation.End) -> list[str]:
-    """The units of one end that belong in the relation, whether or not they have entered it."""
+    """The units of one end that belong in the relation, whether or not they have entered it.
+
+    Of another model's units, only those that have are known.
+    """
+    if end.remote:
+        present = state.find(tables.UNIT_BAGS_OF_SIDE, f"{relation.id}/{end.application}")
+        return sorted((bag.owner for bag in present if bag.present), key=names.unit_number)
     units = state.find(tables.UNITS_OF_APPLICATION, end.application_id)
     if relation.container_scope:
         units = [unit for unit in units if any(side.id == relation.id for side in queries.sides(state, unit))]
@@ -71,7 +77,7 @@ def counterparts(state: State, unit: Unit, side: queries.Side) -> list[str]:
 def _side(
     state: State, relation: Relation, end: Relation.End, units: Sequence[str], private: bool
 ) -> RelationDetails.Side:
-    known = filter(None, (state.get(Unit, name) for name in units))
+    known = () if end.remote else filter(None, (state.get(Unit, name) for name in units))
     return RelationDetails.Side(
         end=end,
         application=queries.bag(state, relation.id, end.application),

@@ -13,7 +13,17 @@ from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.uniter import next_step
 from charmwire.v1.common_pb2 import Hint
-from charmwire.v1.records_pb2 import Application, ControllerRun, Gate, Machine, Presence, Relation, Storage, Unit
+from charmwire.v1.records_pb2 import (
+    Application,
+    ControllerRun,
+    Gate,
+    Machine,
+    Presence,
+    Relation,
+    RemoteApplication,
+    Storage,
+    Unit,
+)
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.steps_pb2 import Pause, Progress, Step
 from charmwire_controller.views import workload
@@ -26,6 +36,10 @@ def units_with(state: State, field: Field) -> list[Unit]:
     """The units whose progress has that field, at no cost for the others."""
     units = (state.get(Unit, name) for name, _ in state.bucket(_PROGRESS_WITH, field))
     return sorted(filter(None, units), key=lambda unit: unit.id)
+
+
+def has_unit_with(state: State, field: Field) -> bool:
+    return state.has(_PROGRESS_WITH, field)
 
 
 def unit_activity(state: State, unit: Unit, now: float) -> Activity | None:
@@ -137,6 +151,10 @@ def application_blocker(state: State, application: Application) -> str:
         relations = state.find(tables.RELATIONS_OF_APPLICATION, application.id)
         return _relations_to_go(relations) if relations else _CONTROLLER
     return f"the old {application.name} to go" if application.waiting else ""
+
+
+def saas_blocker(state: State, saas: RemoteApplication) -> str:
+    return _relations_to_go(state.find(tables.RELATIONS_OF_APPLICATION, saas.id)) if queries.is_dying(saas) else ""
 
 
 def relation_blocker(state: State, relation: Relation) -> str:

@@ -10,15 +10,20 @@ from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Presence, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.ties_pb2 import Tie
-from charmwire_controller.model import reconcile
-from charmwire_controller.views import conditions
+from charmwire_controller.model import links, reconcile
+from charmwire_controller.views import conditions, crossing
 
 
-def unsettled(state: State, shared: State, now: float, applications: Collection[str] = ()) -> Iterator[Activity]:
+def unsettled(
+    state: State, shared: State, now: float, applications: Collection[str] = (), models: links.Models | None = None
+) -> Iterator[Activity]:
     """Every reason why the model is not settled, at most one for a unit. The cheapest to find come first.
 
     With `applications`, only they, their relations, machines and storage count. A related application does not, even
     if it is about to write to them: a consumer can be settled while its provider is paused or in a long hook.
+
+    With `models`, so does a change that is on its way from another model or to one. For the whole model, so do the
+    hooks that are due in the applications that `crossing.upstream` finds.
     """
     holders = [each for each in state.all(Application) if not applications or each.name in applications]
     holders.sort(key=lambda each: each.id)
@@ -44,6 +49,39 @@ def unsettled(state: State, shared: State, now: float, applications: Collection[
         yield from _of_model(state)
     if reconcile.has_work(state, shared, now):
         yield Activity(kind=Activity.DUE, subject="controller", text="carrying out a change")
+    if models:
+        yield from crossing.in_flight(state, models)
+        if not applications:
+            yield from _of_other_models(state, shared, now, models)
+
+
+def _of_other_models(state: State, shared: State, now: float, models: links.Models) -> Iterator[Activity]:
+    """One activity for each stand-in behind which there is work. It names nothing of the other model."""
+    own = queries.model(state).uuid
+    seen = {(own, each.id) for each in state.all(Application)}
+    checked = {own}
+    for relation in sorted((each for each in state.all(Relation) if each.HasField("link")), key=lambda each: each.id):
+        for near, far, applications in crossing.upstream(models, own, relation, seen):
+            there, is_new = models(far), far not in checked
+            checked.add(far)
+            units = (unit for each in applications for unit in there.find(tables.UNITS_OF_APPLICATION, each))
+            if (
+                any(_will_move(there, unit, now) for unit in units)
+                or (is_new and reconcile.has_work(there, shared, now))
+                or (own not in (near, far) and crossing.is_exchanging(models, near, far))
+            ):
+                subject = links.side(relation).remote.application
+                yield Activity(kind=Activity.DUE, subject=subject, text="hooks are due in the other model")
+                break
+
+
+def _will_move(state: State, unit: Unit, now: float) -> bool:
+    """Whether the unit has work that needs no person. One team's failure or breakpoint holds up no other's wait."""
+    presence, machine = state.get(Presence, unit.machine), state.get(Machine, unit.machine)
+    if (presence and not presence.connected) or (not presence and machine and machine.problem):
+        return False
+    activity = _of_unit(state, unit, now)
+    return activity is not None and activity.kind in (Activity.RUNNING, Activity.DUE)
 
 
 def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:

@@ -12,7 +12,7 @@ from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import EndpointDefaults, Machine, Presence, Unit
 from charmwire.v1.reports_pb2 import Activity, DataCondition, TieStatus, WaitProgress, WaitRequest
 from charmwire.v1.ties_pb2 import Tie
-from charmwire_controller.model import lookup, tombstones
+from charmwire_controller.model import links, lookup, tombstones
 from charmwire_controller.views import conditions, settled, tied, workload
 
 MOST_LISTED = 50
@@ -28,6 +28,7 @@ class Wait:
     shared: State
     now: float
     request: WaitRequest
+    models: links.Models | None = None
 
     def check(self) -> None:
         """Raise if the request names something that cannot come about."""
@@ -89,7 +90,7 @@ class Wait:
         if request.data and not request.applications and not request.status:
             return
         busy = set()
-        for each in settled.unsettled(self.state, self.shared, self.now, set(request.applications)):
+        for each in settled.unsettled(self.state, self.shared, self.now, set(request.applications), self.models):
             if not (request.status == "error" and each.kind == Activity.ERROR):
                 busy.add(each.subject)
                 yield each

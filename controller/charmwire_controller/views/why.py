@@ -4,7 +4,7 @@ Only a charm knows which keys it needs, so for an idle unit this says what the o
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from charmwire import durations, names
 from charmwire.conditions import is_withdrawn, summary
@@ -14,10 +14,11 @@ from charmwire.state.snapshot import State
 from charmwire.uniter import next_step, retry_time
 from charmwire.uniter.unit_view import rollout_holding
 from charmwire.v1.charm_pb2 import Endpoint
-from charmwire.v1.common_pb2 import Hint
-from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Task, Unit
+from charmwire.v1.common_pb2 import Cause, Hint
+from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Relation, RemoteApplication, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation, TieStatus
 from charmwire.v1.steps_pb2 import Progress
+from charmwire_controller.model import links
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.notes import Note, note_fields
 from charmwire_controller.views import bags, conditions, confinement, tied, workload
@@ -33,8 +34,12 @@ class Why:
     now: float
     # Show conditions in full, as `tied` says.
     private: bool = False
+    # Another model's records by its UUID, if the caller may read them.
+    readable: Callable[[str], State | None] = lambda _: None
 
-    def parts(self, target: Unit | Application | Machine) -> list[Explanation.Part]:
+    def parts(self, target: Unit | Application | Machine | RemoteApplication) -> list[Explanation.Part]:
+        if isinstance(target, RemoteApplication):
+            return [self._saas(target)]
         if isinstance(target, Unit):
             return [self._unit(target)]
         if isinstance(target, Machine):
@@ -75,6 +80,17 @@ class Why:
                 part.details.append(f"a rolling refresh goes on once {batch} is settled and active")
         return part
 
+    def _saas(self, saas: RemoteApplication) -> Explanation.Part:
+        status = workload.describe(workload.ShownStatus(saas.status.state, saas.status.message, saas.status.since))
+        blocker = conditions.saas_blocker(self.state, saas)
+        part = Explanation.Part(subject=saas.name, summary=f"dying, waiting for {blocker}" if blocker else status)
+        part.details.append(f"it stands for {saas.url}, whose units are in that model")
+        for relation in sorted(self.state.find(tables.RELATIONS_OF_APPLICATION, saas.id), key=lambda each: each.id):
+            reason = f": {relation.suspension.message}" if relation.suspension.message else ""
+            name = queries.relation_name(relation)
+            part.details.append(f"relation {relation.id} ({name}) is {links.status_of(self.state, relation)}{reason}")
+        return part
+
     def _machine(self, machine: Machine) -> Explanation.Part:
         part = Explanation.Part(subject=f"machine {machine.name}")
         if lost := conditions.disconnection(self.state, self.shared, machine):
@@ -106,14 +122,14 @@ class Why:
         elif current is None:
             if rollout_holding(self.state, unit):
                 part.details.append("a rolling refresh has yet to reach it")
-            _add_details(part, _missing_inputs(self.state, self.shared, unit, self.now))
+            _add_details(part, _missing_inputs(self.state, self.shared, unit, self.now, self.readable))
         return part
 
     def _about(self, unit: Unit, progress: Progress, current: Activity) -> Iterator[Note]:
         if current.kind == Activity.RUNNING:
             if (cause := progress.running.cause).actor:
                 how = ", out of band" if cause.out_of_band else ""
-                yield f"cause: {cause.actor}, {cause.action or 'a change'}{how}"
+                yield f"cause: {self._actor(cause)}, {cause.action or 'a change'}{how}"
             if progress.running.cancel:
                 yield "it has been told to end"
         elif current.kind == Activity.DUE and (holder := self._lock_holder(unit.machine)):
@@ -127,6 +143,16 @@ class Why:
             )
         elif current.kind == Activity.ERROR:
             yield from self._about_failure(unit, progress)
+
+    def _actor(self, cause: Cause) -> str:
+        """A stand-in's real name, for a caller who may read its model."""
+        if there := self.readable(cause.model) if cause.model else None:
+            stand_in, slash, number = cause.actor.partition("/")
+            for relation in self.state.find(links.RELATIONS_WITH_MODEL, cause.model):
+                far = there.get(Relation, relation.link.relation)
+                if far and links.side(relation).remote.application == stand_in:
+                    return f"{links.side(far).local.application}{slash}{number} in model {queries.model(there).name}"
+        return cause.actor
 
     def _about_failure(self, unit: Unit, progress: Progress) -> Iterator[Note]:
         count, ago = progress.failure.count, durations.describe(self.now - progress.failure.time)
@@ -175,7 +201,9 @@ def _tie_lines(ties: Iterable[TieStatus], now: float) -> Iterator[str]:
         yield f"and {len(ordered) - MOST_TIES} more conditions"
 
 
-def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iterator[Note]:
+def _missing_inputs(
+    state: State, shared: State, unit: Unit, now: float, readable: Callable[[str], State | None]
+) -> Iterator[Note]:
     """What an idle unit may be waiting for: endpoints that are not related, and data that is not published."""
     sides = [side for side in queries.sides(state, unit) if not side.relation.removal.forced]
     for endpoint in queries.charm(state, queries.application_of(state, unit).charm).endpoints:
@@ -187,34 +215,58 @@ def _missing_inputs(state: State, shared: State, unit: Unit, now: float) -> Iter
         if queries.is_dying(side.relation):
             blocker = conditions.relation_blocker(state, side.relation)
             yield f"{side.endpoint}: the relation is dying, waiting for {blocker}"
+        elif side.relation.HasField("suspension"):
+            reason = f": {side.relation.suspension.message}" if side.relation.suspension.message else ""
+            yield f"{side.endpoint}: relation {side.id} is suspended{reason}"
         elif not side.is_implicit and side.remote.endpoint.name != queries.JUJU_INFO.name:
-            remotes = [queries.need(state, Unit, name) for name in bags.counterparts(state, unit, side)]
-            yield from (f"{side.endpoint}: {line}" for line in _other_side(state, shared, remotes, side, now))
+            remotes = bags.counterparts(state, unit, side)
+            if side.remote.remote:
+                lines = _other_model(state, shared, remotes, side, now, readable(side.relation.link.model))
+            else:
+                lines = _other_side(state, shared, remotes, side, now)
+            yield from (f"{side.endpoint}: {line}" for line in lines)
             if len(remotes) > MOST_REMOTES:
                 facts = {"endpoint": side.endpoint, "relation": str(side.id), "units": str(len(remotes))}
                 text = f"{side.endpoint}: relation {side.id} has the data of {len(remotes)} units"
                 yield Hint(text=text, reason=Reason.MORE_REMOTE_UNITS, facts=facts)
 
 
-def _other_side(state: State, shared: State, remotes: list[Unit], side: queries.Side, now: float) -> Iterator[str]:
+def _other_model(
+    state: State, shared: State, remotes: list[str], side: queries.Side, now: float, there: State | None
+) -> Iterator[str]:
+    """Without the right to read the other model, only what has reached this one."""
+    if there and (far := there.get(Relation, side.relation.link.relation)):
+        proxy = queries.side(far, links.side(far).remote.application_id)
+        lines = _other_side(there, shared, bags.members(there, far, proxy.remote), proxy, now)
+        yield from (f"in model {queries.model(there).name}, {line}" for line in lines)
+        return
+    yield from _other_side(state, shared, remotes, side, now)
+    saas = links.stand_in(state, side.relation)
+    if not saas.proxy and saas.status.state not in ("active", "unknown"):
+        yield f"{saas.url} is {workload.describe(workload.ShownStatus(saas.status.state, saas.status.message, 0))}"
+
+
+def _other_side(state: State, shared: State, remotes: list[str], side: queries.Side, now: float) -> Iterator[str]:
     if shared_keys := _published(queries.bag(state, side.id, side.remote.application)):
         yield f"application {side.remote.application} has published {shared_keys}"
     if not remotes and not side.is_peer:
-        yield f"{side.remote.application} has no units"
-    keys = {each.name: set(queries.bag(state, side.id, each.name).values) - _AUTOMATIC_KEYS for each in remotes}
+        yield f"{side.remote.application} has no units" + (" in the relation" if side.remote.remote else "")
+    keys = {each: set(queries.bag(state, side.id, each).values) - _AUTOMATIC_KEYS for each in remotes}
     everyones = set().union(*keys.values())
-    for remote in sorted(remotes, key=lambda each: len(keys[each.name]))[:MOST_REMOTES]:
-        withdrawn = list(filter(is_withdrawn, tied.in_relation(state, remote, side.id, side.remote.endpoint.name)))
-        if not (bag := queries.bag(state, side.id, remote.name)).present:
-            yield f"{remote.name} has yet to join"
-        elif not (keys[remote.name] or withdrawn):
-            yield f"{remote.name} has published nothing" + (" of its own" if shared_keys else " yet")
-        elif keys[remote.name]:
-            lacking = everyones - keys[remote.name]
+    for name in sorted(remotes, key=lambda each: len(keys[each]))[:MOST_REMOTES]:
+        remote = None if side.remote.remote else queries.need(state, Unit, name)
+        ties = tied.in_relation(state, remote, side.id, side.remote.endpoint.name) if remote else ()
+        withdrawn = list(filter(is_withdrawn, ties))
+        if not (bag := queries.bag(state, side.id, name)).present:
+            yield f"{name} has yet to join"
+        elif not (keys[name] or withdrawn):
+            yield f"{name} has published nothing" + (" of its own" if shared_keys else " yet")
+        elif keys[name]:
+            lacking = everyones - keys[name]
             unlike_others = f", but not {names.listing(lacking)}" if lacking else ""
-            yield f"{remote.name} has published {_published(bag)}{unlike_others}"
-        yield from (f"{remote.name}: {summary(tie, now)}" for tie in withdrawn[:MOST_TIES])
-        yield from _trouble(state, shared, remote, side, now)
+            yield f"{name} has published {_published(bag)}{unlike_others}"
+        yield from (f"{name}: {summary(tie, now)}" for tie in withdrawn[:MOST_TIES])
+        yield from _trouble(state, shared, remote, side, now) if remote else ()
 
 
 def _published(bag: Bag) -> str:

@@ -23,6 +23,7 @@ from charmwire.v1.records_pb2 import (
     Model,
     Presence,
     Relation,
+    RemoteApplication,
     Storage,
     Task,
     Unit,
@@ -31,7 +32,7 @@ from charmwire.v1.steps_pb2 import Progress, SeenRemoteUnit, Step
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal
 
 R = TypeVar("R", bound=Message)
-Mortal = Model | Application | Unit | Relation | Machine | Storage
+Mortal = Model | Application | Unit | Relation | Machine | Storage | RemoteApplication
 
 # Every application provides it, and runs no hooks for it.
 JUJU_INFO = Endpoint(name="juju-info", role=Endpoint.PROVIDER, interface="juju-info")
@@ -47,6 +48,11 @@ def need(state: State, table: type[R], key: str | int) -> R:
 
 def is_dying(thing: Mortal) -> bool:
     return thing.HasField("removal")
+
+
+def is_closed(relation: Relation) -> bool:
+    """Whether its units are to leave it: for good if it is dying, and for a while if it is suspended."""
+    return is_dying(relation) or relation.HasField("suspension")
 
 
 def model(state: State) -> Model:
@@ -77,6 +83,12 @@ def application_of(state: State, unit: Unit) -> Application:
 
 def charm(state: State, reference: CharmRef) -> Charm:
     return need(state, Archive, reference.digest).charm
+
+
+def store_url(reference: CharmRef, revision: int) -> str:
+    """Such as "ch:amd64/postgresql-468". Empty for a charm that is not from a store."""
+    store = reference.origin.store
+    return f"ch:{store.architecture}/{store.name}-{revision}" if reference.origin.HasField("store") else ""
 
 
 def progress(state: State, unit: Unit) -> Progress:

@@ -1,13 +1,26 @@
 """The indexes over secrets' records, and who owns what."""
 
+from charmwire import secrets
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
 from charmwire.v1.records_pb2 import Unit
-from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretReader, SecretRevision
+from charmwire.v1.secrets_pb2 import Secret, SecretGrant, SecretHold, SecretReader, SecretRevision
 
 # The owner id of an operator's secret.
 OPERATOR = 0
+# The owner id of a copy of another model's secret. No unit or application has it.
+OTHER_MODEL = 2**64 - 1
+
+
+def is_copy(secret_id: str) -> bool:
+    return secret_id.startswith("secret:")
+
+
+def id_in(state: State, uri: str) -> str:
+    """The id that the model stores the secret under. A URI that names no model means the model's own."""
+    model, secret_id = secrets.parse_uri(uri)
+    return secret_id if model is None or model == queries.model(state).uuid else secrets.uri(secret_id, model)
 
 
 def _owner_if_hook_awaited(revision: SecretRevision) -> list[int]:
@@ -15,6 +28,8 @@ def _owner_if_hook_awaited(revision: SecretRevision) -> list[int]:
 
 
 SECRETS_OF_OWNER = Index(Secret, lambda r: [r.owner.id])
+COPIES_FROM_MODEL = Index(Secret, lambda r: [secrets.parse_uri(r.id)[0]] if is_copy(r.id) else [])
+HOLDS_OF_SECRET = Index(SecretHold, lambda r: [r.secret], is_prefix=True)
 REVISIONS_OF_SECRET = Index(SecretRevision, lambda r: [r.secret], is_prefix=True)
 GRANTS_OF_SECRET = Index(SecretGrant, lambda r: [r.secret], is_prefix=True)
 GRANTS_TO = Index(SecretGrant, lambda r: [r.application_id])

@@ -12,7 +12,7 @@ from charmwire.v1.steps_pb2 import Scope, Step
 
 def to_enter(view: UnitView) -> list[Side]:
     entered = {side.id for side, _ in view.entered}
-    new = [side for side in view.sides if side.id not in entered and not queries.is_dying(side.relation)]
+    new = [side for side in view.sides if side.id not in entered and not queries.is_closed(side.relation)]
     return [side for side in new if _charm_knows(view, side) and not _is_still_in_predecessor(view, side)]
 
 
@@ -25,7 +25,7 @@ def enter(view: UnitView) -> Step | None:
 def created(view: UnitView) -> Step | None:
     """relation-created for the oldest relation that the unit has entered and the charm has yet to hear of."""
     for side, scope in view.entered:
-        if not scope.created and not queries.is_dying(side.relation):
+        if not scope.created and not queries.is_closed(side.relation):
             return _step(view, side, Step.RELATION_CREATED)
     return None
 
@@ -52,7 +52,7 @@ def teardown(view: UnitView) -> Step | None:
 
 
 def _changes_in(view: UnitView, side: Side, scope: Scope) -> Iterator[Due]:
-    if queries.is_dying(side.relation):
+    if queries.is_closed(side.relation):
         yield Due(f"{side.id} departures", _leave(view, side, scope))
         return
     if not scope.created or side.is_implicit:

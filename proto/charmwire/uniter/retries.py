@@ -87,7 +87,7 @@ def is_still_true(view: UnitView, step: Step) -> bool:
     """Whether the relation, the storage or the leadership that a step tells of is still as it says."""
     if step.HasField("relation"):
         relation = view.state.get(Relation, step.relation)
-        return relation is not None and not queries.is_dying(relation)
+        return relation is not None and not queries.is_closed(relation)
     if step.kind == Step.STORAGE_ATTACHED:
         storage = view.state.get(Storage, step.storage)
         return storage is not None and storage.unit == view.unit.name and not storage.detaching

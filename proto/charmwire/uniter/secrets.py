@@ -36,7 +36,7 @@ def next_time(view: UnitView) -> float | None:
 
 def renewed(view: UnitView, step: Step) -> Step | None:
     """An unfinished secret hook with its details brought up to date, or None if it no longer applies."""
-    _, secret = secrets.parse_uri(step.secret)
+    secret = secret_queries.id_in(view.state, step.secret)
     if step.kind == Step.SECRET_CHANGED:
         reader = view.state.get(SecretReader, f"{view.unit.name}/{secret}")
         return _changed(view, reader) if reader and reader.tracked else None

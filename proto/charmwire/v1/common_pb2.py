@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63harmwire/v1/common.proto\x12\x0c\x63harmwire.v1\"\xa7\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x10\n\x06number\x18\x03 \x01(\x01H\x00\x12\x11\n\x07\x62oolean\x18\x04 \x01(\x08H\x00\x12\'\n\x04list\x18\x05 \x01(\x0b\x32\x17.charmwire.v1.ValueListH\x00\x12%\n\x03map\x18\x06 \x01(\x0b\x32\x16.charmwire.v1.ValueMapH\x00\x42\x06\n\x04kind\"/\n\tValueList\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.charmwire.v1.Value\"\x85\x01\n\x08ValueMap\x12\x34\n\x07\x65ntries\x18\x01 \x03(\x0b\x32#.charmwire.v1.ValueMap.EntriesEntry\x1a\x43\n\x0c\x45ntriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\"J\n\x05\x43\x61use\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x13\n\x0bout_of_band\x18\x03 \x01(\x08\x12\r\n\x05\x65ntry\x18\x04 \x01(\t\"\x80\x01\n\x04Hint\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12,\n\x05\x66\x61\x63ts\x18\x03 \x03(\x0b\x32\x1d.charmwire.v1.Hint.FactsEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x05Notes\x12\r\n\x05notes\x18\x01 \x03(\t\x12!\n\x05hints\x18\x02 \x03(\x0b\x32\x12.charmwire.v1.Hintb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63harmwire/v1/common.proto\x12\x0c\x63harmwire.v1\"\xa7\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x10\n\x06number\x18\x03 \x01(\x01H\x00\x12\x11\n\x07\x62oolean\x18\x04 \x01(\x08H\x00\x12\'\n\x04list\x18\x05 \x01(\x0b\x32\x17.charmwire.v1.ValueListH\x00\x12%\n\x03map\x18\x06 \x01(\x0b\x32\x16.charmwire.v1.ValueMapH\x00\x42\x06\n\x04kind\"/\n\tValueList\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.charmwire.v1.Value\"\x85\x01\n\x08ValueMap\x12\x34\n\x07\x65ntries\x18\x01 \x03(\x0b\x32#.charmwire.v1.ValueMap.EntriesEntry\x1a\x43\n\x0c\x45ntriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Value:\x02\x38\x01\"\x83\x01\n\x05\x43\x61use\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x13\n\x0bout_of_band\x18\x03 \x01(\x08\x12\r\n\x05\x65ntry\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x14\n\x0cremote_entry\x18\x06 \x01(\t\x12\x12\n\nmodel_name\x18\x07 \x01(\t\"\x80\x01\n\x04Hint\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12,\n\x05\x66\x61\x63ts\x18\x03 \x03(\x0b\x32\x1d.charmwire.v1.Hint.FactsEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x05Notes\x12\r\n\x05notes\x18\x01 \x03(\t\x12!\n\x05hints\x18\x02 \x03(\x0b\x32\x12.charmwire.v1.Hintb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,12 +43,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VALUEMAP']._serialized_end=396
   _globals['_VALUEMAP_ENTRIESENTRY']._serialized_start=329
   _globals['_VALUEMAP_ENTRIESENTRY']._serialized_end=396
-  _globals['_CAUSE']._serialized_start=398
-  _globals['_CAUSE']._serialized_end=472
-  _globals['_HINT']._serialized_start=475
-  _globals['_HINT']._serialized_end=603
-  _globals['_HINT_FACTSENTRY']._serialized_start=559
-  _globals['_HINT_FACTSENTRY']._serialized_end=603
-  _globals['_NOTES']._serialized_start=605
-  _globals['_NOTES']._serialized_end=662
+  _globals['_CAUSE']._serialized_start=399
+  _globals['_CAUSE']._serialized_end=530
+  _globals['_HINT']._serialized_start=533
+  _globals['_HINT']._serialized_end=661
+  _globals['_HINT_FACTSENTRY']._serialized_start=617
+  _globals['_HINT_FACTSENTRY']._serialized_end=661
+  _globals['_NOTES']._serialized_start=663
+  _globals['_NOTES']._serialized_end=720
 # @@protoc_insertion_point(module_scope)

@@ -129,6 +129,9 @@ class Cause(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     OUT_OF_BAND_FIELD_NUMBER: _builtins.int
     ENTRY_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    REMOTE_ENTRY_FIELD_NUMBER: _builtins.int
+    MODEL_NAME_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """A user ("admin"), a unit ("identity/0"), a machine ("machine-0") or "controller"."""
     action: _builtins.str
@@ -136,6 +139,11 @@ class Cause(_message.Message):
     out_of_band: _builtins.bool
     entry: _builtins.str
     """The journal entry of the change."""
+    model: _builtins.str
+    """If it came from another model: that model's UUID, and the entry in its journal. The actor is then a stand-in."""
+    remote_entry: _builtins.str
+    model_name: _builtins.str
+    """In a report, for a caller who may read that model: its name. The actor is then the real one."""
     def __init__(
         self,
         *,
@@ -143,10 +151,13 @@ class Cause(_message.Message):
         action: _builtins.str = ...,
         out_of_band: _builtins.bool = ...,
         entry: _builtins.str = ...,
+        model: _builtins.str = ...,
+        remote_entry: _builtins.str = ...,
+        model_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "entry", b"entry", "out_of_band", b"out_of_band"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "entry", b"entry", "model", b"model", "model_name", b"model_name", "out_of_band", b"out_of_band", "remote_entry", b"remote_entry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1393,6 +1393,7 @@ class Offer(_message.Message):
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     CREATOR_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uuid: _builtins.str
     """An offer that is made again under the same name has a new one."""
@@ -1404,6 +1405,10 @@ class Offer(_message.Message):
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]:
         """Sorted by name."""
 
+    @_builtins.property
+    def status(self) -> Global___WorkloadStatus:
+        """The application's, as last worked out for its consumers."""
+
     def __init__(
         self,
         *,
@@ -1414,10 +1419,11 @@ class Offer(_message.Message):
         endpoints: _abc.Iterable[_charm_pb2.Endpoint] | None = ...,
         description: _builtins.str = ...,
         creator: _builtins.str = ...,
+        status: Global___WorkloadStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "creator", b"creator", "description", b"description", "endpoints", b"endpoints", "name", b"name", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "application_id", b"application_id", "creator", b"creator", "description", b"description", "endpoints", b"endpoints", "name", b"name", "status", b"status", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1520,6 +1526,7 @@ class Bag(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     PRESENT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     relation: _builtins.int
     owner: _builtins.str
     """A unit or an application."""
@@ -1527,6 +1534,8 @@ class Bag(_message.Message):
     """Counts the changes of values; 0 until the first."""
     present: _builtins.bool
     """The unit has entered the relation and is not leaving it."""
+    remote: _builtins.bool
+    """It is a copy from another model, and its owner a stand-in."""
     @_builtins.property
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -1540,10 +1549,11 @@ class Bag(_message.Message):
         version: _builtins.int = ...,
         present: _builtins.bool = ...,
         cause: _common_pb2.Cause | None = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "owner", b"owner", "present", b"present", "relation", b"relation", "values", b"values", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "owner", b"owner", "present", b"present", "relation", b"relation", "remote", b"remote", "values", b"values", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -286,9 +286,12 @@ class ListRelationsReply(_message.Message):
         ENDPOINT_FIELD_NUMBER: _builtins.int
         REMOTE_APPLICATION_FIELD_NUMBER: _builtins.int
         REMOTE_UNITS_FIELD_NUMBER: _builtins.int
+        REMOTE_MODEL_FIELD_NUMBER: _builtins.int
         id: _builtins.int
         endpoint: _builtins.str
         remote_application: _builtins.str
+        remote_model: _builtins.str
+        """The UUID of the remote application's model."""
         @_builtins.property
         def remote_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
@@ -298,10 +301,11 @@ class ListRelationsReply(_message.Message):
             endpoint: _builtins.str = ...,
             remote_application: _builtins.str = ...,
             remote_units: _abc.Iterable[_builtins.str] | None = ...,
+            remote_model: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint", "id", b"id", "remote_application", b"remote_application", "remote_units", b"remote_units"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint", "id", b"id", "remote_application", b"remote_application", "remote_model", b"remote_model", "remote_units", b"remote_units"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -63,6 +63,7 @@ class Secret(_message.Message):
     AUTO_PRUNE_FIELD_NUMBER: _builtins.int
     INHERITED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """For a copy of another model's secret, its long URI."""
     label: _builtins.str
     """The owner's label; for an operator's secret, its name."""
     description: _builtins.str
@@ -258,12 +259,15 @@ class SecretGrant(_message.Message):
     APPLICATION_ID_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     RELATION_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
     application_id: _builtins.int
     target: _builtins.str
     """The application, or one of its units."""
     relation: _builtins.int
     """The relation that it ends with. An operator's grant has none."""
+    model: _builtins.str
+    """If the target is a stand-in, the UUID of its model."""
     def __init__(
         self,
         *,
@@ -271,16 +275,55 @@ class SecretGrant(_message.Message):
         application_id: _builtins.int = ...,
         target: _builtins.str = ...,
         relation: _builtins.int | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "relation", b"relation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "application_id", b"application_id", "relation", b"relation", "secret", b"secret", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relation", b"_relation", "application_id", b"application_id", "model", b"model", "relation", b"relation", "secret", b"secret", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relation: _TypeAlias = _typing.Literal["relation"]  # noqa: Y015
     _WhichOneofArgType__relation: _TypeAlias = _typing.Literal["_relation", b"_relation"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__relation) -> _WhichOneofReturnType__relation | None: ...
 
 Global___SecretGrant: _TypeAlias = SecretGrant  # noqa: Y015
+
+@_typing.final
+class SecretHold(_message.Message):
+    """The revisions that another model may need. It exists while that model has a grant that is not suspended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECRET_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
+    TRACKED_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    model: _builtins.str
+    latest: _builtins.int
+    """The newest that it is known to have. Its units may yet start to track this one, or any later one."""
+    @_builtins.property
+    def tracked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def cause(self) -> _common_pb2.Cause:
+        """Of the secret's latest revision."""
+
+    def __init__(
+        self,
+        *,
+        secret: _builtins.str = ...,
+        model: _builtins.str = ...,
+        latest: _builtins.int = ...,
+        tracked: _abc.Iterable[_builtins.int] | None = ...,
+        cause: _common_pb2.Cause | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "latest", b"latest", "model", b"model", "secret", b"secret", "tracked", b"tracked"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SecretHold: _TypeAlias = SecretHold  # noqa: Y015
 
 @_typing.final
 class SecretReader(_message.Message):

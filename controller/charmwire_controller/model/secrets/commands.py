@@ -1,4 +1,4 @@
-"""What operators do with secrets. They may see every secret, and change only their own."""
+"""What operators do with secrets. They may see every secret of their model, and change only their own."""
 
 import re
 
@@ -47,8 +47,7 @@ def update(txn: Txn, sealer: Sealer, request: UpdateSecretRequest) -> Notes:
         if draft != secret:
             draft.updated = txn.now
     if request.auto_prune:
-        for revision in txn.find(secret_queries.REVISIONS_OF_SECRET, secret.id):
-            records.review_revision(txn, secret.id, revision.number)
+        records.review_revisions(txn, secret.id)
     if request.values and not records.add_revision(txn, secret.id, sealer.seal(secret.id, request.values)):
         return Notes(notes=[f"the content is that of revision {secret.latest}, so no revision was added"])
     return Notes()
@@ -111,6 +110,7 @@ def remove(txn: Txn, request: RemoveSecretRequest) -> Notes:
 
 def listing(state: State, request: ListSecretsRequest) -> SecretList:
     found = [_named(state, request.secret)] if request.secret else state.all(Secret)
+    found = [each for each in found if not secret_queries.is_copy(each.id)]
     return records.list_details(
         state, [each for each in found if not request.owner or request.owner in _spellings(state, each.owner)]
     )
@@ -142,7 +142,9 @@ def _named(state: State, text: str) -> Secret:
         known = [each.label for each in state.find(secret_queries.SECRETS_OF_OWNER, secret_queries.OPERATOR)]
         # What stands here by mistake is most often the first KEY=VALUE.
         raise names.not_found("secret", text.partition("=")[0], known)
-    secret_id = records.id_in(state, text)
+    secret_id = secret_queries.id_in(state, text)
+    if secret_queries.is_copy(secret_id):
+        raise NotFound(f"secret {names.quote(text)} not found: it belongs to another model")
     if secret := state.get(Secret, secret_id):
         return secret
     raise records.missing(secret_id)

@@ -37,7 +37,7 @@ from charmwire_controller.model.secrets.sealing import Sealer
 
 def stage(txn: Txn, sealer: Sealer, unit: Unit, request: StageSecretRequest) -> StageSecretReply:
     edit = copy(request.edit)
-    secret_id = records.new_id(txn.change.random) if edit.creation else records.id_in(txn, request.secret)
+    secret_id = records.new_id(txn.change.random) if edit.creation else secret_queries.id_in(txn, request.secret)
     if edit.access:
         _managed(_preview(txn, unit, request.pending), unit, secret_id, "")
     elif not (edit.creation or edit.remove or edit.remove_revisions):
@@ -200,6 +200,7 @@ def _grant(txn: Txn, unit: Unit, secret: Secret, change: SecretEdit.Access) -> N
         )
     target = change.unit or side.remote.application
     grant = SecretGrant(secret=secret.id, application_id=side.remote.application_id, target=target, relation=side.id)
+    grant.model = side.relation.link.model
     records.grant(txn, grant)
 
 
@@ -241,7 +242,7 @@ def concerns(state: State, unit: Unit, step: Step) -> bool:
     """Whether the unit may be told of this. Every secret hook but secret-changed is the owner's."""
     if step.kind == Step.SECRET_CHANGED:
         return True
-    secret = state.get(Secret, secrets.parse_uri(step.secret)[1])
+    secret = state.get(Secret, secret_queries.id_in(state, step.secret))
     return secret is None or secret_queries.is_own(unit, secret)
 
 
@@ -249,7 +250,7 @@ def trigger(state: State, unit: Unit, step: Step) -> Cause | None:
     """The change that made a secret hook due, unless it was time or the readers that did."""
     if step.kind != Step.SECRET_CHANGED:
         return None
-    reader = state.get(SecretReader, f"{unit.name}/{secrets.parse_uri(step.secret)[1]}")
+    reader = state.get(SecretReader, f"{unit.name}/{secret_queries.id_in(state, step.secret)}")
     return reader.cause if reader else None
 
 
@@ -257,7 +258,7 @@ def hook_done(txn: Txn, unit: Unit, step: Step) -> None:
     """Record that the charm has been told. The hook's own writes are in the transaction already."""
     if not step.secret or step.retry == Step.ABANDONED:
         return  # An owner's hook is abandoned when leadership moves, and the next leader must still get it.
-    _, secret_id = secrets.parse_uri(step.secret)
+    secret_id = secret_queries.id_in(txn, step.secret)
     if step.kind == Step.SECRET_CHANGED:
         if (reader := txn.get(SecretReader, f"{unit.name}/{secret_id}")) and reader.tracked:
             with txn.edit(reader) as told:

@@ -13,6 +13,7 @@ from charmwire.names import quote
 from charmwire.state import queries, secret_queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import key_of
+from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import Event, LifeChanged
 from charmwire.v1.records_pb2 import Application, Relation, Unit
 from charmwire.v1.secret_calls_pb2 import SecretDetails, SecretList
@@ -21,6 +22,7 @@ from charmwire.v1.secrets_pb2 import (
     Secret,
     SecretContent,
     SecretGrant,
+    SecretHold,
     SecretOwner,
     SecretReader,
     SecretRevision,
@@ -34,6 +36,8 @@ def new_id(rng: random.Random) -> str:
 
 def uri_of(state: State, secret: Secret) -> str:
     """The URI as its creator was given it, which is how charms hold it and compare it."""
+    if secret_queries.is_copy(secret.id):
+        return secret.id
     return secrets.uri(secret.id, queries.model(state).uuid if secret.owner.id else None)
 
 
@@ -57,7 +61,7 @@ def add_revision(txn: Txn, secret_id: str, content: Sealed) -> bool:
         draft.highest = number
         if draft.rotates <= txn.now:
             schedule_rotation(draft, txn.now)
-    _make_latest(txn, secret, number)
+    make_latest(txn, secret, number, txn.cause)
     review_revision(txn, secret_id, secret.latest)
     return True
 
@@ -73,12 +77,24 @@ def review_revision(txn: Txn, secret_id: str, number: int) -> None:
     if revision is None:
         return
     secret = queries.need(txn, Secret, secret_id)
-    obsolete = number != secret.latest and not txn.has(secret_queries.READERS_OF_REVISION, f"{secret_id}/{number}")
+    obsolete = number != secret.latest and not _is_in_use(txn, secret_id, number)
     if obsolete and secret.auto_prune:
         remove_revision(txn, secret_id, number)
     else:
         with txn.edit(revision) as draft:
             draft.obsolete = obsolete
+
+
+def review_revisions(txn: Txn, secret_id: str) -> None:
+    for number in sorted(each.number for each in txn.find(secret_queries.REVISIONS_OF_SECRET, secret_id)):
+        review_revision(txn, secret_id, number)
+
+
+def _is_in_use(state: State, secret_id: str, number: int) -> bool:
+    holds = state.find(secret_queries.HOLDS_OF_SECRET, secret_id)
+    if any(number >= hold.latest or number in hold.tracked for hold in holds):
+        return True
+    return state.has(secret_queries.READERS_OF_REVISION, f"{secret_id}/{number}")
 
 
 def remove_revision(txn: Txn, secret_id: str, number: int) -> None:
@@ -91,7 +107,7 @@ def remove_revision(txn: Txn, secret_id: str, number: int) -> None:
     if number != secret.latest:
         return
     if left := [revision.number for revision in txn.find(secret_queries.REVISIONS_OF_SECRET, secret_id)]:
-        _make_latest(txn, secret, max(left))
+        make_latest(txn, secret, max(left), txn.cause)
         review_revision(txn, secret_id, max(left))
     else:
         delete(txn, secret)
@@ -103,11 +119,13 @@ def delete(txn: Txn, secret: Secret) -> None:
         txn.delete(SecretContent, f"{secret.id}/{revision.number}")
     txn.delete_all(txn.find(secret_queries.GRANTS_OF_SECRET, secret.id))
     txn.delete_all(txn.find(secret_queries.READERS_OF_SECRET, secret.id))
+    txn.delete_all(txn.find(secret_queries.HOLDS_OF_SECRET, secret.id))
     txn.delete(Secret, secret.id)
-    _announce(txn, secret, "gone")
+    if not secret_queries.is_copy(secret.id):
+        _announce(txn, secret, "gone")
 
 
-def _make_latest(txn: Txn, secret: Secret, number: int) -> None:
+def make_latest(txn: Txn, secret: Secret, number: int, cause: Cause) -> None:
     with txn.edit(secret) as draft:
         draft.latest, draft.updated = number, txn.now
     # Each reader's record says so too, since that is all that its agent sees of the secret.
@@ -115,7 +133,10 @@ def _make_latest(txn: Txn, secret: Secret, number: int) -> None:
         if reader.tracked:
             with txn.edit(reader) as behind:
                 behind.latest = number
-                behind.cause.CopyFrom(txn.cause)
+                behind.cause.CopyFrom(cause)
+    for hold in txn.find(secret_queries.HOLDS_OF_SECRET, secret.id):
+        with txn.edit(hold) as held:
+            held.cause.CopyFrom(cause)
 
 
 def _announce(txn: Txn, secret: Secret, life: str) -> None:
@@ -129,21 +150,15 @@ def _announce(txn: Txn, secret: Secret, life: str) -> None:
     )
 
 
-def id_in(state: State, uri: str) -> str:
-    model, secret_id = secrets.parse_uri(uri)
-    if model not in (None, queries.model(state).uuid):
-        raise NotFound(f"secret {quote(uri)} not found: it belongs to another model")
-    return secret_id
-
-
 def missing(secret_id: str) -> NotFound:
-    return NotFound(f"secret {quote(secret_id)} not found")
+    why = ": it belongs to another model, and is not granted to this one" if secret_queries.is_copy(secret_id) else ""
+    return NotFound(f"secret {quote(secret_id)} not found{why}")
 
 
 def find(state: State, unit: Unit, uri: str, label: str) -> Secret:
     """The secret of that URI or, without one, of that label."""
     if uri:
-        secret_id = id_in(state, uri)
+        secret_id = secret_queries.id_in(state, uri)
         if secret := state.get(Secret, secret_id):
             return secret
         raise missing(secret_id)
@@ -207,10 +222,19 @@ def set_reader_label(txn: Txn, unit: Unit, secret: Secret, label: str) -> None:
 
 
 def may_read(state: State, unit: Unit, secret: Secret) -> bool:
+    if not secret.latest:  # A copy whose owner's model withholds its content.
+        return False
     return secret_queries.is_own(unit, secret) or any(
-        grant.application_id == unit.application_id and (grant.target == unit.name or "/" not in grant.target)
+        grant.application_id == unit.application_id
+        and (grant.target == unit.name or "/" not in grant.target)
+        and not _is_suspended(state, grant)
         for grant in state.find(secret_queries.GRANTS_OF_SECRET, secret.id)
     )
+
+
+def _is_suspended(state: State, grant: SecretGrant) -> bool:
+    relation = state.get(Relation, grant.relation) if grant.model or secret_queries.is_copy(grant.secret) else None
+    return relation is not None and relation.HasField("suspension")
 
 
 def track_latest(txn: Txn, unit: Unit, secret: Secret) -> None:
@@ -229,6 +253,8 @@ def grant(txn: Txn, new: SecretGrant) -> None:
     if txn.get(SecretGrant, key_of(new)):
         return
     txn.put(new)
+    if new.model:
+        _review_holds(txn, queries.need(txn, Secret, new.secret))
     application = txn.get(Application, f"{names.application_of(new.target)}/{new.application_id}")
     if application is None:
         return
@@ -243,13 +269,42 @@ def revoke(txn: Txn, grants: Iterable[SecretGrant]) -> None:
     """End the grants. Whoever is left without access stops tracking, so it hears no more and holds no revision."""
     grants = list(grants)
     txn.delete_all(grants)
+    _review_access(txn, grants)
+
+
+def review_relation(txn: Txn, relation: Relation) -> None:
+    """Follow a suspension or a resumption. The relation's grants stay, but count for nothing while it is suspended."""
+    _review_access(txn, txn.find(secret_queries.GRANTS_OF_RELATION, relation.id))
+
+
+def _review_access(txn: Txn, grants: list[SecretGrant]) -> None:
     for secret_id in sorted({grant.secret for grant in grants}):
         secret = queries.need(txn, Secret, secret_id)
-        for reader in txn.find(secret_queries.READERS_OF_SECRET, secret_id):
-            unit = txn.get(Unit, reader.unit)
-            if unit is None or not may_read(txn, unit, secret):
-                txn.put(SecretReader(unit=reader.unit, secret=secret_id, label=reader.label))
-                review_revision(txn, secret_id, reader.tracked)
+        if secret_queries.is_copy(secret_id) and not txn.has(secret_queries.GRANTS_OF_SECRET, secret_id):
+            delete(txn, secret)
+        else:
+            drop_denied_readers(txn, secret)
+            _review_holds(txn, secret)
+
+
+def drop_denied_readers(txn: Txn, secret: Secret) -> None:
+    for reader in txn.find(secret_queries.READERS_OF_SECRET, secret.id):
+        unit = txn.get(Unit, reader.unit)
+        if unit is None or not may_read(txn, unit, secret):
+            txn.put(SecretReader(unit=reader.unit, secret=secret.id, label=reader.label))
+            review_revision(txn, secret.id, reader.tracked)
+
+
+def _review_holds(txn: Txn, secret: Secret) -> None:
+    """Keep one hold for each other model that may read the secret now."""
+    grants = txn.find(secret_queries.GRANTS_OF_SECRET, secret.id)
+    wanted = {grant.model for grant in grants if grant.model and not _is_suspended(txn, grant)}
+    holds = txn.find(secret_queries.HOLDS_OF_SECRET, secret.id)
+    for model in sorted(wanted - {hold.model for hold in holds}):
+        txn.put(SecretHold(secret=secret.id, model=model, latest=secret.latest, cause=txn.cause))
+    if ended := [hold for hold in holds if hold.model not in wanted]:
+        txn.delete_all(ended)
+        review_revisions(txn, secret.id)
 
 
 def details_of(state: State, secret: Secret) -> SecretDetails:
@@ -289,7 +344,9 @@ def _access_of(state: State, grant: SecretGrant) -> SecretDetails.Access:
 
 def forget_unit(txn: Txn, unit: Unit) -> None:
     _delete_owned(txn, unit.id)
-    txn.delete_all([g for g in txn.find(secret_queries.GRANTS_TO, unit.application_id) if g.target == unit.name])
+    own = [each for each in txn.find(secret_queries.GRANTS_TO, unit.application_id) if each.target == unit.name]
+    # A copy's grants are its owner's to end.
+    txn.delete_all(each for each in own if not secret_queries.is_copy(each.secret))
     for reader in txn.find(secret_queries.READS_OF_UNIT, unit.name):
         txn.delete_all([reader])
         review_revision(txn, reader.secret, reader.tracked)

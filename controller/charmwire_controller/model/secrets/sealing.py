@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from charmwire import secrets
 from charmwire.errors import Refused
+from charmwire.state import secret_queries
 from charmwire.v1.secrets_pb2 import Sealed, SecretValues
 
 _NONCE_SIZE = 12
@@ -46,4 +47,5 @@ class Sealer:
         return dict(SecretValues.FromString(plain).values)
 
     def _binding(self, secret_id: str) -> bytes:
-        return secrets.uri(secret_id, self._model_uuid).encode()
+        # A copy of another model's secret is still sealed as that model's.
+        return (secret_id if secret_queries.is_copy(secret_id) else secrets.uri(secret_id, self._model_uuid)).encode()
