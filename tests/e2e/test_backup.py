@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -181,6 +182,7 @@ def test_a_unit_whose_machine_lost_its_folder_starts_over(model, make_charm):
     model.ctl("deploy", charm)
     model.wait()
     first, workload, agent = charm.history("db/0"), int(charm.read("pid-0")), model.agent_pid()
+    os.kill(agent, signal.SIGSTOP)  # Or it may write in the folder as that goes.
     shutil.rmtree(model.machine_dir().path)
     kill(agent)
     eventually(lambda: charm.history("db/0") == first * 2)

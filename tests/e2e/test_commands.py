@@ -226,8 +226,7 @@ def test_breakpoints_show_held_writes_and_refresh_moves_on(model, make_charm):
     model.wait()
 
     db.set_hook("upgrade-charm", "status-set active")
-    assert "without --path" in model.fails("refresh", "db")
-    refreshed = model.ctl("upgrade-charm", "db", "--batch", "1", env={"CHARMWIRE_CHARM_PATH": str(db.path.parent)})
+    refreshed = model.ctl("upgrade-charm", "db", "--batch", "1")
     assert "revision 1" in refreshed.stderr
     model.wait("db", status="active")
 
