@@ -56,6 +56,7 @@ ALLOWED = {
         Enrolment="Renew",
         Gates="List",
         Models="Get List",
+        Offers="Find",
         RelationData="Get Watch ListRelations",
         Reports="GetStatus WatchStatus WatchStatusDeltas Wait Events Logs GetStatusLog GetHistory Why ShowUnit "
         "ShowRelation",

@@ -9,16 +9,18 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, State
 from charmwire.status_filters import StatusFilter
 from charmwire.uniter import next_step
-from charmwire.v1.charm_pb2 import CharmRef, StorageSpec
+from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.records_pb2 import (
     Application,
     Machine,
+    Offer,
     PortRange,
     Ports,
     Presence,
     Relation,
+    RemoteApplication,
     Storage,
     Unit,
     WorkloadStatus,
@@ -33,7 +35,8 @@ from charmwire.v1.reports_pb2 import (
     UnitStatus,
 )
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.views import conditions, confinement, tied, workload
+from charmwire_controller.model import links
+from charmwire_controller.views import conditions, confinement, offers, tied, workload
 from charmwire_controller.views.pacing import Slices
 
 _SILENT = "agent is not communicating with the server"
@@ -110,7 +113,20 @@ def frame(state: State, wanted: StatusFilter) -> ModelStatus:
         status.status.hints.append(_RESTORED)
     else:
         status.status.CopyFrom(_value("available", "", model.created))
+    for offer in sorted(state.all(Offer), key=lambda each: names.natural(each.name)):
+        if wanted.has_name(offer.name, offer.application):
+            status.offers.append(offers.of_offer(state, offer))
+    for saas in sorted(state.all(RemoteApplication), key=lambda each: names.natural(each.name)):
+        if offers.is_shown(state, saas) and _picks_saas(wanted, state, saas):
+            status.saas.append(offers.of_saas(state, saas))
     return status
+
+
+def _picks_saas(wanted: StatusFilter, state: State, saas: RemoteApplication) -> bool:
+    if wanted.has_name(saas.name) or saas.status.state in wanted.states:
+        return True
+    relations = state.find(tables.RELATIONS_OF_APPLICATION, saas.id)
+    return any(wanted.has_name(links.side(each).local.application) for each in relations)
 
 
 def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
@@ -136,7 +152,7 @@ def of_unit(state: State, unit: Unit, now: float) -> UnitStatus:
         principal=unit.principal,
         charm=charm.origin.store.name or charm.name,
         revision=charm.revision,
-        store_url=_store_url(charm, charm.revision),
+        store_url=queries.store_url(charm, charm.revision),
         upgrading=charm != wanted,
         workload_version=_workload_version(state, unit.id),
         hook=progress.running.step.hook or progress.pause.step.hook,
@@ -183,7 +199,9 @@ def of_relation(state: State, relation: Relation) -> RelationStatus:
         id=relation.id,
         ends=relation.ends,
         container_scope=relation.container_scope,
-        status="broken" if dying else "joined" if state.has(tables.SCOPES_OF_RELATION, relation.id) else "joining",
+        status=links.status_of(state, relation),
+        message="" if dying else relation.suspension.message,
+        offer=relation.link.offer if links.is_offered(relation) else "",
         dying=dying,
         waiting_for=conditions.relation_blocker(state, relation),
     )
@@ -255,7 +273,7 @@ def of_application(
         name=application.name,
         charm=application.charm.origin.store.name or application.charm.name,
         revision=application.charm.revision,
-        store_url=_store_url(application.charm, application.charm.revision),
+        store_url=queries.store_url(application.charm, application.charm.revision),
         can_upgrade_to=_can_upgrade_to(application),
         charm_version=charm.version,
         channel=application.channel,
@@ -272,15 +290,10 @@ def of_application(
     )
 
 
-def _store_url(charm: CharmRef, revision: int) -> str:
-    store = charm.origin.store
-    return f"ch:{store.architecture}/{store.name}-{revision}" if charm.origin.HasField("store") else ""
-
-
 def _can_upgrade_to(application: Application) -> str:
     charm, store, head = application.charm, application.charm.origin.store, application.channel_head
     is_followed = (head.id, head.channel, head.base) == (store.id, application.channel, store.base)
-    return _store_url(charm, head.revision) if is_followed and head.revision > charm.revision else ""
+    return queries.store_url(charm, head.revision) if is_followed and head.revision > charm.revision else ""
 
 
 def _principals(state: State, application: Application, units: list[Unit]) -> list[str]:

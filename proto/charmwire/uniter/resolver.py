@@ -208,4 +208,6 @@ def _reason(view: UnitView, step: Step) -> Removal.Reason.ValueType:
     if not step.HasField("relation"):
         return Removal.REASON_UNSPECIFIED
     relation = view.state.get(Relation, step.relation)
-    return relation.removal.reason if relation and queries.is_dying(relation) else Removal.UNIT_REMOVED
+    if relation and queries.is_closed(relation):
+        return relation.removal.reason or Removal.RELATION_REMOVED
+    return Removal.UNIT_REMOVED

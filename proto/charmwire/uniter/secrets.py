@@ -24,8 +24,9 @@ def due(view: UnitView, now: float) -> list[Step]:
             oldest[kind] = min(hook, oldest.get(kind, hook))
     steps = {kind: _for_owner(view, kind, secret, revision) for kind, (_, secret, revision) in oldest.items()}
     if untold := view.state.find(secret_queries.UNTOLD_READS_OF_UNIT, view.unit.name):
-        last = view.progress.last_secret
-        steps[Step.SECRET_CHANGED] = _changed(view, min(untold, key=lambda each: (each.secret <= last, each.secret)))
+        last, ids = view.progress.last_secret, {each.secret: secrets.parse_uri(each.secret)[1] for each in untold}
+        first = min(untold, key=lambda each: (ids[each.secret] <= last, ids[each.secret], each.secret))
+        steps[Step.SECRET_CHANGED] = _changed(view, first)
     return [steps[kind] for kind in _ORDER if kind in steps]
 
 

@@ -210,7 +210,9 @@ class BagUpdate(_message.Message):
     @_builtins.property
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
-    def cause(self) -> Global___RemoteCause: ...
+    def cause(self) -> Global___RemoteCause:
+        """Of its last write or, for a unit that is being removed, of that."""
+
     def __init__(
         self,
         *,

@@ -15,7 +15,7 @@ from charmwire import names, secrets
 from charmwire.state import queries, secret_queries, tables
 from charmwire.state.snapshot import Overlay, State
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.records_pb2 import Bag, Offer, Relation, RemoteApplication, Removal, WorkloadStatus
+from charmwire.v1.records_pb2 import Bag, Offer, Relation, RemoteApplication, Removal, Unit, WorkloadStatus
 from charmwire.v1.replication_pb2 import (
     BagUpdate,
     ModelUpdate,
@@ -183,12 +183,13 @@ def _relation_update(state: State, relation: Relation, owners: list[str] | None)
         owners = [application, *sorted(bag.owner for bag in units)]
     for owner in owners:
         bag = queries.bag(state, relation.id, owner)
+        unit = state.get(Unit, owner) if names.is_unit(owner) and not bag.present else None
         update.bags.add(
             unit=_number(owner),
             values=bag.values,
             version=bag.version,
             present=bag.present,
-            cause=_sent(bag.cause, application),
+            cause=_sent(unit.removal.cause if unit and queries.is_dying(unit) else bag.cause, application),
         )
     return update
 
@@ -296,6 +297,7 @@ def _apply_relation(txn: Txn, relation: Relation, update: RelationUpdate) -> Non
         elif told.present != (stored is not None and stored.present):
             with txn.edit(Bag(relation=side.id, owner=owner, remote=True)) as bag:
                 bag.present = told.present
+                bag.cause.CopyFrom(_received(txn, relation, told.cause))
 
 
 def _apply_secret(txn: Txn, sender: str, key: str, update: SecretUpdate) -> None:

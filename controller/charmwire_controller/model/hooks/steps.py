@@ -188,8 +188,12 @@ def _relation_trigger(state: State, step: Step) -> Cause | None:
         return None
     if queries.is_dying(relation):
         return relation.removal.cause
+    if relation.HasField("suspension"):
+        return relation.suspension.cause
     if step.kind == Step.RELATION_CREATED:
         return relation.cause
+    if (bag := queries.bag(state, relation.id, step.remote_unit)).remote:
+        return bag.cause
     leaving = state.get(Unit, step.remote_unit) if step.remote_unit else None
     return leaving.removal.cause if leaving else None
 

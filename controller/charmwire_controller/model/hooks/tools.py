@@ -9,7 +9,7 @@ from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.records_pb2 import LeaderSettings, Unit, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Step
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, fencing, leadership, tasks, ties, workload
+from charmwire_controller.model import databags, fencing, leadership, links, tasks, ties, workload
 from charmwire_controller.model.hooks import steps
 
 CHARM_STATES = ("maintenance", "blocked", "waiting", "active")
@@ -99,12 +99,11 @@ def goal_state(state: State, attempt: agent.Attempt) -> agent.GoalState:
 
     goal = agent.GoalState(units=units_of(caller.application_id))
     for side in queries.sides(state, caller):
-        if not side.is_peer:
-            dying = queries.is_dying(side.relation)
-            since = side.relation.removal.since or caller.created
-            members = {
-                side.remote.application: agent.GoalState.Entry(status="dying" if dying else "joined", since=since)
-            }
+        # As in Juju, a consumer is told only the offer's URL, and an offered application nothing of its consumers.
+        if not (side.is_peer or links.is_offered(relation := side.relation)):
+            status = "dying" if queries.is_dying(relation) else "suspended" if queries.is_closed(relation) else "joined"
+            name = links.stand_in(state, relation).url if side.remote.remote else side.remote.application
+            members = {name: agent.GoalState.Entry(status=status, since=relation.removal.since or caller.created)}
             members |= units_of(side.remote.application_id)
             goal.relations[side.endpoint].MergeFrom(agent.GoalState.Members(members=members))
     return goal
