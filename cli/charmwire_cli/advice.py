@@ -59,7 +59,7 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.REVISION_NOT_HELD: (
         "{text}; give its files with `ctl refresh {application} --path CHARM --revision {revision}`"
     ),
-    Reason.BATCH_UNUSED: "--batch has no effect, since the charm and its resources stay the same",
+    Reason.BATCH_UNUSED: "--batch has no effect, since no charm, resource or option changes",
     Reason.OPTION_DROPPED: "{text}; `ctl rollback` brings back both",
     Reason.CHANGE_NOT_UNDOABLE: "{text}; give the earlier bundle to `ctl apply BUNDLE --prune`",
     Reason.ALREADY_ROLLED_BACK: (
@@ -70,6 +70,7 @@ ADVICE: dict[str, str | tuple[str, ...]] = {
     Reason.STORAGE_NEVER_EXISTED: "{text}; `ctl storage` shows what there is",
     Reason.STORAGE_COUNT_TOO_HIGH: "{text}; pass --storage {storage}={most}, or say so in the bundle",
     Reason.STORAGE_FOR_NEW_UNITS: "{text}; `ctl add-storage UNIT {storage}` adds to the others",
+    Reason.STORAGE_LEFT_BEHIND: "{text}, which stays detached; units added with --reuse-storage take it again",
     Reason.STORAGE_IN_THE_WAY: (
         "{text}; first run `ctl detach-storage {storage}{force}`",
         ", and likewise for {more} more",

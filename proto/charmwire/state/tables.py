@@ -214,6 +214,9 @@ _DECLARED: list[Table[Any]] = [
     Table(secrets.SecretReader, lambda r: f"{r.unit}/{r.secret}", _unit_topic, _wakes_unit),
     Table(secrets.SecretContent, lambda r: f"{r.secret}/{r.revision}"),
     Table(secrets.SecretGrant, _grant_key),
+    # Rollouts.
+    Table(records.FormerConfig, lambda r: f"{r.application_id}/{r.id}", _application_topic, _wakes_application),
+    Table(records.ConfigHold, lambda r: r.unit, _unit_topic, _wakes_unit),
     # Debugging.
     Table(records.Gate, lambda r: str(r.id), _gate_topics),
     Table(records.DebuggerSession, lambda r: r.id),
@@ -277,6 +280,8 @@ SCOPES_OF_UNIT = Index(steps.Scope, lambda r: [r.unit], is_prefix=True)
 SCOPES_OF_RELATION = Index(steps.Scope, lambda r: [r.relation])
 # Buckets are "<unit>/<relation>".
 SEEN_IN_SCOPE = Index(steps.SeenRemoteUnit, lambda r: [f"{r.unit}/{r.relation}"], is_prefix=True)
+ROLLOUT_OF = Index(records.Gate, lambda r: [r.rollout.application_id] if r.HasField("rollout") else [])
+FORMER_CONFIGS_OF = Index(records.FormerConfig, lambda r: [r.application_id], is_prefix=True)
 STORAGE_OF_UNIT = Index(records.Storage, lambda r: [r.unit])
 # By unit, or by machine for a command on a bare machine.
 OPEN_TASKS_OF = Index(records.Task, _open_task_target)

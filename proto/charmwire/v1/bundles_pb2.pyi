@@ -463,6 +463,9 @@ class ApplyRequest(_message.Message):
     CONFIRMED_FIELD_NUMBER: _builtins.int
     KEEP_UNITS_FIELD_NUMBER: _builtins.int
     ALLOW_HOST_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
+    REUSE_STORAGE_FIELD_NUMBER: _builtins.int
     CONTROLLER_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     prune: _builtins.bool
@@ -475,6 +478,11 @@ class ApplyRequest(_message.Message):
     """As `deploy` does: keep the units beyond the bundle's count."""
     allow_host: _builtins.bool
     """The bundle may ask for host machines."""
+    batch: _builtins.int
+    """As in RefreshRequest, for each application whose charm, resources, options or trust change."""
+    pause: _builtins.float
+    reuse_storage: _builtins.bool
+    """As in AddUnitsRequest."""
     controller: _builtins.str
     """The caller's name for this controller, as in ConsumeRequest."""
     @_builtins.property
@@ -500,11 +508,14 @@ class ApplyRequest(_message.Message):
         confirmed: Global___Confirmed | None = ...,
         keep_units: _builtins.bool = ...,
         allow_host: _builtins.bool = ...,
+        batch: _builtins.int = ...,
+        pause: _builtins.float = ...,
+        reuse_storage: _builtins.bool = ...,
         controller: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "confirmed", b"confirmed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_host", b"allow_host", "bundle", b"bundle", "confirmed", b"confirmed", "controller", b"controller", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "prune", b"prune", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_host", b"allow_host", "batch", b"batch", "bundle", b"bundle", "confirmed", b"confirmed", "controller", b"controller", "dry_run", b"dry_run", "keep_units", b"keep_units", "machines", b"machines", "model", b"model", "pause", b"pause", "prune", b"prune", "reuse_storage", b"reuse_storage", "source", b"source", "use_existing_machines", b"use_existing_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -538,10 +549,15 @@ class RollbackRequest(_message.Message):
     TO_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     to: _builtins.int
     """Undo this change and all after it. 0 for the last change, unless that is a rollback."""
     dry_run: _builtins.bool
+    batch: _builtins.int
+    """As in ApplyRequest."""
+    pause: _builtins.float
     @_builtins.property
     def confirmed(self) -> Global___Confirmed: ...
     def __init__(
@@ -551,10 +567,12 @@ class RollbackRequest(_message.Message):
         to: _builtins.int = ...,
         dry_run: _builtins.bool = ...,
         confirmed: Global___Confirmed | None = ...,
+        batch: _builtins.int = ...,
+        pause: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "dry_run", b"dry_run", "model", b"model", "to", b"to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "confirmed", b"confirmed", "dry_run", b"dry_run", "model", b"model", "pause", b"pause", "to", b"to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

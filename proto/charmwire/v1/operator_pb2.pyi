@@ -810,11 +810,16 @@ class ConfigureRequest(_message.Message):
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     TO_CIDRS_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     trusted: _builtins.bool
     exposed: _builtins.bool
     """Expose or unexpose `endpoints`, or without any, all of them. `to_cidrs` is everybody if it is empty."""
+    batch: _builtins.int
+    """As in RefreshRequest: a unit goes on seeing its old options and trust until its batch comes."""
+    pause: _builtins.float
     @_builtins.property
     def set(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
         """Text is converted to the option's type."""
@@ -839,10 +844,12 @@ class ConfigureRequest(_message.Message):
         constraints: Global___Constraints | None = ...,
         endpoints: _abc.Iterable[_builtins.str] | None = ...,
         to_cidrs: _abc.Iterable[_builtins.str] | None = ...,
+        batch: _builtins.int = ...,
+        pause: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "constraints", b"constraints", "exposed", b"exposed", "trusted", b"trusted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "application", b"application", "constraints", b"constraints", "endpoints", b"endpoints", "exposed", b"exposed", "model", b"model", "reset", b"reset", "set", b"set", "to_cidrs", b"to_cidrs", "trusted", b"trusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exposed", b"_exposed", "_trusted", b"_trusted", "application", b"application", "batch", b"batch", "constraints", b"constraints", "endpoints", b"endpoints", "exposed", b"exposed", "model", b"model", "pause", b"pause", "reset", b"reset", "set", b"set", "to_cidrs", b"to_cidrs", "trusted", b"trusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exposed: _TypeAlias = _typing.Literal["exposed"]  # noqa: Y015
     _WhichOneofArgType__exposed: _TypeAlias = _typing.Literal["_exposed", b"_exposed"]  # noqa: Y015
@@ -1067,9 +1074,15 @@ class AddUnitsRequest(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     PLACEMENTS_FIELD_NUMBER: _builtins.int
     ATTACH_STORAGE_FIELD_NUMBER: _builtins.int
+    REUSE_STORAGE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     application: _builtins.str
     count: _builtins.int
+    reuse_storage: _builtins.bool
+    """Give each new unit the storage that a removed unit of the application left, as far as there is any."""
+    dry_run: _builtins.bool
+    """Change nothing, and reply as if it had."""
     @_builtins.property
     def placements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1082,10 +1095,12 @@ class AddUnitsRequest(_message.Message):
         count: _builtins.int = ...,
         placements: _abc.Iterable[_builtins.str] | None = ...,
         attach_storage: _abc.Iterable[_builtins.str] | None = ...,
+        reuse_storage: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attach_storage", b"attach_storage", "count", b"count", "model", b"model", "placements", b"placements"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attach_storage", b"attach_storage", "count", b"count", "dry_run", b"dry_run", "model", b"model", "placements", b"placements", "reuse_storage", b"reuse_storage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1097,19 +1112,23 @@ class Added(_message.Message):
 
     NAMES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    HINTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def hints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Hint]: ...
     def __init__(
         self,
         *,
         names: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        hints: _abc.Iterable[_common_pb2.Hint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "notes", b"notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "names", b"names", "notes", b"notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1843,6 +1843,7 @@ class Storage(_message.Message):
     VOLUME_FIELD_NUMBER: _builtins.int
     ATTACHING_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    LAST_UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "data/0"."""
     unit: _builtins.str
@@ -1865,6 +1866,8 @@ class Storage(_message.Message):
     """The provider has yet to attach the volume to `machine`. Its unit hears of it only afterwards."""
     problem: _builtins.str
     """Why the provider could not, while that is so."""
+    last_unit: _builtins.str
+    """While it is detached, the unit that had it last."""
     @_builtins.property
     def removal(self) -> Global___Removal: ...
     def __init__(
@@ -1883,10 +1886,11 @@ class Storage(_message.Message):
         volume: _builtins.bool = ...,
         attaching: _builtins.bool = ...,
         problem: _builtins.str = ...,
+        last_unit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attaching", b"attaching", "detaching", b"detaching", "dropped_by", b"dropped_by", "machine", b"machine", "name", b"name", "problem", b"problem", "provider", b"provider", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit", "volume", b"volume"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attaching", b"attaching", "detaching", b"detaching", "dropped_by", b"dropped_by", "last_unit", b"last_unit", "machine", b"machine", "name", b"name", "problem", b"problem", "provider", b"provider", "remote", b"remote", "removal", b"removal", "since", b"since", "size_mib", b"size_mib", "unit", b"unit", "volume", b"volume"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2117,7 +2121,7 @@ Global___TaskResult: _TypeAlias = TaskResult  # noqa: Y015
 
 @_typing.final
 class Gate(_message.Message):
-    """Where hooks stop: a breakpoint, the front of a rolling refresh, or the hold after a restore."""
+    """Where hooks stop: a breakpoint, the front of a rollout, or the hold after a restore."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2190,7 +2194,29 @@ Global___Gate: _TypeAlias = Gate  # noqa: Y015
 
 @_typing.final
 class Rollout(_message.Message):
+    """A new charm or new options, on their way to an application's units a few at a time."""
+
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AdmittedAtEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     APPLICATION_ID_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
@@ -2198,6 +2224,7 @@ class Rollout(_message.Message):
     ADMITTED_FIELD_NUMBER: _builtins.int
     READY_SINCE_FIELD_NUMBER: _builtins.int
     FIRST_NEW_UNIT_ID_FIELD_NUMBER: _builtins.int
+    ADMITTED_AT_FIELD_NUMBER: _builtins.int
     application_id: _builtins.int
     batch: _builtins.int
     pause: _builtins.float
@@ -2209,6 +2236,10 @@ class Rollout(_message.Message):
     def admitted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The units of the current batch."""
 
+    @_builtins.property
+    def admitted_at(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For each unit of the current batch that has new options to take: its Progress.version when it was admitted."""
+
     def __init__(
         self,
         *,
@@ -2218,14 +2249,105 @@ class Rollout(_message.Message):
         admitted: _abc.Iterable[_builtins.str] | None = ...,
         ready_since: _builtins.float = ...,
         first_new_unit_id: _builtins.int = ...,
+        admitted_at: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "application_id", b"application_id", "batch", b"batch", "first_new_unit_id", b"first_new_unit_id", "pause", b"pause", "ready_since", b"ready_since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "admitted_at", b"admitted_at", "application_id", b"application_id", "batch", b"batch", "first_new_unit_id", b"first_new_unit_id", "pause", b"pause", "ready_since", b"ready_since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
+
+@_typing.final
+class FormerConfig(_message.Message):
+    """What units see in place of their Application's fields of the same names, until a rollout admits them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ConfigEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    CHARM_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    CONFIG_DIGEST_FIELD_NUMBER: _builtins.int
+    TRUSTED_FIELD_NUMBER: _builtins.int
+    CONFIG_GRANTS_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.int
+    id: _builtins.int
+    """The id of the gate that replaced it."""
+    charm: _builtins.str
+    """The digest of the charm that `config_digest` is worked out for."""
+    config_digest: _builtins.str
+    trusted: _builtins.bool
+    config_grants: _builtins.int
+    @_builtins.property
+    def config(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]: ...
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.int = ...,
+        id: _builtins.int = ...,
+        charm: _builtins.str = ...,
+        config: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
+        config_digest: _builtins.str = ...,
+        trusted: _builtins.bool = ...,
+        config_grants: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "charm", b"charm", "config", b"config", "config_digest", b"config_digest", "config_grants", b"config_grants", "id", b"id", "trusted", b"trusted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FormerConfig: _TypeAlias = FormerConfig  # noqa: Y015
+
+@_typing.final
+class ConfigHold(_message.Message):
+    """Keeps a unit at a FormerConfig. Both last no longer than the application's rollout."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    FORMER_CONFIG_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    application_id: _builtins.int
+    former_config: _builtins.int
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        application_id: _builtins.int = ...,
+        former_config: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "former_config", b"former_config", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfigHold: _TypeAlias = ConfigHold  # noqa: Y015
 
 @_typing.final
 class DebuggerSession(_message.Message):
