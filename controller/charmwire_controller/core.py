@@ -139,7 +139,6 @@ class Core:
             "presence": lambda: presence.PresenceWorker(database, this, self.feed, connections).run(),
             "receipt expiry": lambda: retention.expire_receipts(database, connections),
             "reconciler": lambda: reconciler.reconcile_models(database, connections),
-            "trimming": lambda: retention.trim(database),
         }
 
     async def _run_on_host(self, group: asyncio.TaskGroup, host: Host, cluster: ControllerCluster) -> NoReturn:

@@ -60,7 +60,8 @@ class Partition:
 
     def put(self, record: Message) -> None:
         """Add or replace a record. One that is replaced keeps its place in the journal or the log."""
-        rows, key = self._tables.setdefault(type(record).__name__, {}), key_of(record)
+        rows = self._tables.setdefault(type(record).__name__, {})
+        key = record.id if isinstance(record, JournalEntry) else key_of(record)
         rows[key] = _Row(record.SerializeToString(deterministic=True), rows[key].revision if key in rows else 0)
 
     def delete(self, table: type[Message], key: str | int) -> None:

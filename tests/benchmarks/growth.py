@@ -1,6 +1,5 @@
 """What grows: 10,000 units on simulated machines, and a model that is filled and emptied 2,000 times."""
 
-import collections
 import concurrent.futures
 import contextlib
 import subprocess
@@ -10,8 +9,6 @@ from tests.benchmarks import simulated, spawning
 from tests.benchmarks.bench import PROVIDES, REQUIRES, in_store, resident_megabytes, timed
 from tests.benchmarks.results import Row
 from tests.support.controller import CTL
-
-from charmwire_controller.workers.retention import BOUNDS
 
 APPLICATIONS = 10
 HOSTING_PROCESSES = 2
@@ -100,18 +97,13 @@ def _cycle(site, digests, lane, count):
 
 def _gauges(site):
     site.settle()
-    keys = in_store(site.controller, _count_keys)
     return {
         ("controller memory", "MB"): resident_megabytes(site.controller.pid),
         ("agent memory", "MB"): max(map(resident_megabytes, site.agent_pids())),
-        ("the journal and the log", "keys"): keys[True],
-        ("the rest of the store", "keys"): keys[False],
+        ("live records", "keys"): in_store(site.controller, _count_keys),
     }
 
 
 async def _count_keys(store, layout):
-    """By whether they are records of the tables that are trimmed."""
-    counts = collections.Counter()
-    async for page in store.range(layout.root):
-        counts.update(bool(place := layout.parse(entry.key)) and place[1] in BOUNDS for entry in page.entries)
-    return counts
+    """History and receipts are left out. They have bounds of their own, which 200 cycles do not reach."""
+    return sum([len(page.entries) async for page in store.range(layout.watched)])

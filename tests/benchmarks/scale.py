@@ -9,9 +9,6 @@ from tests.benchmarks.bench import PEERS, PROVIDES, REQUIRES, Cost, resident_meg
 from tests.benchmarks.hooks import Pair
 from tests.benchmarks.results import Row
 
-from charmwire.v1.events_pb2 import JournalEntry
-from charmwire_controller.workers.retention import BOUNDS
-
 MACHINES = 10
 IDLE_SECONDS = 20
 
@@ -98,8 +95,6 @@ def _at_rest(site, size, empty):
     yield Row("Agent memory, with no unit", empty, "MB", limit=60)
     yield Row(f"Agent memory, with {each} units", full, "MB", limit=60 + 0.2 * each)
 
-    # The entries that the burst left beyond the journal's bound are deleted as they come of age.
-    time.sleep(BOUNDS[JournalEntry].min_age + 2 if size >= 500 else 0)
     with Cost(site) as idle:
         time.sleep(bench.size(1000 * IDLE_SECONDS) / 1000)
     shares = {name: 100 * seconds / idle.seconds for name, seconds in idle.processor.items() if name != "hooks"}

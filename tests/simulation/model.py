@@ -12,7 +12,6 @@ from tests.simulation.workloads import Workloads
 
 from charmwire.errors import Unauthenticated
 from charmwire.state.tables import SHARED
-from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.operator_pb2 import AddModelRequest
 from charmwire.v1.records_pb2 import AgentFacts, Bag, Identity, Machine, Unit
 from charmwire.v1.steps_pb2 import Progress
@@ -73,10 +72,6 @@ class SimulatedModel:
     def observe(self, changes):
         """Take this model's part of one commit."""
         world = self.world
-        entries = [change.new for change in changes if change.table is JournalEntry and change.new]
-        for entry in sorted(entries, key=lambda each: each.sequence):
-            self.journal.append(entry)
-            world.trace.extend((world.loop.time(), (self.name, event)) for event in entry.events)
         for _, table, key, old, new in changes:
             if table is Unit or table is Machine:
                 self._machines_changed.set()

@@ -1,8 +1,12 @@
 """As much of a store as a controller uses in a short life, on a dict, which makes a run a fifth quicker."""
 
 import asyncio
+import collections
 
 from charmwire.errors import NotFound, TooLarge
+from charmwire.v1.events_pb2 import JournalEntry
+from charmwire.v1.ledgers_pb2 import LedgerBlock
+from charmwire_controller.db import ledgers
 from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Size, Unchanged, end_of
 
 
@@ -16,11 +20,19 @@ class DictStore:
         # Each live lease's length and timer, and the lease of each key that has one.
         self._leases, self._leased, self._granted = {}, {}, 0
         self._written = asyncio.Event()
+        # Each model's journal blocks that have not been taken yet, with their revisions.
+        self._journals = collections.defaultdict(collections.deque)
+
+    def take_journal(self, model, revision):
+        """The entries that were appended up to that revision, each once."""
+        blocks = self._journals[model]
+        while blocks and blocks[0][0] <= revision:
+            yield from map(JournalEntry.FromString, ledgers.unpack([LedgerBlock.FromString(blocks.popleft()[1])]))
 
     async def get(self, key):
         return self._entries.get(key), len(self._commits)
 
-    async def range(self, prefix):
+    async def range(self, prefix, page_size=None):
         yield await self.page(prefix, end_of(prefix), None)
 
     async def page(self, start, end, limit, revision=0):
@@ -59,6 +71,8 @@ class DictStore:
                 del self._entries[key]
             else:
                 self._entries[key] = Entry(key, value, len(self._commits))
+                if "/JournalEntry/" in key and ledgers.is_open_block(key):
+                    self._journals[key.split("/")[4]].append((len(self._commits), value))
         return len(self._commits)
 
     async def delete_prefix(self, prefix):

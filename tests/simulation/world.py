@@ -103,6 +103,10 @@ class Simulation:
         for model in self.models:
             if its_own := [change for change in changes if change.partition == model.uuid]:
                 model.observe(its_own)
+                # The journal is not mirrored, so it is taken from the store, as far as the observer has come.
+                for entry in self.store.take_journal(model.uuid, self.observer.revision):
+                    model.journal.append(entry)
+                    self.trace.extend((self.loop.time(), (model.name, event)) for event in entry.events)
 
     def _database(self, store):
         return Database(store, PREFIX, clock=self.loop.wall_time, rng=random.Random(self.rng.random()))

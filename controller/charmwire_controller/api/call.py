@@ -14,7 +14,7 @@ from charmwire.state.snapshot import Snapshot, State
 from charmwire.state.tables import SHARED
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.records_pb2 import Identity, Model
+from charmwire.v1.records_pb2 import Identity, Model, ModelName
 from charmwire_controller.api import access
 from charmwire_controller.db import journal, receipts
 from charmwire_controller.db.database import Database
@@ -112,7 +112,8 @@ class ApiCall:
 
     async def read(self) -> Snapshot:
         """The model's live records (else the shared ones), no older than any acknowledged write."""
-        await self.database.sync()
+        await self.database.sync(())
+        await self.database.ready(self._partition())
         return self.current()
 
     def current(self) -> Snapshot:
@@ -140,7 +141,7 @@ class ApiCall:
                 request.record(txn, result)
             return model, result
 
-        self.model, result = await self.database.change(attempt)
+        self.model, result = await self.database.change(attempt, self._partition())
         return result
 
     @contextlib.contextmanager
@@ -150,10 +151,10 @@ class ApiCall:
 
         def notice(changes: Sequence[RecordChange]) -> None:
             partition = self.model or SHARED
-            if any(each.partition == partition and (tables is None or each.table in tables) for each in changes):
+            if not changed.is_set() and any(each.partition == partition for each in changes):
                 changed.set()
 
-        with self.database.subscribed(notice):
+        with self.database.subscribed(notice, tables):
             yield changed
 
     async def follow(self, tables: Collection[type[Message]] | None = None) -> AsyncIterator[Snapshot]:
@@ -183,6 +184,15 @@ class ApiCall:
         held = rights.on_model(partition(SHARED), self.identity, uuid)
         access.require_level(self.identity, held, partition(uuid), self.method, self.target)
         return uuid
+
+    def _partition(self) -> str:
+        """The partition that the call is about, as far as the mirror knows. It checks nothing."""
+        if self.is_machine:
+            return self.identity.model
+        if self.model and self.database.partition(self.model).get(Model, "model"):
+            return self.model
+        named = self.database.partition(SHARED).get(ModelName, self.model or "")
+        return named.uuid if named else SHARED
 
     def _authorize(self, partition: Callable[[str], State]) -> str | None:
         """Check the caller against the records that the call will use, and return the model's UUID."""

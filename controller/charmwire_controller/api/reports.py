@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import reports_pb2 as pb
-from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
+from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.operator_pb2 import UnitRequest
-from charmwire.v1.records_pb2 import Application, LogBatch, Machine, Unit
+from charmwire.v1.records_pb2 import Application, Machine, Unit
 from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import lookup
 from charmwire_controller.views import bags, redaction, streams, timeline
@@ -25,7 +25,6 @@ from charmwire_controller.views.why import Why
 _REDRAW = 0.2
 # A wait's details are only for show, and take the processor from the very hooks that it waits for.
 _DETAILS_REST_FACTOR = 40
-_MODEL_TABLES = frozenset(tables.TABLES.values()) - {JournalEntry, LogBatch, Receipt, LargeReply}
 
 
 def routes(projections: Projections) -> Routes:
@@ -74,7 +73,7 @@ async def _watch_status_deltas(
 async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
     try:
         await call.read()
-        with call.watch(_MODEL_TABLES) as changed:
+        with call.watch() as changed:
             async for progress in _progress(call, request, changed):
                 yield progress
     except NotFound:
@@ -125,38 +124,32 @@ async def _read_logs(call: ApiCall, request: pb.LogsRequest) -> AsyncIterator[pb
 
 
 async def _get_status_log(call: ApiCall, request: pb.StatusLogRequest) -> pb.StatusLog:
-    state = await call.read()
-    return timeline.status_log(state, _journal(call), _target(state, request.entity), request, call.database.now())
+    journal = await _journal(call)
+    with call.current().pinned() as state:
+        target = _target(state, request.entity)
+        return await timeline.read_status_log(journal, state, target, request, call.database.now())
 
 
 async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHistory:
-    state = await call.read()
-    entries = _journal(call)
+    journal, name = await _journal(call), request.target
     # What has gone still has a history, for as long as the journal holds it.
-    is_wanted = _named(request.target)
-    runs = timeline.hook_runs(entries, is_wanted)
-    if not runs:
-        target = _target(state, request.target)
+    if (found := await timeline.hook_history(journal, name, request)) is None:
+        target = _target(call.current(), name)
         if isinstance(target, Machine):
             raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
-        is_wanted = _named(target.name)
-        runs = timeline.hook_runs(entries, is_wanted)
-    shown = [run for run in runs if request.skipped or run.result != pb.HookRun.SKIPPED][-request.last :]
-    return pb.HookHistory(
-        runs=shown,
-        loops=timeline.feedback_loops(state, entries, is_wanted, call.database.now()),
-        tie_changes=timeline.tie_changes(entries, is_wanted, shown[0].started if request.last and shown else 0),
-    )
+        name = target.name
+        found = await timeline.hook_history(journal, name, request) or pb.HookHistory()
+    found.loops.extend(await timeline.read_loops(journal, call.current(), {name}, call.database.now()))
+    return found
 
 
 async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
-    state, now = await call.read(), call.database.now()
+    journal = await _journal(call)
+    state, now = call.current(), call.database.now()
     target = _target(state, request.target)
     parts = Why(state, call.database.partition(tables.SHARED), now, private=call.may_write).parts(target)
-    subjects = {part.subject for part in parts}
-    found = pb.Explanation(
-        parts=parts, loops=timeline.feedback_loops(state, _journal(call), subjects.__contains__, now)
-    )
+    units = {part.subject for part in parts if names.is_unit(part.subject)}
+    found = pb.Explanation(parts=parts, loops=await timeline.read_loops(journal, state, units, now))
     return found if call.may_write else redaction.explanation(found)
 
 
@@ -175,16 +168,12 @@ def _uuid(call: ApiCall) -> str:
     return call.model
 
 
-def _journal(call: ApiCall) -> list[JournalEntry]:
-    return streams.kept(call.database, _uuid(call), JournalEntry)
+async def _journal(call: ApiCall) -> timeline.Journal:
+    await call.read()
+    return await call.database.history.open(_uuid(call), JournalEntry)
 
 
 def _target(state: State, name: str) -> Unit | Application | Machine:
     if names.is_unit(name):
         return lookup.unit(state, name)
     return lookup.machine(state, name) if name[:1].isdigit() else lookup.application(state, name)
-
-
-def _named(target: str) -> Callable[[str], bool]:
-    """Whether a unit is the target, or one of the target's."""
-    return lambda unit: target in (unit, names.application_of(unit))

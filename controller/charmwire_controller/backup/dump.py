@@ -11,12 +11,13 @@ from charmwire_controller.store.base import MIB, Compacted, Entry, Store, end_of
 
 _RECORDS_A_PAGE = 500
 _CHUNKS_A_PAGE = 4
+_SEGMENTS_A_PAGE = 64
 _PART_SIZE = 2 * MIB
 _STAGING_PAUSES = (0.05,) * 200
 
 
 async def parts(store: Store, layout: Layout) -> AsyncIterator[BackupPart]:
-    """The chunks and then the records, and the end."""
+    """The chunks, the history, the receipts and then the records, and the end."""
     count = 0
     try:
         revision = await _whole_revision(store, layout)
@@ -30,7 +31,12 @@ async def parts(store: Store, layout: Layout) -> AsyncIterator[BackupPart]:
 
 
 async def _parts_at(store: Store, layout: Layout, revision: int) -> AsyncIterator[BackupPart]:
-    for prefix, page_size in ((layout.chunks, _CHUNKS_A_PAGE), (layout.records, _RECORDS_A_PAGE)):
+    for prefix, page_size in (
+        (layout.chunks, _CHUNKS_A_PAGE),
+        (layout.history, _SEGMENTS_A_PAGE),
+        (layout.receipts, _RECORDS_A_PAGE),
+        (layout.records, _RECORDS_A_PAGE),
+    ):
         part, size = BackupPart(), 0
         async for entry in _entries(store, prefix, page_size, revision):
             key = entry.key.removeprefix(layout.root)
@@ -47,8 +53,8 @@ async def _parts_at(store: Store, layout: Layout, revision: int) -> AsyncIterato
 async def _whole_revision(store: Store, layout: Layout) -> int:
     """A revision at which no staged change is half written."""
     for pause in _STAGING_PAUSES:
-        pointer, revision = await store.get(layout.pointer)
-        if pointer is None:
+        pointers, revision = await store.page(layout.pointers, end_of(layout.pointers), 1)
+        if not pointers:
             return revision
         await asyncio.sleep(pause)
     raise Unavailable("cannot take a backup: the store has not finished writing a large change; try again")

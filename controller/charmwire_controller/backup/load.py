@@ -12,7 +12,7 @@ from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller import migration
 from charmwire_controller.backup import restore
-from charmwire_controller.db import journal, large_records, staging, versions
+from charmwire_controller.db import journal, large_records, ledgers, staging, versions
 from charmwire_controller.db.keys import FORMAT, OLDEST_FORMAT, Layout
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import Entry, Put, Store
@@ -36,25 +36,34 @@ async def load(
             raise Refused(f"cannot restore: another program is changing the keys under {prefix}")
 
     records: list[Entry] = []
+    blocks: list[Entry] = []
     for part in parts:
-        entries = [Entry(each.key, each.value, each.revision) for each in part.entries.entries]
-        records += (each for each in entries if each.key.startswith(migration.RECORDS))
-        await write(
-            [Put(layout.root + key, value) for key, value, _ in entries if not key.startswith(migration.RECORDS)]
-        )
-    history, others = journal.split_history(
-        layout, migration.convert(records) if manifest.store_format < FORMAT else records
-    )
+        copies = []
+        for each in part.entries.entries:
+            key = layout.root + each.key
+            if key.startswith(layout.records):
+                records.append(Entry(each.key, each.value, each.revision))
+            elif key.startswith(layout.history) and ledgers.is_open_block(key):
+                blocks.append(Entry(key, each.value, each.revision))
+            else:
+                copies.append(Put(key, each.value))
+        await write(copies)
+    # Blocks that are written together are ordered by their keys.
+    history = [
+        Put(f"{key.rpartition('/')[0]}/{number:012d}", value)
+        for number, (key, value, _) in enumerate(ledgers.in_commit_order(blocks))
+    ]
+    if manifest.store_format < FORMAT:
+        history, records = journal.from_format_1(layout, migration.convert(records))
     partitions: dict[str, Snapshot] = collections.defaultdict(Snapshot)
     unknown = []
-    for key, value, _ in others:
+    for key, value, _ in records:
         if place := layout.parse(layout.root + key):
             partitions[place[0]].set(place[1], place[2], place[1].FromString(value))
         else:
             unknown.append(Put(layout.root + key, value))
     await write([*unknown, *_restored(layout, partitions, manifest, at_home, now)])
-    for puts in history:
-        await write(puts)
+    await write(history)
     await write([Put(layout.head)])
 
 

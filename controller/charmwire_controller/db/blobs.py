@@ -69,7 +69,8 @@ class Chunks:
                 return False
             # The guard on the record keeps a slow upload from adding a chunk that nothing would ever collect.
             as_seen = Unchanged(record_key, self._mirror.revision_of(record_key))
-            if await self._writer.transact([*self._reflector.fences, as_seen, Unchanged(chunk.key, 0)], [chunk]):
+            fences = self._reflector.fences([model])
+            if await self._writer.transact([*fences, as_seen, Unchanged(chunk.key, 0)], [chunk]):
                 return True
             if (await self._store.get(chunk.key))[0]:
                 return True

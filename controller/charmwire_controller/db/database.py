@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn, TypeVar
 
 from google.protobuf.message import Message
 
 from charmwire.state.snapshot import Snapshot
+from charmwire.state.tables import SHARED
 from charmwire_controller.db import journal
 from charmwire_controller.db.blobs import Chunks
 from charmwire_controller.db.commit import Committer, Writer
+from charmwire_controller.db.expiry import ReceiptExpiry
+from charmwire_controller.db.history import History
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.lease import Lease
 from charmwire_controller.db.maintenance import Maintenance
@@ -49,14 +52,17 @@ class Database:
         self._committer = Committer(reflector, self._writer, clock, self.random)
         self.lease = Lease(store, layout, self._writer)
         self.chunks = Chunks(store, mirror, reflector, self._writer)
+        self.history = History(store, mirror, reflector, self._writer)
+        self.receipt_expiry = ReceiptExpiry(store, mirror, reflector, self._writer)
 
     async def run(self) -> NoReturn:
         """Serve the other methods, through any outage. Raises Refused if the store's data is not for this build."""
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._committer.run(), name="store commits")
                 tasks.create_task(self._reflector.run(), name="store watch")
                 tasks.create_task(self._reflector.serve_syncs(), name="store reads")
-                tasks.create_task(self._committer.run(), name="store commits")
+                tasks.create_task(self.history.run(), name="history")
                 tasks.create_task(self._writer.finish_abandoned(), name="staged changes")
                 tasks.create_task(self._maintenance.run(), name="store maintenance")
         except ExceptionGroup as group:
@@ -68,17 +74,30 @@ class Database:
         """When the latest outage ended, or None during one."""
         return self._reflector.available_since
 
-    async def sync(self) -> None:
-        """Wait until the mirror holds every write that any controller had acknowledged when this was called."""
-        await self._reflector.sync()
+    @property
+    def revision(self) -> int:
+        """The store's revision that the mirror shows."""
+        return self._mirror.revision
 
-    async def change(self, work: Callable[[Change], T]) -> T:
+    async def sync(self, partitions: Collection[str] | None = None) -> None:
+        """Wait until the mirror holds every write that any controller had acknowledged when this was called.
+
+        It also waits for any large change that is half written, unless that is to none of the `partitions`.
+        """
+        await self._reflector.sync(partitions)
+
+    async def ready(self, partition: str) -> None:
+        """Wait until no large change to the partition is half written, as far as the mirror knows."""
+        await self._reflector.ready([partition])
+
+    async def change(self, work: Callable[[Change], T], lane: str = SHARED) -> T:
         """Commit all that `work` writes or none of it, and return its result once the mirror shows the writes.
 
         `work` may run several times, and must have no other effect. What it returns or raises counts only once its
         reads are known to be fresh. After Unavailable, or if the caller is cancelled, it may have been committed.
+        It queues behind the changes of `lane`, which should be the partition that it mostly writes.
         """
-        return await self._committer.change(work)
+        return await self._committer.change(work, lane)
 
     async def transact(self, partition: str, work: Callable[[Txn], T]) -> T:
         """Commit a change that the controller makes by itself in one partition, with its journal entry."""
@@ -90,7 +109,7 @@ class Database:
             journal.record(txn, change.cause.entry)
             return result
 
-        return await self.change(journaled)
+        return await self.change(journaled, partition)
 
     def partition(self, name: str) -> Snapshot:
         """The partition's records in the mirror, which may be stale. It is one object for as long as it has any."""
@@ -108,6 +127,11 @@ class Database:
         """From now on, tell `timer` how many seconds each transaction took in the store."""
         self._writer.timer = timer
 
-    def subscribed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
-        """Call the listener each time that the mirror has taken a whole commit. It must not block or raise."""
-        return self._mirror.subscribed(listener)
+    def subscribed(
+        self, listener: Listener, tables: Iterable[type[Message]] | None = None
+    ) -> contextlib.AbstractContextManager[None]:
+        """Call the listener each time that the mirror has taken a whole commit. It must not block or raise.
+
+        With `tables`, it is told only of their records.
+        """
+        return self._mirror.subscribed(listener, tables)

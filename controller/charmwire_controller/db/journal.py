@@ -1,62 +1,43 @@
-"""Writing a change's journal entry, and copying the journal and the log in their order."""
+"""Writing a change's journal entry, and making ledgers of the journal and the log of store format 1."""
 
-import itertools
+import collections
 from collections.abc import Iterable
 
-from charmwire.state.tables import SHARED
 from charmwire.v1.events_pb2 import JournalEntry
-from charmwire.v1.records_pb2 import LogBatch, Model
+from charmwire.v1.records_pb2 import LogBatch
+from charmwire_controller.db import ledgers
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.store.base import Entry, Put
 
-# Compared only within one store transaction, which one process makes.
-_sequence = itertools.count(1)
-
 
 def record(txn: Txn, entry_id: str) -> None:
-    """Journal the change in its own partition, and in any other that it has events for."""
-    partitions = list(txn.change.partitions.values())
-    if all(table is LogBatch for each in partitions for table, _ in each.changes):
-        return
-    for each in partitions:
-        outlives_model = each.name != SHARED and each.base.get(Model, "model") and not each.get(Model, "model")
-        if (each is txn or each.events) and not outlives_model:
-            entry = JournalEntry(
-                id=entry_id, time=txn.now, sequence=next(_sequence), cause=txn.cause, events=each.events
-            )
-            each.put(entry)
+    """Journal the change in each partition that it has events for, unless it changes nothing."""
+    for each in txn.change.partitions.values() if txn.change.has_writes else ():
+        if each.events:
+            each.append(JournalEntry(id=entry_id, time=txn.now, cause=txn.cause, events=each.events))
 
 
-def place_in_commit(record: JournalEntry | LogBatch) -> tuple[float, str]:
-    within = record.sequence if isinstance(record, JournalEntry) else record.lines[0].time if record.lines else 0
-    return within, record.id
+def from_format_1(layout: Layout, entries: Iterable[Entry]) -> tuple[list[Put], list[Entry]]:
+    """Split converted records, whose keys are relative to the root, into the writes of ledgers and the others.
 
-
-def split_history(layout: Layout, entries: Iterable[Entry]) -> tuple[list[list[Put]], list[Entry]]:
-    """Prepare to copy records, whose keys are relative to the root: the journal and the log, and then the others.
-
-    Readers order history by the store's revisions, so it comes as groups that must be written one after another.
+    Format 1 had a record for each journal entry and log batch, ordered by the store's revisions.
     """
-    history, others = [], []
+    history = collections.defaultdict[tuple[str, str], list[tuple[int, float, str, bytes]]](list)
+    others = []
     for entry in entries:
-        place = layout.parse(layout.root + entry.key)
-        record = place[1].FromString(entry.value) if place and place[1] in (JournalEntry, LogBatch) else None
-        if place and isinstance(record, JournalEntry | LogBatch):
-            history.append((entry.revision, place[0], record))
+        partition, table, key = (layout.root + entry.key).removeprefix(layout.records).split("/", 2)
+        if table == JournalEntry.__name__:
+            within = float(JournalEntry.FromString(entry.value).sequence)
+        elif table == LogBatch.__name__:
+            within = next((line.time for line in LogBatch.FromString(entry.value).lines), 0.0)
         else:
             others.append(entry)
-    history.sort(key=lambda each: (each[0], place_in_commit(each[2])))
-    groups: list[list[Put]] = [[]]
-    last: dict[tuple[str, type], tuple[float, str]] = {}
-    for number, (_, partition, record) in enumerate(history):
-        if isinstance(record, JournalEntry):
-            record.sequence = number
-        within = place_in_commit(record)
-        if within < last.get((partition, type(record)), within):
-            groups.append([])
-            last = {}
-        last[partition, type(record)] = within
-        key = layout.record(partition, type(record), record.id)
-        groups[-1].append(Put(key, record.SerializeToString(deterministic=True)))
-    return groups, others
+            continue
+        history[partition, table].append((entry.revision, within, key, entry.value))
+    puts = []
+    for (partition, table), rows in history.items():
+        ledger = ledgers.LEDGERS[ledgers.TABLES[table]]
+        keys = ledgers.Keys(layout.ledger(partition, ledger.record))
+        puts += ledgers.whole(ledger, keys, (value for *_, value in sorted(rows)))
+    return puts, others

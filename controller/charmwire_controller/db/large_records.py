@@ -12,8 +12,6 @@ from collections.abc import Iterator, Sequence
 from google.protobuf.message import Message
 
 from charmwire.state import patches
-from charmwire.v1.events_pb2 import JournalEntry, LargeReply
-from charmwire.v1.records_pb2 import LogBatch
 from charmwire.v1.secrets_pb2 import SecretContent
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.store.base import Delete, Limits, Put
@@ -22,7 +20,7 @@ from charmwire_controller.store.base import Delete, Limits, Put
 _PATCHED = b"\0"
 _LARGEST_TOP = 512
 # They are never rewritten, so layers would gain nothing.
-_WRITTEN_ONCE = (JournalEntry, LargeReply, LogBatch, SecretContent)
+_WRITTEN_ONCE = (SecretContent,)
 # What a request needs beside a record.
 _MARGIN = 4096
 

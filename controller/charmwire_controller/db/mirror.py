@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from google.protobuf.message import Message
@@ -18,7 +18,7 @@ from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire_controller.db import large_records, versions
 from charmwire_controller.db.keys import Layout
-from charmwire_controller.store.base import Commit, Compacted, Entry, Store, StoreFull, Unchanged
+from charmwire_controller.store.base import Commit, Compacted, Entry, Guard, NoneNewer, Store, StoreFull, Unchanged
 
 logger = logging.getLogger(__name__)
 
@@ -41,23 +41,47 @@ class RecordChange(NamedTuple):
 Listener = Callable[[Sequence[RecordChange]], None]
 
 
+# Values and revisions by key. None stands for a deletion.
+_Values = dict[str, tuple[bytes | None, int]]
+
+
 class Mirror:
-    """The watched keys as indexed records. It shows whole changes only, never part of a staged one."""
+    """The watched keys as indexed records. It shows whole changes only, never part of a staged one.
+
+    While a staged change is rolled forward, its model is held as it was before, and the others go on.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        # The revision that the records show.
+        # The revision that the records show, but for those of the models that are held.
         self.revision = 0
-        # The latest revision received. It is ahead while a staged change is being rolled forward.
+        # The latest revision received. It is ahead while all partitions are held.
         self.received_revision = 0
-        # The pointer to that change.
-        self.pointer: Entry | None = None
+        # Of the staged changes that are being rolled forward, by partition.
+        self.pointers: dict[str, Entry] = {}
+        # Told the prefixes of the ledgers that a commit appended to, and its revision. None and 0 after a listing.
+        self.on_append: Callable[[Sequence[str] | None, int], None] = lambda *_: None
         self._partitions: dict[str, Snapshot] = {}
         self._revisions: dict[str, int] = {}
         self._layers: dict[str, bytes] = {}
-        # Values and revisions that are received but not shown yet. None stands for a deletion.
-        self._pending: dict[str, tuple[bytes | None, int]] = {}
-        self._listeners: dict[object, Listener] = {}
+        # Received but not shown yet: of all partitions, and of each model that is held alone.
+        self._pending: _Values = {}
+        self._held: dict[str, _Values] = {}
+        # A listing is shown whole or not at all, since what was there before may be much older, or nothing.
+        self._is_listing = False
+        self._listeners: dict[object, tuple[Listener, frozenset[type[Message]] | None]] = {}
+
+    def is_held(self, partitions: Collection[str] | None = None) -> bool:
+        """Whether a staged change keeps one of the partitions from being current. None stands for all of them."""
+        if not self.pointers:
+            return False
+        if partitions is None or self._is_listing or SHARED in self.pointers:
+            return True
+        return any(name in self.pointers for name in partitions)
+
+    def held_back(self, partition: str) -> int:
+        """How many keys of the partition's staged change have arrived, at most."""
+        return len(self._pending) + len(self._held.get(partition, ()))
 
     def partition(self, name: str) -> Snapshot:
         return self._partitions.get(name) or Snapshot()
@@ -75,9 +99,9 @@ class Mirror:
         return [self._layers[each] for each in present]
 
     @contextlib.contextmanager
-    def subscribed(self, listener: Listener) -> Iterator[None]:
+    def subscribed(self, listener: Listener, tables: Iterable[type[Message]] | None = None) -> Iterator[None]:
         subscription = object()
-        self._listeners[subscription] = listener
+        self._listeners[subscription] = listener, None if tables is None else frozenset(tables)
         try:
             yield
         finally:
@@ -85,24 +109,45 @@ class Mirror:
 
     def apply(self, commit: Commit) -> None:
         for key, value in commit.values.items():
-            self._pending[key] = (value, commit.revision)
+            self._receive(key, value, commit.revision)
+        if appended := commit.values.get(self.layout.head):
+            self.on_append([self.layout.history + name for name in appended.decode().split()], commit.revision)
         self._advance(commit.revision)
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
         """Take a full listing. Listeners are told how it differs from what was there."""
         self._pending = dict.fromkeys(self._revisions, (None, revision))
-        self._pending.update((entry.key, (entry.value, entry.revision)) for entry in entries)
+        self.pointers, self._held, self._is_listing = {}, {}, True
+        for entry in entries:
+            self._receive(*entry)
         self._advance(revision)
+        self.on_append(None, 0)
+
+    def _receive(self, key: str, value: bytes | None, revision: int) -> None:
+        if not key.startswith(self.layout.pointers):
+            self._pending[key] = (value, revision)
+        elif value is None:
+            self.pointers.pop(key.removeprefix(self.layout.pointers), None)
+        else:
+            self.pointers[key.removeprefix(self.layout.pointers)] = Entry(key, value, revision)
 
     def _advance(self, revision: int) -> None:
         self.received_revision = revision
-        token, since = self._pending.get(self.layout.pointer, (None, 0))
-        self.pointer = None if token is None else Entry(self.layout.pointer, token, since)
-        if self.pointer is None:
-            self._publish()
+        if not self.is_held(()):
+            pending, self._pending, self._is_listing = self._pending, {}, False
+            self._publish(self._without_held(pending) if self.pointers or self._held else pending)
 
-    def _publish(self) -> None:
-        pending, self._pending = self._pending, {}
+    def _without_held(self, pending: _Values) -> _Values:
+        """Put aside what belongs to a held model, and add what was put aside for those that no longer are."""
+        shown: _Values = {}
+        for name in [name for name in self._held if name not in self.pointers]:
+            shown |= self._held.pop(name)
+        for key, value in pending.items():
+            name = self.layout.partition_of(key)
+            (self._held.setdefault(name, {}) if name in self.pointers else shown)[key] = value
+        return shown
+
+    def _publish(self, pending: _Values) -> None:
         # Layers first, since the records of the same commit are made of them.
         for key, (value, _) in pending.items():
             if value is None:
@@ -114,9 +159,12 @@ class Mirror:
             if self._partitions[name].is_empty():
                 del self._partitions[name]
         self.revision = self.received_revision
-        if changes:
-            for listener in list(self._listeners.values()):
+        changed = {change.table for change in changes}
+        for listener, tables in list(self._listeners.values()) if changes else ():
+            if tables is None or changed <= tables:
                 listener(changes)
+            elif not tables.isdisjoint(changed):
+                listener([change for change in changes if change.table in tables])
 
     def _set(self, key: str, value: bytes | None, revision: int) -> RecordChange | None:
         if value is None:
@@ -152,8 +200,9 @@ class Reflector:
         self.available_since: float | None = None
         self._format: Unchanged | None = None
         self._problem = "the controller has not read its store yet"
-        # Set and replaced whenever something arrives from the store.
+        # Set and cleared whenever something arrives from the store.
         self._updated = asyncio.Event()
+        self._staged = asyncio.Event()
         # Callers of `sync` who wait to learn the head key's revision.
         self._syncs: list[asyncio.Future[int]] = []
         self._sync_wanted = asyncio.Event()
@@ -163,10 +212,16 @@ class Reflector:
         self._watch: asyncio.Timeout | None = None
 
     @property
-    def fences(self) -> list[Unchanged]:
-        """The guards of every transaction: the format is still ours, and no staged change is half written."""
+    def format(self) -> Unchanged:
+        """A guard of every transaction: the format is still ours."""
         assert self._format, "nothing is written before the store has been read"
-        return [self._format, Unchanged(self._layout.pointer, 0)]
+        return self._format
+
+    def fences(self, partitions: Collection[str] | None) -> list[Guard]:
+        """Guards that the format is ours, and that no change to the partitions, or with None to any, is staged."""
+        if partitions is None:
+            return [self.format, NoneNewer(self._layout.pointers, 0)]
+        return [self.format, *(Unchanged(self._layout.pointer(name), 0) for name in sorted({SHARED, *partitions}))]
 
     async def run(self) -> NoReturn:
         """List the store and watch it, and list it again whenever the watch cannot be resumed."""
@@ -196,21 +251,39 @@ class Reflector:
         if self._watch and not self._watch.expired():
             self._watch.reschedule(0)
 
-    async def ready(self) -> None:
-        """Wait until the store answers and the mirror is not in the middle of a staged change."""
-        await self._wait(lambda: self.available_since is not None and self._mirror.pointer is None)
+    async def ready(self, partitions: Collection[str] | None = ()) -> None:
+        """Wait until the store answers and the partitions, or with None all, are not held by a staged change."""
+        await self._wait(lambda: self.available_since is not None and not self._mirror.is_held(partitions))
 
     async def reach(self, revision: int) -> None:
         """Wait until the mirror shows a revision at which the head key was written."""
         await self._wait(lambda: self._mirror.revision >= revision)
 
-    async def sync(self) -> None:
-        """Wait until the mirror holds every write that was acknowledged before this call."""
+    async def pass_staged(self, pointer: Entry) -> None:
+        """Wait until the mirror shows the staged change."""
+        await self.reach(pointer.revision)
+        await self._wait(lambda: pointer not in self._mirror.pointers.values())
+
+    async def sync(self, partitions: Collection[str] | None = None) -> None:
+        """Wait until the mirror holds every write that was acknowledged before this call.
+
+        A staged change is acknowledged only once it shows. This also waits for those that have been committed to the
+        partitions, or with None to any.
+        """
         await self.ready()
         head: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._syncs.append(head)
         self._sync_wanted.set()
         await self.reach(await head)
+        for name, pointer in list(self._mirror.pointers.items()):
+            if partitions is None or name in partitions:
+                await self.pass_staged(pointer)
+
+    def take_own(self, revision: int, values: dict[str, bytes | None]) -> None:
+        """Show a commit of ours without waiting for the watch to report it, if nothing can have come in between."""
+        if self._watch and revision == self._mirror.received_revision + 1:
+            self._mirror.apply(Commit(revision, values))
+            self._wake_waiters()
 
     async def serve_syncs(self) -> NoReturn:
         """Read the head key's revision once for all the waiting callers of `sync`, as etcd's ReadIndex does."""
@@ -246,9 +319,11 @@ class Reflector:
             if not waiter.done():
                 waiter.set_exception(Unavailable(reason))
 
-    async def next_update(self) -> None:
-        """Wait until anything arrives from the store."""
-        await self._updated.wait()
+    async def until_staged(self) -> None:
+        """Wait until some staged change is being rolled forward."""
+        while not self._mirror.pointers:
+            self._staged.clear()
+            await self._staged.wait()
 
     async def _wait(self, condition: Callable[[], bool]) -> None:
         """Wait for the condition. Each page or commit restarts the time-out; a watch that only reconnects does not."""
@@ -257,12 +332,12 @@ class Reflector:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE) as timeout:
                     while not condition() and self._received == received:
-                        await self.next_update()
+                        await self._updated.wait()
             if self._received == received and timeout.expired() and not condition():
                 self._give_up()
 
     def _give_up(self) -> NoReturn:
-        if self._mirror.pointer and self._watch:
+        if self._mirror.pointers and self._watch:
             raise Unavailable("the store has not finished writing a large change; try again")
         if self.available_since is not None:
             self.report(Unavailable("the store has stopped sending changes"))
@@ -304,7 +379,8 @@ class Reflector:
                 async for commit in commits:
                     if commit.values.get(self._layout.head, b"") is None:
                         raise Compacted("the store was erased or migrated")
-                    self._mirror.apply(commit)
+                    if commit.revision > self._mirror.received_revision:
+                        self._mirror.apply(commit)
                     self._received += 1
                     self._note_progress(head)
         except TimeoutError:
@@ -320,4 +396,6 @@ class Reflector:
 
     def _wake_waiters(self) -> None:
         self._updated.set()
-        self._updated = asyncio.Event()
+        self._updated.clear()
+        if self._mirror.pointers:
+            self._staged.set()

@@ -1,4 +1,8 @@
-"""Making a retried request apply once. Its receipt is written in the transaction that carries it out."""
+"""Making a retried request apply once. Its receipt is written in the transaction that carries it out.
+
+No controller keeps receipts in memory. A transaction is guarded by its receipts' absence, and they are read only when
+a guard fails. expiry.py deletes the old ones.
+"""
 
 import hashlib
 import hmac
@@ -10,15 +14,11 @@ from google.protobuf import any_pb2, descriptor_pool, message_factory
 from google.protobuf.message import Message
 
 from charmwire.errors import Refused
-from charmwire.state.tables import SHARED
-from charmwire.v1.events_pb2 import LargeReply, Receipt
-from charmwire.v1.records_pb2 import LogBatch, Model
+from charmwire.v1.events_pb2 import Receipt
 from charmwire_controller.db.txn import Txn
 
-# A longer reply is stored apart, so that it can be dropped while the request is still remembered.
-INLINE_BYTES = 512
-# A longer one is not kept at all. It would not fit a stock etcd's request.
-LARGEST_REPLY = 2**20
+# A longer reply is not kept. With the change's history and guards, it might not fit a stock etcd's request.
+LARGEST_REPLY = 2**19
 # What the migration puts before the bare request ids of store format 1.
 FORMAT_1 = "format-1-"
 _NONCE_SIZE = 12
@@ -47,11 +47,10 @@ class Request:
     def earlier_reply(self, txn: Txn) -> Message | None:
         """None unless the request has been carried out. Raises if it has, and its reply is no longer kept."""
         # Nothing adds a receipt of format 1 any more, so that read needs no guard.
-        receipt = txn.get(Receipt, self.id) or txn.base.get(Receipt, FORMAT_1 + self._request_id)
+        receipt = txn.receipt(self.id) or txn.base.get(Receipt, FORMAT_1 + self._request_id)
         if receipt is None:
             return None
-        sealed = receipt.reply or (txn.get(LargeReply, receipt.id) or LargeReply()).reply
-        if not sealed:
+        if not (sealed := receipt.reply):
             raise Refused(
                 "a request with this id has been carried out already, and its reply is no longer kept; "
                 "look at the result before you send it again with a new id"
@@ -62,9 +61,8 @@ class Request:
         return message_factory.GetMessageClass(descriptor).FromString(packed.value)
 
     def record(self, txn: Txn, reply: Message) -> None:
-        """Leave a receipt, unless the request changed nothing but the log, or its model has gone."""
-        written = (table for each in txn.change.partitions.values() for table, _ in each.changes)
-        if all(table is LogBatch for table in written) or (txn.name != SHARED and not txn.get(Model, "model")):
+        """Leave a receipt, unless the request changed no record, or its model has gone."""
+        if not (txn.change.has_writes and txn.exists):
             return
         packed = any_pb2.Any()
         packed.Pack(reply, type_url_prefix="/")
@@ -72,7 +70,5 @@ class Request:
         nonce = os.urandom(_NONCE_SIZE)
         plain = zlib.compress(packed.SerializeToString(), 1)
         sealed = nonce + self._keys.cipher.encrypt(nonce, plain, self.id.encode())
-        is_small = len(sealed) <= INLINE_BYTES
-        txn.put(Receipt(id=self.id, time=txn.now, source=self._source, reply=sealed if is_small else b""))
-        if not is_small and len(sealed) <= LARGEST_REPLY:
-            txn.put(LargeReply(id=self.id, reply=sealed))
+        kept = sealed if len(sealed) <= LARGEST_REPLY else b""
+        txn.receipts.append(Receipt(id=self.id, time=txn.now, source=self._source, reply=kept))

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
@@ -11,8 +11,8 @@ from charmwire.errors import InvalidInput
 from charmwire.state.snapshot import Overlay, State, copy
 from charmwire.state.tables import SHARED, Index, R, key_of
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.events_pb2 import Event
-from charmwire.v1.records_pb2 import Identity
+from charmwire.v1.events_pb2 import Event, Receipt
+from charmwire.v1.records_pb2 import Identity, Model
 
 # A short request can multiply applications by units by storage. Changing or removing what exists has no such limit.
 MAX_NEW_RECORDS = 50_000
@@ -30,6 +30,9 @@ class Change:
     partitions: dict[str, "Txn"] = dataclasses.field(default_factory=dict)
     # Who asked for it, unless that was a machine or the controller itself.
     user: Identity | None = None
+    # By partition and id. A receipt that is not known is taken to be absent, and the transaction is guarded by that.
+    known_receipts: Mapping[tuple[str, str], Receipt] = dataclasses.field(default_factory=dict)
+    absent_receipts: set[tuple[str, str]] = dataclasses.field(default_factory=set)
 
     def partition(self, name: str) -> "Txn":
         if name not in self.partitions:
@@ -61,6 +64,9 @@ class Txn(Overlay):
         # Key prefixes within a table; "" for all of it.
         self.scans: set[tuple[type[Message], str]] = set()
         self.events: list[Event] = []
+        # For the partition's ledgers.
+        self.appended: list[Message] = []
+        self.receipts: list[Receipt] = []
         self._created = 0
 
     @property
@@ -70,6 +76,22 @@ class Txn(Overlay):
     @property
     def cause(self) -> Cause:
         return self.change.cause
+
+    @property
+    def exists(self) -> bool:
+        """False if the partition is that of a model which has gone, or goes with this change."""
+        return self.name == SHARED or self.get(Model, "model") is not None
+
+    def receipt(self, key: str) -> Receipt | None:
+        found = next((each for each in self.receipts if each.id == key), None)
+        found = found or self.change.known_receipts.get((self.name, key))
+        if found is None:
+            self.change.absent_receipts.add((self.name, key))
+        return found
+
+    def append(self, record: Message) -> None:
+        """Add a record to the partition's ledger of its kind, in the change's transaction. See ledgers.py."""
+        self.appended.append(record)
 
     def get(self, table: type[R], key: str | int) -> R | None:
         self.reads.add((table, str(key)))

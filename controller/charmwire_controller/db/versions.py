@@ -128,12 +128,13 @@ async def _migrate(store: Store, prefix: str, marker: Entry, convert: Converter,
     ours, progress = Unchanged(marker.key, claimed), Put(_progress_key(new))
     try:
         await store.transact([ours], [progress])
-        if pointer := (await store.get(old.pointer))[0]:
+        old_pointer = f"{old.watched}pointer"
+        if pointer := (await store.get(old_pointer))[0]:
             await staging.roll_forward(store, old, pointer)
         head, _ = await store.get(old.head)
         if head is None:
             raise Refused(f"cannot use the store: {old.head} has been deleted from it; restore a backup")
-        guards = [ours, Unchanged(head.key, head.revision), Unchanged(old.pointer, 0)]
+        guards = [ours, Unchanged(head.key, head.revision), Unchanged(old_pointer, 0)]
         async for puts in _copies(store, old, new, convert):
             if not await staging.write_in_pieces(store, guards, puts, [progress]):
                 return
@@ -154,7 +155,6 @@ async def _copies(store: Store, old: Layout, new: Layout, convert: Converter) ->
         async for page in store.range(old.records, _RECORDS_A_PAGE)
         for entry in page.entries
     ]
-    history, others = journal.split_history(new, convert(records))
+    history, others = journal.from_format_1(new, convert(records))
     yield [put for key, value, _ in others for put in large_records.first_writes(new, new.root + key, value)]
-    for group in history:
-        yield group
+    yield history

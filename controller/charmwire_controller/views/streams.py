@@ -3,40 +3,40 @@
 An event's cursor is its journal entry's id and its index there. The log's cursor is the id of a batch.
 """
 
-import asyncio
-import collections
+import contextlib
 import functools
 import itertools
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator
 
 from charmwire import globs, names
-from charmwire.errors import CursorExpired, InvalidInput, Reason
+from charmwire.errors import InvalidInput, Reason
 from charmwire.settings import LOG_LEVELS
 from charmwire.state.snapshot import copy
+from charmwire.state.tables import R
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, LogLine
 from charmwire.v1.reports_pb2 import EventPage, EventsRequest, LogPage, LogsRequest
-from charmwire_controller.db import journal
+from charmwire_controller.db import ledgers
 from charmwire_controller.db.database import Database
-from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.db.history import Reader
 from charmwire_controller.views import redaction
 
 
 async def read_events(database: Database, model: str, request: EventsRequest) -> AsyncIterator[EventPage]:
-    entries = kept(database, model, JournalEntry)
-    place = entries[-1].id if entries else ""
-    cursor, resumed, seen = request.cursor, "", 0
+    reader = await database.history.open(model, JournalEntry)
+    cursor, resumed, seen, start = request.cursor, "", 0, reader.start
     if cursor:
         resumed, seen = _parse_cursor(cursor)
-        entries = entries[_index_of(entries, resumed) :]
-    elif request.from_now and entries:
-        cursor, entries = _end_of(entries[-1]), []
-    async for page in _pages(database, model, JournalEntry, entries, place, request.follow):
-        events = [event for entry in page for event in events_of(entry, seen if entry.id == resumed else 0)]
-        cursor = _end_of(page[-1]) if page else cursor
-        yield EventPage(events=events, cursor=cursor)
+        start = await reader.after(resumed) - 1
+    elif request.from_now and (newest := await reader.newest()):
+        cursor, start = _end_of(newest), reader.end
+    following = database.history.follow(model, JournalEntry, reader.end) if request.follow else None
+    async with contextlib.aclosing(_pages(reader.pages(start), following)) as pages:
+        async for page in pages:
+            events = [event for entry in page for event in events_of(entry, seen if entry.id == resumed else 0)]
+            cursor = _end_of(page[-1]) if page else cursor
+            yield EventPage(events=events, cursor=cursor)
 
 
 def events_of(entry: JournalEntry, first: int = 0) -> Iterator[Event]:
@@ -47,7 +47,7 @@ def events_of(entry: JournalEntry, first: int = 0) -> Iterator[Event]:
 def event_at(entry: JournalEntry, index: int) -> Event:
     """An event with what is stored only once, in its entry."""
     event = copy(entry.events[index])
-    event.cursor, event.time = f"{entry.id}.{index}", entry.time
+    event.cursor, event.time = f"{entry.id}.{index}", event.time or entry.time
     if not event.HasField("cause"):
         event.cause.CopyFrom(entry.cause)
     return event
@@ -73,16 +73,20 @@ async def read_logs(
     """Without `with_output`, what hooks and actions printed is left out."""
     asked_for = line_filter(request)
     wanted = asked_for if with_output else lambda line: asked_for(line) and not redaction.is_process_output(line)
-    batches = kept(database, model, LogBatch)
-    place = batches[-1].id if batches else ""
+    reader = await database.history.open(model, LogBatch)
+    about = request.include if request.include and not any(map(globs.is_glob, request.include)) else None
     if request.cursor:
-        batches = batches[_index_of(batches, request.cursor) + 1 :]
+        backlog = reader.pages(await reader.after(request.cursor), about=about)
     elif request.HasField("last"):
-        batches = _newest(batches, wanted, request.last)
-    cursor = place
-    async for page in _pages(database, model, LogBatch, batches, place, request.follow):
-        cursor = page[-1].id if page else cursor
-        yield LogPage(lines=[line for batch in page for line in batch.lines if wanted(line)], cursor=cursor)
+        backlog = _newest(reader, about, wanted, request.last)
+    else:
+        backlog = reader.pages(reader.start, about=about)
+    newest = await reader.newest()
+    following = database.history.follow(model, LogBatch, reader.end) if request.follow else None
+    async with contextlib.aclosing(_pages(_up_to(newest, backlog), following)) as pages:
+        async for page in pages:
+            lines = [line for batch in page for line in batch.lines if wanted(line)]
+            yield LogPage(lines=lines, cursor=page[-1].id if page else "")
 
 
 def line_filter(request: LogsRequest) -> Filter:
@@ -106,107 +110,50 @@ def line_filter(request: LogsRequest) -> Filter:
 
 
 def _is_entity(tag: str, matches: Callable[[str], bool]) -> bool:
-    kind, _, name = tag.partition("-")
-    spellings = [tag, name]
-    if kind == "unit":
-        application, _, number = name.rpartition("-")
-        spellings = [tag, f"{application}/{number}", application, f"application-{application}"]
-    return any(map(matches, spellings))
+    return any(map(matches, ledgers.entity_spellings(tag)))
 
 
 def _is_module(module: str, parents: set[str]) -> bool:
     return bool(parents) and not parents.isdisjoint(itertools.accumulate(module.split("."), "{}.{}".format))
 
 
-def _newest(batches: list[LogBatch], wanted: Filter, count: int) -> list[LogBatch]:
-    """The batches cut down to the newest so many lines that match."""
+async def _newest(
+    reader: Reader[LogBatch], about: Collection[str] | None, wanted: Filter, count: int
+) -> AsyncIterator[list[LogBatch]]:
+    """Pages of the batches cut down to the newest so many lines that match, oldest first."""
     found = []
-    for batch in reversed(batches):
-        if not count:
-            break
-        lines = list(itertools.islice(filter(wanted, reversed(batch.lines)), count))
-        found.append(LogBatch(id=batch.id, lines=reversed(lines)))
-        count -= len(lines)
-    return found[::-1]
+    pages = reader.pages(about=about, newest_first=True)
+    while count and (page := await anext(pages, None)):
+        kept = []
+        for batch in page:
+            if lines := list(itertools.islice(filter(wanted, reversed(batch.lines)), count)):
+                kept.append(LogBatch(id=batch.id, lines=reversed(lines)))
+                count -= len(lines)
+        if kept:
+            found.append(kept[::-1])
+    while found:
+        yield found.pop()
 
 
-Appended = JournalEntry | LogBatch
-A = TypeVar("A", JournalEntry, LogBatch)
-
-PAGE_BYTES = 256 * 1024
-
-
-def in_commit_order(database: Database, partition: str, records: Iterable[A]) -> list[A]:
-    """The order is the same on every controller, and after a restart."""
-
-    def position(record: A) -> tuple[int, tuple[float, str]]:
-        return database.revision_of(partition, type(record), record.id), journal.place_in_commit(record)
-
-    return sorted(records, key=position)
-
-
-def kept(database: Database, partition: str, table: type[A]) -> list[A]:
-    return in_commit_order(database, partition, database.partition(partition).all(table))
-
-
-def _index_of(records: Sequence[Appended], key: str) -> int:
-    for index, record in enumerate(records):
-        if record.id == key:
-            return index
-    raise CursorExpired(
-        "cannot resume: the cursor is older than the kept history, or is not from this model; read without it"
-    )
+async def _up_to(newest: LogBatch | None, pages: AsyncIterator[list[LogBatch]]) -> AsyncIterator[list[LogBatch]]:
+    """The pages, the last of which ends at the newest batch, so that its cursor is past all that was left out."""
+    last: list[LogBatch] = []
+    async for page in pages:
+        if last:
+            yield last
+        last = page
+    if newest:
+        yield [*last, LogBatch(id=newest.id)]
 
 
 async def _pages(
-    database: Database, partition: str, table: type[A], backlog: Sequence[A], place: str, follow: bool
-) -> AsyncIterator[list[A]]:
-    """The backlog, then with `follow` what is added after `place`, the newest record. The first page may be empty.
-
-    Start it with no await since those two were read. It ends when the model does. All that a reader holds besides its
-    backlog is references to records that are still kept, so a slow one costs little and falls off in the end.
-    """
-    unread: collections.OrderedDict[str, A] = collections.OrderedDict()
-    changed = asyncio.Event()
-    fell_off = False
-
-    def notice(changes: Sequence[RecordChange]) -> None:
-        nonlocal fell_off
-        added = []
-        for change in changes if follow else ():
-            if change.partition != partition:
-                continue
-            if change.table is table and change.new is None:
-                fell_off |= unread.pop(change.key, None) is not None
-            elif isinstance(change.new, table) and change.old is None:
-                added.append(change.new)
-            if change.table is table or change.new is None:
-                changed.set()
-        unread.update((record.id, record) for record in in_commit_order(database, partition, added))
-
-    with database.subscribed(notice):
-        waiting = collections.OrderedDict((record.id, record) for record in backlog)
-        yield _take_page(waiting)
-        while waiting:
-            yield _take_page(waiting)
-        while follow:
-            changed.clear()
-            records = database.partition(partition)
-            if records.is_empty():
-                return
-            # After an outage the mirror never sees what came and went meanwhile, but then `place` has gone too.
-            if fell_off or (place and records.get(table, place) is None):
-                raise CursorExpired("cannot go on: the reader fell behind the kept history; read again from the start")
-            if page := _take_page(unread):
-                place = page[-1].id
+    backlog: AsyncIterator[list[R]], following: AsyncGenerator[list[R], None] | None
+) -> AsyncGenerator[list[R], None]:
+    """The backlog, of which the first page may be empty, and then what follows it."""
+    yield await anext(backlog, [])
+    async for page in backlog:
+        yield page
+    if following:
+        async with contextlib.aclosing(following):
+            async for page in following:
                 yield page
-            else:
-                await changed.wait()
-
-
-def _take_page(records: collections.OrderedDict[str, A]) -> list[A]:
-    page, size = [], 0
-    while records and size < PAGE_BYTES:
-        page.append(records.popitem(last=False)[1])
-        size += page[-1].ByteSize()
-    return page

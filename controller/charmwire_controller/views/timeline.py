@@ -1,18 +1,72 @@
 """What the journal says of the past: the hooks that ran, feedback loops among them, and earlier statuses."""
 
+import asyncio
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from charmwire import names
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Relation, Task, Unit
-from charmwire.v1.reports_pb2 import FeedbackLoop, HookRun, StatusLog, StatusLogRequest, StatusValue
+from charmwire.v1.reports_pb2 import (
+    FeedbackLoop,
+    HistoryRequest,
+    HookHistory,
+    HookRun,
+    StatusLog,
+    StatusLogRequest,
+    StatusValue,
+)
+from charmwire_controller.db import ledgers
+from charmwire_controller.db.history import Reader
 from charmwire_controller.views import conditions, status, streams, workload
 
 _EFFECTS = ("bag_changed", "status_changed")
+# One answer is made of at most this many of its subject's entries, the newest.
+MOST_ENTRIES = 50_000
+_FIRST_ENTRIES = 500
+# More than this are gone through on a thread, so that the event loop gets its turns.
+_QUICK_ENTRIES = 2000
+
+Journal = Reader[JournalEntry]
+
+
+async def _newest_entries(
+    journal: Journal, subjects: Collection[str], *, at_once: bool
+) -> AsyncIterator[list[JournalEntry]]:
+    """More and more of the subjects' newest entries, in commit order, until the caller has enough."""
+    found: list[JournalEntry] = []
+    step = _FIRST_ENTRIES
+    async for page in journal.pages(about=subjects, newest_first=True):
+        found += page
+        if len(found) >= MOST_ENTRIES:
+            break
+        if len(found) >= step and not at_once:
+            step = 4 * len(found)
+            yield found[::-1]
+    yield found[:MOST_ENTRIES][::-1]
+
+
+async def hook_history(journal: Journal, target: str, request: HistoryRequest) -> HookHistory | None:
+    """The runs and the ties' changes of a unit or an application's units. None if the journal has no run of theirs."""
+
+    def is_wanted(unit: str) -> bool:
+        return target in (unit, names.application_of(unit))
+
+    async for entries in _newest_entries(journal, [target], at_once=not request.last):
+        is_quick = len(entries) <= _QUICK_ENTRIES
+        runs = hook_runs(entries, is_wanted) if is_quick else await asyncio.to_thread(hook_runs, entries, is_wanted)
+        shown = [run for run in runs if request.skipped or run.result != HookRun.SKIPPED][-request.last :]
+        # A run that began before the oldest entry would lack its effects.
+        if len(shown) == request.last > 0 and min(run.started for run in shown) > entries[0].time:
+            break
+    if not runs:
+        return None
+    _add_triggers(shown, await journal.find({run.trigger.entry for run in shown} - {"", *(e.id for e in entries)}))
+    since = shown[0].started if request.last and shown else 0
+    return HookHistory(runs=shown, tie_changes=tie_changes(entries, is_wanted, since))
 
 
 def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
@@ -27,7 +81,7 @@ def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool])
             kind = event.WhichOneof("kind")
             if kind == "hook_started":
                 _discard(running.pop(event.unit, None))
-                running[event.unit] = _begin(event, entry.time)
+                running[event.unit] = _begin(event, event.time or entry.time)
                 found.append(running[event.unit])
             elif kind in ("hook_finished", "hook_failed"):
                 run = _take(running, event) or _take(held, event)
@@ -46,15 +100,22 @@ def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool])
             author = _author(entry, event)
             if event.WhichOneof("kind") in _EFFECTS and (run := ended.get(author) or running.get(author)):
                 run.effects.append(streams.event_at(entry, index))
-    by_id = {entry.id: entry for entry in entries}
-    for run in found:
-        if (trigger := by_id.get(run.trigger.entry)) is None:
-            continue
-        if run.hook.endswith("-relation-changed"):
-            run.trigger_keys.extend(_keys_seen(run, trigger))
-        if tie := next((each for each in _tie_changes(trigger) if _explains(each, run)), None):
-            run.trigger_tie.CopyFrom(tie)
+    _add_triggers(found, {entry.id: entry for entry in entries})
     return found
+
+
+def _add_triggers(runs: Iterable[HookRun], entries: Mapping[str, JournalEntry]) -> None:
+    """Say what made each run due, if its trigger is among the entries. One large entry may have triggered them all."""
+    by_trigger = collections.defaultdict(list)
+    for run in runs:
+        by_trigger[run.trigger.entry].append(run)
+    for key in by_trigger.keys() & entries.keys():
+        ties, keys = list(_tie_changes(entries[key])), _keys_written(entries[key])
+        for run in by_trigger[key]:
+            if run.hook.endswith("-relation-changed"):
+                run.trigger_keys.extend(keys.get((run.relation, run.remote_unit), ()))
+            if tie := next((each for each in ties if _explains(each, run)), None):
+                run.trigger_tie.CopyFrom(tie)
 
 
 def tie_changes(entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool], since: float) -> list[Event]:
@@ -72,13 +133,13 @@ def _explains(change: Event, run: HookRun) -> bool:
     return change.unit == run.remote_unit and set() < set(run.trigger_keys) <= set(change.tie_changed.keys)
 
 
-def _keys_seen(run: HookRun, trigger: JournalEntry) -> list[str]:
-    for event in trigger.events:
-        owner = event.bag_changed.owner
-        # A hook with no remote unit is about the application's bag.
-        if owner and event.relation == run.relation and run.remote_unit == (owner if names.is_unit(owner) else ""):
-            return list(event.bag_changed.keys)
-    return []
+def _keys_written(entry: JournalEntry) -> dict[tuple[int, str], Sequence[str]]:
+    """By relation and unit. An application's bag has no unit, like the hooks that it makes due."""
+    return {
+        (event.relation, owner if names.is_unit(owner) else ""): event.bag_changed.keys
+        for event in reversed(entry.events)
+        if (owner := event.bag_changed.owner)
+    }
 
 
 def _begin(event: Event, time: float) -> HookRun:
@@ -136,6 +197,27 @@ class _Write:
     trigger: str
 
 
+async def read_loops(journal: Journal, state: State, subjects: Collection[str], now: float) -> list[FeedbackLoop]:
+    """The loops of these units, and of these applications' units. It reads their last minute and what led up to it."""
+
+    def is_wanted(unit: str) -> bool:
+        return unit in subjects or names.application_of(unit) in subjects
+
+    latest: dict[tuple[str, int], JournalEntry] = {}
+    async for page in journal.pages(about=subjects, since=now - RECENT, newest_first=True):
+        for entry in page:
+            if (write := _write_of(entry)) and is_wanted(write.unit):
+                for relation in write.keys_by_relation:
+                    latest.setdefault((write.unit, relation), entry)
+    found = causes = {entry.id: entry for entry in latest.values()}
+    for _ in range(_LONGEST_CHAIN):
+        if not (ids := {write.trigger for write in map(_write_of, causes.values()) if write} - {"", *found}):
+            break
+        causes = await journal.find(ids)
+        found = found | causes
+    return feedback_loops(state, sorted(found.values(), key=lambda entry: entry.time), is_wanted, now)
+
+
 def feedback_loops(
     state: State, entries: Iterable[JournalEntry], is_wanted: Callable[[str], bool], now: float
 ) -> list[FeedbackLoop]:
@@ -189,6 +271,22 @@ def _repeated_keys(chain: list[_Write], relation: int) -> list[str]:
 _BRIEF = 1.0
 
 
+async def read_status_log(
+    journal: Journal, state: State, target: Unit | Application | Machine, request: StatusLogRequest, now: float
+) -> StatusLog:
+    subject = target.name
+    if not isinstance(target, Unit):
+        subject = (ledgers.machine_subject if isinstance(target, Machine) else ledgers.application_status_subject)(
+            subject
+        )
+    async for entries in _newest_entries(journal, [subject], at_once=not (request.last or request.since)):
+        log = status_log(state, entries, target, request, now)
+        is_full = len(log.entries) == request.last > 0
+        if entries and entries[0].time < (log.entries[0].status.since if is_full else request.since):
+            break
+    return log
+
+
 def status_log(
     state: State,
     entries: Iterable[JournalEntry],
@@ -199,11 +297,14 @@ def status_log(
     past: list[StatusLog.Entry] = []
     latest: dict[str, StatusLog.Entry] = {}
     for entry in entries:
-        for kind, current, message in filter(None, (_status_change(target, event) for event in entry.events)):
+        for event in entry.events:
+            if (change := _status_change(target, event)) is None:
+                continue
+            (kind, current, message), time = change, event.time or entry.time
             before = latest.get(kind)
-            if before and before.status.current == "idle" and entry.time - before.status.since < _BRIEF:
+            if before and before.status.current == "idle" and time - before.status.since < _BRIEF:
                 before.Clear()
-            latest[kind] = _status_entry(kind, StatusValue(current=current, message=message, since=entry.time))
+            latest[kind] = _status_entry(kind, StatusValue(current=current, message=message, since=time))
             past.append(latest[kind])
     # The present is listed even if it is derived, or older than the journal.
     for present in _present_statuses(state, target, now):

@@ -19,7 +19,6 @@ from charmwire.v1.records_pb2 import Machine, Model, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import __version__
 from charmwire_controller.db.database import Database
-from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.feed import AgentFeed
 from charmwire_controller.store.base import Store
 from charmwire_controller.views import workload
@@ -37,6 +36,7 @@ _SCRAPE_TIMEOUT = 8.0
 _SIZE_TIMEOUT = 2.0
 # How often the loop is asked for a turn. A stall is measured to within this.
 _TICK = 0.1
+_RECENT_WRITES = 5000
 _MODEL_GAUGES = {
     "application_units": ("Units, by their workload status.", ("model", "application", "status")),
     "withdrawn_units": ("Units with a tied value that is withdrawn.", ("model", "application")),
@@ -109,6 +109,8 @@ class Metrics(Collector):
         self._feed = feed
         self._health = health
         self._store = store
+        # The times of the latest journal entries that wrote relation data, by id.
+        self._writes: collections.OrderedDict[str, float] = collections.OrderedDict()
         self._registry = registry
         self._loop = asyncio.get_running_loop()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -151,7 +153,8 @@ class Metrics(Collector):
         self._registry.register(self)
         database = self._database
         database.time_commits(self._commits.observe)
-        with database.subscribed(self._notice):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_journals(), name="hook metrics")
             await self._watch_loop()
 
     async def _watch_loop(self) -> NoReturn:
@@ -177,20 +180,23 @@ class Metrics(Collector):
         models = [(model.name, await self._health.counts(model.uuid)) for model in found]
         return await self._gauges(), models
 
-    def _notice(self, changes: Sequence[RecordChange]) -> None:
-        for change in changes:
-            if isinstance(change.new, JournalEntry):
-                for event in change.new.events:
-                    if event.hook:
-                        self._count(change.partition, change.new.time, event)
+    async def _follow_journals(self) -> None:
+        async for _, entries in self._database.history.tail(JournalEntry):
+            for entry in entries:
+                for event in entry.events:
+                    if event.HasField("bag_changed"):
+                        self._writes[entry.id] = entry.time
+                    elif event.hook:
+                        self._count(event.time or entry.time, event)
+                if len(self._writes) > _RECENT_WRITES:
+                    self._writes.popitem(last=False)
 
-    def _count(self, model: str, time: float, event: Event) -> None:
+    def _count(self, time: float, event: Event) -> None:
         hook = kind_of(event.hook)
         match event.WhichOneof("kind"):
             case "hook_started" if hook == "relation-changed":
-                write = self._database.partition(model).get(JournalEntry, event.hook_started.trigger.entry)
-                if write and any(each.HasField("bag_changed") for each in write.events):
-                    self._wakes.observe(max(time - write.time, 0))
+                if (written := self._writes.get(event.hook_started.trigger.entry)) is not None:
+                    self._wakes.observe(max(time - written, 0))
             case "hook_finished" if event.hook_finished.skipped:
                 self._hooks.labels(hook, "skipped").inc()
             case "hook_finished":

@@ -20,7 +20,7 @@ from charmwire.v1.access_pb2 import AccessGrant
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.controller_pb2 import ControllerSettings
-from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
+from charmwire.v1.events_pb2 import Receipt
 from charmwire.v1.exposure_pb2 import Publication
 from charmwire.v1.terminals_pb2 import Terminal
 from charmwire.v1.ties_pb2 import Tie
@@ -221,11 +221,8 @@ _DECLARED: list[Table[Any]] = [
     Table(records.Gate, lambda r: str(r.id), _gate_topics),
     Table(records.DebuggerSession, lambda r: r.id),
     Table(Terminal, lambda r: r.id, _unit_topic, _wakes_unit),
-    # History.
-    Table(JournalEntry, lambda r: r.id, reconcile=Reconcile.NEVER),
-    Table(records.LogBatch, lambda r: r.id, reconcile=Reconcile.NEVER),
+    # Only the requests of store format 1. Later receipts, the journal and the log are not mirrored.
     Table(Receipt, lambda r: r.id, reconcile=Reconcile.NEVER),
-    Table(LargeReply, lambda r: r.id, reconcile=Reconcile.NEVER),
 ]
 
 DECLARATIONS: dict[type[Message], Table[Any]] = {table.record: table for table in _DECLARED}

@@ -28,49 +28,49 @@ from charmwire.v1 import ties_pb2 as charmwire_dot_v1_dot_ties__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63harmwire/v1/events.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x17\x63harmwire/v1/ties.proto\x1a\x19google/protobuf/any.proto\"\xac\x01\n\x0cJournalEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\"\n\x05\x63\x61use\x18\x04 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12#\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x13.charmwire.v1.Event\x12\'\n\x05reply\x18\x06 \x01(\x0b\x32\x14.google.protobuf.AnyB\x02\x18\x01\"B\n\x07Receipt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x0e\n\x06source\x18\x03 \x01(\x06\x12\r\n\x05reply\x18\x04 \x01(\x0c\"\'\n\nLargeReply\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05reply\x18\x02 \x01(\x0c\"\xff\x06\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\"\n\x05\x63\x61use\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0b\x61pplication\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0f\n\x07machine\x18\x06 \x01(\t\x12\x15\n\x08relation\x18\x07 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04hook\x18\x08 \x01(\t\x12\x31\n\x0chook_started\x18\x14 \x01(\x0b\x32\x19.charmwire.v1.HookStartedH\x00\x12\x33\n\rhook_finished\x18\x15 \x01(\x0b\x32\x1a.charmwire.v1.HookFinishedH\x00\x12/\n\x0bhook_failed\x18\x16 \x01(\x0b\x32\x18.charmwire.v1.HookFailedH\x00\x12&\n\x06paused\x18\x17 \x01(\x0b\x32\x14.charmwire.v1.PausedH\x00\x12(\n\x07resumed\x18\x18 \x01(\x0b\x32\x15.charmwire.v1.ResumedH\x00\x12/\n\x0b\x62\x61g_changed\x18\x19 \x01(\x0b\x32\x18.charmwire.v1.BagChangedH\x00\x12\x35\n\x0estatus_changed\x18\x1a \x01(\x0b\x32\x1b.charmwire.v1.StatusChangedH\x00\x12\x35\n\x0eleader_changed\x18\x1b \x01(\x0b\x32\x1b.charmwire.v1.LeaderChangedH\x00\x12\x31\n\x0clife_changed\x18\x1c \x01(\x0b\x32\x19.charmwire.v1.LifeChangedH\x00\x12\x35\n\x0e\x63onfig_changed\x18\x1d \x01(\x0b\x32\x1b.charmwire.v1.ConfigChangedH\x00\x12\x33\n\rcharm_changed\x18\x1e \x01(\x0b\x32\x1a.charmwire.v1.CharmChangedH\x00\x12\x39\n\x10presence_changed\x18\x1f \x01(\x0b\x32\x1d.charmwire.v1.PresenceChangedH\x00\x12\x31\n\x0ctask_changed\x18  \x01(\x0b\x32\x19.charmwire.v1.TaskChangedH\x00\x12/\n\x0btie_changed\x18( \x01(\x0b\x32\x18.charmwire.v1.TieChangedH\x00\x42\x06\n\x04kindB\x0b\n\t_relation\"Y\n\x0bHookStarted\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12$\n\x07trigger\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x03 \x01(\t\"}\n\x0cHookFinished\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12$\n\x07trigger\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x04 \x01(\t\x12\x0f\n\x07skipped\x18\x05 \x01(\x08\"\x8f\x01\n\nHookFailed\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12$\n\x07trigger\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x13\n\x0binterrupted\x18\x06 \x01(\x08\"=\n\x06Paused\x12\x0c\n\x04gate\x18\x01 \x01(\x04\x12%\n\x04when\x18\x02 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\"\x18\n\x07Resumed\x12\r\n\x05rerun\x18\x01 \x01(\x08\"q\n\nBagChanged\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0bout_of_band\x18\x04 \x01(\x08\x12\x0e\n\x06writer\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\x04\"r\n\nTieChanged\x12\x0b\n\x03tie\x18\x01 \x01(\x04\x12\x11\n\tcondition\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12&\n\x05state\x18\x04 \x01(\x0e\x32\x17.charmwire.v1.Tie.State\x12\x0e\n\x06reason\x18\x05 \x01(\t\"/\n\rStatusChanged\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x1e\n\rLeaderChanged\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\"9\n\x0bLifeChanged\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04life\x18\x03 \x01(\t\"\x1d\n\rConfigChanged\x12\x0c\n\x04keys\x18\x01 \x03(\t\" \n\x0c\x43harmChanged\x12\x10\n\x08revision\x18\x01 \x01(\r\"$\n\x0fPresenceChanged\x12\x11\n\tconnected\x18\x01 \x01(\x08\"D\n\x0bTaskChanged\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.charmwire.v1.Task.Stateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63harmwire/v1/events.proto\x12\x0c\x63harmwire.v1\x1a\x19\x63harmwire/v1/common.proto\x1a\x1a\x63harmwire/v1/records.proto\x1a\x17\x63harmwire/v1/ties.proto\x1a\x19google/protobuf/any.proto\"\xb0\x01\n\x0cJournalEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x14\n\x08sequence\x18\x03 \x01(\x04\x42\x02\x18\x01\x12\"\n\x05\x63\x61use\x18\x04 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12#\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x13.charmwire.v1.Event\x12\'\n\x05reply\x18\x06 \x01(\x0b\x32\x14.google.protobuf.AnyB\x02\x18\x01\"B\n\x07Receipt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x0e\n\x06source\x18\x03 \x01(\x06\x12\r\n\x05reply\x18\x04 \x01(\x0c\"\xff\x06\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\"\n\x05\x63\x61use\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0b\x61pplication\x18\x04 \x01(\t\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0f\n\x07machine\x18\x06 \x01(\t\x12\x15\n\x08relation\x18\x07 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04hook\x18\x08 \x01(\t\x12\x31\n\x0chook_started\x18\x14 \x01(\x0b\x32\x19.charmwire.v1.HookStartedH\x00\x12\x33\n\rhook_finished\x18\x15 \x01(\x0b\x32\x1a.charmwire.v1.HookFinishedH\x00\x12/\n\x0bhook_failed\x18\x16 \x01(\x0b\x32\x18.charmwire.v1.HookFailedH\x00\x12&\n\x06paused\x18\x17 \x01(\x0b\x32\x14.charmwire.v1.PausedH\x00\x12(\n\x07resumed\x18\x18 \x01(\x0b\x32\x15.charmwire.v1.ResumedH\x00\x12/\n\x0b\x62\x61g_changed\x18\x19 \x01(\x0b\x32\x18.charmwire.v1.BagChangedH\x00\x12\x35\n\x0estatus_changed\x18\x1a \x01(\x0b\x32\x1b.charmwire.v1.StatusChangedH\x00\x12\x35\n\x0eleader_changed\x18\x1b \x01(\x0b\x32\x1b.charmwire.v1.LeaderChangedH\x00\x12\x31\n\x0clife_changed\x18\x1c \x01(\x0b\x32\x19.charmwire.v1.LifeChangedH\x00\x12\x35\n\x0e\x63onfig_changed\x18\x1d \x01(\x0b\x32\x1b.charmwire.v1.ConfigChangedH\x00\x12\x33\n\rcharm_changed\x18\x1e \x01(\x0b\x32\x1a.charmwire.v1.CharmChangedH\x00\x12\x39\n\x10presence_changed\x18\x1f \x01(\x0b\x32\x1d.charmwire.v1.PresenceChangedH\x00\x12\x31\n\x0ctask_changed\x18  \x01(\x0b\x32\x19.charmwire.v1.TaskChangedH\x00\x12/\n\x0btie_changed\x18( \x01(\x0b\x32\x18.charmwire.v1.TieChangedH\x00\x42\x06\n\x04kindB\x0b\n\t_relation\"Y\n\x0bHookStarted\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12$\n\x07trigger\x18\x02 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x03 \x01(\t\"}\n\x0cHookFinished\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12$\n\x07trigger\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x04 \x01(\t\x12\x0f\n\x07skipped\x18\x05 \x01(\x08\"\x8f\x01\n\nHookFailed\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x04\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12$\n\x07trigger\x18\x03 \x01(\x0b\x32\x13.charmwire.v1.Cause\x12\x13\n\x0bremote_unit\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x13\n\x0binterrupted\x18\x06 \x01(\x08\"=\n\x06Paused\x12\x0c\n\x04gate\x18\x01 \x01(\x04\x12%\n\x04when\x18\x02 \x01(\x0e\x32\x17.charmwire.v1.Gate.When\"\x18\n\x07Resumed\x12\r\n\x05rerun\x18\x01 \x01(\x08\"q\n\nBagChanged\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0bout_of_band\x18\x04 \x01(\x08\x12\x0e\n\x06writer\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\x04\"r\n\nTieChanged\x12\x0b\n\x03tie\x18\x01 \x01(\x04\x12\x11\n\tcondition\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12&\n\x05state\x18\x04 \x01(\x0e\x32\x17.charmwire.v1.Tie.State\x12\x0e\n\x06reason\x18\x05 \x01(\t\"/\n\rStatusChanged\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x1e\n\rLeaderChanged\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\"9\n\x0bLifeChanged\x12\x0e\n\x06\x65ntity\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04life\x18\x03 \x01(\t\"\x1d\n\rConfigChanged\x12\x0c\n\x04keys\x18\x01 \x03(\t\" \n\x0c\x43harmChanged\x12\x10\n\x08revision\x18\x01 \x01(\r\"$\n\x0fPresenceChanged\x12\x11\n\tconnected\x18\x01 \x01(\x08\"D\n\x0bTaskChanged\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.charmwire.v1.Task.Stateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.events_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_JOURNALENTRY'].fields_by_name['sequence']._loaded_options = None
+  _globals['_JOURNALENTRY'].fields_by_name['sequence']._serialized_options = b'\030\001'
   _globals['_JOURNALENTRY'].fields_by_name['reply']._loaded_options = None
   _globals['_JOURNALENTRY'].fields_by_name['reply']._serialized_options = b'\030\001'
   _globals['_JOURNALENTRY']._serialized_start=151
-  _globals['_JOURNALENTRY']._serialized_end=323
-  _globals['_RECEIPT']._serialized_start=325
-  _globals['_RECEIPT']._serialized_end=391
-  _globals['_LARGEREPLY']._serialized_start=393
-  _globals['_LARGEREPLY']._serialized_end=432
-  _globals['_EVENT']._serialized_start=435
-  _globals['_EVENT']._serialized_end=1330
-  _globals['_HOOKSTARTED']._serialized_start=1332
-  _globals['_HOOKSTARTED']._serialized_end=1421
-  _globals['_HOOKFINISHED']._serialized_start=1423
-  _globals['_HOOKFINISHED']._serialized_end=1548
-  _globals['_HOOKFAILED']._serialized_start=1551
-  _globals['_HOOKFAILED']._serialized_end=1694
-  _globals['_PAUSED']._serialized_start=1696
-  _globals['_PAUSED']._serialized_end=1757
-  _globals['_RESUMED']._serialized_start=1759
-  _globals['_RESUMED']._serialized_end=1783
-  _globals['_BAGCHANGED']._serialized_start=1785
-  _globals['_BAGCHANGED']._serialized_end=1898
-  _globals['_TIECHANGED']._serialized_start=1900
-  _globals['_TIECHANGED']._serialized_end=2014
-  _globals['_STATUSCHANGED']._serialized_start=2016
-  _globals['_STATUSCHANGED']._serialized_end=2063
-  _globals['_LEADERCHANGED']._serialized_start=2065
-  _globals['_LEADERCHANGED']._serialized_end=2095
-  _globals['_LIFECHANGED']._serialized_start=2097
-  _globals['_LIFECHANGED']._serialized_end=2154
-  _globals['_CONFIGCHANGED']._serialized_start=2156
-  _globals['_CONFIGCHANGED']._serialized_end=2185
-  _globals['_CHARMCHANGED']._serialized_start=2187
-  _globals['_CHARMCHANGED']._serialized_end=2219
-  _globals['_PRESENCECHANGED']._serialized_start=2221
-  _globals['_PRESENCECHANGED']._serialized_end=2257
-  _globals['_TASKCHANGED']._serialized_start=2259
-  _globals['_TASKCHANGED']._serialized_end=2327
+  _globals['_JOURNALENTRY']._serialized_end=327
+  _globals['_RECEIPT']._serialized_start=329
+  _globals['_RECEIPT']._serialized_end=395
+  _globals['_EVENT']._serialized_start=398
+  _globals['_EVENT']._serialized_end=1293
+  _globals['_HOOKSTARTED']._serialized_start=1295
+  _globals['_HOOKSTARTED']._serialized_end=1384
+  _globals['_HOOKFINISHED']._serialized_start=1386
+  _globals['_HOOKFINISHED']._serialized_end=1511
+  _globals['_HOOKFAILED']._serialized_start=1514
+  _globals['_HOOKFAILED']._serialized_end=1657
+  _globals['_PAUSED']._serialized_start=1659
+  _globals['_PAUSED']._serialized_end=1720
+  _globals['_RESUMED']._serialized_start=1722
+  _globals['_RESUMED']._serialized_end=1746
+  _globals['_BAGCHANGED']._serialized_start=1748
+  _globals['_BAGCHANGED']._serialized_end=1861
+  _globals['_TIECHANGED']._serialized_start=1863
+  _globals['_TIECHANGED']._serialized_end=1977
+  _globals['_STATUSCHANGED']._serialized_start=1979
+  _globals['_STATUSCHANGED']._serialized_end=2026
+  _globals['_LEADERCHANGED']._serialized_start=2028
+  _globals['_LEADERCHANGED']._serialized_end=2058
+  _globals['_LIFECHANGED']._serialized_start=2060
+  _globals['_LIFECHANGED']._serialized_end=2117
+  _globals['_CONFIGCHANGED']._serialized_start=2119
+  _globals['_CONFIGCHANGED']._serialized_end=2148
+  _globals['_CHARMCHANGED']._serialized_start=2150
+  _globals['_CHARMCHANGED']._serialized_end=2182
+  _globals['_PRESENCECHANGED']._serialized_start=2184
+  _globals['_PRESENCECHANGED']._serialized_end=2220
+  _globals['_TASKCHANGED']._serialized_start=2222
+  _globals['_TASKCHANGED']._serialized_end=2290
 # @@protoc_insertion_point(module_scope)

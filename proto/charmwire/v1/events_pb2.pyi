@@ -41,8 +41,16 @@ class JournalEntry(_message.Message):
     REPLY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     time: _builtins.float
-    sequence: _builtins.int
-    """Orders the entries that one store transaction holds."""
+    @_builtins.property
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
+    def sequence(self) -> _builtins.int:
+        """Only in store format 1, where it ordered the entries of one store transaction."""
+
+    @sequence.setter
+    @_deprecated("""This field has been marked as deprecated using proto field options.""")
+    def sequence(self, value: _builtins.int) -> None:
+        """Only in store format 1, where it ordered the entries of one store transaction."""
+
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
     @_builtins.property
@@ -86,7 +94,7 @@ class Receipt(_message.Message):
     source: _builtins.int
     """The same for one caller's calls of one method."""
     reply: _builtins.bytes
-    """Compressed and encrypted. Empty if it is in a LargeReply."""
+    """Compressed and encrypted. Empty if it is too large, or no longer kept."""
     def __init__(
         self,
         *,
@@ -102,30 +110,6 @@ class Receipt(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
-
-@_typing.final
-class LargeReply(_message.Message):
-    """The reply of the Receipt with this id, which may outlive it."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    REPLY_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    reply: _builtins.bytes
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-        reply: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "reply", b"reply"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___LargeReply: _TypeAlias = LargeReply  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):

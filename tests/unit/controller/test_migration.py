@@ -13,7 +13,6 @@ from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.store.base import STOCK_LIMITS, Put, StoreFull
-from charmwire_controller.views import streams
 
 
 @pytest.fixture(params=["memory", "etcd"])
@@ -45,13 +44,16 @@ async def test_controllers_that_migrate_at_once_keep_the_records_and_the_order_o
     await asyncio.gather(*(versions.prepare(store, prefix, migration.convert) for _ in range(3)))
     await versions.confirm_migration(store, prefix)
     assert await keys_under(store, old.root) == []
-    outside_the_mirror = [key for key in await keys_under(store, Layout(prefix).root) if "/live/" not in key]
+    outside_the_mirror = [
+        key for key in await keys_under(store, Layout(prefix).root) if "/live/" not in key and "/history/" not in key
+    ]
     assert outside_the_mirror == [f"{Layout(prefix).chunks}m/d/g/0"]
     database = await start(store)
     await database.sync()
     assert database.partition("m").get(Counter, "b").next == 7
     for table in JournalEntry, LogBatch:
-        assert [each.id for each in streams.kept(database, "m", table)] == list("cba")
+        reader = await database.history.open("m", table)
+        assert [each.id async for page in reader.pages() for each in page] == list("cba")
 
 
 async def test_local_machines_become_host_machines_and_applications_keep_their_kind(store, prefix, old, start):

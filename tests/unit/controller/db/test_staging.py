@@ -73,7 +73,7 @@ async def test_a_crash_at_any_step_leaves_all_or_nothing(connect, start, prefix,
             break
         except Unavailable:
             await doomed.crash()
-        committed = any(write.key == Layout(prefix).pointer for _, writes in link.transactions for write in writes)
+        committed = any(write.key == Layout(prefix).pointer("m") for _, writes in link.transactions for write in writes)
         successor = await start(store)
         assert contents(successor) == (20, {2 if committed else 1})
         assert await keys_under(store, Layout(prefix).staging) == []

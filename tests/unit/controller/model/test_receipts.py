@@ -3,23 +3,23 @@
 import asyncio
 import os
 import random
-import types
 
 import pytest
-from tests.support.stores import MemoryStore
+from tests.support.etcd import eventually, keys_under
+from tests.support.stores import Link, MemoryStore
 
 from charmwire.errors import Refused
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.events_pb2 import JournalEntry, LargeReply, Receipt
+from charmwire.v1.events_pb2 import JournalEntry, Receipt
 from charmwire.v1.records_pb2 import Counter
 from charmwire_controller import migration
-from charmwire_controller.db import receipts
-from charmwire_controller.db.database import Database
+from charmwire_controller.db import expiry, receipts
+from charmwire_controller.db.expiry import Stored
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.txn import Change
-from charmwire_controller.store.base import STOCK_LIMITS, Entry
-from charmwire_controller.workers import retention
+from charmwire_controller.store.base import STOCK_LIMITS, Entry, StoreFull
 
 FIRST = {"caller": "alice", "method": "Units.Add", "request_id": "ab" * 16, "message": Notes(notes=["one"])}
 
@@ -40,8 +40,7 @@ def test_a_retry_gets_the_first_reply_which_is_not_stored_in_plain(txn, padding)
     reply = Notes(notes=["hunter2", os.urandom(padding).hex()])
     request().record(txn, reply)
     assert request().earlier_reply(txn) == reply
-    assert not any(b"hunter2" in record.SerializeToString() for record in txn.changes.values())
-    assert txn.all(Receipt)[0].ByteSize() < 200
+    assert not any(b"hunter2" in record.SerializeToString() for record in txn.receipts)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def test_another_request_does_not_get_that_reply(txn, other):
 
 def test_a_request_whose_reply_was_dropped_is_not_carried_out_again(txn):
     request().record(txn, Notes(notes=[os.urandom(5000).hex()]))
-    txn.delete_all(txn.all(LargeReply))
+    txn.receipts[0].ClearField("reply")
     with pytest.raises(Refused, match="carried out already"):
         request().earlier_reply(txn)
 
@@ -70,41 +69,59 @@ def test_a_request_from_before_the_migration_is_not_carried_out_again_and_its_re
         request().earlier_reply(txn)
 
 
+def count_once(change):
+    if reply := request().earlier_reply(change.shared):
+        return reply
+    with change.shared.edit(Counter(name="n")) as counter:
+        counter.next += 1
+    request().record(change.shared, reply := Notes(notes=[str(counter.next)]))
+    return reply
+
+
+async def test_a_retry_applies_once_in_one_batch_on_another_controller_and_when_the_store_is_full(start):
+    link = Link(MemoryStore(STOCK_LIMITS))
+    first, second = await start(link.store), await start(link)
+    replies = await asyncio.gather(*(database.change(count_once) for database in (first, first, second, second)))
+
+    async def refuse_writes(guards, writes):
+        if writes:
+            raise StoreFull("full")
+        return await link.store.transact(guards, writes)
+
+    link.transact = refuse_writes
+    replies.append(await second.change(count_once))
+    assert replies == [Notes(notes=["1"])] * 5
+    assert (second.partition(SHARED).get(Counter, "n").next, second.partition(SHARED).count(Receipt)) == (1, 0)
+
+
 def test_a_busy_caller_pushes_out_only_its_own_receipts(monkeypatch):
-    monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 2)
-    state = Snapshot()
-    state.put(Receipt(id="quiet", source=1), *(Receipt(id=f"busy{n}", time=n, source=2) for n in (1, 2, 3)))
-    assert retention.expired_receipts(state, 10, 0) == (["busy1"], [])
+    monkeypatch.setattr(expiry, "MOST_OF_ONE_SOURCE", 2)
+    stored = [Stored(0, "quiet", source=1), *(Stored(n, f"busy{n}", source=2) for n in (1, 2, 3))]
+    assert expiry.expired(stored, 10, 0) == (["busy1"], [])
 
 
 def test_large_replies_push_out_no_receipt():
-    state = Snapshot()
-    for n in range(9):
-        state.put(Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=bytes(10**6)))
-    assert retention.expired_receipts(state, 10, 0) == ([], ["0"])
+    assert expiry.expired([Stored(n, str(n), reply_size=10**6) for n in range(9)], 10, 0) == ([], ["0"])
 
 
 def test_old_receipts_go_but_not_right_after_an_outage():
-    state = Snapshot()
-    state.put(*(Receipt(id=str(n), time=n / 1000) for n in range(retention.ALWAYS_KEPT + 1)))
-    assert retention.expired_receipts(state, 3600, listening_since=3590) == ([], [])
-    assert retention.expired_receipts(state, 3600, listening_since=0) == (["0"], [])
+    stored = [Stored(n / 1000, str(n)) for n in range(expiry.ALWAYS_KEPT + 1)]
+    assert expiry.expired(stored, 3600, listening_since=3590) == ([], [])
+    assert expiry.expired(stored, 3600, listening_since=0) == (["0"], [])
 
 
-async def test_the_worker_deletes_what_is_in_excess(monkeypatch):
-    monkeypatch.setattr(retention, "MOST_OF_ONE_SOURCE", 1)
-    monkeypatch.setattr(retention, "_RECEIPT_PAUSE", 0)
-    database = Database(MemoryStore(STOCK_LIMITS), "/test")
-    connections = types.SimpleNamespace(listening_since=0)
-    records = [each for n in range(200) for each in (Receipt(id=str(n), time=n), LargeReply(id=str(n), reply=b"x"))]
-    async with asyncio.timeout(30), asyncio.TaskGroup() as group:
-        tasks = [
-            group.create_task(database.run()),
-            group.create_task(retention.expire_receipts(database, connections)),
-        ]
-        await database.change(lambda change: [change.shared.put(each) for each in records])
-        while database.partition(SHARED).count(Receipt) > 1:
-            await asyncio.sleep(0.01)
-        for task in tasks:
-            task.cancel()
-    assert [each.id for table in (Receipt, LargeReply) for each in database.partition(SHARED).all(table)] == ["199"] * 2
+async def test_the_worker_deletes_what_is_in_excess(monkeypatch, start, stack, prefix):
+    monkeypatch.setattr(expiry, "MOST_OF_ONE_SOURCE", 2)
+    monkeypatch.setattr(expiry, "LARGE_REPLY_BYTES", 1000)
+    store, layout = MemoryStore(STOCK_LIMITS), Layout(prefix)
+    database = await start(store)
+    await database.change(count_once)
+    made = [Receipt(id=f"r{n}", time=n, reply=bytes(600)) for n in range(200)]
+    await asyncio.gather(*(database.change(lambda c, each=each: c.shared.receipts.append(each)) for each in made))
+    stack.callback(asyncio.create_task(database.receipt_expiry.run(lambda: 0, lambda: 0)).cancel)
+
+    async def is_swept():
+        values = [(await store.get(key))[0].value for key in await keys_under(store, layout.receipt(SHARED, "r"))]
+        assert [(each.id, len(each.reply)) for each in map(Receipt.FromString, values)] == [("r198", 0), ("r199", 600)]
+
+    await eventually(is_swept, (AssertionError, AttributeError))

@@ -1,17 +1,18 @@
 import asyncio
 import contextlib
+import dataclasses
 
 import pytest
+from tests.support.etcd import eventually
 from tests.support.stores import MemoryStore
 
 from charmwire.errors import CursorExpired, InvalidInput
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
+from charmwire_controller.db import history, ledgers
 from charmwire_controller.db.database import Database
 from charmwire_controller.views import streams
-from charmwire_controller.workers import retention
-from charmwire_controller.workers.retention import Bound, RetentionQueue
 
 MODEL = "m"
 
@@ -34,18 +35,32 @@ async def start(spawn):
         database = Database(store, "/test")
         spawn(database.run())
         await database.sync()
-        await put(database, Model(uuid=MODEL))
+        await database.change(lambda change: change.partition(MODEL).put(Model(uuid=MODEL)))
         return database
 
     return start
 
 
 async def put(database, *records):
-    await database.change(lambda change: [change.partition(MODEL).put(record) for record in records])
+    await database.change(lambda change: [change.partition(MODEL).append(record) for record in records])
 
 
-async def delete(database, table, *keys):
-    await database.change(lambda change: [change.partition(MODEL).delete(table, key) for key in keys])
+@pytest.fixture
+def tiny(monkeypatch):
+    """A journal that is sealed at once, in segments of two entries, and keeps six."""
+    monkeypatch.setattr(history, "OPEN_BLOCKS", 1)
+    monkeypatch.setattr(ledgers, "SEGMENT_RECORDS", 2)
+    monkeypatch.setitem(ledgers.LEDGERS, JournalEntry, dataclasses.replace(ledgers.LEDGERS[JournalEntry], count=6))
+
+
+async def push_out(database, count):
+    """Append until the oldest so many entries have gone."""
+    await put(database, *(entry(f"filler{number}", "-") for number in range(count + 8)))
+
+    async def have_gone():
+        assert (await database.history.open(MODEL, JournalEntry)).start >= count
+
+    await eventually(have_gone, AssertionError)
 
 
 def entry(key, *hooks, **fields):
@@ -62,38 +77,41 @@ def hooks(found):
     return "".join(event.hook for event in found)
 
 
-async def test_every_cursor_resumes_in_commit_order_on_any_controller(start, monkeypatch):
-    monkeypatch.setattr(streams, "PAGE_BYTES", 1)
+async def test_every_cursor_resumes_in_commit_order_on_any_controller(start, tiny):
     database = await start()
     await put(database, entry("z", "a", "b", time=9))
-    await put(database, entry("m", "e", sequence=2), entry("n", "c", "d", sequence=1), entry("o", sequence=3))
+    await put(database, entry("n", "c", "d"), entry("m", "e"), entry("o"))
     await put(database, entry("a", "f", time=1))
     found, other = await read(database), await start()
     assert hooks(found) == "abcdef"
     for index, event in enumerate(found, 1):
         assert await read(other, cursor=event.cursor) == found[index:]
 
-    await delete(database, JournalEntry, "z")
+    await push_out(database, 1)
     with pytest.raises(CursorExpired):
         await read(database, cursor=found[0].cursor)
     with pytest.raises(InvalidInput):
         await read(database, cursor="nonsense")
 
 
-async def test_a_follower_misses_nothing_until_it_falls_behind_what_is_kept(start):
-    database = await start()
+async def test_a_follower_misses_nothing_until_it_falls_behind_what_is_kept(start, tiny):
+    database, other = await start(), await start()
     await put(database, entry("1", "a"))
     async with contextlib.aclosing(
-        streams.read_events(database, MODEL, EventsRequest(follow=True, from_now=True))
+        streams.read_events(other, MODEL, EventsRequest(follow=True, from_now=True))
     ) as pages:
         first = await anext(pages)
-        await put(database, entry("2", "c", sequence=2), entry("3", "b", sequence=1))
+        await put(database, entry("3", "b"), entry("2", "c"))
         await put(database, entry("4", "d"))
         assert hooks(first.events) == ""
-        assert hooks((await anext(pages)).events) == hooks(await read(database, cursor=first.cursor)) == "bcd"
+        heard = ""
+        while len(heard) < 3:
+            heard += hooks((await anext(pages)).events)
+        assert heard == hooks(await read(database, cursor=first.cursor)) == "bcd"
 
-        await put(database, entry("5", "e"), entry("6", "f", sequence=1))
-        await delete(database, JournalEntry, *"12345")
+        await push_out(database, 6)
+        await put(database, entry("5", "e"))
+        await other.sync()
         with pytest.raises(CursorExpired):
             await anext(pages)
 
@@ -103,9 +121,12 @@ async def test_following_ends_with_the_model(start):
     await put(database, entry("1", "a"))
     pages = streams.read_events(database, MODEL, EventsRequest(follow=True))
     await anext(pages)
-    await delete(database, JournalEntry, "1")
-    await delete(database, Model, "model")
-    assert [page async for page in pages] == []
+    await put(database, entry("2", "b"))
+    assert hooks((await anext(pages)).events) == "b"
+    await put(database, entry("3", "c"))
+    await database.change(lambda change: change.partition(MODEL).delete(Model, "model"))
+    assert [hooks(page.events) async for page in pages] == ["c"]
+    assert await read(database) == []
 
 
 LINES = [
@@ -137,33 +158,3 @@ async def test_log_filters(start, asked, expected):
     pages = [page async for page in streams.read_logs(database, MODEL, LogsRequest(**asked))]
     assert "".join(line.message for page in pages for line in page.lines) == expected
     assert pages[-1].cursor == "a"
-
-
-@pytest.mark.parametrize(
-    ("bound", "count", "now", "trimmed"),
-    [
-        pytest.param(Bound(10, 10**6), 10, 0, 0, id="within the bound"),
-        pytest.param(Bound(10, 10**6), 11, 0, 2, id="to a little below it"),
-        pytest.param(Bound(10, 10**6), 500, 0, retention.BATCH, id="a batch at a time"),
-        pytest.param(Bound(10, 1), 5, 0, 4, id="by size, but never the newest"),
-        pytest.param(Bound(10, 10**6, min_age=120), 50, 119, 0, id="young entries stay"),
-        pytest.param(Bound(10, 10**6, min_age=120), 50, 120, 41, id="until they are old"),
-        pytest.param(Bound(10, 10**6, min_age=120), 51, 0, 6, id="or past the hard bound"),
-    ],
-)
-def test_what_is_trimmed(bound, count, now, trimmed):
-    pile = RetentionQueue(bound)
-    for number in range(count):
-        pile.add(entry(str(number)))
-    assert pile.excess(now) == [str(number) for number in range(trimmed)]
-
-
-async def test_trimming_takes_the_oldest_whether_written_before_or_after_it_starts(start, spawn):
-    database = await start()
-    for number in range(30, 0, -1):
-        await put(database, entry(str(number), f"{number} "))
-        if number == 15:
-            spawn(retention.trim(database, {JournalEntry: Bound(10, 10**6)}, pause=0))
-    while database.partition(MODEL).count(JournalEntry) > 10:
-        await asyncio.sleep(0.01)
-    assert hooks(await read(database)).removeprefix("10 ") == "9 8 7 6 5 4 3 2 1 "

@@ -1,0 +1,413 @@
+"""Reading, following and sealing ledgers, whose format is in ledgers.py.
+
+The mirror only says that a ledger has been appended to. Records are read from the store when somebody asks, a segment
+at a time, and an index of each segment lets a reader skip those that have nothing for it.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
+from typing import Any, Generic, NoReturn
+
+from charmwire.errors import CursorExpired, TooLarge, Unavailable
+from charmwire.state.snapshot import copy
+from charmwire.state.tables import SHARED, R
+from charmwire.v1.ledgers_pb2 import LedgerBlock, LedgerIndex, LedgerManifest, LedgerSegment
+from charmwire.v1.records_pb2 import Model
+from charmwire_controller.db import ledgers
+from charmwire_controller.db.commit import Writer
+from charmwire_controller.db.ledgers import LEDGERS, Keys, Ledger
+from charmwire_controller.db.mirror import Mirror, RecordChange, Reflector
+from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store, Unchanged, end_of
+
+logger = logging.getLogger(__name__)
+
+# A controller seals a ledger when it has added this many blocks to it, or a segment's worth of bytes.
+OPEN_BLOCKS = 50
+_OPEN_PAGE = 500
+_INDEXES_A_PAGE = 32
+_SEGMENTS_CACHED = 4
+_RETRY_PAUSE = 1.0
+# A follower of a busy ledger rests this long for each record that it has had, so that it reads many at a time.
+_REST_A_RECORD = 0.001
+_LONGEST_REST = 0.1
+_TAIL_REST = 0.25
+
+Extent = LedgerManifest.Extent
+
+
+class Reader(Generic[R]):
+    """One ledger as it was at one moment. Positions count the records ever appended to it."""
+
+    def __init__(self, store: Store, ledger: Ledger[R], keys: Keys, entries: Sequence[Entry], revision: int) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._keys = keys
+        self._revision = revision
+        stored = next((each for each in entries if each.key == keys.manifest), Entry(keys.manifest, b"", 0))
+        self._manifest = LedgerManifest.FromString(stored.value)
+        self._as_read = Unchanged(stored.key, stored.revision)
+        self._open = ledgers.in_commit_order(each for each in entries if each is not stored)
+        self._blocks = [LedgerBlock.FromString(each.value) for each in self._open]
+        self._sealed_end = ledgers.end_of(self._manifest)
+        # The position of the oldest record that is kept, and the one after the newest.
+        self.start = self._manifest.extents[0].start if self._manifest.extents else 0
+        self.end = self._sealed_end + sum(block.count for block in self._blocks)
+        # By the position at which a segment starts.
+        self._indexes: dict[int, bytes] = {}
+        self._by_id: dict[int, dict[str, tuple[int, R]]] = {}
+
+    @property
+    def last_appended(self) -> int:
+        """The revision of the newest block that is not sealed yet, or 0."""
+        return self._open[-1].revision if self._open else 0
+
+    async def pages(
+        self,
+        start: int | None = None,
+        *,
+        about: Collection[str] | None = None,
+        since: float = 0,
+        newest_first: bool = False,
+    ) -> AsyncIterator[list[R]]:
+        """The records from a position on that have one of the subjects and are no older than `since`. No page is empty.
+
+        Raises CursorExpired rather than leave a gap, except that a reading from the newest just ends there.
+        """
+        if start is not None and start < self.start:
+            raise _fell_behind()
+        first, subjects = start or 0, None if about is None else set(about)
+        async for position, values in self._runs(first, subjects, since, newest_first):
+            records = [self._ledger.record.FromString(value) for value in values[max(first - position, 0) :]]
+            if since:
+                records = [each for each in records if self._ledger.time(each) >= since]
+            if subjects is not None:
+                records = [each for each in records if not subjects.isdisjoint(self._ledger.subjects(each))]
+            if records:
+                yield records[::-1] if newest_first else records
+
+    async def newest(self) -> R | None:
+        pages = [page async for page in self.pages(self.end - 1)] if self.end else []
+        return pages[0][0] if pages else None
+
+    async def find(self, ids: Iterable[str]) -> dict[str, R]:
+        """Those of the records with these ids that are kept."""
+        return {key: record for key, (_, record) in (await self._locate(set(ids))).items()}
+
+    async def after(self, key: str) -> int:
+        """The position that follows the record with this id."""
+        if found := (await self._locate({key})).get(key):
+            return found[0] + 1
+        raise CursorExpired(
+            "cannot resume: the cursor is older than the kept history, or is not from this model; read without it"
+        )
+
+    async def next_seal(self, most_blocks: int) -> tuple[list[Unchanged], list[Put | Delete], bool]:
+        """The guards and writes that seal the oldest blocks and drop old segments, and whether more is to be done."""
+        ledger, keys, manifest = self._ledger, self._keys, copy(self._manifest)
+        taken, count, size = 0, 0, 0
+        for block in self._blocks[:most_blocks]:
+            if taken and not ledgers.fits(count + block.count, size + block.size):
+                break
+            taken, count, size = taken + 1, count + block.count, size + block.size
+        if not (_is_worth_sealing(self._blocks) or ledgers.is_over_bound(ledger, manifest)):
+            return [], [], False
+        writes: list[Put | Delete] = [Delete(each.key) for each in self._open[:taken]]
+        if taken:
+            last, newest = None, manifest.extents[-1] if manifest.extents else None
+            if newest and ledgers.fits(newest.count + count, newest.size + size):
+                segment, index = [await self._get(key(newest.start)) for key in (keys.segment, keys.index)]
+                last = (segment, index) if segment and index else None
+            writes += ledgers.seal(ledger, keys, manifest, ledgers.unpack(self._blocks[:taken]), last)
+        writes += ledgers.trim(ledger, keys, manifest)
+        writes.append(Put(keys.manifest, manifest.SerializeToString()))
+        # The block shows that the model has not been deleted, where there is no manifest yet to show it.
+        guards = [self._as_read, *(Unchanged(each.key, each.revision) for each in self._open[:1])]
+        return guards, writes, _is_worth_sealing(self._blocks[taken:]) or ledgers.is_over_bound(ledger, manifest)
+
+    async def _runs(
+        self, start: int, texts: set[str] | None, since: float, newest_first: bool
+    ) -> AsyncIterator[tuple[int, list[bytes]]]:
+        """Runs of consecutive records, each with the position of its first, less those known to be of no interest."""
+        extents = [each for each in self._manifest.extents if each.start + each.count > start and each.latest >= since]
+        unsealed, position = [], self._sealed_end
+        for block in self._blocks:
+            if position + block.count > start:
+                unsealed.append((position, block))
+            position += block.count
+        if newest_first:
+            for position, blocks in reversed(_grouped(unsealed)):
+                yield position, ledgers.unpack(blocks)
+        async for extent in self._candidates(extents[::-1] if newest_first else extents, texts):
+            if (values := await self._segment(extent)) is not None:
+                yield extent.start, values
+            elif newest_first:
+                return
+            else:
+                raise _fell_behind()
+        if not newest_first:
+            for position, blocks in _grouped(unsealed):
+                yield position, ledgers.unpack(blocks)
+
+    async def _candidates(self, extents: Sequence[Extent], texts: set[str] | None) -> AsyncIterator[Extent]:
+        """The segments that may have one of these ids or subjects."""
+        hashes = set(map(ledgers.digest, texts or ()))
+        for place, extent in enumerate(extents):
+            if texts is not None and extent.start not in self._indexes:
+                starts = [each.start for each in extents[place : place + _INDEXES_A_PAGE]]
+                found = await self._read(self._keys.index(min(starts)), self._keys.index(max(starts) + 1))
+                self._indexes.update((int(each.key.rpartition("/")[2]), each.value) for each in found)
+            index = self._indexes.get(extent.start)
+            if texts is None or index is None or not hashes.isdisjoint(LedgerIndex.FromString(index).hashes):
+                yield extent
+
+    async def _locate(self, ids: set[str]) -> dict[str, tuple[int, R]]:
+        """The positions and records, looking from the newest back. A chain of look-ups reads each segment once."""
+        found: dict[str, tuple[int, R]] = {}
+
+        def look_in(start: int, values: Sequence[bytes] | None) -> None:
+            if values is not None:
+                records = map(self._ledger.record.FromString, values)
+                self._by_id[start] = {ledgers.id_of(each): (at, each) for at, each in enumerate(records, start)}
+            known = self._by_id[start] = self._by_id.pop(start)
+            found.update((key, known[key]) for key in ids & known.keys())
+            if len(self._by_id) > _SEGMENTS_CACHED:
+                del self._by_id[next(iter(self._by_id))]
+
+        for start in list(self._by_id):
+            look_in(start, None)
+        if len(found) < len(ids) and self._sealed_end not in self._by_id:
+            look_in(self._sealed_end, ledgers.unpack(self._blocks))
+        if len(found) < len(ids):
+            async for extent in self._candidates(self._manifest.extents[::-1], ids - found.keys()):
+                if extent.start not in self._by_id:
+                    look_in(extent.start, await self._segment(extent) or [])
+                if len(found) == len(ids):
+                    break
+        return found
+
+    async def _segment(self, extent: Extent) -> list[bytes] | None:
+        value = await self._get(self._keys.segment(extent.start))
+        return None if value is None else ledgers.unpack(LedgerSegment.FromString(value).blocks)[: extent.count]
+
+    async def _get(self, key: str) -> bytes | None:
+        found = await self._read(key, key + "\0")
+        return found[0].value if found else None
+
+    async def _read(self, start: str, end: str) -> Sequence[Entry]:
+        """A segment is only extended or dropped, so the present will do once the store has forgotten our moment."""
+        try:
+            return (await self._store.page(start, end, _OPEN_PAGE, self._revision)).entries
+        except Compacted:
+            self._revision = 0
+            return (await self._store.page(start, end, _OPEN_PAGE)).entries
+
+
+def _grouped(blocks: Sequence[tuple[int, LedgerBlock]]) -> list[tuple[int, list[LedgerBlock]]]:
+    """Consecutive blocks and their positions, in groups of about a segment's size."""
+    groups: list[tuple[int, list[LedgerBlock]]] = []
+    size = 0
+    for position, block in blocks:
+        size += block.size
+        if not groups or size > ledgers.SEGMENT_BYTES:
+            groups.append((position, []))
+            size = block.size
+        groups[-1][1].append(block)
+    return groups
+
+
+def _is_worth_sealing(blocks: Sequence[LedgerBlock]) -> bool:
+    return len(blocks) >= OPEN_BLOCKS or not ledgers.fits(sum(b.count for b in blocks), sum(b.size for b in blocks))
+
+
+def _fell_behind() -> CursorExpired:
+    return CursorExpired("cannot go on: the reader fell behind the kept history; read again from the start")
+
+
+@dataclasses.dataclass
+class _Followed:
+    """What the followers of one ledger share, so that each append is read from the store once."""
+
+    followers: set[asyncio.Event] = dataclasses.field(default_factory=set)
+    # Counts the times that it may have been appended to.
+    version: int = 0
+    # Of the latest append, or 0 if that is not known. Reading there also shows the last of a model that has gone.
+    revision: int = 0
+    reader: tuple[int, Reader[Any]] | None = None
+    reading: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
+
+
+class History:
+    """One controller's access to every ledger. `run` must be running."""
+
+    def __init__(self, store: Store, mirror: Mirror, reflector: Reflector, writer: Writer) -> None:
+        self._store = store
+        self._layout = mirror.layout
+        self._mirror = mirror
+        self._reflector = reflector
+        self._writer = writer
+        # These are all by a ledger's prefix.
+        self._followed: dict[str, _Followed] = {}
+        self._tails: dict[asyncio.Event, dict[str, int]] = {}
+        # The blocks, records and bytes that this controller has added since it last sealed.
+        self._added: dict[str, tuple[int, int, int]] = {}
+        self._due: dict[str, None] = {}
+        self._wanted = asyncio.Event()
+        mirror.on_append = self._notice_append
+        writer.on_block = self._count
+
+    async def open(self, partition: str, table: type[R], lane: str = "") -> Reader[R]:
+        """The ledger with every append that has been acknowledged."""
+        return await self._open(self._layout.ledger(partition, table, lane))
+
+    async def lanes(self, partition: str, table: type[R]) -> list[str]:
+        prefix = self._layout.lanes(partition, table)
+        start, found = prefix, []
+        while entries := (await self._store.page(start, end_of(prefix), 1)).entries:
+            found.append(self._layout.parse_ledger(entries[0].key)[2])
+            start = end_of(self._layout.ledger(partition, table, found[-1]))
+        return found
+
+    async def follow(self, partition: str, table: type[R], start: int, lane: str = "") -> AsyncGenerator[list[R], None]:
+        """Pages of the records from a position on, until the model has gone. A slow reader holds only one page."""
+        prefix, changed = self._layout.ledger(partition, table, lane), asyncio.Event()
+        followed = self._followed.setdefault(prefix, _Followed())
+        followed.followers.add(changed)
+        try:
+            while True:
+                changed.clear()
+                is_last = self._has_gone(partition)
+                reader = await self._latest(prefix, followed)
+                async for page in reader.pages(start):
+                    yield page
+                if is_last:
+                    return
+                if reader.end - start > 1:
+                    await asyncio.sleep(min((reader.end - start) * _REST_A_RECORD, _LONGEST_REST))
+                start = max(start, reader.end)
+                await changed.wait()
+        finally:
+            followed.followers.remove(changed)
+            if not followed.followers:
+                del self._followed[prefix]
+
+    async def tail(self, table: type[R]) -> AsyncIterator[tuple[str, list[R]]]:
+        """What any controller appends from now on, with its partition, a few times a second. It outlasts outages."""
+        changed, positions = asyncio.Event(), {}
+        appended = self._tails[changed] = {}
+        try:
+            for partition in (SHARED, *self._mirror.models()):
+                while partition not in positions:
+                    with contextlib.suppress(Unavailable):
+                        await self._reflector.ready()
+                        positions[partition] = (await self.open(partition, table)).end
+                    if partition not in positions:
+                        await asyncio.sleep(_RETRY_PAUSE)
+            while True:
+                await changed.wait()
+                changed.clear()
+                for prefix in list(appended):
+                    revision, (partition, _, _) = appended.pop(prefix), self._layout.parse_ledger(prefix)
+                    if prefix != self._layout.ledger(partition, table):
+                        continue
+                    try:
+                        reader = await self._open(prefix, revision)
+                        position = positions[partition] = max(positions.get(partition, 0), reader.start)
+                        async for page in reader.pages(position):
+                            positions[partition] += len(page)
+                            yield partition, page
+                    except (Unavailable, CursorExpired):
+                        appended.setdefault(prefix, revision)
+                        changed.set()
+                if not appended:
+                    positions = {name: at for name, at in positions.items() if not self._has_gone(name)}
+                await asyncio.sleep(_TAIL_REST)
+        finally:
+            del self._tails[changed]
+
+    async def run(self) -> NoReturn:
+        """Seal and trim the ledgers that this controller appends to. Any number of controllers may do so at once."""
+        with self._mirror.subscribed(self._notice_changes, [Model]):
+            while True:
+                await self._wanted.wait()
+                self._wanted.clear()
+                while self._due:
+                    prefix = next(iter(self._due))
+                    del self._due[prefix]
+                    try:
+                        if await self._seal(prefix):
+                            self._due[prefix] = None
+                    except (Unavailable, TooLarge) as error:
+                        logger.debug("cannot seal %s: %s", prefix, error)
+                        self._added.pop(prefix, None)  # So that the next append tries again.
+                        await asyncio.sleep(_RETRY_PAUSE)
+
+    async def _seal(self, prefix: str) -> bool:
+        """True if there is more to do. If a guard fails, another controller is doing it."""
+        reader = await self._open(prefix)
+        guards, writes, more = await reader.next_seal(max(self._writer.limits.operations - 8, 1))
+        return bool(writes and await self._writer.transact([self._reflector.format, *guards], writes)) and more
+
+    async def _open(self, prefix: str, revision: int = 0) -> Reader[Any]:
+        partition, name, _ = self._layout.parse_ledger(prefix)
+        keys, entries = Keys(prefix), list[Entry]()
+        while True:
+            start = entries[-1].key + "\0" if entries else keys.open
+            try:
+                page = await self._store.page(start, end_of(keys.open), _OPEN_PAGE, revision)
+            except Compacted:
+                revision, entries = 0, []
+                continue
+            entries += page.entries
+            revision = page.revision
+            if len(page.entries) < _OPEN_PAGE:
+                break
+        reader = Reader(self._store, LEDGERS[ledgers.TABLES[name]], keys, entries, revision)
+        # A staged change appends when it commits, and nobody may hear of it before its records show.
+        await self._reflector.reach(reader.last_appended)
+        await self._reflector.ready([partition])
+        return reader
+
+    async def _latest(self, prefix: str, followed: _Followed) -> Reader[Any]:
+        async with followed.reading:
+            version = followed.version
+            if followed.reader is None or followed.reader[0] != version:
+                followed.reader = version, await self._open(prefix, followed.revision)
+            return followed.reader[1]
+
+    def _has_gone(self, partition: str) -> bool:
+        return partition != SHARED and self._mirror.partition(partition).get(Model, "model") is None
+
+    def _count(self, prefix: str, block: LedgerBlock) -> None:
+        # The first time, there is no telling what earlier runs have left unsealed.
+        blocks, count, size = self._added.get(prefix, (OPEN_BLOCKS, 0, 0))
+        blocks, count, size = self._added[prefix] = blocks + 1, count + block.count, size + block.size
+        if blocks >= OPEN_BLOCKS or not ledgers.fits(count, size):
+            self._added[prefix] = 0, 0, 0
+            self._due[prefix] = None
+            self._wanted.set()
+
+    def _notice_append(self, prefixes: Sequence[str] | None, revision: int) -> None:
+        """None stands for any ledger, after a gap in the watch."""
+        for prefix in self._followed if prefixes is None else prefixes:
+            if followed := self._followed.get(prefix):
+                followed.version += 1
+                followed.revision = revision
+                for follower in followed.followers:
+                    follower.set()
+        if prefixes is None:
+            prefixes = [self._layout.ledger(name, table) for name in self._mirror.models() for table in LEDGERS]
+        for changed, appended in self._tails.items():
+            appended.update(dict.fromkeys(prefixes, revision))
+            changed.set()
+
+    def _notice_changes(self, changes: Sequence[RecordChange]) -> None:
+        for change in changes:
+            if change.new is None:
+                gone = self._layout.history_of(change.partition)
+                self._added = {prefix: added for prefix, added in self._added.items() if not prefix.startswith(gone)}
+                for prefix, followed in self._followed.items():
+                    for follower in followed.followers if prefix.startswith(gone) else ():
+                        follower.set()
