@@ -78,7 +78,7 @@ async def run(machine: MachineDir) -> ExitReason:
         *([functools.partial(port_gate.serve, view)] if traits.outside_home and not traits.manual else []),
     ]
     async with contextlib.aclosing(transport):
-        with _forwarded_to(logs):
+        with _forwarded_to(logs), contextlib.closing(host):
             await host.spawner.end_interrupted()
             async with host.tools.serving():
                 return await _serve(agent, machine, config, workers)

@@ -109,6 +109,7 @@ SETTINGS = {
     "shared-folders": Setting("", "The host's folders that local machines see: PATH or PATH:ro, ...", shared_folders),
     "lxd-remote": Setting("local", "The remote of `lxc` or `incus` that runs the lxd machines.", _check_remote),
     "hook-timeout": Setting("0", "End a hook that runs for longer than this; 0 for never.", durations.parse),
+    "warm-starts": Setting(True, "Fork a Python charm's hooks from a process that has already imported ops."),
     "update-status-hook-interval": Setting("5m", "How often update-status runs.", _check_interval),
     "logging-config": Setting("<root>=DEBUG", "The lowest level that the log keeps, by module.", log_levels),
     "http-proxy": Setting("", "Given to hooks, commands and shells as http_proxy and HTTP_PROXY."),

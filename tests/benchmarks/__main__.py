@@ -17,6 +17,7 @@ GROUPS = {
     "ready": hooks.ready,
     "tool": hooks.tool,
     "ops": hooks.ops_charm,
+    "warm": hooks.warm_starts,
     "status": hooks.status,
     "container": starts.container,
     "ansible": starts.against_ansible,

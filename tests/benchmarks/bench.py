@@ -100,7 +100,7 @@ class Site:
         return list(added.names)
 
     def upload(self, charm):
-        data = pack_directory(charm)
+        data = pack_directory(charm) if charm.is_dir() else charm.read_bytes()
         digest = hashlib.sha256(data).hexdigest()
         request = api.UploadRequest(model=self.model.name, digest=digest, size=len(data), charm=True, data=data)
         self.model.stub(ArchivesStub).Upload([request])

@@ -25,6 +25,29 @@ from charmwire_controller.store.base import Put
 # Between two samples, so that each finds the daemons at rest, as a real write would.
 REST = 0.005
 OPS_CHARM = "import ops\n\nops.main(ops.CharmBase)\n"
+RELATED_CHARM = """\
+import ops
+
+
+class Related(ops.CharmBase):
+    def __init__(self, framework):
+        super().__init__(framework)
+        framework.observe(self.on.start, self.report)
+        for endpoint in self.meta.relations:
+            framework.observe(self.on[endpoint].relation_joined, self.publish)
+            framework.observe(self.on[endpoint].relation_changed, self.report)
+
+    def publish(self, event):
+        event.relation.data[self.unit]["name"] = self.unit.name
+
+    def report(self, _):
+        relations = [each for endpoint in self.meta.relations for each in self.model.relations[endpoint]]
+        known = [each.data[unit].get("name") for each in relations for unit in each.units]
+        self.unit.status = ops.ActiveStatus(f"knows {sum(map(bool, known))}")
+
+
+ops.main(Related)
+"""
 
 
 class Pair:
@@ -169,11 +192,7 @@ def tool(bench):
 
 def ops_charm(bench):
     """a source charm's first and second deploy, and its no-op ops hook; needs the package index"""
-    source = bench.new_path("source")
-    (source / "src").mkdir(parents=True)
-    (source / "charmcraft.yaml").write_text("{type: charm, name: idle, summary: Idles., description: Idles.}\n")
-    (source / "requirements.txt").write_text(f"ops=={importlib.metadata.version('ops')}\n")
-    (source / "src/charm.py").write_text(OPS_CHARM)
+    source = _ops_source(bench, "idle", OPS_CHARM, {})
     with bench.site(machines=1) as site:
         deploys = []
         for number in range(1 + bench.size(3)):
@@ -181,17 +200,61 @@ def ops_charm(bench):
                 code.write(f"# Edit {number}.\n")
             deploys.append(timed(site.model.ctl, "deploy", source, f"idle{number}", "--to", "0"))
             site.settle()
-        samples, floor = [], []
-        events = site.client.events(from_now=True)
-        for _ in range(bench.size(30, least=2)):
-            site.client.wake("idle0/0")
-            started = next(event for event in events if event.HasField("hook_started"))
-            next(event for event in events if event.HasField("hook_finished"))
-            samples.append(time.time() - started.time)
-            floor.append(spawning.spawn([sys.executable, "-c", "import ops"]))
-        events.close()
-    yield Row("A no-op `ops` hook, start to commit", samples, "s", '`python -c "import ops"`', floor, ratio_limit=1.4)
+        count, first, cold = bench.size(30, least=2), [], []
+        with contextlib.closing(site.client.events(from_now=True)) as events:
+
+            def hook():
+                site.client.wake("idle0/0")
+                started = next(event for event in events if event.HasField("hook_started"))
+                next(event for event in events if event.HasField("hook_finished"))
+                return time.time() - started.time
+
+            hook()
+            pairs = [(hook(), spawning.spawn([sys.executable, "-c", "import ops"])) for _ in range(count)]
+            for _ in range(bench.size(10)):
+                for samples, setting in ((cold, "false"), (first, "true")):
+                    site.model.ctl("model-config", f"warm-starts={setting}")
+                    samples.append(hook())
+    samples, floor = zip(*pairs, strict=True)
+    yield Row("A no-op `ops` hook in a burst, start to commit", samples, "s", '`python -c "import ops"`', floor, 0.3)
+    yield Row("The first hook of a burst", first, "s", "a cold one", cold)
     yield Row("`ctl deploy` of an `ops` source charm after an edit", deploys[1:], "s", "the first", deploys[:1])
+
+
+def warm_starts(bench):
+    """three related ops charms, deploy to settled, warm and cold; needs the package index"""
+    units = bench.size(3)
+    serves, uses = {"provides": {"serves": {"interface": "link"}}}, {"requires": {"uses": {"interface": "link"}}}
+    archives = {}
+    for name, endpoints in {"back": serves, "middle": serves | uses, "front": uses}.items():
+        archives[name] = bench.new_path(name).with_suffix(".charm")
+        bench.controller.ctl("pack", _ops_source(bench, name, RELATED_CHARM, endpoints), "-o", archives[name])
+
+    def deploy(is_warm):
+        with bench.site(machines=3 * units) as site:
+            site.model.ctl("model-config", f"warm-starts={is_warm}")
+            digests = {name: site.upload(archive) for name, archive in archives.items()}
+            began = time.perf_counter()
+            for number, (name, digest) in enumerate(digests.items()):
+                site.deploy(name, digest, units, site.machines[number::3])
+            site.relate("back:serves", "middle:uses")
+            site.relate("middle:serves", "front:uses")
+            site.client.wait(status="active", timeout=TIMEOUT, fail_on_error=True)
+            return time.perf_counter() - began
+
+    samples, floor = zip(*((deploy(True), deploy(False)) for _ in range(bench.size(3))), strict=True)
+    work = f"Three `ops` charms of {units} units, related, deploy to settled"
+    yield Row(work, samples, "s", "every hook started cold", floor, ratio_limit=0.4)
+
+
+def _ops_source(bench, name, code, endpoints):
+    source = bench.new_path(name)
+    (source / "src").mkdir(parents=True)
+    recipe = {"type": "charm", "name": name, "summary": name, "description": name, **endpoints}
+    (source / "charmcraft.yaml").write_text(json.dumps(recipe))
+    (source / "requirements.txt").write_text(f"ops=={importlib.metadata.version('ops')}\n")
+    (source / "src/charm.py").write_text(code)
+    return source
 
 
 def status(bench):

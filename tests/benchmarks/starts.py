@@ -63,11 +63,11 @@ def against_ansible(bench):
     bundle.write_text(yaml.safe_dump({"applications": applications, "relations": [["hub", "spoke"]]}))
     version = _install_ansible()
     yield Row(
-        f"One provider and {consumers} consumers on {consumers + 1} machines, from `ctl bootstrap` to settled",
+        f"One provider and {consumers} consumers on {consumers + 1} confined machines, from `ctl bootstrap` to settled",
         [_from_nothing(bench, bundle) for _ in range(bench.size(3))],
         against=f"ansible-core {version}",
         floor=[_play(bench, provider, consumer, consumers)],
-        ratio_limit=0.2,
+        ratio_limit=0.1,
     )
 
 

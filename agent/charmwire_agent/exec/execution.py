@@ -14,7 +14,7 @@ from charmwire import names
 from charmwire.v1.records_pb2 import TaskResult
 from charmwire_agent.connection.logs import LINE_LIMIT
 from charmwire_agent.exec import groups
-from charmwire_agent.exec.process import Spawner
+from charmwire_agent.exec.process import Spawner, Starter, StatusLost, spawn
 from charmwire_agent.uniter.interface import StopRequest
 
 # For each of a run's stdout, stderr and juju-log.
@@ -32,6 +32,7 @@ class Program:
     directory: Path
     # The charm's file that it is, such as "dispatch". A shell command is none.
     script: str = ""
+    start: Starter = spawn
 
     @classmethod
     def of_script(cls, charm: Path, script: str) -> "Program":
@@ -77,7 +78,12 @@ class Execution:
 
         sinks = self._sink(self.stdout, 0), self._sink(self.stderr, 1)
         try:
-            status = await spawner.run(program.command, program.directory, environment, sinks, stop.requested, note_pid)
+            status = await spawner.run(
+                program.command, program.directory, environment, sinks, stop.requested, note_pid, program.start
+            )
+        except StatusLost:
+            stop.request("interrupted: the warm process that it was forked from died", interrupted=True)
+            status = None
         except OSError as error:
             plain = f"cannot run the command: {(error.strerror or str(error)).lower()}"
             self.problem = _explain_start(error, script, program.script) if script else plain

@@ -1,9 +1,9 @@
 """Running one process group, so that an agent which dies leaves a record of it and strands none of its daemons.
 
-Each run has three files while it lasts: NAME.run says which processes are its own, and NAME.out and NAME.err are the
-named pipes that it prints to. The process has them open for reading too, so no write can raise SIGPIPE, and because
-they have names, the next agent can find them. Whatever still holds one when the run ends gets a `cat` that empties it,
-which outlives the agent and ends with the last writer.
+Each run has a slot of three files: NAME.run says which processes are its own, and NAME.out and NAME.err are the named
+pipes that it prints to. The process has them open for reading too, so no write can raise SIGPIPE, and because they have
+names, the next agent can find them. The next run takes over the slot, unless something still holds a pipe. That gets a
+`cat` to empty it, which outlives the agent and ends with the last writer.
 """
 
 import asyncio
@@ -15,9 +15,9 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from charmwire.client import private_files
 from charmwire.errors import Refused
@@ -31,22 +31,70 @@ Sink = Callable[[bytes], None]
 # No less than a pipe can hold, so one read empties it.
 _PIPE_SIZE = 1024 * 1024
 _READ_SIZE = 64 * 1024
+_MAX_FREE_SLOTS = 4
+
+
+class Launch(NamedTuple):
+    """All that a process is started with."""
+
+    command: Sequence[str]
+    directory: Path
+    environment: Mapping[str, str]
+    stdout: int
+    stderr: int
+
+
+class Child(NamedTuple):
+    """A running process that leads a session of its own."""
+
+    pid: int
+    # Its exit status, or minus the signal that killed it.
+    exited: "asyncio.Future[int]"
+
+
+Starter = Callable[[Launch], Awaitable[Child]]
+
+
+class StatusLost(Exception):
+    """A process has ended, and nothing can say how."""
+
+
+async def spawn(launch: Launch, descriptors: Sequence[int] = ()) -> Child:
+    """The plain `Starter`. The process also inherits the `descriptors`."""
+    child = subprocess.Popen(
+        launch.command,
+        cwd=launch.directory,
+        env=launch.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=launch.stdout,
+        stderr=launch.stderr,
+        pass_fds=descriptors,
+        start_new_session=True,
+        umask=0o022,
+    )
+    return Child(child.pid, _exit_of(child))
 
 
 class Spawner:
     def __init__(self, directory: Path) -> None:
         self._directory = private_files.make_private_directory(directory)
+        # Making and deleting three files would cost as much as the rest of a spawn.
+        self._free: list[_Slot] = []
 
     async def end_interrupted(self) -> None:
         """Kill what the agent before us was running. Call it before anything else runs."""
         for record in sorted(self._directory.glob("*.run")):
-            for group in groups.recorded(record.read_bytes(), self._directory.parent):
+            for group in groups.recorded(record.read_bytes().rstrip(b"\0"), self._directory.parent):
                 logger.warning("killing process group %d, which was running when the last agent died", group)
                 await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
             if path.is_fifo():
                 close_and_drain(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
             path.unlink()
+
+    def close(self) -> None:
+        while self._free:
+            self._free.pop().remove()
 
     async def run(
         self,
@@ -56,39 +104,100 @@ class Spawner:
         sinks: tuple[Sink, Sink],
         stop: asyncio.Event,
         started: Callable[[int], object],
+        start: Starter = spawn,
     ) -> int | None:
         """Run the command and return its status, or None if `stop` ended it. Raises OSError if it cannot start.
 
         The environment's JUJU_CONTEXT_ID must be new. `sinks` take stdout and stderr, and `started` the pid.
         """
-        stem = f"{self._directory}/{os.urandom(8).hex()}"
-        with contextlib.ExitStack() as after_exit:
-            with contextlib.ExitStack() as after_start:
-                stdout = _pipe(f"{stem}.out", sinks[0], after_exit, after_start)
-                stderr = _pipe(f"{stem}.err", sinks[1], after_exit, after_start)
-                record = after_start.enter_context(open(f"{stem}.run", "xb", buffering=0))
-                after_exit.callback(_unlink, f"{stem}.run")
-                # Nothing here needs an fsync: what loses these writes also ends the processes.
-                record.write(groups.before_start(environment))
-                child = subprocess.Popen(
-                    command,
-                    cwd=directory,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    start_new_session=True,
-                    umask=0o022,
-                )
-                with contextlib.suppress(OSError):  # The first line is enough to find it.
-                    record.write(groups.identity(child.pid))
+        slot = self._take_slot()
+        try:
+            slot.record(groups.before_start(environment))
+            stdout, stderr = (pipe.connect(sink) for pipe, sink in zip(slot.pipes, sinks, strict=True))
+            child = await start(Launch(command, directory, environment, stdout, stderr))
+            with contextlib.suppress(OSError):  # The first line is enough to find it.
+                slot.record(groups.identity(child.pid))
             started(child.pid)
             return await _wait(child, stop)
+        finally:
+            if slot.release() and len(self._free) < _MAX_FREE_SLOTS:
+                self._free.append(slot)
+            else:
+                slot.remove()
+
+    def _take_slot(self) -> "_Slot":
+        while self._free:
+            if (slot := self._free.pop()).is_intact():
+                return slot
+            slot.remove()
+        return _Slot(f"{self._directory}/{os.urandom(8).hex()}")
 
 
-async def _wait(child: "subprocess.Popen[bytes]", stop: asyncio.Event) -> int | None:
+class _Slot:
+    """The three files of one run at a time."""
+
+    def __init__(self, stem: str) -> None:
+        self._paths = record, *pipes = [f"{stem}.{suffix}" for suffix in ("run", "out", "err")]
+        self._recorded = 0
+        with contextlib.ExitStack() as undo:
+            for path in self._paths:
+                undo.callback(_unlink, path)
+            self.pipes = [undo.enter_context(contextlib.closing(_Pipe(path))) for path in pipes]
+            self._record = os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            undo.callback(os.close, self._record)
+            self.remove = undo.pop_all().close
+
+    def is_intact(self) -> bool:
+        return all(os.access(path, os.R_OK | os.W_OK) for path in self._paths)
+
+    def record(self, line: bytes) -> None:
+        # This needs no fsync: what loses the write also ends the processes.
+        self._recorded += os.pwrite(self._record, line, self._recorded)
+
+    def release(self) -> bool:
+        """Take the run's last output, and blank its record. Returns whether the slot can serve another."""
+        unused = [pipe.disconnect() for pipe in self.pipes]
+        try:
+            os.pwrite(self._record, bytes(self._recorded), 0)
+        except OSError:
+            return False
+        self._recorded = 0
+        return all(unused)
+
+
+class _Pipe:
+    """A named pipe that feeds a sink."""
+
+    def __init__(self, path: str) -> None:
+        os.mkfifo(path, 0o600)
+        self._path = path
+        self._ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self._connection: tuple[int, Sink] | None = None
+
+    def connect(self, sink: Sink) -> int:
+        """Returns the process's end. We hold that too until `disconnect`, so only output wakes us."""
+        theirs = os.open(self._path, os.O_RDWR)
+        self._connection = theirs, sink
+        asyncio.get_running_loop().add_reader(self._ours, _read, self._ours, sink, _READ_SIZE)
+        return theirs
+
+    def disconnect(self) -> bool:
+        """Give the sink what is left. Returns whether nothing can write any more."""
+        if not self._connection:
+            return False
+        (theirs, sink), self._connection = self._connection, None
+        asyncio.get_running_loop().remove_reader(self._ours)
+        os.close(theirs)
+        # The first read is small because the usual answer is nothing, and Python allocates all that is asked for.
+        return not all(_read(self._ours, sink, size) for size in (_READ_SIZE, _PIPE_SIZE, _READ_SIZE))
+
+    def close(self) -> None:
+        close_and_drain(self._ours, lambda _: None)
+
+
+async def _wait(child: Child, stop: asyncio.Event) -> int | None:
     """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
-    exited, stopped = _exit_of(child), False
+    exited, stopped = child.exited, False
     asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
     try:
         await asyncio.wait([exited, asked], return_when=asyncio.FIRST_COMPLETED)
@@ -99,9 +208,22 @@ async def _wait(child: "subprocess.Popen[bytes]", stop: asyncio.Event) -> int | 
         if stopped or not exited.done():
             groups.send(child.pid, signal.SIGKILL)
         raise
+    except StatusLost:
+        if not stopped:
+            await groups.end(child.pid, gently=False)
+            raise
     finally:
         asked.cancel()
     return None if stopped else status
+
+
+async def readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
 
 
 def _exit_of(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
@@ -125,25 +247,6 @@ def _exit_of(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
     else:
         loop.add_reader(descriptor, reap, descriptor)
     return exited
-
-
-def _pipe(path: str, sink: Sink, after_exit: contextlib.ExitStack, after_start: contextlib.ExitStack) -> int:
-    """Feed the sink from a new named pipe, and return the process's end of it."""
-    loop = asyncio.get_running_loop()
-    os.mkfifo(path, 0o600)
-    after_exit.callback(_unlink, path)
-    ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    after_exit.callback(close_and_drain, ours, sink)
-    theirs = os.open(path, os.O_RDWR)
-    after_start.callback(os.close, theirs)
-
-    def read() -> None:
-        if not _read(ours, sink, _READ_SIZE):
-            loop.remove_reader(ours)
-
-    loop.add_reader(ours, read)
-    after_exit.callback(loop.remove_reader, ours)
-    return theirs
 
 
 def _read(descriptor: int, sink: Sink, size: int) -> bool:

@@ -11,13 +11,14 @@ A command for the bare machine runs in commands/. Each unit has a directory in u
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from charmwire import conditions, names
+from charmwire import conditions, names, settings
 from charmwire.charm import archive
 from charmwire.client import private_files
 from charmwire.conditions import Kind
@@ -36,6 +37,7 @@ from charmwire_agent.connection.view import View
 from charmwire_agent.exec.debug import DebugSession, in_paused_context
 from charmwire_agent.exec.execution import TAIL_BYTES, Execution, LogLimiter, Program, failure_output
 from charmwire_agent.exec.process import Daemons, Spawner
+from charmwire_agent.exec.warm import WarmStarts
 from charmwire_agent.hooktools import launchers
 from charmwire_agent.hooktools.context import HookContext, HookResult
 from charmwire_agent.hooktools.server import ToolServer
@@ -68,6 +70,7 @@ class MachineHost:
         self.tools = ToolServer(machine.path / "agent.sock", link, view.state, logs.juju_log, self.boot_id)
         self.archives = ArchiveCache(machine.path / "archives", link, config.model_uuid)
         self.spawner = Spawner(machine.path / "running")
+        self.warm_starts = WarmStarts()
         self.search_path = environment.SearchPath(os.environ.get("PATH", ""), machine.path / "python")
         self.commands = private_files.make_private_directory(machine.path / "commands")
         self._units = private_files.make_private_directory(machine.path / inventory.UNITS)
@@ -75,6 +78,10 @@ class MachineHost:
         self._daemons: dict[Path, Daemons] = {}
         self._view = view
         self._systemd = Systemd()
+
+    def close(self) -> None:
+        self.warm_starts.close()
+        self.spawner.close()
 
     def units(self) -> list[str]:
         return inventory.unit_names(self.machine.path)
@@ -157,6 +164,7 @@ class MachineHost:
         return self._units / names.unit_tag(unit)
 
     async def _delete(self, directory: Path) -> None:
+        self.warm_starts.forget(directory / "charm")
         await self._daemons.pop(directory, Daemons(directory)).end()
         with contextlib.suppress(OSError):  # First, so that no workload can call a tool of a half-deleted unit.
             self.tools.uninstall(directory / "tools")
@@ -249,7 +257,7 @@ class _StepRunner:
             if terminal and (program or terminal.request.mode == OpenTerminalRequest.HOOKS):
                 reported = await self._run_on_terminal(terminal, program, await self._search_path())
             elif program:
-                reported = await self._run_program(self._job, program, await self._search_path())
+                reported = await self._run_program(self._job, self._warmed(program), await self._search_path())
         except (CharmwireError, OSError) as error:
             self._execution.problem = str(error)
         outcome = self._outcome(reported)
@@ -260,7 +268,9 @@ class _StepRunner:
         return StepResult(outcome, reboot=reboot and self._power_cycle())
 
     async def _prepare_files(self) -> None:
-        await self._charm.bring_to(self._step.charm.digest)
+        if not self._charm.holds(self._step.charm.digest):
+            self._host.warm_starts.forget(self._charm.path)
+            await self._charm.bring_to(self._step.charm.digest)
         mounts, charm = self._host.mounts, queries.charm(self._job.state, self._step.charm)
         attached = queries.progress(self._job.state, self._job.unit).attached_storage
         for instance in {*attached, self._step.storage} - {""}:
@@ -282,6 +292,13 @@ class _StepRunner:
                 f'action "{self._step.hook}" not implemented: the charm has no dispatch and no {self._dispatch_path}'
             )
         return None
+
+    def _warmed(self, program: Program) -> Program:
+        if not settings.enabled(queries.model(self._job.state), "warm-starts"):
+            self._host.warm_starts.drop(self._charm.path)
+        elif program.script == "dispatch":
+            return dataclasses.replace(program, start=self._host.warm_starts.start)
+        return program
 
     async def _search_path(self) -> str:
         try:

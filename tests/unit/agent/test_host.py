@@ -40,6 +40,7 @@ async def run(tmp_path, script, mode=0o755, stop=None, **options):
     environment = {"PATH": os.defpath, "JUJU_CONTEXT_ID": "1"}
     spawner = Spawner(tmp_path / "running")
     await execution.run(spawner, Program.of_script(tmp_path, "hook"), environment, stop or StopRequest())
+    spawner.close()
     assert not os.listdir(tmp_path / "running")
     return execution
 
@@ -118,6 +119,27 @@ async def test_a_daemon_may_go_on_printing_after_its_hook(tmp_path):
         assert (tmp_path / "go").read_text() == "ok\n"
     finally:
         kill(int(execution.stdout.value()))
+
+
+async def test_runs_share_their_files_but_not_with_a_daemon(tmp_path):
+    spawner, variables = Spawner(tmp_path / "running"), {"PATH": os.defpath, "JUJU_CONTEXT_ID": "1"}
+
+    async def output_of(command):
+        execution = Execution(capture=True)
+        await execution.run(spawner, Program.of_shell(command, tmp_path, os.defpath), variables, StopRequest())
+        return execution.stdout.value().decode().split()
+
+    where = "readlink /proc/$$/fd/1"
+    os.mkfifo(tmp_path / "go")
+    [first] = await output_of(where)
+    assert await output_of(f"{where}; (read _ <go; echo late; echo >go) &") == [first]
+    [second] = await output_of(f"echo >go; read _ <go; {where}")
+    assert second != first
+    os.unlink(second)
+    assert await output_of("echo again") == ["again"]
+    [record] = (tmp_path / "running").glob("*.run")
+    assert not any(record.read_bytes())
+    spawner.close()
 
 
 async def test_a_torn_outcome_is_no_outcome(tmp_path):

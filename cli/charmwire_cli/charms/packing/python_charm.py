@@ -1,15 +1,13 @@
 """Build a Python charm's source: add its dependencies and a dispatch script."""
 
-import os
 import re
-import shlex
 import stat
 import zipfile
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from charmwire import names
-from charmwire.charm import archive, zips
+from charmwire.charm import archive, dispatch, zips
 from charmwire.errors import InvalidInput
 from charmwire_cli import cache
 from charmwire_cli.charms import libraries
@@ -17,7 +15,7 @@ from charmwire_cli.charms.packing import dependencies, installer, parts, targets
 from charmwire_cli.charms.packing.installer import Requirements
 from charmwire_cli.charms.packing.recipe import Part, Recipe
 from charmwire_cli.charms.packing.steps import Tree
-from charmwire_cli.charms.packing.targets import Python, Target
+from charmwire_cli.charms.packing.targets import Target
 from charmwire_host import charm_trees, system
 from charmwire_host.charm_trees import Entry
 
@@ -28,45 +26,6 @@ LAYERS_BUILT = ".build.manifest"
 _CACHE_FORMAT = 2
 _LEFT_BY_UV = re.compile(r"\.lock|.*-info/uv_\w+\.json")
 _FRAMEWORK = re.compile(rb"""(?mi)(?:^|["'])(ops|charmhelpers)(?![\w-])""")
-_START = """\
-#!/bin/sh
-# Written by `ctl pack`.
-charm=$(cd "${{0%/*}}" && pwd) || exit 1
-export PYTHONPATH="$charm/lib:$charm/src:$charm"/{packages}
-"""
-_ANY_PYTHON = """\
-command -v python3 >/dev/null && exec python3 "$charm"/{entrypoint}
-exec {executable} "$charm"/{entrypoint}
-"""
-_KNOWN_PYTHON = """\
-[ -x {executable} ] && exec {executable} "$charm"/{entrypoint}
-"""
-_SAME_VERSION = """\
-for python in python3 python{version} {executable}; do
-    if "$python" -Sc 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "{version}")' 2>/dev/null; then
-        exec "$python" "$charm"/{entrypoint}
-    fi
-done
-"""
-_GIVE_UP = """\
-echo "this charm's dependencies were built for Python {version}, which this machine lacks; install it" >&2
-exit 1
-"""
-# Workers and services name the virtualenv's interpreter, which charmcraft's dispatch links too.
-_LINK = """\
-[ -e "$charm/venv/bin/python" ] || for python in {executable} python{version} python3; do
-    found=$(command -v "$python") && ln -sf "$found" "$charm/venv/bin/python" && break
-done
-"""
-_NOT_PYTHON = """\
-exec "$charm"/{entrypoint}
-"""
-_HOOKS = """\
-[ -e "$charm/$JUJU_DISPATCH_PATH" ] && exec "$charm/$JUJU_DISPATCH_PATH"
-case $JUJU_DISPATCH_PATH in
-    actions/*) echo "the charm has no $JUJU_DISPATCH_PATH" >&2; exit 1 ;;
-esac
-"""
 
 
 def is_needed(root: Path, recipe: Recipe, target: Target) -> bool:
@@ -185,7 +144,7 @@ def add_dispatch(root: Path, packages: Packages, zipped: Path | None, entries: T
                 f"its entry point {names.quote(part.entrypoint)} is missing or left out; "
                 "check charm-entrypoint, .jujuignore and the parts"
             )
-        entries.setdefault("dispatch", Entry.file((_START + _HOOKS).format(packages=shlex.quote(folder)), 0o755))
+        entries.setdefault("dispatch", Entry.file(dispatch.for_hooks(folder), 0o755))
         return
     if (entry := entries.get(part.entrypoint)) and stat.S_ISREG(entry.mode):
         entries[part.entrypoint], source = Entry(entry.mode | 0o111, entry.content), entry.read()
@@ -198,9 +157,9 @@ def add_dispatch(root: Path, packages: Packages, zipped: Path | None, entries: T
         native = bool(targets.native_packages(paths))
         if installed and not part.is_flat and not native:
             entries[archive.ANY_PYTHON] = Entry.file("")
-        first_line = source.partition(b"\n")[0]
-        script = dispatch_script(
-            part.entrypoint, first_line, folder, packages.python, installed=installed, native=native
+        first_line, python = source.partition(b"\n")[0], packages.python
+        script = dispatch.for_entrypoint(
+            part.entrypoint, first_line, folder, python.executable, python.version, installed=installed, native=native
         )
         entries["dispatch"] = Entry.file(script, 0o755)
 
@@ -251,27 +210,3 @@ def _is_packed(path: str, entries: dict[str, Entry]) -> bool:
     """Whether it is an entry, or may lie behind one that is a link."""
     parents = (entries.get(str(parent)) for parent in PurePosixPath(path).parents)
     return path in entries or any(parent and stat.S_ISLNK(parent.mode) for parent in parents)
-
-
-def dispatch_script(
-    entrypoint: str, first_line: bytes, packages: str, python: Python, *, installed: bool, native: bool
-) -> str:
-    """A script that runs the entry point with a Python that suits the packages.
-
-    `installed` says that we chose packages for this interpreter, and `native` that they work with no other version.
-    """
-    if first_line.startswith(b"#!") and b"python" not in first_line:
-        steps = [_NOT_PYTHON]
-    elif not installed:
-        steps = [_ANY_PYTHON]
-    else:
-        # Asking an interpreter for its version would add its start-up time to every hook.
-        known = [_KNOWN_PYTHON] if os.path.basename(python.executable) == f"python{python.version}" else []
-        steps = [*known, _SAME_VERSION, _GIVE_UP if native else _ANY_PYTHON]
-    link = [_LINK] if installed and packages != "venv" else []
-    return "".join([_START, *link, *steps]).format(
-        entrypoint=shlex.quote(entrypoint),
-        packages=shlex.quote(packages),
-        executable=shlex.quote(python.executable),
-        version=python.version,
-    )

@@ -10,10 +10,10 @@ import yaml
 from click.testing import CliRunner
 from tests.support.packing import pack_directory
 
-from charmwire.charm import archive
+from charmwire.charm import archive, dispatch
 from charmwire.errors import CharmwireError, NotFound, Refused, Unavailable
 from charmwire_cli.charms import search
-from charmwire_cli.charms.packing import packer, python_charm, targets
+from charmwire_cli.charms.packing import packer, targets
 from charmwire_cli.commands.pack import pack
 from charmwire_host import system, unpacking
 
@@ -85,12 +85,12 @@ def test_a_virtualenv_runs_hooks_and_the_charms_own_scripts(tree, wheel, tmp_pat
 
 
 def test_dispatch_refuses_another_python_only_for_compiled_packages(tmp_path):
-    elsewhere = targets.Python(str(tmp_path / "python3.1"), "3.1.0", "x86_64")
+    elsewhere = str(tmp_path / "python3.1")
     (tmp_path / "it's.py").write_text("print('ran')")
     results = []
     for native in (False, True):
         (tmp_path / "dispatch").write_text(
-            python_charm.dispatch_script("it's.py", b"", "venv", elsewhere, installed=True, native=native)
+            dispatch.for_entrypoint("it's.py", b"", "venv", elsewhere, "3.1", installed=True, native=native)
         )
         (tmp_path / "dispatch").chmod(0o755)
         results.append(run(tmp_path))

@@ -1,0 +1,477 @@
+"""The warm process: a copy of a hook's interpreter, made after it imported `ops` and before any of the charm ran.
+
+This runs on the charm's Python, 3.8 or later, and uses only modules that are built in or loaded at every start.
+
+The first hook preloads the libraries, leaves the warm process behind, and goes on. The warm process forks each later
+hook. On the control socket, and on a channel of each hook's own:
+
+    first hook to agent    "warm PID", or "cold REASON"
+    agent to warm process  the hook's own variables, with three descriptors: its channel, its stdout and its stderr
+    hook to agent          "pid PID", once it is set up
+    agent to hook          "go". If the channel closes instead, it exits, so the agent can safely start the hook cold
+    warm process to agent  "exit STATUS"
+
+The warm process exits when the control socket closes, or when a request finds that its files have changed.
+"""
+
+from __future__ import annotations
+
+import _ctypes
+import _socket
+import atexit
+import gc
+import os
+import site
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Iterable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, NoReturn
+
+# In this order, since a charm may import the first, change its environment, and only then import the second.
+LIBRARIES = ("yaml", "ops")
+# The variables that differ from hook to hook. The agent replaces the warm process if any other changes.
+PER_HOOK = ("JUJU_", "CHARMWIRE_REASON")
+_LONGEST_REQUEST = 1 << 16
+_HARMLESS_PTH = ("distutils-precedence.pth", "_virtualenv.pth", "-nspkg.pth")
+_TITLE = b"charmwire-warm"
+
+
+def start(setting: str) -> None:
+    """Returns in the first hook, and then in each one that is forked. `setting` is "DESCRIPTOR ENTRYPOINT PADDING"."""
+    descriptor, entrypoint, _ = setting.split()
+    control = _socket.socket(fileno=int(descriptor))
+    os.set_inheritable(control.fileno(), False)
+    try:
+        startup, charm = _StartupStrings(), os.getcwd()
+        given = [os.path.dirname(os.path.realpath(sys.argv[0])), *os.environ["PYTHONPATH"].split(os.pathsep)]
+        own = [os.path.abspath(each) for each in given if os.path.basename(each) not in ("venv", "site-packages")]
+        own_modules = {name.partition(".")[0] for folder in own for name in _listing(folder) or ()}
+        reason = _obstacle(charm, entrypoint, own_modules) if startup.take_over() else "its Python adds variables"
+        if reason:
+            control.send(b"cold " + os.fsencode(reason))
+            return
+        libraries = _Preloader(control, startup, own_modules).load()
+        files = _Snapshot(
+            [*_interpreter_files(charm), *_files_of(sys.modules.values())], [*own, *sys.path, *_site_folders()]
+        )
+        sys.meta_path.insert(0, _HiddenLibraries(libraries))
+        gc.freeze()  # Or each collection in a hook would copy the pages that it shares.
+        gc.enable()
+        _Server(control, startup, files).detach()
+    finally:
+        control.close()
+
+
+def _obstacle(charm: str, entrypoint: str, own_modules: set[str]) -> str:
+    """Why this charm cannot start warm, as far as is known before anything is imported."""
+    if not sys.argv[0].endswith(entrypoint):
+        return f"its Python is started through {sys.argv[0]}"
+    if any(_is_in(os.path.realpath(each), charm) for each in _files_of([sys.modules.get("sitecustomize")])):
+        return "it has a sitecustomize module"
+    for name in sorted(own_modules.intersection(sys.modules)):
+        return f"it has a module {name} of its own"
+    for folder in _site_folders():
+        for name in _listing(folder) or () if _is_in(os.path.realpath(folder), charm) else ():
+            if name.endswith(".pth") and not name.endswith(_HARMLESS_PTH):
+                return f"its virtualenv has {name}"
+    return "" if _sources(["ops"]) else "it does not use ops"
+
+
+class _Library:
+    """The modules outside the standard library that one import loaded, and what they depended on as it ran."""
+
+    def __init__(self, modules: dict[str, ModuleType], sought: set[str], variables: dict[str, str | None]) -> None:
+        self.modules = modules
+        self._sought = sought
+        self._variables = variables
+        self._sources = _sources(sought)
+        self._files = _Snapshot(_files_of(modules.values()), [])
+
+    def is_current(self) -> bool:
+        """Whether importing it now would load the same files, and find the same values in the environment."""
+        return (
+            all(os.environ.get(name) == value for name, value in self._variables.items())
+            and self._sought.isdisjoint(sys.modules)
+            and _sources(self._sought) == self._sources
+            and self._files.is_current()
+        )
+
+    def keep_compiled(self) -> None:
+        """Forget all but the unchanged packages that hold compiled code, which a process cannot load twice."""
+        kept = {_top(name) for name, each in self.modules.items() if "".join(_files_of([each])).endswith(".so")}
+        kept = {
+            name
+            for name in kept
+            if name not in sys.modules
+            and self._files.is_current()
+            and _sources([name]) == [each for each in self._sources if each[1].partition(".")[0] == name]
+        }
+        self.modules = {name: each for name, each in self.modules.items() if _top(name) in kept}
+
+
+class _HiddenLibraries:
+    """An importer that keeps the preloaded libraries out of `sys.modules` until the charm imports them.
+
+    By then the charm may have changed `sys.path`, its environment or its virtualenv. They are then imported afresh.
+    """
+
+    def __init__(self, libraries: list[_Library]) -> None:
+        self._libraries = libraries
+        self._due: dict[str, ModuleType] = {}
+        for library in libraries:
+            for name in library.modules:
+                del sys.modules[name]
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        needed = [index for index, library in enumerate(self._libraries) if name in library.modules]
+        if path is not None or not needed:
+            return None
+        self._due = {}
+        is_current = True
+        for library in self._libraries[: needed[0] + 1]:
+            is_current = is_current and library.is_current()
+            if not is_current:
+                library.keep_compiled()
+            self._due.update(library.modules)
+        if name not in self._due:
+            self._reveal()
+            return None
+        real: Any = self._due[name].__spec__
+        spec: ModuleSpec = type(real)(name, self, origin=real.origin)
+        spec.submodule_search_locations, spec.has_location = real.submodule_search_locations, real.has_location
+        spec.loader_state = self._due[name]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: Any) -> None:
+        sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
+        self._reveal()
+
+    def _reveal(self) -> None:
+        sys.modules.update(self._due)
+        self._libraries = [each for each in self._libraries if not each.modules.keys() <= self._due.keys()]
+        if not self._libraries:
+            # A new list, since an import may be going through the old one.
+            sys.meta_path = [each for each in sys.meta_path if each is not self]
+
+
+class _Preloader:
+    """Imports the libraries, and watches them. If one does what a fork cannot share, the hook begins again, cold."""
+
+    def __init__(self, control: _socket.socket, startup: _StartupStrings, own_modules: set[str]) -> None:
+        self._control, self._startup, self._own_modules = control, startup, own_modules
+        self._environment = dict(os.environ)
+        self._streams = {1: os.dup(1), 2: os.dup(2)}
+        self._sought: set[str] = set()
+        self._variables: dict[str, str | None] = {}
+
+    def load(self) -> list[_Library]:
+        gc.disable()
+        at_start = set(sys.modules)
+        preloaded: dict[str, Any] = {}
+        atexit.register(_shorten_exit, preloaded)  # First, so that it runs last.
+        printed, printing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        for stream in self._streams:
+            os.dup2(printing, stream)
+        before = _process_state()
+        try:
+            libraries = self._import_all()
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os.write(printing, b"\0")
+        except Exception as error:
+            self._start_cold(f"importing ops raises {type(error).__name__}")
+        if os.read(printed, 2) != b"\0" or _process_state() != before:
+            self._start_cold("importing ops prints, or changes the process")
+        os.close(printed)
+        os.close(printing)
+        self._restore_streams()
+        preloaded.update({name: each for name, each in sys.modules.items() if name not in at_start})
+        preloaded[""] = preloaded  # A frozen cycle is never freed.
+        return libraries
+
+    def _import_all(self) -> list[_Library]:
+        kind: Any = type(os.environ)
+        get, iterate = kind.__getitem__, kind.__iter__
+
+        def noting(environment: object, key: str | bytes) -> object:
+            name = os.fsdecode(key)
+            if name.startswith(PER_HOOK):
+                self._start_cold(f"importing ops reads {name}")
+            self._variables[name] = self._environment.get(name)
+            return get(environment, key)
+
+        kind.__getitem__, kind.__iter__ = noting, lambda _: self._start_cold("importing ops reads the environment")
+        sys.meta_path.insert(0, self)
+        try:
+            return [self._import(name) for name in LIBRARIES]
+        finally:
+            sys.meta_path.remove(self)
+            kind.__getitem__, kind.__iter__ = get, iterate
+
+    def _import(self, name: str) -> _Library:
+        self._sought, self._variables, before = set(), {}, set(sys.modules)
+        __import__(name)
+        standard = {each for each in self._sought if each in sys.modules and _is_standard(sys.modules[each])}
+        sought = self._sought - standard
+        modules = {key: each for key, each in sys.modules.items() if key not in before and _top(key) in sought}
+        return _Library(modules, sought, self._variables)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self._own_modules:
+            self._start_cold(f"it has a module {name} of its own")
+        if path is None:
+            self._sought.add(name)
+
+    def _restore_streams(self) -> None:
+        for stream, copy in self._streams.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+    def _start_cold(self, reason: str) -> NoReturn:
+        self._restore_streams()
+        try:
+            self._control.send(b"cold " + os.fsencode(reason))
+        finally:
+            os.execve(sys.executable, self._startup.command, self._environment)
+
+
+class _Server:
+    def __init__(self, control: _socket.socket, startup: _StartupStrings, files: _Snapshot) -> None:
+        self._control, self._startup, self._files = control, startup, files
+        self._directory = os.getcwd()
+
+    def detach(self) -> None:
+        """Leave the warm process behind, as no child of this hook's and in no group of its."""
+        try:
+            middle = os.fork()
+        except OSError:
+            return
+        if middle:
+            os.waitpid(middle, 0)
+            return
+        try:
+            os.setsid()
+            os.chdir("/")
+            for stream in (1, 2):
+                os.dup2(0, stream)
+            for name in [name for name in os.environ if name.startswith(PER_HOOK)]:
+                del os.environ[name]
+            self._startup.disguise()
+            pid = os.fork()
+            if pid:
+                self._control.send(b"warm %d" % pid)
+            elif self._serve():
+                return
+        except BaseException:
+            pass
+        os._exit(0)  # Whatever went wrong, only a hook that the agent has asked for may go on to run the charm.
+
+    def _serve(self) -> bool:
+        """Returns True in a hook, and False when the warm process is to end."""
+        while True:
+            request, ancillary, flags, _ = self._control.recvmsg(_LONGEST_REQUEST, _socket.CMSG_SPACE(12))
+            if not request or flags or not self._files.is_current():
+                return False
+            channel, stdout, stderr = memoryview(ancillary[0][2]).cast("i")
+            pid = os.fork()
+            if not pid:
+                return self._become_hook(request, channel, stdout, stderr)
+            os.close(stdout)
+            os.close(stderr)
+            os.write(channel, b"exit %d" % os.waitpid(pid, 0)[1])
+            os.close(channel)
+
+    def _become_hook(self, request: bytes, channel: int, stdout: int, stderr: int) -> bool:
+        self._control.close()
+        os.setsid()
+        os.chdir(self._directory)
+        for variable in request.split(b"\0"):
+            name, _, value = variable.partition(b"=")
+            os.environb[name] = value
+        if not self._startup.show(request):
+            return False
+        os.write(channel, b"pid %d" % os.getpid())
+        _restart_clocks()
+        if os.read(channel, 2) != b"go":
+            return False
+        os.close(channel)
+        for stream, descriptor in ((1, stdout), (2, stderr)):
+            os.dup2(descriptor, stream)
+            os.close(descriptor)
+        return True
+
+
+def _restart_clocks() -> None:
+    """Renew what the standard library notes at import and not after a fork. It does reseed `random` by itself."""
+    time.tzset()
+    logging: Any = sys.modules.get("logging")
+    if logging:
+        logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
+    threading = sys.modules.get("threading")
+    if threading:
+        threading.main_thread()._set_native_id()
+
+
+class _Character(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "c"
+
+
+def _memory(start: int, end: int) -> Any:
+    return (_Character * (end - start)).from_address(start)
+
+
+class _StartupStrings:
+    """The memory that the kernel shows as /proc/PID/cmdline and /proc/PID/environ, and which a fork inherits.
+
+    `ps` reads the first. By the second the agent knows which unit and which hook a process belongs to.
+    """
+
+    def __init__(self) -> None:
+        with open("/proc/self/stat", "rb") as file:
+            bounds = [int(each) for each in file.read().rpartition(b")")[2].split()[45:49]]
+        self._arguments, self._variables = _memory(*bounds[:2]), _memory(*bounds[2:])
+        self._command_line: bytes = self._arguments.raw
+        self._constant = b""
+        self.command: list[bytes] = self._command_line.split(b"\0")[:-1]
+
+    def take_over(self) -> bool:
+        """Have the C library copy the variables elsewhere, and show them without those that brought us here."""
+        constant: list[bytes] = []
+        own: list[bytes] = []
+        for name, value in os.environb.items():
+            os.putenv(name, value)
+            (own if os.fsdecode(name).startswith(PER_HOOK) else constant).append(name + b"=" + value)
+        self._constant = b"\0".join(constant)
+        return self.show(b"\0".join(own))
+
+    def show(self, own: bytes) -> bool:
+        """Look like the hook that has these variables of its own. Returns whether they fit."""
+        variables = b"\0".join([self._constant, own, b""])
+        if len(variables) > len(self._variables):
+            return False
+        self._arguments.raw = self._command_line
+        self._variables.raw = variables.ljust(len(self._variables), b"\0")
+        return True
+
+    def disguise(self) -> None:
+        """Look like no hook, and like no workload of the unit's."""
+        self._arguments.raw = _TITLE[: len(self._arguments) - 1].ljust(len(self._arguments), b"\0")
+        self._variables.raw = bytes(len(self._variables))
+
+
+class _Snapshot:
+    """How some files looked, and what some folders held."""
+
+    def __init__(self, files: Iterable[str], folders: Iterable[str]) -> None:
+        self._files, self._folders = sorted(set(files)), sorted(set(folders))
+        self._seen = self._look()
+
+    def is_current(self) -> bool:
+        return self._look() == self._seen
+
+    def _look(self) -> list[object]:
+        return [*map(_signature, self._files), *map(_listing, self._folders)]
+
+
+def _signature(path: str) -> object:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def _listing(folder: str) -> set[str] | None:
+    try:
+        return set(os.listdir(folder)) - {"__pycache__"}
+    except OSError:
+        return None
+
+
+def _sources(names: Container[str]) -> list[tuple[str, str]]:
+    """Each folder on `sys.path`, in order, with each of its entries that may hold one of these top-level modules."""
+    standard, found = os.path.dirname(os.__file__), []
+    for folder in dict.fromkeys(map(os.path.abspath, sys.path)):
+        if os.path.isfile(folder):
+            found.append((folder, ""))  # A zip may hold anything.
+        elif not folder.startswith(standard) or folder.endswith("-packages"):
+            found += sorted((folder, each) for each in _listing(folder) or () if each.partition(".")[0] in names)
+    return found
+
+
+def _site_folders() -> list[str]:
+    """Where packages are installed. A folder that does not exist yet is not on `sys.path`."""
+    return [*site.getsitepackages(), site.getusersitepackages()]
+
+
+def _interpreter_files(charm: str) -> list[str]:
+    """The files that chose this interpreter and set it up, and the shared libraries that it has loaded."""
+    with open("/proc/self/maps", "rb") as file:
+        mapped = {os.fsdecode(line[line.index(b"/") : -1]) for line in file if b"/" in line}
+    return [
+        *mapped,
+        *(f"{folder}/{name}" for folder in _site_folders() for name in _listing(folder) or () if name.endswith(".pth")),
+        *(f"{folder}/python3" for folder in os.get_exec_path()),
+        sys.executable,
+        f"{charm}/venv/bin/python",
+        f"{charm}/venv/pyvenv.cfg",
+    ]
+
+
+def _files_of(modules: Iterable[object]) -> list[str]:
+    return [file for file in (getattr(each, "__dict__", {}).get("__file__") for each in modules) if file]
+
+
+def _is_standard(module: ModuleType) -> bool:
+    file = getattr(module, "__file__", None)
+    if not file:
+        return not hasattr(module, "__path__")
+    return _is_in(file, os.path.dirname(os.__file__)) and "-packages/" not in file
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _process_state() -> Sequence[object]:
+    threads, descriptors = os.listdir("/proc/self/task"), os.listdir("/proc/self/fd")
+    return threads, descriptors, os.getcwd(), dict(os.environ), sys.path[:], sys.stdout, sys.stderr
+
+
+def _shorten_exit(preloaded: dict[str, Any]) -> None:
+    """Spare the interpreter taking the preloaded modules apart, unless the hook has left something to finalise.
+
+    Such an object, say a file that was never closed, may be held by one of those modules. Then all goes as usual.
+    """
+    if sys._getframe().f_back:
+        return  # The charm has run the exit functions itself, and goes on.
+    made = gc.get_objects()
+    finalised = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+    if any(type(each) in finalised and not _is_spent(each) for each in made):
+        gc.unfreeze()
+        return
+    for name in preloaded:
+        sys.modules.pop(name, None)
+
+
+def _is_spent(thing: Any) -> bool:
+    """Whether it is a generator that has ended or a plain file that is closed, whose finalisers do nothing."""
+    kind = type(thing)
+    if kind.__module__ == "_io":
+        try:
+            return bool(thing.closed)
+        except (AttributeError, ValueError):  # It has been detached from its file.
+            return False
+    return kind.__name__ == "generator" and thing.gi_frame is None
