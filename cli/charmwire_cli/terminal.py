@@ -53,6 +53,15 @@ def confirm(action: str, losses: Iterable[str] = ()) -> None:
         raise Refused(f"did not {action}: the answer was not yes")
 
 
+def ask(question: str) -> bool:
+    """Put a question to the person at the terminal. Anything but yes is no."""
+    click.echo(f"{question} [y/N] ", err=True, nl=False)
+    answer = sys.stdin.readline()
+    if not answer.endswith("\n"):
+        click.echo(err=True)
+    return answer.strip().lower() in ("y", "yes")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Columns two spaces apart, as Juju prints them."""
     cells = [[names.printable(str(cell)) for cell in row] for row in (header, *rows)]

@@ -1,11 +1,13 @@
-"""The --to and --attach-storage flags: where new units go."""
+"""The flags that say where new units go, and what storage they take."""
 
 from collections.abc import Iterable
 
 import click
 
 from charmwire import names
-from charmwire_cli import completion, options
+from charmwire.errors import Reason
+from charmwire.v1.common_pb2 import Hint
+from charmwire_cli import completion, options, terminal
 
 KINDS = "local, host, container, lxd"
 _CONTAINER_TYPES = ("container", "lxd", "lxc", "kvm")
@@ -24,6 +26,16 @@ attach_storage_option = click.option(
     help="Give the unit this detached storage.",
     shell_complete=completion.storage,
 )
+reuse_storage_option = click.option(
+    "--reuse-storage", is_flag=True, help="Give new units the storage that removed units of their application left."
+)
+
+
+def wants_left_storage(hints: Iterable[Hint]) -> bool:
+    """If a dry run's hints say that removed units left storage, ask whether the new ones should take it."""
+    left = [hint.text for hint in hints if hint.reason == Reason.STORAGE_LEFT_BEHIND]
+    terminal.note(*(f"{text[0].upper()}{text[1:]}." for text in left))
+    return bool(left) and terminal.ask("Give it, with its files, to the new units? Otherwise they start empty.")
 
 
 def read(given: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, inputs, options, terminal
 from charmwire_cli.output import Output, pass_output
 from charmwire_cli.render.status_document import StatusDocument
+from charmwire_cli.render.status_text import storage_message
 from charmwire_cli.session import Session, pass_session
 
 _unit = click.argument("unit", shell_complete=completion.units)
@@ -32,12 +33,19 @@ def storage(session: Session, output: Output) -> None:
         terminal.note("No storage to display.")
         return
     rows = [
-        (each.unit, each.name, "filesystem", f"{each.size_mib} MiB" if each.size_mib else "", each.status.current)
+        (
+            each.unit,
+            each.name,
+            "filesystem",
+            f"{each.size_mib} MiB" if each.size_mib else "",
+            each.status.current,
+            storage_message(each),
+        )
         for each in status.storage
     ]
     output.show(
         {"storage": _described(session, status)} if status.storage else {},
-        lambda: terminal.table(("Unit", "Storage ID", "Type", "Size", "Status"), rows),
+        lambda: terminal.table(("Unit", "Storage ID", "Type", "Size", "Status", "Message"), rows),
     )
 
 
@@ -94,8 +102,18 @@ def detach_storage(session: Session, instances: tuple[str, ...], force: bool) ->
 @click.option("--force", is_flag=True, help="Remove it even if it is attached.")
 @options.unsupported("--no-destroy", why="detach-storage keeps the files")
 @options.abandon_option
+@options.no_prompt_option
 @pass_session
-def remove_storage(session: Session, instances: tuple[str, ...], force: bool, abandon: bool) -> None:
-    """Remove storage and delete its files."""
+def remove_storage(session: Session, instances: tuple[str, ...], force: bool, abandon: bool, no_prompt: bool) -> None:
+    """Remove storage and delete its files. On a terminal it asks first."""
+    if not (no_prompt or abandon) and terminal.is_interactive():
+        _confirm_removal(session, instances, force)
     request = RemoveRequest(model=session.model, names=instances, force=force, destroy_storage=True, abandon=abandon)
     terminal.note(*session.stub(StoragesStub).Remove(request).notes)
+
+
+def _confirm_removal(session: Session, instances: tuple[str, ...], force: bool) -> None:
+    """Ask, unless the controller would refuse anyway or there is nothing left to lose."""
+    request = RemoveRequest(model=session.model, names=instances, force=force, destroy_storage=True, dry_run=True)
+    if losses := session.stub(StoragesStub).Remove(request).notes:
+        terminal.confirm("delete storage with its files", losses)

@@ -17,18 +17,34 @@ _unit = click.argument("unit", shell_complete=completion.units)
 @click.option("-n", "--num-units", type=options.POSITIVE, default=1, metavar="N", help="How many to add.")
 @placement.to_option
 @placement.attach_storage_option
+@placement.reuse_storage_option
+@options.no_prompt_option
 @pass_session
 def add_unit(
-    session: Session, application: str, num_units: int, to: tuple[str, ...], attach_storage: tuple[str, ...]
+    session: Session,
+    application: str,
+    num_units: int,
+    to: tuple[str, ...],
+    attach_storage: tuple[str, ...],
+    reuse_storage: bool,
+    no_prompt: bool,
 ) -> None:
-    """Add units to an application, each on a new machine unless --to says otherwise."""
+    """Add units to an application, each on a new machine unless --to says otherwise.
+
+    If removed units of the application left storage, it asks on a terminal whether the new ones should take it.
+    """
     request = AddUnitsRequest(
         model=session.model,
         application=application,
         count=num_units,
         placements=placement.read(to),
         attach_storage=options.split_commas(attach_storage),
+        reuse_storage=reuse_storage,
     )
+    if not (no_prompt or reuse_storage or attach_storage) and terminal.is_interactive():
+        request.dry_run = True
+        request.reuse_storage = placement.wants_left_storage(session.stub(UnitsStub).Add(request).hints)
+        request.dry_run = False
     added = session.stub(UnitsStub).Add(request)
     terminal.note(f"Added {names.listing(added.names)}", *added.notes)
 

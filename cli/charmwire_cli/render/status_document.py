@@ -211,6 +211,7 @@ class StatusDocument:
                 "status": self._value(storage.status),
                 "persistent": False,
                 "attachments": {"units": {storage.unit: attachment}} if storage.unit else None,
+                "last-unit": storage.last_unit,
             }
         )
 

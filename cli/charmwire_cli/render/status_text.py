@@ -7,7 +7,14 @@ from typing import NamedTuple
 from charmwire import cidrs, conditions, names, status_filters
 from charmwire.errors import NotFound
 from charmwire.ports import Span
-from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, RelationStatus, StatusValue, UnitStatus
+from charmwire.v1.reports_pb2 import (
+    ApplicationStatus,
+    ModelStatus,
+    RelationStatus,
+    StatusValue,
+    StorageStatus,
+    UnitStatus,
+)
 from charmwire.v1.ties_pb2 import Tie
 from charmwire.version import JUJU_VERSION
 from charmwire_cli import terminal
@@ -215,6 +222,10 @@ def _relations(relations: Iterable[RelationStatus]) -> _Table:
     return _Table(("Integration provider", "Requirer", "Interface", "Type", "Message"), rows)
 
 
+def storage_message(storage: StorageStatus) -> str:
+    return "dying" if storage.dying else f"last used by {storage.last_unit}" if storage.last_unit else ""
+
+
 def _storage(status: ModelStatus) -> _Table:
     rows = [
         (
@@ -224,7 +235,7 @@ def _storage(status: ModelStatus) -> _Table:
             each.location,
             f"{each.size_mib} MiB" if each.size_mib else "",
             each.status.current,
-            "dying" if each.dying else "",
+            storage_message(each),
         )
         for each in status.storage
     ]

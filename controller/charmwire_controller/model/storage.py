@@ -26,16 +26,16 @@ def counts(
     """How many instances of each of the charm's storages a new unit gets. Only `shrink` lowers an earlier count."""
     wanted = {name: max(spec.minimum, before.get(name, 0)) for name, spec in charm.storage.items()}
     if shrink:
-        wanted = {name: min(count, _most(charm, name)) for name, count in wanted.items()}
+        wanted = {name: min(count, most(charm, name)) for name, count in wanted.items()}
     for name, wish in wishes.items():
         wanted[name] = wish.count if wish.HasField("count") else max(wanted.get(name, 0), 1)
     for name, count in wanted.items():
-        if name not in wishes and before.get(name, 0) == count > (most := _most(charm, name)):
+        if name not in wishes and before.get(name, 0) == count > (limit := most(charm, name)):
             raise Refused(
-                f"new units are to have {count} of storage {name}, but the charm takes at most {most}",
+                f"new units are to have {count} of storage {name}, but the charm takes at most {limit}",
                 Reason.STORAGE_COUNT_TOO_HIGH,
                 storage=name,
-                most=most,
+                most=limit,
             )
         _check_count(charm, name, count)
     return wanted
@@ -89,13 +89,13 @@ def new_units_only(old: Application, new: Application, charm: Charm) -> list[Hin
 
 def _surplus(state: State, unit: Unit, charm: Charm) -> list[Storage]:
     """The unit's newest instances beyond what the charm takes."""
-    kinds = sorted({_kind(instance) for instance in state.find(tables.STORAGE_OF_UNIT, unit.name)})
-    return [instance for kind in kinds for instance in _instances(state, unit, kind)[_most(charm, kind) :]]
+    kinds = sorted({kind_of(instance) for instance in state.find(tables.STORAGE_OF_UNIT, unit.name)})
+    return [instance for kind in kinds for instance in _instances(state, unit, kind)[most(charm, kind) :]]
 
 
 def _in_the_way(application: Application, charm: Charm, surplus: Sequence[Storage]) -> Refused:
     named = " ".join(instance.name for instance in surplus[:_NAMED_IN_ADVICE])
-    required = any(charm.storage[kind].minimum for kind in {*map(_kind, surplus)} & {*charm.storage})
+    required = any(charm.storage[kind].minimum for kind in {*map(kind_of, surplus)} & {*charm.storage})
     rest = {"more": len(surplus) - _NAMED_IN_ADVICE} if len(surplus) > _NAMED_IN_ADVICE else {}
     return Refused(
         f"cannot refresh {application.name}: the new charm has no room for storage that is in use",
@@ -109,11 +109,11 @@ def _in_the_way(application: Application, charm: Charm, surplus: Sequence[Storag
 def _take_back(txn: Txn, unit: Unit, charm: Charm) -> None:
     """Return to the unit what an earlier charm had no room for, so that undoing a rollback finds its files again."""
     for instance in sorted(txn.find(_DROPPED_BY, unit.name), key=lambda each: names.natural(each.name)):
-        kind = _kind(instance)
-        if not queries.is_dying(instance) and len(_instances(txn, unit, kind)) < _most(charm, kind):
+        kind = kind_of(instance)
+        if not queries.is_dying(instance) and len(_instances(txn, unit, kind)) < most(charm, kind):
             with txn.edit(instance) as draft:
                 draft.unit, draft.detaching, draft.dropped_by, draft.since = unit.name, False, "", txn.now
-                draft.attaching = draft.volume
+                draft.last_unit, draft.attaching = "", draft.volume
 
 
 def add_requested(txn: Txn, request: AddStorageRequest) -> Added:
@@ -151,12 +151,12 @@ def attach(txn: Txn, unit: Unit, charm: Charm, name: str) -> None:
         if storage.detaching:
             raise Refused(f"{problem}; wait until it has let go")
         raise Refused(problem, Reason.STORAGE_TAKEN, **_facts_for_detaching(txn, storage))
-    if storage.machine != unit.machine and (storage.remote or storage.provider != _holder(_machine_of(txn, unit))):
+    if storage.machine != unit.machine and (storage.remote or storage.provider != holder(_machine_of(txn, unit))):
         raise Refused(f"cannot attach {name} to {unit.name}: {_whereabouts(storage)}; use a unit that is there")
-    _check_count(charm, _kind(storage), len(_instances(txn, unit, _kind(storage))) + 1, growing=True)
+    _check_count(charm, kind_of(storage), len(_instances(txn, unit, kind_of(storage))) + 1, growing=True)
     with txn.edit(storage) as draft:
         draft.unit, draft.machine, draft.since = unit.name, unit.machine, txn.now
-        draft.dropped_by, draft.attaching = "", draft.volume
+        draft.dropped_by, draft.last_unit, draft.attaching = "", "", draft.volume
 
 
 def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
@@ -177,6 +177,22 @@ def detach_requested(txn: Txn, request: RemoveRequest) -> Notes:
 
 
 def remove_requested(txn: Txn, request: RemoveRequest) -> Notes:
+    take_back = txn.savepoint()
+    reply = _remove(txn, request)
+    if not request.dry_run:
+        return reply
+    take_back()
+    found = filter(None, (txn.get(Storage, name) for name in dict.fromkeys(request.names)))
+    return Notes(notes=[_describe(each) for each in found if request.abandon or not queries.is_dying(each)])
+
+
+def _describe(storage: Storage) -> str:
+    if storage.unit:
+        return f"{storage.name}, attached to {storage.unit}"
+    return f"{storage.name}, last used by {storage.last_unit}" if storage.last_unit else storage.name
+
+
+def _remove(txn: Txn, request: RemoveRequest) -> Notes:
     if request.abandon:
         return Notes(notes=[_abandon(txn, name) for name in dict.fromkeys(request.names)])
     notes = []
@@ -265,8 +281,8 @@ def _is_required(state: State, storage: Storage) -> bool:
     if not storage.unit or storage.detaching:
         return False
     unit = queries.need(state, Unit, storage.unit)
-    spec = _charm_of(state, unit).storage.get(_kind(storage))
-    return bool(spec and len(_instances(state, unit, _kind(storage))) <= spec.minimum and not queries.is_dying(unit))
+    spec = _charm_of(state, unit).storage.get(kind_of(storage))
+    return bool(spec and len(_instances(state, unit, kind_of(storage))) <= spec.minimum and not queries.is_dying(unit))
 
 
 def _facts_for_detaching(state: State, storage: Storage) -> dict[str, str]:
@@ -275,6 +291,7 @@ def _facts_for_detaching(state: State, storage: Storage) -> dict[str, str]:
 
 def _set_detached(txn: Txn, storage: Storage) -> None:
     with txn.edit(storage) as draft:
+        draft.last_unit = draft.unit
         draft.unit, draft.detaching, draft.since = "", False, txn.now
         draft.attaching, draft.problem = False, ""
 
@@ -291,7 +308,7 @@ def _create(txn: Txn, unit: Unit, charm: Charm, kind: str, size_mib: int) -> str
             size_mib=max(size_mib, charm.storage[kind].minimum_size_mib),
             since=txn.now,
             remote=machine.traits.storage == MachineTraits.ON_MACHINE,
-            provider=_holder(machine),
+            provider=holder(machine),
             volume=is_volume,
             attaching=is_volume,
         )
@@ -306,12 +323,13 @@ def _check_count(charm: Charm, name: str, count: int, growing: bool = False) -> 
     spec = charm.storage[name]
     if spec.block and count:
         raise InvalidInput(f"storage {name} is a block device, which is not supported; declare it as a filesystem")
-    most = _most(charm, name)
-    if count > most or (count < spec.minimum and not growing):
-        raise InvalidInput(f"a unit cannot have {count} of storage {name}: the charm takes {spec.minimum} to {most}")
+    limit = most(charm, name)
+    if count > limit or (count < spec.minimum and not growing):
+        raise InvalidInput(f"a unit cannot have {count} of storage {name}: the charm takes {spec.minimum} to {limit}")
 
 
-def _most(charm: Charm, name: str) -> int:
+def most(charm: Charm, name: str) -> int:
+    """How many instances of that storage a unit of the charm may have."""
     if name not in charm.storage:
         return 0
     spec = charm.storage[name]
@@ -320,7 +338,7 @@ def _most(charm: Charm, name: str) -> int:
 
 def _instances(state: State, unit: Unit, kind: str) -> list[Storage]:
     """Those that the unit is to keep, oldest first."""
-    found = [each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if _kind(each) == kind]
+    found = [each for each in state.find(tables.STORAGE_OF_UNIT, unit.name) if kind_of(each) == kind]
     return sorted((each for each in found if not each.detaching), key=lambda each: names.natural(each.name))
 
 
@@ -328,7 +346,7 @@ def _machine_of(state: State, unit: Unit) -> Machine:
     return state.get(Machine, unit.machine) or Machine()
 
 
-def _holder(machine: Machine) -> str:
+def holder(machine: Machine) -> str:
     """The `provider` of the storage that is made on the machine."""
     return "" if machine.traits.storage == MachineTraits.IN_HOME else machine.provider
 
@@ -339,7 +357,7 @@ def _whereabouts(storage: Storage) -> str:
     return f"it is a volume of {storage.provider}" if storage.provider else "its files are on the controller's host"
 
 
-def _kind(storage: Storage) -> str:
+def kind_of(storage: Storage) -> str:
     return storage.name.partition("/")[0]
 
 

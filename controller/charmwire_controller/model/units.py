@@ -11,7 +11,8 @@ from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Machine, Ports, Relation, Unit, UnitState, WorkloadStatus
 from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import counters, leadership, lookup, machines, storage, tasks, tombstones
+from charmwire_controller.model import counters, leadership, left_storage, lookup, machines, storage, tasks, tombstones
+from charmwire_controller.model.notes import note_fields
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_AT_ONCE = 10_000
@@ -24,14 +25,32 @@ _INSTALLED = tables.Index(Progress, lambda progress: [True] if progress.installe
 def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
     application = lookup.application(txn, request.application)
     lookup.require_alive(application, "it", f"add units to {application.name}")
-    added = add(txn, application, request.count or 1, request.placements, request.attach_storage)
-    return Added(names=added, notes=machines.notes_on_new(txn))
+    if request.reuse_storage and request.attach_storage:
+        raise InvalidInput(f"cannot add units to {application.name} with both named and reused storage; choose one")
+    take_back, count = txn.savepoint(), request.count or 1
+    added = add(txn, application, count, request.placements, request.attach_storage, reuse=request.reuse_storage)
+    notes = left_storage.notes(txn)
+    if request.reuse_storage and not notes:
+        notes = [f"no removed unit of {application.name} left storage that the new units can take"]
+    reply = Added(names=added, **note_fields([*notes, *machines.notes_on_new(txn)]))
+    if request.dry_run:
+        take_back()
+    return reply
 
 
 def add(
-    txn: Txn, application: Application, count: int, placements: Sequence[str], attach: Sequence[str] = ()
+    txn: Txn,
+    application: Application,
+    count: int,
+    placements: Sequence[str],
+    attach: Sequence[str] = (),
+    *,
+    reuse: bool = False,
 ) -> list[str]:
-    """Each unit goes on its placement, and on a new machine of the application's kind when those run out."""
+    """Each unit goes on its placement, and on a new machine of the application's kind when those run out.
+
+    With `reuse`, each takes the storage that a removed unit left, as far as there is any.
+    """
     attempt = f"cannot add units to {application.name}"
     if application.subordinate:
         raise Refused(f"{attempt}: it is a subordinate; relate it to a principal application instead")
@@ -46,11 +65,13 @@ def add(
     if attach and count != 1:
         raise InvalidInput(f"{attempt}: existing storage can be attached to one unit only; add them one at a time")
     added, kind = [], application.machine_kind
+    pool = left_storage.Pool(txn, application) if reuse else None
     for index in range(count):
         given = placements[index] if index < len(placements) else kind
         placement = (application.machine_kind or "new") if given in ("", "new") else given
         machine = queries.need(txn, Machine, machines.place(txn, placement, application))
-        added.append(_create(txn, application, machine.name, attach=attach).name)
+        instances = [each.name for each in pool.take(machine.name)] if pool else attach
+        added.append(_create(txn, application, machine.name, attach=instances).name)
         if names.is_valid("machine", placement):
             # A unit on somebody's host machine is no request for more of them.
             kind = kind or ("" if machine.traits.manual or machine.provider == machine_kinds.HOST else machine.provider)

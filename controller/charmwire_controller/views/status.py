@@ -333,6 +333,7 @@ def of_storage(state: State, storage: Storage) -> StorageStatus:
         name=storage.name,
         status=_value(current, storage.problem, storage.since),
         unit=storage.unit,
+        last_unit=storage.last_unit,
         machine=unit.machine if unit else storage.machine,
         size_mib=storage.size_mib,
         location=spec.location,

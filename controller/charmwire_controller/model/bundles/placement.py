@@ -45,6 +45,7 @@ class _Shape:
 class Placer:
     def __init__(self, txn: Txn, request: ApplyRequest) -> None:
         self._txn = txn
+        self._reuse_storage = request.reuse_storage
         self._wanted = {each.name: each for each in request.bundle.applications}
         self._declared = {machine.label: machine for machine in request.bundle.machines}
         if unknown := sorted(request.machines.keys() - self._declared.keys()):
@@ -82,7 +83,7 @@ class Placer:
         application = lookup.application(self._txn, name)
         places = [self._machine_for(slots[index], application) for index in empty]
         places = [(self._kind_for(application) or place) if place == "new" else place for place in places]
-        added = units.add(self._txn, application, len(places), places)
+        added = units.add(self._txn, application, len(places), places, reuse=self._reuse_storage)
         if application.machine_kind:  # A bundle changes that by saying so, and not by where it puts some units.
             with self._txn.edit(application) as draft:
                 draft.machine_kind = application.machine_kind
