@@ -27,6 +27,7 @@ from charmwire_controller.api import (
     gates,
     hosts,
     offered_bases,
+    offers,
     operator,
     relation_data,
     reports,
@@ -50,7 +51,15 @@ from charmwire_controller.providers import registry
 from charmwire_controller.store.base import Store
 from charmwire_controller.views.health import Health
 from charmwire_controller.views.projection import Projections
-from charmwire_controller.workers import metrics, presence, provisioner, reconciler, retention, revision_updater
+from charmwire_controller.workers import (
+    metrics,
+    presence,
+    provisioner,
+    reconciler,
+    replicator,
+    retention,
+    revision_updater,
+)
 from charmwire_host.home import ControllerConfig, ControllerDir
 from charmwire_host.supervision import supervise
 
@@ -86,6 +95,7 @@ class Core:
             **archives.routes(host.directory.path if host else None),
             **bundles.routes(functools.partial(reconciler.finish_changes, database)),
             **gates.routes(this, connections),
+            **offers.routes(),
             **operator.routes(self.health),
             **relation_data.routes(),
             **reports.routes(self.projections),
@@ -136,9 +146,11 @@ class Core:
             "model changes": lambda: reconciler.watch_changes(database),
             "archive deletion": lambda: retention.delete_archives(database),
             "liveness": lambda: election.track_liveness(database, this, self._end_streams),
+            "offers' statuses": lambda: replicator.publish_statuses(database),
             "presence": lambda: presence.PresenceWorker(database, this, self.feed, connections).run(),
             "receipt expiry": lambda: retention.expire_receipts(database, connections),
             "reconciler": lambda: reconciler.reconcile_models(database, connections),
+            "replicator": lambda: replicator.Replicator(database).run(),
         }
 
     async def _run_on_host(self, group: asyncio.TaskGroup, host: Host, cluster: ControllerCluster) -> NoReturn:

@@ -121,6 +121,10 @@ def describe(event: Event) -> str:
 
 
 def describe_trigger(run: HookRun) -> str:
+    return (f"in model {run.trigger.model_name}, " if run.trigger.model_name else "") + _trigger_text(run)
+
+
+def _trigger_text(run: HookRun) -> str:
     cause = run.trigger
     if cause.action == _ENTERING:
         return f"{cause.actor} entered the relation"

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from charmwire import names
 from charmwire.errors import InvalidInput, NotFound
-from charmwire.state import tables
+from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import reports_pb2 as pb
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.operator_pb2 import UnitRequest
-from charmwire.v1.records_pb2 import Application, Machine, Unit
+from charmwire.v1.records_pb2 import Application, Machine, Model, Unit
 from charmwire_controller.api.call import ApiCall, Handler, Routes
-from charmwire_controller.model import lookup
+from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.model import links, lookup
 from charmwire_controller.views import bags, redaction, streams, timeline
 from charmwire_controller.views.pacing import Pace
 from charmwire_controller.views.projection import Projections
@@ -71,10 +72,22 @@ async def _watch_status_deltas(
 
 
 async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
+    changed = asyncio.Event()
+    # The other models that the wait has had to look at. Only a change in one of them, or in its own, can end it.
+    looked_at: set[str] = set()
+
+    def models(uuid: str) -> State:
+        looked_at.add(uuid)
+        return call.database.partition(uuid)
+
+    def notice(changes: Sequence[RecordChange]) -> None:
+        if any(each.partition == call.model or each.partition in looked_at for each in changes):
+            changed.set()
+
     try:
         await call.read()
-        with call.watch() as changed:
-            async for progress in _progress(call, request, changed):
+        with call.database.subscribed(notice):
+            async for progress in _progress(call, request, changed, models):
                 yield progress
     except NotFound:
         if not request.gone or request.applications or request.data:
@@ -82,14 +95,17 @@ async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.Wait
         yield pb.WaitProgress(outcome=pb.WaitProgress.DONE, now=call.database.now())
 
 
-async def _progress(call: ApiCall, request: pb.WaitRequest, changed: asyncio.Event) -> AsyncIterator[pb.WaitProgress]:
+async def _progress(
+    call: ApiCall, request: pb.WaitRequest, changed: asyncio.Event, models: links.Models
+) -> AsyncIterator[pb.WaitProgress]:
     """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
     quick, detailed = Pace(), Pace(_REDRAW, _DETAILS_REST_FACTOR)
     sent, is_first = pb.WaitProgress(), True
     while True:
         changed.clear()
         with quick.look():
-            standing = Wait(call.current(), call.database.partition(tables.SHARED), call.database.now(), request)
+            shared = call.database.partition(tables.SHARED)
+            standing = Wait(call.current(), shared, call.database.now(), request, models)
             standing.check()
             outcome = standing.outcome()
         if outcome != pb.WaitProgress.PENDING:
@@ -139,17 +155,21 @@ async def _get_history(call: ApiCall, request: pb.HistoryRequest) -> pb.HookHist
             raise InvalidInput(f"machine {target.name} runs no hooks of its own; name a unit or an application")
         name = target.name
         found = await timeline.hook_history(journal, name, request) or pb.HookHistory()
-    found.loops.extend(await timeline.read_loops(journal, call.current(), {name}, call.database.now()))
+    others = _other_journals(call)
+    await timeline.follow_triggers(found.runs, others)
+    found.loops.extend(await timeline.read_loops(journal, call.current(), {name}, call.database.now(), others))
     return found
 
 
 async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
     journal = await _journal(call)
     state, now = call.current(), call.database.now()
-    target = _target(state, request.target)
-    parts = Why(state, call.database.partition(tables.SHARED), now, private=call.may_write).parts(target)
+    target = links.saas(state, request.target) or _target(state, request.target)
+    shared, readable = call.database.partition(tables.SHARED), functools.partial(_readable, call)
+    parts = Why(state, shared, now, call.may_write, readable).parts(target)
     units = {part.subject for part in parts if names.is_unit(part.subject)}
-    found = pb.Explanation(parts=parts, loops=await timeline.read_loops(journal, state, units, now))
+    loops = await timeline.read_loops(journal, state, units, now, _other_journals(call))
+    found = pb.Explanation(parts=parts, loops=loops)
     return found if call.may_write else redaction.explanation(found)
 
 
@@ -171,6 +191,26 @@ def _uuid(call: ApiCall) -> str:
 async def _journal(call: ApiCall) -> timeline.Journal:
     await call.read()
     return await call.database.history.open(_uuid(call), JournalEntry)
+
+
+def _readable(call: ApiCall, model: str) -> State | None:
+    """The records of the model with that UUID, if it is there and the caller may read it."""
+    state = call.database.partition(model)
+    return state if call.level_on(model) and state.get(Model, "model") else None
+
+
+def _other_journals(call: ApiCall) -> timeline.OtherJournals:
+    opened: dict[str, timeline.Journal] = {}
+
+    async def journal_of(model: str) -> tuple[str, timeline.Journal] | None:
+        if (state := _readable(call, model)) is None:
+            return None
+        name = queries.model(state).name
+        if model not in opened:
+            opened[model] = await call.database.history.open(model, JournalEntry)
+        return name, opened[model]
+
+    return journal_of
 
 
 def _target(state: State, name: str) -> Unit | Application | Machine:

@@ -135,14 +135,19 @@ class Txn(Overlay):
             self.delete(type(record), key_of(record))
 
     def savepoint(self) -> Callable[[], None]:
-        """A function that takes back this partition's writes and events from here on. The reads stay guarded."""
-        changes, events = dict(self.changes), len(self.events)
+        """A function that takes back every partition's writes and events from here on. The reads stay guarded."""
+        saved = {
+            name: (dict(txn.changes), len(txn.events), len(txn.appended), len(txn.receipts))
+            for name, txn in self.change.partitions.items()
+        }
 
         def restore() -> None:
-            Overlay.__init__(self, self.base)
-            for (table, key), record in changes.items():
-                self.set(table, key, record)
-            del self.events[events:]
+            for name, txn in self.change.partitions.items():
+                changes, events, appended, receipts = saved.get(name, ({}, 0, 0, 0))
+                Overlay.__init__(txn, txn.base)
+                for (table, key), record in changes.items():
+                    txn.set(table, key, record)
+                del txn.events[events:], txn.appended[appended:], txn.receipts[receipts:]
 
         return restore
 

@@ -3,11 +3,11 @@
 import asyncio
 import collections
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from charmwire import names
 from charmwire.state import queries
-from charmwire.state.snapshot import State
+from charmwire.state.snapshot import State, copy
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Application, Gate, Machine, Relation, Task, Unit
 from charmwire.v1.reports_pb2 import (
@@ -31,6 +31,8 @@ _FIRST_ENTRIES = 500
 _QUICK_ENTRIES = 2000
 
 Journal = Reader[JournalEntry]
+# Another model's name and journal by its UUID, if the caller may read them.
+OtherJournals = Callable[[str], Awaitable[tuple[str, Journal] | None]]
 
 
 async def _newest_entries(
@@ -67,6 +69,22 @@ async def hook_history(journal: Journal, target: str, request: HistoryRequest) -
     _add_triggers(shown, await journal.find({run.trigger.entry for run in shown} - {"", *(e.id for e in entries)}))
     since = shown[0].started if request.last and shown else 0
     return HookHistory(runs=shown, tie_changes=tie_changes(entries, is_wanted, since))
+
+
+async def follow_triggers(runs: Sequence[HookRun], others: OtherJournals) -> None:
+    """Replace each stand-in among the runs' causes with who really acted, where the caller may know that."""
+    for model in sorted({run.trigger.model for run in runs} - {""}):
+        if (other := await others(model)) is None:
+            continue
+        crossed = [run for run in runs if run.trigger.model == model]
+        entries = await other[1].find({run.trigger.remote_entry for run in crossed} - {""})
+        for run in crossed:
+            if entry := entries.get(run.trigger.remote_entry):
+                run.trigger.actor, run.trigger.model_name = entry.cause.actor, other[0]
+                for tie in _tie_changes(entry):
+                    is_its_unit = tie.unit.partition("/")[2] == run.remote_unit.partition("/")[2]
+                    if is_its_unit and set() < set(run.trigger_keys) <= set(tie.tie_changed.keys):
+                        run.trigger_tie.CopyFrom(tie)
 
 
 def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool]) -> list[HookRun]:
@@ -193,11 +211,14 @@ class _Write:
     unit: str
     time: float
     keys_by_relation: dict[int, set[str]]
-    # The journal entry that woke the hook.
+    # The journal entry that woke the hook, and the UUID of its model if that is another than the hook's.
     trigger: str
+    trigger_model: str
 
 
-async def read_loops(journal: Journal, state: State, subjects: Collection[str], now: float) -> list[FeedbackLoop]:
+async def read_loops(
+    journal: Journal, state: State, subjects: Collection[str], now: float, others: OtherJournals | None = None
+) -> list[FeedbackLoop]:
     """The loops of these units, and of these applications' units. It reads their last minute and what led up to it."""
 
     def is_wanted(unit: str) -> bool:
@@ -209,13 +230,33 @@ async def read_loops(journal: Journal, state: State, subjects: Collection[str], 
             if (write := _write_of(entry)) and is_wanted(write.unit):
                 for relation in write.keys_by_relation:
                     latest.setdefault((write.unit, relation), entry)
-    found = causes = {entry.id: entry for entry in latest.values()}
+    own, found = queries.model(state).uuid, {entry.id: entry for entry in latest.values()}
+    causes = [(own, entry) for entry in found.values()]
     for _ in range(_LONGEST_CHAIN):
-        if not (ids := {write.trigger for write in map(_write_of, causes.values()) if write} - {"", *found}):
+        wanted: dict[str, set[str]] = {}
+        for model, entry in causes:
+            if (write := _write_of(entry)) and write.trigger and write.trigger not in found:
+                wanted.setdefault(write.trigger_model or model, set()).add(write.trigger)
+        causes = []
+        for model, ids in sorted(wanted.items()):
+            if model == own:
+                causes += [(own, entry) for entry in (await journal.find(ids)).values()]
+            elif others and (other := await others(model)):
+                causes += [(model, _labelled(entry, other[0])) for entry in (await other[1].find(ids)).values()]
+        if not causes:
             break
-        causes = await journal.find(ids)
-        found = found | causes
+        found |= {entry.id: entry for _, entry in causes}
     return feedback_loops(state, sorted(found.values(), key=lambda entry: entry.time), is_wanted, now)
+
+
+def _labelled(entry: JournalEntry, model: str) -> JournalEntry:
+    """Another model's entry, whose units and relations can then be taken for none of this model's."""
+    marked = copy(entry)
+    for event in marked.events:
+        event.unit, event.relation = f"{model}.{event.unit}", event.relation + 2**63
+        if event.HasField("bag_changed"):
+            event.bag_changed.writer = f"{model}.{event.bag_changed.writer}"
+    return marked
 
 
 def feedback_loops(
@@ -249,7 +290,10 @@ def _write_of(entry: JournalEntry) -> _Write | None:
     for event in entry.events:
         if finish and event.bag_changed.writer == finish.unit:
             keys.setdefault(event.relation, set()).update(event.bag_changed.keys)
-    return _Write(finish.unit, entry.time, keys, finish.hook_finished.trigger.entry) if finish and keys else None
+    if not (finish and keys):
+        return None
+    trigger = finish.hook_finished.trigger
+    return _Write(finish.unit, entry.time, keys, trigger.remote_entry or trigger.entry, trigger.model)
 
 
 def _chain(writes: dict[str, _Write], last: _Write) -> Iterator[_Write]:

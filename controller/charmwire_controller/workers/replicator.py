@@ -35,7 +35,7 @@ class Replicator:
     async def run(self) -> NoReturn:
         database = self._database
         async with self._tasks:
-            with database.subscribed(self._notice):
+            with database.subscribed(self._notice, replication.TABLES):
                 for model in database.models():
                     for stand_in in database.partition(model).all(RemoteApplication):
                         self._count(stand_in.model, model, 1)

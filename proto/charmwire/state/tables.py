@@ -79,7 +79,9 @@ def _application_topic(record: Any) -> list[str]:
 
 def _bag_topics(bag: records.Bag) -> list[str]:
     if names.is_unit(bag.owner):
-        return [f"unit:{bag.owner}", f"units:{bag.relation}/{names.application_of(bag.owner)}"]
+        # A stand-in's unit may share its name with one of an application that is being removed.
+        own = [] if bag.remote else [f"unit:{bag.owner}"]
+        return [*own, f"units:{bag.relation}/{names.application_of(bag.owner)}"]
     return [f"bag:{bag.relation}/{bag.owner}"]
 
 
@@ -187,7 +189,7 @@ _DECLARED: list[Table[Any]] = [
         reconcile=Reconcile.IF_AWAITED,
     ),
     Table(records.Offer, lambda r: r.name, reconcile=Reconcile.NEVER),
-    Table(records.RemoteApplication, lambda r: f"{r.name}/{r.id}"),
+    Table(records.RemoteApplication, lambda r: f"{r.name}/{r.id}", reconcile=Reconcile.NEVER),
     Table(records.EndpointDefaults, lambda r: f"{r.owner_id}/{r.endpoint}", reconcile=Reconcile.NEVER),
     Table(Tie, lambda r: f"{r.unit}/{r.id}", _unit_topic, lambda r: Wakes(ties=True)),
     Table(steps.OutOfBandWrites, lambda r: r.unit, reconcile=Reconcile.NEVER),
@@ -214,6 +216,7 @@ _DECLARED: list[Table[Any]] = [
     Table(secrets.SecretReader, lambda r: f"{r.unit}/{r.secret}", _unit_topic, _wakes_unit),
     Table(secrets.SecretContent, lambda r: f"{r.secret}/{r.revision}"),
     Table(secrets.SecretGrant, _grant_key),
+    Table(secrets.SecretHold, lambda r: f"{r.secret}/{r.model}", reconcile=Reconcile.NEVER),
     # Rollouts.
     Table(records.FormerConfig, lambda r: f"{r.application_id}/{r.id}", _application_topic, _wakes_application),
     Table(records.ConfigHold, lambda r: r.unit, _unit_topic, _wakes_unit),

@@ -34,6 +34,9 @@ from charmwire_controller.model.secrets import copies
 # The UUIDs of a sending and a receiving model.
 Route = tuple[str, str]
 
+# Those whose changes can concern another model.
+TABLES = (Bag, Relation, Offer, RemoteApplication, Secret, SecretGrant, SecretHold, SecretReader, SecretRevision)
+
 _UNUSED_RANDOM = random.Random(0)
 
 
