@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from charmwire import cidrs, names, settings, values
+from charmwire import cidrs, names, offer_urls, settings, values
 from charmwire.charm import directives, yaml_files
 from charmwire.charm.yaml_nodes import Node
 from charmwire.errors import InvalidInput, TooLarge
@@ -26,7 +26,7 @@ from charmwire_cli.charms import search
 _TOP_KEYS = ("applications", "machines", "relations", "default-base", "series", "saas", "bundle")
 _APPLICATION_KEYS = (
     *("charm", "channel", "revision", "base", "series", "num_units", "scale", "to", "options", "constraints"),
-    *("expose", "exposed-endpoints", "trust", "annotations", "storage", "resources", "machine-kind"),
+    *("expose", "exposed-endpoints", "trust", "annotations", "storage", "resources", "machine-kind", "offers"),
 )
 _MACHINE_KEYS = ("kind", "base", "series", "constraints", "annotations")
 # For people and other tools. Nobody expects them to do anything.
@@ -38,13 +38,12 @@ _WITHOUT_EFFECT = {
     "bindings": "there are no network spaces",
     "devices": "machine charms have no devices",
     "plan": "there are no metrics plans",
-    "offers": "cross-model relations are not supported",
 }
 _CONTAINERS = ("lxd", "lxc", "kvm")
-_MERGED_BY_KEY = (
-    *("options", "annotations", "bindings", "storage", "devices", "resources"),
-    *("offers", "exposed-endpoints"),
-)
+_MERGED_BY_KEY = ("options", "annotations", "bindings", "storage", "devices", "resources", "exposed-endpoints")
+_OFFER_LEVELS = ("read", "consume", "admin")
+# Juju's name for all who log in through an identity provider. Its exported bundles give them read access.
+_EVERYONE = "everyone@external"
 # Two ways to say one thing. An overlay that uses one replaces the other too.
 _RIVALS = {"num_units": "scale", "base": "series", "default-base": "series", "expose": "exposed-endpoints"}
 
@@ -68,17 +67,22 @@ def read_bundle(path: Path, overlays: Iterable[Path] = ()) -> tuple[Bundle, list
             _application(name, node, base, warnings) for name, node in document["applications"].entries().items()
         ],
         machines=[_machine(label, node, base, warnings) for label, node in document["machines"].entries().items()],
+        saas=[_saas(name, node, document, warnings) for name, node in document["saas"].entries().items()],
         relations=_relations(document),
     )
+    _check_offer_names(document)
     _check_placements(bundle, document)
     return bundle, list(dict.fromkeys(warnings))
 
 
 def check_untrusted(path: Path) -> None:
-    """Refuse what a store's bundle may not do: have this host's files uploaded, or choose a kind such as `host`."""
+    """Refuse what a store's bundle may not do: upload this host's files, choose a kind of machine, or cross models."""
     for document in _documents(path):
         applications = [*document["applications"].entries().values(), *document["services"].entries().values()]
         machines = document["machines"].entries().values()
+        for crossing in (document["saas"], *(node["offers"] for node in applications)):
+            if crossing.entries():
+                raise crossing.error("it makes or consumes an offer, which only a local one may")
         for kind in (*(node["machine-kind"] for node in applications), *(node["kind"] for node in machines)):
             if kind.text():
                 raise kind.error("it chooses a kind of machine, which only a local one may")
@@ -104,8 +108,6 @@ def _documents(path: Path) -> list[Node]:
 def _check_kind(document: Node) -> None:
     if document["bundle"].text() == "kubernetes":
         raise document["bundle"].error("this is a Kubernetes bundle, and only machine charms run here")
-    if document["saas"].entries():
-        raise document["saas"].error('cross-model relations are not supported; remove "saas" and its relations')
     if document["applications"].entries():
         return
     for name, node in document.entries().items():
@@ -175,6 +177,7 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
         expose=node["expose"].boolean(),
         exposed_endpoints={key: _exposure(entry) for key, entry in node["exposed-endpoints"].entries().items()},
         trust=node["trust"].boolean(),
+        offers={key: _offer(key, entry, warnings) for key, entry in node["offers"].entries().items()},
     )
     for key, entry in node["storage"].entries().items():
         with _text(entry) as text:
@@ -191,6 +194,53 @@ def _application(name: str, node: Node, default_base: str, warnings: list[str]) 
         else:
             warnings.append(f"{entry.place}: resource {names.quote(key)} is ignored: the charm is local; give a path")
     return application
+
+
+def _offer(name: str, node: Node, warnings: list[str]) -> Bundle.Offer:
+    if not names.is_valid("application", name):
+        raise node.error(f"invalid offer name {names.quote(name)}; name it as you would an application")
+    _note_unknown_keys(node, ("endpoints", "acl"), warnings)
+    offer = Bundle.Offer()
+    for endpoint in node["endpoints"].elements():
+        with _text(endpoint) as text:
+            offer.endpoints.append(names.check("endpoint", text.strip()))
+    if not offer.endpoints:
+        raise node.error(f'offer {name} has no endpoints; add "endpoints: [NAME]"')
+    for user, entry in node["acl"].entries().items():
+        if (level := entry.text().strip().lower()) not in _OFFER_LEVELS:
+            raise entry.error(f"invalid access {names.quote(entry.text())} to offer {name}; use read, consume or admin")
+        if user == _EVERYONE:
+            warnings.append(f"{entry.place}: {_EVERYONE} is ignored: there are no external users")
+        else:
+            offer.acl[user] = level
+    return offer
+
+
+def _check_offer_names(document: Node) -> None:
+    seen: dict[str, Node] = {}
+    for application in document["applications"].entries().values():
+        for name, node in application["offers"].entries().items():
+            if name in seen:
+                raise node.error(f"offer {name} is already in {seen[name].place}; rename one")
+            seen[name] = node
+
+
+def _saas(name: str, node: Node, document: Node, warnings: list[str]) -> Bundle.Saas:
+    if not names.is_valid("application", name):
+        raise node.error(f"invalid SAAS name {names.quote(name)}; name it as you would an application")
+    if name in document["applications"]:
+        raise node.error(f'{name} is both an application and under "saas"; rename one')
+    _note_unknown_keys(node, ("url",), warnings)
+    with _text(node["url"]) as text:
+        if not text:
+            raise InvalidInput(f'SAAS application {name} has no URL; add "url: MODEL.OFFER"')
+        try:
+            url = offer_urls.parse(text.strip())
+        except InvalidInput as error:
+            raise InvalidInput(f"invalid offer URL for SAAS application {name}: {error}") from None
+        if url.endpoint:
+            raise InvalidInput(f"invalid offer URL for SAAS application {name}: name the endpoint in its relation")
+    return Bundle.Saas(name=name, url=str(url))
 
 
 def _is_path(resource: Node) -> bool:
@@ -253,25 +303,28 @@ def _machine(label: str, node: Node, default_base: str, warnings: list[str]) -> 
 
 def _relations(document: Node) -> Iterator[Bundle.Relation]:
     seen: dict[frozenset[str], Node] = {}
+    known = {*document["applications"].entries(), *document["saas"].entries()}
     for node in document["relations"].elements():
         if not node.is_list or len(node.elements()) != 2 or any(end.is_list or end.is_map for end in node.elements()):
             raise node.error("a relation must be a list of two endpoints; write it like [web:db, database]")
-        ends = [_endpoint(end, document["applications"]) for end in node.elements()]
+        ends = [_endpoint(end, known) for end in node.elements()]
         if ends[0].partition(":")[0] == ends[1].partition(":")[0]:
             raise node.error("an application cannot be related to itself; peer relations need no declaring")
+        if all(end.partition(":")[0] in document["saas"] for end in ends):
+            raise node.error("two SAAS applications cannot be related; one end must be an application of the bundle")
         if first := seen.get(frozenset(ends)):
             raise node.error(f"the relation of {ends[0]} and {ends[1]} is already in {first.place}; remove one")
         seen[frozenset(ends)] = node
         yield Bundle.Relation(endpoints=ends)
 
 
-def _endpoint(node: Node, applications: Node) -> str:
+def _endpoint(node: Node, applications: set[str]) -> str:
     with _text(node) as text:
         application, colon, endpoint = text.strip().partition(":")
         if application not in applications:
             raise InvalidInput(
                 f"the relation names {names.quote(application)}, which is not in the bundle"
-                + names.suggestion(application, applications.entries())
+                + names.suggestion(application, applications)
             )
         if colon:
             names.check("endpoint", endpoint)
@@ -360,6 +413,10 @@ def _merge_overlay(bundle: Node, overlay: Node, warnings: list[str]) -> Node:
             removed.add(name)
         else:
             warnings.append(f"{body.place}: there is no application {names.quote(name)} to remove")
+    saas = _merge_by_key(bundle["saas"], overlay["saas"])
+    removed |= bundle["saas"].entries().keys() - saas.entries().keys()
+    # An application that has moved to another model, or back, keeps its relations.
+    removed -= {*applications, *saas.entries()}
     relations = [
         relation
         for relation in (*bundle["relations"].elements(), *overlay["relations"].elements())
@@ -371,6 +428,7 @@ def _merge_overlay(bundle: Node, overlay: Node, warnings: list[str]) -> Node:
             **_replace_keys(bundle, {key: node for key, node in overlay.entries().items() if not node.is_null}),
             "applications": dataclasses.replace(bundle["applications"], content=applications),
             "relations": dataclasses.replace(bundle["relations"], content=relations),
+            "saas": saas,
         },
     )
 
@@ -379,10 +437,21 @@ def _merge_application(old: Node, new: Node) -> Node:
     entries = _replace_keys(old, new.entries())
     for key in _MERGED_BY_KEY:
         if not new[key].is_null:
-            kept = {name: node for name, node in old[key].entries().items() if name not in new[key]}
-            given = {name: node for name, node in new[key].entries().items() if not node.is_null}
-            entries[key] = dataclasses.replace(new[key], content=kept | given)
+            entries[key] = _merge_by_key(old[key], new[key])
+    if not new["offers"].is_null:
+        entries["offers"] = _merge_by_key(old["offers"], new["offers"], deeply=True)
     return dataclasses.replace(old, content=entries)
+
+
+def _merge_by_key(old: Node, new: Node, deeply: bool = False) -> Node:
+    """A null entry drops its key. With `deeply`, so it does in a map that both have under one key."""
+    kept = {name: node for name, node in old.entries().items() if name not in new}
+    given = {
+        name: _merge_by_key(old[name], node, deeply) if deeply and node.is_map and old[name].is_map else node
+        for name, node in new.entries().items()
+        if not node.is_null
+    }
+    return dataclasses.replace(old if new.is_null else new, content=kept | given)
 
 
 def _replace_keys(old: Node, new: dict[str, Node]) -> dict[str, Node]:
@@ -399,6 +468,7 @@ def dump_bundle(bundle: Bundle) -> str:
     default_base = "" if "" in bases else max(bases, key=bases.__getitem__, default="")
     document = {
         "default-base": default_base,
+        "saas": {each.name: {"url": each.url} for each in sorted(bundle.saas, key=lambda each: each.name)},
         "applications": {
             application.name: _dump_application(application, default_base) for application in applications
         },
@@ -408,7 +478,18 @@ def dump_bundle(bundle: Bundle) -> str:
         },
         "relations": sorted(list(relation.endpoints) for relation in bundle.relations),
     }
-    return yaml_files.dump(_without_empty(document) or {"applications": {}})
+    text = yaml_files.dump(_without_empty(document) or {"applications": {}})
+    # Juju takes offers only in an overlay.
+    if offered := {each.name: {"offers": _dump_offers(each)} for each in applications if each.offers}:
+        text += "--- # overlay.yaml\n" + yaml_files.dump({"applications": offered})
+    return text
+
+
+def _dump_offers(application: Bundle.Application) -> dict[str, Any]:
+    return {
+        name: _without_empty({"endpoints": list(offer.endpoints), "acl": dict(sorted(offer.acl.items()))})
+        for name, offer in sorted(application.offers.items())
+    }
 
 
 def _dump_application(application: Bundle.Application, default_base: str) -> dict[str, Any]:

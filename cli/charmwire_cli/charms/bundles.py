@@ -89,6 +89,7 @@ def apply(
                 machines=machines,
                 use_existing_machines=use_existing,
                 confirmed=confirmed,
+                controller=session.home.controller_name(),
             )
             return stager.uploads.send(lambda: session.stub(BundlesStub).Apply(request))
 

@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Awaitable, Callable
 
-from charmwire.state.snapshot import Snapshot
+from charmwire.state.tables import SHARED
 from charmwire.v1.bundles_pb2 import ApplyRequest, ChangeList, ExportReply, Plan, RollbackRequest
 from charmwire.v1.operator_pb2 import ModelRequest
-from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.model import history
 from charmwire_controller.model.bundles import apply, export, rollback
 
@@ -18,7 +18,7 @@ def routes(finish_changes: FinishChanges) -> Routes:
     return {
         "Bundles.Apply": Handler(functools.partial(_apply_bundle, finish_changes), "apply"),
         "Bundles.Rollback": Handler(functools.partial(_roll_back, finish_changes), "rollback"),
-        "Bundles.Export": Read(_export_bundle),
+        "Bundles.Export": Handler(_export_bundle),
         "Bundles.ListChanges": Handler(functools.partial(_list_changes, finish_changes)),
     }
 
@@ -33,9 +33,12 @@ async def _roll_back(finish_changes: FinishChanges, call: ApiCall, request: Roll
     return await call.change(rollback.rollback, request)
 
 
-def _export_bundle(state: Snapshot, _: ModelRequest) -> ExportReply:
+async def _export_bundle(call: ApiCall, _: ModelRequest) -> ExportReply:
+    state = await call.read()
+    bundle = export.export(state)
+    export.add_access(bundle, state, call.database.partition(SHARED), call.identity)
     charms = {each.charm.digest: each.charm.name for each in export.living_applications(state).values()}
-    return ExportReply(bundle=export.export(state), charm_names=charms)
+    return ExportReply(bundle=bundle, charm_names=charms)
 
 
 async def _list_changes(finish_changes: FinishChanges, call: ApiCall, _: ModelRequest) -> ChangeList:

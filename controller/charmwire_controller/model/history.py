@@ -5,7 +5,7 @@ Both are read from the transaction's own writes, so they cost what it changed.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from charmwire import names, values
 from charmwire.charm import options
@@ -13,11 +13,12 @@ from charmwire.errors import NotFound, Reason, Refused
 from charmwire.state import field_paths, queries
 from charmwire.state.snapshot import State
 from charmwire.state.tables import Index
+from charmwire.v1.access_pb2 import AccessGrant
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Undo
 from charmwire.v1.charm_pb2 import CharmRef
-from charmwire.v1.records_pb2 import Application, Archive, Machine, Relation, Unit
+from charmwire.v1.records_pb2 import Application, Archive, Machine, Offer, Relation, RemoteApplication, Unit
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import archives, counters, exposure
+from charmwire_controller.model import archives, counters, exposure, links, rights
 
 CHANGES_KEPT = 20
 DIFFERENCES_KEPT = 200
@@ -52,6 +53,10 @@ def record(txn: Txn, kind: ModelChange.Kind.ValueType, source: str = "", rollbac
         differences=found[:DIFFERENCES_KEPT],
         cause=txn.cause,
     )
+    # Every reader of the model can list its changes, and only an offer's admins may know its users.
+    for difference in change.differences:
+        if difference.entity == "access":
+            difference.ClearField("detail")
     for earlier in txn.find(_IN_STATE, ModelChange.RUNNING):
         if _supersedes(change, earlier):
             with txn.edit(earlier) as draft:
@@ -134,7 +139,7 @@ def _touched(change: ModelChange) -> set[tuple[int, str]]:
     return {(edit.before.id, field) for edit in change.undo.applications for field in edit.fields}
 
 
-R = TypeVar("R", Application, Unit, Relation)
+R = TypeVar("R", Application, Unit, Relation, RemoteApplication)
 
 # The fields of an Application that the operator sets, besides its charm.
 SCALARS = ("exposed", "trusted", "channel", "base", "machine_kind")
@@ -156,7 +161,15 @@ def _undo(txn: Txn) -> Undo:
             found.applications.append(edit)
     for kind, relation in _relations(txn):
         ids = [end.application_id for end in reversed(relation.ends)]
-        found.relations.add(kind=kind, id=relation.id, name=queries.relation_name(relation), application_ids=ids)
+        name = queries.relation_name(relation)
+        found.relations.add(kind=kind, id=relation.id, name=name, application_ids=ids, via=relation.link.via)
+    for kind, saas in _saas(txn):
+        kept = RemoteApplication(
+            id=saas.id, name=saas.name, url=saas.url, model=saas.model, offer=saas.offer, offer_uuid=saas.offer_uuid
+        )
+        found.saas.add(kind=kind, application=kept)
+    for kind, before, _, access in _offers(txn):
+        found.offers.add(kind=kind, before=before, acl={user: was for user, (was, _) in access.items()})
     for name in sorted({unit.machine for units in removed.values() for unit in units}, key=int):
         machine = queries.need(txn, Machine, name)
         provider = "" if machine.traits.manual else machine.provider  # Another host cannot be made again.
@@ -165,7 +178,7 @@ def _undo(txn: Txn) -> Undo:
 
 
 def differences(txn: Txn) -> list[Difference]:
-    """Removals of applications and relations, then each application's changes, then new units and relations."""
+    """Removals, then each application's changes, then new units, offers and relations."""
     added, removed = _units_by_application(txn)
     applications = _written(txn, Application, also={*added, *removed})
     relations = [
@@ -176,7 +189,8 @@ def differences(txn: Txn) -> list[Difference]:
         for old, new in applications
         if _kind(old, new) == Difference.REMOVE
     ]
-    found += [each for each in relations if each.kind == Difference.REMOVE]
+    crossing = _crossing_differences(txn)
+    found += [each for each in (*crossing, *relations) if each.kind == Difference.REMOVE]
     for old, new in applications:
         if old is None:
             detail = f"charm {new.charm.name}"
@@ -189,7 +203,23 @@ def differences(txn: Txn) -> list[Difference]:
         for _, new in applications
         for unit in added[new.id]
     ]
-    return found + [each for each in relations if each.kind == Difference.ADD]
+    return found + [each for each in (*crossing, *relations) if each.kind != Difference.REMOVE]
+
+
+def _crossing_differences(txn: Txn) -> list[Difference]:
+    found = [Difference(kind=kind, entity="saas", name=each.name, detail=each.url) for kind, each in _saas(txn)]
+    for kind, before, after, access in _offers(txn):
+        was, now = (f"{each.application}:{','.join(end.name for end in each.endpoints)}" for each in (before, after))
+        if kind != Difference.CHANGE or was != now:
+            found.append(
+                Difference(kind=kind, entity="offer", name=after.name, detail=was if was == now else f"{was} -> {now}")
+            )
+        found += [
+            Difference(kind=Difference.CHANGE, entity="access", name=after.name, detail=f"{user} {old} -> {new}")
+            for user, (old, new) in access.items()
+            if kind == Difference.CHANGE or (kind == Difference.ADD and user != after.creator)
+        ]
+    return found
 
 
 def changed_fields(old: Application, new: Application) -> list[str]:
@@ -226,9 +256,48 @@ def _units_by_application(txn: Txn) -> tuple[dict[int, list[Unit]], dict[int, li
 
 
 def _relations(txn: Txn) -> list[tuple[Difference.Kind.ValueType, Relation]]:
-    """Those added or removed. Peer relations are left out: they follow their charms."""
+    """Those added or removed. Peer relations are left out, as they follow their charms, and so are consumers'."""
     found = [(_kind(old, new), new) for old, new in _written(txn, Relation) if len(new.ends) == 2]
-    return [(kind, relation) for kind, relation in found if kind != Difference.CHANGE]
+    return [(kind, each) for kind, each in found if kind != Difference.CHANGE and not links.is_offered(each)]
+
+
+def _saas(txn: Txn) -> list[tuple[Difference.Kind.ValueType, RemoteApplication]]:
+    """Those added or removed."""
+    found = [(_kind(old, new), new) for old, new in _written(txn, RemoteApplication)]
+    # One that has no relations is deleted at once.
+    deleted = sorted(key for (table, key), new in txn.changes.items() if table is RemoteApplication and new is None)
+    found += [(Difference.REMOVE, old) for key in deleted if (old := txn.base.get(RemoteApplication, key))]
+    return [(kind, each) for kind, each in found if kind != Difference.CHANGE and not each.proxy]
+
+
+class _OfferEdit(NamedTuple):
+    kind: Difference.Kind.ValueType
+    # Both are the same record if it was added or removed.
+    before: Offer
+    after: Offer
+    # By user, their level before and after.
+    access: dict[str, tuple[str, str]]
+
+
+def _offers(txn: Txn) -> list[_OfferEdit]:
+    access: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+    for key in sorted(key for table, key in txn.shared.changes if table is AccessGrant):
+        old, new = (state.get(AccessGrant, key) or AccessGrant() for state in (txn.shared.base, txn.shared))
+        if old.level != new.level:
+            access[old.offer or new.offer][old.user or new.user] = rights.name_of(old.level), rights.name_of(new.level)
+    touched = {key for table, key in txn.changes if table is Offer}
+    touched |= {offer.name for offer in txn.all(Offer) if offer.uuid in access} if access else set()
+    found = []
+    for name in sorted(touched):
+        before, after = txn.base.get(Offer, name), txn.get(Offer, name)
+        if before and after and before.uuid == after.uuid:
+            if before.endpoints != after.endpoints or after.uuid in access:
+                found.append(_OfferEdit(Difference.CHANGE, before, after, access[after.uuid]))
+            continue
+        for kind, offer in ((Difference.REMOVE, before), (Difference.ADD, after)):
+            if offer:
+                found.append(_OfferEdit(kind, offer, offer, access[offer.uuid]))
+    return found
 
 
 def _changes(state: State, old: Application, new: Application) -> list[Difference]:

@@ -864,12 +864,17 @@ class Undo(_message.Message):
         ID_FIELD_NUMBER: _builtins.int
         NAME_FIELD_NUMBER: _builtins.int
         APPLICATION_IDS_FIELD_NUMBER: _builtins.int
+        VIA_FIELD_NUMBER: _builtins.int
         kind: Global___Difference.Kind.ValueType
         id: _builtins.int
         name: _builtins.str
         @_builtins.property
         def application_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
             """In the order of the name."""
+
+        @_builtins.property
+        def via(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """As in RelationLink."""
 
         def __init__(
             self,
@@ -878,10 +883,11 @@ class Undo(_message.Message):
             id: _builtins.int = ...,
             name: _builtins.str = ...,
             application_ids: _abc.Iterable[_builtins.int] | None = ...,
+            via: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["application_ids", b"application_ids", "id", b"id", "kind", b"kind", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["application_ids", b"application_ids", "id", b"id", "kind", b"kind", "name", b"name", "via", b"via"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -915,7 +921,7 @@ class Undo(_message.Message):
         kind: Global___Difference.Kind.ValueType
         @_builtins.property
         def before(self) -> _records_pb2.Offer:
-            """Of one that was added, only its name and UUID."""
+            """Or as it was added."""
 
         @_builtins.property
         def acl(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -943,7 +949,7 @@ class Undo(_message.Message):
         kind: Global___Difference.Kind.ValueType
         @_builtins.property
         def application(self) -> _records_pb2.RemoteApplication:
-            """Its id, name, URL and offer's UUID."""
+            """Only what identifies it and its offer."""
 
         def __init__(
             self,

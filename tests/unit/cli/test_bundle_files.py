@@ -3,7 +3,7 @@ import pytest
 from charmwire import values
 from charmwire.errors import InvalidInput
 from charmwire.v1.bundles_pb2 import Bundle
-from charmwire_cli.charms.bundle_file import dump_bundle, read_bundle
+from charmwire_cli.charms.bundle_file import check_untrusted, dump_bundle, read_bundle
 
 EXPORTED = """\
 default-base: ubuntu@24.04
@@ -135,7 +135,18 @@ REFUSED = {
     "empty": ("", "not a bundle"),
     "no applications": ("applications:", "at least one application"),
     "Kubernetes": (TWO + "bundle: kubernetes", "line 4: this is a Kubernetes bundle"),
-    "saas": (TWO + "saas: {c: {url: d}}", "cross-model"),
+    "half a URL": (TWO + "saas: {c: {url: d}}", "line 4: invalid offer URL .* missing application"),
+    "no URL": (TWO + "saas: {c: }", "line 4: SAAS application c has no URL"),
+    "an endpoint in a URL": (TWO + "saas: {c: {url: 'm.d:db'}}", "name the endpoint in its relation"),
+    "a bad SAAS name": (TWO + "saas: {c-1: {url: m.d}}", "invalid SAAS name"),
+    "a SAAS name that is taken": (TWO + "saas: {a: {url: m.d}}", "both an application and"),
+    "no local end": (TWO + "saas: {c: {url: m.c}, d: {url: m.d}}\nrelations: [[c, d]]", "line 5: two SAAS"),
+    "an offer of nothing": (TWO + "  c: {charm: c, offers: {x: }}", "offer x has no endpoints"),
+    "a bad level": (TWO + "  c: {charm: c, offers: {x: {endpoints: db, acl: {ann: write}}}}", "read, consume or"),
+    "an offer twice": (
+        TWO + "---\napplications:\n  a: {offers: {x: {endpoints: p}}}\n  b: {offers: {x: {endpoints: q}}}",
+        "line 7: offer x is already in .*line 6",
+    ),
     "juju-deployer": ("site:\n  services: {a: {charm: a}}", "juju-deployer"),
     "both names": (TWO + "services: {}", "only one of them"),
     "services in an overlay": (TWO + "---\nservices: {}", "line 5: an overlay cannot"),
@@ -186,3 +197,57 @@ def test_an_overlay_can_close_exposed_endpoints(read):
 def test_a_limit_on_exposure_is_never_ignored(read, key):
     with pytest.raises(InvalidInput, match="expose-to-cidrs"):
         read(NARROWED.replace("expose-to-cidrs", key))
+
+
+CROSSING = """\
+saas:
+  logs:
+    url: admin/ops.logs
+applications:
+  db:
+    charm: db
+relations:
+- - db
+  - logs:sink
+--- # overlay.yaml
+applications:
+  db:
+    offers:
+      shared:
+        endpoints:
+        - sql
+        acl:
+          ann: consume
+          bob: read
+"""
+
+
+def test_offers_are_written_as_an_overlay_and_read_back_the_same(read):
+    bundle, warnings = read(CROSSING)
+    assert (dump_bundle(bundle), warnings) == (CROSSING, [])
+
+
+def test_an_overlay_changes_an_offers_users_one_by_one(read):
+    acl = "{bob: , cat: admin, everyone@external: read}"
+    bundle, warnings = read(CROSSING, "applications: {db: {offers: {shared: {acl: " + acl + "}}}}")
+    assert bundle.applications[0].offers["shared"] == Bundle.Offer(
+        endpoints=["sql"], acl={"ann": "consume", "cat": "admin"}
+    )
+    assert len(warnings) == 1 and "everyone@external is ignored" in warnings[0]
+
+
+def test_an_overlay_removes_a_saas_application_with_its_relations(read):
+    bundle, _ = read(CROSSING, "saas: {logs: , mail: {url: ops.mail}}")
+    assert ([each.name for each in bundle.saas], list(bundle.relations)) == (["mail"], [])
+
+
+def test_an_overlay_that_replaces_an_application_with_an_offer_keeps_its_relations(read):
+    bundle, _ = read(TWO + "relations: [[a, b]]", "applications: {b: }\nsaas: {b: {url: prod.b}}")
+    assert [list(each.endpoints) for each in bundle.relations] == [["a", "b"]]
+
+
+@pytest.mark.parametrize("text", ["saas: {c: {url: m.c}}", "  c: {charm: c, offers: {x: {endpoints: db}}}"])
+def test_a_stores_bundle_may_not_reach_other_models(tmp_path, text):
+    (tmp_path / "bundle.yaml").write_text(TWO + text)
+    with pytest.raises(InvalidInput, match="only a local one may"):
+        check_untrusted(tmp_path / "bundle.yaml")

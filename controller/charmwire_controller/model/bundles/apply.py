@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
-from charmwire import machine_kinds, names, settings
+from charmwire import machine_kinds, names, offer_urls, settings
 from charmwire.errors import CharmwireError, ExpectationFailed, InvalidInput, Reason, Refused
 from charmwire.state import queries
 from charmwire.v1.bundles_pb2 import ApplyRequest, Bundle, Difference, ModelChange, Plan, RollbackRequest
 from charmwire.v1.charm_pb2 import Charm
 from charmwire.v1.operator_pb2 import DeployRequest, RefreshRequest, RelationRequest
-from charmwire.v1.records_pb2 import Application, Machine, Removal
+from charmwire.v1.records_pb2 import Application, Machine, Offer, RemoteApplication, Removal
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
@@ -17,6 +17,7 @@ from charmwire_controller.model import (
     controller_settings,
     exposure,
     history,
+    links,
     lookup,
     machines,
     refresh,
@@ -24,7 +25,7 @@ from charmwire_controller.model import (
     removal,
     storage,
 )
-from charmwire_controller.model.bundles import export
+from charmwire_controller.model.bundles import crossing, export
 from charmwire_controller.model.bundles.placement import Placer
 from charmwire_controller.model.notes import Note, note_fields
 
@@ -58,16 +59,29 @@ class _Applier:
         self.wanted = {each.name: each for each in sorted(request.bundle.applications, key=lambda each: each.name)}
         if len(self.wanted) != len(request.bundle.applications):
             raise InvalidInput("the bundle names an application twice; keep one")
+        self.saas = {each.name: each.url for each in sorted(request.bundle.saas, key=lambda each: each.name)}
+        if len({*self.saas, *self.wanted}) != len(request.bundle.saas) + len(self.wanted):
+            raise InvalidInput(
+                "the bundle gives a SAAS application's name to another, or to an application; rename one"
+            )
+        # The application of each.
+        self.offers = {offer: name for name, each in self.wanted.items() for offer in sorted(each.offers)}
+        if len(self.offers) != sum(len(each.offers) for each in self.wanted.values()):
+            raise InvalidInput("the bundle names an offer twice; rename one")
 
     def run(self) -> list[Note]:
         """Carry out the commands, and return the notes for the operator."""
         txn = self.txn
+        # Removals come first: they free the names, limits and endpoints that the rest may need.
+        self._withdraw_offers()
+        if self.request.prune:
+            self._prune_applications()
+        self._consume()
         wanted_relations = dict.fromkeys(
             relations.name_of(relations.infer(each.endpoints, self._charm_of)) for each in self.request.bundle.relations
         )
-        # Removals come first: they free the limits and endpoints that the rest may need.
         if self.request.prune:
-            self._prune(set(wanted_relations))
+            self._prune_relations(set(wanted_relations))
         existing = export.living_applications(txn)
         for name, wanted in self.wanted.items():
             with _about(name):
@@ -77,6 +91,7 @@ class _Applier:
                     self._deploy(wanted)
                 self._configure(wanted)
                 self._scale_down(wanted)
+                self._offer(wanted)
         placer = Placer(txn, self.request)
         for name in placer.order:
             with _about(name):
@@ -84,7 +99,7 @@ class _Applier:
                 self._check_host(name, existing.get(name))
         present = export.living_relations(txn)
         for name in wanted_relations:
-            if name not in present:
+            if name not in present or links.is_ending(txn.change.partition, present[name]):
                 relations.add(txn, RelationRequest(endpoints=name.split()))
         return [*self.notes, *machines.notes_on_new(txn)]
 
@@ -101,19 +116,57 @@ class _Applier:
         if host in (application.machine_kind, *(queries.need(txn, Machine, each).provider for each in made)):
             raise Refused("it asks for a host machine, which is not confined", Reason.BUNDLE_WANTS_HOST)
 
-    def _charm_of(self, name: str) -> Charm:
+    def _charm_of(self, name: str) -> Charm | RemoteApplication:
+        if name in self.saas:
+            return relations.endpoints_of(self.txn, name)
         if name not in self.wanted:
             raise InvalidInput(f"a relation names {names.quote(name)}{names.suggestion(name, self.wanted)}")
         return archives.uploaded_charm(self.txn, self.wanted[name].charm)
 
-    def _prune(self, wanted_relations: set[str]) -> None:
+    def _withdraw_offers(self) -> None:
+        """An offer goes if the bundle gives it to another application or, with --prune, leaves it out."""
+        for offer in sorted(self.txn.all(Offer), key=lambda each: each.name):
+            is_moved = self.offers.get(offer.name, offer.application) != offer.application
+            if is_moved or (self.request.prune and offer.name not in self.offers and offer.application in self.wanted):
+                crossing.remove_offer(self.txn, offer.name)
+            elif offer.name in self.offers:
+                self.notes += crossing.narrow(
+                    self.txn, offer, self.wanted[offer.application].offers[offer.name].endpoints
+                )
+
+    def _offer(self, wanted: Bundle.Application) -> None:
         txn = self.txn
-        left_out = [each for name, each in export.living_relations(txn).items() if name not in wanted_relations]
+        for name, given in sorted(wanted.offers.items()):
+            self.notes += crossing.set_offer(txn, name, wanted.name, given.endpoints)
+            offer, acl = queries.need(txn, Offer, name), dict(given.acl)
+            # With no acl, the bundle leaves access to `grant`.
+            if self.request.prune and acl:
+                left_out = export.acl(txn.shared, txn.name, offer).keys() - {offer.creator}
+                acl = dict.fromkeys(left_out, crossing.NO_ACCESS) | acl
+            self.notes += crossing.set_access(txn, offer, acl)
+
+    def _consume(self) -> None:
+        txn = self.txn
+        for name, holder in export.living_saas(txn).items():
+            if not crossing.stands_for(txn, holder, self.saas[name]) if name in self.saas else self.request.prune:
+                crossing.remove_saas(txn, name)
+        kept = export.living_saas(txn)
+        for name, url in self.saas.items():
+            with _about(name, "SAAS application"):
+                offer_urls.parse(url).require_controller(self.request.controller)
+                if name not in kept:
+                    self.notes += crossing.consume(txn, name, url, self.request.controller)
+
+    def _prune_applications(self) -> None:
+        txn = self.txn
         for name, application in export.living_applications(txn).items():
             if name not in self.wanted:
                 removal.mark_application(txn, application, removal.new_removal(txn, Removal.APPLICATION_REMOVED))
-        for relation in left_out:
-            removal.mark_relation(txn, relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
+
+    def _prune_relations(self, wanted: set[str]) -> None:
+        for name, relation in export.living_relations(self.txn).items():
+            if name not in wanted:
+                removal.mark_relation(self.txn, relation, removal.new_removal(self.txn, Removal.RELATION_REMOVED))
 
     def _deploy(self, wanted: Bundle.Application) -> None:
         request = DeployRequest(
@@ -180,9 +233,9 @@ class _Applier:
 
 
 @contextlib.contextmanager
-def _about(application: str) -> Iterator[None]:
+def _about(application: str, kind: str = "application") -> Iterator[None]:
     """Say which of the bundle's applications an error is about."""
     try:
         yield
     except CharmwireError as error:
-        raise error.reworded(f"application {names.quote(application)} of the bundle: {error}") from None
+        raise error.reworded(f"{kind} {names.quote(application)} of the bundle: {error}") from None

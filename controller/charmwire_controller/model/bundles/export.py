@@ -1,12 +1,15 @@
 """Exporting a model's desired state as a bundle."""
 
-from charmwire import machine_kinds, settings
+import dataclasses
+
+from charmwire import machine_kinds, offer_urls, settings
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.bundles_pb2 import Bundle
 from charmwire.v1.operator_pb2 import StorageWish
-from charmwire.v1.records_pb2 import Application, Machine, Relation, Unit
-from charmwire_controller.model import exposure
+from charmwire.v1.records_pb2 import Application, Identity, Machine, Offer, Relation, RemoteApplication, Unit
+from charmwire_controller.model import exposure, links, rights
 
 
 def export(state: State) -> Bundle:
@@ -37,7 +40,15 @@ def export(state: State) -> Bundle:
             annotations=application.annotations,
             machine_kind=application.machine_kind if names_kinds else "",
             origin=application.charm.origin,
+            offers={
+                offer.name: Bundle.Offer(endpoints=[each.name for each in offer.endpoints])
+                for offer in state.find(links.OFFERS_OF_APPLICATION, application.id)
+            },
         )
+    for name, saas in living_saas(state).items():
+        if not saas.terminated:
+            # Each client has its own name for the controller.
+            bundle.saas.add(name=name, url=str(dataclasses.replace(offer_urls.parse(saas.url), controller="")))
     for name in sorted({machine for each in bundle.applications for machine in each.placements}, key=int):
         machine = queries.need(state, Machine, name)
         kind = machine.provider if names_kinds and not machine.traits.manual else ""
@@ -45,6 +56,21 @@ def export(state: State) -> Bundle:
     for name in living_relations(state):
         bundle.relations.add(endpoints=name.split())
     return bundle
+
+
+def add_access(bundle: Bundle, state: State, shared: State, caller: Identity) -> None:
+    """Say who has been granted each offer, where the caller is its admin. Nobody else may know."""
+    model = queries.model(state).uuid
+    for application in bundle.applications:
+        for name, exported in application.offers.items():
+            offer = queries.need(state, Offer, name)
+            if rights.on_offer(shared, caller, model, offer.uuid) >= Access.ADMIN:
+                exported.acl.update(acl(shared, model, offer))
+
+
+def acl(shared: State, model: str, offer: Offer) -> dict[str, str]:
+    levels = {user.name: rights.granted(shared, user.name, model, offer.uuid) for user in rights.users(shared)}
+    return {user: rights.name_of(level) for user, level in levels.items() if level}
 
 
 def _names_kinds(state: State) -> bool:
@@ -59,12 +85,18 @@ def living_applications(state: State) -> dict[str, Application]:
     return {each.name: each for each in ordered if not queries.is_dying(each)}
 
 
+def living_saas(state: State) -> dict[str, RemoteApplication]:
+    ordered = sorted(state.all(RemoteApplication), key=lambda each: each.name)
+    return {each.name: each for each in ordered if not (each.proxy or queries.is_dying(each))}
+
+
 def living_units(state: State, application: Application) -> list[Unit]:
     units = state.find(tables.UNITS_OF_APPLICATION, application.id)
     return sorted((unit for unit in units if not queries.is_dying(unit)), key=lambda unit: unit.id)
 
 
 def living_relations(state: State) -> dict[str, Relation]:
-    """By name, and without the peer relations, which come with their charms."""
-    ordered = sorted(state.all(Relation), key=queries.relation_name)
-    return {queries.relation_name(each): each for each in ordered if len(each.ends) == 2 and not queries.is_dying(each)}
+    """By name, and without the peer relations, which come with their charms, or those that consumers have added."""
+    own = (each for each in state.all(Relation) if len(each.ends) == 2 and not links.is_offered(each))
+    ordered = sorted(own, key=queries.relation_name)
+    return {queries.relation_name(each): each for each in ordered if not queries.is_dying(each)}

@@ -9,13 +9,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
+from charmwire import offer_urls
 from charmwire.errors import CharmwireError, Reason
 from charmwire.state import field_paths, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequest, Undo
 from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.operator_pb2 import DeployRequest, RelationRequest, StorageWish
-from charmwire.v1.records_pb2 import Application, Machine, Removal, Unit
+from charmwire.v1.records_pb2 import Application, Machine, Offer, RemoteApplication, Removal, Unit
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import (
     applications,
@@ -25,10 +26,11 @@ from charmwire_controller.model import (
     refresh,
     relations,
     removal,
+    rights,
     storage,
     units,
 )
-from charmwire_controller.model.bundles import apply, export
+from charmwire_controller.model.bundles import apply, crossing, export
 from charmwire_controller.model.notes import note_fields
 
 
@@ -75,13 +77,19 @@ class _Holder:
 class _Goal:
     """The part of the model that the changes touched, as it would be without them."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: Txn) -> None:
         self._state = state
         self.holders: dict[str, _Holder | None] = {}
         # The id of each relation that there should be, by name.
         self.relations = {name: relation.id for name, relation in export.living_relations(state).items()}
         self.dropped_relations: set[str] = set()
         self.revived_relations: set[str] = set()
+        self.via: dict[str, Sequence[str]] = {}
+        # By name. None is one that there should not be.
+        self.saas: dict[str, RemoteApplication | None] = {}
+        self.offers: dict[str, Offer | None] = {}
+        # By offer, the users' levels.
+        self.access: dict[str, dict[str, str]] = {}
         self.machines: dict[str, Machine] = {}
         self.notes: list[str] = []
 
@@ -90,6 +98,10 @@ class _Goal:
         # Additions first, since one change can end an application or a relation and give its name to another.
         for edit in sorted(change.undo.applications, key=lambda edit: edit.kind != Difference.ADD):
             self._take_back_application(edit)
+        for saas in sorted(change.undo.saas, key=lambda saas: saas.kind != Difference.ADD):
+            self._take_back_saas(saas)
+        for offer in sorted(change.undo.offers, key=lambda offer: offer.kind != Difference.ADD):
+            self._take_back_offer(offer)
         for link in sorted(change.undo.relations, key=lambda link: link.kind != Difference.ADD):
             self._take_back_relation(link)
 
@@ -104,14 +116,46 @@ class _Goal:
             self.notes.append(f"another application has been deployed as {name} since, and is left alone")
         elif edit.kind == Difference.ADD:
             self.holders[name] = None
-            for relation in [each for each in self.revived_relations if name in _applications_of(each)]:
-                self.revived_relations.remove(relation)
-                del self.relations[relation]
+            self._leave_unrelated(name)
         else:
             field_paths.copy_fields(edit.before, holder.application, edit.fields)
             for unit in edit.added_units:
                 holder.units.pop(unit, None)
             holder.units.update(edit.removed_units)
+
+    def _take_back_saas(self, edit: Undo.OfSaas) -> None:
+        name, holder = edit.application.name, self._saas(edit.application.name)
+        if edit.kind == Difference.ADD:
+            if holder and holder.id == edit.application.id:
+                self.saas[name] = None
+                self._leave_unrelated(name)
+        elif holder:
+            self.notes.append(f"another offer has been consumed as {name} since, and is left alone")
+        elif relations.offer_of(self._state.change, edit.application):
+            self.saas[name] = edit.application
+        else:
+            self.notes.append(f"{name} stays removed, as its offer has gone")
+
+    def _take_back_offer(self, edit: Undo.OfOffer) -> None:
+        name = edit.before.name
+        current = self.offers[name] if name in self.offers else self._state.get(Offer, name)
+        if edit.kind == Difference.REMOVE:
+            applies = current is None and self._id_of(edit.before.application) == edit.before.application_id
+        else:
+            applies = current is not None and current.uuid == edit.before.uuid
+        if not applies:
+            self.notes.append(f"offer {name} or its application has been removed or replaced since, and is left alone")
+        elif edit.kind == Difference.ADD:
+            self.offers[name] = None
+            self.access.pop(name, None)
+        else:
+            self.offers[name] = edit.before
+            self.access.setdefault(name, {}).update(edit.acl)
+
+    def _leave_unrelated(self, application: str) -> None:
+        for relation in [each for each in self.revived_relations if application in _applications_of(each)]:
+            self.revived_relations.remove(relation)
+            del self.relations[relation]
 
     def _take_back_relation(self, link: Undo.OfRelation) -> None:
         if link.kind == Difference.ADD:
@@ -120,12 +164,22 @@ class _Goal:
                 self.revived_relations.discard(link.name)
                 self.dropped_relations.add(link.name)
             return
-        ends = [self._holder(name) for name in _applications_of(link.name)]
-        if [end.application.id for end in ends if end and end.alive] == list(link.application_ids):
+        if list(map(self._id_of, _applications_of(link.name))) == list(link.application_ids):
+            self.via[link.name] = link.via
             self.relations.setdefault(link.name, link.id)
             self.revived_relations.add(link.name)
         elif link.name not in self.relations:
             self.notes.append(f'relation "{link.name}" stays removed, as one of its applications has gone since')
+
+    def _id_of(self, name: str) -> int | None:
+        """Of the application or SAAS application of that name, if it can be related."""
+        if (holder := self._holder(name)) and holder.alive:
+            return holder.application.id
+        saas = self._saas(name)
+        return saas.id if saas and relations.offer_of(self._state.change, saas) else None
+
+    def _saas(self, name: str) -> RemoteApplication | None:
+        return self.saas[name] if name in self.saas else export.living_saas(self._state).get(name)
 
     def _holder(self, name: str) -> _Holder | None:
         if name in self.holders:
@@ -142,6 +196,14 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
     for name, application in export.living_applications(txn).items():
         if name in goal.holders and not _can_become(txn, application, goal.holders[name]):
             removal.mark_application(txn, application, removal.new_removal(txn, Removal.APPLICATION_REMOVED))
+    for name, offer in sorted(goal.offers.items()):
+        if (made := txn.get(Offer, name)) and not (offer and offer.application == made.application):
+            crossing.remove_offer(txn, name)
+        elif made and offer:
+            notes += crossing.narrow(txn, made, [each.name for each in offer.endpoints])
+    for name, saas in export.living_saas(txn).items():
+        if (wanted := goal.saas.get(name, saas)) is None or wanted.offer_uuid != saas.offer_uuid:
+            crossing.remove_saas(txn, name)
     for name, relation in export.living_relations(txn).items():
         if name in goal.dropped_relations and name not in goal.relations:
             removal.mark_relation(txn, relation, removal.new_removal(txn, Removal.RELATION_REMOVED))
@@ -158,8 +220,24 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
             kind = lookup.application(txn, name).machine_kind
             if places := [_machine_for(txn, machine, kind, goal, replacements) for machine in lost]:
                 units.add(txn, lookup.application(txn, name), len(places), places)
+    notes += _restore_offers(txn, goal)
+    for name, wanted in sorted(goal.saas.items()):
+        if wanted and name not in export.living_saas(txn):
+            notes += crossing.consume(txn, name, wanted.url, offer_urls.parse(wanted.url).controller)
     for name in sorted(goal.revived_relations - export.living_relations(txn).keys()):
-        relations.add(txn, RelationRequest(endpoints=name.split()))
+        relations.add(txn, RelationRequest(endpoints=name.split()), goal.via[name])
+    return notes
+
+
+def _restore_offers(txn: Txn, goal: _Goal) -> list[str]:
+    notes, living = [], export.living_applications(txn)
+    for name, offer in sorted(goal.offers.items()):
+        if offer and offer.application in living:
+            if txn.get(Offer, name) is None:
+                notes.append(f"offer {name} was already removed, so it comes back new, and must be consumed again")
+            notes += crossing.set_offer(txn, name, offer.application, [each.name for each in offer.endpoints])
+            acl = {user: level for user, level in goal.access[name].items() if rights.user_named(txn.shared, user)}
+            notes += crossing.set_access(txn, queries.need(txn, Offer, name), acl)
     return notes
 
 
