@@ -1,6 +1,5 @@
 """Deploying and configuring applications."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 
 from charmwire import names, settings
@@ -23,10 +22,12 @@ from charmwire_controller.model import (
     lookup,
     machines,
     relations,
+    rollouts,
     storage,
     tombstones,
     units,
 )
+from charmwire_controller.model.notes import note_fields
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -86,8 +87,11 @@ def configure(txn: Txn, request: ConfigureRequest) -> Notes:
             application.constraints.clear()
             application.constraints.update(request.constraints.values)
         change_config(txn, application, queries.charm(txn, application.charm), request.set, request.reset)
+    unused = rollouts.follow(txn, request.batch, request.pause)
+    if not request.batch:  # Also a value that is wanted already: giving it again is how to stop waiting for batches.
+        rollouts.pass_through(txn, application, [*request.set, *request.reset], trust=request.HasField("trusted"))
     history.record(txn, ModelChange.CONFIG, application.name)
-    return Notes(notes=notes)
+    return Notes(**note_fields([*notes, *unused]))
 
 
 def change_config(
@@ -110,7 +114,7 @@ def change_config(
     if draft.ByteSize() > MAX_CONFIG_BYTES:
         raise InvalidInput(f"the options of {draft.name} would pass the limit of 16 MiB; use a resource for big files")
     after = options.effective(charm, draft.config)
-    digest = hashlib.sha256(repr((sorted(after.items()), draft.trusted)).encode()).hexdigest()[:24]
+    digest = options.digest(charm, draft.config, draft.trusted)
     if digest != draft.config_digest:
         if draft.config_digest:
             keys = sorted(name for name in after if before[name] != after[name])

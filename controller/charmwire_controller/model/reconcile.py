@@ -22,8 +22,8 @@ from charmwire_controller.model import (
     gates,
     leadership,
     models,
-    refresh,
     relations,
+    rollouts,
     storage,
     tasks,
     ties,
@@ -59,7 +59,7 @@ def reconcile(txn: Txn, timing: Timing) -> None:
             units.add_subordinates(txn, relation)
     for gate in txn.all(Gate):
         if gates.kind(gate) == gates.Kind.ROLLOUT:
-            refresh.advance_rollout(txn, gate, timing)
+            rollouts.advance(txn, gate, timing)
         else:
             breakpoints.drop_if_spent(txn, gate)
     ties.withdraw_lost(txn, timing)

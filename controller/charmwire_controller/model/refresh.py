@@ -1,30 +1,27 @@
-"""Refresh: giving an application a new charm or new resources, at once or as a rollout of a few units at a time."""
+"""Refresh: giving an application a new charm or new resources."""
 
 import contextlib
-import math
 
-from charmwire import names, uniter
+from charmwire import names
 from charmwire.charm import options
 from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import copy
-from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.charm_pb2 import Charm, CharmRef
 from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.events_pb2 import CharmChanged, Event
 from charmwire.v1.operator_pb2 import RefreshReply, RefreshRequest
-from charmwire.v1.records_pb2 import Application, Gate, Rollout, Unit, WorkloadStatus
-from charmwire.v1.steps_pb2 import Step
+from charmwire.v1.records_pb2 import Application
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import applications, archives, counters, history, lookup, relations, storage
+from charmwire_controller.model import applications, archives, history, lookup, relations, rollouts, storage
 from charmwire_controller.model.notes import Note, note_fields
-from charmwire_controller.model.timing import Timing
 
 
 def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
     """Refresh an application, and list that as a change."""
     notes = carry_out(txn, request)
+    notes += rollouts.follow(txn, request.batch, request.pause)
     history.record(txn, ModelChange.REFRESH, request.application)
     return RefreshReply(application=lookup.application(txn, request.application), **note_fields(notes))
 
@@ -58,18 +55,13 @@ def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:
     draft.storage_sizes.update(storage.sizes(request.storage))
     notes = _carry_options_over(draft, charm)
     applications.change_config(txn, draft, charm, request.config)
-    notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch, pause=request.pause)
+    notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch)
     notes += storage.new_units_only(old, draft, charm)
-    if request.batch and draft.charm == old.charm:
-        text = "the batch size has no effect, since the charm and its resources stay the same"
-        notes.append(Hint(text=text, reason=Reason.BATCH_UNUSED))
     return notes
 
 
-def adopt_charm(
-    txn: Txn, old: Application, draft: Application, *, going_back: bool, batch: int = 0, pause: float = 0
-) -> list[str]:
-    """Store the draft, and fit the application's peer relations, storage and rollout to its charm.
+def adopt_charm(txn: Txn, old: Application, draft: Application, *, going_back: bool, batch: int = 0) -> list[str]:
+    """Store the draft, and fit the application's peer relations and storage to its charm.
 
     Storage that the charm has no room for is refused or, when going back to an earlier charm, detached and kept.
     """
@@ -86,7 +78,8 @@ def adopt_charm(
             notes = storage.follow_refresh(txn, old, draft, detach=going_back)
     if draft.charm != old.charm:
         txn.emit(Event(application=old.name, charm_changed=CharmChanged(revision=draft.charm.revision)))
-        _replace_rollout(txn, draft, batch, pause)
+        if not batch:
+            rollouts.end(txn, draft.id)
     return notes
 
 
@@ -163,80 +156,3 @@ def _carry_options_over(draft: Application, charm: Charm) -> list[Note]:
         text = f"option {name} of {draft.name} {why} in the new charm, so its value is dropped"
         notes.append(Hint(text=text, reason=Reason.OPTION_DROPPED, facts={"application": draft.name, "option": name}))
     return notes
-
-
-# A unit that a chatty relation keeps busy is never idle. It counts as settled this many steps after upgrade-charm.
-BUSY_STEPS = 20
-
-
-def _replace_rollout(txn: Txn, application: Application, batch: int, pause: float) -> None:
-    """Supersede the application's rollout, with a new one or with none."""
-    txn.delete_all(gate for gate in txn.all(Gate) if gate.rollout.application_id == application.id)
-    if not (math.isfinite(pause) and pause >= 0) or (pause and not batch):
-        raise InvalidInput("a pause is the time between batches; give a batch size and a pause of 0s or more")
-    if batch:
-        rollout = Rollout(
-            application_id=application.id,
-            batch=batch,
-            pause=pause,
-            first_new_unit_id=counters.peek_number(txn, "id"),
-        )
-        number = counters.next_number(txn, "gate", first=1)
-        txn.put(Gate(id=number, target=application.name, hook="upgrade-charm", rollout=rollout, cause=txn.cause))
-
-
-def advance_rollout(txn: Txn, gate: Gate, timing: Timing) -> None:
-    rollout = gate.rollout
-    application = txn.get(Application, f"{gate.target}/{rollout.application_id}")
-    if application is None or queries.is_dying(application):
-        txn.delete(Gate, gate.id)
-        return
-    admitted = [unit for name in rollout.admitted if (unit := txn.get(Unit, name)) and not queries.is_dying(unit)]
-    well = all(_is_healthy(txn, unit, application) for unit in admitted)
-    ready = well and all(_is_settled(txn, unit) for unit in admitted)
-    with txn.edit(gate) as draft:
-        # Only trouble starts the pause again. If any hook did, update-status could keep a long one from ending.
-        if not well:
-            draft.rollout.ready_since = 0
-        elif ready and not rollout.ready_since:
-            draft.rollout.ready_since = txn.now
-        if not ready or (admitted and not timing.has_passed(draft.rollout.ready_since + rollout.pause)):
-            return
-        waiting = _yet_to_upgrade(txn, application)
-        followers = [unit.name for unit in waiting if not queries.is_leader(txn, unit)]
-        draft.rollout.admitted[:] = followers[: rollout.batch]
-        draft.rollout.ready_since = 0
-    if len(waiting) == len(draft.rollout.admitted) or not followers:
-        txn.delete(Gate, gate.id)
-
-
-def _yet_to_upgrade(txn: Txn, application: Application) -> list[Unit]:
-    """The units yet to upgrade. Those in error come first: the new charm may be their cure."""
-    behind = [
-        (not progress.HasField("failure"), names.unit_number(unit.name), unit)
-        for unit in txn.find(tables.UNITS_OF_APPLICATION, application.id)
-        if (progress := queries.progress(txn, unit)).installed
-        and progress.charm != application.charm
-        and not queries.is_dying(unit)
-    ]
-    return [unit for *_, unit in sorted(behind, key=lambda row: row[:2])]
-
-
-def _is_healthy(txn: Txn, unit: Unit, application: Application) -> bool:
-    progress = queries.progress(txn, unit)
-    if progress.charm != application.charm or progress.HasField("failure"):
-        return False
-    status = txn.get(WorkloadStatus, unit.id)
-    # A charm that never sets a status cannot be waited for.
-    return not (status and status.set_by_charm and status.state != "active")
-
-
-def _is_settled(txn: Txn, unit: Unit) -> bool:
-    view = UnitView(txn, unit)
-    progress = view.progress
-    # Each waiting source adds a step, so that all of them have had a turn with the new code.
-    has_kept_up = progress.steps_since_upgrade > BUSY_STEPS + len(progress.waiting)
-    is_upgrading = view.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM
-    if has_kept_up and not (is_upgrading or progress.HasField("pause") or progress.running.step.retry):
-        return True
-    return not queries.is_mid_step(progress) and uniter.next_step(txn, unit, txn.now) is None

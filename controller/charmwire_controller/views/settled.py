@@ -10,7 +10,7 @@ from charmwire.v1.common_pb2 import Hint
 from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Presence, Relation, Storage, Unit
 from charmwire.v1.reports_pb2 import Activity
 from charmwire.v1.ties_pb2 import Tie
-from charmwire_controller.model import links, reconcile
+from charmwire_controller.model import links, reconcile, rollouts
 from charmwire_controller.views import conditions, crossing
 
 
@@ -110,7 +110,7 @@ def _rollouts(state: State, holders: list[Application]) -> Iterator[Activity]:
     by_id = {holder.id: holder for holder in holders}
     for gate in state.all(Gate):
         if gate.HasField("rollout") and (holder := by_id.get(gate.rollout.application_id)):
-            text = f"rolling refresh, now at {names.listing(gate.rollout.admitted, 4) or 'its start'}"
+            text = f"{rollouts.describe(gate)}, now at {names.listing(gate.rollout.admitted, 4) or 'its start'}"
             yield Activity(kind=Activity.HELD, subject=holder.name, text=text)
 
 

@@ -15,10 +15,10 @@ from charmwire.uniter import next_step, retry_time
 from charmwire.uniter.unit_view import rollout_holding
 from charmwire.v1.charm_pb2 import Endpoint
 from charmwire.v1.common_pb2 import Cause, Hint
-from charmwire.v1.records_pb2 import Application, Bag, Gate, Machine, Relation, RemoteApplication, Task, Unit
+from charmwire.v1.records_pb2 import Application, Bag, Machine, Relation, RemoteApplication, Task, Unit
 from charmwire.v1.reports_pb2 import Activity, Explanation, TieStatus
 from charmwire.v1.steps_pb2 import Progress
-from charmwire_controller.model import links
+from charmwire_controller.model import links, rollouts
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.notes import Note, note_fields
 from charmwire_controller.views import bags, conditions, confinement, tied, workload
@@ -74,10 +74,11 @@ class Why:
         if not self.state.has(tables.UNITS_OF_APPLICATION, application.id):
             no_units = Hint(text="it has no units", reason=Reason.NO_UNITS, facts={"application": application.name})
             _add_details(part, ["it has no units; relate it to a principal" if application.subordinate else no_units])
-        for gate in self.state.all(Gate):
-            if gate.rollout.application_id == application.id:
-                batch = names.listing(gate.rollout.admitted) or "its first batch"
-                part.details.append(f"a rolling refresh goes on once {batch} is settled and active")
+        for gate in self.state.find(tables.ROLLOUT_OF, application.id):
+            if batch := names.listing(gate.rollout.admitted):
+                part.details.append(f"a {rollouts.describe(gate)} goes on once {batch} is settled and active")
+            else:
+                part.details.append(f"a {rollouts.describe(gate)} begins once its units have taken the change before")
         return part
 
     def _saas(self, saas: RemoteApplication) -> Explanation.Part:
@@ -120,8 +121,8 @@ class Why:
             part.hints.extend(hints)
             part.details.append(f"dying{self._for(unit.removal.since)}, waiting for {blocker}")
         elif current is None:
-            if rollout_holding(self.state, unit):
-                part.details.append("a rolling refresh has yet to reach it")
+            if (gate := rollout_holding(self.state, unit)) and rollouts.is_behind(self.state, unit):
+                part.details.append(f"a {rollouts.describe(gate)} has yet to reach it")
             _add_details(part, _missing_inputs(self.state, self.shared, unit, self.now, self.readable))
         return part
 

@@ -1,5 +1,6 @@
 """The values of a charm's options."""
 
+import hashlib
 import math
 import re
 from collections.abc import Mapping
@@ -72,6 +73,11 @@ def effective(charm: Charm, config: Mapping[str, Value]) -> dict[str, object]:
         applies = name in config and config[name].WhichOneof("kind") == _FIELDS[option.type]
         result[name] = values.decode(config[name] if applies else option.default)
     return result
+
+
+def digest(charm: Charm, config: Mapping[str, Value], trusted: bool) -> str:
+    """Sums up what config-changed tells of. It is stored, so a new spelling would run that hook on every unit."""
+    return hashlib.sha256(repr((sorted(effective(charm, config).items()), trusted)).encode()).hexdigest()[:24]
 
 
 def _integer(text: str) -> int:

@@ -17,6 +17,8 @@ from charmwire.v1.records_pb2 import (
     Application,
     Archive,
     Bag,
+    ConfigHold,
+    FormerConfig,
     Gate,
     Leadership,
     Machine,
@@ -79,6 +81,13 @@ def newest_application(state: State, name: str) -> Application | None:
 
 def application_of(state: State, unit: Unit) -> Application:
     return need(state, Application, f"{names.application_of(unit.name)}/{unit.application_id}")
+
+
+def config_of(state: State, unit: Unit) -> Application | FormerConfig:
+    """Where the unit's options and trust are: in its application, unless a rollout has yet to admit it."""
+    hold = state.get(ConfigHold, unit.name)
+    former = hold and state.get(FormerConfig, f"{hold.application_id}/{hold.former_config}")
+    return former or application_of(state, unit)
 
 
 def charm(state: State, reference: CharmRef) -> Charm:

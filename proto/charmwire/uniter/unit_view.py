@@ -15,11 +15,10 @@ TEARDOWN = (Step.STORAGE_DETACHING, Step.RELATION_DEPARTED, Step.RELATION_BROKEN
 
 
 def rollout_holding(state: State, unit: Unit) -> Gate | None:
-    """The gate of a rolling refresh that has not reached this unit yet."""
-    for gate in state.all(Gate):
-        rollout = gate.rollout
-        if rollout.application_id == unit.application_id and unit.id < rollout.first_new_unit_id:
-            return None if unit.name in rollout.admitted else gate
+    """The gate of a rollout that keeps this unit at the charm that it has."""
+    for gate in state.find(tables.ROLLOUT_OF, unit.application_id):
+        if unit.id < gate.rollout.first_new_unit_id and unit.name not in gate.rollout.admitted:
+            return gate
     return None
 
 
@@ -54,9 +53,8 @@ class UnitView:
     def config(self) -> ConfigVersion:
         """What config-changed would see now."""
         address = queries.facts(self.state, self.unit.machine).address
-        return ConfigVersion(
-            digest=self.application.config_digest, grants=self.application.config_grants, address=address
-        )
+        seen = queries.config_of(self.state, self.unit)
+        return ConfigVersion(digest=seen.config_digest, grants=seen.config_grants, address=address)
 
     @property
     def is_owed_config(self) -> bool:

@@ -2331,19 +2331,23 @@ class ConfigHold(_message.Message):
     UNIT_FIELD_NUMBER: _builtins.int
     APPLICATION_ID_FIELD_NUMBER: _builtins.int
     FORMER_CONFIG_FIELD_NUMBER: _builtins.int
+    HELD_AT_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
     application_id: _builtins.int
     former_config: _builtins.int
+    held_at: _builtins.int
+    """The unit's Progress.version when the latest rollout began."""
     def __init__(
         self,
         *,
         unit: _builtins.str = ...,
         application_id: _builtins.int = ...,
         former_config: _builtins.int = ...,
+        held_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "former_config", b"former_config", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "former_config", b"former_config", "held_at", b"held_at", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from charmwire import names, secrets
 from charmwire.charm import options
 from charmwire.errors import AlreadyExists, NotFound
 from charmwire.names import quote
-from charmwire.state import queries, secret_queries
+from charmwire.state import queries, secret_queries, tables
 from charmwire.state.snapshot import State
 from charmwire.state.tables import key_of
 from charmwire.v1.common_pb2 import Cause
@@ -263,6 +263,10 @@ def grant(txn: Txn, new: SecretGrant) -> None:
         with txn.edit(application) as draft:
             draft.config_grants += 1
             draft.config_cause.CopyFrom(txn.cause)
+    for former in txn.find(tables.FORMER_CONFIGS_OF, application.id):
+        if any(new.secret in value.text for value in former.config.values()):
+            with txn.edit(former) as held:
+                held.config_grants += 1
 
 
 def revoke(txn: Txn, grants: Iterable[SecretGrant]) -> None:

@@ -12,7 +12,7 @@ from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, WakeRequest
 from charmwire.v1.secrets_pb2 import SecretReader
-from charmwire_controller.model import applications, out_of_band, refresh, removal, tasks, units
+from charmwire_controller.model import applications, out_of_band, refresh, removal, rollouts, tasks, units
 
 BEATS = itertools.count(1)
 
@@ -176,7 +176,7 @@ def test_a_unit_that_is_never_idle_does_not_stall_a_rolling_refresh(model):
     busy(model, ["a member"], 5)
     model.reconcile()
     assert model.next("web/0").hook != "upgrade-charm"
-    busy(model, ["a member"], refresh.BUSY_STEPS)
+    busy(model, ["a member"], rollouts.BUSY_STEPS)
     model.reconcile()
     assert model.next("web/0").hook == "upgrade-charm"
 
