@@ -43,6 +43,7 @@ GROUPS: dict[str, dict[str, Command]] = {
         "show-user": Command("users", "Show a user's access."),
         "grant": Command("rights", "Give a user access to models, offers or the controller."),
         "revoke": Command("rights", "Take a level of access from a user."),
+        "audit": Command("audit", "List who did what, when and from where."),
     },
     "Models": {
         "add-model": Command("models", "Add a model and switch to it."),

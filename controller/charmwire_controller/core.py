@@ -20,6 +20,7 @@ from charmwire_controller import certificates
 from charmwire_controller.api import (
     agent,
     archives,
+    audit,
     backups,
     bundles,
     controller,
@@ -93,6 +94,7 @@ class Core:
         routes = {
             **agent.routes(this, self.feed, connections),
             **archives.routes(host.directory.path if host else None),
+            **audit.routes(),
             **bundles.routes(functools.partial(reconciler.finish_changes, database)),
             **gates.routes(this, connections),
             **offers.routes(),
@@ -144,6 +146,7 @@ class Core:
         database, this, connections = self.database, self.this, self.connections
         return {
             "model changes": lambda: reconciler.watch_changes(database),
+            "audit of refusals": self.api.auditor.run,
             "archive deletion": lambda: retention.delete_archives(database),
             "liveness": lambda: election.track_liveness(database, this, self._end_streams),
             "offers' statuses": lambda: replicator.publish_statuses(database),

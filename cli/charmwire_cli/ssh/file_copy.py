@@ -51,7 +51,8 @@ class Place:
         if self.target:
             errors = bytearray()
             given = shell.chunks_of(stdin.fileno()) if stdin else ()
-            code = self.target.run(shlex.join(command), given, stdout.write if stdout else len, errors.extend)
+            sink = stdout.write if stdout else len
+            code = self.target.run(shlex.join(command), given, sink, errors.extend, copy=self.path)
             said = bytes(errors)
         else:
             done = subprocess.run(command, stdin=stdin or subprocess.DEVNULL, stdout=stdout, stderr=subprocess.PIPE)

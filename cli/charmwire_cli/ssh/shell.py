@@ -34,7 +34,16 @@ class Target:
         user, _, name = text.rpartition("@")
         return cls(session, session.stub(HostsStub).Find(FindMachineRequest(model=session.model, target=name)), user)
 
-    def run(self, command: str, stdin: Iterable[bytes], stdout: Sink, stderr: Sink, *, terminal: bool = False) -> int:
+    def run(
+        self,
+        command: str,
+        stdin: Iterable[bytes],
+        stdout: Sink,
+        stderr: Sink,
+        *,
+        terminal: bool = False,
+        copy: str = "",
+    ) -> int:
         """Returns its exit code. `stdin` is read by another thread, which may outlive the call."""
         request = OpenTerminalRequest(
             model=self.session.model,
@@ -44,6 +53,7 @@ class Target:
             command=command,
             term=(os.environ.get("TERM") or "dumb") if terminal else "",
             window=keyboard.window(),
+            copy=copy,
         )
         return self._stream(request, stdin, stdout, stderr)
 

@@ -1,4 +1,4 @@
-"""Who may make each call, and on what. A call that is not in `RULES` is refused to everybody."""
+"""Who may make each call, on what, and how it is audited. A call that is not in `RULES` is refused to everybody."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.agent_pb2 import Attempt
+from charmwire.v1.audit_pb2 import AuditEntry
 from charmwire.v1.operator_pb2 import EnqueueRequest
 from charmwire.v1.records_pb2 import Identity, Unit
 from charmwire.v1.relation_data_pb2 import SetBagRequest
@@ -48,6 +49,14 @@ class Rule:
     machines: bool = False
     tickets: bool = False
     home_owner: bool = False
+    # The kind of its entry in the audit trail. The default makes one whenever a call changes anything.
+    audit: "AuditEntry.Kind.ValueType" = AuditEntry.CHANGE
+    # Otherwise a machine's call is routine, and recorded only if it oversteps.
+    audits_machines: bool = False
+
+
+class OutOfBounds(PermissionDenied):
+    """The caller has asked for what no caller of its kind, or in its place, is meant to."""
 
 
 def _controller(_: object) -> Target:
@@ -90,14 +99,20 @@ def _tied(request: SetBagRequest) -> Target:
     return dataclasses.replace(_actor(request), runs_command=request.condition.check.startswith("exec:"))
 
 
-_LOGIN = Rule(_controller, Access.LOGIN)
+_LOGIN = Rule(_controller, Access.LOGIN, audit=AuditEntry.OTHER)
 _SUPERUSER = Rule(_controller, Access.SUPERUSER)
-_READ = Rule(_model, Access.READ)
+_READ = Rule(_model, Access.READ, audit=AuditEntry.OTHER)
+# A step on the way to a change, which has its own entry.
+_PREPARE = Rule(_model, Access.WRITE, audit=AuditEntry.OTHER)
 _WRITE = Rule(_model, Access.WRITE)
 _ADMIN = Rule(_model, Access.ADMIN)
 _AGENT = Rule(_own_machine, machines=True)
 _UNIT = Rule(lambda request: Target("", units=[request.unit]), machines=True)
 _HOOK = Rule(_hook, machines=True)
+_READ_BAGS = Rule(_actor, Access.READ, machines=True, audit=AuditEntry.OTHER)
+_WRITE_BAGS = Rule(_tied, Access.WRITE, machines=True, audit=AuditEntry.OUT_OF_BAND)
+# model/grants.py asks for the admin of each thing that the request names.
+_GRANT = Rule(_controller, Access.LOGIN)
 
 RULES: dict[str, Rule] = {
     "Agent.BeginStep": _UNIT,
@@ -122,10 +137,11 @@ RULES: dict[str, Rule] = {
     "Applications.Get": _READ,
     "Applications.Refresh": _WRITE,
     "Applications.Remove": _WRITE,
-    "Archives.Download": Rule(_own_records, Access.WRITE, machines=True),
-    "Archives.Find": _WRITE,
+    "Archives.Download": Rule(_own_records, Access.WRITE, machines=True, audit=AuditEntry.DISCLOSURE),
+    "Archives.Find": _PREPARE,
     "Archives.Upload": Rule(FirstMessage(_model), Access.WRITE),
-    "Backups.Create": _SUPERUSER,
+    "Audit.List": _LOGIN,  # The handler keeps to the models whose admin the caller is.
+    "Backups.Create": Rule(_controller, Access.SUPERUSER, audit=AuditEntry.DISCLOSURE),
     "Backups.GetDrift": _LOGIN,
     "Backups.ReportInventory": _AGENT,
     "Backups.ReportLostFiles": _UNIT,
@@ -135,7 +151,7 @@ RULES: dict[str, Rule] = {
     "Bundles.Rollback": _WRITE,
     "Controllers.Configure": _SUPERUSER,
     "Controllers.EnableHa": _SUPERUSER,
-    "Controllers.GetKit": _AGENT,
+    "Controllers.GetKit": Rule(_own_machine, machines=True, audit=AuditEntry.DISCLOSURE, audits_machines=True),
     "Controllers.GetSettings": _SUPERUSER,
     "Controllers.ReportProblem": _AGENT,
     "Controllers.Show": _LOGIN,
@@ -143,7 +159,7 @@ RULES: dict[str, Rule] = {
     "Enrolment.BeginReplacement": Rule(_controller, Access.LOGIN, home_owner=True),
     "Enrolment.Enrol": Rule(_controller, tickets=True),
     "Enrolment.FinishReplacement": Rule(_controller, Access.LOGIN, tickets=True),
-    "Enrolment.Renew": Rule(_controller, Access.LOGIN, machines=True),
+    "Enrolment.Renew": Rule(_controller, Access.LOGIN, machines=True, audit=AuditEntry.DISCLOSURE),
     "Gates.Attach": _WRITE,
     "Gates.Break": _WRITE,
     "Gates.Continue": _WRITE,
@@ -152,12 +168,12 @@ RULES: dict[str, Rule] = {
     "HookSecrets.Describe": _HOOK,
     "HookSecrets.Read": _HOOK,
     "HookSecrets.Stage": _HOOK,
-    "Hosts.Find": _ADMIN,
+    "Hosts.Find": Rule(_model, Access.ADMIN, audit=AuditEntry.DISCLOSURE),
     "Hosts.ForgetStorage": _AGENT,
     "Hosts.GetInstaller": Rule(_controller, Access.SUPERUSER, machines=True, tickets=True),
     "Hosts.Invite": _ADMIN,
     "Machines.Add": _WRITE,
-    "Machines.Preview": _WRITE,
+    "Machines.Preview": _PREPARE,
     "Machines.Remove": _WRITE,
     "Models.Add": _SUPERUSER,
     "Models.Configure": _WRITE,
@@ -172,12 +188,12 @@ RULES: dict[str, Rule] = {
     "Offers.Remove": _ADMIN,
     "Offers.RemoveSaas": _WRITE,
     "Offers.Suspend": _WRITE,
-    "RelationData.Get": Rule(_actor, Access.READ, machines=True),
-    "RelationData.ListRelations": Rule(_actor, Access.READ, machines=True),
-    "RelationData.Set": Rule(_tied, Access.WRITE, machines=True),
-    "RelationData.SetWhile": Rule(_tied, Access.WRITE, machines=True),
-    "RelationData.Wake": Rule(_actor, Access.WRITE, machines=True),
-    "RelationData.Watch": Rule(_actor, Access.READ, machines=True),
+    "RelationData.Get": _READ_BAGS,
+    "RelationData.ListRelations": _READ_BAGS,
+    "RelationData.Set": _WRITE_BAGS,
+    "RelationData.SetWhile": _WRITE_BAGS,
+    "RelationData.Wake": Rule(_actor, Access.WRITE, machines=True, audit=AuditEntry.OUT_OF_BAND),
+    "RelationData.Watch": _READ_BAGS,
     "Relations.Add": _WRITE,
     "Relations.Remove": _WRITE,
     "Reports.Events": _READ,
@@ -195,7 +211,7 @@ RULES: dict[str, Rule] = {
     "Secrets.Grant": _WRITE,
     "Secrets.List": _READ,
     "Secrets.Remove": _WRITE,
-    "Secrets.Reveal": _ADMIN,
+    "Secrets.Reveal": Rule(_model, Access.ADMIN, audit=AuditEntry.DISCLOSURE),
     "Secrets.Revoke": _WRITE,
     "Secrets.Update": _WRITE,
     "Storages.Add": _WRITE,
@@ -206,7 +222,7 @@ RULES: dict[str, Rule] = {
     "Tasks.Enqueue": Rule(_receivers, Access.WRITE, machines=True),
     "Tasks.List": _READ,
     "Tasks.Watch": Rule(_own_records, Access.WRITE, machines=True),
-    "Terminals.Open": Rule(FirstMessage(lambda first: _model(first.open)), Access.ADMIN),
+    "Terminals.Open": Rule(FirstMessage(lambda first: _model(first.open)), Access.ADMIN, audit=AuditEntry.DISCLOSURE),
     "Terminals.Serve": _AGENT,
     "Units.Add": _WRITE,
     "Units.CancelHook": _WRITE,
@@ -214,11 +230,11 @@ RULES: dict[str, Rule] = {
     "Units.Remove": _WRITE,
     "Units.Resolve": _WRITE,
     "Users.Add": _SUPERUSER,
-    "Users.Grant": _LOGIN,  # model/grants.py asks for the admin of each thing that the request names.
+    "Users.Grant": _GRANT,
     "Users.List": _LOGIN,
     "Users.Remove": _SUPERUSER,
     "Users.ResetKey": _SUPERUSER,
-    "Users.Revoke": _LOGIN,
+    "Users.Revoke": _GRANT,
 }
 
 _DESCRIPTIONS = {
@@ -248,12 +264,16 @@ def admit(identity: Identity, method: str) -> None:
         or (rule.home_owner and identity.kind == Identity.HOME_OWNER)
     ):
         who = _DESCRIPTIONS.get(identity.kind, "a user")
-        raise PermissionDenied(f"permission denied: {who} may not call {method}")
+        raise OutOfBounds(f"permission denied: {who} may not call {method}")
 
 
-def require_level(user: Identity, held: rights.Level, state: State, method: str, target: Target) -> None:
+def level_needed(method: str, target: Target) -> rights.Level:
+    """What a user must hold on the call's model."""
+    return Access.ADMIN if target.runs_command else min(rule_for(method).users or Access.ADMIN, Access.ADMIN)
+
+
+def require_level(user: Identity, held: rights.Level, needed: rights.Level, state: State) -> None:
     """Refuse a user who holds too little on the model whose records are `state`."""
-    needed = Access.ADMIN if target.runs_command else min(rule_for(method).users or Access.ADMIN, Access.ADMIN)
     if held < needed:
         model, level = queries.model(state).name, rights.name_of(needed)
         raise PermissionDenied(
@@ -269,12 +289,12 @@ def require_level(user: Identity, held: rights.Level, state: State, method: str,
 def confine(machine: Identity, state: State, target: Target) -> None:
     """Refuse a machine whatever is not its own. `state` is its model's. No refusal names what else there is."""
     if target.model not in (None, "", machine.model) and target.model != queries.model(state).name:
-        raise PermissionDenied(f"permission denied: machine {machine.name} belongs to another model")
+        raise OutOfBounds(f"permission denied: machine {machine.name} belongs to another model")
     if target.whole_model or any(name != machine.name for name in target.machines):
-        raise PermissionDenied(f"permission denied: machine {machine.name} may only run commands on itself")
+        raise OutOfBounds(f"permission denied: machine {machine.name} may only run commands on itself")
     for name in target.units:
         unit = state.get(Unit, name)
         if unit is None and names.is_valid("unit", name):
             raise NotFound(f"unit {names.quote(name)} not found on machine {machine.name}")
         if unit is None or unit.machine != machine.name:
-            raise PermissionDenied(f"permission denied: unit {names.quote(name)} is not on machine {machine.name}")
+            raise OutOfBounds(f"permission denied: unit {names.quote(name)} is not on machine {machine.name}")

@@ -31,7 +31,7 @@ def routes(spool: Path | None) -> Routes:
     return {
         "Archives.Find": Handler(_find, "upload"),
         "Archives.Upload": Handler(functools.partial(_upload, receiver), "upload"),
-        "Archives.Download": Handler(_download),
+        "Archives.Download": Handler(_download, "download"),
     }
 
 

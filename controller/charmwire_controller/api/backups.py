@@ -19,7 +19,7 @@ from charmwire_host.home import ControllerDir
 
 def routes(directory: ControllerDir, store: Store, prefix: str) -> Routes:
     return {
-        "Backups.Create": Handler(functools.partial(_create, directory, store, prefix)),
+        "Backups.Create": Handler(functools.partial(_create, directory, store, prefix), "create-backup"),
         "Backups.GetDrift": Handler(_get_drift),
         "Backups.ReportInventory": Handler(_report_inventory, "report"),
         "Backups.ReportLostFiles": Write(restores.report_lost_files, "report", once=False),

@@ -14,8 +14,9 @@ from charmwire.state.snapshot import Snapshot, State
 from charmwire.state.tables import SHARED
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Cause
-from charmwire.v1.records_pb2 import Identity, Model, ModelName
+from charmwire.v1.records_pb2 import Identity, Model
 from charmwire_controller.api import access
+from charmwire_controller.api.auditing import AuditedCall
 from charmwire_controller.db import journal, receipts
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
@@ -73,9 +74,9 @@ class ApiCall:
     message: object
     action: str
     target: access.Target
+    audit: AuditedCall
     # The model as the request spells it, and after the first read or change its UUID. None if it is about no model.
     model: str | None = dataclasses.field(init=False)
-
     # The most that a user has been found to hold during the call: on its model, or SUPERUSER.
     highest_level: rights.Level = dataclasses.field(init=False, default=Access.NONE)
 
@@ -125,23 +126,25 @@ class ApiCall:
         """Commit what `work(txn, *args)` writes, with its journal entry. With `once`, a retry gets the first reply."""
         request = self.request if once else None
 
-        def attempt(change: Change) -> tuple[str | None, M]:
+        def attempt(change: Change) -> tuple[str | None, M, bool]:
             model = self._authorize(change.partition)
             txn = change.partition(model or SHARED)
             if request and (reply := request.earlier_reply(txn)) is not None:
-                return model, cast(M, reply)
+                return model, cast(M, reply), True
             actor = f"machine-{self.identity.name}" if self.is_machine else self.identity.name
             change.cause = Cause(actor=actor, action=self.action, entry=change.new_token())
             change.user = None if self.is_machine else self.identity
             result = work(txn, *args)
             if not (self.is_machine or self.is_superuser):
                 host_access.check(change)
+            is_audited = self.audit.record_change(change, result)
             journal.record(txn, change.cause.entry)
             if request:
                 request.record(txn, result)
-            return model, result
+            return model, result, is_audited
 
-        self.model, result = await self.database.change(attempt, self._partition())
+        self.model, result, is_audited = await self.database.change(attempt, self._partition())
+        self.audit.is_recorded |= is_audited
         return result
 
     @contextlib.contextmanager
@@ -178,21 +181,19 @@ class ApiCall:
             return PermissionDenied(f"permission denied: some of {identity.name}'s access has just been revoked")
         return None
 
-    def resolve(self, partition: Callable[[str], State], model: str) -> str:
-        """The UUID of a model that a user has named, if they hold on it what the method's rule asks."""
+    def resolve(self, partition: Callable[[str], State], model: str, at_least: rights.Level = Access.READ) -> str:
+        """The UUID of a model that a user has named, if they hold on it that and what the method's rule asks."""
         uuid = lookup.model_uuid(partition, model, self.identity)
         held = rights.on_model(partition(SHARED), self.identity, uuid)
-        access.require_level(self.identity, held, partition(uuid), self.method, self.target)
+        needed = max(at_least, access.level_needed(self.method, self.target))
+        access.require_level(self.identity, held, needed, partition(uuid))
         return uuid
 
     def _partition(self) -> str:
         """The partition that the call is about, as far as the mirror knows. It checks nothing."""
         if self.is_machine:
             return self.identity.model
-        if self.model and self.database.partition(self.model).get(Model, "model"):
-            return self.model
-        named = self.database.partition(SHARED).get(ModelName, self.model or "")
-        return named.uuid if named else SHARED
+        return lookup.find_model(self.database.partition, self.model or "") or SHARED
 
     def _authorize(self, partition: Callable[[str], State]) -> str | None:
         """Check the caller against the records that the call will use, and return the model's UUID."""

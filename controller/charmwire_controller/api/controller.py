@@ -34,10 +34,10 @@ def routes(this: ControllerRun, directory: ControllerDir, cluster: ControllerClu
     return {
         "Controllers.Show": Handler(functools.partial(_show, cluster)),
         "Controllers.GetSettings": Read(lambda shared, _: controller_settings.get(shared)),
-        "Controllers.Configure": Write(controller_settings.configure, "configure"),
+        "Controllers.Configure": Write(controller_settings.configure, "controller-config"),
         "Controllers.UpgradeAgent": Handler(functools.partial(_upgrade_agent, this), "upgrade"),
         "Controllers.EnableHa": Handler(functools.partial(_enable_ha, directory, cluster), "enable-ha"),
-        "Controllers.GetKit": Handler(functools.partial(_get_kit, directory)),
+        "Controllers.GetKit": Handler(functools.partial(_get_kit, directory), "enable-ha"),
         "Controllers.ReportProblem": Handler(_report_problem),
     }
 

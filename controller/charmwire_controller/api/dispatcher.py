@@ -20,6 +20,7 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.access_pb2 import AccessGrant
 from charmwire.v1.records_pb2 import ControllerRun, Identity
 from charmwire_controller.api import access
+from charmwire_controller.api.auditing import AuditedCall, Auditor
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write, revoked
 from charmwire_controller.db import receipts
 from charmwire_controller.db.database import Database
@@ -40,6 +41,8 @@ class Dispatcher:
         self._this = this
         self._receipt_keys = receipt_keys
         self._routes = routes
+        # Its `run` must be running.
+        self.auditor = Auditor(database)
         self._open_streams: dict[_Stream, None] = {}
 
     def methods(self) -> list[str]:
@@ -49,37 +52,42 @@ class Dispatcher:
         """Where callers can reach the controllers, this one included."""
         return tickets.addresses(self._database.partition(SHARED))
 
-    async def unary(self, method: str, identity_id: str, request_id: str, request: Any) -> Message:
-        call, request = await self._admit(method, identity_id, request_id, request)
+    async def unary(self, method: str, identity_id: str, request_id: str, request: Any, address: str = "") -> Message:
+        """`address` is the caller's, for the audit trail."""
+        audit = self._new_audit(method, address)
         try:
-            match self._routes[method]:
-                case Write() as route:
-                    reply = await call.change(route.rule, request, once=route.once)
-                case Read(view):
-                    reply = view(await call.read(), request)
-                case Handler(handle):
-                    reply = await handle(call, request)
-        except StoreFull as error:
-            if not call.is_machine:
-                raise
-            # It is no fault of the hook's. The agent sends the call again, under the same id, until there is room.
-            raise Unavailable(str(error)) from error
+            call, request = await self._admit(audit, identity_id, request_id, request)
+            reply = await self._answer(call, request)
+            if audit.owes_disclosure:
+                await self.auditor.disclosing(audit)
+        except CharmwireError as error:
+            await self.auditor.refused(audit, error)
+            raise
         return reply
 
     async def stream(
-        self, method: str, identity_id: str, request_id: str, request: Any
+        self, method: str, identity_id: str, request_id: str, request: Any, address: str = ""
     ) -> AsyncGenerator[Message, None]:
-        call, request = await self._admit(method, identity_id, request_id, request)
-        route = self._routes[method]
-        assert isinstance(route, Handler), "only a handler can stream"
-        stream = _Stream(call, route.handle(call, request))
-        self._open_streams[stream] = None
+        audit, has_replied = self._new_audit(method, address), False
         try:
-            while (reply := await stream.next()) is not None:
-                yield reply
-        finally:
-            del self._open_streams[stream]
-            await stream.close()
+            call, request = await self._admit(audit, identity_id, request_id, request)
+            route = self._routes[method]
+            assert isinstance(route, Handler), "only a handler can stream"
+            stream = _Stream(call, route.handle(call, request))
+            self._open_streams[stream] = None
+            try:
+                while (reply := await stream.next()) is not None:
+                    if not has_replied and audit.owes_disclosure:
+                        await self.auditor.disclosing(audit)
+                    has_replied = True
+                    yield reply
+            finally:
+                del self._open_streams[stream]
+                await stream.close()
+        except CharmwireError as error:
+            if not has_replied:
+                await self.auditor.refused(audit, error)
+            raise
 
     def end_streams(self) -> None:
         """Fail every open stream with Unavailable, so that its caller turns to another controller."""
@@ -94,38 +102,61 @@ class Dispatcher:
             if (caller.id in identities or caller.name in grantees) and (error := stream.call.lost_access()):
                 stream.end(error)
 
-    async def _admit(self, method: str, identity_id: str, request_id: str, request: Any) -> tuple[ApiCall, Any]:
-        """Check the caller's identity, rights and request. Returns the call, and the request to hand to its route."""
-        if self._database.available_since is None and members.other_runs(self._database.partition(SHARED), self._this):
-            raise _no_quorum()  # At once, so that the caller tries the next controller.
+    def _new_audit(self, method: str, address: str) -> AuditedCall:
+        route = self._routes.get(method)
+        return AuditedCall(method, route.action if isinstance(route, Write | Handler) else "", address)
+
+    async def _answer(self, call: ApiCall, request: Any) -> Message:
         try:
-            identity = self._caller(identity_id, method)
-        except (Unauthenticated, PermissionDenied):
-            await self._database.sync()  # Another controller may have stored or promoted it a moment ago.
-            identity = self._caller(identity_id, method)
+            match self._routes[call.method]:
+                case Write() as route:
+                    reply = await call.change(route.rule, request, once=route.once)
+                case Read(view):
+                    reply = view(await call.read(), request)
+                case Handler(handle):
+                    reply = await handle(call, request)
+        except StoreFull as error:
+            if not call.is_machine:
+                raise
+            # It is no fault of the hook's. The agent sends the call again, under the same id, until there is room.
+            raise Unavailable(str(error)) from error
+        return reply
+
+    async def _admit(self, audit: AuditedCall, identity_id: str, request_id: str, request: Any) -> tuple[ApiCall, Any]:
+        """Check the caller's identity, rights and request. Returns the call, and the request to hand to its route."""
+        database, method = self._database, audit.method
+        if database.available_since is None and members.other_runs(database.partition(SHARED), self._this):
+            raise _no_quorum()  # At once, so that the caller tries the next controller.
         rule = access.rule_for(method)
+        if not isinstance(rule.on, access.FirstMessage):
+            target = rule.on(request)
+            audit.request, audit.model = request, target.model
+        try:
+            identity = self._caller(identity_id, audit)
+        except (Unauthenticated, PermissionDenied):
+            await database.sync()  # Another controller may have stored or promoted it a moment ago.
+            identity = self._caller(identity_id, audit)
         if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
             raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")
-        request_id = request_id or f"{self._database.random.getrandbits(128):032x}"
+        request_id = request_id or f"{database.random.getrandbits(128):032x}"
         if isinstance(rule.on, access.FirstMessage):
-            first, request = await _peek(request)
-            target = rule.on.target(first)
-        else:
-            first, target = request, rule.on(request)
-        if isinstance(first, Message):
-            check_size(first)
-        route = self._routes[method]
-        action = "" if isinstance(route, Read) else route.action
+            audit.request, request = await _peek(request)
+            target = rule.on.target(audit.request)
+            audit.model = target.model
+        if isinstance(audit.request, Message):
+            check_size(audit.request)
         call = ApiCall(
-            self._database, self._receipt_keys, self.unary, identity, method, request_id, request, action, target
+            database, self._receipt_keys, self.unary, identity, method, request_id, request, audit.action, target, audit
         )
         return call, request
 
-    def _caller(self, identity_id: str, method: str) -> Identity:
-        identity = users.identity(self._database.partition(SHARED), identity_id)
+    def _caller(self, identity_id: str, audit: AuditedCall) -> Identity:
+        shared = self._database.partition(SHARED)
+        identity = users.identity(shared, identity_id)
+        audit.caller = identity or users.former_holder(shared, identity_id)
         if identity is None or 0 < identity.expires <= self._database.now():
             raise revoked()
-        access.admit(identity, method)
+        access.admit(identity, audit.method)
         return identity
 
 

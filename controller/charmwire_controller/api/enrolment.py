@@ -27,7 +27,7 @@ Request = TypeVar("Request")
 def routes(authority: tls.Credentials, controller_name: str) -> Routes:
     return {
         "Enrolment.Enrol": Handler(functools.partial(_enrol, authority, controller_name), "register"),
-        "Enrolment.Renew": Handler(functools.partial(_renew, authority, controller_name)),
+        "Enrolment.Renew": Handler(functools.partial(_renew, authority, controller_name), "renew"),
         "Enrolment.BeginReplacement": Handler(
             functools.partial(_begin_replacement, authority, controller_name), "replace-key"
         ),

@@ -6,7 +6,6 @@ import functools
 from charmwire import names
 from charmwire.client import tls
 from charmwire.errors import PermissionDenied
-from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import SHARED
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.hosts_pb2 import (
@@ -19,7 +18,7 @@ from charmwire.v1.hosts_pb2 import (
 )
 from charmwire.v1.records_pb2 import Machine, Storage
 from charmwire_controller import certificates
-from charmwire_controller.api.call import ApiCall, Handler, Read, Routes
+from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import lookup, machines, storage
 from charmwire_host import agent_runtime
@@ -30,7 +29,7 @@ def routes(authority: tls.Credentials, home: Home, config: ControllerConfig) -> 
     return {
         "Hosts.Invite": Handler(functools.partial(_invite, authority, config), "add-machine"),
         "Hosts.GetInstaller": Handler(functools.partial(_get_installer, home)),
-        "Hosts.Find": Read(_find),
+        "Hosts.Find": Handler(_find, "ssh"),
         "Hosts.ForgetStorage": Handler(_forget_storage, "remove-storage"),
     }
 
@@ -47,9 +46,12 @@ async def _get_installer(home: Home, call: ApiCall, request: InstallerRequest) -
     return Installer(content=await asyncio.to_thread(lambda: agent_runtime.installer(agent_runtime.ensure(home))))
 
 
-def _find(state: Snapshot, request: FindMachineRequest) -> Machine:
-    target = request.target
-    return lookup.machine(state, target if names.is_valid("machine", target) else lookup.unit(state, target).machine)
+async def _find(call: ApiCall, request: FindMachineRequest) -> Machine:
+    state, target = await call.read(), request.target
+    machine = lookup.machine(state, target if names.is_valid("machine", target) else lookup.unit(state, target).machine)
+    # With OpenSSH, this is all that we see of a shell. Any other has its entry from Terminals.Open.
+    call.audit.is_recorded = not machine.HasField("ssh")
+    return machine
 
 
 async def _forget_storage(call: ApiCall, request: ForgetStorageRequest) -> Notes:

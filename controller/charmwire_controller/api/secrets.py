@@ -34,7 +34,7 @@ def routes(key: bytes) -> Routes:
         "Secrets.List": Read(commands.listing),
         "Secrets.Add": Handler(functools.partial(_add, key), "add-secret"),
         "Secrets.Update": Handler(functools.partial(_update, key), "update-secret"),
-        "Secrets.Reveal": Handler(functools.partial(_reveal, key)),
+        "Secrets.Reveal": Handler(functools.partial(_reveal, key), "show-secret"),
         "HookSecrets.Stage": Handler(functools.partial(_stage, key)),
         "HookSecrets.Read": Handler(functools.partial(_read, key)),
         "HookSecrets.Describe": Write(_describe, once=False),

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+import urllib.parse
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -57,7 +58,7 @@ def _handler(
             metadata = dict(context.invocation_metadata() or ())
             if (version := metadata.get(wire.CLIENT_VERSION)) and route not in _FOR_ANY_VERSION:
                 compatibility.check_client(str(version), __version__)
-            call = route, _identity(context), _request_id(metadata.get(wire.REQUEST_ID)), request
+            call = route, _identity(context), _request_id(metadata.get(wire.REQUEST_ID)), request, _address(context)
             if not streams:
                 reply = await api.unary(*call)
                 if any(key == wire.CONTROLLERS for key, _ in context.invocation_metadata() or ()):
@@ -103,6 +104,11 @@ async def _wait_for_start(started: asyncio.Event) -> None:
 def _identity(context: Context) -> str:
     """TLS has already checked that our CA signed the certificate."""
     return next(iter(context.auth_context().get("x509_common_name", ())), b"").decode(errors="replace")
+
+
+def _address(context: Context) -> str:
+    """From gRPC's "ipv4:10.0.0.5:40312" or "ipv6:%5B::1%5D:40312"."""
+    return urllib.parse.unquote(context.peer().partition(":")[2])
 
 
 def _request_id(given: str | bytes | None) -> str:

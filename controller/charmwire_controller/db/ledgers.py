@@ -6,6 +6,7 @@ drops the oldest segments. A record's position never changes. history.py does th
 """
 
 import dataclasses
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 
 from charmwire import names
 from charmwire.state.tables import R
+from charmwire.v1.audit_pb2 import AuditEntry
 from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.ledgers_pb2 import LedgerBlock, LedgerIndex, LedgerManifest, LedgerSegment
 from charmwire.v1.records_pb2 import LogBatch
@@ -82,7 +84,26 @@ def _log_subjects(batch: LogBatch) -> Iterator[str]:
     return (spelling for tag in {line.entity for line in batch.lines} for spelling in entity_spellings(tag))
 
 
+def audit_caller(user: str) -> str:
+    """The start of the names of a caller's lanes. Machines come and go, so they share theirs."""
+    return "(machines)" if re.fullmatch(r"machine-\d+", user) else user
+
+
+def _audit_lane(entry: AuditEntry) -> str:
+    """So that a flood pushes out only the same caller's entries of the same kind."""
+    kind = AuditEntry.Kind.Name(entry.kind).lower() if entry.result == AuditEntry.DONE else "refusal"
+    return f"{audit_caller(entry.user)}:{kind}"
+
+
 _DECLARED: list[Ledger[Any]] = [
+    Ledger(
+        AuditEntry,
+        count=50_000,
+        size=16 * MIB,
+        time=lambda r: r.time,
+        subjects=lambda r: [text for model in r.models for text in (model.uuid, model.name)],
+        lane=_audit_lane,
+    ),
     Ledger(JournalEntry, count=200_000, size=64 * MIB, time=lambda r: r.time, subjects=_journal_subjects),
     Ledger(
         LogBatch,

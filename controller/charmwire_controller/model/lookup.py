@@ -25,6 +25,15 @@ from charmwire_controller.model import links, rights, tombstones
 Spec = tuple[str, str]
 
 
+def find_model(partition: Callable[[str], State], model: str) -> str:
+    """The UUID that a model's name or UUID means, if any, whoever asks and whichever owner is written before it."""
+    if not names.is_valid("model", name := model.rpartition("/")[2]):
+        return ""
+    if len(name) == 36 and partition(name).get(Model, "model"):
+        return name
+    return (partition(SHARED).get(ModelName, name) or ModelName()).uuid
+
+
 def model_uuid(partition: Callable[[str], State], model: str, user: Identity | None) -> str:
     """The UUID of the model with that [OWNER/]NAME or UUID. For a user, only the models that they may read exist."""
     shared = partition(SHARED)
@@ -32,14 +41,11 @@ def model_uuid(partition: Callable[[str], State], model: str, user: Identity | N
     def is_visible(uuid: str) -> bool:
         return user is None or rights.on_model(shared, user, uuid) >= Access.READ
 
-    owner, _, name = model.rpartition("/")
-    if names.is_valid("model", name):
-        if len(model) == 36 and not owner and partition(model).get(Model, "model") and is_visible(model):
-            return model
-        if (named := shared.get(ModelName, name)) and is_visible(named.uuid):
-            if owner and owner != (actual := queries.model(partition(named.uuid)).owner):
-                raise NotFound(f"model {names.quote(model)} not found; {names.quote(name)} belongs to {actual}")
-            return named.uuid
+    if (uuid := find_model(partition, model)) and is_visible(uuid):
+        owner, _, name = model.rpartition("/")
+        if owner and owner != (actual := queries.model(partition(uuid)).owner):
+            raise NotFound(f"model {names.quote(model)} not found; {names.quote(name)} belongs to {actual}")
+        return uuid
     if not (known := [each.name for each in shared.all(ModelName) if is_visible(each.uuid)]):
         if user and user.kind == Identity.USER:
             problem = f"model {names.quote(model)} not found: you have access to none"

@@ -12,7 +12,7 @@ from charmwire.state.tables import SHARED
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.common_pb2 import Notes
 from charmwire.v1.enrolment_pb2 import AddUserRequest, ListUsersReply, ResetKeyRequest
-from charmwire.v1.records_pb2 import Identity, Offer
+from charmwire.v1.records_pb2 import Identity, Offer, Tombstone
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import rights, tickets, tombstones
 
@@ -48,6 +48,12 @@ def add(shared: Txn, request: AddUserRequest) -> Identity:
 def identity(shared: State, common_name: str) -> Identity | None:
     """Whom a certificate stands for, if anybody."""
     return _HOME_OWNER if common_name == _HOME_OWNER.id else shared.get(Identity, common_name)
+
+
+def former_holder(shared: State, common_name: str) -> Identity | None:
+    """Whose certificate it was, if that user has been removed or has a new key."""
+    gone = shared.get(Tombstone, f"key/{common_name}")
+    return Identity(id=common_name, kind=Identity.USER, name=gone.users[0]) if gone else None
 
 
 def find(shared: Txn, name: str) -> Identity:
@@ -143,6 +149,7 @@ def _rekey(shared: Txn, user: Identity, new_id: str, *, invited: bool) -> Identi
 def _end_key(shared: Txn, user: Identity) -> None:
     tickets.withdraw(shared, user.id)
     shared.delete(Identity, user.id)
+    shared.put(Tombstone(kind="key", name=user.id, users=[user.name]))
 
 
 def _new_id(shared: Txn) -> str:

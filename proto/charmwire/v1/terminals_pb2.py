@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from charmwire.v1 import gates_pb2 as charmwire_dot_v1_dot_gates__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63harmwire/v1/terminals.proto\x12\x0c\x63harmwire.v1\x1a\x18\x63harmwire/v1/gates.proto\"\xc2\x02\n\x13OpenTerminalRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x34\n\x04mode\x18\x03 \x01(\x0e\x32&.charmwire.v1.OpenTerminalRequest.Mode\x12\r\n\x05hooks\x18\x04 \x03(\t\x12\x10\n\x08\x64\x65\x62ug_at\x18\x05 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\t\x12$\n\x06window\x18\x08 \x01(\x0b\x32\x14.charmwire.v1.Window\x12\x10\n\x08replaces\x18\t \x01(\t\x12\x0f\n\x07machine\x18\n \x01(\t\x12\x0c\n\x04user\x18\x0b \x01(\t\x12\x0c\n\x04port\x18\x0c \x01(\r\"3\n\x04Mode\x12\t\n\x05HOOKS\x10\x00\x12\x08\n\x04\x43ODE\x10\x01\x12\t\n\x05SHELL\x10\x02\x12\x0b\n\x07MACHINE\x10\x03\"\'\n\x06Window\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"\xc5\x01\n\x08Terminal\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07unit_id\x18\x03 \x01(\x04\x12\x32\n\x07request\x18\x04 \x01(\x0b\x32!.charmwire.v1.OpenTerminalRequest\x12\x12\n\ncontroller\x18\x05 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x06 \x01(\t\x12\x0c\n\x04task\x18\x07 \x01(\x04\x12\'\n\x05pause\x18\x08 \x01(\x0b\x32\x18.charmwire.v1.PausedUnit\"\x9a\x01\n\rTerminalInput\x12\x31\n\x04open\x18\x01 \x01(\x0b\x32!.charmwire.v1.OpenTerminalRequestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12&\n\x06window\x18\x03 \x01(\x0b\x32\x14.charmwire.v1.WindowH\x00\x12\x16\n\x0c\x65nd_of_input\x18\x04 \x01(\x08H\x00\x42\x06\n\x04kind\"\xf0\x02\n\x0eTerminalOutput\x12(\n\x06opened\x18\x01 \x01(\x0b\x32\x16.charmwire.v1.TerminalH\x00\x12\x37\n\x07started\x18\x02 \x01(\x0b\x32$.charmwire.v1.TerminalOutput.StartedH\x00\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\x35\n\x06\x65xited\x18\x04 \x01(\x0b\x32#.charmwire.v1.TerminalOutput.ExitedH\x00\x12\x10\n\x06stderr\x18\x05 \x01(\x0cH\x00\x1aN\n\x07Started\x12\x10\n\x08terminal\x18\x01 \x01(\t\x12\x0c\n\x04hook\x18\x02 \x01(\t\x12\x13\n\x0bremote_unit\x18\x03 \x01(\t\x12\x0e\n\x06script\x18\x04 \x01(\t\x1aJ\n\x06\x45xited\x12\x13\n\x06status\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0f\n\x07refused\x18\x03 \x01(\x08\x42\t\n\x07_statusB\x06\n\x04kind2\x9a\x01\n\tTerminals\x12\x45\n\x04Open\x12\x1b.charmwire.v1.TerminalInput\x1a\x1c.charmwire.v1.TerminalOutput(\x01\x30\x01\x12\x46\n\x05Serve\x12\x1c.charmwire.v1.TerminalOutput\x1a\x1b.charmwire.v1.TerminalInput(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63harmwire/v1/terminals.proto\x12\x0c\x63harmwire.v1\x1a\x18\x63harmwire/v1/gates.proto\"\xd0\x02\n\x13OpenTerminalRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x34\n\x04mode\x18\x03 \x01(\x0e\x32&.charmwire.v1.OpenTerminalRequest.Mode\x12\r\n\x05hooks\x18\x04 \x03(\t\x12\x10\n\x08\x64\x65\x62ug_at\x18\x05 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x06 \x01(\t\x12\x0c\n\x04term\x18\x07 \x01(\t\x12$\n\x06window\x18\x08 \x01(\x0b\x32\x14.charmwire.v1.Window\x12\x10\n\x08replaces\x18\t \x01(\t\x12\x0f\n\x07machine\x18\n \x01(\t\x12\x0c\n\x04user\x18\x0b \x01(\t\x12\x0c\n\x04port\x18\x0c \x01(\r\x12\x0c\n\x04\x63opy\x18\r \x01(\t\"3\n\x04Mode\x12\t\n\x05HOOKS\x10\x00\x12\x08\n\x04\x43ODE\x10\x01\x12\t\n\x05SHELL\x10\x02\x12\x0b\n\x07MACHINE\x10\x03\"\'\n\x06Window\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"\xc5\x01\n\x08Terminal\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0f\n\x07unit_id\x18\x03 \x01(\x04\x12\x32\n\x07request\x18\x04 \x01(\x0b\x32!.charmwire.v1.OpenTerminalRequest\x12\x12\n\ncontroller\x18\x05 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x06 \x01(\t\x12\x0c\n\x04task\x18\x07 \x01(\x04\x12\'\n\x05pause\x18\x08 \x01(\x0b\x32\x18.charmwire.v1.PausedUnit\"\x9a\x01\n\rTerminalInput\x12\x31\n\x04open\x18\x01 \x01(\x0b\x32!.charmwire.v1.OpenTerminalRequestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12&\n\x06window\x18\x03 \x01(\x0b\x32\x14.charmwire.v1.WindowH\x00\x12\x16\n\x0c\x65nd_of_input\x18\x04 \x01(\x08H\x00\x42\x06\n\x04kind\"\xf0\x02\n\x0eTerminalOutput\x12(\n\x06opened\x18\x01 \x01(\x0b\x32\x16.charmwire.v1.TerminalH\x00\x12\x37\n\x07started\x18\x02 \x01(\x0b\x32$.charmwire.v1.TerminalOutput.StartedH\x00\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\x35\n\x06\x65xited\x18\x04 \x01(\x0b\x32#.charmwire.v1.TerminalOutput.ExitedH\x00\x12\x10\n\x06stderr\x18\x05 \x01(\x0cH\x00\x1aN\n\x07Started\x12\x10\n\x08terminal\x18\x01 \x01(\t\x12\x0c\n\x04hook\x18\x02 \x01(\t\x12\x13\n\x0bremote_unit\x18\x03 \x01(\t\x12\x0e\n\x06script\x18\x04 \x01(\t\x1aJ\n\x06\x45xited\x12\x13\n\x06status\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0f\n\x07refused\x18\x03 \x01(\x08\x42\t\n\x07_statusB\x06\n\x04kind2\x9a\x01\n\tTerminals\x12\x45\n\x04Open\x12\x1b.charmwire.v1.TerminalInput\x1a\x1c.charmwire.v1.TerminalOutput(\x01\x30\x01\x12\x46\n\x05Serve\x12\x1c.charmwire.v1.TerminalOutput\x1a\x1b.charmwire.v1.TerminalInput(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,21 +33,21 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'charmwire.v1.terminals_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPENTERMINALREQUEST']._serialized_start=73
-  _globals['_OPENTERMINALREQUEST']._serialized_end=395
-  _globals['_OPENTERMINALREQUEST_MODE']._serialized_start=344
-  _globals['_OPENTERMINALREQUEST_MODE']._serialized_end=395
-  _globals['_WINDOW']._serialized_start=397
-  _globals['_WINDOW']._serialized_end=436
-  _globals['_TERMINAL']._serialized_start=439
-  _globals['_TERMINAL']._serialized_end=636
-  _globals['_TERMINALINPUT']._serialized_start=639
-  _globals['_TERMINALINPUT']._serialized_end=793
-  _globals['_TERMINALOUTPUT']._serialized_start=796
-  _globals['_TERMINALOUTPUT']._serialized_end=1164
-  _globals['_TERMINALOUTPUT_STARTED']._serialized_start=1002
-  _globals['_TERMINALOUTPUT_STARTED']._serialized_end=1080
-  _globals['_TERMINALOUTPUT_EXITED']._serialized_start=1082
-  _globals['_TERMINALOUTPUT_EXITED']._serialized_end=1156
-  _globals['_TERMINALS']._serialized_start=1167
-  _globals['_TERMINALS']._serialized_end=1321
+  _globals['_OPENTERMINALREQUEST']._serialized_end=409
+  _globals['_OPENTERMINALREQUEST_MODE']._serialized_start=358
+  _globals['_OPENTERMINALREQUEST_MODE']._serialized_end=409
+  _globals['_WINDOW']._serialized_start=411
+  _globals['_WINDOW']._serialized_end=450
+  _globals['_TERMINAL']._serialized_start=453
+  _globals['_TERMINAL']._serialized_end=650
+  _globals['_TERMINALINPUT']._serialized_start=653
+  _globals['_TERMINALINPUT']._serialized_end=807
+  _globals['_TERMINALOUTPUT']._serialized_start=810
+  _globals['_TERMINALOUTPUT']._serialized_end=1178
+  _globals['_TERMINALOUTPUT_STARTED']._serialized_start=1016
+  _globals['_TERMINALOUTPUT_STARTED']._serialized_end=1094
+  _globals['_TERMINALOUTPUT_EXITED']._serialized_start=1096
+  _globals['_TERMINALOUTPUT_EXITED']._serialized_end=1170
+  _globals['_TERMINALS']._serialized_start=1181
+  _globals['_TERMINALS']._serialized_end=1335
 # @@protoc_insertion_point(module_scope)

@@ -61,6 +61,7 @@ class OpenTerminalRequest(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
+    COPY_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     unit: _builtins.str
     """May be "application/leader"."""
@@ -80,6 +81,8 @@ class OpenTerminalRequest(_message.Message):
     user: _builtins.str
     port: _builtins.int
     """For MACHINE: a TCP connection to this port of the machine, in place of a shell. It ends with status 0."""
+    copy: _builtins.str
+    """For MACHINE: the path that `command` copies from or to, as the client tells it for the audit trail."""
     @_builtins.property
     def hooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs for hooks and actions. Empty for all."""
@@ -101,10 +104,11 @@ class OpenTerminalRequest(_message.Message):
         machine: _builtins.str = ...,
         user: _builtins.str = ...,
         port: _builtins.int = ...,
+        copy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "debug_at", b"debug_at", "hooks", b"hooks", "machine", b"machine", "mode", b"mode", "model", b"model", "port", b"port", "replaces", b"replaces", "term", b"term", "unit", b"unit", "user", b"user", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "copy", b"copy", "debug_at", b"debug_at", "hooks", b"hooks", "machine", b"machine", "mode", b"mode", "model", b"model", "port", b"port", "replaces", b"replaces", "term", b"term", "unit", b"unit", "user", b"user", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
