@@ -130,6 +130,7 @@ GROUPS: dict[str, dict[str, Command]] = {
         "events": Command("logs", "Show or follow the model's events."),
         "why": Command("explain", "Say what something is doing or waiting for."),
         "history": Command("explain", "List a unit's hooks and their causes."),
+        "dashboard": Command("dashboard", "Show your models in a browser, live."),
         "graph": Command("relations", "Draw the applications and their relations."),
     },
     "Breakpoints": {

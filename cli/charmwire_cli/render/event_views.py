@@ -59,10 +59,10 @@ def document(event: Event) -> dict[str, Any]:
 
 def line(event: Event, utc: bool = False, *, with_actor: bool = False) -> str:
     actor = f"{event.cause.actor or '-':10}  " if with_actor else ""
-    return names.printable(f"{times.precise_clock(event.time, utc)}  {actor}{_subject(event):12}  {describe(event)}")
+    return names.printable(f"{times.precise_clock(event.time, utc)}  {actor}{subject(event):12}  {describe(event)}")
 
 
-def _subject(event: Event) -> str:
+def subject(event: Event) -> str:
     if event.HasField("life_changed"):
         entity, name = event.life_changed.entity, event.life_changed.name
         if entity == "relation" and event.HasField("relation"):

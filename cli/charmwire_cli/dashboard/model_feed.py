@@ -1,0 +1,178 @@
+"""One model's status and journal, from one stream each, however many pages show it."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from charmwire import conditions, names
+from charmwire.errors import CursorExpired, NotFound
+from charmwire.v1.events_pb2 import Event
+from charmwire.v1.reports_pb2 import EventsRequest, StatusDelta, StatusRequest, StatusValue
+from charmwire_cli.dashboard import documents, layout
+from charmwire_cli.dashboard.api import Api, stream
+from charmwire_cli.dashboard.feeds import Feed
+from charmwire_cli.dashboard.journal import ENTERING, Journal
+
+_MOST_ACTIVITY = 50
+_SHAPED = ("nodes", "relations")
+
+
+class ModelFeed(Feed):
+    """Its tables: nodes, units, relations and offers; cells and channels, which lay them out; activity and writes."""
+
+    def __init__(self, api: Api, name: str, layouts: dict[str, dict[str, layout.Cell]]) -> None:
+        """`layouts` keeps each model's layout by its UUID, for when it is looked at again."""
+        super().__init__()
+        self._api, self._name, self._layouts = api, name, layouts
+        self._uuid = self._cursor = ""
+        self._shape: object = None
+        self._clock_offset = 0.0
+        self.journal = Journal()
+        self.has_journal = False
+        # Each is set whenever anything happens in the model.
+        self.watchers: set[asyncio.Event] = set()
+
+    def now(self) -> float:
+        """By the controller's clock."""
+        return time.time() + self._clock_offset
+
+    async def fill(self) -> None:
+        async with (
+            asyncio.TaskGroup() as tasks,
+            stream(self._api.reports.WatchStatusDeltas, StatusRequest(model=self._name)) as deltas,
+        ):
+            reader = None
+            async for delta in deltas:
+                self._apply(delta)
+                self.mark_current()
+                self.notify()
+                # Only now, so that a long journal does not delay the first picture.
+                reader = reader or tasks.create_task(self._read_journal())
+            raise NotFound(f"model {names.quote(self._name)} has been destroyed")
+
+    def notify(self) -> None:
+        for watcher in self.watchers:
+            watcher.set()
+
+    def rearrange(self) -> None:
+        self._layouts.pop(self._uuid, None)
+        self._shape = None
+        self._lay_out()
+
+    def _apply(self, delta: StatusDelta) -> None:
+        changed = delta.changed
+        if delta.full:
+            self._clock_offset = changed.now - time.time()
+            if changed.uuid != self._uuid:  # The name may have passed to a new model.
+                self._uuid, self._shape = changed.uuid, None
+                self._forget_journal()
+        if delta.full or changed.HasField("status"):
+            about = {"state": changed.status.current, "message": changed.status.message}
+            self.put("about", "model", about | {"clockOffset": round(self._clock_offset, 1)})
+        units = [*delta.units, *(unit for each in changed.applications for unit in each.units)]
+        found = {
+            "units": {each.name: documents.unit(each) for each in units},
+            "relations": {str(each.id): documents.relation(each) for each in changed.relations},
+            "offers": {each.name: documents.offer(each) for each in changed.offers},
+            "nodes": {each.name: documents.application(each) for each in changed.applications}
+            | {
+                each.name: documents.remote_application(each.name, "saas", each.url, each.status, each.dying)
+                for each in changed.saas
+            },
+        }
+        removed = delta.removed
+        gone = {
+            "units": delta.removed_units,
+            "relations": [str(each.id) for each in removed.relations],
+            "offers": [each.name for each in removed.offers],
+            "nodes": [each.name for entries in (removed.applications, removed.saas) for each in entries],
+        }
+        for table, rows in found.items():
+            for key in self.rows(table).keys() - rows.keys() if delta.full else gone[table]:
+                self.put(table, key, None)
+            for key, row in rows.items():
+                self.put(table, key, row)
+        if delta.full or any(found[table] or gone[table] for table in _SHAPED):
+            self._add_consumers()
+            self._lay_out()
+
+    def _add_consumers(self) -> None:
+        """An application that consumes one of our offers is named only by its relations."""
+        nodes = self.rows("nodes")
+        through = {
+            end["application"]: relation
+            for relation in self.rows("relations").values()
+            for end in relation["ends"]
+            if end["remote"] and relation["offer"]
+        }
+        for name in [name for name, node in nodes.items() if node["kind"] == "consumer" and name not in through]:
+            self.put("nodes", name, None)
+        for name, relation in through.items():
+            status = StatusValue(current=relation["status"], message=relation["message"])
+            self.put(
+                "nodes", name, documents.remote_application(name, "consumer", f"offer {relation['offer']}", status)
+            )
+
+    def _lay_out(self) -> None:
+        nodes = set(self.rows("nodes"))
+        pairs = {
+            key: (relation["ends"][-1]["application"], relation["ends"][0]["application"])
+            for key, relation in self.rows("relations").items()
+        }
+        edges = {key: pair for key, pair in pairs.items() if nodes.issuperset(pair)}
+        if (nodes, edges) == self._shape:
+            return
+        self._shape = nodes, edges
+        cells = self._layouts[self._uuid] = layout.extend(self._layouts.get(self._uuid, {}), nodes, edges.values())
+        self.replace("cells", {name: cell._asdict() for name, cell in cells.items()})
+        self.replace("channels", {key: {"row": layout.channel(cells, *pair)} for key, pair in edges.items()})
+
+    async def _read_journal(self) -> None:
+        """What is kept, then what is new. After an outage it goes on from its cursor."""
+        while True:
+            try:
+                for follow in (False, True):
+                    request = EventsRequest(model=self._uuid, cursor=self._cursor, follow=follow)
+                    async with stream(self._api.reports.Events, request) as pages:
+                        async for page in pages:
+                            self._take(page.events, is_live=follow)
+                            self._cursor = page.cursor
+                    self.has_journal = True
+                    self.notify()
+                return
+            except CursorExpired:
+                self._forget_journal()
+
+    def _forget_journal(self) -> None:
+        self.journal, self.has_journal, self._cursor = Journal(), False, ""
+        self.replace("activity", {})
+
+    def _take(self, events: Sequence[Event], *, is_live: bool) -> None:
+        self.journal.add(events)
+        for event in [each for each in events if documents.is_news(each)][-_MOST_ACTIVITY:]:
+            self.append("activity", documents.activity(event), _MOST_ACTIVITY)
+        if is_live:
+            self._note_writes(events)
+            self.notify()
+
+    def _note_writes(self, events: Sequence[Event]) -> None:
+        """The latest write of each side of each relation, with a count that tells the page when there is another."""
+        withdrawals = {
+            each.cause.entry
+            for each in events
+            if each.HasField("tie_changed") and conditions.is_withdrawn(each.tie_changed)
+        }
+        for event in events:
+            if event.HasField("bag_changed") and event.cause.action != ENTERING:
+                key = f"{event.relation}/{event.application}"
+                write = {
+                    "relation": event.relation,
+                    "application": event.application,
+                    "keys": names.listing(event.bag_changed.keys, 2)[:60],
+                    "isWithdrawal": event.cause.entry in withdrawals,
+                    "count": self.rows("writes").get(key, {}).get("count", 0) + 1,
+                }
+                self.put("writes", key, write)
+            elif (event.life_changed.entity, event.life_changed.life) == ("relation", "gone"):
+                for key in [key for key, write in self.rows("writes").items() if write["relation"] == event.relation]:
+                    self.put("writes", key, None)
