@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from charmwire.charm import dispatch
-from charmwire_agent.exec import process
+from charmwire_agent.exec import groups, process
 from charmwire_agent.exec.process import Child, Launch, StatusLost
 
 logger = logging.getLogger(__name__)
@@ -61,9 +61,13 @@ class WarmStarts:
         """Start a charm's `dispatch`, warm if possible."""
         charm = launch.directory
         origin = None if charm in self._unsuited else _origin(launch)
-        if (warm := self._processes.get(charm)) and warm.origin == origin and (child := await warm.fork(launch)):
-            return self._in_use(charm, warm, child)
-        self.drop(charm)
+        child = None
+        try:
+            if (warm := self._processes.get(charm)) and warm.origin == origin and (child := await warm.fork(launch)):
+                return self._in_use(charm, warm, child)
+        finally:
+            if not child:
+                self.drop(charm)
         if not origin or len(self._processes) >= MAX_PROCESSES:
             return await process.spawn(launch)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -96,7 +100,7 @@ class WarmStarts:
         def ended(_: object) -> None:
             if self._processes.get(charm) is not warm:
                 return
-            if warm.is_alive():
+            if warm.is_usable():
                 warm.expire_with(functools.partial(self.drop, charm))
                 return
             if warm.obstacle:
@@ -115,20 +119,27 @@ class _WarmProcess:
         self.obstacle = ""
         self._control = control
         self._control.setblocking(False)
-        self._pid = 0
+        self._group = 0
+        self._is_spoilt = False
+        self._hook: asyncio.Task[int] | None = None
         self._expiry: asyncio.TimerHandle | None = None
 
-    def is_alive(self) -> bool:
-        """Whether it still holds its end of the socket, and so whether its pid is still its own."""
+    def is_usable(self) -> bool:
+        return self._is_alive() and not self._is_spoilt
+
+    def _is_alive(self) -> bool:
+        """Whether it or its child still holds their end of the socket, and so whether their group is still theirs."""
         try:
             while message := self._control.recv(1024):
                 kind, _, text = message.decode(errors="replace").partition(" ")
                 if kind == "warm":
-                    self._pid = int(text)
-                else:
+                    self._group = int(text)
+                elif kind == "cold":
                     self.obstacle = text
+                else:
+                    self._is_spoilt = True  # A child has ended that was not yet a hook.
         except BlockingIOError:
-            return bool(self._pid)
+            return bool(self._group)
         except OSError:
             pass
         return False
@@ -139,56 +150,54 @@ class _WarmProcess:
     def close(self) -> None:
         if self._expiry:
             self._expiry.cancel()
-        if self.is_alive():
-            with contextlib.suppress(OSError):
-                os.kill(self._pid, signal.SIGKILL)
+        if self._hook and not self._hook.done():  # It has been killed, and its status is on the way.
+            self._hook.add_done_callback(lambda _: self.close())
+            return
+        if self._is_alive():
+            groups.send(self._group, signal.SIGKILL)
         self._control.close()
 
     async def fork(self, launch: Launch) -> Child | None:
-        """The running hook, or None if none of it has run or ever will."""
+        """The running hook, or None if none of it has run. Once this is closed, none of it ever will."""
         if self._expiry:
             self._expiry.cancel()
         own = [f"{name}={value}" for name, value in launch.environment.items() if name.startswith(_PER_HOOK)]
-        if any("\0" in variable for variable in own):
+        if any("\0" in variable for variable in own) or not self.is_usable():
             return None
-        with contextlib.ExitStack() as unless_started:
-            try:
-                channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-                unless_started.enter_context(channel).setblocking(False)
-                with theirs:
-                    descriptors = [theirs.fileno(), launch.stdout, launch.stderr]
-                    socket.send_fds(self._control, [os.fsencode("\0".join(own))], descriptors)
-                if (pid := await _receive(channel, b"pid")) is None:
-                    return None
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_started:
+            socket.send_fds(self._control, [os.fsencode("\0".join(own))], [launch.stdout, launch.stderr])
+            if (pid := await self._receive(b"pid")) is not None:
                 pidfd = os.pidfd_open(pid)
                 unless_started.callback(os.close, pidfd)
-                channel.send(b"go")
-            except OSError:
-                return None
-            return Child(pid, asyncio.create_task(self._exit_status(pid, pidfd, channel, unless_started.pop_all())))
-
-    async def _exit_status(self, pid: int, pidfd: int, channel: socket.socket, held: contextlib.ExitStack) -> int:
-        with held:
-            await process.readable(pidfd)
-            if (status := await _receive(channel, b"exit")) is None:
-                if (status := _status_from_kernel(pid, pidfd)) is None:
-                    status = await _receive(channel, b"exit")  # It may have come round just now.
-                self.close()
-            if status is None:
-                raise StatusLost
-            return os.waitstatus_to_exitcode(status)
-
-
-async def _receive(channel: socket.socket, kind: bytes) -> int | None:
-    """The number in the next message, unless that is of another kind or does not come in time."""
-    with contextlib.suppress(TimeoutError):  # If it was we who stalled, the message is there all the same.
-        async with asyncio.timeout(PATIENCE):
-            await process.readable(channel.fileno())
-    try:
-        found, _, number = channel.recv(64).partition(b" ")
-    except OSError:
+                self._control.send(b"go")
+                unless_started.pop_all()
+                self._hook = asyncio.create_task(self._exit_status(pid, pidfd))
+                return Child(pid, self._hook)
         return None
-    return int(number) if found == kind else None
+
+    async def _exit_status(self, pid: int, pidfd: int) -> int:
+        try:
+            await process.readable(pidfd)
+            if (status := await self._receive(b"exit")) is None:
+                self._is_spoilt = True
+                if (status := _status_from_kernel(pid, pidfd)) is None:
+                    status = await self._receive(b"exit")  # It may have come round just now.
+        finally:
+            os.close(pidfd)
+        if status is None:
+            raise StatusLost
+        return os.waitstatus_to_exitcode(status)
+
+    async def _receive(self, kind: bytes) -> int | None:
+        """The number in the next message, unless that is of another kind or does not come in time."""
+        with contextlib.suppress(TimeoutError):  # If it was we who stalled, the message is there all the same.
+            async with asyncio.timeout(PATIENCE):
+                await process.readable(self._control.fileno())
+        try:
+            found, _, number = self._control.recv(64).partition(b" ")
+        except OSError:
+            return None
+        return int(number) if found == kind else None
 
 
 def _status_from_kernel(pid: int, pidfd: int) -> int | None:

@@ -154,6 +154,8 @@ async def test_a_charm_cannot_tell(make_unit, script):
 
 ENDINGS = [
     "print('buffered'); sys.exit(3)",
+    "raise SystemExit(0)",
+    "import atexit, ctypes; atexit.register(print, 'last'); ctypes.CDLL(None).puts(b'buffered in C')",
     "print('lost'); os._exit(4)",
     "sys.exit('a message')",
     "import ops; ops.CharmMeta.from_yaml('[')",
@@ -162,8 +164,8 @@ ENDINGS = [
     "import atexit, time; atexit.register(print, 'last'); threading.Timer(0.01, print, ['joined']).start(); sys.exit()",
     "import atexit, ops; atexit._run_exitfuncs(); import ops as again; sys.exit(again is not ops)",
     # Only the interpreter's shutdown writes these, and only if it takes ops apart.
-    "import ops; ops.kept = open(os.dup(1), 'w'); ops.kept.write('unclosed'); sys.exit()",
-    "import ops; ops.kept = type('K', (), {'__del__': lambda _: os.write(1, b'finalised')})(); sys.exit()",
+    "import ops; ops.kept = open(os.dup(1), 'w'); ops.kept.write('unclosed')",
+    "import ops; ops.kept = type('K', (), {'__del__': lambda _: os.write(1, b'finalised')})()",
 ]
 
 
@@ -248,7 +250,7 @@ async def test_an_idle_unit_has_no_process_and_a_machine_only_so_many(make_unit,
 async def test_a_hook_runs_once_whenever_the_warm_process_fails(unit, monkeypatch, number):
     count = "open('runs', 'a').write('x'); "
     server = await unit.warmed()
-    os.kill(server, number)
+    os.killpg(os.getpgid(server), number)
     with monkeypatch.context() as patch:
         patch.setattr(warm, "PATIENCE", 0.05)
         assert (await unit.run(count)).seen[0] == 0

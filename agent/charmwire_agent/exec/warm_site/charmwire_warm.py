@@ -2,16 +2,16 @@
 
 This runs on the charm's Python, 3.8 or later, and uses only modules that are built in or loaded at every start.
 
-The first hook preloads the libraries, leaves the warm process behind, and goes on. The warm process forks each later
-hook. On the control socket, and on a channel of each hook's own:
+The first hook preloads the libraries, leaves the warm process behind, and goes on. The warm process forks one child at
+a time, ahead of need, and each becomes a hook. All of them talk to the agent on one socket:
 
-    first hook to agent    "warm PID", or "cold REASON"
-    agent to warm process  the hook's own variables, with three descriptors: its channel, its stdout and its stderr
-    hook to agent          "pid PID", once it is set up
-    agent to hook          "go". If the channel closes instead, it exits, so the agent can safely start the hook cold
-    warm process to agent  "exit STATUS"
+    first hook to agent    "warm GROUP", the warm process's process group; or "cold REASON"
+    agent to child         the hook's own variables, with its stdout and its stderr
+    child to agent         "pid PID", once it is set up. It exits instead if the files have changed
+    agent to child         "go". If the socket closes instead, it exits, so the agent can safely start the hook cold
+    warm process to agent  "exit STATUS", when the child has ended
 
-The warm process exits when the control socket closes, or when a request finds that its files have changed.
+The warm process ends when the socket closes.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ LIBRARIES = ("yaml", "ops")
 PER_HOOK = ("JUJU_", "CHARMWIRE_REASON")
 _LONGEST_REQUEST = 1 << 16
 _HARMLESS_PTH = ("distutils-precedence.pth", "_virtualenv.pth", "-nspkg.pth")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _TITLE = b"charmwire-warm"
 
 
@@ -56,9 +57,8 @@ def start(setting: str) -> None:
             control.send(b"cold " + os.fsencode(reason))
             return
         libraries = _Preloader(control, startup, own_modules).load()
-        files = _Snapshot(
-            [*_interpreter_files(charm), *_files_of(sys.modules.values())], [*own, *sys.path, *_site_folders()]
-        )
+        folders = [each for each in (*own, *sys.path, *_site_folders()) if not _is_standard_path(each)]
+        files = _Snapshot(_loaded_files(charm), folders)
         sys.meta_path.insert(0, _HiddenLibraries(libraries))
         gc.freeze()  # Or each collection in a hook would copy the pages that it shares.
         gc.enable()
@@ -174,9 +174,8 @@ class _Preloader:
 
     def load(self) -> list[_Library]:
         gc.disable()
-        at_start = set(sys.modules)
-        preloaded: dict[str, Any] = {}
-        atexit.register(_shorten_exit, preloaded)  # First, so that it runs last.
+        # The first to be registered runs last.
+        atexit.register(gc.unfreeze if atexit._ncallbacks() else _exit_quickly)
         printed, printing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         for stream in self._streams:
             os.dup2(printing, stream)
@@ -193,8 +192,6 @@ class _Preloader:
         os.close(printed)
         os.close(printing)
         self._restore_streams()
-        preloaded.update({name: each for name, each in sys.modules.items() if name not in at_start})
-        preloaded[""] = preloaded  # A frozen cycle is never freed.
         return libraries
 
     def _import_all(self) -> list[_Library]:
@@ -265,48 +262,36 @@ class _Server:
             for name in [name for name in os.environ if name.startswith(PER_HOOK)]:
                 del os.environ[name]
             self._startup.disguise()
-            pid = os.fork()
-            if pid:
-                self._control.send(b"warm %d" % pid)
-            elif self._serve():
-                return
+            # Before the fork, so that it comes ahead of anything from the warm process.
+            self._control.send(b"warm %d" % os.getpid())
+            if not os.fork():
+                server = os.getpid()
+                while child := os.fork():
+                    self._control.send(b"exit %d" % os.waitpid(child, 0)[1])
+                if self._become_hook(server):
+                    return
         except BaseException:
             pass
         os._exit(0)  # Whatever went wrong, only a hook that the agent has asked for may go on to run the charm.
 
-    def _serve(self) -> bool:
-        """Returns True in a hook, and False when the warm process is to end."""
-        while True:
-            request, ancillary, flags, _ = self._control.recvmsg(_LONGEST_REQUEST, _socket.CMSG_SPACE(12))
-            if not request or flags or not self._files.is_current():
-                return False
-            channel, stdout, stderr = memoryview(ancillary[0][2]).cast("i")
-            pid = os.fork()
-            if not pid:
-                return self._become_hook(request, channel, stdout, stderr)
-            os.close(stdout)
-            os.close(stderr)
-            os.write(channel, b"exit %d" % os.waitpid(pid, 0)[1])
-            os.close(channel)
-
-    def _become_hook(self, request: bytes, channel: int, stdout: int, stderr: int) -> bool:
-        self._control.close()
+    def _become_hook(self, server: int) -> bool:
+        """Wait for a request. Returns whether to run the charm."""
+        request, ancillary, flags, _ = self._control.recvmsg(_LONGEST_REQUEST, _socket.CMSG_SPACE(8))
+        if not request or flags or os.getppid() != server:
+            return False
+        if not self._files.is_current() or not self._startup.show(request):
+            return False
         os.setsid()
         os.chdir(self._directory)
+        self._control.send(b"pid %d" % os.getpid())
         for variable in request.split(b"\0"):
             name, _, value = variable.partition(b"=")
             os.environb[name] = value
-        if not self._startup.show(request):
-            return False
-        os.write(channel, b"pid %d" % os.getpid())
         _restart_clocks()
-        if os.read(channel, 2) != b"go":
-            return False
-        os.close(channel)
-        for stream, descriptor in ((1, stdout), (2, stderr)):
+        for stream, descriptor in enumerate(memoryview(ancillary[0][2]).cast("i"), 1):
             os.dup2(descriptor, stream)
             os.close(descriptor)
-        return True
+        return self._control.recv(2) == b"go"
 
 
 def _restart_clocks() -> None:
@@ -398,12 +383,14 @@ def _listing(folder: str) -> set[str] | None:
 
 def _sources(names: Container[str]) -> list[tuple[str, str]]:
     """Each folder on `sys.path`, in order, with each of its entries that may hold one of these top-level modules."""
-    standard, found = os.path.dirname(os.__file__), []
+    found = []
     for folder in dict.fromkeys(map(os.path.abspath, sys.path)):
-        if os.path.isfile(folder):
+        if _is_standard_path(folder):
+            continue
+        if (listing := _listing(folder)) is not None:
+            found += sorted((folder, each) for each in listing if each.partition(".")[0] in names)
+        elif os.path.isfile(folder):
             found.append((folder, ""))  # A zip may hold anything.
-        elif not folder.startswith(standard) or folder.endswith("-packages"):
-            found += sorted((folder, each) for each in _listing(folder) or () if each.partition(".")[0] in names)
     return found
 
 
@@ -412,12 +399,14 @@ def _site_folders() -> list[str]:
     return [*site.getsitepackages(), site.getusersitepackages()]
 
 
-def _interpreter_files(charm: str) -> list[str]:
-    """The files that chose this interpreter and set it up, and the shared libraries that it has loaded."""
+def _loaded_files(charm: str) -> list[str]:
+    """The files that chose this interpreter and set it up, and the modules and shared libraries that it has loaded."""
     with open("/proc/self/maps", "rb") as file:
         mapped = {os.fsdecode(line[line.index(b"/") : -1]) for line in file if b"/" in line}
+    modules = _files_of(sys.modules.values())
     return [
-        *mapped,
+        # An upgrade of Python replaces its files, which shows in their folders.
+        *(os.path.dirname(each) if _is_standard_path(each) else each for each in (*mapped, *modules)),
         *(f"{folder}/{name}" for folder in _site_folders() for name in _listing(folder) or () if name.endswith(".pth")),
         *(f"{folder}/python3" for folder in os.get_exec_path()),
         sys.executable,
@@ -434,7 +423,11 @@ def _is_standard(module: ModuleType) -> bool:
     file = getattr(module, "__file__", None)
     if not file:
         return not hasattr(module, "__path__")
-    return _is_in(file, os.path.dirname(os.__file__)) and "-packages/" not in file
+    return _is_standard_path(file)
+
+
+def _is_standard_path(path: str) -> bool:
+    return _is_in(path, _STANDARD_LIBRARY) and "-packages/" not in f"{path}/"
 
 
 def _is_in(path: str, folder: str) -> bool:
@@ -450,20 +443,44 @@ def _process_state() -> Sequence[object]:
     return threads, descriptors, os.getcwd(), dict(os.environ), sys.path[:], sys.stdout, sys.stderr
 
 
-def _shorten_exit(preloaded: dict[str, Any]) -> None:
-    """Spare the interpreter taking the preloaded modules apart, unless the hook has left something to finalise.
+def _exit_quickly() -> None:
+    """The last exit function. It spares a hook the interpreter's teardown, if nothing could come of that.
 
-    Such an object, say a file that was never closed, may be held by one of those modules. Then all goes as usual.
+    The teardown writes to most of the pages that are shared with the warm process, and each would have to be copied.
     """
     if sys._getframe().f_back:
         return  # The charm has run the exit functions itself, and goes on.
+    try:
+        if _ran_to_its_end() and not _has_anything_to_finalise():
+            sys.stdout.flush()
+            sys.stderr.flush()
+            _ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), "fflush"), (0,))  # type: ignore[attr-defined,arg-type]
+            os._exit(0)
+    except (AttributeError, OSError, ValueError):
+        pass
+    gc.unfreeze()  # The preloaded modules may hold what is to be finalised.
+
+
+def _ran_to_its_end() -> bool:
+    """Whether the exit status is 0 for certain.
+
+    These versions delete `__file__` once the entry point has returned or its error has been noted in `sys.last_value`.
+    After `sys.exit` it is still there.
+    """
+    main = vars(sys.modules["__main__"])
+    has_run = type(main.get("__loader__")).__name__ == "SourceFileLoader" and "__file__" not in main
+    return sys.version_info < (3, 14) and has_run and not hasattr(sys, "last_value")
+
+
+def _has_anything_to_finalise() -> bool:
+    """Whether the hook has left a thread, an open descriptor or an object with a finaliser."""
+    # The fourth descriptor is the listing's own.
+    if len(os.listdir("/proc/self/task")) > 1 or len(os.listdir("/proc/self/fd")) != 4:
+        return True
     made = gc.get_objects()
     finalised = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
-    if any(type(each) in finalised and not _is_spent(each) for each in made):
-        gc.unfreeze()
-        return
-    for name in preloaded:
-        sys.modules.pop(name, None)
+    is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
+    return is_redirected or any(type(each) in finalised and not _is_spent(each) for each in made)
 
 
 def _is_spent(thing: Any) -> bool:
