@@ -14,6 +14,7 @@ GROUPS = {
     "bootstrap": starts.bootstrap,
     "story": starts.story,
     "wake": hooks.wake,
+    "across": hooks.across,
     "ready": hooks.ready,
     "tool": hooks.tool,
     "ops": hooks.ops_charm,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import os
 import random
@@ -19,6 +20,8 @@ from tests.benchmarks.bench import PROVIDES, REQUIRES, TIMEOUT, in_store, timed
 from tests.benchmarks.results import Row, median, spelled
 from tests.support.controller import CTL
 
+from charmwire.v1.offers_pb2 import ConsumeRequest, OfferRequest
+from charmwire.v1.offers_pb2_grpc import OffersStub
 from charmwire_agent.uniter import verdicts
 from charmwire_controller.store.base import Put
 
@@ -51,18 +54,27 @@ ops.main(Related)
 
 
 class Pair:
-    """A provider and a consumer on two machines. The consumer's relation-changed first writes to a pipe of ours."""
+    """A provider and a consumer on two machines. The consumer's relation-changed first writes to a pipe of ours.
 
-    def __init__(self, site, stack):
-        self._site = site
+    With `offering`, the provider is in that other model.
+    """
+
+    def __init__(self, site, stack, offering=None):
+        self._site, self._provider = site, offering or site
+        self._numbers = itertools.count()
         pipe = site.bench.new_path("started")
         os.mkfifo(pipe)
         self._pipe = stack.enter_context(pipe.open("r+b", buffering=0))
         hook = "hooks/link-relation-changed"
         consumer = site.bench.charm("woken", {hook: f"echo >{shlex.quote(str(pipe))}"}, REQUIRES)
         self._script = consumer / hook
-        site.deploy("waker", site.upload(site.bench.charm("waker", {"dispatch": ""}, PROVIDES)), 1, site.machines[:1])
+        provider = self._provider.upload(site.bench.charm("waker", {"dispatch": ""}, PROVIDES))
+        self._provider.deploy("waker", provider, 1, self._provider.machines[:1])
         site.deploy("woken", site.upload(consumer), 1, site.machines[-1:])
+        if offering:
+            offers = site.model.stub(OffersStub)
+            offer = offers.Add(OfferRequest(model=offering.model.name, application="waker", endpoints=["link"])).offer
+            offers.Consume(ConsumeRequest(model=site.model.name, url=offer.url))
         site.relate("waker", "woken")
         self._settle()
 
@@ -73,9 +85,9 @@ class Pair:
 
     def wake_ups(self, count):
         samples = []
-        for number in range(count):
+        for number in itertools.islice(self._numbers, count):
             began = time.perf_counter()
-            self._site.client.relation_set("waker/0", "link", {"number": str(number)})
+            self._provider.client.relation_set("waker/0", "link", {"number": str(number)})
             samples.append(self._heard() - began)
             self._site.settle("woken")
             time.sleep(REST)
@@ -84,10 +96,10 @@ class Pair:
     @contextlib.contextmanager
     def tied(self, condition):
         """Each sample has a tie of its own, since one that came and went this often would be damped."""
-        self._site.client.relation_set("waker/0", "link", {"ready": "true"}, while_=condition)
+        self._provider.client.relation_set("waker/0", "link", {"ready": "true"}, while_=condition)
         self._settle()
         yield
-        self._site.client.relation_set("waker/0", "link", {"ready": ""})
+        self._provider.client.relation_set("waker/0", "link", {"ready": ""})
         self._settle()
 
     def reaction(self, happen, probe_interval):
@@ -98,6 +110,15 @@ class Pair:
         took = self._heard() - began
         self._settle()
         return took
+
+    def death(self):
+        """The time from the end of a process that a value is tied to, to the consumer's hook."""
+        with subprocess.Popen(["sleep", "600"]) as process:
+            try:
+                with self.tied(f"pid:{process.pid}"):
+                    return self.reaction(process.kill, 0)
+            finally:
+                process.kill()
 
     def spawns(self, count):
         samples = []
@@ -134,6 +155,20 @@ def wake(bench):
         limit=0.05,
         note=", ".join(f"{name} {1000 * median(each):.2f} ms" for name, each in parts.items()),
     )
+
+
+def across(bench):
+    """an out-of-band write and a tied value's withdrawal, to a hook in another model"""
+    count = bench.size(300, least=3)
+    with contextlib.ExitStack() as stack:
+        one, consuming, offering = (stack.enter_context(bench.site(machines=size)) for size in (2, 1, 1))
+        pairs = Pair(one, stack), Pair(consuming, stack, offering)
+        # In turns, so that whatever else the computer does falls on both alike.
+        writes = [[pair.wake_ups(1)[0] for pair in pairs] for _ in range(count)]
+        deaths = [[pair.death() for pair in pairs] for _ in range(max(count // 10, 2))]
+    for work, samples in (("Out-of-band write", writes), ("A tied process's death", deaths)):
+        within, between = zip(*samples, strict=True)
+        yield Row(f"{work}, to a hook in another model", between, against="in one model", floor=within, ratio_limit=2)
 
 
 def ready(bench):

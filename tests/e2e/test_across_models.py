@@ -68,7 +68,11 @@ class TestAcrossModels(Scenario):
 
     def test_history_names_who_really_wrote(self, related):
         run = next(run for run in reversed(self.history().runs) if run.hook == "sql-relation-changed")
-        assert (run.remote_unit, run.trigger.actor, run.trigger.model_name) == ("db/0", "postgres/0", self.offering.name)
+        assert (run.remote_unit, run.trigger.actor, run.trigger.model_name) == (
+            "db/0",
+            "postgres/0",
+            self.offering.name,
+        )
         assert "secret" in run.trigger_keys
 
     @stage
