@@ -71,7 +71,9 @@ class Replay:
             assert run.step.hook == hook, f"{run.step.hook} is what ran"
             run.committed = True
             self.charms[event.unit] = VERSIONS.get(run.step.charm.digest)
-            if any("lead" in each.bag_changed.keys for each in entry.events if each.bag_changed.writer == event.unit):
+            wrote = [each.bag_changed.keys for each in entry.events if each.bag_changed.writer == event.unit]
+            # Of a series, only the last hook can have written, and the others have times of their own.
+            if not event.time and any("lead" in keys for keys in wrote):
                 leader = self.leaders[self.model.units[event.unit].application_id]
                 assert leader == (event.unit, run.epoch), "it wrote as a deposed leader"
         elif finished.attempt and not hook.endswith((*TEARDOWN, "-relation-changed")):

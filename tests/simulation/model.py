@@ -12,6 +12,7 @@ from tests.simulation.workloads import Workloads
 
 from charmwire.errors import Unauthenticated
 from charmwire.state.tables import SHARED
+from charmwire.uniter.progress import runs
 from charmwire.v1.operator_pb2 import AddModelRequest
 from charmwire.v1.records_pb2 import AgentFacts, Bag, Identity, Machine, Unit
 from charmwire.v1.steps_pb2 import Progress
@@ -49,6 +50,8 @@ class SimulatedModel:
         self.units = {}
         # The name of the charm that each attempt began with.
         self.charm_at = {}
+        # Scales how often its hooks write, and how often they are slow.
+        self.liveliness = 1
         self._machines_changed = asyncio.Event()
 
     @property
@@ -78,7 +81,7 @@ class SimulatedModel:
             if table is Unit:
                 self.units[key] = new or old
             elif table is Progress and new:
-                self.charm_at[key, new.running.attempt] = VERSIONS.get(new.charm.digest)
+                self.charm_at |= {(key, run.attempt): VERSIONS.get(new.charm.digest) for run in runs(new)}
             elif table is Bag and new:
                 if new.values.get("twin-1") != new.values.get("twin-2"):
                     world.fail(AssertionError(f"half of a hook's writes were published: {new}"))
@@ -103,7 +106,7 @@ class SimulatedModel:
                     tasks.create_task(view.run())
                     await view.ready.wait()
                     machine = MachineAgent(link, view, Logs(link, view), agent.disk)
-                    machine.lock.crowd = world.rng.choice([2, 2, 4])  # Or these few units would seldom be a crowd.
+                    machine.lock.crowd = world.rng.choice([1, 2, 4])  # Or these few units would seldom be a crowd.
                     tasks.create_task(ties.monitor(machine))
                     await Supervisor(machine).run()
             except* Unauthenticated:

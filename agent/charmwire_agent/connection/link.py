@@ -32,7 +32,7 @@ class Method:
 
     @property
     def name(self) -> str:
-        """Such as "Agent.BeginStep"."""
+        """Such as "Agent.TakeSteps"."""
         return self.path.rpartition(".")[2].replace("/", ".")
 
 
@@ -58,6 +58,8 @@ class Link:
         self._stubs: dict[object, Any] = {}
         self._in_flight: dict[asyncio.Timeout, str] = {}
         self._pausing: list[asyncio.Event] = []
+        # How many unary calls have been made for hooks and workloads, which is all but those that carry steps or logs.
+        self.side_calls = 0
         self.agent = self.stub(AgentStub)
 
     def stub(self, service: Callable[[Any], object]) -> Any:
@@ -113,6 +115,7 @@ class Link:
 
         With `address`, it is one try at that controller instead of the one in use.
         """
+        self.side_calls += not method.path.endswith((".Agent/TakeSteps", ".Agent/Log"))
         request_id, failures, why = request_id or self.new_id(), 0, "no reply"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):

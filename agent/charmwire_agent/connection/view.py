@@ -53,6 +53,7 @@ class View:
         self._book = book
         self._clock_offset = clock() - asyncio.get_running_loop().time()
         self._watchers: dict[str, list[asyncio.Event]] = {}
+        self._news: dict[str, int] = {}
 
     def now(self) -> float:
         """The controller's time, which all stored times follow whatever this machine's clock says."""
@@ -60,7 +61,7 @@ class View:
 
     @contextlib.contextmanager
     def watching(self, subject: str, event: asyncio.Event) -> Iterator[None]:
-        """Set the event after each change that may concern a unit, or `concerns.MACHINE`."""
+        """Set the event after each change that may concern a unit, or `wakeups.MACHINE`."""
         self._watchers.setdefault(subject, []).append(event)
         try:
             yield
@@ -68,6 +69,11 @@ class View:
             self._watchers[subject].remove(event)
             if not self._watchers[subject]:
                 del self._watchers[subject]
+                self._news.pop(subject, None)
+
+    def news(self, unit: str) -> int:
+        """Counts the changes that may have concerned a unit while it was watched, other than its own progress."""
+        return self._news.get(unit, 0)
 
     async def run(self) -> NoReturn:
         """Raises Unauthenticated when the machine has been removed."""
@@ -114,10 +120,12 @@ class View:
     def apply(self, parts: Sequence[Delta]) -> None:
         """Take in one whole change. It never waits, so nobody sees half of one."""
         complete = any(part.complete for part in parts)
-        changes = []
+        own: list[tuple[Message | None, Message | None]] = []
+        changes: list[tuple[Message | None, Message | None]] = []
         for (table, key), record in self._records(parts, complete).items():
             if record != self.state.get(table, key):
-                changes.append((self.state.set(table, key, record), record))
+                change = self.state.set(table, key, record), record
+                (own if table in wakeups.PROGRESS_TABLES else changes).append(change)
         jumped = self._set_clock(parts[-1].now)
         if self._link.learn([address for part in parts for address in part.controllers]):
             self._save_addresses()
@@ -128,7 +136,10 @@ class View:
         if not self.ready.is_set() and self._shows_this_boot():
             self.ready.set()
         subjects = None if complete or jumped else wakeups.of_changes(self.state, changes)
-        self._wake(self._watchers if subjects is None else subjects)
+        subjects = list(self._watchers) if subjects is None else [each for each in subjects if each in self._watchers]
+        for subject in subjects:
+            self._news[subject] = self.news(subject) + 1
+        self._wake([*subjects, *(wakeups.of_changes(self.state, own) or ())])
 
     def wake_everyone(self) -> None:
         self._wake(self._watchers)

@@ -8,11 +8,14 @@ from charmwire import names
 from charmwire.state import tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
+from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit
 
 # Whatever looks after the machine as a whole: which units it has, its archives and its own tasks.
 MACHINE = "machine"
 # Whatever checks the conditions of its ties.
 TIES = "ties"
+# The records that only say how far their own unit has come.
+PROGRESS_TABLES = (Progress, Scope, SeenRemoteUnit)
 
 
 def of_changes(state: State, changes: Iterable[tuple[Message | None, Message | None]]) -> list[str] | None:

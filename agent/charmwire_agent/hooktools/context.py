@@ -76,7 +76,7 @@ class HookContext:
 
     def __init__(self, job: Job, link: Link, runner: HookRunner) -> None:
         self.unit, self.step, self.state = job.unit, job.step, job.state
-        self.started = job.started
+        self.start = job.start
         self.link = link
         self.runner = runner
         self.attempt = Attempt(unit=job.unit.name, unit_id=job.unit.id, attempt=job.attempt)

@@ -142,7 +142,7 @@ async def status_set(hook: HookContext, call: ToolCall) -> None:
     if application := call.args.on("application"):
         await hook.tool_state(Leadership).require("set the application's status")
     request = SetStatusRequest(
-        attempt=hook.attempt, application=application, state=state, message=readable(message), started=hook.started
+        attempt=hook.attempt, application=application, state=state, message=readable(message), start=hook.start
     )
     await hook.link.agent.SetStatus(request)
 

@@ -7,7 +7,7 @@ import dataclasses
 from typing import Protocol
 
 from charmwire.state.snapshot import State
-from charmwire.v1.agent_pb2 import FinishStepRequest
+from charmwire.v1.agent_pb2 import FinishStepRequest, ReservedStart
 from charmwire.v1.backups_pb2 import Inventory
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
 from charmwire.v1.steps_pb2 import Outcome, Step
@@ -41,8 +41,8 @@ class Job:
     # The one snapshot that the hook reads: the records that chose the step or, if it was reserved, those at its start.
     state: State
     stop: StopRequest
-    # By the controller's clock.
-    started: float = 0.0
+    # Only if the step was reserved.
+    start: ReservedStart | None = None
 
 
 @dataclasses.dataclass(frozen=True)

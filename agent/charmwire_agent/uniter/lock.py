@@ -47,6 +47,11 @@ class MachineLock:
         """Whether one who joined the queue now would hold the lock, or be near."""
         return not self._queue or len(self._queue) < self._reach()
 
+    @property
+    def hooks_in_horizon(self) -> int:
+        """How many hooks the machine is likely to get through within the horizon."""
+        return 0 if self._typical is None else int(HORIZON / max(self._typical, HORIZON / MAX_RESERVED))
+
     def take(self, wake: asyncio.Event) -> bool:
         """Join the queue, or stay in it. If the caller is not the holder, `wake` is set when it is near, or is."""
         self._queue.setdefault(wake, False)
@@ -91,7 +96,6 @@ class MachineLock:
 
     def _reach(self) -> int:
         """How many at the front of the queue are near."""
-        if self._typical is None or self.is_stalled or len(self._queue) < self.crowd:
+        if self.is_stalled or min(len(self._queue), reach := self.hooks_in_horizon) < self.crowd:
             return 0
-        reach = int(HORIZON / max(self._typical, HORIZON / MAX_RESERVED))
-        return reach if reach >= self.crowd else 0
+        return reach

@@ -8,17 +8,26 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 
 from charmwire import durations, settings, uniter
 from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
 from charmwire.state import queries
-from charmwire.state.snapshot import State, copy
+from charmwire.state.snapshot import Overlay, State, copy
 from charmwire.uniter import reservations
+from charmwire.uniter.progress import find_run, runs, scope_changes
 from charmwire.uniter.unit_view import UnitView
-from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, ConfirmStepRequest, FinishStepRequest, StepReply
+from charmwire.v1.agent_pb2 import (
+    Attempt,
+    BeginStepRequest,
+    ConfirmStepRequest,
+    FinishStepRequest,
+    ReservedStart,
+    StepReply,
+)
 from charmwire.v1.records_pb2 import Task, TaskResult, Unit
-from charmwire.v1.steps_pb2 import Outcome, Progress, Run, Step
+from charmwire.v1.steps_pb2 import Outcome, Progress, Scope, Step
 from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.interface import Job, StepResult, StopRequest, Workspace
 from charmwire_agent.uniter.machine import RESTARTED, RETRY_PAUSE, MachineAgent
@@ -29,12 +38,17 @@ logger = logging.getLogger(__name__)
 # A reserved hook that lasts this long has its start journaled at once. A quicker one's goes with its end.
 CONFIRM_AFTER = 0.1
 
+# How a step ended, and whether the machine is to reboot.
+_Ending = tuple[FinishStepRequest, bool]
+
 
 @dataclasses.dataclass(frozen=True)
 class _Reservation:
     attempt: int
     # By the event loop's clock, counted from before it was asked for.
     expires: float
+    # `View.news` when the hooks were chosen.
+    news: int
 
 
 def wanted_unit(state: State, name: str) -> Unit | None:
@@ -58,6 +72,10 @@ class UnitLoop:
         self._reservation: _Reservation | None = None
         # A hook was given back or not reserved. The next is begun under the lock, where nothing can overtake it.
         self._must_ask = False
+        # How many hooks in a row were quiet: quick and successful, with no write and no call. A series is no longer.
+        self._quiet_streak = 0
+        # The step that waits for the lock, and the news and the version of the progress that it was chosen from.
+        self._queued: tuple[Step, int, int] | None = None
 
     async def run(self) -> None:
         """Returns when the unit has gone or the agent is stopping."""
@@ -86,8 +104,8 @@ class UnitLoop:
         if self._reservation:
             await self._await_turn(unit, progress, self._reservation)
         elif progress.HasField("running"):
-            await self._finish(self._recovered_outcome(progress.running))
-        elif (step := uniter.next_step(state, unit, now)) is None:
+            await self._finish(self._recovered_outcome(progress))
+        elif (step := self._choose(unit, progress, now)) is None:
             due = uniter.next_due(state, unit)
             await self._sleep(None if due is None else due - now if due > now else RETRY_PAUSE)
         elif not (step.silent or self._workspace.can_inspect(step) or self._last_fetched == step.charm.digest):
@@ -97,7 +115,14 @@ class UnitLoop:
         elif self._may_reserve(unit, step):
             await self._reserve(step, progress.version)
         else:
+            self._queued = step, self._view.news(self._name), progress.version
             await wait_for_event(self._wake, None)
+
+    def _choose(self, unit: Unit, progress: Progress, now: float) -> Step | None:
+        queued, self._queued = self._queued, None
+        if queued and queued[1:] == (self._view.news(self._name), progress.version):
+            return queued[0]
+        return uniter.next_step(self._view.state, unit, now)
 
     async def _sleep(self, timeout: float | None) -> None:
         self._release_lock()
@@ -137,7 +162,7 @@ class UnitLoop:
         request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, absent=absent)
         with self._view.state.pinned() as state:
             reply = await self._send(request)
-            ended = await self._run(unit, step, reply.attempt, state) if reply.attempt else None
+            ended = await self._run(Job(unit, step, reply.attempt, state, StopRequest())) if reply.attempt else None
         if ended:
             await self._save_and_finish(*ended)
         elif reply.progress_version > version:  # It is done already, or paused.
@@ -154,10 +179,10 @@ class UnitLoop:
             self._must_ask = True
 
     async def _send(self, request: BeginStepRequest | FinishStepRequest) -> StepReply:
-        expires = asyncio.get_running_loop().time() + reservations.LEASE
+        expires, news = asyncio.get_running_loop().time() + reservations.LEASE, self._view.news(self._name)
         reply = await self._agent.batcher.send(request, self._wake)
-        if reply.attempt and (request.reserve if isinstance(request, BeginStepRequest) else request.HasField("next")):
-            self._reservation = _Reservation(reply.attempt, expires)
+        if reply.attempt and (request.reserve if isinstance(request, BeginStepRequest) else request.next):
+            self._reservation = _Reservation(reply.attempt, expires, news)
         return reply
 
     async def _await_turn(self, unit: Unit, progress: Progress, reservation: _Reservation) -> None:
@@ -172,20 +197,45 @@ class UnitLoop:
         is_usable = is_usable and run.attempt == reservation.attempt and not run.cancel
         if is_usable and reservations.may_start(UnitView(self._view.state, unit), run.step):
             with self._view.state.pinned() as state:
-                ended = await self._run(unit, run.step, run.attempt, state, reserved=True)
+                ended = await self._run_series(unit, progress, reservation, Overlay(state))
             await self._save_and_finish(*ended)
         else:
             self._must_ask = True
             returned = Outcome(kind=Outcome.NOT_STARTED)
             await self._finish(FinishStepRequest(attempt=self._attempt(reservation.attempt), outcome=returned))
 
-    async def _run(
-        self, unit: Unit, step: Step, attempt: int, state: State, *, reserved: bool = False
-    ) -> tuple[FinishStepRequest, bool]:
-        """Returns how the step ended, and whether the machine is to reboot."""
-        loop = asyncio.get_running_loop()
-        job, began = Job(unit, step, attempt, state, StopRequest(), self._view.now()), loop.time()
-        timer = loop.call_later(CONFIRM_AFTER, self._confirm, job) if reserved else None
+    async def _run_series(self, unit: Unit, progress: Progress, reservation: _Reservation, state: Overlay) -> _Ending:
+        """Run the reserved hooks while they are quiet. Each reads the records as the earlier ones leave them."""
+        start, series = ReservedStart(), runs(progress)
+        for run in series:
+            start.time = self._view.now()
+            finish, reboot = await self._run(Job(unit, run.step, run.attempt, state, StopRequest(), start))
+            if run is series[-1] or not (self._quiet_streak and self._is_undisturbed(unit, progress, reservation)):
+                break
+            start.earlier.add(time=start.time, duration=finish.duration)
+            scope = queries.need(state, Scope, f"{unit.name}/{run.step.relation}")
+            for (table, key), record in scope_changes(scope, run.step, run.attempt).items():
+                state.set(table, key, record)
+            # Should the agent die in the next hook, this tells its successor how far the series had come.
+            outcome = Outcome(kind=Outcome.INTERRUPTED, reason=RESTARTED)
+            marker = FinishStepRequest(attempt=self._attempt(run.attempt + 1), outcome=outcome, start=start)
+            marker.start.time = self._view.now()
+            await self._workspace.save(marker)
+        return finish, reboot
+
+    def _is_undisturbed(self, unit: Unit, progress: Progress, reservation: _Reservation) -> bool:
+        """Whether the next hook of a series is still the one that the unit would choose, and may start."""
+        return (
+            asyncio.get_running_loop().time() < reservation.expires
+            and not (self._agent.lock.is_contended or self._agent.stopping.is_set())
+            and self._view.news(self._name) == reservation.news
+            and queries.progress(self._view.state, unit).version == progress.version
+        )
+
+    async def _run(self, job: Job) -> _Ending:
+        loop, link = asyncio.get_running_loop(), self._agent.link
+        began, calls = loop.time(), link.side_calls
+        timer = loop.call_later(CONFIRM_AFTER, self._confirm, job) if job.start is not None else None
         try:
             with self._agent.lock.timing(self._wake):
                 result = await self._execute(job)
@@ -193,14 +243,17 @@ class UnitLoop:
             if timer:
                 timer.cancel()
         finish = FinishStepRequest(
-            attempt=self._attempt(attempt), outcome=result.outcome, started=job.started, duration=loop.time() - began
+            attempt=self._attempt(job.attempt), outcome=result.outcome, start=job.start, duration=loop.time() - began
         )
+        # With room to spare, since a timer can fire early and a confirmation ends the series.
+        is_quick = finish.duration < 0.8 * CONFIRM_AFTER
+        is_quiet = result.outcome.kind == Outcome.SUCCEEDED and not (result.reboot or _has_writes(finish))
+        self._quiet_streak = self._quiet_streak + 1 if is_quick and is_quiet and link.side_calls == calls else 0
         return finish, result.reboot
 
     def _confirm(self, job: Job) -> None:
         """The answer does not matter: the hook's end says all this again."""
-        request = ConfirmStepRequest(attempt=self._attempt(job.attempt), started=job.started)
-        self._agent.batcher.submit(request, self._wake)
+        self._agent.batcher.submit(ConfirmStepRequest(attempt=self._attempt(job.attempt), start=job.start), self._wake)
 
     async def _save_and_finish(self, finish: FinishStepRequest, reboot: bool) -> None:
         if (unit := self._unit()) is None:
@@ -235,7 +288,7 @@ class UnitLoop:
         progress = queries.progress(self._view.state, job.unit)
         if not self._unit():
             job.stop.request("the unit was removed")
-        elif progress.version >= job.attempt and (progress.running.attempt != job.attempt or progress.running.cancel):
+        elif progress.version >= job.attempt and (find_run(progress, job.attempt) is None or progress.running.cancel):
             job.stop.request("cancelled")
         elif job.step.kind == Step.TASK:
             return self._agent.review_task(job.step.task, job.stop)
@@ -248,16 +301,16 @@ class UnitLoop:
     def _attempt(self, number: int) -> Attempt:
         return Attempt(unit=self._name, unit_id=self._id, attempt=number)
 
-    def _recovered_outcome(self, run: Run) -> FinishStepRequest:
+    def _recovered_outcome(self, progress: Progress) -> FinishStepRequest:
         """How a step ended that this loop is not running, and that the controller has not heard the end of."""
-        attempt, saved = self._attempt(run.attempt), self._workspace.saved()
-        if saved and saved.attempt == attempt:
+        run, saved = progress.running, self._workspace.saved()
+        if saved and any(saved.attempt == self._attempt(each.attempt) for each in runs(progress)):
             return saved
         self._agent.logs.uniter(self._name, "WARNING", f'"{run.step.hook}" was {RESTARTED}')
         outcome = Outcome(kind=Outcome.INTERRUPTED, reason=RESTARTED)
         if run.step.kind == Step.TASK:
             outcome.task.CopyFrom(TaskResult(failed=True, message=RESTARTED))
-        return FinishStepRequest(attempt=attempt, outcome=outcome)
+        return FinishStepRequest(attempt=self._attempt(run.attempt), outcome=outcome)
 
     async def _finish(self, finish: FinishStepRequest, going_on: Unit | None = None) -> None:
         """With `going_on`, the unit's next hook may be reserved in the same call."""
@@ -278,19 +331,18 @@ class UnitLoop:
             await self._catch_up(reply.progress_version)
 
     def _with_next(self, finish: FinishStepRequest, unit: Unit) -> FinishStepRequest:
-        """Name the unit's next hook, if it can be told already and its turn at the lock is at hand."""
+        """Name the unit's next hooks, if they can be told already and its turn at the lock is at hand."""
         state, lock = self._view.state, self._agent.lock
-        progress = queries.progress(state, unit)
-        if finish.outcome.kind != Outcome.SUCCEEDED or progress.running.attempt != finish.attempt.attempt:
+        has_no_room = lock.is_contended if lock.holder is self._wake else not lock.has_room
+        if finish.outcome.kind != Outcome.SUCCEEDED or has_no_room or self._agent.stopping.is_set():
             return finish
-        is_held = lock.holder is self._wake
-        if self._agent.stopping.is_set() or (lock.is_contended if is_held else not lock.has_room):
-            return finish
-        step = reservations.following(state, unit, self._view.now())
-        if step is None or not (self._workspace.can_inspect(step) and self._workspace.has_code(step)):
+        most = min(self._quiet_streak, lock.hooks_in_horizon, reservations.MAX_SERIES) if lock.holder is None else 1
+        chosen = reservations.following(state, unit, finish.attempt.attempt, self._view.now(), most, lock.crowd)
+        can_run = (self._workspace.can_inspect, self._workspace.has_code)
+        if not (series := list(itertools.takewhile(lambda step: all(can(step) for can in can_run), chosen))):
             return finish
         lock.take(self._wake)
-        both = FinishStepRequest(next=step, progress_version=progress.version)
+        both = FinishStepRequest(next=series, progress_version=queries.progress(state, unit).version)
         both.MergeFrom(finish)
         return both
 

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from charmwire.errors import CharmwireError, InvalidInput, PermissionDenied, TooLarge, Unavailable
 from charmwire.state import queries, tables
 from charmwire.state.snapshot import Snapshot, copy
+from charmwire.uniter import reservations
 from charmwire.v1.agent_pb2 import (
     Attempt,
     BeginStepRequest,
@@ -72,11 +73,12 @@ async def _begin_step(call: ApiCall, request: BeginStepRequest) -> StepReply:
 
 async def _finish_step(connections: Connections, call: ApiCall, request: FinishStepRequest) -> StepReply:
     checked = copy(request)
+    del checked.next[reservations.MAX_SERIES :]
     checked.outcome.CopyFrom(machine_input.outcome(request.outcome))
 
     def work(txn: Txn) -> StepReply:
-        if request.HasField("next"):
-            machine_input.check_step(txn.base, request.attempt.unit, request.next)
+        for step in checked.next:
+            machine_input.check_step(txn.base, request.attempt.unit, step)
         if request.HasField("log"):
             checked.log.CopyFrom(machine_input.log_batch(txn.base, call.identity.name, request.log, txn.now))
         return steps.finish(txn, checked)

@@ -7,6 +7,7 @@ from charmwire import names
 from charmwire.errors import NotFound, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
+from charmwire.uniter.progress import find_run
 from charmwire.v1.agent_pb2 import Attempt
 from charmwire.v1.events_pb2 import Event
 from charmwire.v1.records_pb2 import Unit
@@ -25,8 +26,7 @@ def working_unit(state: State, name: str, unit_id: int) -> Unit:
 
 def current(state: State, attempt: Attempt) -> tuple[Unit, Run]:
     unit = working_unit(state, attempt.unit, attempt.unit_id)
-    run = queries.progress(state, unit).running
-    if not run.attempt or run.attempt != attempt.attempt:
+    if (run := find_run(queries.progress(state, unit), attempt.attempt)) is None:
         raise Refused(f"attempt {attempt.attempt} of {unit.name} is over")
     return unit, run
 

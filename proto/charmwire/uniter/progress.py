@@ -10,7 +10,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import key_of
 from charmwire.v1.records_pb2 import Unit
-from charmwire.v1.steps_pb2 import Progress, Scope, SeenRemoteUnit, Step
+from charmwire.v1.steps_pb2 import Progress, Run, Scope, SeenRemoteUnit, Step
 
 # By table and key. None stands for a deletion.
 Changes = dict[tuple[type[Message], str], Message | None]
@@ -79,11 +79,22 @@ def scope_changes(scope: Scope, step: Step, turn: int) -> Changes:
     return changes
 
 
-def after_success(state: State, unit: Unit, now: float) -> Changes:
-    """The unit's progress and its place in the relation, as they will be if its running hook is committed."""
-    progress = copy(queries.progress(state, unit))
-    step = copy(progress.running.step)
-    if progress.running.reserved:
+def runs(progress: Progress) -> list[Run]:
+    """The running step, and those reserved after it."""
+    return [progress.running, *progress.running.later] if progress.HasField("running") else []
+
+
+def find_run(progress: Progress, attempt: int) -> Run | None:
+    place = attempt - progress.running.attempt
+    if not attempt or not progress.HasField("running") or not 0 <= place <= len(progress.running.later):
+        return None
+    return progress.running.later[place - 1] if place else progress.running
+
+
+def after_success(state: State, unit: Unit, step: Step, now: float, *, has_had_turn: bool = False) -> Changes:
+    """The unit's progress and its place in the relation, as they will be if the hook is committed."""
+    progress, step = copy(queries.progress(state, unit)), copy(step)
+    if not has_had_turn:
         take_turn(progress, step)
     progress.ClearField("running")
     progress.version += 1

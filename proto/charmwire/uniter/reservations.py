@@ -3,7 +3,13 @@
 That lets many hooks share a call and a transaction. A reserved run is fenced, and keeps the model unsettled, like any
 other. It is a lease: the agent starts the hook within `LEASE` seconds of asking or gives it back, and a new breakpoint
 is acknowledged only when the reservations that it matches are used, returned or expired.
+
+A unit that is far behind in one relation reserves a series of hooks. It goes from one to the next with no commit for as
+long as they succeed, write nothing and call nobody, and nothing else changes. What is left of the series then lapses.
 """
+
+import contextlib
+from collections.abc import Callable, Iterator
 
 from charmwire.state import queries
 from charmwire.state.snapshot import Snapshot, copy
@@ -13,6 +19,7 @@ from charmwire.v1.records_pb2 import Gate, Unit
 from charmwire.v1.steps_pb2 import Scope, Step, Wake
 
 LEASE = 5.0
+MAX_SERIES = 64
 
 # The hooks that come in numbers. All that their success does to the choice of the next is in `progress.after_success`.
 _KINDS = frozenset(
@@ -30,6 +37,7 @@ _KINDS = frozenset(
         Step.RELATION_BROKEN,
     }
 )
+_SERIES_KINDS = (Step.RELATION_JOINED, Step.RELATION_CHANGED, Step.RELATION_DEPARTED)
 
 
 def is_allowed(view: UnitView, step: Step) -> bool:
@@ -63,16 +71,56 @@ def may_start(view: UnitView, step: Step) -> bool:
     return fresh == step
 
 
-def following(state: Snapshot, unit: Unit, now: float) -> Step | None:
-    """The hook that the unit can reserve in the commit of the one that it has just run, if there is one."""
-    if queries.progress(state, unit).running.step.kind not in _KINDS:
-        return None
-    changes = progress.after_success(state, unit, now)
-    # In place and not in an overlay, which would have to work out the backlog of every relation afresh.
-    before = {(table, key): state.set(table, key, record) for (table, key), record in changes.items()}
+def continues(first: Step, step: Step) -> bool:
+    """Whether the step may be in a series that begins with `first`: each is about one member of the same relation."""
+    return all(
+        each.kind in _SERIES_KINDS and each.remote_unit and each.relation == first.relation for each in (first, step)
+    )
+
+
+def following(state: Snapshot, unit: Unit, attempt: int, now: float, most: int, backlog: int) -> list[Step]:
+    """The hooks that the unit can reserve in the commit of that attempt, which has succeeded.
+
+    They are a series of up to `most` only if the unit is behind on at least `backlog` members of the relation.
+    """
+    done = [run for run in progress.runs(queries.progress(state, unit)) if run.attempt <= attempt]
+    if not done or done[-1].attempt != attempt or done[-1].step.kind not in _KINDS:
+        return []
+    series: list[Step] = []
+    with _assuming(state) as assume:
+        for run in done:
+            assume(progress.after_success(state, unit, run.step, now, has_had_turn=not run.reserved))
+        while (step := resolver.next_step(state, unit, now)) and may_start(view := UnitView(state, unit), step):
+            if series and not continues(series[0], step):
+                break
+            series.append(step)
+            if len(series) >= most or (len(series) == 1 and not _is_behind(view, step, backlog)):
+                break
+            assume(progress.after_success(state, unit, step, now))
+    return series
+
+
+def _is_behind(view: UnitView, step: Step, members: int) -> bool:
+    side = next((each for each in view.sides if each.id == step.relation), None)
+    if side is None or not continues(step, step):
+        return False
+    backlog = view.backlog(side)
+    if step.kind == Step.RELATION_DEPARTED and (view.dying or queries.is_closed(side.relation)):
+        return len(backlog.known) >= members
+    return len(backlog.joined) + len(backlog.changed) + len(backlog.departed) >= members
+
+
+@contextlib.contextmanager
+def _assuming(state: Snapshot) -> Iterator[Callable[[progress.Changes], None]]:
+    """Change records until the block ends. An overlay would have to work out every relation's backlog afresh."""
+    before: progress.Changes = {}
+
+    def assume(changes: progress.Changes) -> None:
+        for (table, key), record in changes.items():
+            before.setdefault((table, key), state.set(table, key, record))
+
     try:
-        step = resolver.next_step(state, unit, now)
-        return step if step and may_start(UnitView(state, unit), step) else None
+        yield assume
     finally:
         for (table, key), record in before.items():
             state.set(table, key, record)

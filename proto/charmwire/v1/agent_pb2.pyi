@@ -201,24 +201,71 @@ class BeginStepRequest(_message.Message):
 Global___BeginStepRequest: _TypeAlias = BeginStepRequest  # noqa: Y015
 
 @_typing.final
+class ReservedStart(_message.Message):
+    """When a reserved hook started. Times are by the controller's clock, as well as the agent knows it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Span(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TIME_FIELD_NUMBER: _builtins.int
+        DURATION_FIELD_NUMBER: _builtins.int
+        time: _builtins.float
+        duration: _builtins.float
+        def __init__(
+            self,
+            *,
+            time: _builtins.float = ...,
+            duration: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "time", b"time"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservedStart.Span]:
+        """The hooks before it in its series."""
+
+    def __init__(
+        self,
+        *,
+        time: _builtins.float = ...,
+        earlier: _abc.Iterable[Global___ReservedStart.Span] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReservedStart: _TypeAlias = ReservedStart  # noqa: Y015
+
+@_typing.final
 class ConfirmStepRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
-    STARTED_FIELD_NUMBER: _builtins.int
-    started: _builtins.float
-    """By the controller's clock, as well as the agent knows it."""
+    START_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
+    @_builtins.property
+    def start(self) -> Global___ReservedStart: ...
     def __init__(
         self,
         *,
         attempt: Global___Attempt | None = ...,
-        started: _builtins.float = ...,
+        start: Global___ReservedStart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -255,12 +302,10 @@ class FinishStepRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
-    STARTED_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     DURATION_FIELD_NUMBER: _builtins.int
     NEXT_FIELD_NUMBER: _builtins.int
     PROGRESS_VERSION_FIELD_NUMBER: _builtins.int
-    started: _builtins.float
-    """As in ConfirmStepRequest."""
     duration: _builtins.float
     """For how many seconds it ran. Without this, it ran until the commit."""
     progress_version: _builtins.int
@@ -273,8 +318,10 @@ class FinishStepRequest(_message.Message):
         """What the hook logged, from an agent that has yet to upgrade itself."""
 
     @_builtins.property
-    def next(self) -> _steps_pb2.Step:
-        """A hook to reserve in the same transaction, if this one is committed and the progress had `progress_version` before."""
+    def start(self) -> Global___ReservedStart: ...
+    @_builtins.property
+    def next(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Step]:
+        """Hooks to reserve in the same transaction, if this one is committed and the progress had `progress_version` before."""
 
     def __init__(
         self,
@@ -282,14 +329,14 @@ class FinishStepRequest(_message.Message):
         attempt: Global___Attempt | None = ...,
         outcome: _steps_pb2.Outcome | None = ...,
         log: _records_pb2.LogBatch | None = ...,
-        started: _builtins.float = ...,
+        start: Global___ReservedStart | None = ...,
         duration: _builtins.float = ...,
-        next: _steps_pb2.Step | None = ...,
+        next: _abc.Iterable[_steps_pb2.Step] | None = ...,
         progress_version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "log", b"log", "next", b"next", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "log", b"log", "outcome", b"outcome", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "duration", b"duration", "log", b"log", "next", b"next", "outcome", b"outcome", "progress_version", b"progress_version", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "duration", b"duration", "log", b"log", "next", b"next", "outcome", b"outcome", "progress_version", b"progress_version", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -584,14 +631,16 @@ class SetStatusRequest(_message.Message):
     APPLICATION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
-    STARTED_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     application: _builtins.bool
     state: _builtins.str
     message: _builtins.str
-    started: _builtins.float
-    """As in ConfirmStepRequest, so that the journal has the hook's start before its status."""
     @_builtins.property
     def attempt(self) -> Global___Attempt: ...
+    @_builtins.property
+    def start(self) -> Global___ReservedStart:
+        """So that the journal has the hook's start before its status."""
+
     def __init__(
         self,
         *,
@@ -599,11 +648,11 @@ class SetStatusRequest(_message.Message):
         application: _builtins.bool = ...,
         state: _builtins.str = ...,
         message: _builtins.str = ...,
-        started: _builtins.float = ...,
+        start: Global___ReservedStart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attempt", b"attempt", "message", b"message", "started", b"started", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "attempt", b"attempt", "message", b"message", "start", b"start", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -393,6 +393,7 @@ class Run(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     SKIP_ON_FAILURE_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
+    LATER_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The Progress.version that BeginStep wrote, which is this run's fencing token."""
     started: _builtins.float
@@ -408,6 +409,12 @@ class Run(_message.Message):
     def step(self) -> Global___Step: ...
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
+    @_builtins.property
+    def later(self) -> _containers.RepeatedCompositeFieldContainer[Global___Run]:
+        """The rest of a reserved series, with consecutive attempts. Each starts only if those before it succeeded and wrote
+        nothing, so a call that names one says that they did.
+        """
+
     def __init__(
         self,
         *,
@@ -418,10 +425,11 @@ class Run(_message.Message):
         cause: _common_pb2.Cause | None = ...,
         skip_on_failure: _builtins.bool = ...,
         reserved: _builtins.bool = ...,
+        later: _abc.Iterable[Global___Run] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "reserved", b"reserved", "skip_on_failure", b"skip_on_failure", "started", b"started", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancel", b"cancel", "cause", b"cause", "later", b"later", "reserved", b"reserved", "skip_on_failure", b"skip_on_failure", "started", b"started", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -159,10 +159,10 @@ async def reserve_next(stage, machine):
     await begin(stage, machine)
     machine.results.put_nowait(StepResult(WROTE))
     finish = await asked(stage, "finish")
-    assert (finish.request.next.hook, finish.request.progress_version) == ("leader-settings-changed", 1)
+    assert (finish.request.next[0].hook, finish.request.progress_version) == ("leader-settings-changed", 1)
     finish.answer(StepReply(progress_version=2, attempt=2))
     assert await stage.is_quiet() and machine.jobs.empty(), "it waits for a view that has the last hook's writes"
-    run = Run(step=finish.request.next, attempt=2, reserved=True)
+    run = Run(step=finish.request.next[0], attempt=2, reserved=True)
     return Progress(unit="db/0", version=2, installed=True, charm=CHARM, running=run)
 
 
@@ -170,7 +170,7 @@ async def test_a_hook_reserved_in_the_last_commit_starts_without_a_call_and_is_c
     stage.show(await reserve_next(stage, machine), UnitState(unit="db/0", values={"a": "b"}))
     job = await machine.jobs.get()
     assert job.attempt == 2 and job.state.get(UnitState, "db/0") and stage.calls.empty()
-    assert (await asked(stage, "confirm")).request.started == job.started
+    assert (await asked(stage, "confirm")).request.start == job.start
 
 
 NEWS = {

@@ -8,6 +8,7 @@ from charmwire.state import queries
 from charmwire.state.snapshot import State, copy
 from charmwire.state.tables import Index
 from charmwire.uniter import reservations
+from charmwire.uniter.progress import runs
 from charmwire.uniter.unit_view import UnitView
 from charmwire.v1.backups_pb2 import Drift
 from charmwire.v1.common_pb2 import Hint, Notes
@@ -54,12 +55,13 @@ def add(txn: Txn, request: BreakRequest) -> Gate:
 
 
 def reserved_past(state: State, gate: Gate, now: float) -> set[tuple[str, int]]:
-    """The units and attempts of the reserved hooks that could still start although the gate matches them."""
+    """The units and attempts of the reserved hooks that the gate matches, and that their agents may still start."""
     oldest = now - 2 * reservations.LEASE  # With room for another controller's clock.
     return {
-        (each.unit, each.running.attempt)
-        for each in (state.find(_RESERVED, True) if gate.when == Gate.BEFORE else ())
-        if each.running.started > oldest and gates.matches(gate, each.unit, each.running.step.hook)
+        (each.unit, run.attempt)
+        for each in state.find(_RESERVED, True)
+        for run in runs(each)
+        if run.started > oldest and gates.matches(gate, each.unit, run.step.hook)
     }
 
 

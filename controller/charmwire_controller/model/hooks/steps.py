@@ -7,14 +7,17 @@ A hook can also be reserved, by `begin` or by the `finish` before it: see `charm
 then recorded by `confirm`, or by its own `finish` if that comes first.
 """
 
+import itertools
+from collections.abc import Sequence
+
 from charmwire import names, uniter
 from charmwire.errors import CharmwireError, Refused
 from charmwire.state import format_1, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.uniter import relations, reservations, retries
-from charmwire.uniter.progress import mark_done, scope_changes, take_turn
+from charmwire.uniter.progress import mark_done, runs, scope_changes, take_turn
 from charmwire.uniter.unit_view import TEARDOWN, UnitView
-from charmwire.v1.agent_pb2 import BeginStepRequest, ConfirmStepRequest, FinishStepRequest, StepReply
+from charmwire.v1.agent_pb2 import BeginStepRequest, ConfirmStepRequest, FinishStepRequest, ReservedStart, StepReply
 from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.events_pb2 import HookFailed, HookFinished, HookStarted
 from charmwire.v1.records_pb2 import Gate, LeaderSettings, Relation, Unit
@@ -47,7 +50,7 @@ def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
         if not reservations.is_allowed(view, step):
             raise Refused(f"{step.hook} of {unit.name} cannot be reserved now")
         with fencing.advancing(txn, unit) as progress:
-            _reserve(txn, view, progress, step)
+            _reserve(txn, view, progress, [step])
         return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
     with fencing.advancing(txn, unit) as progress:
         progress.since = txn.now
@@ -85,12 +88,17 @@ def _start(txn: Txn, unit: Unit, progress: Progress, run: Run, absent: bool) -> 
     _emit_started(txn, unit, run)
 
 
-def _reserve(txn: Txn, view: UnitView, progress: Progress, step: Step) -> None:
-    """Do only what the hook needs to find, and what does no harm if it is given back."""
-    run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(view, step), reserved=True)
-    progress.running.CopyFrom(run)
-    progress.charm.CopyFrom(step.charm)
-    workload.before_hook(txn, view.unit, step)
+def _reserve(txn: Txn, view: UnitView, progress: Progress, series: Sequence[Step]) -> None:
+    """Do only what the first hook needs to find, and what does no harm if it is given back."""
+    first, *later = (
+        Run(step=step, attempt=attempt, started=txn.now, cause=_trigger(view, step), reserved=True)
+        for attempt, step in enumerate(series, progress.version)
+    )
+    progress.running.CopyFrom(first)
+    progress.running.later.extend(later)
+    progress.version += len(later)
+    progress.charm.CopyFrom(first.step.charm)
+    workload.before_hook(txn, view.unit, first.step)
 
 
 def confirm(txn: Txn, request: ConfirmStepRequest) -> StepReply:
@@ -98,19 +106,43 @@ def confirm(txn: Txn, request: ConfirmStepRequest) -> StepReply:
     unit, run = fencing.act_in(txn, request.attempt)
     if run.reserved:
         with fencing.advancing(txn, unit) as progress:
-            _start_reserved(txn, unit, progress, request.started)
+            _reach(txn, unit, progress, run.attempt, request.start)
+            _start_reserved(txn, unit, progress, progress.running, request.start.time)
             progress.running.reserved = False
     return StepReply(progress_version=queries.progress(txn, unit).version, attempt=run.attempt)
 
 
-def _start_reserved(txn: Txn, unit: Unit, progress: Progress, started: float) -> None:
-    run = progress.running
+def _reach(txn: Txn, unit: Unit, progress: Progress, attempt: int, start: ReservedStart) -> None:
+    """Make one hook of a series the running one: count those before it as done, and drop those after it.
+
+    No gate stops the earlier ones. They ended under the lease, so before any breakpoint was acknowledged.
+    """
+    if not progress.running.later:
+        return
+    series = runs(copy(progress))
+    spans = itertools.chain(start.earlier, itertools.repeat(ReservedStart.Span()))
+    place = attempt - series[0].attempt
+    for run, span in zip(series[:place], spans, strict=False):
+        _start_reserved(txn, unit, progress, run, span.time)
+        _record_done(txn, unit, progress, run.step, turn=run.attempt)
+        ended = _ended(txn, run, span.duration)
+        _emit_finished(txn, unit, run, ended, skipped=False, time=ended)
+    progress.running.CopyFrom(series[place])
+    progress.running.ClearField("later")
+    progress.running.cancel = series[0].cancel
+
+
+def _start_reserved(txn: Txn, unit: Unit, progress: Progress, run: Run, started: float) -> None:
     if started > run.started:
         run.started = min(started, txn.now)
     take_turn(progress, run.step)
     progress.unfinished.CopyFrom(run.step)
     progress.since, progress.prompt_retries = run.started, 0
     _emit_started(txn, unit, run)
+
+
+def _ended(txn: Txn, run: Run, duration: float) -> float:
+    return min(run.started + duration, txn.now) if duration > 0 else txn.now
 
 
 def _emit_started(txn: Txn, unit: Unit, run: Run) -> None:
@@ -215,23 +247,25 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
     unit, run = fencing.act_in(txn, request.attempt)
     outcome = request.outcome
     with fencing.advancing(txn, unit) as progress:
-        if run.reserved and outcome.kind == Outcome.NOT_STARTED and not run.cancel:
+        _reach(txn, unit, progress, run.attempt, request.start)
+        if run.reserved and outcome.kind == Outcome.NOT_STARTED and not progress.running.cancel:
             progress.ClearField("running")
         else:
             if run.reserved:
-                _start_reserved(txn, unit, progress, request.started)
+                _start_reserved(txn, unit, progress, progress.running, request.start.time)
             _end(txn, unit, progress, request)
     if not progress.pause.HasField("writes"):
         txn.delete(OutOfBandWrites, unit.name)
     leadership.end_hold(txn, unit)
     log_batches.store(txn, request.log)
-    attempt = _reserve_next(txn, unit, request) if request.HasField("next") else 0
-    return StepReply(progress_version=progress.version, attempt=attempt)
+    if request.next:
+        progress = _reserve_next(txn, unit, request)
+    return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
 
 
 def _end(txn: Txn, unit: Unit, progress: Progress, request: FinishStepRequest) -> None:
     run, outcome = copy(progress.running), request.outcome
-    ended = min(run.started + request.duration, txn.now) if request.duration > 0 else txn.now
+    ended = _ended(txn, run, request.duration)
     progress.ClearField("running")
     progress.since = txn.now
     if run.step.kind == Step.TASK:
@@ -242,15 +276,27 @@ def _end(txn: Txn, unit: Unit, progress: Progress, request: FinishStepRequest) -
         succeed(txn, unit, progress, run, outcome.writes, ended)
 
 
-def _reserve_next(txn: Txn, unit: Unit, request: FinishStepRequest) -> int:
-    """The attempt, or 0 unless the progress is what the agent foresaw: moved on by this hook's success alone."""
-    view, step = UnitView(txn, unit), request.next
-    is_foreseen = view.progress.version == request.progress_version + 1
-    if not (is_foreseen and reservations.is_allowed(view, step) and _applies(view, step)):
-        return 0
+def _reserve_next(txn: Txn, unit: Unit, request: FinishStepRequest) -> Progress:
+    """Only if the progress is what the agent foresaw: moved on by this hook's success alone."""
+    view = UnitView(txn, unit)
+    if view.progress.version != request.progress_version + 1:
+        return view.progress
+    series: list[Step] = []
+    joined = set()
+    for step in request.next:
+        follows_join = step.kind == Step.RELATION_CHANGED and step.remote_unit in joined
+        if series and not (reservations.continues(series[0], step) and step.charm == series[0].charm):
+            break
+        if not (reservations.is_allowed(view, step) and (follows_join or _applies(view, step))):
+            break
+        series.append(step)
+        if step.kind == Step.RELATION_JOINED:
+            joined.add(step.remote_unit)
+    if not series:
+        return view.progress
     with txn.edit(view.progress) as progress:
-        _reserve(txn, view, progress, step)
-    return progress.running.attempt
+        _reserve(txn, view, progress, series)
+    return progress
 
 
 def succeed(
@@ -341,8 +387,9 @@ def _try_publish(txn: Txn, unit: Unit, buffered: Writes) -> str:
     return ""
 
 
-def _emit_finished(txn: Txn, unit: Unit, run: Run, ended: float, skipped: bool) -> None:
+def _emit_finished(txn: Txn, unit: Unit, run: Run, ended: float, skipped: bool, time: float = 0) -> None:
     event = fencing.event(unit, run.step)
+    event.time = time
     event.hook_finished.CopyFrom(
         HookFinished(
             attempt=run.attempt,
@@ -355,7 +402,7 @@ def _emit_finished(txn: Txn, unit: Unit, run: Run, ended: float, skipped: bool) 
     txn.emit(event)
 
 
-def _record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
+def _record_done(txn: Txn, unit: Unit, progress: Progress, step: Step, turn: int = 0) -> None:
     if step.kind == Step.CONFIG_CHANGED and progress.address not in ("", step.config.address):
         for side, _ in UnitView(txn, unit).entered:
             databags.write_addresses(txn, side, unit)
@@ -368,7 +415,7 @@ def _record_done(txn: Txn, unit: Unit, progress: Progress, step: Step) -> None:
     if step.secret:
         secret_hooks.hook_done(txn, unit, step)
     if step.HasField("relation") and (scope := txn.get(Scope, f"{unit.name}/{step.relation}")):
-        _record_told(txn, scope, step, progress.version)
+        _record_told(txn, scope, step, turn or progress.version)
     workload.after_hook(txn, unit, step)
 
 

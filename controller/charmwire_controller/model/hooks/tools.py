@@ -61,7 +61,7 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
 
 def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
     unit, _ = fencing.act_in(txn, request.attempt)
-    steps.confirm(txn, agent.ConfirmStepRequest(attempt=request.attempt, started=request.started))
+    steps.confirm(txn, agent.ConfirmStepRequest(attempt=request.attempt, start=request.start))
     if request.state not in CHARM_STATES:
         raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
     if request.application:
