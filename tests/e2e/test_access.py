@@ -1,19 +1,22 @@
-"""Every call of a real controller against every kind of identity, and what a read-only user is shown."""
+"""Every call of a real controller against every kind of identity and level, and what a read-only user is shown."""
 
 import importlib
 import pkgutil
+import re
 
 import grpc
 import pytest
 from google.protobuf import message_factory
 from tests.support.controller import TIMEOUT, Ctl
+from tests.support.scenario import Scenario, stage
 from tests.support.waiting import eventually
 
 from charmwire import v1
-from charmwire.client import enrolment, wire
+from charmwire.client import enrolment, tls, wire
 from charmwire.v1.enrolment_pb2 import AddUserRequest, RemoveUserRequest
 from charmwire.v1.enrolment_pb2_grpc import UsersStub
 from charmwire_controller.api import access
+from charmwire_host import ca
 
 METHODS = {
     f"{service.name}.{method.name}": method
@@ -28,7 +31,7 @@ def calls(**services):
     return {f"{service}.{method}" for service, methods in services.items() for method in methods.split()}
 
 
-# Written apart from the controller's own table. A call that is in none of these is for operators alone.
+# Written apart from the controller's own table. A call that is in none of these is for superusers alone.
 OF_A_HOOK = calls(
     Agent="BeginStep ConfirmStep FinishStep OrderWrite HoldLeadership SetLeaderSettings SetStatus GetStatus "
     "SetWorkloadVersion "
@@ -46,33 +49,73 @@ OF_A_CONTROLLERS_MACHINE = calls(Controllers="GetKit ReportProblem")
 AS_A_UNIT = calls(RelationData="Get Watch Set SetWhile ListRelations Wake", Tasks="Enqueue")
 IN_THE_MODEL = calls(Tasks="Cancel Watch")
 OF_ANY_MACHINE = OF_AN_AGENT | calls(Enrolment="Renew", Hosts="GetInstaller")
-ALLOWED = {
-    "operator": METHODS.keys() - OF_A_HOOK - OF_AN_AGENT - OF_A_CONTROLLERS_MACHINE - {"Enrolment.Enrol"},
-    "reader": calls(
-        Applications="Get",
-        Backups="GetDrift",
-        Bundles="Export ListChanges",
-        Controllers="Show",
-        Enrolment="Renew",
-        Gates="List",
-        Models="Get List",
-        Offers="Find",
-        RelationData="Get Watch ListRelations",
-        Reports="GetStatus WatchStatus WatchStatusDeltas Wait Events Logs GetStatusLog GetHistory Why ShowUnit "
-        "ShowRelation",
-        Secrets="List",
-        Tasks="List",
-        Users="List",
-    ),
+WITH_LOGIN = calls(
+    Backups="GetDrift",
+    Controllers="Show",
+    Enrolment="Renew BeginReplacement FinishReplacement",
+    Models="List",
+    Offers="Find",
+    Users="List Grant Revoke",  # Whom these two let do what is in unit/controller/test_rights.py.
+)
+WITH_READ = WITH_LOGIN | calls(
+    Applications="Get",
+    Bundles="Export ListChanges",
+    Gates="List",
+    Models="Get",
+    RelationData="Get Watch ListRelations",
+    Reports="GetStatus WatchStatus WatchStatusDeltas Wait Events Logs GetStatusLog GetHistory Why ShowUnit "
+    "ShowRelation",
+    Secrets="List",
+    Tasks="List",
+)
+WITH_WRITE = WITH_READ | calls(
+    Applications="Configure Deploy Refresh Remove",
+    Archives="Download Find Upload",
+    Bundles="Apply Rollback",
+    Gates="Attach Break Continue Unbreak",
+    Machines="Add Preview Remove",
+    Models="Configure",
+    Offers="Consume Integrate RemoveSaas Suspend",
+    RelationData="Set SetWhile Wake",
+    Relations="Add Remove",
+    Secrets="Add Grant Remove Revoke Update",
+    Storages="Add Attach Detach Remove",
+    Tasks="Cancel Watch",
+    Units="Add CancelHook Elect Remove Resolve",
+)
+WITH_ADMIN = WITH_WRITE | calls(
+    Audit="List",
+    Hosts="Find Invite",
+    Models="Destroy",
+    Offers="Add Remove",
+    Secrets="Reveal",
+    Tasks="Enqueue",  # Without an action, which is `exec`.
+    Terminals="Open",
+)
+# What a user is granted, on the model, on the other model or on the model's offer, and what they may then call.
+USERS = {
+    "superuser": METHODS.keys() - OF_A_HOOK - OF_AN_AGENT - OF_A_CONTROLLERS_MACHINE - {"Enrolment.Enrol"},
+    "admin {model}": WITH_ADMIN,
+    "write {model}": WITH_WRITE,
+    "read {model}": WITH_READ,
+    "read --all-models": WITH_READ,
+    "admin {other}": WITH_LOGIN,
+    "admin {offer}": WITH_LOGIN,
+    "login": WITH_LOGIN,
+}
+OTHERS = {
     "the unit's machine": OF_ANY_MACHINE | IN_THE_MODEL | AS_A_UNIT | OF_A_HOOK,
     "another machine": OF_ANY_MACHINE | IN_THE_MODEL,
     # A hook's call names no model. Here it means a unit of the same name in the caller's own, on another machine.
     "another model's machine": OF_ANY_MACHINE,
-    "ticket": calls(Enrolment="Enrol", Hosts="GetInstaller"),
-    "revoked": set(),
+    "ticket": calls(Enrolment="Enrol FinishReplacement", Hosts="GetInstaller"),
+    "the home's owner": calls(Enrolment="BeginReplacement"),
+    "no login": set(),
+    "removed": set(),
 }
 # These are tried only by those who must be refused, since they would change the shared controller or take long.
 NOT_TRIED = calls(Controllers="EnableHa", Models="Destroy", Hosts="GetInstaller Invite", Machines="Add")
+NEVER_RIGHT = ("UNAUTHENTICATED", "UNIMPLEMENTED", "INTERNAL")
 
 
 def request_about(method, model, unit):
@@ -89,13 +132,13 @@ def request_about(method, model, unit):
 
 
 def status_of(channel, method, request):
-    """Of the call as far as its first reply."""
+    """Of the call as far as its first reply. HIDDEN stands for being told that there is no such model."""
     requests, path = iter([request.SerializeToString()]), f"/{method.containing_service.full_name}/{method.name}"
     replies = channel.stream_stream(path)(requests, timeout=TIMEOUT)
     try:
         next(replies, None)
     except grpc.RpcError as error:
-        return error.code().name
+        return "HIDDEN" if re.match('model ".*" not found', error.details()) else error.code().name
     replies.cancel()
     return "OK"
 
@@ -104,42 +147,67 @@ def test_every_call_is_declared():
     assert access.RULES.keys() == METHODS.keys()
 
 
-def test_each_kind_of_identity_may_make_exactly_its_calls(make_model, make_charm, shared_controller, tmp_path):
-    model, other, users = make_model(), make_model(), shared_controller.stub(UsersStub)
-    for each, place in ((model, "0"), (other, "1")):
-        each.ctl("add-machine", "-n", "2")
-        each.ctl("deploy", make_charm("app"), "--to", place)
-    model.wait()
-    other.wait()
+class TestTheTableOfCalls(Scenario):
+    @stage
+    def model(cls, make_model, make_charm):
+        model, cls.other = make_model(), make_model()
+        for each, place in ((model, "0"), (cls.other, "1")):
+            each.ctl("add-machine", "-n", "2")
+            each.ctl("deploy", make_charm("app", provides={"db": "sql"}), "--to", place)
+        model.ctl("offer", f"{model.name}.app:db")
+        model.wait()
+        cls.other.wait()
+        return model
 
-    def token(name, read_only=False):
-        return enrolment.decode(users.Add(AddUserRequest(name=f"table-{name}", read_only=read_only)).token)
+    @pytest.fixture
+    def token(self, shared_controller):
+        users = shared_controller.stub(UsersStub)
+        yield enrolment.decode(users.Add(AddUserRequest(name="table")).token)
+        users.Remove(RemoveUserRequest(name="table"))
 
-    credentials = {
-        "operator": enrolment.enrol(token("operator"), tmp_path / "operator")[0],
-        "reader": enrolment.enrol(token("reader", read_only=True), tmp_path / "reader")[0],
-        "the unit's machine": model.machine_dir(0).access.credentials(),
-        "another machine": model.machine_dir(1).access.credentials(),
-        "another model's machine": other.machine_dir(0).access.credentials(),
-        "ticket": enrolment.credentials(token("ticket")),
-        "revoked": enrolment.enrol(token("revoked"), tmp_path / "revoked")[0],
-    }
-    users.Remove(RemoveUserRequest(name="table-revoked"))
-    address, wrong = model.home.controller().config().address, []
-    for who, allowed in ALLOWED.items():
-        refusal = "UNAUTHENTICATED" if who == "revoked" else "PERMISSION_DENIED"
+    def check(self, model, credentials, allowed, unit, refusal):
+        address, wrong = model.home.controller().config().address, []
         options = wire.channel_options(has_others=False)
-        with grpc.secure_channel(address, wire.channel_credentials(credentials[who]), options) as channel:
+        with grpc.secure_channel(address, wire.channel_credentials(credentials), options) as channel:
             for name in sorted(METHODS.keys() - (allowed & NOT_TRIED)):
-                status = status_of(channel, METHODS[name], request_about(METHODS[name], model.name, "app/0"))
+                status = status_of(channel, METHODS[name], request_about(METHODS[name], model.name, unit))
                 if name in allowed:
-                    is_right = status not in (refusal, "UNAUTHENTICATED", "UNIMPLEMENTED", "INTERNAL")
+                    is_right = status not in ("PERMISSION_DENIED", "HIDDEN", *NEVER_RIGHT)
                 else:
-                    is_right = status == refusal
-                wrong += [] if is_right else [(who, name, status)]
-    for name in ("operator", "reader", "ticket"):
-        users.Remove(RemoveUserRequest(name=f"table-{name}"))
-    assert not wrong, "\n".join(map(str, wrong))
+                    is_right = status == refusal(name)
+                wrong += [] if is_right else [(name, status)]
+        assert not wrong
+
+    @pytest.mark.parametrize("granted", USERS)
+    def test_a_user(self, model, granted, token, tmp_path_factory):
+        names = {"model": model.name, "other": self.other.name, "offer": f"{model.name}.app"}
+        model.ctl("grant", "table", *granted.format(**names).split())
+        hidden = WITH_ADMIN if USERS[granted] == WITH_LOGIN else ()
+        credentials = enrolment.enrol(token, tmp_path_factory.mktemp("user"))[0]
+        # No such unit, so that it is all the same whether this host's machines are confined.
+        self.check(
+            model,
+            credentials,
+            USERS[granted],
+            "app/9",
+            lambda name: "HIDDEN" if name in hidden else "PERMISSION_DENIED",
+        )
+
+    @pytest.mark.parametrize("who", OTHERS)
+    def test_any_other_certificate(self, model, who, token, tmp_path_factory):
+        machines = {"the unit's machine": (model, 0), "another machine": (model, 1)}
+        if place := (machines | {"another model's machine": (self.other, 0)}).get(who):
+            credentials = place[0].machine_dir(place[1]).access.credentials()
+        elif who == "ticket":
+            credentials = enrolment.credentials(token)
+        elif who == "the home's owner":
+            credentials = ca.issue(tls.Credentials.load(model.home.controller().authority), tls.HOME_OWNER)
+        else:
+            credentials = enrolment.enrol(token, tmp_path_factory.mktemp("user"))[0]
+            model.ctl("grant", "table", "admin", model.name)
+            model.ctl(*(("revoke", "table", "login") if who == "no login" else ("remove-user", "table", "-y")))
+        refusal = "UNAUTHENTICATED" if who == "removed" else "PERMISSION_DENIED"
+        self.check(model, credentials, OTHERS[who], "app/0", lambda _: refusal)
 
 
 @pytest.fixture

@@ -71,6 +71,12 @@ class TestMetricsAndDoctor(Scenario):
         )
         assert self.after["charmwire_loop_longest_stall_seconds",] > 0
 
+    def test_models_are_named_only_at_the_path_that_a_superuser_is_shown(self, scraped, controller):
+        url = controller.json("show-controller")["controllers"][0]["metrics"]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url.rsplit("/", 2)[0]) as reply:
+            text = reply.read().decode()
+        assert "charmwire_units " in text and "model=" not in text
+
     def test_metrics_name_no_endpoint(self, scraped):
         assert "secret-ring" not in str(self.after)
 

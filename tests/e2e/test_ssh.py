@@ -48,6 +48,10 @@ class TestSshAndScp(Scenario):
         assert "pass -r" in model.fails("scp", folder, "0:")
         assert (model.machine_dir().path / "commands/there/-x $y").read_bytes() == self.content
 
+    def test_a_copy_is_audited(self, folder, model):
+        entries = model.json("audit", "-m", model.name, "--command", "scp")
+        assert "there" in [entry["details"]["copy"] for entry in entries]
+
     def test_a_file_comes_back_with_its_mode(self, folder, model, tmp_path):
         model.ctl("scp", "--", "0:~/there/-x $y", tmp_path / "back")
         assert (tmp_path / "back").read_bytes() == self.content and os.access(tmp_path / "back", os.X_OK)

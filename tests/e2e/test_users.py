@@ -56,7 +56,7 @@ class TestAColleague(Scenario):
             (model.name, "write")
         ]
         assert model.json("show-user", "colleague")["models"] == {f"admin/{model.name}": "write"}
-        assert model.json("show-model")[model.name]["users"]["colleague"] == {"access": "write"}
+        assert model.json("show-model")[model.name]["users"]["colleague"]["access"] == "write"
         assert f"`ctl grant colleague admin {model.name}`" in colleague.fails("destroy-model", "-y", model.name)
 
     def test_they_replace_their_key(self, granted, colleague):
@@ -98,6 +98,13 @@ class TestAColleague(Scenario):
             finally:
                 following.kill()
 
+    def test_the_audit_trail_has_what_they_did(self, granted, model):
+        entry = model.json("audit", "--user", "colleague", "--command", "register")[0]
+        assert entry["address"].startswith("127.0.0.1:") and entry["result"] == "done"
+        table = model.ctl("audit", "-m", model.name, "--command", "grant", "--since", "1h").stdout
+        assert table.splitlines()[1].split()[2:7] == ["admin", "127.0.0.1", model.name, "grant", "done"]
+        assert model.json("audit", "--until", "2001-02-03") == []
+
     def test_unregistering_empties_their_home(self, colleague):
         colleague.ctl("unregister", "--no-prompt")
         assert list(colleague.home.path.iterdir()) == []
@@ -115,6 +122,7 @@ def test_the_home_takes_back_admins_key_from_a_thief_and_a_backup_keeps_the_new_
     controller.ctl("stop")
     controller.bootstrap("--restore", tmp_path / "backup")
     assert [user["user-name"] for user in controller.json("users")] == ["admin"]
+    assert {"replace-key", "create-backup"} <= {entry["command"] for entry in controller.json("audit")}
     assert not works(controller, first) and not works(controller, thief.credentials())
 
 

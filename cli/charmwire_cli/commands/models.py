@@ -164,7 +164,10 @@ def _describe(session: Session, summary: ModelSummary) -> dict[str, Any]:
     }
     # Every local machine has the whole host.
     machines = {name: {"cores": os.cpu_count() or 1} for name in summary.machines}
-    users = {name: {"access": level_name(level)} for name, level in sorted(summary.users.items())}
+    users = {
+        name: {"access": level_name(level), "last-connection": "not recorded"}  # Juju's readers need both.
+        for name, level in sorted(summary.users.items())
+    }
     return described | without_empty({"machines": machines, "users": users})
 
 

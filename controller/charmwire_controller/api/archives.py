@@ -45,10 +45,10 @@ async def _find(call: ApiCall, request: ArchiveRequest) -> Archive:
 
 
 async def _upload(receiver: "Receiver", call: ApiCall, requests: AsyncIterator[UploadRequest]) -> Archive:
-    first = await anext(requests)
+    first, state = await anext(requests), await call.read()
     archives.check_digest(first.digest)
     limits.check_archive_size(first.size, "cannot upload")
-    archives.refuse_if_dying(await call.read())
+    archives.refuse_if_dying(state)
     # Nothing is stored until all is verified, so a bad upload cannot spoil a good one of the same digest.
     async with receiver.receive(first, requests) as (file, charm):
         archive = await _begin(call, first.digest, first.size)

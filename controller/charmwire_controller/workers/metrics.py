@@ -4,9 +4,10 @@ import asyncio
 import collections
 import contextlib
 import dataclasses
+import hmac
 import logging
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -52,7 +53,7 @@ def kind_of(hook: str) -> str:
 
 
 def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> str:
-    """Serve the registry until the process ends, and return the address. It is empty if nothing is served."""
+    """Serve the registry until the process ends, and return what goes before /metrics in its URL, if it has one."""
     config = directory.config()
     if config.metrics == METRICS_OFF:
         return ""
@@ -70,13 +71,33 @@ def listen(directory: ControllerDir, registry: prometheus.CollectorRegistry) -> 
     while True:
         with contextlib.suppress(OSError):
             if chosen:
-                prometheus.start_http_server(chosen, _LOOPBACK, registry)
+                server, _ = prometheus.start_http_server(chosen, _LOOPBACK, registry)
                 break
         chosen = ports.pick(_LOOPBACK, avoid=[config.port])
     if chosen != config.metrics_port:
         with contextlib.suppress(OSError):  # With a full disk, the next start chooses again.
             directory.save_config(dataclasses.replace(directory.config(), metrics_port=chosen))
-    return f"{_LOOPBACK}:{chosen}"
+    # Every local machine's charm reaches loopback, and is not to learn the other models' names there.
+    folder = "/" + hmac.new(directory.secrets_key.read_bytes(), b"charmwire metrics", "sha256").hexdigest()[:32]
+    whole, nameless = prometheus.make_wsgi_app(registry), prometheus.make_wsgi_app(_Nameless(registry))
+
+    def serve(environ: Any, start_response: Any) -> Any:
+        knows_path = hmac.compare_digest(environ["PATH_INFO"].encode(), f"{folder}/metrics".encode())
+        return (whole if knows_path else nameless)(environ, start_response)
+
+    server.set_app(serve)
+    return f"{_LOOPBACK}:{chosen}{folder}"
+
+
+class _Nameless(prometheus.CollectorRegistry):
+    """Another registry, less the series that name a model."""
+
+    def __init__(self, whole: prometheus.CollectorRegistry) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def collect(self) -> list[Metric]:
+        return [each for each in self._whole.collect() if each.name.removeprefix("charmwire_") not in _MODEL_GAUGES]
 
 
 def model_gauges(models: Sequence[tuple[str, Counts]]) -> list[Metric]:

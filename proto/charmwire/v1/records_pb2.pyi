@@ -591,7 +591,7 @@ class Tombstone(_message.Message):
 
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a model, the users who had been granted it, and so may be told that it has gone."""
+        """For a model, the users who had been granted it, and so may be told that it has gone. For a key, its user."""
 
     def __init__(
         self,

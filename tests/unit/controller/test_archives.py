@@ -131,7 +131,8 @@ async def test_a_bad_upload_stores_nothing(controller, header, error):
     controller.link.transactions.clear()
     with pytest.raises(error):
         await controller.upload(**header)
-    assert controller.link.transactions == []
+    written = [write.key for _, writes in controller.link.transactions for write in writes]
+    assert all("/AuditEntry/" in key or key.endswith("/head") for key in written)
 
 
 async def test_an_interrupted_upload_is_resumed(controller):

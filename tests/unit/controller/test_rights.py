@@ -282,3 +282,42 @@ async def test_commands_of_ones_own_are_for_a_models_admins(teams):
     for route in (("Tasks.Enqueue", {"units": ["hosted/0"], "command": "true"}), tie("exec:true")):
         assert (await refusal(attempt(teams, "ann", *route)))[3] == {"user": "ann", "level": "admin", "model": "red"}
     await attempt(teams, "ann", *tie("tcp:80"))
+
+
+# On the offer or on its model, and then: find it, consume it, see its users, grant it.
+OFFER_RIGHTS = {
+    "login": "----",
+    "read offer": "f---",
+    "consume offer": "fc--",
+    "admin offer": "fcug",
+    "read model": "f---",
+    "write model": "f---",
+    "admin model": "fcug",
+    "superuser": "fcug",
+}
+
+
+@pytest.mark.parametrize(("granted", "expected"), OFFER_RIGHTS.items())
+@played
+async def test_what_each_level_may_do_with_an_offer(teams, granted, expected):
+    async def can(attempt):
+        [result] = await asyncio.gather(attempt, return_exceptions=True)
+        if isinstance(result, Exception):
+            assert type(result) is (PermissionDenied if found else NotFound)
+        return not isinstance(result, Exception)
+
+    await teams.call("admin", "Applications.Deploy", model="red", charm="plain")
+    for name in ("db", "other"):
+        await teams.call("admin", "Offers.Add", model="red", application="plain", endpoints=["out"], name=name)
+    await teams.grant("ann", "write", "blue")
+    level, _, subject = granted.partition(" ")
+    await teams.grant("ann", level, *["red"] * (subject == "model"), offers=["red.db"] * (subject == "offer"))
+    found = (await teams.call("ann", "Offers.Find")).offers
+    assert len(found) == (0 if granted == "login" else 1 if subject == "offer" else 2)
+    may = (
+        found,
+        await can(teams.call("ann", "Offers.Consume", model="blue", url="admin/red.db")),
+        any("admin" in offer.users for offer in found),
+        await can(teams.grant("bob", "read", by="ann", offers=["admin/red.db"])),
+    )
+    assert "".join(letter if is_allowed else "-" for letter, is_allowed in zip("fcug", may, strict=True)) == expected
