@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 
-from charmwire_cli.dashboard.journal import QUIET, Kind, Span
+from charmwire_cli.dashboard.journal import Kind, Span
 
+# So long with nothing running, and nothing waited for, ends a period.
+_SILENCE = 2.0
 _SHARES = {Kind.HOOK: "hooks", Kind.TASK: "hooks", Kind.PAUSE: "paused", Kind.MACHINE: "machines"}
 
 
@@ -47,7 +49,7 @@ def periods(spans: Mapping[str, Span], now: float) -> list[Period]:
             continue
         # A pause may stay for days. It joins what came before it to what comes after only once it has ended.
         end = now if span.end is None and span.kind != Kind.PAUSE else span.until
-        if found and start - found[-1].end < QUIET:
+        if found and start - found[-1].end < _SILENCE:
             found[-1].end = max(found[-1].end, end)
             found[-1].spans.append(span)
         else:

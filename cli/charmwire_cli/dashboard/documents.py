@@ -1,7 +1,7 @@
 """The API's messages as the rows that the page draws. static/types.js has their shapes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from charmwire import conditions, names, values
@@ -240,11 +240,17 @@ def task(stored: Task) -> Row:
     }
 
 
-def is_news(event: Event) -> bool:
-    """Whether the list of recent activity shows it. Hooks that merely ran are for the timeline."""
-    if event.WhichOneof("kind") in ("hook_started", "hook_finished", "leader_changed", "task_changed"):
-        return False
-    return event.cause.action != ENTERING and event.life_changed.entity not in ("machine", "storage")
+def news(events: Sequence[Event]) -> list[Event]:
+    """What the list of recent activity shows. Hooks that ran are for the timeline, and a tie tells its writes."""
+    tied = {each.cause.entry for each in events if each.HasField("tie_changed") and each.cause.out_of_band}
+    return [
+        each
+        for each in events
+        if each.WhichOneof("kind") not in ("hook_started", "hook_finished", "leader_changed", "task_changed")
+        and each.cause.action != ENTERING
+        and each.life_changed.entity not in ("machine", "storage")
+        and not (each.HasField("bag_changed") and each.cause.entry in tied)
+    ]
 
 
 def activity(event: Event) -> Row:

@@ -261,13 +261,19 @@ class Journal:
             task.end, task.result = event.time, "ok" if state == Task.COMPLETED else "failed"
 
     def _command(self, event: Event) -> None:
+        if event.life_changed.entity == "model":
+            return
         if (source := self._sources.get(event.cause.entry)) is None:
             span = self._new(event, Kind.COMMAND, event.cause.action, lane="")
             span.end, span.cause = span.start, f"run by {event.cause.actor}"
             source = self._sources[event.cause.entry] = _Source(span, event.time, span, {})
         span, life = source.span, event.life_changed
-        if not span.detail and life.entity != "machine":
+        if not span.detail:
             span.detail = life.name if life.entity == "relation" else event.application
+        elif (
+            life.entity == "application" and life.name not in span.detail.split(", ") and not span.detail.endswith("…")
+        ):
+            span.detail += f", {life.name}" if len(span.detail) < 30 else ", …"
         if len(span.effects) < _MOST_EFFECTS:
             span.effects.append(f"{event_views.subject(event)} {event_views.describe(event)}")
 

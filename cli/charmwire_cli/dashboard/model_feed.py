@@ -149,7 +149,7 @@ class ModelFeed(Feed):
 
     def _take(self, events: Sequence[Event], *, is_live: bool) -> None:
         self.journal.add(events)
-        for event in [each for each in events if documents.is_news(each)][-_MOST_ACTIVITY:]:
+        for event in documents.news(events)[-_MOST_ACTIVITY:]:
             self.append("activity", documents.activity(event), _MOST_ACTIVITY)
         if is_live:
             self._note_writes(events)

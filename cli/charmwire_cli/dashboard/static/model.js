@@ -97,5 +97,5 @@ export function relationName({ ends }) {
  * @param {string} name
  */
 export function shortName(name) {
-  return name.replace(/^(remote-[0-9a-f]{6})[0-9a-f]{26}/, "$1");
+  return name.replace(/\b(remote-[0-9a-f]{6})[0-9a-f]{26}/g, "$1");
 }

@@ -58,6 +58,15 @@ export function tag(text, tone = "") {
   return h("span.tag", { class: [tone] }, text);
 }
 
+/**
+ * A name on one line. If it is cut short, a unit's number stays.
+ * @param {string} name
+ */
+export function clipped(name) {
+  const [, start, number] = name.match(/^(.*?)(\/\d+)?$/s) ?? [];
+  return h("span.clipped", { title: name }, h("span", null, start), number);
+}
+
 /** @param {number} time */
 export function age(time) {
   return h("time", { title: clock(time, true) }, ago(time));
@@ -132,7 +141,7 @@ export function diff(changes) {
 }
 
 /**
- * JSON, with its first two levels open.
+ * JSON, with its first three levels open.
  * @param {Tree} tree
  * @returns {Child}
  */
@@ -142,7 +151,7 @@ export function jsonTree({ key, type, text, children }, depth = 0) {
   const size = type === "array" ? `[${count(children.length, "item")}]` : `{${count(children.length, "key")}}`;
   return h(
     "details.json",
-    { open: depth < 2 && children.length <= 20 },
+    { open: depth < 3 && children.length <= 20 },
     h("summary", null, name, h("span.muted", null, size)),
     children.map((child) => jsonTree(child, depth + 1)),
   );

@@ -7,6 +7,7 @@ import { gestures, panningKeys } from "../gestures.js";
 import { shortName } from "../model.js";
 import { measuring, redraw } from "../redraw.js";
 import { addressOf, timelineAddress } from "../routes.js";
+import { clipped } from "../widgets.js";
 import { TimeScale } from "./scale.js";
 
 /** @import {LiveModel} from "../model.js" */
@@ -104,7 +105,9 @@ export function chart(drawing) {
  */
 function tickLabel(offset, step) {
   if (!offset) return "0";
-  return offset < 1 || step >= 1 ? duration(offset) : `${offset.toFixed(Math.ceil(-Math.log10(step) - 1e-9))} s`;
+  return step >= 1 || (offset < 1 && step < 0.1)
+    ? duration(offset)
+    : `${offset.toFixed(Math.ceil(-Math.log10(step) - 1e-9))} s`;
 }
 
 /**
@@ -134,9 +137,9 @@ function reveal(element, span, top) {
  * @param {number} top
  */
 function laneLabel(model, name, top) {
-  const props = { key: name, style: { top: `${top}px` }, title: name };
-  if (!model.feed.table("units").has(name)) return h("span", props, shortName(name) || "commands");
-  return h("a", { ...props, href: addressOf(model.name, name) }, name);
+  const props = { key: name, style: { top: `${top}px` } };
+  if (!model.feed.table("units").has(name)) return h("span", props, clipped(shortName(name) || "commands"));
+  return h("a", { ...props, href: addressOf(model.name, name) }, clipped(name));
 }
 
 /**
@@ -191,7 +194,7 @@ function bar({ model, path, chosen }, span, top, isCritical) {
         style,
         ondblclick,
       },
-      !isMoment && width > 34 && h("span", null, result === "failed" && "✕ ", span.label),
+      !isMoment && width > 52 && h("span", null, result === "failed" && "✕ ", span.label),
     ),
   ].filter(Boolean);
 }

@@ -13,10 +13,14 @@ import { facts, firstOf, loaded } from "../widgets.js";
 /** @import {LiveModel} from "../model.js" */
 /** @import {Path, Span, SpanDetails} from "../types.js" */
 
+/** @typedef {Path["links"][number]} Link */
+
+const MOST_STEPS = 16;
+
 /** @type {Record<string, string>} */
 const SHARES = {
-  hooks: "Running hooks",
-  lock: "Waiting for a machine's lock",
+  hooks: "Hooks",
+  lock: "Hooks queued on one machine",
   machines: "Starting machines",
   paused: "Paused",
   idle: "Idle until the next cause",
@@ -38,21 +42,45 @@ export function pathPanel(model, { period, links, shares }, spans) {
   const bar = parts.map(([name, seconds]) =>
     h("i", { class: [`share-${name}`], style: { "flex-grow": seconds * 1000 } }),
   );
-  const longest = Math.max(...links.map(({ seconds }) => seconds), 0.001);
-  const [shown, more] = firstOf(`path ${period.id}`, links, 60);
-  const steps = shown.map(({ span: id, seconds, waited }) => {
-    const span = spans.get(id);
-    const note = waited === "lock" ? "got the lock" : "";
-    return span && spanRow(model, period.id, span, seconds >= 0.0005 ? duration(seconds) : "", note, seconds / longest);
-  });
   return [
     h("h2", null, `Why it took ${duration(period.end - period.start)}`),
     h("div.shares", null, h("div.share-bar", null, bar), legend),
     h("h2", null, "Critical path"),
     h("p.rest.muted", null, "Each step is the last thing that the next one waited for."),
-    steps,
-    more,
+    steps(model, { period, links, shares }, spans),
   ];
+}
+
+/**
+ * In a long path, each run of short steps is folded away, so that those that matter stand out.
+ * @param {LiveModel} model
+ * @param {Path} path
+ * @param {Map<string, Span>} spans
+ */
+function steps(model, { period, links }, spans) {
+  const longest = Math.max(...links.map(({ seconds }) => seconds), 0.001);
+  const least =
+    links.length > MOST_STEPS ? links.map(({ seconds }) => seconds).sort((a, b) => b - a)[MOST_STEPS / 2] : -1;
+  const isShort = (/** @type {Link} */ link) => link.seconds <= least && link.waited !== "idle";
+  const row = (/** @type {Link} */ { span: id, seconds, waited }) => {
+    const span = spans.get(id);
+    const time = seconds >= 0.0005 ? duration(seconds) : "";
+    return span && spanRow(model, period.id, span, time, waited === "lock" ? "after the lock" : "", seconds / longest);
+  };
+  /** @type {Link[][]} */
+  const runs = [];
+  for (const link of links) {
+    const run = runs.at(-1);
+    if (run && isShort(link) && isShort(run[0])) run.push(link);
+    else runs.push([link]);
+  }
+  return runs.map((run) => {
+    if (run.length < 3) return run.map(row);
+    const [shown, more] = firstOf(`steps ${run[0].span}`, run, 30);
+    const total = duration(run.reduce((sum, { seconds }) => sum + seconds, 0));
+    const summary = h("summary", null, `${run.length} shorter steps`, h("span", null, total));
+    return h("details.short-steps", null, summary, shown.map(row), more);
+  });
 }
 
 /**

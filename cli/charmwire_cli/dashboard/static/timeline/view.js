@@ -68,7 +68,7 @@ export function timelineView(model, query) {
 function toolbar(model, periods, current) {
   periods.sort((a, b) => b.start - a.start);
   const describe = (/** @type {Period} */ { start, end, title, hooks }) =>
-    [clock(start), title.slice(0, 60), count(hooks, "hook"), duration(end - start)].join(" · ");
+    `${clock(start)} · ${count(hooks, "hook")} in ${duration(end - start)} · ${title.replace(/(?<=.{70}).+/, "…")}`;
   const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => {
     location.hash = timelineAddress(model.name, target.value);
   };

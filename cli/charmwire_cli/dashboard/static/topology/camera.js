@@ -4,32 +4,38 @@ import { redraw } from "../redraw.js";
 
 /** @import {Box} from "./geometry.js" */
 
-const SCALES = { least: 0.1, fitted: 1.1, most: 2.5 };
-const MARGIN = { x: 24, y: 64 };
+const SCALES = { least: 0.1, fitted: 1, most: 2.5 };
+const MARGIN = { x: 20, y: 56 };
 
 export class Camera {
   size = { width: 0, height: 0 };
   x = 0;
   y = 0;
   scale = 1;
+  isUpright = false;
   // Whether it glides to where it is, which it must not while it follows a hand.
   isGliding = false;
   #isMoved = false;
   #fittedTo = "";
 
   /**
+   * Turn the graph if it is much larger that way. That is decided only when the view is new or is fitted again.
+   * @param {(isUpright: boolean) => Box} boundsIf
+   */
+  orient(boundsIf) {
+    if (this.#isMoved || this.#fittedTo === this.#sizeKey()) return;
+    const [across, upright] = [false, true].map((each) => this.#scaleFor(boundsIf(each)));
+    this.isUpright = this.size.width < this.size.height ? across < upright * 1.15 : upright > across * 1.15;
+  }
+
+  /**
    * Until the person moves it, it keeps everything in view, but moves only when something would be out of it.
    * @param {Box} bounds
    */
   follow(bounds) {
-    const size = `${this.size.width} ${this.size.height}`;
+    const size = this.#sizeKey();
     if (this.#isMoved || (this.#fittedTo === size && this.#shows(bounds))) return;
-    const { width, height } = this.size;
-    const scales = [
-      (width - 2 * MARGIN.x) / (bounds.right - bounds.left),
-      (height - 2 * MARGIN.y) / (bounds.bottom - bounds.top),
-    ];
-    this.scale = Math.max(SCALES.least, Math.min(SCALES.fitted, ...scales));
+    this.scale = this.#scaleFor(bounds);
     this.#centreOn(bounds);
     this.isGliding = this.#fittedTo === size || this.#fittedTo === "asked";
     this.#fittedTo = size;
@@ -67,6 +73,16 @@ export class Camera {
     this.scale *= change;
     this.#moved(false);
   };
+
+  #sizeKey() {
+    return `${this.size.width} ${this.size.height}`;
+  }
+
+  /** @param {Box} box */
+  #scaleFor({ left, top, right, bottom }) {
+    const [across, down] = [this.size.width - 2 * MARGIN.x, this.size.height - 2 * MARGIN.y];
+    return Math.max(SCALES.least, Math.min(SCALES.fitted, across / (right - left), down / (bottom - top)));
+  }
 
   /** @param {boolean} isGliding */
   #moved(isGliding) {

@@ -1,6 +1,6 @@
 // From the server's grid to pixels: where each application is, and the line of each relation.
 //
-// Lines are worked out along (u) and across (v) the columns. On a narrow screen the columns become rows.
+// Lines are worked out along (u) and across (v) the columns. Upright, the columns become rows.
 
 /** @import {Cell, Relation} from "../types.js" */
 /**
@@ -10,9 +10,8 @@
  * @typedef {[number, number]} Spot Along and across.
  */
 
-export const NODE = { width: 224, height: 78 };
+export const NODE = { width: 216, height: 78 };
 const LABEL = { width: 104, height: 22 };
-const PORT_SPACING = 16;
 
 export class Geometry {
   /**
@@ -24,8 +23,8 @@ export class Geometry {
     this.isUpright = isUpright;
     this.length = isUpright ? NODE.height : NODE.width;
     this.breadth = isUpright ? NODE.width : NODE.height;
-    this.gap = isUpright ? 88 : 136;
-    this.rowPitch = this.breadth + (isUpright ? 40 : 52);
+    this.gap = isUpright ? 68 : 120;
+    this.rowPitch = this.breadth + 56;
   }
 
   /**
@@ -62,7 +61,7 @@ export class Geometry {
    */
   routes(relations, channels) {
     const pairs = relations.filter(({ ends }) => ends.length === 2);
-    const ports = this.#ports(pairs);
+    const ports = this.#ports(pairs, channels);
     /** @type {Map<number, Route>} */
     const routes = new Map();
     /** @type {Point[]} */
@@ -90,21 +89,25 @@ export class Geometry {
   }
 
   /**
-   * Where each relation meets each of its applications: on the side that faces the other, in the order of the others.
+   * Where each relation meets each of its applications: on the side that faces the other, in the order that
+   * they leave in, so that they do not cross.
    * @param {Relation[]} pairs
+   * @param {Map<string, {row: number}>} channels
    */
-  #ports(pairs) {
+  #ports(pairs, channels) {
     const meetings = pairs.flatMap(({ id, ends }) =>
       ends.map(({ application }, index) => {
         const [own, other] = [this.#spot(application), this.#spot(ends[1 - index].application)];
-        return { id, application, own, other, side: Math.sign(other[0] - own[0]) || 1 };
+        const isFar = Math.abs(other[0] - own[0]) > this.length + this.gap + 1;
+        const heading = isFar ? (channels.get(String(id))?.row ?? 0) * this.rowPitch : other[1];
+        return { id, application, own, heading, side: Math.sign(other[0] - own[0]) || 1 };
       }),
     );
     /** @type {Map<string, {at: Spot, side: number}>} */
     const ports = new Map();
     for (const group of Map.groupBy(meetings, ({ application, side }) => `${application} ${side}`).values()) {
-      const spacing = Math.min(PORT_SPACING, (this.breadth - 24) / group.length);
-      group.sort((a, b) => a.other[1] - b.other[1]);
+      const spacing = Math.min(this.breadth / 5, (this.breadth - 24) / group.length);
+      group.sort((a, b) => a.heading - b.heading);
       for (const [index, { id, application, own, side }] of group.entries()) {
         const across = own[1] + (index - (group.length - 1) / 2) * spacing;
         ports.set(`${id} ${application}`, { at: [own[0] + (side * this.length) / 2, across], side });
@@ -138,18 +141,21 @@ export class Geometry {
   }
 
   /**
-   * A peer relation is a handle on its application: the first on top, the second underneath, and so on.
+   * A peer relation is a handle on a side that no other relation uses: the first on one, the second on the other.
    * @param {string} name
    * @param {number} index
    * @returns {Route}
    */
   #loop(name, index) {
-    const { x, y } = this.centre(name);
-    const sign = index % 2 ? 1 : -1;
-    const [right, edge] = [x + NODE.width / 2 - 10 - Math.floor(index / 2) * 106, y + (sign * NODE.height) / 2];
-    const [rise, sweep] = [sign * 8, index % 2 ? 0 : 1];
-    const line = `M${right - 92} ${edge}v${rise}a8 8 0 0 ${sweep} 8 ${rise}h76a8 8 0 0 ${sweep} 8 ${-rise}V${edge}`;
-    return { line, arrow: "", label: { x: right - 46, y: edge + 2 * rise } };
+    const [u, v] = this.#spot(name);
+    const sign = index % 2 === Number(this.isUpright) ? -1 : 1;
+    const [width, height] = this.isUpright ? [46, 38] : [72, 26];
+    const end = u + this.length / 2 - 16 - Math.floor(index / 2) * (width + 12);
+    const [start, edge] = [end - width, v + (sign * this.breadth) / 2];
+    const out = edge + sign * height;
+    const line = `M${this.#text([start, edge])}C${this.#text([start, out], [end, out], [end, edge])}`;
+    const label = this.#point([end - width / 2, edge + sign * height * 0.75]);
+    return { line, arrow: "", label };
   }
 
   /**

@@ -31,8 +31,14 @@ export function node(model, application, { x, y }, { isDimmed, onfocus }) {
     ([each, list]) => /** @type {[string, number]} */ ([each, list.length]),
   );
   const working = units.find(({ agent }) => agent.state === "executing")?.agent.message;
-  const size = [application.dying && "dying", KINDS[kind], isRemote ? origin : count(units.length, "unit")];
   const [offer] = model.offersOf(name);
+  const size = [
+    application.dying && "dying",
+    KINDS[kind],
+    isRemote ? origin : count(units.length, "unit"),
+    offer && "offered",
+  ];
+
   return h(
     "a.node",
     {
@@ -44,8 +50,8 @@ export function node(model, application, { x, y }, { isDimmed, onfocus }) {
       "data-name": name,
       onfocus,
     },
-    offer && h("span.offered", { title: offer.url }, icon("offer"), "offered"),
-    h("p.node-name", null, stateIcon(state), h("strong", null, shortName(name))),
+
+    h("p.node-name", null, stateIcon(state), h("strong", null, shortName(name)), offer && icon("offer")),
     h("p.node-status", null, h("b", null, state), message && ` ${message}`),
     h(
       "p.node-units",
@@ -75,6 +81,7 @@ export function edge(model, relation, { line, arrow, label }, { isDimmed, onfocu
     isLit(model, id) && "lit",
     isDimmed && "dimmed",
   ].flat();
+  const words = ends.length === 1 ? "peers" : ends[1].endpoint;
   const href = address(model.name, "relations", id);
   const about = tie ? `${tie.unit} has withdrawn ${tie.keys.join(", ")}: ${tie.reason}` : relation.status;
   const onclick = () => location.assign(href);
@@ -98,7 +105,7 @@ export function edge(model, relation, { line, arrow, label }, { isDimmed, onfocu
         onfocus,
       },
       !isPlain && icon(toneOf(state)),
-      h("span", null, isPlain ? (ends.at(-1)?.endpoint ?? "") : state),
+      h("span", null, isPlain ? words : state),
     ),
   };
 }

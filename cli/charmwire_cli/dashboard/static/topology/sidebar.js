@@ -6,6 +6,7 @@ import { icon } from "../icons.js";
 import { shortName } from "../model.js";
 import { address, addressOf } from "../routes.js";
 import { messageOf, rank, stateIcon, stateOf, toneOf } from "../states.js";
+import { clipped } from "../widgets.js";
 
 /** @import {LiveModel} from "../model.js" */
 /** @import {Activity, Unit} from "../types.js" */
@@ -44,7 +45,7 @@ function trouble(model, unit) {
     "a.event",
     { key: unit.name, href: addressOf(model.name, unit.name) },
     stateIcon(state),
-    h("strong", null, unit.name),
+    h("strong", null, clipped(unit.name)),
     h("span.toned", { class: [toneOf(state)] }, state),
     h("p", null, messageOf(unit)),
   );
@@ -61,8 +62,8 @@ function activity(model, key, { time, subject, text, tone }) {
     hasPage ? "a.event" : "div.event",
     { key, href: hasPage && addressOf(model.name, subject) },
     tone && tone !== "write" ? stateIcon(tone) : h("span.toned", { class: [tone ? "accent" : "unknown"] }, icon(tone)),
-    h("strong", null, shortName(subject)),
+    h("strong", null, clipped(shortName(subject))),
     h("time", null, clock(time)),
-    h("p", null, text),
+    h("p", null, shortName(text)),
   );
 }

@@ -16,7 +16,6 @@ import { showWrites } from "./writes.js";
 /** @import {Application} from "../types.js" */
 /** @import {Point} from "./geometry.js" */
 
-const UPRIGHT_BELOW = 640;
 // Below this scale only names can be read, so only they are shown.
 const FAR_BELOW = 0.5;
 
@@ -46,7 +45,9 @@ export function topologyView(model) {
  * @param {Camera} camera
  */
 function canvas(model, camera) {
-  const geometry = new Geometry(model.feed.table("cells"), camera.size.width < UPRIGHT_BELOW);
+  const cells = model.feed.table("cells");
+  camera.orient((isUpright) => new Geometry(cells, isUpright).bounds([]));
+  const geometry = new Geometry(cells, camera.isUpright);
   const channels = model.feed.table("channels");
   const relations = model.feed.rows("relations").filter(({ id }) => channels.has(String(id)));
   relations.sort((a, b) => a.id - b.id);

@@ -61,7 +61,7 @@ export function subjectView(model, { name, tab }) {
 function heading(model, application, unit) {
   const { state, message } = unit ? { state: stateOf(unit), message: messageOf(unit) } : model.statusOf(application);
   const trail = [
-    h("a", { href: address(model.name) }, "Topology"),
+    h("a", { href: address(model.name, unit ? "units" : "") }, unit ? "Units" : "Topology"),
     unit && [" / ", h("a", { href: addressOf(model.name, application.name) }, application.name)],
   ];
   const tags = [

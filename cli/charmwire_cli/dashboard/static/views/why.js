@@ -20,7 +20,10 @@ export function whyCard(model, target) {
     const { parts = [], loops = [] } = feed.table("about").get("why") ?? {};
     // An application's own part repeats the page's heading, unless it has more to say.
     const shown = parts.filter((each) => each.subject.includes("/") || each.details.length || parts.length === 1);
-    return [shown.map((each) => part(model, each, target)), loops.map(loop)];
+    // Units that are well have much the same to say, so only the first of them says all of it.
+    const well = shown.filter(({ subject }) => isWell(model, subject)).slice(1);
+    const brief = shown.map((each) => (well.includes(each) ? { ...each, details: [] } : each));
+    return [brief.map((each) => part(model, each, target)), loops.map(loop)];
   });
   return card("Why", null, body);
 }
@@ -58,4 +61,13 @@ function part(model, { subject, summary, details, stderr }, target) {
 function loop([title, ...details]) {
   const lines = details.map((detail) => h("li", null, detail.trim()));
   return h("article.why", null, stateIcon("blocked"), h("p", null, h("strong", null, title)), h("ul", null, lines));
+}
+
+/**
+ * @param {LiveModel} model
+ * @param {string} name
+ */
+function isWell(model, name) {
+  const unit = model.feed.table("units").get(name);
+  return unit !== undefined && stateOf(unit) === "active";
 }
