@@ -35,17 +35,15 @@ class _Subject(NamedTuple):
 def grant(shared: Txn, request: ChangeAccessRequest) -> Notes:
     subjects, level = _subjects(shared, request), request.level
     user = users.find(shared, request.user)
-    if not subjects:
-        return _grant_on_controller(shared, user, request)
-    notes = []
+    notes = [] if subjects else list(_grant_on_controller(shared, user, request).notes)
     for subject in subjects:
         if (held := rights.granted(shared, user.name, subject.model, subject.offer)) >= level:
             notes.append(f"{user.name} already has {rights.name_of(held)} access to {subject.description}")
         else:
             rights.set_level(shared, user.name, subject.model, subject.offer, level)
-    if user.disabled:
+    if subjects and user.disabled:
         notes.append(f"{user.name} can use it only once they are granted login")
-    return Notes(notes=notes)
+    return Notes(notes=notes + offers.follow_access(shared))
 
 
 def revoke(shared: Txn, request: ChangeAccessRequest) -> Notes:
@@ -64,12 +62,12 @@ def revoke(shared: Txn, request: ChangeAccessRequest) -> Notes:
             )
         if held < level:
             notes.append(f"{user.name} has no {rights.name_of(level)} access to {subject.description}")
-    return Notes(notes=notes + offers.suspend_unauthorized(shared))
+    return Notes(notes=notes + offers.follow_access(shared))
 
 
 def remove_user(shared: Txn, request: RemoveUserRequest) -> Notes:
     reply = users.remove(shared, request.name)
-    reply.notes.extend(offers.suspend_unauthorized(shared))
+    reply.notes.extend(offers.follow_access(shared))
     return reply
 
 

@@ -47,7 +47,9 @@ def upstream(
         far, counterpart = crossed.link.model, links.counterpart(models, crossed)
         found, queue = [], []
         if counterpart and not crossed.HasField("suspension"):
-            queue.append(links.side(counterpart).local.application_id)
+            # It starts only when an older holder of its name has gone.
+            holders = models(far).find(tables.APPLICATIONS_NAMED, links.side(counterpart).local.application)
+            queue += [each.id for each in holders]
         while queue:
             if (far, application := queue.pop()) in seen:
                 continue

@@ -478,10 +478,10 @@ class LifeChanged(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     LIFE_FIELD_NUMBER: _builtins.int
     entity: _builtins.str
-    """"model", "application", "unit", "relation", "machine" or "storage"."""
+    """"model", "application", "unit", "relation", "machine", "storage", "secret", "offer" or "saas"."""
     name: _builtins.str
     life: _builtins.str
-    """"alive", "dying" or "gone"."""
+    """"alive", "dying" or "gone"; for a relation across models, also "suspended" or "resumed"."""
     def __init__(
         self,
         *,

@@ -1446,6 +1446,7 @@ class RemoteApplication(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     TERMINATED_FIELD_NUMBER: _builtins.int
+    DENIED_FIELD_NUMBER: _builtins.int
     REMOVAL_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """From the same sequence as applications' and units' ids."""
@@ -1462,6 +1463,8 @@ class RemoteApplication(_message.Message):
     user: _builtins.str
     """Who consumed it."""
     terminated: _builtins.bool
+    denied: _builtins.bool
+    """Its user may no longer consume the offer, so it does not follow the offer's status and endpoints."""
     @_builtins.property
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_charm_pb2.Endpoint]: ...
     @_builtins.property
@@ -1484,11 +1487,12 @@ class RemoteApplication(_message.Message):
         user: _builtins.str = ...,
         status: Global___WorkloadStatus | None = ...,
         terminated: _builtins.bool = ...,
+        denied: _builtins.bool = ...,
         removal: Global___Removal | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["removal", b"removal", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "id", b"id", "model", b"model", "name", b"name", "offer", b"offer", "offer_uuid", b"offer_uuid", "proxy", b"proxy", "removal", b"removal", "status", b"status", "terminated", b"terminated", "url", b"url", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["denied", b"denied", "endpoints", b"endpoints", "id", b"id", "model", b"model", "name", b"name", "offer", b"offer", "offer_uuid", b"offer_uuid", "proxy", b"proxy", "removal", b"removal", "status", b"status", "terminated", b"terminated", "url", b"url", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

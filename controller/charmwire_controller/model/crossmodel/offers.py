@@ -11,7 +11,16 @@ from charmwire.v1.charm_pb2 import Charm, Endpoint
 from charmwire.v1.common_pb2 import Cause, Notes
 from charmwire.v1.offers_pb2 import OfferDetails, OfferReply, OfferRequest, SuspendRequest
 from charmwire.v1.operator_pb2 import RemoveRequest
-from charmwire.v1.records_pb2 import Model, ModelName, Offer, Relation, Removal, Suspension, WorkloadStatus
+from charmwire.v1.records_pb2 import (
+    Model,
+    ModelName,
+    Offer,
+    Relation,
+    RemoteApplication,
+    Removal,
+    Suspension,
+    WorkloadStatus,
+)
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.model import links, lookup, relations, removal, rights, tombstones
 from charmwire_controller.model.secrets import records as secret_records
@@ -130,7 +139,7 @@ def suspend(txn: Txn, request: SuspendRequest) -> Notes:
             set_suspension(txn, relation, message, txn.cause)
         elif relation.HasField("suspension") and not _is_authorized(txn, relation):
             raise Refused(
-                f"cannot resume relation {number}: {_no_right(relation)}",
+                f"cannot resume relation {number}: {_no_right(relation.link.user)}",
                 Reason.CANNOT_CONSUME,
                 user=relation.link.user,
                 url=links.url_of(txn, Offer(name=relation.link.offer)),
@@ -140,16 +149,27 @@ def suspend(txn: Txn, request: SuspendRequest) -> Notes:
     return Notes()
 
 
-def suspend_unauthorized(shared: Txn) -> list[str]:
-    """Suspend every model's offered relations whose users may no longer consume, and say which those are."""
+def follow_access(shared: Txn) -> list[str]:
+    """After a change of rights, cut off every consumer whose user may no longer consume. Returns notes of that.
+
+    A SAAS application follows its offer again once the right is back, but its relations stay suspended.
+    """
     notes = []
     for _, named in sorted(shared.rows(ModelName), key=lambda row: row[0]):
         txn = shared.change.partition(named.uuid)
         for offer in sorted(txn.all(Offer), key=lambda each: each.name):
             for relation in links.connections(txn, offer):
                 if not (queries.is_closed(relation) or _is_authorized(txn, relation)):
-                    set_suspension(txn, relation, reason := _no_right(relation), txn.cause)
+                    set_suspension(txn, relation, reason := _no_right(relation.link.user), txn.cause)
                     notes.append(f"relation {relation.id} to {links.url_of(txn, offer)} is suspended: {reason}")
+        for saas in txn.all(RemoteApplication):
+            if not saas.proxy and relations.offer_of(shared.change, saas):
+                with txn.edit(saas) as draft:
+                    draft.denied = not rights.may_consume(shared, saas.user, saas.model, saas.offer_uuid)
+                    if draft.denied and not saas.denied:
+                        draft.status.CopyFrom(
+                            WorkloadStatus(state="error", message=_no_right(saas.user), since=txn.now)
+                        )
     return notes
 
 
@@ -176,5 +196,5 @@ def _is_authorized(txn: Txn, relation: Relation) -> bool:
     return rights.may_consume(txn.shared, relation.link.user, txn.name, relation.link.offer_uuid)
 
 
-def _no_right(relation: Relation) -> str:
-    return f"user {relation.link.user} may not consume the offer"
+def _no_right(user: str) -> str:
+    return f"user {user} may not consume the offer"

@@ -78,7 +78,9 @@ def concerns(
             yield (link.model, model), Wanted(relations={link.relation: relation.id})
         case Offer() as offer:
             yield from (((model, listener), Wanted(offers={offer.name})) for listener in listeners)
-        case RemoteApplication(proxy=False) as saas if old is None:
+        case RemoteApplication(proxy=False) as saas if (
+            not isinstance(old, RemoteApplication) or old.denied != saas.denied
+        ):
             yield (saas.model, model), Wanted(offers={saas.offer})
         case SecretGrant() as grant if grant.model:
             yield (model, grant.model), Wanted(secrets={grant.secret})
@@ -263,15 +265,15 @@ def _apply_offers(txn: Txn, sender: str, updates: dict[str, OfferUpdate]) -> Non
         if saas.terminated or (update := updates.get(saas.offer)) is None:
             continue
         with txn.edit(saas) as draft:
-            if update.uuid == saas.offer_uuid:
-                draft.status.CopyFrom(update.status)
-                draft.ClearField("endpoints")
-                draft.endpoints.extend(update.endpoints)
-            else:
+            if update.uuid != saas.offer_uuid:
                 draft.terminated = True
                 draft.status.CopyFrom(
                     WorkloadStatus(state="terminated", message="offer has been removed", since=txn.now)
                 )
+            elif not saas.denied:
+                draft.status.CopyFrom(update.status)
+                draft.ClearField("endpoints")
+                draft.endpoints.extend(update.endpoints)
 
 
 def _apply_relation(txn: Txn, relation: Relation, update: RelationUpdate) -> None:
@@ -292,8 +294,10 @@ def _apply_relation(txn: Txn, relation: Relation, update: RelationUpdate) -> Non
         # A unit that is not in the relation gets no bag, or one that has just been dropped would come back.
         if stored is None and names.is_unit(owner) and not told.present:
             continue
-        if told.version and (stored is None or stored.version != told.version):
-            bag = Bag(relation=side.id, owner=owner, remote=True, present=told.present, version=told.version)
+        # Values and not versions are compared, since a restore moves each model's versions by its own amount.
+        if told.version and (stored is None or stored.values != told.values):
+            version = max(told.version, stored.version + 1 if stored else 0)
+            bag = Bag(relation=side.id, owner=owner, remote=True, present=told.present, version=version)
             bag.values.update(told.values)
             bag.cause.CopyFrom(_received(txn, relation, told.cause))
             databags.replace(txn, side.remote, bag)

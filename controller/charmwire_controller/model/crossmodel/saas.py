@@ -71,7 +71,7 @@ def _consume_again(txn: Txn, holder: RemoteApplication, offer: Offer, user: str)
     if rights.may_consume(txn.shared, holder.user, holder.model, offer.uuid):
         return ConsumeReply(application=holder)
     with txn.edit(holder) as draft:
-        draft.user = user
+        draft.user, draft.denied = user, False
     offering = txn.change.partition(holder.model)
     for relation in txn.find(tables.RELATIONS_OF_APPLICATION, holder.id):
         for each, record in ((txn, relation), (offering, links.counterpart(txn.change.partition, relation))):

@@ -19,6 +19,7 @@ from charmwire.v1.records_pb2 import Bag, Identity, Offer, Relation, RemoteAppli
 from charmwire.v1.secret_calls_pb2 import ListSecretsRequest, RevealSecretRequest
 from charmwire.v1.secrets_pb2 import Secret, SecretContent, SecretEdit, SecretGrant, SecretHold, SecretReader
 from charmwire.v1.steps_pb2 import BagWrite
+from charmwire_controller.backup import restore
 from charmwire_controller.db.txn import Change
 from charmwire_controller.model import grants, refresh, rights, units, workload
 from charmwire_controller.model.crossmodel import replication
@@ -181,6 +182,16 @@ def test_an_update_takes_in_changes_that_are_committed_with_it(joined):
     assert [queries.bag(txn, 0, owner).values["twin"] for owner in ("db/0", "db")] == ["new", "new"]
 
 
+def test_a_restore_wakes_nobody_and_loses_nothing_that_was_on_its_way(joined):
+    joined.shop.set("storefront/0", 0, name="orders")
+    for model, amount in ((joined.prod, 1001), (joined.shop, 1000)):
+        model.do(restore._bump_counters, restore.CounterBump(names=1000, versions=amount))
+    for route in joined.controller.wanted:
+        joined.controller.wanted[route] = replication.Wanted(everything=True)
+    assert joined.settle() == {"prod/postgres/0": [f"sql-relation-changed {joined.proxy}/0"]}
+    assert joined.prod.bag(1, f"{joined.proxy}/0") == {"name": "orders"}
+
+
 def test_goal_state_and_egress_subnets(world):
     world.shop.integrate("storefront:data", "prod.db", via=["203.0.113.0/24", "198.51.100.7"])
     world.settle()
@@ -332,12 +343,17 @@ def test_consuming_needs_the_right_and_losing_it_suspends(world):
 
     (note,) = change_access(controller, grants.revoke, "maria", Access.CONSUME, "prod.db")
     assert note == "relation 1 to admin/prod.db is suspended: user maria may not consume the offer"
+    world.settle()
+    prod.do(workload.set_status, "postgres/0", prod.state.get(Unit, "postgres/0").id, "active", "private")
+    world.settle()
+    assert shop.status().saas[0].status.message == "user maria may not consume the offer"
     with pytest.raises(errors.Refused, match="cannot resume"):
         prod.suspend(1, False)
     with pytest.raises(errors.PermissionDenied, match="no longer may"):
         shop.relate("storefront:tool", "db")
     change_access(controller, grants.grant, "maria", Access.CONSUME, "prod.db")
-    assert queries.is_closed(prod.state.get(Relation, 1))
+    world.settle()
+    assert (shop.status().saas[0].status.message, shop.status().relations[0].status) == ("private", "suspended")
     prod.suspend(1, False)
 
     assert controller.do(tables.SHARED, grants.remove_user, RemoveUserRequest(name="maria")).notes == [note]
