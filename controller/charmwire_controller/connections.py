@@ -17,6 +17,8 @@ class Connections:
         # With repeats, since a client may come back before its old stream has ended.
         self._debuggers: list[str] = []
         self._ended = asyncio.Event()
+        # Counts the streams that have ended.
+        self.ends = 0
         self._is_shutting_down = False
         # By model and tie: when its latest heartbeat came here, and when that expires.
         self._heartbeats: dict[tuple[str, int], tuple[float, float]] = {}
@@ -67,6 +69,7 @@ class Connections:
 
     def note_end(self) -> None:
         """Report the end of a stream that the store knows of."""
+        self.ends += 1
         self._ended.set()
 
     async def wait_for_end(self, timeout: float) -> None:

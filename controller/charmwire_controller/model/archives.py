@@ -54,17 +54,13 @@ def refer_to(txn: Txn, reference: CharmRef) -> None:
             archive.reserved_until = 0
 
 
-def collect(txn: Txn, timing: Timing) -> None:
-    dying = queries.is_dying(queries.model(txn))
-    for archive in txn.all(Archive):
-        digest = archive.digest
-        if archive.state == Archive.COLLECTING or txn.has(_APPLICATIONS_USING, digest):
-            continue
-        if txn.has(_CHANGES_USING, digest) or txn.has(_UNITS_USING, digest):
-            continue
-        if dying or timing.has_passed(archive.reserved_until):
-            with txn.edit(archive) as draft:
-                draft.state = Archive.COLLECTING
+def collect(txn: Txn, archive: Archive, timing: Timing) -> None:
+    """Mark the archive for deletion if nothing uses it, and its reservation has passed or its model is dying."""
+    if any(txn.has(users, archive.digest) for users in (_APPLICATIONS_USING, _CHANGES_USING, _UNITS_USING)):
+        return
+    if queries.is_dying(queries.model(txn)) or timing.has_passed(archive.reserved_until):
+        with txn.edit(archive) as draft:
+            draft.state = Archive.COLLECTING
 
 
 def begin_upload(txn: Txn, digest: str, size: int, emptied: str) -> Archive:

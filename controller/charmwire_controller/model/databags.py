@@ -203,10 +203,6 @@ def record_out_of_band(txn: Txn, unit: Unit, calls: Iterable[BagWrite]) -> None:
                 out_of_band.orders[tables.out_of_band_key(place, call.application, key)] = out_of_band.count
 
 
-# Keeps a transaction small. What is left over is the next pass's.
-BAGS_A_PASS = 100
-
-
 def _bags_needed_by(record: Message | None) -> set[str]:
     """Their keys. A joined hook needs its remote unit's bag before there is any SeenRemoteUnit."""
     if isinstance(record, SeenRemoteUnit):
@@ -219,7 +215,6 @@ def _bags_needed_by(record: Message | None) -> set[str]:
 
 _TOLD_OF = tables.Index(SeenRemoteUnit, _bags_needed_by)
 _HOOKS_ABOUT = tables.Index(Progress, _bags_needed_by)
-_ABSENT_FROM = tables.Index(Bag, lambda bag: [bag.relation] if names.is_unit(bag.owner) and not bag.present else [])
 
 
 def has_left(state: State, relation: int, unit: str) -> bool:
@@ -228,34 +223,18 @@ def has_left(state: State, relation: int, unit: str) -> bool:
     return not bag.present and (bag.remote or state.get(Unit, unit) is None)
 
 
-def drop_departed(txn: Txn) -> None:
+def drop_if_departed(txn: Txn, bag: Bag) -> None:
+    """Delete the bag of a unit that has left, once nobody has yet to hear of that."""
     # No guard on other units' progress: once a unit has left, nobody who does not need its bag can come to.
-    state = txn.base
-    living = (relation for relation in state.all(Relation) if not queries.is_dying(relation))
-    absent = (key for relation in living for key, _ in state.bucket(_ABSENT_FROM, relation.id))
-    unneeded = sorted(key for key in absent if _is_unneeded(state, key))
-    for key in unneeded[:BAGS_A_PASS]:
-        bag = queries.need(txn, Bag, key)
-        txn.delete(Bag, key)
-        with txn.edit(queries.need(txn, Relation, bag.relation)) as relation:
-            for end in relation.ends:
-                if end.application == names.application_of(bag.owner):
-                    end.dropped_below = max(end.dropped_below, names.unit_number(bag.owner) + 1)
-
-
-def frees_departed(state: State, old: Message | None, new: Message | None) -> bool:
-    """Whether one record's change leaves a bag for `drop_departed`."""
-    if isinstance(new, Bag):
-        return new.remote and names.is_unit(new.owner) and _is_unneeded(state, tables.key_of(new))
-    return any(_is_unneeded(state, key) for key in _bags_needed_by(old) - _bags_needed_by(new))
-
-
-def _is_unneeded(state: State, key: str) -> bool:
-    bag = state.get(Bag, key)
-    if bag is None or not has_left(state, bag.relation, bag.owner):
-        return False
+    state, key = txn.base, tables.key_of(bag)
+    if not has_left(state, bag.relation, bag.owner) or state.has(_TOLD_OF, key) or state.has(_HOOKS_ABOUT, key):
+        return
     # A dying relation takes its bags with it, and until then its broken hooks may read them.
-    relation = state.get(Relation, bag.relation)
+    relation = txn.get(Relation, bag.relation)
     if relation is None or queries.is_dying(relation):
-        return False
-    return not (state.has(_TOLD_OF, key) or state.has(_HOOKS_ABOUT, key))
+        return
+    txn.delete(Bag, key)
+    with txn.edit(relation) as draft:
+        for end in draft.ends:
+            if end.application == names.application_of(bag.owner):
+                end.dropped_below = max(end.dropped_below, names.unit_number(bag.owner) + 1)

@@ -92,7 +92,7 @@ def _chosen_successor(state: State, current: Leadership) -> Unit | None:
     return unit if unit and not queries.is_dying(unit) else None
 
 
-def has_stopped_tearing_down(progress: Progress) -> bool:
+def _has_stopped_tearing_down(progress: Progress) -> bool:
     """Whether a dying unit's teardown has ended, failed or been paused. It abandons any other failed hook at once."""
     failed = progress.HasField("failure") and progress.unfinished.kind in TEARDOWN
     return progress.removed or failed or progress.HasField("pause")
@@ -100,7 +100,7 @@ def has_stopped_tearing_down(progress: Progress) -> bool:
 
 def _is_unfit(state: State, unit: Unit) -> bool:
     """A dying unit may lead, as in Juju, but only while its teardown is under way."""
-    return queries.is_dying(unit) and (unit.removal.forced or has_stopped_tearing_down(queries.progress(state, unit)))
+    return queries.is_dying(unit) and (unit.removal.forced or _has_stopped_tearing_down(queries.progress(state, unit)))
 
 
 def _replacement(state: State, application: Application, leader: Unit | None, timing: Timing) -> Unit | None:

@@ -16,7 +16,6 @@ from charmwire_controller.model import counters, lookup, removal, tombstones
 MAX_INSTANCES = 100
 _NAMED_IN_ADVICE = 100
 
-_DETACHING = tables.Index(Storage, lambda storage: [True] if storage.detaching else [])
 _DROPPED_BY = tables.Index(Storage, lambda storage: [storage.dropped_by] if storage.dropped_by else [])
 
 
@@ -235,14 +234,15 @@ def detach_or_destroy(txn: Txn, unit: Unit) -> None:
             removal.mark(txn, storage, unit.removal)
 
 
-def reconcile(txn: Txn) -> None:
-    for storage in txn.find(_DETACHING, True):
+def reconcile(txn: Txn, storage: Storage) -> None:
+    """Finish detaching it once its unit's hooks are done with it. A dying model lets go of what is detached."""
+    if storage.detaching:
         progress = queries.progress(txn, queries.need(txn, Unit, storage.unit))
         in_use = (progress.running.step.storage, progress.unfinished.storage, progress.pause.step.storage)
         if storage.name not in (*progress.attached_storage, *in_use):
             _set_detached(txn, storage)
-    if queries.is_dying(queries.model(txn)):
-        txn.delete_all(each for each in txn.find(tables.STORAGE_OF_UNIT, "") if not queries.is_dying(each))
+    elif not (storage.unit or queries.is_dying(storage)) and queries.is_dying(queries.model(txn)):
+        txn.delete(Storage, storage.name)
 
 
 def is_vacated(state: State, storage: Storage) -> bool:

@@ -29,8 +29,6 @@ MAX_UNKNOWN_TARGETS = 10
 # Each costs a look at the relation's other side.
 MAX_TARGETS_IN_RELATION = 20
 
-_EXPIRING = tables.Index(Task, lambda task: [True] if task.state == Task.PENDING and task.deadline else [])
-
 
 def is_open(task: Task) -> bool:
     return task.state in (Task.PENDING, Task.RUNNING)
@@ -122,11 +120,10 @@ def end_all(txn: Txn, target: str, why: str) -> None:
         _end(txn, task, Task.CANCELLED if task.state == Task.PENDING else Task.FAILED, TaskResult(message=why))
 
 
-def expire(txn: Txn, timing: Timing) -> None:
-    """The agent ends a running task at its deadline. One that never started may have no agent."""
-    for task in txn.find(_EXPIRING, True):
-        if timing.has_passed(task.deadline):
-            _end(txn, task, Task.CANCELLED, TaskResult(message="timed out before it started"))
+def expire(txn: Txn, task: Task, timing: Timing) -> None:
+    """Cancel a pending task at its deadline, since it may have no agent. The agent ends a running one."""
+    if timing.has_passed(task.deadline):
+        _end(txn, task, Task.CANCELLED, TaskResult(message="timed out before it started"))
 
 
 def _targets(state: State, request: EnqueueRequest, reply: EnqueueReply) -> Iterator[Unit | Machine]:

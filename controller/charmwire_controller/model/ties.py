@@ -223,13 +223,16 @@ def report(txn: Txn, request: TieReport) -> Notes:
     return Notes()
 
 
-def withdraw_lost(txn: Txn, timing: Timing) -> None:
-    """Withdraw the values of the machines that are lost, by the rule that replaces their leaders."""
-    # Looking at the base keeps the ties of every healthy machine out of this transaction's guards.
+def withdraw_lost(txn: Txn, machine: str, timing: Timing) -> None:
+    """Withdraw a machine's values if it is lost, by the rule that replaces its leaders."""
+    # Looking at the base keeps the ties that stay out of this transaction's guards.
     state, lost = txn.base, []
-    for tie in state.find(_NOT_WITHDRAWN, True):
-        if leadership.is_silent(state, unit := queries.need(state, Unit, tie.unit), timing):
-            lost.append((tie.id, unit))
+    if (state.get(Presence, machine) or Presence()).connected or not state.has(_NOT_WITHDRAWN, True):
+        return
+    for unit in state.find(tables.UNITS_ON_MACHINE, machine):
+        for tie in state.find(tables.TIES_OF_UNIT, unit.name):
+            if not conditions.is_withdrawn(tie) and leadership.is_silent(state, unit, timing):
+                lost.append((tie.id, unit))
     for tie_id, unit in sorted(lost, key=lambda each: each[0])[:_TIES_A_PASS]:
         if (stored := txn.get(Tie, f"{unit.name}/{tie_id}")) and leadership.is_silent(txn, unit, timing):
             tie = copy(stored)

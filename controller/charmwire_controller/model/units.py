@@ -1,6 +1,5 @@
 """Adding units, and deleting dying ones once their teardown has ended."""
 
-import itertools
 from collections.abc import Sequence
 
 from charmwire import machine_kinds, names
@@ -9,17 +8,13 @@ from charmwire.state import queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1.operator_pb2 import Added, AddUnitsRequest
 from charmwire.v1.records_pb2 import Application, Machine, Ports, Relation, Unit, UnitState, WorkloadStatus
-from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Wake
+from charmwire.v1.steps_pb2 import OutOfBandWrites, Progress, Scope, Wake
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters, leadership, left_storage, lookup, machines, storage, tasks, tombstones
 from charmwire_controller.model.notes import note_fields
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_AT_ONCE = 10_000
-_SUBORDINATES_A_PASS = 200
-
-_FORCED = tables.Index(Unit, lambda unit: [True] if unit.removal.forced else [])
-_INSTALLED = tables.Index(Progress, lambda progress: [True] if progress.installed and not progress.removed else [])
 
 
 def add_requested(txn: Txn, request: AddUnitsRequest) -> Added:
@@ -82,24 +77,19 @@ def add(
     return added
 
 
-def add_subordinates(txn: Txn, relation: Relation) -> None:
-    """Give each principal unit that has entered a container-scoped relation its subordinate."""
-    subordinates = [end for end in relation.ends if end.subordinate]
-    if len(subordinates) != 1 or len(relation.ends) != 2:
+def add_subordinate(txn: Txn, scope: Scope) -> None:
+    """Give a principal unit that has entered a container-scoped relation its subordinate."""
+    relation = txn.get(Relation, scope.relation)
+    if relation is None or relation.waiting or queries.is_dying(relation):
         return
-    wanted, room = subordinates[0], _SUBORDINATES_A_PASS
-    for scope in sorted(txn.find(tables.SCOPES_OF_RELATION, relation.id), key=lambda each: each.unit):
-        unit = queries.need(txn, Unit, scope.unit)
-        if unit.principal or queries.is_dying(unit):
-            continue
-        # A dying one counts: its successor waits until it has left the machine.
-        if not any(
-            each.application_id == wanted.application_id for each in txn.find(tables.SUBORDINATES_OF, unit.name)
-        ):
-            application = queries.need(txn, Application, f"{wanted.application}/{wanted.application_id}")
-            _create(txn, application, unit.machine, principal=unit.name)
-            if not (room := room - 1):
-                return  # The rest are the next pass's.
+    subordinates, unit = [end for end in relation.ends if end.subordinate], queries.need(txn, Unit, scope.unit)
+    if len(subordinates) != 1 or len(relation.ends) != 2 or unit.principal or queries.is_dying(unit):
+        return
+    wanted = subordinates[0]
+    # A dying one counts: its successor waits until it has left the machine.
+    if not any(each.application_id == wanted.application_id for each in txn.find(tables.SUBORDINATES_OF, unit.name)):
+        application = queries.need(txn, Application, f"{wanted.application}/{wanted.application_id}")
+        _create(txn, application, unit.machine, principal=unit.name)
 
 
 def _create(txn: Txn, application: Application, machine: str, principal: str = "", attach: Sequence[str] = ()) -> Unit:
@@ -135,17 +125,6 @@ def is_torn_down(state: State, unit: Unit) -> bool:
     if unit.removal.forced or progress.removed:
         return True
     return not (queries.is_mid_step(progress) or progress.installed or progress.attached_storage)
-
-
-def nearly_gone(state: State, limit: int) -> list[Unit]:
-    """Up to so many dying units that are torn down or forced. Those with hooks still to run cost next to nothing."""
-    if not (dying := dict(state.bucket(tables.DYING_UNITS, True))):
-        return []
-    uninstalled = dying.keys() - dict(state.bucket(_INSTALLED, True)).keys()
-    candidates = [dying[name] for name in uninstalled | dict(state.bucket(_FORCED, True)).keys()]
-    # Subordinates go first: their principals wait for them.
-    candidates.sort(key=lambda unit: (not unit.principal, unit.id))
-    return list(itertools.islice((u for u in candidates if u.removal.forced or is_torn_down(state, u)), limit))
 
 
 def forget(txn: Txn, unit: Unit) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
@@ -18,6 +17,7 @@ from charmwire_host.supervision import wait_for_event
 REST = 4.0
 # How long a model is left alone after a pass or its work has raised.
 FAULT_PAUSE = 2.0
+OUTAGE_PAUSE = 0.5
 logger = logging.getLogger(__name__)
 
 
@@ -38,51 +38,66 @@ async def watch_models(
 ) -> NoReturn:
     """Call `plan` on each model now and after each change that matters, and commit the work that it returns."""
     loop = asyncio.get_running_loop()
-    due = dict.fromkeys(database.models(), 0.0)
-    faulty: set[str] = set()
-    changed = asyncio.Event()
+    # Each model that has a pass to come has a task, and an event that is set when it changes.
+    stirred = {model: asyncio.Event() for model in database.models()}
+    unattended, arrived = list(stirred), asyncio.Event()
 
     def notice(changes: Sequence[RecordChange]) -> None:
         for change in changes:
-            model = change.partition
-            if model != SHARED and due.get(model) != 0 and model not in faulty and matters(change):
-                due[model] = 0
-                changed.set()
+            model, event = change.partition, stirred.get(change.partition)
+            if model == SHARED or (event and event.is_set()) or not matters(change):
+                continue
+            if event:
+                event.set()
+            else:
+                stirred[model] = asyncio.Event()
+                stirred[model].set()
+                unattended.append(model)
+                arrived.set()
 
-    def put_off(model: str) -> None:
-        faulty.add(model)
-        due[model] = database.now() + FAULT_PAUSE
+    async def make_pass(model: str) -> float | None:
+        """Returns when the next is due, even if nothing changes."""
+        started = loop.time()
+        found = plan(model)
+        spent = loop.time() - started
+        if found.work:
+            await database.transact(model, found.work)
+        if spent > 0.001:
+            await asyncio.sleep(spent * REST)
+        return found.again_at
 
-    async def carry_out(model: str, work: Callable[[Txn], None]) -> None:
-        if not await try_in_model(model, functools.partial(database.transact, model, work)):
-            put_off(model)
+    async def attend(model: str, changed: asyncio.Event) -> None:
+        while True:
+            changed.clear()
+            try:
+                again_at = await make_pass(model)
+            except Exception as error:
+                _report_failure(model, error)
+                await asyncio.sleep(OUTAGE_PAUSE if isinstance(error, Unavailable) else FAULT_PAUSE)
+                continue
+            if again_at is None and not changed.is_set():
+                del stirred[model]
+                return
+            await asyncio.sleep(0)
+            if again_at is not None and again_at > database.now():
+                # A millisecond late, so that the time has surely come.
+                await wait_for_event(changed, again_at - database.now() + 0.001)
 
     with database.subscribed(notice):
-        while True:
-            started, now, work = loop.time(), database.now(), []
-            for model in [model for model, time in due.items() if time <= now]:
-                del due[model]
-                faulty.discard(model)
-                try:
-                    found = plan(model)
-                except Exception as error:
-                    _report_failure(model, error)
-                    put_off(model)
-                    continue
-                if found.work:
-                    work.append((model, found.work))
-                if found.again_at is not None:
-                    due[model] = found.again_at
-            spent = loop.time() - started
-            await asyncio.gather(*(carry_out(*each) for each in work))
-            if spent > 0.001:
-                await asyncio.sleep(spent * REST)
-            # A millisecond late, so that the time has surely come.
-            await wait_for_event(changed, min(due.values()) - database.now() + 0.001 if due else None)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                while unattended:
+                    model = unattended.pop(0)
+                    tasks.create_task(attend(model, stirred[model]), name=f"passes over {model}")
+                await wait_for_event(arrived, None)
+    raise AssertionError("models are watched until that is cancelled")
 
 
 def _report_failure(model: str, error: Exception) -> None:
-    """Have the event loop's handler log the error with its traceback."""
+    """Have the event loop's handler log the error with its traceback, unless it is the store's."""
+    if isinstance(error, Unavailable | TooLarge):
+        logger.warning("a change in model %s will be tried again: %s", model, error)
+        return
     message = f"cannot carry out a change in model {model}, and will try again"
     asyncio.get_running_loop().call_exception_handler({"message": message, "exception": error})
 
@@ -96,8 +111,6 @@ async def try_in_model(model: str, work: Callable[[], Awaitable[object]]) -> boo
         await work()
     except Unavailable:
         raise
-    except TooLarge as error:
-        logger.warning("a change in model %s will be tried again: %s", model, error)
     except Exception as error:
         _report_failure(model, error)
     else:

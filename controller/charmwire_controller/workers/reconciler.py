@@ -1,7 +1,7 @@
 """The workers that run each model's reconciler, and mark its history's changes as done once it settles."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from charmwire.state.tables import SHARED
@@ -10,6 +10,7 @@ from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import history, reconcile
+from charmwire_controller.model.agenda import Item
 from charmwire_controller.model.timing import Timing
 from charmwire_controller.views import settled
 from charmwire_controller.workers.model_loop import Pass, watch_models
@@ -18,16 +19,16 @@ from charmwire_controller.workers.model_loop import Pass, watch_models
 async def reconcile_models(database: Database, connections: Connections) -> NoReturn:
     """Run the reconciler whenever a model may have something for it to do."""
 
-    def work(txn: Txn) -> None:
-        reconcile.reconcile(txn, Timing(txn.now, connections.listening_since))
+    def work(due: Sequence[Item], txn: Txn) -> None:
+        reconcile.reconcile(txn, Timing(txn.now, connections.listening_since), due)
 
     def plan(model: str) -> Pass:
         timing = Timing(database.now(), connections.listening_since)
-        found = reconcile.has_work(database.partition(model), database.partition(SHARED), timing.now, timing)
-        return Pass(work, timing.now) if found else Pass(again_at=timing.next_look)
+        due = reconcile.next_pass(database.partition(model), database.partition(SHARED), timing)
+        return Pass(functools.partial(work, due), timing.now) if due else Pass(again_at=timing.next_look)
 
     def matters(change: RecordChange) -> bool:
-        return reconcile.may_have_work(database.partition(change.partition), change.old, change.new)
+        return reconcile.is_stirred(database.partition(change.partition))
 
     await watch_models(database, matters, plan)
 

@@ -4,8 +4,8 @@ import abc
 import contextlib
 import dataclasses
 import heapq
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar, cast
 
 from google.protobuf.message import Message
 
@@ -124,6 +124,15 @@ class State(abc.ABC):
             )
 
 
+class Derived(Protocol):
+    """Something that is worked out from a snapshot, and kept current change by change."""
+
+    def notice(self, table: type[Message], key: str, old: Message | None, new: Message | None) -> None: ...
+
+
+D = TypeVar("D", bound=Derived)
+
+
 class Snapshot(State):
     """The current records. It is consistent between two awaits; `pinned` keeps one moment for longer."""
 
@@ -133,6 +142,7 @@ class Snapshot(State):
         # By relation, then remote application, then unit.
         self._backlogs: dict[int, dict[str, dict[str, Backlog]]] = {}
         self._pins: list[Overlay] = []
+        self._derived: dict[object, Derived] = {}
 
     def get(self, table: type[R], key: str | int) -> R | None:
         rows = self._tables.get(table)
@@ -163,6 +173,12 @@ class Snapshot(State):
                 self._backlogs.setdefault(relation, {}).setdefault(remote_application, {})[unit] = backlog
         return backlog
 
+    def derived(self, make: Callable[["Snapshot"], D]) -> D:
+        """The snapshot's one `make(self)`. Like an index, it is made when first used, and then told of each change."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return cast(D, self._derived[make])
+
     def put(self, *records: Message) -> None:
         for record in records:
             self.set(type(record), key_of(record), record)
@@ -182,6 +198,8 @@ class Snapshot(State):
             _update_index(index, buckets, key, old, record)
         if self._backlogs:
             self._update_backlogs(record or old, deleted=record is None)
+        for derived in self._derived.values():
+            derived.notice(table, key, old, record)
         return old
 
     @contextlib.contextmanager

@@ -1,11 +1,10 @@
 """The tables of records, and the indexes over them. A record's class names its table.
 
-`_DECLARED` is the one place that says, for each table, what its key is, which agents are sent its records, which units
-a change wakes, and whether a change needs a reconcile pass.
+`_DECLARED` is the one place that says, for each table, what its key is, which agents are sent its records, and which
+units a change wakes.
 """
 
 import dataclasses
-import enum
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -48,25 +47,15 @@ class Wakes(NamedTuple):
     everyone: bool = False
 
 
-class Reconcile(enum.Enum):
-    """Whether a change to a record needs a reconcile pass."""
-
-    ALWAYS = enum.auto()
-    NEVER = enum.auto()
-    # Hooks write it all the time, so a pass runs only if something may be waiting for a unit to come to rest.
-    IF_AWAITED = enum.auto()
-
-
 @dataclasses.dataclass(frozen=True)
 class Table(Generic[R]):
-    """One table's declaration. The defaults are the safe ones: sent to no agent, waking everyone, always reconciled."""
+    """One table's declaration. The defaults are the safe ones: sent to no agent, and waking everyone."""
 
     record: type[R]
     key: Callable[[R], str]
     # An agent is sent the record if its machine subscribes to one of these. None keeps the table in the controller.
     topics: Callable[[R], Iterable[str]] | None = None
     wakes: Callable[[R], Wakes] = lambda _: Wakes(everyone=True)
-    reconcile: Reconcile = Reconcile.ALWAYS
 
 
 def _unit_topic(record: Any) -> list[str]:
@@ -170,7 +159,6 @@ _DECLARED: list[Table[Any]] = [
         lambda r: r.machine,
         lambda r: [f"machine:{r.machine}"],
         wakes=_wakes_nobody,
-        reconcile=Reconcile.NEVER,
     ),
     Table(records.Presence, lambda r: r.machine, lambda r: [f"machine:{r.machine}"]),
     Table(Inventory, lambda r: r.machine),
@@ -186,37 +174,35 @@ _DECLARED: list[Table[Any]] = [
         key=lambda r: f"{r.relation}/{r.owner}",
         topics=_bag_topics,
         wakes=lambda r: Wakes(units=[r.owner], readers_of=r),
-        reconcile=Reconcile.IF_AWAITED,
     ),
-    Table(records.Offer, lambda r: r.name, reconcile=Reconcile.NEVER),
-    Table(records.RemoteApplication, lambda r: f"{r.name}/{r.id}", reconcile=Reconcile.NEVER),
-    Table(records.EndpointDefaults, lambda r: f"{r.owner_id}/{r.endpoint}", reconcile=Reconcile.NEVER),
+    Table(records.Offer, lambda r: r.name),
+    Table(records.RemoteApplication, lambda r: f"{r.name}/{r.id}"),
+    Table(records.EndpointDefaults, lambda r: f"{r.owner_id}/{r.endpoint}"),
     Table(Tie, lambda r: f"{r.unit}/{r.id}", _unit_topic, lambda r: Wakes(ties=True)),
-    Table(steps.OutOfBandWrites, lambda r: r.unit, reconcile=Reconcile.NEVER),
+    Table(steps.OutOfBandWrites, lambda r: r.unit),
     # Leadership.
     Table(records.Leadership, lambda r: str(r.application_id), _application_topic, _wakes_application),
     Table(records.LeaderSettings, lambda r: str(r.application_id), _application_topic, _wakes_application),
     # How far each unit has come, and what its hooks have set.
-    Table(steps.Progress, lambda r: r.unit, _unit_topic, _wakes_unit, Reconcile.IF_AWAITED),
-    Table(steps.Scope, lambda r: f"{r.unit}/{r.relation}", _unit_topic, _wakes_unit, Reconcile.IF_AWAITED),
+    Table(steps.Progress, lambda r: r.unit, _unit_topic, _wakes_unit),
+    Table(steps.Scope, lambda r: f"{r.unit}/{r.relation}", _unit_topic, _wakes_unit),
     Table(
         steps.SeenRemoteUnit,
         key=lambda r: f"{r.unit}/{r.relation}/{r.remote_unit}",
         topics=_unit_topic,
         wakes=_wakes_unit,
-        reconcile=Reconcile.IF_AWAITED,
     ),
-    Table(steps.Wake, lambda r: r.unit, _unit_topic, _wakes_unit, Reconcile.IF_AWAITED),
-    Table(records.WorkloadStatus, lambda r: str(r.owner_id), reconcile=Reconcile.IF_AWAITED),
-    Table(records.UnitState, lambda r: r.unit, _unit_topic, _wakes_nobody, Reconcile.NEVER),
-    Table(records.Ports, lambda r: r.unit, _unit_topic, _wakes_nobody, Reconcile.NEVER),
+    Table(steps.Wake, lambda r: r.unit, _unit_topic, _wakes_unit),
+    Table(records.WorkloadStatus, lambda r: str(r.owner_id)),
+    Table(records.UnitState, lambda r: r.unit, _unit_topic, _wakes_nobody),
+    Table(records.Ports, lambda r: r.unit, _unit_topic, _wakes_nobody),
     # Secrets. No agent is sent their content or their grants.
     Table(secrets.Secret, lambda r: r.id, _secret_owner_topic, _wakes_secret_owner),
     Table(secrets.SecretRevision, lambda r: f"{r.secret}/{r.number}", _secret_owner_topic, _wakes_secret_owner),
     Table(secrets.SecretReader, lambda r: f"{r.unit}/{r.secret}", _unit_topic, _wakes_unit),
     Table(secrets.SecretContent, lambda r: f"{r.secret}/{r.revision}"),
     Table(secrets.SecretGrant, _grant_key),
-    Table(secrets.SecretHold, lambda r: f"{r.secret}/{r.model}", reconcile=Reconcile.NEVER),
+    Table(secrets.SecretHold, lambda r: f"{r.secret}/{r.model}"),
     # Rollouts.
     Table(records.FormerConfig, lambda r: f"{r.application_id}/{r.id}", _application_topic, _wakes_application),
     Table(records.ConfigHold, lambda r: r.unit, _unit_topic, _wakes_unit),
@@ -225,7 +211,7 @@ _DECLARED: list[Table[Any]] = [
     Table(records.DebuggerSession, lambda r: r.id),
     Table(Terminal, lambda r: r.id, _unit_topic, _wakes_unit),
     # Only the requests of store format 1. Later receipts, the journal and the log are not mirrored.
-    Table(Receipt, lambda r: r.id, reconcile=Reconcile.NEVER),
+    Table(Receipt, lambda r: r.id),
 ]
 
 DECLARATIONS: dict[type[Message], Table[Any]] = {table.record: table for table in _DECLARED}

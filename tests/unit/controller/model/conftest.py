@@ -26,8 +26,6 @@ class ModelHarness:
     def __init__(self):
         self.state, self.shared, self.now = Snapshot(), Snapshot(), 1000.0
         self.listening_since = 0
-        # A change has come that would wake the reconciler.
-        self.stirred = False
         self.state.put(Model(name="m", uuid="u"))
 
     def do(self, function, *arguments):
@@ -37,8 +35,7 @@ class ModelHarness:
         result = function(change.partition("u"), *arguments)
         for name, txn in change.partitions.items():
             for (table, key), record in txn.changes.items():
-                old = bases[name].set(table, key, record)
-                self.stirred |= reconcile.may_have_work(self.state, old, record)
+                bases[name].set(table, key, record)
         return result
 
     def charm(self, name, subordinate=False, storage=None, **roles):
@@ -96,8 +93,13 @@ class ModelHarness:
         self.do(steps.finish, FinishStepRequest(attempt=attempt, outcome=outcome))
 
     def reconcile(self):
-        while reconcile.has_work(self.state, self.shared, self.now, Timing(self.now, self.listening_since)):
-            self.do(reconcile.reconcile, Timing(self.now, self.listening_since))
+        while True:
+            timing = Timing(self.now, self.listening_since)
+            if due := reconcile.next_pass(self.state, self.shared, timing):
+                self.do(reconcile.reconcile, timing, due)
+            elif timing.next_look != self.now:
+                break
+        assert not reconcile.full_pass_has_work(self.state, self.shared, timing), "the agenda has missed a step"
         for machine in self.state.all(Machine):
             if not self.state.get(Presence, machine.name):
                 self.connect(machine.name)

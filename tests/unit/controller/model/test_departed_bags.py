@@ -6,7 +6,7 @@ from charmwire.errors import Refused
 from charmwire.state import tables
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Bag, Relation, Unit
-from charmwire_controller.model import removal, units
+from charmwire_controller.model import reconcile, removal, units
 
 
 def add(bench, application):
@@ -29,9 +29,9 @@ def test_it_goes_when_the_last_departed_hook_has_succeeded(related, force):
     attempt = related.begin("web/1")
     related.reconcile()
     assert related.bag(0, "db/0") == {"host": "a"}
-    related.stirred = False
+    assert not reconcile.is_stirred(related.state)
     related.finish(attempt)
-    assert related.stirred
+    assert reconcile.is_stirred(related.state)
     related.reconcile()
     assert related.state.get(Bag, "0/db/0") is None
     assert [end.dropped_below for end in related.state.get(Relation, 0).ends] == [1, 0]

@@ -46,9 +46,9 @@ def test_a_leader_leads_and_stays_among_its_peers_until_remove_has_run(ring):
 def test_a_leader_whose_teardown_fails_is_replaced_at_once(ring):
     remove(ring, "db/0")
     attempt = ring.begin("db/0")
-    ring.stirred = False
+    ring.reconcile()
     ring.finish(attempt, failed=True)
-    assert ring.stirred and leader(ring) == "db/1"
+    assert reconcile.is_stirred(ring.state) and leader(ring) == "db/1"
 
 
 def test_a_leader_whose_teardown_is_paused_is_replaced_at_once(ring):
@@ -99,5 +99,6 @@ def test_a_mass_removal_elects_once(bench):
     leaders = set()
     while bench.state.all(Unit):
         leaders.add(queries.leadership(bench.state, queries.newest_application(bench.state, "db").id).unit)
-        bench.do(reconcile.reconcile, Timing(bench.now, bench.now))
+        timing = Timing(bench.now, bench.now)
+        bench.do(reconcile.reconcile, timing, reconcile.next_pass(bench.state, bench.shared, timing))
     assert leaders == {"db/0", "db/349"}

@@ -25,6 +25,7 @@ from charmwire_controller.model import (
     units,
 )
 from charmwire_controller.model.hooks import breakpoints, recovery
+from charmwire_controller.model.timing import Timing
 
 LOCAL = {"interface": "local", "container_scope": True}
 HOST = {"interface": "juju-info", "container_scope": True}
@@ -154,10 +155,12 @@ def test_any_commands_end_at_rest_and_leave_nothing(bench, seed):
         with contextlib.suppress(CharmwireError):
             player.command()
         player.tidy()
-        bench.stirred = False
         for _ in range(8):
             player.turn(player.some(Unit), failures=0.1)
-        assert bench.stirred or not reconcile.has_work(state, bench.shared, bench.now)
+        timing = Timing(bench.now, bench.listening_since)
+        assert reconcile.has_work(state, bench.shared, bench.now, timing) == reconcile.full_pass_has_work(
+            state, bench.shared, timing
+        )
         bench.now += 1
     if player.maybe(0.7):
         player.calm()
