@@ -86,7 +86,7 @@ def application(state: State, name: str) -> Application:
     found = queries.newest_application(state, name) if names.is_valid("application", name) else None
     if found is None and links.saas(state, name):
         raise NotFound(
-            f"application {names.quote(name)} not found: that is a SAAS application, which another model runs"
+            f"application {names.quote(name)} not found: that is a SAAS application; use the model that offers it"
         )
     if found is None:
         raise _not_found(state, "application", name, (each.name for each in state.all(Application)))

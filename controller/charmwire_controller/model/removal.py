@@ -62,6 +62,9 @@ def remove_applications(txn: Txn, request: RemoveRequest) -> Notes:
     notes = []
     for name in dict.fromkeys(request.names):
         holders = txn.find(tables.APPLICATIONS_NAMED, names.check("application", name))
+        if not holders and links.saas(txn, name):
+            problem = f"cannot remove application {names.quote(name)}: that is a SAAS application"
+            raise Refused(problem, Reason.SAAS_IN_THE_WAY, saas=name)
         if not holders and not tombstones.has_gone(txn, "application", name):
             lookup.application(txn, name)
         notes += notes_on("application", name, holders, request.force)

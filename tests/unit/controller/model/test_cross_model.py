@@ -225,8 +225,9 @@ REFUSALS = {
     "twice": (lambda w: w.shop.integrate("storefront:data", "prod.db"), "already exists"),
     "not offered": (lambda w: w.shop.integrate("storefront", "db:juju-info"), "has no endpoint"),
     "everybody": (lambda w: w.shop.integrate("storefront:tool", "db", via=["0.0.0.0/0"]), "not allowed"),
-    "half applied": (lambda w: w.shop.integrate("missing", "prod.db"), "not found"),
+    "no such application": (lambda w: w.shop.integrate("missing", "prod.db"), "not found"),
     "suspend by the consumer": (lambda w: w.shop.suspend(0), "not associated with an offer"),
+    "SAAS as an application": (lambda w: w.shop.remove("application", "db"), "that is a SAAS application"),
     "connected offer": (lambda w: w.prod.remove("offer", "db"), "offer has 1 relation$"),
     "connected application": (lambda w: w.prod.remove("application", "postgres"), "used by 1 consumer$"),
     "charm without it": (
