@@ -1,9 +1,10 @@
 """Kinds of arguments and flags that several commands take."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 
@@ -115,6 +116,20 @@ def removal_options(function: F) -> F:
     for flag in flags:
         function = flag(function)
     return function
+
+
+def batch_options(function: F) -> F:
+    """The flags of a rollout. The command is given `batch` and `pause`, each 0 if it is left out."""
+
+    @click.option("--batch", type=POSITIVE, metavar="N", help="Change N units at a time, the leader last.")
+    @click.option("--pause", type=DURATION, help="Wait this long between batches.")
+    @functools.wraps(function)
+    def wrapper(*args: Any, batch: int | None, pause: float | None, **kwargs: Any) -> Any:
+        if pause is not None and batch is None:
+            raise click.UsageError("--pause needs --batch")
+        return function(*args, batch=batch or 0, pause=pause or 0, **kwargs)
+
+    return cast(F, wrapper)
 
 
 def report_removal(notes: Iterable[str], dry_run: bool) -> None:

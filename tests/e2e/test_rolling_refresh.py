@@ -1,4 +1,4 @@
-"""`refresh --batch` on real units."""
+"""`--batch` on real units."""
 
 import pytest
 from tests.support.waiting import eventually
@@ -83,3 +83,29 @@ def test_an_error_halts_it_until_a_refresh_or_a_rollback_supersedes_it(model, cl
     model.wait(status="active")
     assert upgraded(web, "applied") == ["web/1"]  # The others never left it.
     assert set(upgraded(web, "broken")) == {"web/1"} and client.breakpoints() == []
+
+
+def test_apply_holds_options_and_charm_back_from_every_tool_until_the_units_turn(model, client, make_charm):
+    changed = 'echo "$JUJU_UNIT_NAME $(cat version) $(config-get size)" >>"$OUT/seen"; [ "$(config-get size)" != 3 ]'
+    options = {"size": {"type": "int", "default": 1}}
+    db = make_charm("db", {"config-changed": changed}, config=options, files={"version": "old"})
+
+    def apply(size, *flags):
+        bundle = db.path.parent / "bundle.yaml"
+        application = f"{{charm: ./db, num_units: 2, to: [0, 0], options: {{size: {size}}}}}"
+        bundle.write_text(f"machines: {{0: {{}}}}\napplications: {{db: {application}}}")
+        model.ctl("apply", bundle, *flags)
+
+    apply(1)
+    model.wait()
+    (db.out / "seen").unlink()
+    db.write("version", "new")
+    apply(3, "--batch", "1")
+    assert "db/1" in model.fails("wait", "--fail-on-error")
+    both = "config-get size; $CHARMWIRE_TOOLS/config-get size"
+    assert model.ctl("exec", "--unit", "db/0", both).stdout.split() == ["1", "1"]
+
+    model.ctl("config", "db", "size=2", "--batch", "1")
+    model.wait()
+    assert list(dict.fromkeys(db.read("seen").splitlines())) == ["db/1 new 3", "db/1 new 2", "db/0 new 2"]
+    assert client.breakpoints() == []

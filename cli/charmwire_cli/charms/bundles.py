@@ -11,6 +11,7 @@ from charmwire import names
 from charmwire.v1.bundles_pb2 import ApplyRequest, Confirmed, Difference, Plan
 from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire_cli import options, terminal
+from charmwire_cli.charms import placement
 from charmwire_cli.output import Output, without_empty
 from charmwire_cli.session import Session
 from charmwire_host import files
@@ -62,6 +63,9 @@ def apply(
     allow_host: bool,
     prune: bool = False,
     keep_units: bool = False,
+    batch: int = 0,
+    pause: float = 0,
+    reuse_storage: bool = False,
     ask: bool = False,
     check_base: bool = True,
 ) -> None:
@@ -84,6 +88,9 @@ def apply(
                 prune=prune,
                 keep_units=keep_units,
                 allow_host=allow_host,
+                batch=batch,
+                pause=pause,
+                reuse_storage=reuse_storage,
                 dry_run=dry_run,
                 source=names.printable(path.name or str(path)),
                 machines=machines,
@@ -93,17 +100,27 @@ def apply(
             )
             return stager.uploads.send(lambda: session.stub(BundlesStub).Apply(request))
 
-        run_plan(attempt, output, dry_run=dry_run, ask=ask and prune)
+        def offer_storage(preview: Plan) -> None:
+            nonlocal reuse_storage
+            reuse_storage = reuse_storage or placement.wants_left_storage(preview.hints)
+
+        run_plan(attempt, output, dry_run=dry_run, ask=ask, ask_more=offer_storage)
 
 
-def run_plan(attempt: Attempt, output: Output, *, dry_run: bool, ask: bool) -> None:
+def run_plan(
+    attempt: Attempt, output: Output, *, dry_run: bool, ask: bool, ask_more: Callable[[Plan], None] | None = None
+) -> None:
+    """With `ask`, a person at a terminal is asked about a dry run first, by `ask_more` too."""
     confirmed = None
     if ask and not dry_run and terminal.is_interactive():
-        differences = attempt(True, None).differences
+        preview = attempt(True, None)
+        differences = preview.differences
         removed = [each.name for each in differences if each.kind == Difference.REMOVE and each.entity == "application"]
         if removed:
             terminal.confirm(f"remove {terminal.count(len(removed), 'application')}", removed)
         confirmed = Confirmed(applications=removed)
+        if ask_more:
+            ask_more(preview)
     plan = attempt(dry_run, confirmed)
     output.show(
         without_empty({"change": plan.change or None}) | {"differences": describe_differences(plan.differences)},

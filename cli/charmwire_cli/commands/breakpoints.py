@@ -110,7 +110,8 @@ def render(listed: GateList, now: float) -> str:
 
 def _remark(gate: Gate) -> str:
     if gate.HasField("rollout"):
-        return f"rolling refresh, {gate.rollout.batch} at a time"
+        what = "refresh" if gate.hook == "upgrade-charm" else "change of config"
+        return f"rolling {what}, {gate.rollout.batch} at a time"
     if gate.HasField("restore"):
         return "after a restore; see `ctl show-drift`, then `ctl continue --all`"
     remarks = {"once": gate.once, "goes with its client": gate.attachment}

@@ -14,7 +14,7 @@ from charmwire.v1.bundles_pb2_grpc import BundlesStub
 from charmwire.v1.operator_pb2 import ApplicationRequest, ModelRequest
 from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 from charmwire_cli import options, terminal
-from charmwire_cli.charms import bundles, uploads
+from charmwire_cli.charms import bundles, placement, uploads
 from charmwire_cli.output import Output, pass_output, timestamp, without_empty
 from charmwire_cli.session import Session, pass_session
 
@@ -28,6 +28,8 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Show the difference, an
 @bundles.overlay_option
 @bundles.map_machines_option
 @bundles.allow_host_option
+@options.batch_options
+@placement.reuse_storage_option
 @options.no_prompt_option
 @click.option("--trust", is_flag=True, hidden=True, expose_value=False)  # A bundle's `trust` always holds.
 @pass_output("plain")
@@ -40,13 +42,17 @@ def apply(
     overlay: tuple[Path, ...],
     map_machines: tuple[str, ...],
     allow_host: bool,
+    batch: int,
+    pause: float,
+    reuse_storage: bool,
     no_prompt: bool,
     output: Output,
 ) -> None:
     """Make the model match a bundle: its applications, charms, units, options and relations.
 
     It checks the whole bundle, records it at once and prints the difference. A newer apply supersedes one in flight.
-    On a terminal it asks before removing an application.
+    With --batch, each application's new charm and options reach a few of its units at a time. On a terminal it asks
+    before removing an application, and whether new units should take the storage that removed ones left.
     """
     bundles.apply(
         session,
@@ -57,6 +63,9 @@ def apply(
         allow_host=allow_host,
         dry_run=dry_run,
         prune=prune,
+        batch=batch,
+        pause=pause,
+        reuse_storage=reuse_storage,
         ask=not no_prompt,
     )
 
@@ -64,10 +73,13 @@ def apply(
 @click.command(epilog=options.examples("ctl rollback", "ctl rollback --to 3 --dry-run"))
 @click.option("--to", type=options.POSITIVE, metavar="N", help="Undo this change and all listed after it.")
 @_dry_run
+@options.batch_options
 @options.no_prompt_option
 @pass_output("plain")
 @pass_session
-def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, output: Output) -> None:
+def rollback(
+    session: Session, to: int | None, dry_run: bool, batch: int, pause: float, no_prompt: bool, output: Output
+) -> None:
     """Undo the last change that `ctl changes` lists, also while it is in flight, and touch nothing else.
 
     Repeating it changes nothing more; --to goes further back. An application that has been removed comes back empty.
@@ -75,7 +87,9 @@ def rollback(session: Session, to: int | None, dry_run: bool, no_prompt: bool, o
     """
 
     def attempt(dry_run: bool, confirmed: Confirmed | None) -> Plan:
-        request = RollbackRequest(model=session.model, to=to or 0, dry_run=dry_run, confirmed=confirmed)
+        request = RollbackRequest(
+            model=session.model, to=to or 0, dry_run=dry_run, confirmed=confirmed, batch=batch, pause=pause
+        )
         return session.stub(BundlesStub).Rollback(request)
 
     bundles.run_plan(attempt, output, dry_run=dry_run, ask=not no_prompt)

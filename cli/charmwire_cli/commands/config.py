@@ -39,12 +39,14 @@ _pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
         "ctl config database port",
         "ctl config database port=5433 motd=@motd.txt",
         "ctl config database --reset port,motd",
+        "ctl config database port=5433 --batch 1 --pause 30s",
     )
 )
 @click.argument("application", shell_complete=completion.applications)
 @click.argument("arguments", nargs=-1, metavar="[KEY | KEY=VALUE...]", shell_complete=completion.options)
 @_file_option
 @_reset_option
+@options.batch_options
 @options.no_color_option
 @pass_output("yaml")
 @pass_session
@@ -54,16 +56,21 @@ def config(
     arguments: tuple[str, ...],
     file: str | None,
     reset: tuple[str, ...],
+    batch: int,
+    pause: float,
     output: Output,
 ) -> None:
     """Show all of an application's options, show one, or change some.
 
     KEY=@FILE takes the value from a file. A file given to --file maps keys to values, at its top or under the
-    application's name; what this command prints will also do.
+    application's name; what this command prints will also do. With --batch, a unit keeps its old values until its
+    turn; each batch must be settled and active before the next, and an error halts it.
     """
     applications = session.stub(ApplicationsStub)
     this = ApplicationRequest(model=session.model, application=application)
     if _is_reading(arguments, file, reset):
+        if batch:
+            raise click.UsageError("--batch is for a change; give KEY=VALUE, --file or --reset")
         described = _describe(applications.Get(this))
         if not arguments:
             output.show(described)
@@ -75,7 +82,7 @@ def config(
         return
     given = (inputs.options_file(file, application) if file else {}) | inputs.pairs(arguments)
     resets = _resets(given, options.split_commas(reset))
-    request = ConfigureRequest(model=session.model, application=application)
+    request = ConfigureRequest(model=session.model, application=application, batch=batch, pause=pause)
     # Juju lets `config` set trust, unless the charm has an option of that name.
     if "trust" in {*given, *resets} and "trust" not in applications.Get(this).charm.options:
         request.trusted = _boolean("trust", given.pop("trust", None))

@@ -45,8 +45,7 @@ from charmwire_host.charmhub.releases import Query
 @click.option("--trust", is_flag=True, help="Let it call credential-get.")
 @click.option("--force", "--force-base", is_flag=True, help="Take a charm made for another base, with no warning.")
 @click.option("--force-units", is_flag=True, hidden=True, expose_value=False)  # Units in error are always refreshed.
-@click.option("--batch", type=options.POSITIVE, metavar="N", help="Upgrade N units at a time, the leader last.")
-@click.option("--pause", type=options.DURATION, help="Wait this long between batches.")
+@options.batch_options
 @click.option("--watch", is_flag=True, help="Refresh a local charm again on each save, and show its hooks.")
 @charm_options.bind_option
 @pass_session
@@ -64,8 +63,8 @@ def refresh(
     revision: int | None,
     trust: bool,
     force: bool,
-    batch: int | None,
-    pause: float | None,
+    batch: int,
+    pause: float,
     watch: bool,
 ) -> None:
     """Move an application to new charm code. Units keep the files that the charm made, and may be in error.
@@ -74,8 +73,6 @@ def refresh(
     where it was deployed from. The charm stays if only resources, options, storage or trust are given. With --batch,
     each batch must be settled and active before the next, and an error halts it. `ctl rollback` undoes a refresh.
     """
-    if pause is not None and batch is None:
-        raise click.UsageError("--pause needs --batch")
     if path and switch:
         raise click.UsageError("give --path or --switch, not both")
     if watch and (revision is not None or switch):
@@ -90,8 +87,8 @@ def refresh(
         channel=channel,
         revision=revision,
         base=inputs.base(base, series),
-        batch=batch or 0,
-        pause=pause or 0,
+        batch=batch,
+        pause=pause,
         switch=bool(switch),
     )
     job = _Refresh(session, before, request, resource, force)

@@ -55,12 +55,12 @@ def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:
     draft.storage_sizes.update(storage.sizes(request.storage))
     notes = _carry_options_over(draft, charm)
     applications.change_config(txn, draft, charm, request.config)
-    notes += adopt_charm(txn, old, draft, going_back=going_back, batch=request.batch)
+    notes += adopt_charm(txn, old, draft, going_back=going_back)
     notes += storage.new_units_only(old, draft, charm)
     return notes
 
 
-def adopt_charm(txn: Txn, old: Application, draft: Application, *, going_back: bool, batch: int = 0) -> list[str]:
+def adopt_charm(txn: Txn, old: Application, draft: Application, *, going_back: bool) -> list[str]:
     """Store the draft, and fit the application's peer relations and storage to its charm.
 
     Storage that the charm has no room for is refused or, when going back to an earlier charm, detached and kept.
@@ -78,8 +78,6 @@ def adopt_charm(txn: Txn, old: Application, draft: Application, *, going_back: b
             notes = storage.follow_refresh(txn, old, draft, detach=going_back)
     if draft.charm != old.charm:
         txn.emit(Event(application=old.name, charm_changed=CharmChanged(revision=draft.charm.revision)))
-        if not batch:
-            rollouts.end(txn, draft.id)
     return notes
 
 

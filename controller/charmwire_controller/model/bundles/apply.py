@@ -18,11 +18,13 @@ from charmwire_controller.model import (
     exposure,
     history,
     links,
+    left_storage,
     lookup,
     machines,
     refresh,
     relations,
     removal,
+    rollouts,
     storage,
 )
 from charmwire_controller.model.bundles import crossing, export
@@ -34,6 +36,7 @@ def apply(txn: Txn, request: ApplyRequest) -> Plan:
     lookup.require_live_model(txn, "apply a bundle")
     take_back = txn.savepoint()
     notes = _Applier(txn, request).run()
+    notes += [*left_storage.notes(txn), *rollouts.follow(txn, request.batch, request.pause)]
     plan = Plan(differences=history.differences(txn), **note_fields(notes))
     check_confirmed(plan, request)
     if request.dry_run or not plan.differences:

@@ -26,6 +26,7 @@ from charmwire_controller.model import (
     refresh,
     relations,
     removal,
+    rollouts,
     rights,
     storage,
     units,
@@ -47,7 +48,8 @@ def rollback(txn: Txn, request: RollbackRequest) -> Plan:
         notes = _carry_out(txn, goal)
     except CharmwireError as error:
         raise error.reworded(f"cannot roll back: {str(error).removeprefix('cannot refresh ')}") from None
-    plan = Plan(differences=history.differences(txn), notes=[*dict.fromkeys(goal.notes), *notes])
+    unused = rollouts.follow(txn, request.batch, request.pause)
+    plan = Plan(differences=history.differences(txn), **note_fields([*dict.fromkeys(goal.notes), *notes, *unused]))
     apply.check_confirmed(plan, request)
     if request.dry_run or not plan.differences:
         take_back()
