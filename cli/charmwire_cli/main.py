@@ -1,5 +1,6 @@
 """The entry point of ctl: find the command, run it, and turn whatever goes wrong into one line and an exit code."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -160,10 +161,12 @@ def _describe(error: Exception) -> str:
 
 def main(program: str = "ctl", root: click.Group = ctl) -> NoReturn:
     """Run this process's command line, and exit. A shim gives its own name, and perhaps its own commands."""
+    codes: list[int] = []
+    atexit.register(_exit_at_once, codes)
     # Some commands spawn processes beside a live channel, and gRPC's own log lines are not for users.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # Most of a command's time goes into imports, which make no garbage to look for, neither now nor at the exit.
+    # Most of a command's time goes into imports, which make no garbage to look for.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -182,5 +185,17 @@ def main(program: str = "ctl", root: click.Group = ctl) -> NoReturn:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = _BROKEN_PIPE
-    gc.freeze()
+    codes.append(code)
     sys.exit(code)
+
+
+def _exit_at_once(codes: list[int]) -> None:
+    """Skip taking the interpreter apart, which is a tenth of a command's time.
+
+    This runs after threads have ended, and after the exit handlers of every library that a command imports.
+    """
+    if codes and not (sys.gettrace() or sys.getprofile()):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(codes[0])

@@ -24,6 +24,8 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if isinstance(value, float):  # A default, which need not cost every run the compiling of patterns.
+            return value
         try:
             return durations.parse(str(value))
         except InvalidInput as error:

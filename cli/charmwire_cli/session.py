@@ -14,6 +14,7 @@ from charmwire_cli import advice, invocation, terminal
 
 if TYPE_CHECKING:
     from charmwire.client.connection import Connection
+    from charmwire.client.home import ClientHome
     from charmwire.v1.enrolment_pb2 import ListUsersReply
     from charmwire_host.home import Home
 
@@ -41,18 +42,31 @@ class Session:
         return Home()
 
     @functools.cached_property
+    def client_home(self) -> "ClientHome":
+        """All that most commands need of the home. The rest is slow to import, and waits until there is an outage."""
+        from charmwire.client.home import ClientHome
+
+        session = self
+
+        class Explained(ClientHome):
+            def explain_outage(self) -> None:
+                session.home.explain_outage()
+
+        return Explained()
+
+    @functools.cached_property
     def connection(self) -> "Connection":
         from charmwire.client.connection import Connection
 
-        if os.path.exists(self.home.client.next_key):
+        if os.path.exists(self.client_home.client.next_key):
             from charmwire.client import enrolment
 
-            enrolment.resume_replacement(self.home.client)
-        if self.home.registration.exists():  # In its own home, the controller renews the certificate.
+            enrolment.resume_replacement(self.client_home.client)
+        if self.client_home.registration.exists():  # In its own home, the controller renews the certificate.
             from charmwire.client import enrolment
 
-            enrolment.renew_if_old(self.home.client)
-        return advice.attach(Connection.open(self.home))
+            enrolment.renew_if_old(self.client_home.client)
+        return advice.attach(Connection.open(self.client_home))
 
     @functools.cached_property
     def model(self) -> str:
@@ -74,16 +88,16 @@ class Session:
 
         wanted = model_reference(given)
         self.check_controller(wanted.controller)
-        return resolve_model(self.home, wanted._replace(controller=""))
+        return resolve_model(self.client_home, wanted._replace(controller=""))
 
     def check_controller(self, name: str) -> None:
         from charmwire.client.home import check_controller_name
 
         if not invocation.as_juju():
-            check_controller_name(self.home, name)
-        elif name and name != self.home.controller_name():
+            check_controller_name(self.client_home, name)
+        elif name and name != self.client_home.controller_name():
             # Test suites name the controller that their own CI bootstraps.
-            terminal.warn(f"there is no controller {names.quote(name)}; using {self.home.controller_name()}")
+            terminal.warn(f"there is no controller {names.quote(name)}; using {self.client_home.controller_name()}")
 
     def stub(self, service: Callable[[Any], Stub]) -> Stub:
         """A generated stub whose calls raise `charmwire.errors`. Unary calls are retried until their `timeout`."""

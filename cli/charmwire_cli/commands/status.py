@@ -15,9 +15,8 @@ from charmwire.v1.reports_pb2 import ModelStatus, ShowRelationRequest, StatusLog
 from charmwire.v1.reports_pb2_grpc import ReportsStub
 from charmwire_cli import completion, invocation, options, terminal
 from charmwire_cli.output import Output, pass_output, without_empty
-from charmwire_cli.render import relation_views, screen, status_text, times
+from charmwire_cli.render import status_text, times
 from charmwire_cli.render.status_document import StatusDocument
-from charmwire_cli.render.status_feed import StatusFeed
 from charmwire_cli.session import Session, pass_session
 
 # Nobody reads faster than this.
@@ -52,7 +51,7 @@ _LOG_TYPES = {
 )
 @options.utc_option
 @click.option("--retry-count", type=options.COUNT, default=0, help="Ask again so often if the controller is down.")
-@click.option("--retry-delay", type=options.DURATION, default="100ms", help="The pause before each of those.")
+@click.option("--retry-delay", type=options.DURATION, default=0.1, help="The pause before each of those.")
 @options.no_color_option
 @pass_output("tabular", "summary", "oneline", "line", "short")
 @pass_session
@@ -76,7 +75,7 @@ def status(
     if watch is not None and not re.fullmatch(r"[0-9.][0-9.a-z]*[a-z]", watch):
         patterns, watch = (*patterns, watch), "0s"  # It was `--watch PATTERN`.
     request = StatusRequest(model=session.model, patterns=patterns)
-    controller = session.home.controller_name()
+    controller = session.client_home.controller_name()
 
     def text(found: ModelStatus, width: int | None = None) -> str:
         if output.format == "tabular":
@@ -92,7 +91,7 @@ def status(
         return
     found = _ask(session, request, retry_count, retry_delay)
     show(found)
-    if not invocation.as_juju():
+    if patterns and not invocation.as_juju():
         status_text.require_names(found, patterns)
     if not (output.structured or found.applications or found.machines or found.saas):
         wanted = names.listing(map(names.quote, patterns))
@@ -121,6 +120,9 @@ def _watch(
     text: Callable[[ModelStatus, int], str],
     show: Callable[[ModelStatus], None],
 ) -> None:
+    from charmwire_cli.render import screen
+    from charmwire_cli.render.status_feed import StatusFeed
+
     display = screen.Screen(sys.stdout)
     redraws = display.is_live and not output.structured and not _to_file()
     shown = None
@@ -149,6 +151,8 @@ def show_unit(
     session: Session, units: tuple[str, ...], endpoint: str | None, related_unit: str | None, app: bool, output: Output
 ) -> None:
     """Show units and the relation data that they see."""
+    from charmwire_cli.render import relation_views
+
     documents = {}
     for unit in units:
         details = session.stub(ReportsStub).ShowUnit(UnitRequest(model=session.model, unit=unit))
@@ -167,6 +171,8 @@ def show_relation(session: Session, endpoints: tuple[str, ...], output: Output) 
 
     One end will do for a peer relation or if it has no other relation, and so will a relation's id.
     """
+    from charmwire_cli.render import relation_views, screen
+
     if len(endpoints) > 2:
         raise click.UsageError("a relation has at most two ends")
     details = session.stub(ReportsStub).ShowRelation(ShowRelationRequest(model=session.model, endpoints=endpoints))

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from charmwire import cidrs, conditions, names, status_filters
+from charmwire import cidrs, names
 from charmwire.errors import NotFound
 from charmwire.ports import Span
 from charmwire.v1.reports_pb2 import (
@@ -13,6 +13,7 @@ from charmwire.v1.reports_pb2 import (
     RelationStatus,
     StatusValue,
     StorageStatus,
+    TieStatus,
     UnitStatus,
 )
 from charmwire.v1.ties_pb2 import Tie
@@ -275,10 +276,8 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
     for relation in status.relations:
         if relation.status in status_document.SUSPENDED:
             yield f"Relation {relation.id} ({' '.join(endpoint_names(relation))}) is {relation_state(relation)}"
-    withdrawn = [tie for unit in units for tie in unit.ties if conditions.is_withdrawn(tie)]
-    yield from (f"{tie.unit}: {conditions.summary(tie, status.now)}" for tie in withdrawn[:_MOST_WITHDRAWALS])
-    if len(withdrawn) > _MOST_WITHDRAWALS:
-        yield f"{len(withdrawn) - _MOST_WITHDRAWALS} more conditions do not hold; `ctl why UNIT` says why"
+    if ties := [tie for unit in units for tie in unit.ties]:
+        yield from _withdrawals(ties, status.now)
     # One unit stands for its application, whose other units fail alike.
     remedies = {
         names.application_of(unit.name): text for unit in reversed(units) if (text := status_document.remedy(unit))
@@ -286,6 +285,15 @@ def _remarks(status: ModelStatus) -> Iterator[str]:
     yield from sorted(remedies.values())
     if failed := next((unit for unit in units if unit.workload.current == "error"), None):
         yield f"`ctl why {failed.name}` shows the end of its failed hook's stderr"
+
+
+def _withdrawals(ties: Sequence[TieStatus], now: float) -> Iterator[str]:
+    from charmwire import conditions
+
+    withdrawn = [tie for tie in ties if conditions.is_withdrawn(tie)]
+    yield from (f"{tie.unit}: {conditions.summary(tie, now)}" for tie in withdrawn[:_MOST_WITHDRAWALS])
+    if len(withdrawn) > _MOST_WITHDRAWALS:
+        yield f"{len(withdrawn) - _MOST_WITHDRAWALS} more conditions do not hold; `ctl why UNIT` says why"
 
 
 def _tally(title: str, values: Sequence[StatusValue]) -> str:
@@ -296,6 +304,8 @@ def _tally(title: str, values: Sequence[StatusValue]) -> str:
 
 def require_names(found: ModelStatus, patterns: Sequence[str]) -> None:
     """Raise if a name matched nothing. A mistyped one must not read as all clear, as an empty state does."""
+    from charmwire import status_filters
+
     units = [unit for application in found.applications for unit in application.units]
     shown = [
         *(each.name for each in found.applications),

@@ -1,6 +1,5 @@
 """The gRPC conventions of a connection to the controllers, blocking or asyncio: metadata, options, errors, retries."""
 
-import json
 import os
 import random
 from collections.abc import Sequence
@@ -76,6 +75,8 @@ def is_from_controller(failure: Any) -> bool:
 
 def error_metadata(error: errors.CharmwireError) -> tuple[tuple[str, str], ...]:
     """The trailing metadata with which a controller sends an error."""
+    import json  # Only a failed call needs it, and every command's start would pay.
+
     return (CONTROLLER_ERROR, "1"), (ERROR_REASON, error.reason), (ERROR_FACTS, json.dumps(error.facts))
 
 
@@ -100,6 +101,8 @@ def error_of(failure: Any, address: str) -> errors.CharmwireError:
     """Our error for a grpc.RpcError, from a blocking or an asyncio call to that address."""
     code, details = failure.code().name, failure.details() or ""
     if is_from_controller(failure):
+        import json
+
         metadata = dict(iter(failure.trailing_metadata()))
         facts = json.loads(metadata.get(ERROR_FACTS, "{}"))
         return errors.from_status(code, details, metadata.get(ERROR_REASON, ""), facts)
