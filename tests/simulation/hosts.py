@@ -160,7 +160,7 @@ class Workspace:
         weather, step, relations = self.world.weather, run.step, context.tool_state(Relations)
         try:
             if step.kind == Step.CONFIG_CHANGED:
-                config = queries.application_of(context.state, context.unit).config
+                config = queries.config_of(context.state, context.unit).config
                 run.level = config["level"].integer if "level" in config else 0
             if relations.own:
                 run.members = relations.members(relations.own)

@@ -10,7 +10,7 @@ from charmwire.names import quote
 from charmwire.state import queries
 from charmwire.v1.agent_pb2 import GoalState, SetStatusRequest, SetWorkloadVersionRequest
 from charmwire.v1.charm_pb2 import Charm
-from charmwire.v1.records_pb2 import Application, UnitState, WorkloadStatus
+from charmwire.v1.records_pb2 import Application, FormerConfig, UnitState, WorkloadStatus
 from charmwire_agent.hooktools.context import HookContext, HookResult, OutOfBand, Toolbox, ToolCall, ToolState, readable
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_host.hookargs import output, pairs
@@ -63,11 +63,11 @@ STATE_SET = Spec("state-set", "[KEY=VALUE ...]", "Store values for the unit when
 STATE_DELETE = Spec("state-delete", "KEY", "Delete a stored value when the hook succeeds.")
 
 
-def _config(application: Application, charm: Charm, call: ToolCall) -> object:
+def _config(seen: Application | FormerConfig, charm: Charm, call: ToolCall) -> object:
     (key,) = call.args.operands(optional=1)
     if key and call.args.on("all"):
         raise InvalidInput("cannot use argument --all together with key")
-    config = options.effective(charm, application.config)
+    config = options.effective(charm, seen.config)
     if key:
         return config.get(key)
     return {name: value for name, value in config.items() if value is not None or call.args.on("all")}
@@ -75,14 +75,15 @@ def _config(application: Application, charm: Charm, call: ToolCall) -> object:
 
 @toolbox.in_hook(CONFIG_GET)
 async def config_get(hook: HookContext, call: ToolCall) -> object:
-    return _config(queries.application_of(hook.state, hook.unit), hook.charm, call)
+    return _config(queries.config_of(hook.state, hook.unit), hook.charm, call)
 
 
 @toolbox.out_of_band(CONFIG_GET)
 async def config_get_out_of_band(outside: OutOfBand, call: ToolCall) -> object:
     unit = await outside.unit()
     application, installed = queries.application_of(outside.view, unit), queries.progress(outside.view, unit).charm
-    return _config(application, queries.charm(outside.view, installed if installed.digest else application.charm), call)
+    charm = queries.charm(outside.view, installed if installed.digest else application.charm)
+    return _config(queries.config_of(outside.view, unit), charm, call)
 
 
 @toolbox.in_hook(GOAL_STATE)
@@ -107,7 +108,7 @@ def _goals(entries: Mapping[str, GoalState.Entry]) -> dict[str, dict[str, str]]:
 async def credential_get(hook: HookContext, call: ToolCall) -> object:
     call.args.operands()
     application = queries.application_of(hook.state, hook.unit)
-    if not application.trusted:
+    if not queries.config_of(hook.state, hook.unit).trusted:
         raise PermissionDenied(
             f"cannot access cloud credentials: permission denied; run `ctl trust {application.name}`"
         )

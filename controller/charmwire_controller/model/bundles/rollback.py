@@ -26,8 +26,8 @@ from charmwire_controller.model import (
     refresh,
     relations,
     removal,
-    rollouts,
     rights,
+    rollouts,
     storage,
     units,
 )

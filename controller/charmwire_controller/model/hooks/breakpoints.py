@@ -74,7 +74,7 @@ def remove(txn: Txn, request: UnbreakRequest) -> Notes:
         elif (gate := txn.get(Gate, number)) and gates.kind(gate) == gates.Kind.RESTORE_HOLD:
             raise Refused(f"cannot remove {number}: it holds a restored model", Reason.GATE_IS_RESTORE_HOLD)
         elif gate:
-            raise Refused(f"cannot remove {number}: it is a rolling refresh; refresh again to supersede it")
+            raise Refused(f"cannot remove {number}: it is a rollout; make its change again without a batch size")
         elif 0 < number < counters.peek_number(txn, "gate"):
             notes.append(f"breakpoint {number} has already been removed")
         else:
