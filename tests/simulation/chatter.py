@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
+from charmwire import names
 from charmwire.errors import PermissionDenied
 from charmwire.state import queries, tables
 from charmwire.v1 import operator_pb2 as api
@@ -89,15 +90,17 @@ class Chatter:
         yield (unit.name, "config-changed", 0, ""), functools.partial(self._configure, unit.name.split("/")[0])
         yield (unit.name, "exec", 0, ""), functools.partial(self._enqueue, unit.name)
         for side in queries.sides(state, unit):
-            if side.relation.container_scope:
+            if side.relation.container_scope or side.relation.HasField("suspension"):
                 continue
-            hook = f"{side.endpoint}-relation-changed"
-            remotes = sorted(each.name for each in state.find(tables.UNITS_OF_APPLICATION, side.remote.application_id))
-            for remote in remotes:
-                if remote != unit.name:
-                    yield (unit.name, hook, side.id, remote), functools.partial(self._set, remote, side.id, False)
-            if leader := queries.leadership(state, side.remote.application_id).unit:
-                yield (unit.name, hook, side.id, ""), functools.partial(self._set, leader, side.id, True)
+            model, relation, end = self.model.far_end(side)
+            hook, write = f"{side.endpoint}-relation-changed", functools.partial(self._set, model, relation)
+            for remote in sorted(
+                each.name for each in model.state.find(tables.UNITS_OF_APPLICATION, end.application_id)
+            ):
+                if (known_as := f"{side.remote.application}/{names.unit_number(remote)}") != unit.name:
+                    yield (unit.name, hook, side.id, known_as), functools.partial(write, remote, False)
+            if leader := queries.leadership(model.state, end.application_id).unit:
+                yield (unit.name, hook, side.id, ""), functools.partial(write, leader, True)
 
     def _wakes(self, unit):
         request = WakeRequest(actor=Actor(model=self.model.uuid, unit=unit.name))
@@ -111,8 +114,8 @@ class Chatter:
     async def _enqueue(self, unit, _):
         await self.model.operator.command("Tasks.Enqueue", api.EnqueueRequest, units=[unit], command="true")
 
-    async def _set(self, unit, relation, application, beat):
-        actor = Actor(model=self.model.uuid, unit=unit)
+    async def _set(self, model, relation, unit, application, beat):
+        actor = Actor(model=model.uuid, unit=unit)
         request = SetBagRequest(
             actor=actor, relation=str(relation), application=application, values={"beat": str(beat)}
         )

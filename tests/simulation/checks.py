@@ -5,12 +5,23 @@ import collections
 from tests.simulation.contract import TEARDOWN, UnitHistory
 from tests.simulation.hosts import KEYS, VERSIONS
 from tests.simulation.operator import GUEST
-from tests.simulation.world import PREFIX
+from tests.simulation.store import PREFIX
 
 from charmwire import names
 from charmwire.state import queries, tables
-from charmwire.v1.records_pb2 import Application, Relation, Task, Tombstone, Unit
+from charmwire.v1.records_pb2 import (
+    Application,
+    Bag,
+    Offer,
+    Presence,
+    Relation,
+    RemoteApplication,
+    Task,
+    Tombstone,
+    Unit,
+)
 from charmwire.v1.steps_pb2 import Step
+from charmwire_controller.model import links
 
 # The operator told us to count a hook as done, so the charm did not see what it was about.
 EXCUSED = object()
@@ -43,6 +54,8 @@ class Replay:
                 about, history = (event.hook, relation, event.hook_started.remote_unit), self.histories[event.unit]
                 if self.model.charm_at.get((event.unit, event.hook_started.attempt)) != "ring":
                     history.lose_peers()
+                if event.hook.endswith("-relation-created"):
+                    history.resume(relation, self.model.resumptions[relation])
                 history.check_start(*about)
                 holder = self.model.units[event.unit].application_id
                 assert holder == min(self.holders[event.application].values()), "its name's old holder was still there"
@@ -85,13 +98,64 @@ class Replay:
             self.levels[event.unit] = run.level if run else EXCUSED
         if hook.endswith("-relation-changed"):
             self.seen[event.unit, relation, finished.remote_unit] = run.seen if run else EXCUSED
+        if hook.endswith("-relation-broken"):
+            self.seen = {key: seen for key, seen in self.seen.items() if key[:2] != (event.unit, relation)}
+
+
+class CopyWatch:
+    """Holds every commit to two promises about the bags that one model has of another's."""
+
+    def __init__(self, world):
+        self.world = world
+        # By model, relation and unit: what its hooks had last put in its bag and its application's, at any one time.
+        self.together = collections.defaultdict(set)
+
+    def observe(self, changes):
+        touched = {(each.partition, (each.new or each.old).relation) for each in changes if each.table is Bag}
+        for uuid, number in sorted(touched):
+            model = self.world.model(uuid)
+            if (relation := model.state.get(Relation, number)) and relation.HasField("link"):
+                try:
+                    self._take(model, links.side(relation))
+                except AssertionError as error:
+                    self.world.fail(error)
+
+    def _take(self, model, side):
+        state, link = model.state, side.relation.link
+        for number, written in _hooks_writes(state, side.id, side.local.application):
+            self.together[model.uuid, side.id, number].add(written)
+        for number, written in _hooks_writes(state, side.id, side.remote.application, only_present=True):
+            whole = self.together[link.model, link.relation, number]
+            assert written in whole, f"half of a hook's writes crossed to {model.name}: {written} is not in {whole}"
+        # Only in the calm, where little else keeps a model busy. In a storm the answer would cost much and say little.
+        other = self.world.model(link.model)
+        copy = None if self.world.weather.stormy else other.state.get(Relation, link.relation)
+        if copy and not (queries.is_closed(copy) or queries.is_closed(side.relation)):
+            is_behind = _published(state, side.id, side.local) != _published(
+                other.state, copy.id, links.side(copy).remote
+            )
+            assert not is_behind or any(other.unsettled()), f"{other.name} is settled, with a change on its way to it"
+
+
+def _hooks_writes(state, relation, application, only_present=False):
+    lead = queries.bag(state, relation, application).values.get("lead")
+    for bag in state.find(tables.UNIT_BAGS_OF_SIDE, f"{relation}/{application}"):
+        if bag.present or not only_present:
+            yield names.unit_number(bag.owner), (bag.values.get("twin-1"), lead)
+
+
+def _published(state, relation, end):
+    """One side's data, by unit number, and its application's by ""."""
+    bags = [bag for bag in state.find(tables.UNIT_BAGS_OF_SIDE, f"{relation}/{end.application}") if bag.present]
+    bags.append(queries.bag(state, relation, end.application))
+    return {bag.owner.partition("/")[2]: dict(bag.values) for bag in bags}
 
 
 def settled_as_asked(model, replay):
     state, wish = model.state, model.operator.wish
     assert sorted(each.name for each in state.all(Application)) == sorted(wish.applications)
-    related = sorted(tuple(queries.relation_name(each).split()) for each in state.all(Relation) if len(each.ends) == 2)
-    assert related == sorted(wish.relations)
+    within = [each for each in state.all(Relation) if len(each.ends) == 2 and not each.HasField("link")]
+    assert sorted(tuple(queries.relation_name(each).split()) for each in within) == sorted(wish.relations)
     hosts = [provider.split(":")[0] for requirer, provider in wish.relations if requirer.startswith(GUEST)]
     for application in state.all(Application):
         wanted, units = wish.applications[application.name], state.find(tables.UNITS_OF_APPLICATION, application.id)
@@ -109,16 +173,65 @@ def settled_as_asked(model, replay):
             assert any(side.is_peer for side in queries.sides(state, unit)) == (wanted.charm == "ring")
 
 
+def crosses_as_asked(model, replay):
+    """It has the offers, stand-ins and relations across models that were asked for, and nothing of any others."""
+    state, crossing = model.state, model.world.crossing
+    offers = {each.name: (each.application, [end.name for end in each.endpoints]) for each in state.all(Offer)}
+    assert offers == {name: (o.application, o.endpoints) for (its, name), o in crossing.offers.items() if its is model}
+    saas = sorted((each.name, not each.terminated) for each in state.all(RemoteApplication) if not each.proxy)
+    consumed = sorted((name, crossing.is_live(o)) for (its, name), o in crossing.consumed.items() if its is model)
+    assert saas == consumed, f"{model.name} has the SAAS applications {saas}, not {consumed}"
+    wanted = {
+        number: each.suspended
+        for each in crossing.connections
+        for its, number in zip((each.consumer, each.offered.model), each.ids, strict=True)
+        if its is model
+    }
+    found = {each.id: each.HasField("suspension") for each in state.all(Relation) if each.HasField("link")}
+    assert found == wanted, f"{model.name} has the relations {found} across models, not {wanted}"
+    consumers = {each.application for each in crossing.connections if each.offered.model is model}
+    proxies = [each.name for each in state.all(RemoteApplication) if each.proxy]
+    assert len(proxies) == len(consumers), f"{model.name} has the proxies {proxies} for {consumers}"
+    assert not (left := [bag for bag in state.all(Bag) if not state.get(Relation, bag.relation)]), left
+    for unit in state.all(Unit):
+        for number, relation in replay.histories[unit.name].relations.items():
+            if wanted.get(number) or not state.get(Relation, number):
+                assert relation.broken or relation.peer, f"{unit.name} is still in #{number}"
+
+
 def consumers_saw_final_data(model, replay):
-    state = model.state
-    for unit, side in _memberships(state):
-        remotes = state.find(tables.UNITS_OF_APPLICATION, side.remote.application_id)
-        members = {unit.principal} if unit.principal else {each.name for each in remotes} - {unit.name}
-        assert replay.histories[unit.name].relations[side.id].members == members, f"{unit.name} in #{side.id}"
-        for member in ["", *sorted(members)]:
-            final = dict(queries.bag(state, side.id, member or side.remote.application).values)
-            seen = replay.seen.get((unit.name, side.id, member), {})
-            assert seen in (final, EXCUSED), f"{unit.name} last saw {seen} of {member!r} in #{side.id}, not {final}"
+    for unit, side in _memberships(model.state):
+        other, _, end = model.far_end(side)
+        remotes = {each.name for each in other.state.find(tables.UNITS_OF_APPLICATION, end.application_id)}
+        members = {unit.principal} if unit.principal else remotes - ({unit.name} if other is model else set())
+        _check_seen(model, replay, unit, side, members)
+
+
+def nothing_is_on_its_way(model, replay):
+    """A settled model has heard of all that the other has done, and no hook that could add to that is running."""
+    for unit, side in _memberships(model.state):
+        other, relation, end = model.far_end(side)
+        if other is model:
+            continue
+        bags = other.state.find(tables.UNIT_BAGS_OF_SIDE, f"{relation}/{end.application}")
+        _check_seen(model, replay, unit, side, {bag.owner for bag in bags if bag.present})
+        for remote in other.state.find(tables.UNITS_OF_APPLICATION, end.application_id):
+            progress, presence = queries.progress(other.state, remote), other.state.get(Presence, remote.machine)
+            is_busy = (
+                presence and presence.connected and progress.HasField("running") and not progress.HasField("failure")
+            )
+            assert not is_busy, f"{model.name} is settled while {remote.name} of {other.name} runs a hook"
+
+
+def _check_seen(model, replay, unit, side, members):
+    """The members are named as in their own model, and their data is read there, not from its copy."""
+    other, relation, end = model.far_end(side)
+    owners = {f"{side.remote.application}/{names.unit_number(name)}": name for name in members}
+    assert replay.histories[unit.name].relations[side.id].members == set(owners), f"{unit.name} in #{side.id}"
+    for member, owner in [("", end.application), *sorted(owners.items())]:
+        final = dict(queries.bag(other.state, relation, owner).values)
+        seen = replay.seen.get((unit.name, side.id, member), {})
+        assert seen in (final, EXCUSED), f"{unit.name} last saw {seen} of {member!r} in #{side.id}, not {final}"
 
 
 def wrong_values(model):
@@ -161,4 +274,5 @@ async def nothing_is_left(world):
 
 def _memberships(state):
     for unit in sorted(state.all(Unit), key=lambda each: names.natural(each.name)):
-        yield from ((unit, side) for side in queries.sides(state, unit) if not side.is_implicit)
+        sides = queries.sides(state, unit)
+        yield from ((unit, side) for side in sides if not (side.is_implicit or side.relation.HasField("suspension")))

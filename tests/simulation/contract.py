@@ -1,5 +1,6 @@
 """The order of hooks that charms rely on, as a checker that is fed one unit's history."""
 
+import collections
 import dataclasses
 
 TEARDOWN = ("-departed", "-broken", "stop", "remove")
@@ -19,6 +20,8 @@ class UnitHistory:
         self.done = []
         self.relations = {}
         self.needs_config = False
+        # How often it has entered each relation again.
+        self._returns = collections.Counter()
 
     def check_start(self, hook, relation_id, remote):
         """Whether the hook may run after all that the unit has committed so far."""
@@ -59,6 +62,16 @@ class UnitHistory:
                 relation.members.remove(remote)
             case "broken":
                 relation.broken = True
+
+    def resume(self, relation_id, resumptions):
+        """relation-created is about to run, and may follow relation-broken once for each resumption."""
+        if (
+            (relation := self.relations.get(relation_id))
+            and relation.broken
+            and self._returns[relation_id] < resumptions
+        ):
+            self._returns[relation_id] += 1
+            del self.relations[relation_id]
 
     def lose_peers(self):
         """The unit has code without the peer endpoint, which hears no more of those relations."""

@@ -1,6 +1,7 @@
 """One model: its machines and their agents, those who act on it, and the notes that the checks read."""
 
 import asyncio
+import collections
 import dataclasses
 
 from tests.simulation.chatter import Chatter
@@ -14,14 +15,14 @@ from charmwire.errors import Unauthenticated
 from charmwire.state.tables import SHARED
 from charmwire.uniter.progress import runs
 from charmwire.v1.operator_pb2 import AddModelRequest
-from charmwire.v1.records_pb2 import AgentFacts, Bag, Identity, Machine, Unit
+from charmwire.v1.records_pb2 import AgentFacts, Bag, Identity, Machine, Relation, Unit
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_agent.connection.logs import Logs
 from charmwire_agent.connection.view import View
 from charmwire_agent.uniter import ties
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
-from charmwire_controller.model import machines
+from charmwire_controller.model import links, machines
 from charmwire_controller.views import settled
 
 
@@ -52,6 +53,8 @@ class SimulatedModel:
         self.charm_at = {}
         # Scales how often its hooks write, and how often they are slow.
         self.liveliness = 1
+        # How often each relation has been resumed.
+        self.resumptions = collections.Counter()
         self._machines_changed = asyncio.Event()
 
     @property
@@ -66,7 +69,15 @@ class SimulatedModel:
         self.world.outside.run(self._provide())
 
     def unsettled(self):
-        return settled.unsettled(self.state, self.world.observer.partition(SHARED), self.world.loop.wall_time())
+        partition = self.world.observer.partition
+        return settled.unsettled(self.state, partition(SHARED), self.world.loop.wall_time(), models=partition)
+
+    def far_end(self, side):
+        """The model that the other side's units are in, the relation's id there, and their end of it."""
+        if not side.remote.remote:
+            return self, side.id, side.remote
+        other, link = self.world.model(side.relation.link.model), side.relation.link
+        return other, link.relation, links.side(other.state.get(Relation, link.relation)).local
 
     def is_quiet(self):
         in_flight = any(write.run is None and write.returned == float("inf") for write in self.writes)
@@ -82,6 +93,8 @@ class SimulatedModel:
                 self.units[key] = new or old
             elif table is Progress and new:
                 self.charm_at |= {(key, run.attempt): VERSIONS.get(new.charm.digest) for run in runs(new)}
+            elif table is Relation and old and new:
+                self.resumptions[new.id] += old.HasField("suspension") and not new.HasField("suspension")
             elif table is Bag and new:
                 if new.values.get("twin-1") != new.values.get("twin-2"):
                     world.fail(AssertionError(f"half of a hook's writes were published: {new}"))

@@ -68,7 +68,8 @@ class Operator:
     async def call(self, method, request):
         return await self.link.call(Method("/." + method.replace(".", "/"), None, None), request)
 
-    async def command(self, method, message, *, may_be_refused=False, **fields):
+    async def command(self, method, message, *, may_be_refused=False, is_refused=False, **fields):
+        """The reply, or None if it is refused."""
         self.model.note(f"{method} {' '.join(str(message(**fields)).split())}")
         while True:
             try:
@@ -76,12 +77,13 @@ class Operator:
             except (Refused, NotFound) as error:
                 if "upload it again" in str(error):
                     await self._upload(str(error).split('"')[-2])
-                elif may_be_refused:
+                elif may_be_refused or is_refused:
                     return None
                 else:
                     raise
             else:
-                if fields.get("force") and method != "Relations.Remove":
+                assert not is_refused, f"{method} was not refused"
+                if fields.get("force") and method in ("Applications.Remove", "Units.Remove", "Models.Destroy"):
                     self._forced.append((fields.get("names"), self.world.loop.wall_time()))
                 return reply
 
@@ -92,14 +94,14 @@ class Operator:
 
     async def act(self):
         principals = sorted(set(self.wish.applications) - {GUEST})
-        if len(principals) < 2 and self.rng.random() < 0.8:
+        if not principals and self.rng.random() < 0.8:
             return await self.deploy()
-        if not self.wish.relations and self.rng.random() < 0.6:
+        if len(principals) > 1 and not self.wish.relations and self.rng.random() < 0.6:
             return await self.relate()
         weights = {
             self.deploy: 2,
-            self.relate: 7,
-            self.unrelate: 2,
+            self.relate: 7 * bool(self._possible(self.wish) - self.wish.relations),
+            self.unrelate: 2 * bool(self.wish.relations),
             self.remove_application: 2,
             self.add_unit: 1.5,
             self.remove_unit: 1.5,
@@ -113,10 +115,11 @@ class Operator:
         }
         return await self.rng.choices(list(weights), list(weights.values()))[0]()
 
-    async def deploy(self):
-        name = self._pick({*NAMES, *[GUEST] * (self.rng.random() < 0.5)} - set(self.wish.applications))
+    async def deploy(self, name=None, units=None):
+        name = name or self._pick({*NAMES, *[GUEST] * (self.rng.random() < 0.5)} - set(self.wish.applications))
         if name:
             wanted = self._new(name)
+            wanted.units = wanted.units if units is None else units
             fields = {"application": name, "charm": DIGESTS[wanted.charm], "units": wanted.units}
             shared = self._pick(each.name for each in self.model.state.all(Machine)) if wanted.units else None
             reply = shared and await self.command(
@@ -129,9 +132,13 @@ class Operator:
     async def remove_application(self):
         if name := self._pick(self.wish.applications):
             fields = {"names": [name], "force": self.rng.random() < 0.25}
+            if self.world.crossing.is_used(self.model, [name]) and not fields["force"]:
+                await self.command("Applications.Remove", api.RemoveRequest, is_refused=True, **fields)
+                await self.world.crossing.release(self.model, [name])
             removals = [self.command("Applications.Remove", api.RemoveRequest, **fields) for _ in range(2)]
             await asyncio.gather(*removals)
             del self.wish.applications[name]
+            self.world.crossing.forget_applications(self.model, [name])
             self.wish.relations = {pair for pair in self.wish.relations if name not in (e.split(":")[0] for e in pair)}
 
     async def add_unit(self):
@@ -185,21 +192,29 @@ class Operator:
             bundle.applications.add(
                 name=name, charm=DIGESTS[wanted.charm], units=wanted.units, options=_options(wanted.level)
             )
+        crossing, left_out = self.world.crossing, self.wish.applications.keys() - wish.applications.keys()
+        crossing.fill(self.model, bundle)
+        if crossing.is_used(self.model, left_out):
+            await self.command("Bundles.Apply", bundles.ApplyRequest, is_refused=True, bundle=bundle, prune=True)
+            await crossing.release(self.model, left_out)
         plan = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
         if plan.change:
             self._list(wish, plan.differences)
+            await crossing.adopt(self.model, plan.differences)
         assert wish == self.wish, "an apply that changed the model was not listed"
         again = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
         assert not again.differences, f"a second identical apply changed {again}"
 
     async def rollback(self):
         """Undo the last listed change, as far as its applications and relations are still the same ones."""
-        plan = await self.command("Bundles.Rollback", bundles.RollbackRequest, may_be_refused=not self.last_change)
-        if not self.last_change:
+        may_be_refused = not self.last_change or self.world.crossing.may_hinder_rollback(self.last_change.differences)
+        plan = await self.command("Bundles.Rollback", bundles.RollbackRequest, may_be_refused=may_be_refused)
+        if not (self.last_change and plan):
             assert not (plan and plan.differences), f"a repeated rollback changed {plan}"
             return
         wish = self._without(self.last_change)
         self._adopt(wish, plan.differences)
+        await self.world.crossing.adopt(self.model, plan.differences)
         if plan.change:
             self.last_change = None
 

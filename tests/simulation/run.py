@@ -1,15 +1,17 @@
 """One seed's run: a storm, a calm in which both models must settle, and their destruction."""
 
 import asyncio
+import functools
 import logging
 
 from tests.simulation import checks
 from tests.simulation.machinery import VirtualLoop
-from tests.simulation.world import PREFIX, Simulation
+from tests.simulation.store import PREFIX
+from tests.simulation.world import Simulation
 
 from charmwire.v1 import operator_pb2 as api
 from charmwire.v1.gates_pb2 import UnbreakRequest
-from charmwire.v1.records_pb2 import Model
+from charmwire.v1.records_pb2 import Model, Unit
 from charmwire_controller.db import maintenance
 
 # The longest cut of the storm, and the probes after it.
@@ -54,15 +56,48 @@ async def _story(world):
         await world.start()
         for name in ("east", "west"):
             await world.add_model(name)
-        for _ in range(rng.choice([3, 4, 4, 5, 5, 6, 7, 12])):
+        for act in _commands(world):
             if rng.random() < 0.25:
                 world.strike()
-            await rng.choices(world.models, [9, 1])[0].operator.act()
-            await asyncio.sleep(rng.choice([0, 0, 0.02, 0.05, 0.1, 0.3, 1]))
+            await act()
+            await world.pause()
         # One run in four is destroyed in the thick of it.
         if rng.random() < 0.75:
-            await _calm(world, world.models)
+            await _calm(world, world.living)
         await _destroy(world)
+
+
+def _commands(world):
+    """Two applications with a relation, an offer with a consumer, and then anything."""
+    rng, crossing = world.rng, world.crossing
+    one, other = rng.sample(world.models, 2)
+    yield functools.partial(one.operator.deploy, "a")
+    if rng.random() < 0.65:
+        yield functools.partial(other.operator.deploy, rng.choice("ab"))
+        yield crossing.relate
+    else:
+        yield functools.partial(one.operator.deploy, "b")
+        # With no units, the other model adds little to the run's cost until one of the later commands gives it some.
+        yield lambda: _in_turn(one.operator.relate, functools.partial(other.operator.deploy, "a", 0), crossing.relate)
+    for _ in range(rng.choice([0, 1, 1, 2, 2, 3, 4, 8])):
+        if len(world.living) == 2 and rng.random() < 0.04:
+            yield functools.partial(_destroy_one, world, rng.choice(world.living))
+        elif rng.random() < 0.35:
+            yield crossing.act
+        else:
+            sizes = [len(each.operator.wish.applications) ** 2 + 0.5 for each in world.living]
+            yield rng.choices(world.living, sizes)[0].operator.act
+
+
+async def _in_turn(*acts):
+    for act in acts:
+        await act()
+
+
+async def _destroy_one(world, model):
+    await model.operator.command("Models.Destroy", api.DestroyModelRequest, force=world.rng.random() < 0.5)
+    world.living.remove(model)
+    world.crossing.forget_model(model)
 
 
 async def _calm(world, models):
@@ -70,15 +105,22 @@ async def _calm(world, models):
     world.weather.stormy = False
     for model in models:
         await model.operator.make_amends()
+    await world.crossing.make_amends()
+    # Whatever the other model is doing, one that says it is settled has heard all that there is to hear.
+    first = world.rng.choice(models)
+    await world.until(first.is_quiet, f"{first.name} settled")
+    checks.nothing_is_on_its_way(first, checks.Replay(first))
     await _settle(world, models, "settled")
+    busiest = max(world.rng.sample(models, len(models)), key=lambda model: model.state.count(Unit))
     if world.rng.random() < 0.3:
-        await models[0].chatter.run()
+        await busiest.chatter.run()
         await _settle(world, models, "settled after the chatter")
     elif world.rng.random() < 0.4:
-        await models[0].workloads.churn()
+        await busiest.workloads.churn()
         await _settle(world, models, "settled after the workloads' churn")
     for model, replay in zip(models, await _let_probes_catch_up(world, models), strict=True):
         checks.settled_as_asked(model, replay)
+        checks.crosses_as_asked(model, replay)
         checks.consumers_saw_final_data(model, replay)
         assert not (wrong := list(checks.wrong_values(model))), wrong
 
@@ -101,8 +143,8 @@ async def _let_probes_catch_up(world, models):
 async def _destroy(world):
     world.weather.stormy = True
     world.strike()
-    for model in world.rng.sample(world.models, 2):
-        await model.operator.command("Models.Destroy", api.DestroyModelRequest, force=world.rng.random() < 0.5)
+    for model in world.rng.sample(world.living, len(world.living)):
+        await _destroy_one(world, model)
         await asyncio.sleep(world.rng.choice([0, 0.1, 1]))
     world.weather.stormy = False
     for model in world.models:

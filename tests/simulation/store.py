@@ -9,6 +9,8 @@ from charmwire.v1.ledgers_pb2 import LedgerBlock
 from charmwire_controller.db import ledgers
 from charmwire_controller.store.base import Commit, Delete, Entry, Page, Put, Size, Unchanged, end_of
 
+PREFIX = "/simulation"
+
 
 class DictStore:
     may_maintain = True

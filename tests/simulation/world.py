@@ -4,18 +4,18 @@ import asyncio
 import dataclasses
 import random
 
+from tests.simulation.checks import CopyWatch
+from tests.simulation.crossing import Crossing
 from tests.simulation.faults import ADDRESSES, FlakyStore, Weather
 from tests.simulation.machinery import Process
 from tests.simulation.model import SimulatedModel
-from tests.simulation.store import DictStore
+from tests.simulation.store import PREFIX, DictStore
 
 from charmwire.v1.records_pb2 import ControllerRun, Identity, Model
 from charmwire_agent.connection.link import Link
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
 from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Limits
-
-PREFIX = "/simulation"
 
 
 @dataclasses.dataclass
@@ -39,6 +39,9 @@ class Simulation:
         self.outside = Process("outside", self.fail)
         self.observer = self._database(self.store)
         self.controllers, self.models, self.trace = {}, [], []
+        # Those of the models that nobody has asked to destroy.
+        self.living = []
+        self.crossing, self._copies = Crossing(self), CopyWatch(self)
         # The values that have been tied to a workload that never comes up.
         self.unpublishable = set()
 
@@ -69,7 +72,15 @@ class Simulation:
     async def add_model(self, name):
         self.models.append(model := SimulatedModel(self, name))
         await model.create()
+        self.living.append(model)
         return model
+
+    def model(self, uuid):
+        return next(each for each in self.models if each.uuid == uuid)
+
+    def pause(self):
+        """As long as an operator takes between two commands."""
+        return asyncio.sleep(self.rng.choice([0, 0, 0.02, 0.05, 0.1, 0.3, 1]))
 
     def stop(self):
         agents = (agent.disk.process for model in self.models for agent in model.agents.values())
@@ -107,6 +118,7 @@ class Simulation:
                 for entry in self.store.take_journal(model.uuid, self.observer.revision):
                     model.journal.append(entry)
                     self.trace.extend((self.loop.time(), (model.name, event)) for event in entry.events)
+        self._copies.observe(changes)
 
     def _database(self, store):
         return Database(store, PREFIX, clock=self.loop.wall_time, rng=random.Random(self.rng.random()))
