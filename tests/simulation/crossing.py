@@ -116,7 +116,7 @@ class Crossing:
 
     async def suspend(self):
         if connection := self._pick(self.connections):
-            for _ in range(self.rng.choice([1, 2, 2, 3])):
+            for _ in range(self.rng.choice([1, 1, 2, 2, 3])):
                 await self._set_suspended(connection, not connection.suspended)
                 await self.world.pause()
 
@@ -139,7 +139,7 @@ class Crossing:
     async def make_amends(self):
         """A model settles with a relation suspended, so only some are resumed."""
         for connection in self.connections:
-            if connection.suspended and self.rng.random() < 0.6:
+            if connection.suspended and self.rng.random() < 0.4:
                 await self._set_suspended(connection, False)
 
     async def release(self, model, applications):

@@ -118,6 +118,13 @@ async def _calm(world, models):
     elif world.rng.random() < 0.4:
         await busiest.workloads.churn()
         await _settle(world, models, "settled after the workloads' churn")
+    elif world.rng.random() < 0.6:
+        # Most of the storm's commands come before the units have joined.
+        world.weather.stormy = True
+        world.strike()
+        await world.rng.choice([world.crossing.suspend, world.crossing.act])()
+        world.weather.stormy = False
+        await _settle(world, models, "settled after a last command across models")
     for model, replay in zip(models, await _let_probes_catch_up(world, models), strict=True):
         checks.settled_as_asked(model, replay)
         checks.crosses_as_asked(model, replay)
