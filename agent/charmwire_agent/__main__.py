@@ -15,7 +15,8 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We log its failures ourselves, in better words.
     if fork_server.is_server():
         with processes.importing():
-            importlib.import_module("charmwire_agent.daemon")  # gRPC starts no thread until it is used.
+            importlib.import_module("charmwire_agent.daemon").preload()  # gRPC starts no thread until it is used.
+            importlib.import_module("charmwire_host.confinement.init")
         arguments = [fork_server.fork_daemons()]
     if len(arguments) != 1 or arguments[0].startswith("-"):
         print("usage: python -m charmwire_agent MACHINE_DIRECTORY", file=sys.stderr)

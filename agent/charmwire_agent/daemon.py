@@ -11,6 +11,8 @@ import signal
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, NoReturn
 
+from charmwire import durations, names
+from charmwire.charm import metadata
 from charmwire.errors import Refused, Unauthenticated
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire.version import __version__
@@ -20,6 +22,7 @@ from charmwire_agent.connection.transport import GrpcTransport, renew_certificat
 from charmwire_agent.connection.view import View
 from charmwire_agent.exec import port_gate
 from charmwire_agent.exec.shells import Shells
+from charmwire_agent.hooktools import launchers
 from charmwire_agent.install import guest, ha_controller, system, uninstall, updater
 from charmwire_agent.runner.host import MachineHost
 from charmwire_agent.uniter import ties
@@ -42,6 +45,15 @@ class ExitReason(enum.Enum):
     REBOOT = enum.auto()
     # The controller no longer knows the machine.
     RETIRED = enum.auto()
+
+
+def preload() -> None:
+    """Do once, in a fork server, what each agent would do on first use: compile patterns, and try the tool client."""
+    durations.parse("5m")
+    metadata.parse({"metadata.yaml": b"{name: a, summary: a, description: a, requires: {a: {interface: a}}}"})
+    names.is_valid("unit", "a/0")
+    host_system.base()
+    launchers.best_client()
 
 
 async def run(machine: MachineDir) -> ExitReason:

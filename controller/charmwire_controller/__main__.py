@@ -3,11 +3,13 @@
 import logging
 import os
 import sys
+import threading
 from pathlib import Path
 
 from charmwire.errors import CharmwireError, Refused
 from charmwire_controller.ha import private_etcd
 from charmwire_host import builds, processes
+from charmwire_host.confinement import sandbox
 from charmwire_host.home import ControllerDir
 
 logger = logging.getLogger(__name__)
@@ -23,11 +25,15 @@ def run(directory: ControllerDir) -> None:
     processes.log_to(directory.log)
     # etcd starts while we import everything else, which takes about as long.
     starting = private_etcd.start_in_background(directory)
+    # So does the trial of a sandbox, whose answer is cached.
+    trial = threading.Thread(target=sandbox.problem)
+    trial.start()
     with processes.importing():
         import asyncio
 
         from charmwire_controller.daemon import serving
 
+    trial.join()
     starting.result()
     asyncio.run(serving.serve(directory))
 

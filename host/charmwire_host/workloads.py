@@ -12,7 +12,6 @@ from charmwire_host import processes, public_tools
 from charmwire_host.machine_dir import MachineDir
 
 _MARK = "CHARMWIRE_TOOLS"
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,11 +112,12 @@ def select(
 
 def start_time(pid: int) -> str:
     """When a live process started, in clock ticks since boot. Empty if it has ended, or is a zombie."""
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if _is_live(process):
-            return _start_time(process)
-    return ""
+    # Not by psutil, which takes ten times as long. Every hook's start asks this.
+    try:
+        fields = _stat(pid)
+    except OSError:
+        return ""
+    return "" if fields[0] in b"ZX" else fields[19].decode()
 
 
 def fingerprint(pid: int, boot_id: str) -> str:
@@ -156,7 +156,7 @@ def _table() -> Iterator[ProcessInfo]:
                 if _is_live(process):
                     tools = public_tools.origin(environment(pid).get(_MARK, ""))
                     has_terminal = bool(tools) and _has_terminal(pid)
-                    yield ProcessInfo(pid, process.ppid(), _start_time(process), has_terminal, tools, _sandbox(pid))
+                    yield ProcessInfo(pid, process.ppid(), start_time(pid), has_terminal, tools, _sandbox(pid))
 
 
 def _sandbox(pid: int) -> str:
@@ -170,11 +170,12 @@ def _is_live(process: psutil.Process) -> bool:
     return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
-def _start_time(process: psutil.Process) -> str:
-    # Counted from boot, because psutil's time of day moves whenever the clock is set.
-    return str(round((process.create_time() - psutil.boot_time()) * _TICKS_PER_SECOND))
+def _stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the name."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read(4096).rpartition(b")")[2].split()
 
 
 def _has_terminal(pid: int) -> bool:
     # psutil lists the host's terminals only once, so to a daemon every shell that is opened later would have none.
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[4] != b"0"
+    return _stat(pid)[4] != b"0"

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import yaml
-from tests.support.controller import SHARED_FOLDERS, Controller
+from tests.support.controller import SHARED_FOLDERS, Controller, Ctl
 from tests.support.packing import pack_directory
 from tests.support.processes import kill
 
@@ -34,6 +34,8 @@ class BenchmarkRun(contextlib.ExitStack):
         self.directory = directory
         SHARED_FOLDERS.append(directory)
         self.callback(SHARED_FOLDERS.remove, directory)
+        Ctl.may_fork = False
+        self.callback(setattr, Ctl, "may_fork", True)
         self.curves = {}
         self._scale = scale
         self._numbers = itertools.count()

@@ -40,6 +40,9 @@ def default_machine():
 class Ctl:
     """Runs `ctl` against one home, and optionally one model. Arguments may be anything that `str` spells."""
 
+    # Whether a command may be forked from a process that has its imports. What is timed must start afresh.
+    may_fork = True
+
     def __init__(self, home, model=None, prefix=()):
         # The start of the command line, which may enter a namespace.
         self.prefix = list(prefix)
@@ -52,7 +55,7 @@ class Ctl:
         """The finished process, with `stdout` and `stderr` as text. It must exit 0 unless `check` is false."""
         __tracebackhide__ = True
         command, env = [*self.prefix, CTL, *map(str, arguments)], self.env | (env or {})
-        if not self.prefix and options.keys() <= {"cwd"} and warm_ctl.can_run(env):
+        if self.may_fork and not self.prefix and options.keys() <= {"cwd"} and warm_ctl.can_run(env):
             result = warm_ctl.run(command, input, env, timeout, **options)
         else:
             result = subprocess.run(

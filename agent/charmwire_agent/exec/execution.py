@@ -37,7 +37,7 @@ class Program:
     @classmethod
     def of_script(cls, charm: Path, script: str) -> "Program":
         # Not resolved: charmhelpers picks the handler by the name that it was started with.
-        return cls([str(charm / script)], charm, script)
+        return cls([f"{charm}/{script}"], charm, script)
 
     @classmethod
     def of_shell(cls, command: str, directory: Path, search_path: str) -> "Program":
@@ -67,7 +67,6 @@ class Execution:
         stop: StopRequest,
         started: Callable[[int], object] = lambda pid: None,
     ) -> None:
-        script = program.directory / program.script if program.script else None
         if stop.requested.is_set():
             self.problem = stop.reason
             return
@@ -86,7 +85,9 @@ class Execution:
             status = None
         except OSError as error:
             plain = f"cannot run the command: {(error.strerror or str(error)).lower()}"
-            self.problem = _explain_start(error, script, program.script) if script else plain
+            self.problem = (
+                _explain_start(error, program.directory / program.script, program.script) if program.script else plain
+            )
             return
         except ValueError:
             self.problem = "cannot start it: its command or its environment holds a NUL character"
@@ -97,7 +98,7 @@ class Execution:
             self.problem = stop.reason
         else:
             self.status = status
-            self.problem = _explain_exit(status, script, program.script) if status else ""
+            self.problem = _explain_exit(status, program) if status else ""
 
     def kill(self) -> None:
         if self.pid and self.status is None and not self.problem:
@@ -125,12 +126,12 @@ class Execution:
         return feed
 
 
-def _explain_exit(status: int, script: Path | None = None, name: str = "") -> str:
+def _explain_exit(status: int, program: Program) -> str:
     if status < 0:
         return f"signal: {(signal.strsignal(-status) or str(-status)).lower()}"
     # `#!/usr/bin/env bash\r` does start, and fails with a message that hides the reason.
-    if script and _has_crlf(_first_line(script)):
-        return f"exit status {status}: {_crlf(name)}"
+    if program.script and _has_crlf(_first_line(program.directory / program.script)):
+        return f"exit status {status}: {_crlf(program.script)}"
     return f"exit status {status}"
 
 

@@ -36,8 +36,9 @@ def prepare(machine: MachineDir) -> None:
 
 def as_in_juju(path: Path) -> Path:
     """A path in a unit's folder by way of /var/lib/juju/agents, if that leads there."""
-    tag = path.parent.name
-    return AGENTS / tag / path.name if os.path.realpath(AGENTS / tag) == os.path.realpath(path.parent) else path
+    unit, name = os.path.split(path)
+    other = f"{AGENTS}/{os.path.basename(unit)}"
+    return Path(other, name) if os.path.exists(other) and os.path.samefile(other, unit) else path
 
 
 def _link_agents(machine: MachineDir) -> None:

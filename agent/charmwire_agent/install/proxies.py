@@ -69,6 +69,8 @@ class MachineProxies:
         self._snap_notes = machine.path / "snap-proxies"
         self._lock = threading.Lock()
         self._applied: dict[str, Value] | None = None
+        # The settings that the variables were last worked out from, and those variables.
+        self._variables: tuple[dict[str, Value], dict[str, str]] | None = None
 
     async def follow(self, view: View) -> NoReturn:
         """Apply each change at once, for the workloads and timers that use apt between hooks."""
@@ -87,8 +89,11 @@ class MachineProxies:
                 await asyncio.to_thread(self.apply, model)
             except (CharmwireError, OSError) as error:
                 logger.warning("cannot apply the model's proxy settings: %s", error)
-        needs_pointer = not self._is_owned and apt_configuration(model)
-        return variables(model) | ({"APT_CONFIG": str(self._apt)} if needs_pointer else {})
+        if self._variables is None or self._variables[0] != dict(model.settings):
+            needs_pointer = not self._is_owned and apt_configuration(model)
+            pointer = {"APT_CONFIG": str(self._apt)} if needs_pointer else {}
+            self._variables = dict(model.settings), variables(model) | pointer
+        return dict(self._variables[1])
 
     def _is_current(self, model: Model) -> bool:
         """While a snap proxy is set it never is, since a hook may have just installed snapd."""

@@ -178,7 +178,7 @@ class UnitWorkspace:
 
     def __init__(self, host: MachineHost, directory: Path, daemons: Daemons) -> None:
         self._host = host
-        self._directory = directory
+        self._tools = directory / "tools"
         self._charm = CharmDirectory(directory, host.archives, host.boot_id)
         self._daemons = daemons
         self._outcome = OutcomeFile(directory / "outcome")
@@ -194,7 +194,7 @@ class UnitWorkspace:
     def has_code(self, step: Step) -> bool:
         # The directory counts even before an upgrade, since a charm may make hooks of its own.
         paths = ("dispatch", f"hooks/{step.hook}")
-        if any(os.path.lexists(self._charm.path / path) for path in paths):
+        if any(os.path.lexists(f"{self._charm.path}/{path}") for path in paths):
             return True
         digest = step.charm.digest
         return not self._charm.holds(digest) and self._host.archives.may_hold(digest, *paths)
@@ -203,7 +203,7 @@ class UnitWorkspace:
         return self._charm.holds(step.charm.digest) and step.kind not in (Step.STORAGE_ATTACHED, Step.REMOVE)
 
     async def run(self, job: Job) -> StepResult:
-        runner = _StepRunner(self._host, job, self._charm, self._directory / "tools", self._resources)
+        runner = _StepRunner(self._host, job, self._charm, self._tools, self._resources)
         result = await runner.run()
         if runner.process_group:
             self._daemons.note(runner.process_group)
@@ -285,7 +285,7 @@ class _StepRunner:
             command = queries.need(self._job.state, Task, self._step.task).command
             return Program.of_shell(command, self._charm.path, self._host.search_path.default)
         for script in ("dispatch", self._dispatch_path):
-            if os.path.lexists(self._charm.path / script):
+            if os.path.lexists(f"{self._charm.path}/{script}"):
                 return Program.of_script(self._charm.path, script)
         if self._is_task:
             raise NotFound(

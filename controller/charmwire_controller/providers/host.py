@@ -1,6 +1,7 @@
 """Host machines: a directory, a loopback address and an unconfined agent process on the controller's own host."""
 
 import asyncio
+import functools
 import ipaddress
 import itertools
 import threading
@@ -108,11 +109,16 @@ def choose_address(network: str, model: str, machine: str, taken: Container[str]
     more machines than its network holds spills into the addresses above it.
     """
     own = ipaddress.IPv4Network(network)
-    inside = list(_usable(int(own.network_address), int(own.broadcast_address)))
+    inside = _usable_in(own)
     start = (zlib.crc32(model.encode()) + int(machine)) % len(inside)
     above = _usable(int(own.broadcast_address), int(_LOOPBACK.broadcast_address))
     candidates = (str(ipaddress.IPv4Address(each)) for each in itertools.chain(inside[start:], inside[:start], above))
     return next((address for address in candidates if address not in taken), "127.0.0.1")
+
+
+@functools.cache
+def _usable_in(network: ipaddress.IPv4Network) -> list[int]:
+    return list(_usable(int(network.network_address), int(network.broadcast_address)))
 
 
 def _usable(first: int, last: int) -> Iterator[int]:

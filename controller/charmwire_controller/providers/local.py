@@ -49,6 +49,8 @@ class LocalProvider(HostProvider):
         self._subscription = contextlib.ExitStack()
         # By directory. A thread goes on when the call that waits for it is cancelled.
         self._locks: dict[Path, threading.Lock] = collections.defaultdict(threading.Lock)
+        # By directory: what a machine was granted as it booted, until that is first compared with the records.
+        self._booted_with: dict[Path, Sequence[Mount]] = {}
 
     @classmethod
     def problem(cls) -> str:
@@ -91,6 +93,7 @@ class LocalProvider(HostProvider):
         with self._locks[directory.path]:
             super()._destroy(directory)
         del self._locks[directory.path]
+        self._booted_with.pop(directory.path, None)
 
     def _granted(self, model: str, name: str) -> list[Mount]:
         """The machine's storage, and the model's shared folders."""
@@ -110,6 +113,7 @@ class LocalProvider(HostProvider):
     def _resume(self, directory: MachineDir, granted: Sequence[Mount]) -> bool:
         """Start the agent if the machine is on. Otherwise get it ready to boot, and return True."""
         with self._locks[directory.path]:
+            self._booted_with.pop(directory.path, None)
             if processes.holder(directory.lock):
                 return False
             if self._update(directory, granted):
@@ -123,10 +127,12 @@ class LocalProvider(HostProvider):
             view = self._view(directory, granted)
             _require_shared(granted)
             init.prepare_boot(directory, view)
+            self._booted_with[directory.path] = granted
             return True
 
     async def _follow(self, model: str, name: str) -> NoReturn:
-        directory, applied = self._home.machine(model, name), None
+        directory = self._home.machine(model, name)
+        applied = self._booted_with.pop(directory.path, None)
         with self._watching(model, name) as stale:
             while True:
                 if (granted := self._granted(model, name)) != applied:

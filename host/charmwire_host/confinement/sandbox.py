@@ -213,9 +213,12 @@ def _attach(mount: Mount, tree: int | None) -> None:
 
 def _mount_point(path: str, is_folder: bool = True) -> str:
     """Make the path if it is missing, and return it without links."""
-    path = os.path.realpath(path)
+    return _made(os.path.realpath(path), is_folder)
+
+
+def _made(path: str, is_folder: bool) -> str:
     if not os.path.exists(path):
-        with _in_skeleton(_mount_point(os.path.dirname(path))) as folder:
+        with _in_skeleton(_made(os.path.dirname(path), is_folder=True)) as folder:
             if is_folder:
                 os.mkdir(os.path.basename(path), dir_fd=folder)
             else:
