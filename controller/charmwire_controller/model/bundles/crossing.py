@@ -50,7 +50,7 @@ def set_access(txn: Txn, offer: Offer, acl: Mapping[str, str]) -> list[str]:
             raise PermissionDenied(f"permission denied: only an admin of offer {offer.name} may change its access")
         rights.set_level(txn.shared, users.find(txn.shared, user).name, txn.name, offer.uuid, _LEVELS[word])
         has_changed = True
-    return offers.suspend_unauthorized(txn.shared) if has_changed else []
+    return offers.follow_access(txn.shared) if has_changed else []
 
 
 def stands_for(txn: Txn, holder: RemoteApplication, url: str) -> bool:
