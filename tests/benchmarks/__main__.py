@@ -7,7 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.benchmarks import growth, hooks, plot, results, scale, starts
+from tests.benchmarks import dashboard, growth, hooks, plot, results, scale, starts
 from tests.benchmarks.bench import BenchmarkRun
 
 GROUPS = {
@@ -26,6 +26,7 @@ GROUPS = {
     "peers": scale.peers,
     "fleet": growth.fleet,
     "cycles": growth.cycles,
+    "dashboard": dashboard.dashboard,
 }
 
 

@@ -68,22 +68,29 @@ def shim(directory: Path) -> None:
     terminal.note(f"Wrote juju and charmcraft to {directory.absolute()}; put that folder first on PATH to use them")
 
 
-@click.command(epilog=options.examples("ctl demo", "ctl demo --save-charms examples"))
+@click.command(epilog=options.examples("ctl demo", "ctl demo --dashboard", "ctl demo --save-charms examples"))
 @click.option(
     "--save-charms",
     type=click.Path(path_type=Path),
     metavar="DIR",
     help="Only copy the example charms into this new folder, to read or deploy.",
 )
-def demo(save_charms: Path | None) -> None:
+@click.option("--dashboard", is_flag=True, help="Tell it in a browser, at a person's pace, and stay until Ctrl-C.")
+def demo(save_charms: Path | None, dashboard: bool) -> None:
     """Deploy three charms, relate them in the wrong order, and watch a workload wake its consumer.
 
     It runs on a throwaway controller, needs no root, and leaves no process or file behind.
     """
     from charmwire_cli.demo import story
 
+    if save_charms and dashboard:
+        raise click.UsageError("give only one of --save-charms and --dashboard")
     if save_charms:
         story.copy_charms(save_charms)
         terminal.note(f"Saved the example charms in {save_charms}")
-        return
-    story.tell(invocation.runner())
+    elif dashboard:
+        from charmwire_cli.demo import tour
+
+        tour.tell(invocation.runner())
+    else:
+        story.tell(invocation.runner())

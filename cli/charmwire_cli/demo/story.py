@@ -36,47 +36,51 @@ _HERE = Path(__file__).resolve().parent
 
 def tell(run: Runner) -> None:
     """compute needs identity, identity needs database, and they are related in the wrong order."""
-    ctl = functools.partial(_ctl, run)
+    type_in = functools.partial(ctl, run)
     began = time.monotonic()
-    with _throwaway_home():
-        _say("A throwaway controller and three charms: compute needs identity, and identity needs database.")
-        if problem := sandbox.problem():
-            _say(f"This host cannot confine charms: {problem}. These three are our own, so they run unconfined.")
-        ctl("bootstrap --default-machine host" if problem else "bootstrap")
+    with throwaway_home():
+        bootstrap(run)
         for charm in ("compute", "identity", "database"):
-            ctl(f"deploy ./{charm}")
+            type_in(f"deploy ./{charm}")
 
-        _say('Relate them in the "wrong" order: compute meets identity before identity has a database.')
-        ctl("add-relation compute identity")
-        ctl("wait")
-        ctl("status")
+        say('Relate them in the "wrong" order: compute meets identity before identity has a database.')
+        type_in("add-relation compute identity")
+        type_in("wait")
+        type_in("status")
 
-        _say("compute is waiting, and nothing has failed. Now give identity its database.")
-        ctl("add-relation identity database")
-        ctl("wait --status active --fail-on-error")
+        say("compute is waiting, and nothing has failed. Now give identity its database.")
+        type_in("add-relation identity database")
+        type_in("wait --status active --fail-on-error")
         settled = time.monotonic() - began
 
-        _say("identity ran `relation-set --while tcp:8102 ready=true`, which holds for as long as its server answers.")
-        ctl("show-relation compute identity")
+        say("identity ran `relation-set --while tcp:8102 ready=true`, which holds for as long as its server answers.")
+        type_in("show-relation compute identity")
 
-        _say("That woke compute.")
-        ctl("status")
+        say("That woke compute.")
+        type_in("status")
 
-        _say("One request through all three servers.")
+        say("One request through all three servers.")
         _request(_address_of("compute"), "/admin")
 
-        _say("Now kill identity's server.")
+        say("Now kill identity's server.")
         cursor = _latest_event()
-        ctl("exec --unit identity/0 'kill -9 $(head -1 server.lock)'")
-        _say(
+        type_in("exec --unit identity/0 'kill -9 $(head -1 server.lock)'")
+        say(
             "No command follows. `ready` is withdrawn, compute waits, and identity's update-status restarts the server."
         )
         _show_recovery(cursor)
-        ctl("wait --status active")
+        type_in("wait --status active")
         _request(_address_of("compute"), "/admin")
 
-        _say(f"From nothing to settled took {settled:.1f} s. Clean up.")
-        ctl("destroy-controller --no-prompt")
+        say(f"From nothing to settled took {settled:.1f} s. Clean up.")
+        type_in("destroy-controller --no-prompt")
+
+
+def bootstrap(run: Runner) -> None:
+    say("A throwaway controller and three charms: compute needs identity, and identity needs database.")
+    if problem := sandbox.problem():
+        say(f"This host cannot confine charms: {problem}. These three are our own, so they run unconfined.")
+    ctl(run, "bootstrap --default-machine host" if problem else "bootstrap")
 
 
 def _latest_event() -> str:
@@ -122,7 +126,7 @@ def _request(host: str, path: str) -> None:
         connection.close()
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     click.secho(f"\n# {text}", fg="cyan")
 
 
@@ -130,7 +134,7 @@ def _show(command: str) -> None:
     click.secho(f"$ {command}", bold=True)
 
 
-def _ctl(run: Runner, line: str) -> None:
+def ctl(run: Runner, line: str) -> None:
     """Run a command as a person would type it, but in this process, which saves starting Python each time."""
     _show(f"ctl {line}")
     if code := run(shlex.split(line)):
@@ -138,7 +142,7 @@ def _ctl(run: Runner, line: str) -> None:
 
 
 @contextlib.contextmanager
-def _throwaway_home() -> Iterator[None]:
+def throwaway_home() -> Iterator[None]:
     """Work in a new folder that has the example charms and a home of its own, and leave nothing of it behind."""
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
     environment = dict(os.environ)

@@ -99,8 +99,7 @@ function isFound(model, application, search) {
   const { name, origin, kind } = application;
   const { state, message } = model.statusOf(application);
   const units = model.unitsOf(name).flatMap((unit) => [unit.name, unit.address]);
-  const interfaces = model.relationsOf(name).map((relation) => relation.interface);
-  return matches(search, name, origin, kind, state, message, ...units, ...interfaces);
+  return matches(search, name, origin, kind, state, message, units.join(" "));
 }
 
 /**

@@ -1,0 +1,165 @@
+"""The dashboard's server as its page uses it, without a browser: who gets in, and what is sent."""
+
+import asyncio
+import contextlib
+import json
+import socket
+
+import aiohttp
+import psutil
+import pytest
+from tests.support import browser
+from tests.support.controller import Ctl
+from tests.support.scenario import Scenario, stage
+from tests.support.waiting import TIMEOUT, eventually
+from yarl import URL
+
+SECRET = "correct-horse-battery"
+
+
+async def get(url, **headers):
+    async with aiohttp.ClientSession() as session, session.get(url, headers=headers, allow_redirects=False) as reply:
+        await reply.read()
+        return reply
+
+
+@contextlib.asynccontextmanager
+async def page_socket(url, **headers):
+    async with asyncio.timeout(TIMEOUT), aiohttp.ClientSession() as session:
+        target = url.with_path("/socket", keep_query=True)
+        async with session.ws_connect(target, headers={"Origin": str(url.origin()), **headers}) as opened:
+            yield opened
+
+
+async def snapshots(opened, *topics):
+    """The first update of each topic, by its name."""
+    await opened.send_json({"watch": topics, "visible": True})
+    found = {}
+    while len(found) < len(topics):
+        for update in (await opened.receive_json()).get("updates", ()):
+            found.setdefault(update["topic"][0], update)
+    return found
+
+
+async def control(opened, name, model, **arguments):
+    await opened.send_json({"id": 1, "control": name, "model": model, "arguments": arguments})
+    while "id" not in (answer := await opened.receive_json()):
+        pass
+    return answer
+
+
+class TestTheServer(Scenario):
+    @stage
+    def url(cls, model, tmp_path):
+        """It is told to open a browser, which only notes the address that it was given."""
+        cls.launched = tmp_path / "launched"
+        opener = tmp_path / "browser"
+        opener.write_text(f'#!/bin/sh\necho "$1" >{cls.launched}\n')
+        opener.chmod(0o755)
+        user = Ctl(model.home.path)
+        user.env["BROWSER"] = str(opener)
+        with browser.dashboard(user, "--port", "0") as address:
+            yield URL(address)
+
+    @pytest.mark.parametrize("path", ["/", "/main.js", "/styles/theme.css", "/no-such-file"])
+    @pytest.mark.parametrize("query", [{}, {"token": "wrong"}, {"token": "é"}, {"token": ""}, {"launch": ""}])
+    async def test_nothing_is_served_without_the_token(self, url, path, query):
+        assert (await get(url.with_path(path).with_query(query))).status == 401
+
+    async def test_the_token_sets_a_cookie_that_opens_the_files_and_nothing_more(self, url):
+        (cookie,) = (await get(url)).cookies.values()
+        assert (cookie["httponly"], cookie["samesite"]) == (True, "Strict") and str(url.port) in cookie.key
+        sent = {"Cookie": f"{cookie.key}={cookie.value}"}
+        assert (await get(url.with_path("/main.js"), **sent)).content_type == "text/javascript"
+        assert (await get(url.with_path("/../server.py", encoded=True), **sent)).status == 404
+        # Browsers send the cookie to every port of this host, so it must not be enough for the data.
+        for query in ({}, {"token": cookie.value}):
+            with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
+                async with page_socket(url.with_query(query), **sent):
+                    pass
+
+    async def test_another_host_or_origin_is_refused_even_with_the_token(self, url):
+        assert (await get(url, Host=f"example.test:{url.port}")).status == 403
+        assert (await get(url, Host=f"localhost:{url.port}")).status == 200
+        for origin in ("http://example.test", "http://127.0.0.1:1", "null"):
+            assert (await get(url, Origin=origin)).status == 403
+            with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+                async with page_socket(url, Origin=origin):
+                    pass
+
+    async def test_every_answer_has_a_strict_policy(self, url):
+        for target in (url, url.with_query({})):
+            policy = (await get(target)).headers["Content-Security-Policy"]
+            assert "default-src 'none'" in policy and "trusted-types 'none'" in policy and "unsafe" not in policy
+
+    def test_it_listens_only_on_loopback(self, url):
+        connections = (each for child in psutil.Process().children() for each in child.net_connections())
+        listening = {each.laddr for each in connections if each.status == "LISTEN" and each.laddr.port == url.port}
+        assert listening == {("127.0.0.1", url.port)}
+
+    async def test_the_browsers_command_line_has_an_address_that_works_once(self, url):
+        launched = eventually(lambda: self.launched.read_text().strip())
+        assert url.query["token"] not in launched
+        assert (await get(launched)).headers["Location"] == str(url)
+        assert (await get(launched)).status == 401
+
+    def test_a_port_in_use_or_no_controller_is_one_line(self, model, tmp_path):
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            assert "it is in use; choose another" in model.fails("dashboard", "--port", taken.getsockname()[1])
+        assert "there is no controller" in Ctl(tmp_path / "nothing").fails("dashboard")
+
+    @stage
+    def deployed(cls, model, make_charm):
+        """A unit that has a secret in its config, has printed it for `ctl exec`, and holds a new one at a pause."""
+        hook = f'[ -z "$(config-get key)" ] || relation-set -r ring --all id="$(secret-add password={SECRET})"'
+        charm = make_charm(
+            "vault", {"config-changed": hook}, peers={"ring": "ring"}, config={"key": {"type": "secret"}}
+        )
+        model.ctl("deploy", charm)
+        cls.uri = model.ctl("add-secret", "key", f"password={SECRET}").stdout.strip()
+        model.ctl("grant-secret", "key", "vault")
+        model.wait()
+        assert SECRET in model.ctl("exec", "--unit", "vault/0", f"secret-get {cls.uri}").stdout
+        model.ctl("break", "vault", "config-changed", "--after")
+        model.ctl("config", "vault", f"key={cls.uri}")
+        eventually(lambda: model.json("breakpoints")["paused"])
+
+    async def test_no_topic_has_a_secrets_value(self, deployed, url, model):
+        name = model.name
+        topics = [["models"], ["model", name], ["why", name, "vault"], ["charm", name, "vault"], ["tasks", name]]
+        topics += [["log", name, "vault", "TRACE"], ["relation", name, "0"], ["gates", name], ["timeline", name, ""]]
+        async with page_socket(url) as opened:
+            found = await snapshots(opened, *topics)
+        assert all(update["isSnapshot"] for update in found.values()), found
+        assert found["charm"]["tables"]["options"]["key"]["value"] == self.uri
+        assert found["gates"]["tables"]["pauses"]["vault/0"]["changes"][0]["new"].startswith("secret:")
+        assert SECRET not in json.dumps(found)
+
+    async def test_only_the_pause_that_was_seen_is_let_out(self, deployed, url, model):
+        async with page_socket(url) as opened:
+            answer = await control(opened, "resume", model.name, unit="vault/0", since=1.0)
+        assert "has moved on" in answer["error"] and model.json("breakpoints")["paused"]
+
+    async def test_bad_input_is_answered_and_harms_no_other_page(self, deployed, url, model):
+        async with page_socket(url) as opened, page_socket(url) as other:
+            assert "no control" in (await control(opened, "reveal", model.name))["error"]
+            assert "invalid arguments" in (await control(opened, "wake", model.name, unit=7))["error"]
+            assert "invalid arguments" in (await control(opened, "wake", model.name))["error"]
+            assert (await snapshots(opened, ["model", "none"]))["model"]["problem"]["kind"] == "missing"
+            await opened.send_json({"watch": [["secrets", model.name]], "visible": True})
+            async for _ in opened:
+                pass
+            assert opened.close_code == aiohttp.WSCloseCode.POLICY_VIOLATION
+            assert "vault" in (await snapshots(other, ["model", model.name]))["model"]["tables"]["nodes"]
+
+    async def test_a_dozen_pages_are_served_at_once(self, deployed, url, model):
+        async with contextlib.AsyncExitStack() as stack:
+            pages = [await stack.enter_async_context(page_socket(url)) for _ in range(12)]
+            for opened in pages:
+                await snapshots(opened, ["gates", model.name])
+            await control(
+                pages[0], "add_breakpoint", model.name, target="vault", hook="stop", when="before", once=False
+            )
+            for opened in pages[1:]:
+                (update,) = (await opened.receive_json())["updates"]
+                assert [gate["hook"] for gate in update["tables"]["gates"].values()] == ["stop"]

@@ -1,0 +1,1 @@
+"""scripts/screenshots: pictures of the dashboard, with a real controller behind it."""
