@@ -1,5 +1,15 @@
-"""`python -m charmwire_cli` is ctl."""
+"""The `ctl` program, which is also `python -m charmwire_cli`."""
 
-from charmwire_cli.main import main
+import gc
+from typing import NoReturn
 
-main()
+
+def main() -> NoReturn:
+    gc.disable()  # Until `main.main` has set its threshold, which it can do only after its own imports.
+    from charmwire_cli import main as ctl
+
+    ctl.main()
+
+
+if __name__ == "__main__":
+    main()

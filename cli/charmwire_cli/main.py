@@ -7,7 +7,6 @@ import importlib
 import io
 import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -130,6 +129,8 @@ def run(arguments: Sequence[str], program: str = "ctl", root: click.Group = ctl)
 
 def advice_for_model(text: str, model: str) -> str:
     """Name the model in each advised command that takes one, which would otherwise act on the current model."""
+    import shlex
+
     ctx = click.Context(ctl)
 
     def with_model(advice: re.Match[str]) -> str:
@@ -167,7 +168,8 @@ def main(program: str = "ctl", root: click.Group = ctl) -> NoReturn:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Most of a command's time goes into imports, which make no garbage to look for.
-    gc.set_threshold(50_000)
+    gc.set_threshold(100_000)
+    gc.enable()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

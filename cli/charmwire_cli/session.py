@@ -26,7 +26,7 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 COMPLETION_TIMEOUT = 1.0
 # A charm may call an option anything, and bash inserts it unquoted. We offer only what every shell takes as one plain
 # word, and ctl as no flag or assignment.
-_PLAIN_WORD = re.compile(r"\w[\w./:@+-]*")
+_PLAIN_WORD = r"\w[\w./:@+-]*"
 
 
 class Session:
@@ -122,7 +122,7 @@ def completer(find: Callable[[Session, click.Context], Iterable[str]]) -> Comple
         session = Session(ctx.params.get("model"))
         try:
             found = {name for name in find(session, ctx) if name.startswith(incomplete)}
-            return sorted(filter(_PLAIN_WORD.fullmatch, found), key=names.natural)
+            return sorted(filter(re.compile(_PLAIN_WORD).fullmatch, found), key=names.natural)
         except (CharmwireError, OSError):
             return []
         finally:

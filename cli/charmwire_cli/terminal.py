@@ -10,7 +10,7 @@ from charmwire import names
 from charmwire.errors import Refused
 
 # Control characters but for tabs and line ends, and those that reorder a line's text.
-_CONTROLS = re.compile(r"\r(?!\n)|[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = r"\r(?!\n)|[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def note(*lines: str) -> None:
@@ -32,7 +32,7 @@ def relay(content: str | bytes, *, err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
     if stream and stream.isatty():
         text = content if isinstance(content, str) else content.decode(errors="backslashreplace")
-        content = _CONTROLS.sub(lambda match: names.printable(match[0]), text)
+        content = re.sub(_CONTROLS, lambda match: names.printable(match[0]), text)
     click.echo(content, nl=False, err=err, color=True)  # Or click would strip escape codes out of users' data.
 
 

@@ -300,4 +300,4 @@ def status(bench):
         imports = "import click, grpc, google.protobuf"
         commands = [CTL, "status"], [sys.executable, "-c", imports]
         samples, floor = spawning.in_turns(bench.size(20), *commands, environment=site.model.env)
-    yield Row("`ctl status` of 10 units, whole process", samples, "s", f'`python -c "{imports}"`', floor, 1.4)
+    yield Row("`ctl status` of 10 units, whole process", samples, "s", f'`python -c "{imports}"`', floor, 1.3)

@@ -86,6 +86,14 @@ class TestFollowingAWakeUpAcrossApplications(Scenario):
             "idle, waiting: no database" in why and "cache is not related" in why and "db/0 has published host" in why
         )
 
+    def test_status_imports_little_since_that_is_most_of_its_time(self, waiting, model):
+        report = model.ctl("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+        slow = {"yaml", "rich", "cryptography", "psutil", "json", "dataclasses", "tempfile", "charmwire_host"}
+        assert "grpc" in loaded and not loaded & {*slow, "charmwire.state", "charmwire.v1.steps_pb2"}
+        ours = sorted(name for name in loaded if name.startswith("charmwire"))
+        assert len(ours) <= 46, ours
+
     def test_a_wait_that_times_out_says_who_is_late(self, waiting, model):
         late = model.fails("wait", "--data", "db:db", "ready=true", "--timeout", "0.1s")
         assert "0 of 1 units" in late and "db/0: has not set ready" in late

@@ -173,7 +173,8 @@ class Operator:
             level = wish.applications[name].level = self.rng.randint(1, 3)
             if wish != self.wish:
                 self._list(wish)
-            await self.command("Applications.Configure", api.ConfigureRequest, application=name, set=_options(level))
+            fields = {"application": name, "set": _options(level), "batch": level % 2}
+            await self.command("Applications.Configure", api.ConfigureRequest, **fields)
 
     async def refresh(self, name=None, charm=None):
         if name := name or self._pick(set(self.wish.applications) - {GUEST}):
@@ -197,7 +198,8 @@ class Operator:
         if crossing.is_used(self.model, left_out):
             await self.command("Bundles.Apply", bundles.ApplyRequest, is_refused=True, bundle=bundle, prune=True)
             await crossing.release(self.model, left_out)
-        plan = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True)
+        batch = wanted.level % 2
+        plan = await self.command("Bundles.Apply", bundles.ApplyRequest, bundle=bundle, prune=True, batch=batch)
         if plan.change:
             self._list(wish, plan.differences)
             await crossing.adopt(self.model, plan.differences)

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import itertools
 import queue
-import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +28,6 @@ DEFAULT_PATIENCE = 10.0
 _FOR_EVER = 1e8
 # How often a connection asks which controllers there are.
 _LEARN_INTERVAL = 10.0
-_JITTER = random.SystemRandom()
 _REOPEN_DELAY = 0.2
 # A stream that is started while the controller restarts gets this long to find it.
 _GRACE = 3.0
@@ -174,7 +172,7 @@ class Connection(grpc.Channel):
             if not isinstance(error, Unavailable) or (streamed and not streamed.can_repeat):
                 raise error
             self._on_outage()
-            pause = wire.retry_delay(failures, len(self._addresses()) or 1, _JITTER)
+            pause = wire.retry_delay(failures, len(self._addresses()) or 1)
             if time.monotonic() + pause >= deadline:
                 last = said if isinstance(said, Unavailable) else error
                 raise last.reworded(f"{last}; gave up after {patience:g}s; `ctl start` starts whatever is not running")

@@ -1,8 +1,7 @@
 """Mutual TLS credentials as their holder has them: on disk, and as a key with a request for its certificate."""
 
-import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from charmwire.client import private_files
 from charmwire.errors import Refused
@@ -18,13 +17,15 @@ STORE_NAME = "store.charmwire.internal"
 HOME_OWNER = "home-owner"
 
 
-@dataclasses.dataclass(frozen=True)
-class Credentials:
+class Credentials(NamedTuple):
     """One side of a mutual TLS connection, in PEM."""
 
     ca: bytes
     certificate: bytes
-    key: bytes = dataclasses.field(repr=False)
+    key: bytes
+
+    def __repr__(self) -> str:
+        return f"Credentials(ca={self.ca!r}, certificate={self.certificate!r})"
 
     @staticmethod
     def paths(directory: Path) -> tuple[Path, Path, Path]:

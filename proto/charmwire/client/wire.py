@@ -1,14 +1,16 @@
 """The gRPC conventions of a connection to the controllers, blocking or asyncio: metadata, options, errors, retries."""
 
 import os
-import random
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from charmwire import errors
 from charmwire.client import tls
+
+if TYPE_CHECKING:
+    from random import Random
 
 # The same on every retry of a request, so that it applies once.
 REQUEST_ID = "charmwire-request-id"
@@ -90,10 +92,13 @@ def failover_order(addresses: Sequence[str], failed: str) -> list[str]:
     return [*addresses[start:], *addresses[:start]]
 
 
-def retry_delay(failures: int, addresses: int, rng: random.Random) -> float:
+def retry_delay(failures: int, addresses: int, rng: "Random | None" = None) -> float:
     """Seconds to wait after so many failures in a row: none while an address is untried, then backoff with jitter."""
     if not (rounds := failures // addresses):
         return 0
+    import random
+
+    rng = rng or random.SystemRandom()
     return min(_FIRST_RETRY_DELAY * 2.0 ** min(rounds, 10), _LONGEST_RETRY_DELAY) * rng.uniform(0.5, 1)
 
 

@@ -10,7 +10,7 @@ from charmwire.errors import CharmwireError
 from charmwire.state import queries, tables
 from charmwire.v1 import gates_pb2 as gates
 from charmwire.v1 import operator_pb2 as api
-from charmwire.v1.records_pb2 import Application, Archive, Gate, Machine, Relation, Storage, Task, Unit
+from charmwire.v1.records_pb2 import Application, Archive, ConfigHold, Gate, Machine, Relation, Storage, Task, Unit
 from charmwire.v1.steps_pb2 import Progress
 from charmwire_controller.model import (
     applications,
@@ -88,7 +88,14 @@ class Player:
                     refresh.refresh,
                     api.RefreshRequest(application=name, charm=self.charm(name), batch=choice([0, 1, 2])),
                 ),
+                lambda: do(
+                    applications.configure,
+                    api.ConfigureRequest(
+                        application=name, set={"level": {"integer": choice([1, 2, 3])}}, batch=choice([0, 1, 2])
+                    ),
+                ),
                 lambda: do(units.add_requested, api.AddUnitsRequest(application=name, attach_storage=[disk] * maybe())),
+                lambda: do(units.add_requested, api.AddUnitsRequest(application=name, reuse_storage=True)),
                 lambda: do(removal.remove_units, gone(unit)),
                 lambda: maybe() and do(removal.remove_applications, gone(name)),
                 lambda: maybe() and do(removal.remove_machines, gone(self.some(Machine))),
@@ -166,11 +173,12 @@ def test_any_commands_end_at_rest_and_leave_nothing(bench, seed):
         player.calm()
         for table in (Application, Unit, Relation, Machine, Storage):
             assert not [each for each in state.all(table) if queries.is_dying(each) or getattr(each, "waiting", False)]
-        assert not state.all(Gate)
+        assert not (state.all(Gate) or state.all(ConfigHold))
         assert not any(map(tasks.is_open, state.all(Task)))
         for unit in state.all(Unit):
             progress = queries.progress(state, unit)
             assert progress.charm == queries.application_of(state, unit).charm
+            assert progress.config.digest == queries.application_of(state, unit).config_digest
             assert sorted(progress.attached_storage) == sorted(
                 s.name for s in state.find(tables.STORAGE_OF_UNIT, unit.name)
             )
