@@ -7,7 +7,7 @@ from tests.support.waiting import eventually
 BEACON = Path(__file__).parents[2] / "charms/beacon"
 
 
-def test_a_workload_wakes_its_consumers_and_its_own_charm(charmwire, juju, make_charm, tmp_path):
+def test_a_workload_wakes_its_consumers_and_its_own_charm(charmwire, juju, make_charm, tmp_path, warm_starts):
     def messages():
         units = [unit for application in charmwire.client.status().applications for unit in application.units]
         return {unit.name: unit.workload.message for unit in units}

@@ -167,7 +167,7 @@ def test_the_agent_has_jujus_tools_and_its_own():
     assert TOOLS.keys() ^ JUJU_TOOLS == {"juju-exec", "juju-run", "unit-allow", "unit-wake"}
 
 
-def test_the_life_of_an_ops_charm(charmwire, tmp_path):
+def test_the_life_of_an_ops_charm(charmwire, tmp_path, warm_starts):
     witnesses = Witnesses(charmwire, tmp_path)
     witnesses.deploy()
     witnesses.survey()
@@ -177,6 +177,8 @@ def test_the_life_of_an_ops_charm(charmwire, tmp_path):
     witnesses.remove()
     assert witnesses.each(witnesses.journal.hooks) == JUJU_HOOKS - CHARMHELPERS_HOOKS
     assert witnesses.each(witnesses.journal.tools) == JUJU_TOOLS - CHARMHELPERS_TOOLS - SHELL_TOOLS
+    for name in witnesses.APPLICATIONS:
+        assert ("charmwire-warm" in witnesses.journal.facts(f"{name}/0", "parent")) == warm_starts
 
 
 def test_a_packed_charmhelpers_charm(charmwire, juju, tmp_path):

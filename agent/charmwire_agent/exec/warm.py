@@ -30,7 +30,8 @@ MAX_PROCESSES = 10
 # How long a warm process has to fork a hook, and to report its end.
 PATIENCE = 2.0
 
-_SITE = str(Path(__file__).with_name("warm_site"))
+# Resolved, since an upgrade moves a link on the way while this agent still runs.
+_SITE = str(Path(__file__).resolve().with_name("warm_site"))
 # The variables that a hook is sent. It inherits the rest, so those must be the same.
 _PER_HOOK = ("JUJU_", "CHARMWIRE_REASON")
 # Makes room in /proc/PID/environ for a hook whose variables are longer than the first one's.

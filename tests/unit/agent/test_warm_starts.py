@@ -180,6 +180,7 @@ BEFORE_THE_IMPORT = [
     "sys.path.insert(0, 'vendored')",
     "import yaml; os.environ['OTEL_PYTHON_TRACER_PROVIDER'] = 'missing'",
     "sys.modules['websocket'] = None",
+    "sys.path.insert(0, 'other'); import yaml, ops; print(ops._private.yaml.yaml is yaml)",
     "import importlib.util; print(importlib.util.find_spec('ops').origin, 'ops' in sys.modules)",
     "import opentelemetry.trace, ops.testing",
 ]
@@ -187,6 +188,7 @@ BEFORE_THE_IMPORT = [
 
 async def test_what_a_charm_does_before_it_imports_ops_counts(unit):
     unit.write("vendored/ops_tracing.py", "print('the tracer')")
+    shutil.copytree(unit.packages / "yaml", unit.charm / "other/yaml", ignore=shutil.ignore_patterns("*.so"))
     server = await unit.warmed()
     for act in BEFORE_THE_IMPORT:
         await unit.both_ways(act)

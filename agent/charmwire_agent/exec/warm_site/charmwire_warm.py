@@ -122,7 +122,8 @@ class _HiddenLibraries:
 
     def __init__(self, libraries: list[_Library]) -> None:
         self._libraries = libraries
-        self._due: dict[str, ModuleType] = {}
+        # Once one library is out of date, so are those that were imported after it.
+        self._is_current = True
         for library in libraries:
             for name in library.modules:
                 del sys.modules[name]
@@ -131,32 +132,30 @@ class _HiddenLibraries:
         needed = [index for index, library in enumerate(self._libraries) if name in library.modules]
         if path is not None or not needed:
             return None
-        self._due = {}
-        is_current = True
+        due: dict[str, ModuleType] = {}
         for library in self._libraries[: needed[0] + 1]:
-            is_current = is_current and library.is_current()
-            if not is_current:
+            self._is_current = self._is_current and library.is_current()
+            if not self._is_current:
                 library.keep_compiled()
-            self._due.update(library.modules)
-        if name not in self._due:
-            self._reveal()
+            due.update(library.modules)
+        if name not in due:
+            self._reveal(due)
             return None
-        real: Any = self._due[name].__spec__
+        real: Any = due[name].__spec__
         spec: ModuleSpec = type(real)(name, self, origin=real.origin)
         spec.submodule_search_locations, spec.has_location = real.submodule_search_locations, real.has_location
-        spec.loader_state = self._due[name]
+        spec.loader_state = due
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, placeholder: Any) -> None:
-        sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
-        self._reveal()
+        self._reveal(placeholder.__spec__.loader_state)  # The import then returns what has taken its place.
 
-    def _reveal(self) -> None:
-        sys.modules.update(self._due)
-        self._libraries = [each for each in self._libraries if not each.modules.keys() <= self._due.keys()]
+    def _reveal(self, due: dict[str, ModuleType]) -> None:
+        sys.modules.update(due)
+        self._libraries = [each for each in self._libraries if not each.modules.keys() <= due.keys()]
         if not self._libraries:
             # A new list, since an import may be going through the old one.
             sys.meta_path = [each for each in sys.meta_path if each is not self]

@@ -34,6 +34,7 @@ class Witness(ops.CharmBase):
 
     def write_journal(self, _):
         path = self.config["journal"]
+        self.facts["parent"] = pathlib.Path(f"/proc/{os.getppid()}/cmdline").read_text().partition("\0")[0]
         entry = {"unit": self.unit.name, "events": self.events, "tools": sorted(tools), "facts": self.facts}
         with open(path, "a") as journal:
             journal.write(json.dumps(entry) + "\n")
