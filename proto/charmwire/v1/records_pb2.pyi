@@ -1531,6 +1531,7 @@ class Bag(_message.Message):
     PRESENT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     REMOTE_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
     relation: _builtins.int
     owner: _builtins.str
     """A unit or an application."""
@@ -1544,6 +1545,10 @@ class Bag(_message.Message):
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def cause(self) -> _common_pb2.Cause: ...
+    @_builtins.property
+    def writes(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeyWrite]:
+        """Who last wrote each key, oldest first. Only the newest are kept, and not the addresses that every bag starts with."""
+
     def __init__(
         self,
         *,
@@ -1554,14 +1559,46 @@ class Bag(_message.Message):
         present: _builtins.bool = ...,
         cause: _common_pb2.Cause | None = ...,
         remote: _builtins.bool = ...,
+        writes: _abc.Iterable[Global___KeyWrite] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "owner", b"owner", "present", b"present", "relation", b"relation", "remote", b"remote", "values", b"values", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "owner", b"owner", "present", b"present", "relation", b"relation", "remote", b"remote", "values", b"values", "version", b"version", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Bag: _TypeAlias = Bag  # noqa: Y015
+
+@_typing.final
+class KeyWrite(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that no later write has changed."""
+
+    @_builtins.property
+    def cause(self) -> _common_pb2.Cause:
+        """Without its entry."""
+
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[_builtins.str] | None = ...,
+        cause: _common_pb2.Cause | None = ...,
+        time: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "keys", b"keys", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeyWrite: _TypeAlias = KeyWrite  # noqa: Y015
 
 @_typing.final
 class EndpointDefaults(_message.Message):
