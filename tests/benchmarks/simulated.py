@@ -1,12 +1,14 @@
 """Many real agents in one process, with hooks that succeed at once: python -m tests.benchmarks.simulated DIR...
 
 It takes each machine directory's lock before the machine is added, so the controller starts no agent of its own there.
+It answers each line of its input with the number of hooks that have run.
 """
 
 import asyncio
 import logging
 import os
 import sys
+import threading
 
 from charmwire.client import private_files
 from charmwire.v1.records_pb2 import AgentFacts
@@ -23,9 +25,9 @@ from charmwire_host.machine_dir import MachineDir
 
 
 class EmptyHost:
-    """A machine, and each unit's workspace on it, with no file or process. Charms have every hook, or `only` one."""
+    """A machine, and each unit's workspace on it, with no file or process. Charms have every hook, or `only` some."""
 
-    def __init__(self, only=""):
+    def __init__(self, only=()):
         self._only = only
         self.hooks = 0
         self.logs = None
@@ -43,7 +45,7 @@ class EmptyHost:
         pass
 
     def has_code(self, step):
-        return self._only in ("", step.hook)
+        return not self._only or step.hook in self._only
 
     def can_inspect(self, step):
         return True
@@ -75,13 +77,13 @@ async def run_agent(link, name, facts, book, host, **clock):
         await Supervisor(MachineAgent(link, view, logs, host)).run()
 
 
-async def _serve(machine):
+async def _serve(machine, host):
     while not machine.exists():
         await asyncio.sleep(0.5)
     config = machine.config()
     link = Link(GrpcTransport(machine.access.credentials()), machine.access.addresses())
     facts = AgentFacts(pid=os.getpid(), boot_id=machine.boot_id(), address=config.address)
-    await run_agent(link, config.name, facts, machine.access, EmptyHost(only="start"))
+    await run_agent(link, config.name, facts, machine.access, host)
 
 
 async def _main(machines):
@@ -89,9 +91,17 @@ async def _main(machines):
         private_files.make_private_directory(machine.path)
         processes.hold(machine.lock)
     print("ready", flush=True)
-    await asyncio.gather(*map(_serve, machines))
+    hosts = [EmptyHost(only=("start", "update-status")) for _ in machines]
+    threading.Thread(target=_tell_counts, args=[hosts], daemon=True).start()
+    await asyncio.gather(*map(_serve, machines, hosts))
+
+
+def _tell_counts(hosts):
+    for _ in sys.stdin:
+        print(sum(host.hooks for host in hosts), flush=True)
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # Or each agent would tell of the controller's restart.
+    os.nice(10)  # They stand for other hosts, which would take no processor time from the controller's.
     asyncio.run(_main([MachineDir(path) for path in sys.argv[1:]]))

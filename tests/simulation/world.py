@@ -11,10 +11,13 @@ from tests.simulation.machinery import Process
 from tests.simulation.model import SimulatedModel
 from tests.simulation.store import PREFIX, DictStore
 
+from charmwire.state.tables import SHARED
 from charmwire.v1.records_pb2 import ControllerRun, Identity, Model
 from charmwire_agent.connection.link import Link
 from charmwire_controller.core import Core
 from charmwire_controller.db.database import Database
+from charmwire_controller.model import reconcile
+from charmwire_controller.model.timing import Timing
 from charmwire_controller.store.base import LARGE_LIMITS, STOCK_LIMITS, Limits
 
 
@@ -114,11 +117,20 @@ class Simulation:
         for model in self.models:
             if its_own := [change for change in changes if change.partition == model.uuid]:
                 model.observe(its_own)
+                if self.observer.revision % 5 == 0:
+                    self._check_agenda(model)
                 # The journal is not mirrored, so it is taken from the store, as far as the observer has come.
                 for entry in self.store.take_journal(model.uuid, self.observer.revision):
                     model.journal.append(entry)
                     self.trace.extend((self.loop.time(), (model.name, event)) for event in entry.events)
         self._copies.observe(changes)
+
+    def _check_agenda(self, model):
+        """What is worked out change by change must be what trying every step of the reconciler finds."""
+        shared, now = self.observer.partition(SHARED), self.loop.wall_time()
+        found = reconcile.has_work(model.state, shared, now, Timing(now, 0))
+        if found != reconcile.full_pass_has_work(model.state, shared, Timing(now, 0)):
+            self.fail(AssertionError(f"the reconciler's agenda says {found}, and a full pass does not"))
 
     def _database(self, store):
         return Database(store, PREFIX, clock=self.loop.wall_time, rng=random.Random(self.rng.random()))

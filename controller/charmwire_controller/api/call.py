@@ -148,22 +148,25 @@ class ApiCall:
         return result
 
     @contextlib.contextmanager
-    def watch(self, tables: Collection[type[Message]] | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set whenever the model's records of those tables change. Read the model first."""
+    def watch(
+        self, tables: Collection[type[Message]] | None = None, matters: Callable[[RecordChange], bool] | None = None
+    ) -> Iterator[asyncio.Event]:
+        """An event that is set by each change that matters to the model's records of those tables. Read it first."""
         changed = asyncio.Event()
 
         def notice(changes: Sequence[RecordChange]) -> None:
-            partition = self.model or SHARED
-            if not changed.is_set() and any(each.partition == partition for each in changes):
+            if not changed.is_set() and (matters is None or any(map(matters, changes))):
                 changed.set()
 
-        with self.database.subscribed(notice, tables):
+        with self.database.subscribed(notice, tables, self.model or SHARED):
             yield changed
 
-    async def follow(self, tables: Collection[type[Message]] | None = None) -> AsyncIterator[Snapshot]:
+    async def follow(
+        self, tables: Collection[type[Message]] | None = None, matters: Callable[[RecordChange], bool] | None = None
+    ) -> AsyncIterator[Snapshot]:
         """The model now and after changes to those tables. Changes that come while the reader is busy coalesce."""
         await self.read()
-        with self.watch(tables) as changed:
+        with self.watch(tables, matters) as changed:
             while True:
                 changed.clear()
                 yield self.current()

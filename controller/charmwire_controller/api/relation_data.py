@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator
 
+from charmwire import names
 from charmwire.errors import NotFound
 from charmwire.state import queries
 from charmwire.state.snapshot import State
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Leadership, Relation, Unit
 from charmwire.v1.relation_data_pb2 import BagValues, GetBagRequest
 from charmwire_controller.api.call import ApiCall, Handler, Read, Routes, Write
+from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.model import out_of_band
 
 
@@ -28,7 +30,21 @@ def _get(state: State, request: GetBagRequest) -> BagValues:
 async def _watch(call: ApiCall, request: GetBagRequest) -> AsyncIterator[BagValues]:
     relation = request.relation
     sent: dict[str, int] = {}
-    async for state in call.follow([Bag, Relation, Unit, Leadership, EndpointDefaults]):
+    side: queries.Side | None = None
+
+    def matters(change: RecordChange) -> bool:
+        """Of the bags, which hooks write all the time, only those that may be sent."""
+        if not isinstance(bag := change.new or change.old, Bag):
+            return True
+        if side is None or bag.relation != side.id:
+            return False
+        if request.application:
+            return not names.is_unit(bag.owner)
+        return (
+            bag.owner == request.owner if request.owner else names.application_of(bag.owner) == side.remote.application
+        )
+
+    async for state in call.follow([Bag, Relation, Unit, Leadership, EndpointDefaults], matters):
         unit = out_of_band.acting_unit(state, request.actor)
         try:
             side = out_of_band.find_side(state, unit, relation)

@@ -128,10 +128,10 @@ class Database:
         self._writer.timer = timer
 
     def subscribed(
-        self, listener: Listener, tables: Iterable[type[Message]] | None = None
+        self, listener: Listener, tables: Iterable[type[Message]] | None = None, partition: str | None = None
     ) -> contextlib.AbstractContextManager[None]:
         """Call the listener each time that the mirror has taken a whole commit. It must not block or raise.
 
-        With `tables`, it is told only of their records.
+        With `tables` or a `partition`, it is told only of their records.
         """
-        return self._mirror.subscribed(listener, tables)
+        return self._mirror.subscribed(listener, tables, partition)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, Generic, NoReturn
 
 from charmwire.errors import CursorExpired, TooLarge, Unavailable
@@ -18,6 +18,7 @@ from charmwire.v1.ledgers_pb2 import LedgerBlock, LedgerIndex, LedgerManifest, L
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.db import ledgers
 from charmwire_controller.db.commit import Writer
+from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.ledgers import LEDGERS, Keys, Ledger
 from charmwire_controller.db.mirror import Mirror, RecordChange, Reflector
 from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store, Unchanged, end_of
@@ -33,7 +34,6 @@ _RETRY_PAUSE = 1.0
 # A follower of a busy ledger rests this long for each record that it has had, so that it reads many at a time.
 _REST_A_RECORD = 0.001
 _LONGEST_REST = 0.1
-_TAIL_REST = 0.25
 
 Extent = LedgerManifest.Extent
 
@@ -239,6 +239,50 @@ class _Followed:
     reading: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
 
 
+class Tail(Generic[R]):
+    """A place in each partition's ledger of one kind, for a reader that takes what is new when it chooses to."""
+
+    def __init__(
+        self,
+        table: type[R],
+        layout: Layout,
+        open_ledger: Callable[[str, int], Awaitable[Reader[R]]],
+        has_gone: Callable[[str], bool],
+    ) -> None:
+        self._table = table
+        self._layout = layout
+        self._open = open_ledger
+        self._has_gone = has_gone
+        self.positions: dict[str, int] = {}
+        # Set while there may be something to take.
+        self.has_news = asyncio.Event()
+        # The revision of each partition's latest append.
+        self._appended: dict[str, int] = {}
+        self._taking = asyncio.Lock()
+
+    def notice(self, prefixes: Iterable[str], revision: int) -> None:
+        for prefix in prefixes:
+            if prefix == self._layout.ledger(partition := self._layout.parse_ledger(prefix)[0], self._table):
+                self._appended[partition] = revision
+                self.has_news.set()
+
+    async def take(self, consume: Callable[[list[R]], None]) -> None:
+        """Pass on each new record once, as far as the mirror has come. After an error, the next call goes on."""
+        async with self._taking:
+            for partition, revision in list(self._appended.items()):
+                reader = await self._open(self._layout.ledger(partition, self._table), revision)
+                self.positions[partition] = max(self.positions.get(partition, 0), reader.start)
+                async for page in reader.pages(self.positions[partition]):
+                    self.positions[partition] += len(page)
+                    consume(page)
+                if self._appended[partition] == revision:
+                    del self._appended[partition]
+            for partition in [name for name in self.positions if name not in self._appended and self._has_gone(name)]:
+                del self.positions[partition]
+            if not self._appended:
+                self.has_news.clear()
+
+
 class History:
     """One controller's access to every ledger. `run` must be running."""
 
@@ -248,9 +292,9 @@ class History:
         self._mirror = mirror
         self._reflector = reflector
         self._writer = writer
+        self._tails: list[Tail[Any]] = []
         # These are all by a ledger's prefix.
         self._followed: dict[str, _Followed] = {}
-        self._tails: dict[asyncio.Event, dict[str, int]] = {}
         # The blocks, records and bytes that this controller has added since it last sealed.
         self._added: dict[str, tuple[int, int, int]] = {}
         self._due: dict[str, None] = {}
@@ -293,39 +337,17 @@ class History:
             if not followed.followers:
                 del self._followed[prefix]
 
-    async def tail(self, table: type[R]) -> AsyncIterator[tuple[str, list[R]]]:
-        """What any controller appends from now on, with its partition, a few times a second. It outlasts outages."""
-        changed, positions = asyncio.Event(), {}
-        appended = self._tails[changed] = {}
+    @contextlib.asynccontextmanager
+    async def tail(self, table: type[R]) -> AsyncIterator["Tail[R]"]:
+        """For reading what any controller appends from now on, in every partition."""
+        tail = Tail(table, self._layout, self._open, self._has_gone)
+        self._tails.append(tail)
         try:
             for partition in (SHARED, *self._mirror.models()):
-                while partition not in positions:
-                    with contextlib.suppress(Unavailable):
-                        await self._reflector.ready()
-                        positions[partition] = (await self.open(partition, table)).end
-                    if partition not in positions:
-                        await asyncio.sleep(_RETRY_PAUSE)
-            while True:
-                await changed.wait()
-                changed.clear()
-                for prefix in list(appended):
-                    revision, (partition, _, _) = appended.pop(prefix), self._layout.parse_ledger(prefix)
-                    if prefix != self._layout.ledger(partition, table):
-                        continue
-                    try:
-                        reader = await self._open(prefix, revision)
-                        position = positions[partition] = max(positions.get(partition, 0), reader.start)
-                        async for page in reader.pages(position):
-                            positions[partition] += len(page)
-                            yield partition, page
-                    except (Unavailable, CursorExpired):
-                        appended.setdefault(prefix, revision)
-                        changed.set()
-                if not appended:
-                    positions = {name: at for name, at in positions.items() if not self._has_gone(name)}
-                await asyncio.sleep(_TAIL_REST)
+                tail.positions[partition] = (await self.open(partition, table)).end
+            yield tail
         finally:
-            del self._tails[changed]
+            self._tails.remove(tail)
 
     async def run(self) -> NoReturn:
         """Seal and trim the ledgers that this controller appends to. Any number of controllers may do so at once."""
@@ -399,9 +421,8 @@ class History:
                     follower.set()
         if prefixes is None:
             prefixes = [self._layout.ledger(name, table) for name in self._mirror.models() for table in LEDGERS]
-        for changed, appended in self._tails.items():
-            appended.update(dict.fromkeys(prefixes, revision))
-            changed.set()
+        for tail in self._tails:
+            tail.notice(prefixes, revision)
 
     def _notice_changes(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:

@@ -69,7 +69,8 @@ class Mirror:
         self._held: dict[str, _Values] = {}
         # A listing is shown whole or not at all, since what was there before may be much older, or nothing.
         self._is_listing = False
-        self._listeners: dict[object, tuple[Listener, frozenset[type[Message]] | None]] = {}
+        # Each with the tables that it listens to, by the partition that it listens to. None stands for all.
+        self._listeners: dict[str | None, dict[object, tuple[Listener, frozenset[type[Message]] | None]]] = {}
 
     def is_held(self, partitions: Collection[str] | None = None) -> bool:
         """Whether a staged change keeps one of the partitions from being current. None stands for all of them."""
@@ -99,13 +100,17 @@ class Mirror:
         return [self._layers[each] for each in present]
 
     @contextlib.contextmanager
-    def subscribed(self, listener: Listener, tables: Iterable[type[Message]] | None = None) -> Iterator[None]:
-        subscription = object()
-        self._listeners[subscription] = listener, None if tables is None else frozenset(tables)
+    def subscribed(
+        self, listener: Listener, tables: Iterable[type[Message]] | None = None, partition: str | None = None
+    ) -> Iterator[None]:
+        subscription, listeners = object(), self._listeners.setdefault(partition, {})
+        listeners[subscription] = listener, None if tables is None else frozenset(tables)
         try:
             yield
         finally:
-            del self._listeners[subscription]
+            del listeners[subscription]
+            if not listeners:
+                del self._listeners[partition]
 
     def apply(self, commit: Commit) -> None:
         for key, value in commit.values.items():
@@ -159,8 +164,15 @@ class Mirror:
             if self._partitions[name].is_empty():
                 del self._partitions[name]
         self.revision = self.received_revision
+        if changes:
+            self._tell(None, changes)
+        for name in (partitions := {change.partition: None for change in changes}):
+            if name in self._listeners:
+                self._tell(name, changes if len(partitions) == 1 else [c for c in changes if c.partition == name])
+
+    def _tell(self, partition: str | None, changes: Sequence[RecordChange]) -> None:
         changed = {change.table for change in changes}
-        for listener, tables in list(self._listeners.values()) if changes else ():
+        for listener, tables in list(self._listeners.get(partition, {}).values()):
             if tables is None or changed <= tables:
                 listener(changes)
             elif not tables.isdisjoint(changed):

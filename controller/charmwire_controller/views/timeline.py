@@ -99,12 +99,13 @@ def hook_runs(entries: Sequence[JournalEntry], is_wanted: Callable[[str], bool])
             kind = event.WhichOneof("kind")
             if kind == "hook_started":
                 _discard(running.pop(event.unit, None))
+                ended.pop(event.unit, None)  # Of a series of hooks in one entry, only the last has effects.
                 running[event.unit] = _begin(event, event.time or entry.time)
                 found.append(running[event.unit])
             elif kind in ("hook_finished", "hook_failed"):
                 run = _take(running, event) or _take(held, event)
                 if run is None:  # It was skipped, or its start is no longer kept.
-                    found.append(run := _begin(event, entry.time - getattr(event, kind).duration))
+                    found.append(run := _begin(event, (event.time or entry.time) - getattr(event, kind).duration))
                 ended[event.unit] = _end(run, event)
             elif kind == "paused" and event.paused.when == Gate.AFTER and (run := _take(running, event)):
                 run.result, run.duration = HookRun.HELD, entry.time - run.started
@@ -285,7 +286,7 @@ def feedback_loops(
 
 
 def _write_of(entry: JournalEntry) -> _Write | None:
-    finish = next((event for event in entry.events if event.HasField("hook_finished")), None)
+    finish = next((event for event in reversed(entry.events) if event.HasField("hook_finished")), None)
     keys: dict[int, set[str]] = {}
     for event in entry.events:
         if finish and event.bag_changed.writer == finish.unit:

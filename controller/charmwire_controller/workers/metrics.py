@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import hmac
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, NoReturn
 
 import prometheus_client as prometheus
@@ -20,12 +20,14 @@ from charmwire.v1.records_pb2 import Machine, Model, Unit
 from charmwire.v1.steps_pb2 import Step
 from charmwire.version import __version__
 from charmwire_controller.db.database import Database
+from charmwire_controller.db.history import Tail
 from charmwire_controller.feed import AgentFeed
 from charmwire_controller.store.base import Store
 from charmwire_controller.views import workload
 from charmwire_controller.views.health import Counts, Health
 from charmwire_host import builds, ports
 from charmwire_host.home import METRICS_OFF, ControllerDir
+from charmwire_host.supervision import supervise
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,9 @@ _SCRAPE_TIMEOUT = 8.0
 _SIZE_TIMEOUT = 2.0
 # How often the loop is asked for a turn. A stall is measured to within this.
 _TICK = 0.1
-_RECENT_WRITES = 5000
+_RECENT_WRITES = 2000
+# The journals are read this often, and at each scrape.
+_JOURNAL_PAUSE = 2.0
 _MODEL_GAUGES = {
     "application_units": ("Units, by their workload status.", ("model", "application", "status")),
     "withdrawn_units": ("Units with a tied value that is withdrawn.", ("model", "application")),
@@ -120,6 +124,22 @@ def model_gauges(models: Sequence[tuple[str, Counts]]) -> list[Metric]:
     return families
 
 
+class _BeforeScrape(Collector):
+    """Brings the metrics that are registered after it up to date, as far as the store allows."""
+
+    def __init__(self, update: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._update = update
+        self._loop = asyncio.get_running_loop()
+
+    def describe(self) -> list[Metric]:
+        return []
+
+    def collect(self) -> list[Metric]:
+        with contextlib.suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(self._update(), self._loop).result(_SIZE_TIMEOUT)
+        return []
+
+
 class Metrics(Collector):
     """Hooks are counted from the journal as it arrives. All else is worked out only when somebody asks."""
 
@@ -130,10 +150,12 @@ class Metrics(Collector):
         self._feed = feed
         self._health = health
         self._store = store
+        self._journals: Tail[JournalEntry] | None = None
         # The times of the latest journal entries that wrote relation data, by id.
         self._writes: collections.OrderedDict[str, float] = collections.OrderedDict()
         self._registry = registry
         self._loop = asyncio.get_running_loop()
+        registry.register(_BeforeScrape(self._catch_up))
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
         prometheus.Info("charmwire_build", "The build that runs.", registry=registry).info(
@@ -175,7 +197,7 @@ class Metrics(Collector):
         database = self._database
         database.time_commits(self._commits.observe)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow_journals(), name="hook metrics")
+            tasks.create_task(supervise("hook metrics", self._follow_journals), name="hook metrics")
             await self._watch_loop()
 
     async def _watch_loop(self) -> NoReturn:
@@ -202,15 +224,26 @@ class Metrics(Collector):
         return await self._gauges(), models
 
     async def _follow_journals(self) -> None:
-        async for _, entries in self._database.history.tail(JournalEntry):
-            for entry in entries:
-                for event in entry.events:
-                    if event.HasField("bag_changed"):
-                        self._writes[entry.id] = entry.time
-                    elif event.hook:
-                        self._count(event.time or entry.time, event)
-                if len(self._writes) > _RECENT_WRITES:
-                    self._writes.popitem(last=False)
+        async with self._database.history.tail(JournalEntry) as self._journals:
+            while True:
+                await self._journals.has_news.wait()
+                await asyncio.sleep(_JOURNAL_PAUSE)
+                await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        with contextlib.suppress(CharmwireError):  # What could not be read is counted next time.
+            if self._journals:
+                await self._journals.take(self._count_entries)
+
+    def _count_entries(self, entries: Sequence[JournalEntry]) -> None:
+        for entry in entries:
+            for event in entry.events:
+                if event.HasField("bag_changed"):
+                    self._writes[entry.id] = entry.time
+                elif event.hook:
+                    self._count(event.time or entry.time, event)
+            if len(self._writes) > _RECENT_WRITES:
+                self._writes.popitem(last=False)
 
     def _count(self, time: float, event: Event) -> None:
         hook = kind_of(event.hook)

@@ -80,7 +80,7 @@ class Provisioner:
         self._detached: set[tuple[str, str]] = set()
 
     async def run(self) -> NoReturn:
-        with self._database.subscribed(self._notice), self._database.subscribed(self._attachments.notice):
+        with self._database.subscribed(self._notice, _TABLES), self._database.subscribed(self._attachments.notice):
             self._stale.update(self._database.models())
             async with self._tasks:
                 while True:
@@ -92,7 +92,7 @@ class Provisioner:
 
     def _notice(self, changes: Sequence[RecordChange]) -> None:
         for change in changes:
-            if change.table in _TABLES and change.partition != SHARED:
+            if change.partition != SHARED:
                 self._stale.add(change.partition)
                 self._changed.set()
 

@@ -38,7 +38,7 @@ async def run(database: Database) -> NoReturn:
                 asked.pop(change.partition, None)
                 changed.set()
 
-    with database.subscribed(notice):
+    with database.subscribed(notice, [Model, Application]):
         while True:
             waits = []
             for model in database.models():
