@@ -5,10 +5,12 @@ import pytest
 from charmwire.errors import Reason
 from charmwire.state import queries
 from charmwire.state.snapshot import copy
+from charmwire.v1.bundles_pb2 import ApplyRequest
 from charmwire.v1.charm_pb2 import StorageSpec
 from charmwire.v1.operator_pb2 import AddStorageRequest, AddUnitsRequest, RemoveRequest
 from charmwire.v1.records_pb2 import Storage, Unit
 from charmwire_controller.model import removal, storage, units
+from charmwire_controller.model.bundles import apply
 
 
 def test_storage_that_is_being_detached_outlives_its_unit(bench):
@@ -54,6 +56,15 @@ def test_each_new_unit_takes_what_one_old_unit_left(shrunk):
     assert holders(shrunk) == {"data/0": "db/0", "data/1": "db/4", "data/2": "db/3", "data/3": "db/5"}
     assert "data-storage-attached" in shrunk.settle()["db/3"]
     assert "no removed unit" in grow(shrunk, reuse_storage=True).notes[0]
+
+
+def test_a_bundle_that_scales_up_is_offered_it_too(shrunk):
+    charm = queries.newest_application(shrunk.state, "db").charm.digest
+    bundle = {"applications": [{"name": "db", "charm": charm, "units": 2}]}
+    (hint,) = shrunk.do(apply.apply, ApplyRequest(bundle=bundle, dry_run=True)).hints
+    assert hint.reason == Reason.STORAGE_LEFT_BEHIND
+    shrunk.do(apply.apply, ApplyRequest(bundle=bundle, reuse_storage=True))
+    assert holders(shrunk) == {"data/0": "db/0", "data/1": "left by db/1", "data/2": "db/3"}
 
 
 def test_dry_runs_change_nothing(shrunk):

@@ -6,10 +6,12 @@ from charmwire import values
 from charmwire.errors import InvalidInput, Reason
 from charmwire.state import queries
 from charmwire.v1 import operator_pb2 as api
+from charmwire.v1.bundles_pb2 import RollbackRequest
 from charmwire.v1.charm_pb2 import Option
 from charmwire.v1.records_pb2 import Archive, ConfigHold, FormerConfig, Gate, Unit, WorkloadStatus
 from charmwire.v1.secrets_pb2 import SecretGrant
 from charmwire_controller.model import applications, refresh, removal, rollouts, units
+from charmwire_controller.model.bundles import rollback
 from charmwire_controller.model.secrets import records as secrets
 
 
@@ -97,6 +99,18 @@ def test_a_failure_halts_it_and_going_back_disturbs_nobody_else(db):
     assert db.settle(failing=["config-changed"]) == {"db/1": ["config-changed"]}
     configure(db, level=1)
     assert db.settle() == {"db/1": ["config-changed"]} and is_over(db)
+
+
+def test_a_rollback_ends_it_or_rolls_out_in_its_turn(db):
+    configure(db, batch=1, level=1)
+    db.settle("db/1")
+    db.do(rollback.rollback, RollbackRequest())
+    assert is_over(db) and batches(db) == [["db/1"]]
+    configure(db, level=2)
+    db.settle()
+    db.do(rollback.rollback, RollbackRequest(batch=3))
+    db.reconcile()
+    assert seen(db) == [2, None, None, None] and batches(db) == [["db/1", "db/2", "db/3"], ["db/0"]]
 
 
 def test_a_newer_change_starts_with_the_current_batch_and_the_others_keep_what_they_have(db):
