@@ -13,7 +13,7 @@ from charmwire.state import format_1, patches, queries, tables
 from charmwire.state.snapshot import State
 from charmwire.v1 import records_pb2 as records
 from charmwire.v1 import steps_pb2 as steps
-from charmwire.v1.agent_pb2 import Delta
+from charmwire.v1.agent_pb2 import Delta, StepAnswers
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.model import archives
@@ -36,6 +36,8 @@ class AgentSession:
     wake: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     ended: bool = False
     owes_answer: bool = False
+    # The steps that came on the stream, until they are answered.
+    steps: asyncio.Task[StepAnswers] | None = None
     resubscribe: bool = True
     topics: set[str] = dataclasses.field(default_factory=set)
     dirty: dict[Key, None] = dataclasses.field(default_factory=dict)

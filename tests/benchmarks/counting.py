@@ -52,14 +52,23 @@ class CountingTransport:
     async def unary(self, address, method, request_id, request):
         await asyncio.sleep(LATENCY)
         reply = await self._core.api.unary(method.name, self._identity, request_id, copy(request))
+        self._counts["calls"] += 1
         self._counts["bytes to and from agents"] += request.ByteSize() + reply.ByteSize()
         return copy(reply)
 
     async def stream(self, address, method, request_id, request):
-        async with contextlib.aclosing(self._core.api.stream(method.name, self._identity, "", request)) as replies:
+        requests = self._counted(request)
+        async with contextlib.aclosing(self._core.api.stream(method.name, self._identity, "", requests)) as replies:
             async for reply in replies:
                 self._counts["bytes to and from agents"] += reply.ByteSize()
                 yield reply
+
+    async def _counted(self, heartbeats):
+        async for heartbeat in heartbeats:
+            await asyncio.sleep(LATENCY)
+            self._counts["calls"] += heartbeat.HasField("steps")
+            self._counts["bytes to and from agents"] += heartbeat.ByteSize()
+            yield heartbeat
 
 
 class Rig:

@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 
 from charmwire.errors import CharmwireError, Unavailable
 from charmwire.state.snapshot import copy
+from charmwire.v1.agent_pb2 import Delta, Heartbeat
 from charmwire_controller.store.base import StoreFull
 
 ADDRESSES = ("first", "second")
@@ -90,13 +91,7 @@ class Network:
         if weather.chance(weather.loss):
             raise Unavailable("the request was lost")
         reply = await self._call(controller, method.name, request_id, request)
-        if method.name in REPEATED and weather.chance(weather.loss * 2):
-            again = copy(request)
-            # A restarted agent sends an outcome again under a new id. Everyone else repeats the old one.
-            for call in again.calls if method.name == "Agent.TakeSteps" else ():
-                if call.HasField("finish") and weather.chance(0.5):
-                    call.request_id = f"{weather.rng.getrandbits(128):032x}"
-            self._world.outside.run(self._repeat(method.name, request_id, again))
+        self._maybe_repeat(method.name, request_id, request)
         if weather.chance(weather.loss):
             raise Unavailable("the reply was lost")
         return reply
@@ -121,6 +116,8 @@ class Network:
                 await self._while_cut()
                 if self._weather.chance(0.1):
                     await self._weather.delay()
+                if isinstance(reply, Delta) and reply.HasField("answers") and self._weather.chance(self._weather.loss):
+                    raise Unavailable("the stream broke before the answer came")
                 yield reply
             await self._while_cut()
             self._result(serving)
@@ -148,6 +145,16 @@ class Network:
         await asyncio.wait([serving])
         return copy(self._result(serving))
 
+    def _maybe_repeat(self, method, request_id, request):
+        weather = self._weather
+        if method in REPEATED and weather.chance(weather.loss * 2):
+            again = copy(request)
+            # A restarted agent sends an outcome again under a new id. Everyone else repeats the old one.
+            for call in again.calls if method == "Agent.TakeSteps" else ():
+                if call.HasField("finish") and weather.chance(0.5):
+                    call.request_id = f"{weather.rng.getrandbits(128):032x}"
+            self._world.outside.run(self._repeat(method, request_id, again))
+
     async def _repeat(self, method, request_id, request):
         """The same request arrives once more, late and at any controller."""
         await asyncio.sleep(self._weather.rng.choice([0.01, 0.2, 2]))
@@ -165,6 +172,9 @@ class Network:
             await self._while_cut()
             if not self._process.alive:
                 return
+            if isinstance(request, Heartbeat) and request.HasField("steps"):
+                await self._weather.delay()
+                self._maybe_repeat("Agent.TakeSteps", "", request.steps)
             yield request
 
     def _report_bug(self, task):

@@ -1,4 +1,4 @@
-"""The agent's cache of the records that its machine may see, kept current by one watch stream."""
+"""The agent's cache of its machine's records, kept current by one stream, which also takes its steps."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from charmwire.errors import CharmwireError, Unauthenticated, Unavailable
 from charmwire.state import patches, queries, tables
 from charmwire.state.snapshot import Snapshot
-from charmwire.v1.agent_pb2 import Delta, Heartbeat
+from charmwire.v1.agent_pb2 import Delta, Heartbeat, StepAnswers, StepCalls
 from charmwire.v1.records_pb2 import AgentFacts
 from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.link import Link
@@ -25,6 +25,8 @@ SILENCE = 5.0
 # The first message lists everything, and after a controller's restart all agents ask at once.
 FIRST_SILENCE = 10.0
 CLOCK_JUMP = 1.0
+# More would hold up the heartbeats on a slow link.
+MAX_STEP_BYTES = 2**17
 
 
 class AddressBook(Protocol):
@@ -54,6 +56,9 @@ class View:
         self._clock_offset = clock() - asyncio.get_running_loop().time()
         self._watchers: dict[str, list[asyncio.Event]] = {}
         self._news: dict[str, int] = {}
+        # What is to be sent on the open stream, and who waits for the answer to the steps sent last.
+        self._outbox: asyncio.Queue[Heartbeat] = asyncio.Queue()
+        self._answer: asyncio.Future[StepAnswers | None] | None = None
 
     def now(self) -> float:
         """The controller's time, which all stored times follow whatever this machine's clock says."""
@@ -90,18 +95,33 @@ class View:
                 raise
             except CharmwireError as error:
                 why = str(error)
-            failures = 1 if self.connected else failures + 1
-            self.connected = False
+            finally:
+                was_connected, self.connected = self.connected, False
+                self._give_answer(None)
+            failures = 1 if was_connected else failures + 1
             if failures == 1:
                 logger.warning("cannot hear the controller at %s, and will keep trying: %s", address, why)
             await self._link.pause(failures)
             self._link.learn(self._book.addresses())
 
+    async def take_steps(self, calls: StepCalls) -> StepAnswers | None:
+        """One try on the stream. The view then shows their changes. After None they may have been taken, or not."""
+        if not self.connected or calls.ByteSize() > MAX_STEP_BYTES:
+            return None
+        self._answer = asyncio.get_running_loop().create_future()
+        self._outbox.put_nowait(Heartbeat(steps=calls))
+        return await self._answer
+
+    def _give_answer(self, answers: StepAnswers | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_result(answers)
+
     async def _follow(self) -> None:
         clock = asyncio.get_running_loop()
         parts: list[Delta] = []
+        self._outbox = asyncio.Queue()
         async with (
-            contextlib.aclosing(self._link.agent.Connect(self._heartbeats())) as deltas,
+            contextlib.aclosing(self._link.agent.Connect(self._heartbeats(self._outbox))) as deltas,
             asyncio.timeout(FIRST_SILENCE) as silence,
         ):
             async for delta in deltas:
@@ -109,13 +129,20 @@ class View:
                 if not delta.continued:
                     self.apply(parts)
                     parts = []
+                if delta.HasField("answers"):
+                    self._give_answer(delta.answers if delta.answers.answers else None)
                 silence.reschedule(clock.time() + SILENCE)
 
-    async def _heartbeats(self) -> AsyncIterator[Heartbeat]:
+    async def _heartbeats(self, outbox: asyncio.Queue[Heartbeat]) -> AsyncIterator[Heartbeat]:
         yield Heartbeat(facts=self.facts, reads_format_2=True)
         while True:
-            await asyncio.sleep(HEARTBEAT)
-            yield Heartbeat()
+            timer = asyncio.get_running_loop().call_later(HEARTBEAT, outbox.put_nowait, Heartbeat())
+            try:
+                while (message := await outbox.get()).HasField("steps"):
+                    yield message
+            finally:
+                timer.cancel()
+            yield message
 
     def apply(self, parts: Sequence[Delta]) -> None:
         """Take in one whole change. It never waits, so nobody sees half of one."""

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from charmwire.client import private_files
 from charmwire.v1.agent_pb2 import FinishStepRequest
 
 # The length and the checksum of what follows.
@@ -21,10 +20,14 @@ class OutcomeFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        # Its name has been synced too.
+        self._is_durable = False
 
     def create(self) -> None:
+        """Take its room on the disk beforehand."""
         if not self._path.exists():
-            private_files.write_private(self._path, _BLANK)
+            with self._open() as descriptor:
+                _write(descriptor, _BLANK)
 
     async def save(self, finish: FinishStepRequest) -> None:
         """One with nothing to publish is not synced. It outlasts the agent; after a power cut its hook runs again."""
@@ -32,7 +35,17 @@ class OutcomeFile:
         with self._open() as descriptor:
             _write(descriptor, _HEADER.pack(len(data), zlib.crc32(data)) + data)
             if finish.outcome.writes.ByteSize() or finish.outcome.HasField("task"):
-                await asyncio.to_thread(os.fdatasync, descriptor)
+                await asyncio.to_thread(self._sync, descriptor)
+
+    def _sync(self, descriptor: int) -> None:
+        os.fdatasync(descriptor)
+        if not self._is_durable:
+            directory = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+            self._is_durable = True
 
     def load(self) -> FinishStepRequest | None:
         try:

@@ -18,6 +18,7 @@ from charmwire.v1.agent_pb2 import (
 )
 from charmwire_agent.connection.link import Link
 from charmwire_agent.connection.logs import Logs
+from charmwire_agent.connection.view import View
 from charmwire_agent.uniter.lock import MachineLock
 from charmwire_host.supervision import wait_for_event
 
@@ -41,8 +42,9 @@ class _Pending:
 class StepBatcher:
     """Sends requests in order, one call at a time. Those that gather meanwhile share the next, and so a transaction."""
 
-    def __init__(self, link: Link, logs: Logs, lock: MachineLock) -> None:
+    def __init__(self, link: Link, view: View, logs: Logs, lock: MachineLock) -> None:
         self._link = link
+        self._view = view
         self._logs = logs
         self._lock = lock
         self._waiting: collections.deque[_Pending] = collections.deque()
@@ -119,7 +121,8 @@ class StepBatcher:
         async with self._logs.last_batch() if has_finish else contextlib.nullcontext() as log:
             if log:
                 calls.log.CopyFrom(log)
-            reply: StepAnswers = await self._link.agent.TakeSteps(calls)
+            # A call of its own is slower than the stream, but is retried through any outage.
+            reply: StepAnswers = await self._view.take_steps(calls) or await self._link.agent.TakeSteps(calls)
         return [
             errors.from_status(each.code, each.error, each.reason, each.facts) if each.code else each.reply
             for each in reply.answers

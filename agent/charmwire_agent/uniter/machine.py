@@ -30,7 +30,7 @@ class MachineAgent:
         self.logs = logs
         self.host = host
         self.lock = MachineLock()
-        self.batcher = StepBatcher(link, logs, self.lock)
+        self.batcher = StepBatcher(link, view, logs, self.lock)
         # Begin nothing more, and interrupt what runs.
         self.stopping = asyncio.Event()
         # Stop as soon as nothing runs, for an upgrade.

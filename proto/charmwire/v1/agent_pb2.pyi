@@ -28,19 +28,25 @@ class Heartbeat(_message.Message):
 
     FACTS_FIELD_NUMBER: _builtins.int
     READS_FORMAT_2_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     reads_format_2: _builtins.bool
     """The agent reads format 2's records and Delta.patched. One that has yet to upgrade itself reads format 1's."""
     @_builtins.property
     def facts(self) -> _records_pb2.AgentFacts: ...
+    @_builtins.property
+    def steps(self) -> Global___StepCalls:
+        """As for TakeSteps, which costs more as a call of its own. No more are sent until the answer has come."""
+
     def __init__(
         self,
         *,
         facts: _records_pb2.AgentFacts | None = ...,
         reads_format_2: _builtins.bool = ...,
+        steps: Global___StepCalls | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "steps", b"steps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "reads_format_2", b"reads_format_2"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "reads_format_2", b"reads_format_2", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -100,6 +106,7 @@ class Delta(_message.Message):
     PATCHED_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     CONTROLLERS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
     """This is everything: forget any record that it does not hold."""
     continued: _builtins.bool
@@ -116,6 +123,12 @@ class Delta(_message.Message):
     def controllers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every controller's address, in a complete delta and in the answer to a heartbeat."""
 
+    @_builtins.property
+    def answers(self) -> Global___StepAnswers:
+        """To the latest Heartbeat.steps, together with the changes that they made. Empty if they failed as a whole: the agent
+        then sends them again with TakeSteps.
+        """
+
     def __init__(
         self,
         *,
@@ -126,10 +139,11 @@ class Delta(_message.Message):
         patched: _abc.Iterable[Global___Delta.Patch] | None = ...,
         now: _builtins.float = ...,
         controllers: _abc.Iterable[_builtins.str] | None = ...,
+        answers: Global___StepAnswers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "continued", b"continued", "controllers", b"controllers", "deleted", b"deleted", "now", b"now", "patched", b"patched", "put", b"put"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "complete", b"complete", "continued", b"continued", "controllers", b"controllers", "deleted", b"deleted", "now", b"now", "patched", b"patched", "put", b"put"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

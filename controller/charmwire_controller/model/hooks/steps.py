@@ -34,12 +34,12 @@ from charmwire.v1.steps_pb2 import (
     Writes,
 )
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import databags, fencing, gates, leadership, log_batches, tasks, workload
+from charmwire_controller.model import databags, fencing, gates, leadership, tasks, workload
 from charmwire_controller.model.hooks import writes
 from charmwire_controller.model.secrets import hooks as secret_hooks
 
 
-def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
+def begin(txn: Txn, request: BeginStepRequest, request_id: str = "") -> StepReply:
     unit, step = fencing.working_unit(txn, request.unit, request.unit_id), copy(request.step)
     format_1.upgrade_step(step)
     view = UnitView(txn, unit)
@@ -50,10 +50,11 @@ def begin(txn: Txn, request: BeginStepRequest) -> StepReply:
         if not reservations.is_allowed(view, step):
             raise Refused(f"{step.hook} of {unit.name} cannot be reserved now")
         with fencing.advancing(txn, unit) as progress:
+            progress.last_request = request_id
             _reserve(txn, view, progress, [step])
         return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
     with fencing.advancing(txn, unit) as progress:
-        progress.since = txn.now
+        progress.last_request, progress.since = request_id, txn.now
         take_turn(progress, step)
         run = Run(step=step, attempt=progress.version, started=txn.now, cause=_trigger(view, step))
         if step.kind == Step.TASK:
@@ -243,10 +244,11 @@ def _spend_timers(txn: Txn, unit: Unit) -> None:
 STDERR_KEPT = 8000
 
 
-def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
+def finish(txn: Txn, request: FinishStepRequest, request_id: str = "") -> StepReply:
     unit, run = fencing.act_in(txn, request.attempt)
     outcome = request.outcome
     with fencing.advancing(txn, unit) as progress:
+        progress.last_request = request_id
         _reach(txn, unit, progress, run.attempt, request.start)
         if run.reserved and outcome.kind == Outcome.NOT_STARTED and not progress.running.cancel:
             progress.ClearField("running")
@@ -257,7 +259,6 @@ def finish(txn: Txn, request: FinishStepRequest) -> StepReply:
     if not progress.pause.HasField("writes"):
         txn.delete(OutOfBandWrites, unit.name)
     leadership.end_hold(txn, unit)
-    log_batches.store(txn, request.log)
     if request.next:
         progress = _reserve_next(txn, unit, request)
     return StepReply(progress_version=progress.version, attempt=progress.running.attempt)
