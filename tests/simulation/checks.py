@@ -263,6 +263,15 @@ def teardown_was_complete(model, replay):
             assert run.step.reason, f"{run.unit} got no reason for {run.step.hook}"
 
 
+def starts_were_journaled(model):
+    """However a hook that has run ends, the journal says that it started."""
+    events = (event for entry in model.journal for event in entry.events)
+    started = {(event.unit, event.hook_started.attempt) for event in events if event.HasField("hook_started")}
+    for (unit, attempt), run in model.runs.items():
+        is_excused = run.step.kind == Step.TASK or model.operator.has_forced(model.units[unit])
+        assert is_excused or (unit, attempt) in started, f"{unit} ran {run.step.hook}, and nothing says so"
+
+
 async def nothing_is_left(world):
     keys = [entry.key async for page in world.store.range(PREFIX) for entry in page.entries]
     traces = [*(model.uuid for model in world.models), "/Identity/machine", "/ModelName/"]

@@ -69,6 +69,7 @@ class Run:
     unit: str
     attempt: int
     step: Step
+    was_reserved: bool = False
     succeeded: bool = False
     committed: bool = False
     seen: dict | None = None
@@ -137,7 +138,7 @@ class Workspace:
         self.process.require_alive()
         assert self.disk.running is not self.process, f"{self.unit} ran a hook while another held the machine's lock"
         assert (self.unit, job.attempt) not in self.model.runs, f"{self.unit} ran attempt {job.attempt} twice"
-        run = self.model.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step)
+        run = self.model.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step, job.start is not None)
         context = HookContext(job, self.link, None)
         self.disk.running = self.process
         hook = asyncio.create_task(self._hook(context, run))
@@ -166,12 +167,14 @@ class Workspace:
                 run.members = relations.members(relations.own)
             if step.kind == Step.RELATION_CHANGED:
                 run.seen = await relations.read(relations.own, step.remote_unit or step.remote_application)
-            if weather.chance(0.25):
+            if weather.chance(0.25 * self.model.liveliness):
                 await self._write(context, relations, run)
         except CharmwireError:
             return False
         await self.model.chatter.during(run)
-        await asyncio.sleep(weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12) else 0.005)
+        await asyncio.sleep(
+            weather.rng.choice([0.3, 0.3, 3]) if weather.chance(0.12 * self.model.liveliness) else 0.005
+        )
         if VERSIONS.get(step.charm.digest) == "broken" and step.kind == Step.CONFIG_CHANGED:
             return False
         return not weather.chance(self.world.hook_failures)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 
-from tests.simulation import checks
+from tests.simulation import checks, crowds
 from tests.simulation.machinery import VirtualLoop
 from tests.simulation.store import PREFIX
 from tests.simulation.world import Simulation
@@ -50,13 +50,15 @@ def simulate(seed, story=None):
     return worlds[0].transcript
 
 
-async def _story(world):
+async def _story(world, is_crowded=False):
     rng = world.rng
     with world.observer.subscribed(world.observe):
         await world.start()
         for name in ("east", "west"):
             await world.add_model(name)
-        for act in _commands(world):
+        # One run in sixteen has many units, which cost as much as several others.
+        is_crowded |= rng.random() < 1 / 16
+        for act in [functools.partial(crowds.gather, world.models[0])] if is_crowded else _commands(world):
             if rng.random() < 0.25:
                 world.strike()
             await act()
@@ -65,6 +67,9 @@ async def _story(world):
         if rng.random() < 0.75:
             await _calm(world, world.living)
         await _destroy(world)
+
+
+crowded_story = functools.partial(_story, is_crowded=True)
 
 
 def _commands(world):
@@ -159,6 +164,7 @@ async def _destroy(world):
             await model.operator.command("Gates.Unbreak", UnbreakRequest, may_be_refused=True, all=True)
     await world.until(lambda: all(model.state.is_empty() for model in world.models), "the end of the models")
     for model in world.models:
+        checks.starts_were_journaled(model)
         checks.teardown_was_complete(model, checks.Replay(model))
     if (await world.store.page(f"{PREFIX}/v2/staging/", f"{PREFIX}/v2/staging0", 1)).entries:
         # A crash left a change half staged, and that is swept on a schedule.

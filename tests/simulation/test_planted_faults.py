@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from tests.simulation.run import Failed, simulate
+from tests.simulation.run import Failed, crowded_story, simulate
 
 from charmwire.state import queries
 from charmwire.uniter import fairness
@@ -12,6 +12,7 @@ from charmwire_agent.uniter import verdicts
 from charmwire_controller.db import commit, receipts
 from charmwire_controller.model import databags, fencing, relations, ties
 from charmwire_controller.model.crossmodel import offers, replication
+from charmwire_controller.model.hooks import breakpoints
 from charmwire_controller.views import crossing
 
 
@@ -92,3 +93,12 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
             simulate(seed)
     print(f"\n{fault}: {caught.value}\n    {' '.join(repr(caught.value.__cause__).split())[:200]}")
     assert re.search(complaint, str(caught.value.__cause__))
+
+
+def test_a_breakpoint_that_does_not_wait_for_reserved_hooks_is_caught(monkeypatch):
+    monkeypatch.setattr(breakpoints, "reserved_past", lambda *_: set())
+    with pytest.raises(Failed) as caught:
+        for seed in range(100):
+            simulate(seed, crowded_story)
+    print(f"\n{caught.value}")
+    assert "started past a breakpoint" in str(caught.value.__cause__)

@@ -14,6 +14,7 @@ from charmwire.errors import ExpectationFailed, InvalidInput
 from charmwire.state import queries, tables
 from charmwire.state.queries import Side
 from charmwire.state.snapshot import State, copy
+from charmwire.uniter.progress import runs
 from charmwire.v1.events_pb2 import BagChanged, Event
 from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Relation, Unit
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites, Progress, SeenRemoteUnit
@@ -208,7 +209,7 @@ def _bags_needed_by(record: Message | None) -> set[str]:
     if isinstance(record, SeenRemoteUnit):
         return {f"{record.relation}/{record.remote_unit}"}
     if isinstance(record, Progress):
-        steps = (record.running.step, record.unfinished, record.pause.step)
+        steps = (record.unfinished, record.pause.step, *(run.step for run in runs(record)))
         return {f"{step.relation}/{step.remote_unit}" for step in steps if step.remote_unit}
     return set()
 

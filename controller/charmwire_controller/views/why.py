@@ -169,7 +169,8 @@ class Why:
         yield Hint(text=text, reason=Reason.HOOK_FAILED, facts={"unit": unit.name})
 
     def _lock_holder(self, machine: str) -> str:
-        for unit in conditions.units_with(self.state, "running"):
+        busy = conditions.units_with(self.state, "running")
+        for unit in sorted(busy, key=lambda each: queries.progress(self.state, each).running.reserved):
             run = queries.progress(self.state, unit).running
             task = self.state.get(Task, run.step.task) if run.step.kind == run.step.TASK else None
             if unit.machine == machine and not (task and task.parallel):
