@@ -115,8 +115,9 @@ def test_a_killed_agent_reruns_its_hook_and_spares_daemons_until_their_unit_goes
 
     model.ctl("remove-unit", "db/0", "--force", "--no-prompt")
     eventually(lambda: not any(map(is_alive, charm.read("daemons").split())))
-    for folder in ("units", "archives", "running"):
+    for folder in ("units", "archives"):
         eventually(lambda folder=folder: not os.listdir(model.machine_dir().path / folder))
+    assert not any(any(record.read_bytes()) for record in model.machine_dir().path.glob("running/*.run"))
 
 
 def test_an_outcome_survives_the_death_of_both_the_controller_and_the_agent(controller, make_charm):

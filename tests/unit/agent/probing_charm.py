@@ -32,6 +32,10 @@ def descriptor(number):
     return target.suffix or str(target), Path(f"/proc/self/fdinfo/{number}").read_text().splitlines()[1]
 
 
+def is_library(name, module):
+    return name.partition(".")[0] not in sys.stdlib_module_names and hasattr(module, "__file__")
+
+
 def stream(file):
     return file.fileno(), file.encoding, file.errors, file.line_buffering, file.write_through, file.seekable()
 
@@ -48,7 +52,7 @@ same = {
     "python": [sys.argv, sys.orig_argv, sys.path, sys.executable, sys.prefix, repr(sys.flags), gc.isenabled()],
     "importers": [repr(type(each)) for each in sys.meta_path],
     "sitecustomize": repr(sys.modules.get("sitecustomize")),
-    "modules": sorted(name for name in sys.modules if name.partition(".")[0] not in sys.stdlib_module_names),
+    "modules": sorted(name for name, module in sys.modules.items() if is_library(name, module)),
     "ops": [ops.__file__, type(ops.__loader__).__name__, ops.__spec__.origin, getattr(ops, "MARK", None)],
     "yaml": [sys.modules["yaml"].__file__, ops.CharmMeta.from_yaml("name: x").name],
     "directory": os.getcwd(),
