@@ -27,7 +27,7 @@ def main():
         address = stack.enter_context(browser.dashboard(controller))
         chromium = stack.enter_context(browser.chromium())
         if not folder:
-            views.take(chromium, address, ["topology"], lambda _: README_PICTURE, (1600, 700), "light")
+            views.take(chromium, address, ["topology"], lambda _: README_PICTURE, (1360, 840), "light")
             return
         for width, size in views.WIDTHS.items():
             for theme in ("light", "dark"):

@@ -112,12 +112,21 @@ def relation(status: reports.RelationStatus) -> Row:
 
 
 def bag(stored: Bag, side: int, authors: Mapping[str, Author], ties: list[reports.TieStatus]) -> Row:
-    """Its keys in order, among them those that a tie has withdrawn."""
+    """Its keys in order, among them those that a tie has withdrawn.
+
+    The bag knows who wrote its keys for as long as they stay. `authors`, from the journal, also knows in which span.
+    """
     tied = {key: tie(each) for each in ties for key in each.keys}
     keys = sorted({*stored.values, *(key for key, each in tied.items() if each["isWithdrawn"])})
+    recorded = {
+        key: Author(each.cause.actor, each.cause.action, each.cause.out_of_band, each.time, "")
+        for each in stored.writes
+        for key in each.keys
+    }
     entries = []
     for key in keys[:MOST_KEYS]:
-        value, author = stored.values.get(key), authors.get(key)
+        value, known = stored.values.get(key), filter(None, (authors.get(key), recorded.get(key)))
+        author = max(known, key=lambda each: each.time, default=None)
         entries.append(
             {
                 "key": cut(key),
@@ -131,7 +140,6 @@ def bag(stored: Bag, side: int, authors: Mapping[str, Author], ties: list[report
         "owner": stored.owner,
         "side": side,
         "isAbsent": names.is_unit(stored.owner) and not stored.present,
-        "lastWriter": stored.cause.actor,
         "entries": entries,
         "omitted": len(keys) - len(entries),
     }

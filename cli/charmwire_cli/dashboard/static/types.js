@@ -34,7 +34,7 @@
  *
  * @typedef {{writer: string, how: string, time: number, span: string}} Author
  * @typedef {{key: string, value: string | null, tree: Tree | null, author: Author | null, tie: Tie | null}} Entry
- * @typedef {{owner: string, side: number, isAbsent: boolean, lastWriter: string, entries: Entry[],
+ * @typedef {{owner: string, side: number, isAbsent: boolean,  entries: Entry[],
  *   omitted: number}} Bag
  *
  * @typedef {{id: number, kind: string, target: string, hook: string, when: string, once: boolean,

@@ -99,14 +99,14 @@ function bagCard(model, bag) {
  * @param {Entry} entry
  */
 function entry(model, bag, { key, value, tree, author, tie }) {
-  const written = author
+  const words = author && [`${shortName(author.writer)} ${author.how}, `, age(author.time)];
+  const written = author?.span
     ? h(
         "a.hint",
         { href: timelineAddress(model.name, author.span, author.span), title: "Show it on the timeline" },
-        `${shortName(author.writer)} ${author.how}, `,
-        age(author.time),
+        words,
       )
-    : h("span.hint", null, "written before the kept history");
+    : h("span.hint", null, words ?? (ADDRESSES.includes(key) ? "on entering" : "written before the kept history"));
   return h(
     "div.entry",
     { key, class: [ADDRESSES.includes(key) && "routine"], "data-key": `${bag.owner} ${key}` },
