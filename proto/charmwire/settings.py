@@ -13,6 +13,7 @@ from charmwire.v1.records_pb2 import Model, Relation
 
 LOG_LEVELS = ("TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 MAX_SHARED_FOLDERS = 32
+CHARMHUB = "https://api.charmhub.io"
 
 
 @dataclasses.dataclass(frozen=True)

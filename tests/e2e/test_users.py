@@ -1,6 +1,7 @@
 """A colleague's way in and out, and what a read-only one can do."""
 
 import os
+import re
 
 import pytest
 from tests.support.controller import Ctl
@@ -58,6 +59,13 @@ class TestAColleague(Scenario):
         assert model.json("show-user", "colleague")["models"] == {f"admin/{model.name}": "write"}
         assert model.json("show-model")[model.name]["users"]["colleague"]["access"] == "write"
         assert f"`ctl grant colleague admin {model.name}`" in colleague.fails("destroy-model", "-y", model.name)
+
+    def test_nothing_tells_them_of_another_model(self, granted, colleague, make_model):
+        hidden = make_model()
+        hidden.ctl("add-machine")
+        for command in ("show-controller", "doctor", "show-drift", "controllers", "models", "users"):
+            result = colleague.ctl(command, "--format", "json", check=command != "doctor")
+            assert result.stdout and not re.search(rf"\b{hidden.name}\b|{hidden.uuid}|/metrics", result.stdout)
 
     def test_they_replace_their_key(self, granted, colleague):
         old = colleague.home.client.credentials()

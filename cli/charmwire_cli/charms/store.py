@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from charmwire_host.charmhub.client import Charmhub
 
 VARIABLE = "CHARMWIRE_CHARMHUB_URL"
-CHARMHUB = "https://api.charmhub.io"
 
 
 class Store:
@@ -29,7 +28,7 @@ class Store:
 
     def __init__(self, address: str = "", folders: Sequence[Path] = (), *, progress: bool = True) -> None:
         try:
-            self.address = settings.store_address(address or os.environ.get(VARIABLE, "")) or CHARMHUB
+            self.address = settings.store_address(address or os.environ.get(VARIABLE, "")) or settings.CHARMHUB
         except InvalidInput as error:
             raise InvalidInput(f"cannot use {'--charmhub-url' if address else f'${VARIABLE}'}: {error}") from None
         self._folders = [Downloads(folder / SUBFOLDER) for folder in folders]

@@ -69,7 +69,7 @@ def audit(
         results=[AuditEntry.Result.Value(each.upper()) for each in results],
         since=since,
         until=until,
-        limit=_DEFAULT_LIMIT + 1 if is_capped else limit,
+        limit=_DEFAULT_LIMIT + 1 if is_capped else limit or 0,
     )
     entries = [entry for page in session.stub(AuditStub).List(request) for entry in page.entries][::-1]
     if is_capped and len(entries) > _DEFAULT_LIMIT:

@@ -79,7 +79,7 @@ def _wish(application: Application) -> Application:
     """Without what no charm is told."""
     wish = copy(application)
     for field in ("removal", "waiting", "annotations"):
-        wish.ClearField(field)  # type: ignore[arg-type]
+        wish.ClearField(field)
     return wish
 
 

@@ -12,10 +12,13 @@ from charmwire import settings
 from charmwire.errors import CharmwireError
 from charmwire.state import queries
 from charmwire.state.snapshot import State
+from charmwire.state.tables import SHARED
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.records_pb2 import Application, ChannelHead, Model
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import rights
 from charmwire_controller.workers.model_loop import try_in_model
 from charmwire_host.supervision import wait_for_event
 
@@ -70,8 +73,9 @@ def _interval(state: State) -> float:
 
 async def _update(database: Database, model: str) -> None:
     by_store = defaultdict(list)
-    for application in database.partition(model).all(Application):
-        if _followed(application) and not queries.is_dying(application):
+    state, shared = database.partition(model), database.partition(SHARED)
+    for application in state.all(Application):
+        if _followed(application) and not queries.is_dying(application) and _may_ask(state, shared, application):
             by_store[application.charm.origin.store.address].append(application)
     for address, applications in by_store.items():
         try:
@@ -80,6 +84,14 @@ async def _update(database: Database, model: str) -> None:
             logger.warning("cannot look for newer revisions of charms: %s", error)
         else:
             await database.transact(model, functools.partial(_record, newest))
+
+
+def _may_ask(state: State, shared: State, application: Application) -> bool:
+    """The address came with a request, and only a superuser chooses what the controller's host connects to."""
+    chosen = settings.store_address(settings.text(queries.model(state), "charmhub-url"))
+    author = rights.user_named(shared, application.charm_cause.actor)
+    is_known = application.charm.origin.store.address in (settings.CHARMHUB, chosen)
+    return is_known or rights.on_controller(author) == Access.SUPERUSER
 
 
 def _ask(address: str, applications: Sequence[Application]) -> dict[_Followed | None, int | None]:

@@ -6,13 +6,17 @@ import pytest
 from tests.support.stores import MemoryStore
 
 from charmwire.errors import Refused
+from charmwire.state.snapshot import Snapshot
+from charmwire.state.tables import SHARED, key_of
+from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.events_pb2 import Event, JournalEntry
-from charmwire.v1.records_pb2 import Application, Counter, LogBatch, LogLine, Machine, Unit
+from charmwire.v1.records_pb2 import Application, Counter, Identity, LogBatch, LogLine, Machine, Model, Unit
 from charmwire_controller import migration
 from charmwire_controller.db import versions
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.keys import FORMAT, Layout
-from charmwire_controller.store.base import STOCK_LIMITS, Put, StoreFull
+from charmwire_controller.model import rights
+from charmwire_controller.store.base import STOCK_LIMITS, Entry, Put, StoreFull
 
 
 @pytest.fixture(params=["memory", "etcd"])
@@ -129,3 +133,17 @@ async def test_with_no_converter_an_older_format_is_refused_and_left_alone(store
     with pytest.raises(Refused, match="format 1 is too old"):
         await Database(store, prefix).run()
     assert await keys_under(store, f"{prefix}/") == before
+
+
+def test_users_keep_what_they_had():
+    users = [Identity(id="a", kind=Identity.OPERATOR, name="ann"), Identity(id="b", kind=Identity.READER, name="bob")]
+    stored = [*((SHARED, each) for each in users), ("m", Model(uuid="m", owner="ann")), ("n", Model(owner="gone"))]
+    shared = Snapshot()
+    for key, value, _ in migration.convert(
+        Entry(f"{migration.RECORDS}{name}/{type(each).__name__}/{key_of(each)}", each.SerializeToString(), 1)
+        for name, each in stored
+    ):
+        if (place := Layout("/p").parse(Layout("/p").root + key)) and place[0] == SHARED:
+            shared.put(place[1].FromString(value))
+    assert rights.on_model_by_user(shared, "a later model") == {"ann": Access.ADMIN, "bob": Access.READ}
+    assert shared.all(AccessGrant) == [AccessGrant(user="ann", model="m", level=Access.ADMIN)]

@@ -11,6 +11,7 @@ from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.records_pb2 import DebuggerSession, Machine, Model
 from charmwire.v1.reports_pb2 import WaitProgress
 from charmwire.v1.terminals_pb2 import OpenTerminalRequest, Terminal, TerminalInput
+from charmwire_controller.workers import revision_updater
 
 
 async def levels(teams, user):
@@ -273,6 +274,27 @@ async def test_a_machine_that_runs_a_controller_is_for_superusers(teams):
         ("Machines.Remove", {"names": ["0"], "force": True}),
     ):
         assert (await refusal(attempt(teams, "ann", *route)))[2] == Reason.SUPERUSER_ONLY
+
+
+@played
+async def test_the_controller_calls_no_store_that_only_a_user_has_named(teams, monkeypatch):
+    asked = []
+
+    async def ask(_, address, applications):
+        asked.append(address)
+        return {}
+
+    monkeypatch.setattr(asyncio, "to_thread", ask)
+    await teams.grant("ann", "admin", "red")
+    for port, who in enumerate(("admin", "ann"), start=1):
+        origin = {"store": {"address": f"http://127.0.0.1:{port}", "name": "plain"}}
+        await teams.call(
+            who, "Applications.Deploy", model="red", application=who, charm="plain", revision=1, origin=origin
+        )
+    updater = asyncio.create_task(revision_updater.run(teams.database))
+    await asyncio.sleep(1)
+    updater.cancel()
+    assert asked == ["http://127.0.0.1:1"]
 
 
 @played
