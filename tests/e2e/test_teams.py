@@ -174,7 +174,7 @@ class TestOneDatabaseForTwoTeams(Scenario):
         assert len({each.related_app for each in status.apps["db"].relations["sql"]}) == 2
 
     def test_the_offers_admin_sees_who_is_connected(self, serving):
-        ann, bob = self.dba.json("offers")["shared"]["connections"]
+        ann, bob = self.dba.json("offers", "-m", "dba/data")["shared"]["connections"]
         assert (ann["username"], ann["source-model-uuid"]) == ("ann", self.ann.model.uuid)
         assert (ann["ingress-subnets"], bob["username"], bob["status"]["current"]) == (
             ["192.0.2.0/24"],
@@ -243,13 +243,14 @@ class TestOneDatabaseForTwoTeams(Scenario):
     @stage
     def removed(cls, workload_died):
         cls.bob.destroy_model()
-        cls.refusal = cls.dba.fails("remove-offer", "shared")
+        cls.refusal = cls.dba.fails("remove-offer", "data.shared", env={"CHARMWIRE_MODEL": "default"})
         cls.dba.ctl("remove-offer", "shared", "--force", input="y\n")
         for team in (cls.dba, cls.ann):
             team.model.wait()
 
     def test_only_the_living_models_relation_was_in_the_way(self, removed):
         assert "offer has 1 relation" in self.refusal
+        assert "`ctl remove-offer -m data shared --force`" in self.refusal
 
     def test_the_consumer_is_told_and_can_clean_up(self, removed):
         status = self.ann.json("status")["application-endpoints"]["pg"]["application-status"]

@@ -48,7 +48,7 @@ def apply(
     no_prompt: bool,
     output: Output,
 ) -> None:
-    """Make the model match a bundle: its applications, charms, units, options and relations.
+    """Make the model match a bundle: its applications, charms, units, options, offers and relations.
 
     It checks the whole bundle, records it at once and prints the difference. A newer apply supersedes one in flight.
     With --batch, each application's new charm and options reach a few of its units at a time. On a terminal it asks

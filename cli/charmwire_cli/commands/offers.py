@@ -71,8 +71,10 @@ def offers(
     output: Output,
 ) -> None:
     """List the model's offers and, for their admins, who is connected to each."""
+    owner, _, model = session.model.rpartition("/")
     request = FindOffersRequest(
-        model=session.model,
+        model=model,
+        owner=owner,
         name=name,
         application=application,
         interface=interface,
@@ -83,10 +85,10 @@ def offers(
     found, store = session.stub(OffersStub).Find(request).offers, session.home.controller_name()
     if not found:
         # A search finds nothing in a mistyped model, which must not read as a model without offers.
-        model = session.stub(ModelsStub).Get(ModelRequest(model=session.model)).model.name
+        shown = session.stub(ModelsStub).Get(ModelRequest(model=session.model)).model.name
         if not output.structured:
-            is_filtered = request != FindOffersRequest(model=session.model)
-            terminal.note(f"Model {names.quote(model)} has no {'such ' if is_filtered else ''}offers.")
+            is_filtered = request != FindOffersRequest(model=model, owner=owner)
+            terminal.note(f"Model {names.quote(shown)} has no {'such ' if is_filtered else ''}offers.")
             return
     table = offer_views.summary if output.format == "summary" else offer_views.connections
     output.show(offer_views.own_documents(found, store), lambda: table(found, store))
@@ -150,10 +152,13 @@ def remove_offer(
     session.check_controller(controller)
 
     def remove(dry_run: bool) -> list[str]:
-        requests = (
-            RemoveRequest(model=model, names=named, force=force, dry_run=dry_run) for model, named in by_model.items()
-        )
-        return [note for request in requests for note in session.stub(OffersStub).Remove(request).notes]
+        notes: list[str] = []
+        for model, named in by_model.items():
+            if model != session.model:
+                invocation.current().model = model  # So that the commands in an error's advice name it.
+            request = RemoveRequest(model=model, names=named, force=force, dry_run=dry_run)
+            notes += session.stub(OffersStub).Remove(request).notes
+        return notes
 
     if not dry_run and force and not no_prompt:
         terminal.confirm(f"remove {terminal.count(len(urls), 'offer')} by force", remove(dry_run=True))
@@ -220,7 +225,8 @@ def resume_relation(session: Session, relations: tuple[int, ...]) -> None:
 
 def _offer_named(session: Session, text: str) -> offer_urls.OfferUrl:
     if names.is_valid("application", text):
-        return offer_urls.OfferUrl(model=session.model, offer=text)
+        owner, _, model = session.model.rpartition("/")
+        return offer_urls.OfferUrl(owner=owner, model=model, offer=text)
     return _without_endpoint(offer_urls.parse(text))
 
 
