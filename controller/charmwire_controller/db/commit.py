@@ -84,7 +84,7 @@ class _Request(Generic[T]):
     models: frozenset[str] = frozenset()
     # Receipts are not mirrored, so a run takes each to be absent, under a guard. These were then found in the store.
     receipts: dict[tuple[str, str], Receipt] = dataclasses.field(default_factory=dict)
-    change: Change = dataclasses.field(init=False)
+    change: Change | None = None
 
     def run(self, change: Change) -> None:
         self.change = change
@@ -95,6 +95,8 @@ class _Request(Generic[T]):
 
     def answer(self, error: Exception | None = None) -> None:
         self.error = error or self.error
+        if self.change:  # Its transactions refer back to it, and would wait for the garbage collector.
+            self.change.partitions.clear()
         if not self.answered.done():
             self.answered.set_result(None)
 
@@ -211,8 +213,9 @@ class Committer:
                 if in_flight and (request.alone or in_flight[0].alone):
                     break
                 known = collections.ChainMap(batch.receipts, request.receipts) if request.receipts else batch.receipts
-                request.run(Change(batch.base, self._clock(), self._random, known_receipts=known))
-                if not batch.add(request.change, failed=request.error is not None):
+                change = Change(batch.base, self._clock(), self._random, known_receipts=known)
+                request.run(change)
+                if not batch.add(change, failed=request.error is not None):
                     break
                 in_flight.append(request)
             queue.popleft()
@@ -248,7 +251,7 @@ class Committer:
     async def _find_receipts(self, request: _Request[Any]) -> bool:
         """Look in the store for the receipts that the request's last run took to be absent. True if it has any."""
         before = len(request.receipts)
-        for place in sorted(request.change.absent_receipts):
+        for place in sorted(request.change.absent_receipts) if request.change else ():
             if receipt := await self._writer.receipt(*place):
                 request.receipts[place] = receipt
         return len(request.receipts) > before
@@ -467,14 +470,16 @@ class _Batch:
         # This reads whether the model exists, so it comes before the reads are gathered.
         appended = [(txn.name, each) for txn in txns if txn.appended and txn.exists for each in txn.appended]
         receipts = {(txn.name, each.id): each for txn in txns if txn.receipts and txn.exists for each in txn.receipts}
-        keys = {(name, *key) for name, txn in change.partitions.items() for key in (*txn.reads, *txn.changes)}
+        keys = {
+            (name, table, key) for name, txn in change.partitions.items() for table, key in (*txn.reads, *txn.changes)
+        }
         scans = {(name, *scan) for name, txn in change.partitions.items() for scan in txn.scans}
-        keys -= self.reads.keys
+        keys, scans = keys - self.reads.keys, scans - self.reads.scans
         writes = {} if failed else self._writes_of(change)
         values = [(name, self._ledger_of(name, each), each.SerializeToString()) for name, each in appended]
         weight = self._weight + sum(map(weigh, writes.values())) + sum(len(value) for _, _, value in values)
         weight += sum(each.ByteSize() + _RECEIPT_OVERHEAD for each in receipts.values())
-        guard_count = len(self.reads.keys) + len(keys) + 2 * len(self.reads.scans | scans)
+        guard_count = len(self.reads.keys) + len(keys) + 2 * (len(self.reads.scans) + len(scans))
         guard_count += len(self.absent_receipts) + len(change.absent_receipts)
         write_count = self._write_count + sum(len(new) - len(self._writes.get(key, ())) for key, new in writes.items())
         write_count += len(receipts) + len({at for name, at, _ in values if at not in self._appended.get(name, ())})

@@ -96,6 +96,8 @@ class Mirror:
 
     def layers_of(self, key: str) -> list[bytes]:
         """What is stored beneath a record's key, from the bottom up. A small record has nothing there."""
+        if not self._layers:
+            return []
         present = itertools.takewhile(self._layers.__contains__, large_records.keys(self.layout, key))
         return [self._layers[each] for each in present]
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -94,8 +95,10 @@ class Txn(Overlay):
         self.appended.append(record)
 
     def get(self, table: type[R], key: str | int) -> R | None:
-        self.reads.add((table, str(key)))
-        return super().get(table, key)
+        place = table, str(key)
+        self.reads.add(place)
+        found: Any = self.changes.get(place, self)
+        return self.base.get(table, key) if found is self else found
 
     def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
         self.scans.add((table, ""))

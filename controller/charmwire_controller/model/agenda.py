@@ -172,6 +172,7 @@ class Agenda:
             self._restless[which] = None
         else:
             self._restless.pop(which, None)
+        change.partitions.clear()  # They refer back to it, and would wait for the garbage collector.
         self._depend(which, tuple(recorder.inputs) if applies else ())
         if own.next_look is None:
             self._times.pop(which, None)

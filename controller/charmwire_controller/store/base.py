@@ -80,6 +80,7 @@ class DeletePrefix:
 
 Guard = Unchanged | NoneNewer
 Write = Put | Delete | DeletePrefix
+_RANGES = (NoneNewer, DeletePrefix)
 
 
 class Limits(NamedTuple):
@@ -111,8 +112,11 @@ def weigh(operations: Iterable[Guard | Write]) -> int:
     """An upper bound on the bytes that they add to a request."""
     total = 0
     for each in operations:
-        keys = 2 if isinstance(each, NoneNewer | DeletePrefix) else 1
-        total += _FRAMING + keys * len(each.key.encode()) + (len(each.value) if isinstance(each, Put) else 0)
+        key = len(each.key.encode())
+        if type(each) is Put:
+            total += _FRAMING + key + len(each.value)
+        else:
+            total += _FRAMING + (2 * key if isinstance(each, _RANGES) else key)
     return total
 
 

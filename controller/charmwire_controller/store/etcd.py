@@ -48,6 +48,8 @@ _ELECTION_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 # Each change of the cluster's users or roles outdates a token, and those often come in a row.
 _TOKEN_ATTEMPTS = 3
 
+_MOD, _EQUAL, _LESS, _DELETE = rpc.Compare.MOD, rpc.Compare.EQUAL, rpc.Compare.LESS, rpc.Event.DELETE
+
 _Metadata = Sequence[tuple[str, str]]
 
 
@@ -118,7 +120,7 @@ class EtcdStore(Store):
         return Page([_entry(pair) for pair in reply.kvs], revision or reply.header.revision)
 
     async def transact(self, guards: Sequence[Guard], writes: Sequence[Write]) -> int | None:
-        request = rpc.TxnRequest(compare=map(_compare, guards), success=map(_operation, writes))
+        request = _transaction(guards, writes)
         if not writes:
             # etcd answers a transaction with no operations from the member's own copy, which may be stale.
             request.success.add(request_range=rpc.RangeRequest(key=self._own_key.encode(), count_only=True))
@@ -348,22 +350,25 @@ def _entry(pair: Any) -> Entry:
 
 
 def _value(event: Any) -> bytes | None:
-    return None if event.type == rpc.Event.DELETE else bytes(event.kv.value)
+    return None if event.type == _DELETE else bytes(event.kv.value)
 
 
-def _compare(guard: Guard) -> Any:
-    compare = rpc.Compare(key=guard.key.encode(), target=rpc.Compare.MOD)
-    if isinstance(guard, Unchanged):
-        compare.result, compare.mod_revision = rpc.Compare.EQUAL, guard.revision
-    else:
-        compare.result, compare.mod_revision = rpc.Compare.LESS, guard.revision + 1
-        compare.range_end = end_of(guard.key).encode()
-    return compare
-
-
-def _operation(write: Write) -> Any:
-    key = write.key.encode()
-    if isinstance(write, Put):
-        return rpc.RequestOp(request_put=rpc.PutRequest(key=key, value=write.value, lease=write.lease))
-    end = b"" if isinstance(write, Delete) else end_of(write.key).encode()
-    return rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=key, range_end=end))
+def _transaction(guards: Sequence[Guard], writes: Sequence[Write]) -> Any:
+    """Its parts are made in place, which is several times quicker than making each and copying it in."""
+    request = rpc.TxnRequest()
+    add_guard, add_write = request.compare.add, request.success.add
+    for guard in guards:
+        if isinstance(guard, Unchanged):
+            add_guard(key=guard.key.encode(), target=_MOD, result=_EQUAL, mod_revision=guard.revision)
+        else:
+            end = end_of(guard.key).encode()
+            add_guard(key=guard.key.encode(), range_end=end, target=_MOD, result=_LESS, mod_revision=guard.revision + 1)
+    for write in writes:
+        if isinstance(write, Put):
+            put = add_write().request_put
+            put.key, put.value, put.lease = write.key.encode(), write.value, write.lease
+        else:
+            deletion = add_write().request_delete_range
+            deletion.key = write.key.encode()
+            deletion.range_end = b"" if isinstance(write, Delete) else end_of(write.key).encode()
+    return request

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import heapq
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar, cast
 
@@ -13,6 +14,8 @@ from charmwire import names
 from charmwire.state.tables import SEEN_IN_SCOPE, UNIT_BAGS_OF_SIDE, Index, R, key_of
 from charmwire.v1.records_pb2 import Bag
 from charmwire.v1.steps_pb2 import Scope, SeenRemoteUnit
+
+_BACKLOG_TABLES = (Bag, SeenRemoteUnit, Scope)
 
 
 @dataclasses.dataclass
@@ -104,7 +107,7 @@ class State(abc.ABC):
         return [record for _, record in self.bucket(index, bucket)]
 
     def has(self, index: Index[R], bucket: object) -> bool:
-        return any(True for _ in self.bucket(index, bucket))
+        return next(iter(self.bucket(index, bucket)), None) is not None
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
         """What the unit has yet to hear about the remote application's units."""
@@ -141,7 +144,7 @@ class Snapshot(State):
         self._indexes: dict[type[Message], dict[Index[Any], dict[object, dict[str, Any]]]] = {}
         # By relation, then remote application, then unit.
         self._backlogs: dict[int, dict[str, dict[str, Backlog]]] = {}
-        self._pins: list[Overlay] = []
+        self._pins: list[_Pin] = []
         self._derived: dict[object, Derived] = {}
 
     def get(self, table: type[R], key: str | int) -> R | None:
@@ -191,12 +194,12 @@ class Snapshot(State):
             rows[key] = record
         elif rows.pop(key, None) is None:
             return None
+        place = table, key
         for pin in self._pins:
-            if not pin.covers(table, key):
-                pin.set(table, key, old)
+            pin.changes.setdefault(place, old)
         for index, buckets in self._indexes.get(table, {}).items():
             _update_index(index, buckets, key, old, record)
-        if self._backlogs:
+        if self._backlogs and table in _BACKLOG_TABLES:
             self._update_backlogs(record or old, deleted=record is None)
         for derived in self._derived.values():
             derived.notice(table, key, old, record)
@@ -212,8 +215,8 @@ class Snapshot(State):
         finally:
             self._pins.remove(pin)
 
-    def _update_backlogs(self, record: Message | None, deleted: bool) -> None:
-        if not isinstance(record, Bag | SeenRemoteUnit | Scope) or not (sides := self._backlogs.get(record.relation)):
+    def _update_backlogs(self, record: Any, deleted: bool) -> None:
+        if not (sides := self._backlogs.get(record.relation)):
             return
         if isinstance(record, Bag) and names.is_unit(record.owner):
             for unit, backlog in sides.get(names.application_of(record.owner), {}).items():
@@ -246,23 +249,40 @@ class Overlay(State):
         self.base = base
         # None stands for a deletion.
         self.changes: dict[tuple[type[Message], str], Message | None] = {}
-        self._own = Snapshot()
+        self._changed_tables: set[type[Message]] = set()
+        # The changes, indexed. Most overlays are never asked for that.
+        self._own: Snapshot | None = None
 
     def covers(self, table: type[Message], key: str) -> bool:
         return (table, key) in self.changes
 
     def set(self, table: type[R], key: str, record: R | None) -> None:
         self.changes[table, key] = record
-        self._own.set(table, key, record)
+        self._changed_tables.add(table)
+        if self._own is not None:
+            self._own.set(table, key, record)
 
     def get(self, table: type[R], key: str | int) -> R | None:
-        return (self._own if (table, str(key)) in self.changes else self.base).get(table, key)
+        found: Any = self.changes.get((table, str(key)), self)
+        return self.base.get(table, key) if found is self else found
 
     def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
-        return self._merge(table, self.base.rows(table), self._own.rows(table))
+        below, own = self.base.rows(table), self._indexed(table)
+        return below if own is None else self._merge(table, below, own.rows(table))
 
     def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
-        return self._merge(index.table, self.base.bucket(index, bucket), self._own.bucket(index, bucket))
+        below, own = self.base.bucket(index, bucket), self._indexed(index.table)
+        return below if own is None else self._merge(index.table, below, own.bucket(index, bucket))
+
+    def _indexed(self, table: type[Message]) -> Snapshot | None:
+        """The changes as a snapshot, or None if the table has none."""
+        if table not in self._changed_tables:
+            return None
+        if self._own is None:
+            self._own = Snapshot()
+            for (each, key), record in self.changes.items():
+                self._own.set(each, key, record)
+        return self._own
 
     def _merge(
         self, table: type[R], below: Iterable[tuple[str, R]], above: Iterable[tuple[str, R]]
@@ -272,22 +292,40 @@ class Overlay(State):
 
 
 class _Pin(Overlay):
-    """A snapshot with the changes since some moment undone."""
+    """A snapshot with the changes since some moment undone.
+
+    An agent has one for each of many units, so the snapshot only adds to `changes`, and the rest is done when needed.
+    """
 
     def __init__(self, base: Snapshot) -> None:
         super().__init__(base)
         self._changed_relations: set[int] = set()
-
-    def set(self, table: type[R], key: str, record: R | None) -> None:
-        super().set(table, key, record)
-        if isinstance(either := record or self.base.get(table, key), Bag | SeenRemoteUnit):
-            self._changed_relations.add(either.relation)
+        self._taken = 0
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
         """The snapshot has it ready, unless the relation has moved on. It holds only until the next await."""
+        self._take_changes()
         if relation in self._changed_relations:
             return super().backlog(unit, relation, remote_application)
         return self.base.backlog(unit, relation, remote_application)
+
+    def _indexed(self, table: type[Message]) -> Snapshot | None:
+        self._take_changes()
+        return super()._indexed(table)
+
+    def _take_changes(self) -> None:
+        for table, key in itertools.islice(reversed(self.changes), len(self.changes) - self._taken):
+            self._changed_tables.add(table)
+            if self._own is not None:
+                self._own.set(table, key, self.changes[table, key])
+            if table is Bag or table is SeenRemoteUnit:
+                self._changed_relations.add(_relation_in_key(table, key))
+        self._taken = len(self.changes)
+
+
+def _relation_in_key(table: type[Message], key: str) -> int:
+    """A Bag's key starts with its relation. That of a SeenRemoteUnit has a unit's name before it."""
+    return int(key.split("/")[0 if table is Bag else 2])
 
 
 def copy(record: R) -> R:
