@@ -78,7 +78,7 @@ def _change(site, page, note):
 
 
 def _beside_pages(bench, chromium):
-    count, samples, floor = bench.size(100, least=3), [], []
+    count, samples, floor = bench.size(300, least=3), [], []
     with bench.site(machines=2) as site, contextlib.ExitStack() as stack:
         pair = Pair(site, stack)
         # In turns, so that whatever else the computer does falls on both alike.

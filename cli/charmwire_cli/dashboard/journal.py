@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from charmwire import conditions, names
 from charmwire.v1.common_pb2 import Cause
@@ -39,7 +39,7 @@ class Span:
     # The cursor of its first event, so that it has the same address in every dashboard.
     id: str
     kind: Kind
-    # A unit, or empty for a command.
+    # A unit, or for a write to its bag from elsewhere an application. Empty for a command.
     lane: str
     label: str
     start: float
@@ -92,9 +92,11 @@ class Journal:
 
     def __init__(self) -> None:
         self.spans: dict[str, Span] = {}
+        self.latest = ""  # The cursor of the last event.
         # By relation, owner and key.
         self.authors: dict[int, dict[str, dict[str, Author]]] = {}
-        self._sources: dict[str, _Source] = {}
+        # By entry and lane, since one entry can hold several units' writes. The lane "" stands for its first.
+        self._sources: dict[tuple[str, str], _Source] = {}
         # By unit. A task can run while a hook is held, so they are kept apart.
         self._hooks: dict[str, Span] = {}
         self._pauses: dict[str, Span] = {}
@@ -104,13 +106,17 @@ class Journal:
         self._connected: dict[str, float] = {}
         self._locks: dict[str, tuple[Span, float]] = {}
 
+    @property
+    def is_running(self) -> bool:
+        """Whether a hook or a task is, so that the picture changes with time alone."""
+        return bool(self._tasks) or any(hook.end is None for hook in self._hooks.values())
+
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
             self._add(event)
-        for table in (self.spans, self._sources):
-            if len(table) > MOST_SPANS:
-                for key in list(table)[: len(table) - MOST_SPANS * 9 // 10]:
-                    del table[key]
+            self.latest = event.cursor
+        _trim(self.spans)
+        _trim(self._sources)
 
     def _add(self, event: Event) -> None:
         match event.WhichOneof("kind"):
@@ -149,7 +155,8 @@ class Journal:
     def _start_hook(self, event: Event) -> None:
         self._end_hook(event, "discarded")
         started, previous = event.hook_started, self._last.get(event.unit)
-        source = self._sources.get(started.trigger.entry)
+        entry = started.trigger.entry
+        source = self._sources.get((entry, started.remote_unit)) or self._sources.get((entry, ""))
         waits = [previous, self._wait_for_machine(event, source, is_first=previous is None)]
         hook = self._hooks[event.unit] = self._new(event, Kind.HOOK, event.hook)
         hook.detail = f"for {started.remote_unit}" if started.remote_unit else ""
@@ -165,8 +172,10 @@ class Journal:
         holder, busy_since = self._locks.get(event.machine, (None, 0.0))
         is_timed = event.hook == "update-status" and not started.trigger.actor
         is_queued = holder and holder.lane != hook.lane and hook.start - holder.until < _HANDOVER
-        if holder and is_queued and blocker and holder.until > due and not is_timed:
-            hook.after, hook.lock_wait = holder.id, max(due, busy_since)
+        if holder and is_queued and holder.until > due and not is_timed:
+            # Some causes, such as a wake-up, leave no event. All that is known then is that it followed the holder.
+            is_known = source is not None or previous is None or due >= busy_since
+            hook.after, hook.lock_wait = holder.id, max(due, busy_since) if is_known else holder.start
         elif blocker and (previous is None or hook.start - due < QUIET) and not is_timed:
             hook.after = blocker.id
         self._take_lock(event.machine, hook)
@@ -215,7 +224,9 @@ class Journal:
     def _write(self, event: Event) -> None:
         change = event.bag_changed
         hook = None if change.out_of_band else self._hooks.get(change.writer)
-        source = self._source(event, hook, event.unit or change.writer)
+        source = self._source(
+            event, hook, event.unit or (change.writer if names.is_unit(change.writer) else change.owner)
+        )
         source.span.wrote = True
         source.keys[event.relation, change.owner] = list(change.keys)
         _note(source.span, event)
@@ -226,16 +237,17 @@ class Journal:
 
     def _source(self, event: Event, hook: Span | None, unit: str) -> _Source:
         """The entry of a write, which is that hook's if there is one."""
-        if (source := self._sources.get(event.cause.entry)) is None:
+        if (source := self._sources.get((event.cause.entry, unit))) is None:
             span = hook or self._outside_hooks(event, unit)
             release = self._last[span.lane] if span.result == "held" else span
-            source = self._sources[event.cause.entry] = _Source(span, event.time, release, {})
+            source = self._sources[event.cause.entry, unit] = _Source(span, event.time, release, {})
+            self._sources.setdefault((event.cause.entry, ""), source)
         return source
 
     def _outside_hooks(self, event: Event, unit: str) -> Span:
         is_entering = event.cause.action == ENTERING
         label = "entered the relation" if is_entering else event_views.describe(event)
-        span = self._new(event, Kind.WRITE, label, unit if names.is_unit(unit) else "")
+        span = self._new(event, Kind.WRITE, label, unit)
         span.end, span.result = span.start, "entered" * is_entering
         span.cause = "" if is_entering else f"{event.cause.actor} ran {event.cause.action}"
         if is_entering and (previous := self._last.get(unit)) and event.time - previous.until < QUIET:
@@ -263,10 +275,10 @@ class Journal:
     def _command(self, event: Event) -> None:
         if event.life_changed.entity == "model":
             return
-        if (source := self._sources.get(event.cause.entry)) is None:
+        if (source := self._sources.get((event.cause.entry, ""))) is None:
             span = self._new(event, Kind.COMMAND, event.cause.action, lane="")
             span.end, span.cause = span.start, f"run by {event.cause.actor}"
-            source = self._sources[event.cause.entry] = _Source(span, event.time, span, {})
+            source = self._sources[event.cause.entry, ""] = _Source(span, event.time, span, {})
         span, life = source.span, event.life_changed
         if not span.detail:
             span.detail = life.name if life.entity == "relation" else event.application
@@ -290,6 +302,13 @@ class Journal:
         elif life.entity == "machine":
             self._connected.pop(life.name, None)
             self._locks.pop(life.name, None)
+
+
+def _trim(table: dict[Any, Any]) -> None:
+    """A tenth at a time, so that it is seldom done."""
+    if len(table) > MOST_SPANS:
+        for key in list(table)[: len(table) - MOST_SPANS * 9 // 10]:
+            del table[key]
 
 
 def _note(span: Span, event: Event) -> None:

@@ -99,11 +99,12 @@ def _snapped(points: Mapping[str, tuple[float, float]], most_rows: int) -> dict[
             cells[name] = Cell(column, row)
     if max(cell.row for cell in cells.values()) < most_rows:
         return cells
-    # Too tall to read: close the gaps, and fold each long layer into several columns.
+    # Too tall to read: close the gaps, and fold each long layer into several columns. In whole rows, so that
+    # the space between two rows is free right across.
     columns = [layer[at : at + most_rows] for layer in ordered for at in range(0, len(layer), most_rows)]
     height = max(map(len, columns))
     return {
-        name: Cell(column, (height - len(members)) / 2 + row)
+        name: Cell(column, (height - len(members)) // 2 + row)
         for column, members in enumerate(columns)
         for row, name in enumerate(members)
     }

@@ -33,8 +33,9 @@ _LARGEST_MESSAGE = 20 * 2**20
 class Dashboard:
     """A running server. Its methods are for other threads."""
 
-    def __init__(self, listener: socket.socket, topics: Topics) -> None:
-        self._listener, self._topics = listener, topics
+    def __init__(self, listener: socket.socket, connection: Connection, controller: str) -> None:
+        self._listener, self._connection = listener, connection
+        self._topics = Topics(Api(connection), controller)
         self._guard = guard.Guard(listener.getsockname()[1])
         self._files = {
             f"/{path.relative_to(_STATIC).as_posix()}": path for path in _STATIC.rglob("*") if path.suffix in _TYPES
@@ -82,6 +83,7 @@ class Dashboard:
         await asyncio.gather(*(each.close(code=WSCloseCode.GOING_AWAY) for each in self._sockets))
         await runner.cleanup()
         await self._topics.shared.close()
+        self._connection.close()  # Which ends any call that a thread is still waiting for.
 
     async def _file(self, request: web.Request) -> web.Response:
         if (path := self._files.get("/index.html" if request.path == "/" else request.path)) is None:
@@ -104,7 +106,7 @@ class Dashboard:
 def serving(home: ClientHome, port: int = 0) -> Iterator[Dashboard]:
     """Serve the dashboard of a home's controller, with the home's certificate. Port 0 is any that is free."""
     with Connection.open(home, patience=_PATIENCE, wait=True) as connection, _listen(port) as listener:
-        dashboard = Dashboard(listener, Topics(Api(connection), home.controller_name()))
+        dashboard = Dashboard(listener, connection, home.controller_name())
         with dashboard.running():
             yield dashboard
 

@@ -21,11 +21,13 @@ from charmwire_cli.dashboard.model_feed import ModelFeed
 
 MOST_LOG_LINES = 1000
 MOST_PERIODS = 50
-# Under steady change, all visible pages together are redrawn no more often than this.
+# Under steady change, one page is redrawn no more often than this. Many pages together are redrawn half as often.
 REDRAW = 0.1
 # A wake-up is over by then, so showing it takes the processor from none of its steps.
 SETTLE = 0.02
 _POLL = 1.0
+# A controller that has hung, or whose network has gone, is away once it has not listed the models for this long.
+_SILENT = 4.0
 # A query rests for this many times as long as it took.
 _REST_FACTOR = 5
 _MOST_WOKEN = 30
@@ -59,7 +61,7 @@ class Topics:
 
     @property
     def redraw_interval(self) -> float:
-        return REDRAW * max(len(self.visible_pages), 1)
+        return REDRAW * max(2 * len(self.visible_pages) - 1, 1)
 
     def reading(self, topic: Sequence[str]) -> contextlib.AbstractContextManager[Feed]:
         """The feed of a topic, which is a name and its arguments."""
@@ -107,7 +109,7 @@ class Topics:
         user = next((each.name for each in users if each.is_caller), "")
         feed.put("about", "session", {"user": user, "controller": self._controller})
         async for _ in self._paced(asyncio.Event(), _POLL):
-            listed = await call(self.api.models.List, ListModelsRequest())
+            listed = await call(self.api.models.List, ListModelsRequest(), _SILENT)
             feed.replace("models", {each.model.name: documents.model(each) for each in listed.models})
             feed.mark_current()
 
@@ -190,10 +192,13 @@ class Topics:
 
     async def _timeline(self, feed: Feed, model: str, at: str) -> None:
         """The period that has the span `at`, or else the latest."""
+        drawn = None
 
         async def query(live: ModelFeed) -> None:
-            if not live.has_journal:
+            nonlocal drawn
+            if not live.has_journal or (drawn == live.journal.latest and not live.journal.is_running):
                 return
+            drawn = live.journal.latest
             spans, now = live.journal.spans, live.now()
             periods = critical_path.periods(spans, now)
             wanted = spans.get(at)
@@ -205,6 +210,8 @@ class Topics:
                 shown = (each for each in spans.values() if _overlaps(each, period))
                 feed.replace("spans", {each.id: documents.span(each) for each in shown})
                 feed.put("about", "path", documents.path(period, path))
+            if not chosen:
+                feed.put("about", "path", None)
             feed.mark_current()
 
         await self._refresh(model, query)

@@ -150,3 +150,10 @@ def test_only_the_newest_spans_are_kept(story, monkeypatch):
     for second in range(100):
         story.hook(second, second + 1, "app/0", "config-changed")
     assert len(story.journal.spans) <= 10 and story.periods()[-1].end == 100 and story.path()
+
+
+def test_two_units_writes_in_one_entry_each_keep_their_lane(story):
+    events = [write(unit, "ready", True) | {"unit": unit} for unit in ("db/0", "db/1")]
+    lost = story.entry(100, "controller", "", *events, out_of_band=True)
+    story.during(100, "web/0", "db-relation-changed", {"hook_started": {"trigger": lost, "remote_unit": "db/1"}})
+    assert story.journal.spans[story.span("db-relation-changed").trigger].lane == "db/1"

@@ -22,7 +22,7 @@ import { TimeScale } from "./scale.js";
 
 const LANE = 34;
 const AXIS = 28;
-const MOST_PLAIN_ARROWS = 150;
+const MOST_ARROWS = 150;
 
 export const scale = new TimeScale();
 const size = { width: 0, height: 0 };
@@ -46,6 +46,7 @@ export function chart(drawing) {
   const bars = [...spans.values()]
     .filter((span) => isInView(span) && (span.lockWait || span.start) <= scale.to && endOf(span) >= scale.from)
     .sort((a, b) => (lanes.get(a.lane) ?? 0) - (lanes.get(b.lane) ?? 0) || a.start - b.start)
+    .filter(distinct(chosen))
     .flatMap((span) => bar(drawing, span, (lanes.get(span.lane) ?? 0) * LANE, critical.has(span.id)));
   const labels = names.slice(first, last + 1).map((name, index) => laneLabel(model, name, (first + index) * LANE));
   const { step, offsets } = scale.ticks(path.period.start);
@@ -97,6 +98,21 @@ export function chart(drawing) {
       ),
     ],
   );
+}
+
+/**
+ * A filter for spans in order of lane and time, which drops those that the one before would cover at this scale.
+ * @param {string} chosen
+ */
+function distinct(chosen) {
+  /** @type {Map<string, number>} */
+  const covered = new Map();
+  return (/** @type {Span} */ span) => {
+    const [key, right] = [`${span.lane} ${span.kind} ${span.result}`, scale.x(endOf(span))];
+    if (span.id !== chosen && right < (covered.get(key) ?? Number.NEGATIVE_INFINITY)) return false;
+    covered.set(key, right + 3);
+    return true;
+  };
 }
 
 /**
@@ -215,7 +231,8 @@ function arrows({ spans, chosen }, lanes, critical, isInView) {
     const isCritical = isPlain && critical.has(span.id) && critical.has(source.id);
     return isChosen || isPlain ? [{ span, source, kind: isChosen ? "chosen" : isCritical ? "critical" : "" }] : [];
   });
-  const shown = all.length > MOST_PLAIN_ARROWS ? all.filter(({ kind }) => kind) : all;
+  const ofKind = (/** @type {string} */ name) => all.filter(({ kind }) => kind === name).slice(0, MOST_ARROWS);
+  const shown = all.length > MOST_ARROWS ? ["critical", "chosen"].flatMap(ofKind) : all;
   return shown.map(({ span, source, kind }) => {
     const [from, to] = [source, span].map(({ lane }) => ((lanes.get(lane) ?? 0) + 0.5) * LANE);
     const [x1, x2] = [Math.max(scale.x(span.triggered), -500), Math.min(scale.x(span.start), scale.width + 500) + 1.5];

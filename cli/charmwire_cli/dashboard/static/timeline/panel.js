@@ -61,7 +61,7 @@ function steps(model, { period, links }, spans) {
   const longest = Math.max(...links.map(({ seconds }) => seconds), 0.001);
   const least =
     links.length > MOST_STEPS ? links.map(({ seconds }) => seconds).sort((a, b) => b - a)[MOST_STEPS / 2] : -1;
-  const isShort = (/** @type {Link} */ link) => link.seconds <= least && link.waited !== "idle";
+  const isShort = (/** @type {Link} */ link) => link.seconds <= least && spans.get(link.span)?.kind !== "command";
   const row = (/** @type {Link} */ { span: id, seconds, waited }) => {
     const span = spans.get(id);
     const time = seconds >= 0.0005 ? duration(seconds) : "";

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { count } from "../format.js";
 import { icon } from "../icons.js";
 import { relationName, shortName } from "../model.js";
+import { redraw } from "../redraw.js";
 import { address, addressOf } from "../routes.js";
 import { stateBar, stateIcon, stateOf, toneOf } from "../states.js";
 import { NODE } from "./geometry.js";
@@ -15,6 +16,15 @@ import { isLit } from "./writes.js";
 
 /** @type {Record<string, string>} */
 const KINDS = { subordinate: "subordinate", saas: "remote", consumer: "consumer" };
+
+// The application under the pointer or with the focus. Its relations stand out, so that they can be followed.
+let traced = "";
+
+/** @param {string} name */
+function trace(name) {
+  traced = name;
+  redraw();
+}
 
 /**
  * @param {LiveModel} model
@@ -48,7 +58,14 @@ export function node(model, application, { x, y }, { isDimmed, onfocus }) {
       style: { translate: `${x - NODE.width / 2}px ${y - NODE.height / 2}px` },
       title: [name, `${state}${message && `: ${message}`}`, origin].join("\n"),
       "data-name": name,
-      onfocus,
+      onfocus: (/** @type {FocusEvent} */ event) => {
+        trace(name);
+        onfocus(event);
+      },
+      onblur: () => trace(""),
+      onpointerenter: () => trace(name),
+      onpointerleave: () => trace(""),
+      onclick: () => trace(""),
     },
 
     h("p.node-name", null, stateIcon(state), h("strong", null, shortName(name)), offer && icon("offer")),
@@ -78,7 +95,7 @@ export function edge(model, relation, { line, arrow, label }, { isDimmed, onfocu
     isPlain ? state : ["troubled", toneOf(state)],
     relation.containerScope && "container",
     ends.length === 1 && "peer",
-    isLit(model, id) && "lit",
+    (isLit(model, id) || ends.some((end) => end.application === traced)) && "lit",
     isDimmed && "dimmed",
   ].flat();
   const words = ends.length === 1 ? "peers" : ends[1].endpoint;

@@ -9,6 +9,7 @@ import { redraw } from "../redraw.js";
 const TRAVEL_MS = 1400;
 // Writes that follow each other sooner than this only keep their line lit. A stream of them would be unreadable.
 const STEADY_MS = 1500;
+const LIT_MS = 2500;
 const MOST_TRAVELLING = 8;
 
 /** @typedef {{snapshot: string, writes: Map<string, Write & {arrived: number}>}} Seen */
@@ -45,7 +46,9 @@ export function showWrites(layer, model, routes) {
     const route = routes.get(write.relation);
     if (seen !== known || !route) continue;
     light(`${model.name} ${write.relation}`);
-    const isSteady = last && arrived - last.arrived < STEADY_MS && last.isWithdrawal === write.isWithdrawal;
+    // The server coalesces a stream, so one update can stand for many writes.
+    const gap = last ? (arrived - last.arrived) / Math.min(write.count - last.count, 3) : Number.POSITIVE_INFINITY;
+    const isSteady = gap < STEADY_MS && last?.isWithdrawal === write.isWithdrawal;
     const ends = model.feed.table("relations").get(String(write.relation))?.ends ?? [];
     const isFromProvider = ends[0]?.application === write.application;
     if (!isSteady && layer.childElementCount < MOST_TRAVELLING) travel(layer, write, route, isFromProvider);
@@ -57,7 +60,7 @@ function light(key) {
   if (!lit.has(key)) redraw();
   clearTimeout(lit.get(key));
   const darken = () => lit.delete(key) && redraw();
-  lit.set(key, setTimeout(darken, STEADY_MS));
+  lit.set(key, setTimeout(darken, LIT_MS));
 }
 
 /**
