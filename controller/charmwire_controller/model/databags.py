@@ -20,6 +20,7 @@ from charmwire.v1.records_pb2 import Bag, EndpointDefaults, Relation, Unit
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites, Progress, SeenRemoteUnit
 from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.db.txn import Txn
+from charmwire_controller.model import key_writes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +74,7 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
         limits.check_map_size(f"the data of {owner.name} in relation {side.endpoint}:{side.id}", bag.values)
     bag.version += 1
     bag.cause.CopyFrom(txn.cause)
+    key_writes.record(bag, stored.writes, keys, txn.now)
     txn.put(bag)
     txn.emit(_event(side.local, bag, keys))
     return bool(changed)
@@ -80,8 +82,11 @@ def write(txn: Txn, side: Side, owner: Owner, values: Mapping[str, str]) -> bool
 
 def replace(txn: Txn, end: Relation.End, bag: Bag) -> None:
     """Store the latest copy of another model's bag."""
-    old, new = queries.bag(txn, bag.relation, bag.owner).values, bag.values
-    event = _event(end, bag, sorted(key for key in {*old, *new} if old.get(key) != new.get(key)))
+    stored = queries.bag(txn, bag.relation, bag.owner)
+    old, new = stored.values, bag.values
+    keys = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
+    key_writes.record(bag, stored.writes, keys, txn.now)
+    event = _event(end, bag, keys)
     event.cause.CopyFrom(bag.cause)
     txn.put(bag)
     txn.emit(event)

@@ -8,7 +8,7 @@ from charmwire.v1.records_pb2 import LeaderSettings, Unit
 from charmwire.v1.relation_data_pb2 import Actor, GetBagRequest, ListRelationsRequest, WakeRequest
 from charmwire.v1.steps_pb2 import BagWrite, OutOfBandWrites
 from charmwire_controller import migration
-from charmwire_controller.model import leadership, out_of_band, removal, units
+from charmwire_controller.model import key_writes, leadership, out_of_band, removal, units
 from charmwire_controller.model.hooks import tools
 from charmwire_controller.store.base import Entry
 
@@ -135,3 +135,18 @@ def test_a_departing_unit_finds_its_dying_relation_by_endpoint(related):
     assert [each.id for each in listed.relations] == [0]
     with pytest.raises(NotFound):
         related.set("web/0", "sql", late="yes")
+
+
+def test_a_bag_says_who_last_wrote_each_key_within_a_bound(related):
+    def writes():
+        bag = queries.bag(related.state, 0, "db/0")
+        return [(list(each.keys), each.cause.action) for each in bag.writes]
+
+    attempt = start_hook(related)
+    related.finish(attempt, bags=[buffered(related, attempt, {"a": "1", "b": "1", "c": "1"})])
+    related.set("db/0", 0, b="2", c="")
+    assert [keys for keys, _ in writes()] == [["a"], ["b"]] and writes()[0][1] == "update-status"
+    related.set("db/0", 0, **{f"key{number:04}": "1" for number in range(2000)})
+    related.set("db/0", 0, last="1")
+    assert writes()[-1][0] == ["last"] and len(writes()) == 2
+    assert sum(each.ByteSize() for each in queries.bag(related.state, 0, "db/0").writes) <= key_writes.MOST_BYTES
