@@ -19,9 +19,9 @@ from charmwire_agent.connection.link import Link
 
 logger = logging.getLogger(__name__)
 
-HEARTBEAT = 2.0
-# Two heartbeats unanswered. That leaves time to reach another controller before a leader is replaced.
-SILENCE = 5.0
+HEARTBEAT = 3.0
+# An answer is 3 s late. That leaves time to reach another controller before a leader is replaced.
+SILENCE = 6.0
 # The first message lists everything, and after a controller's restart all agents ask at once.
 FIRST_SILENCE = 10.0
 CLOCK_JUMP = 1.0

@@ -130,7 +130,7 @@ class AgentServicer(object):
 
     def Connect(self, request_iterator, context):
         """The records that the machine may see, then their changes. The first message carries the facts; after it the agent
-        sends an empty one every 2 s, and each is answered. It may also send its steps this way.
+        sends an empty one every 3 s, and each is answered. It may also send its steps this way.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,7 +37,7 @@ class AgentStub:
     def __new__(cls, channel: _aio.Channel) -> AgentAsyncStub: ...
     Connect: _grpc.StreamStreamMultiCallable[_agent_pb2.Heartbeat, _agent_pb2.Delta]
     """The records that the machine may see, then their changes. The first message carries the facts; after it the agent
-    sends an empty one every 2 s, and each is answered. It may also send its steps this way.
+    sends an empty one every 3 s, and each is answered. It may also send its steps this way.
     """
     BeginStep: _grpc.UnaryUnaryMultiCallable[_agent_pb2.BeginStepRequest, _agent_pb2.StepReply]
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
@@ -72,7 +72,7 @@ class AgentAsyncStub(AgentStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_agent_pb2.Heartbeat, _agent_pb2.Delta]  # type: ignore[assignment]
     """The records that the machine may see, then their changes. The first message carries the facts; after it the agent
-    sends an empty one every 2 s, and each is answered. It may also send its steps this way.
+    sends an empty one every 3 s, and each is answered. It may also send its steps this way.
     """
     BeginStep: _aio.UnaryUnaryMultiCallable[_agent_pb2.BeginStepRequest, _agent_pb2.StepReply]  # type: ignore[assignment]
     """Checks the gates and records the attempt. Fails with FAILED_PRECONDITION if the step no longer applies."""
@@ -110,7 +110,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.Delta], _abc.AsyncIterator[_agent_pb2.Delta]]:
         """The records that the machine may see, then their changes. The first message carries the facts; after it the agent
-        sends an empty one every 2 s, and each is answered. It may also send its steps this way.
+        sends an empty one every 3 s, and each is answered. It may also send its steps this way.
         """
 
     @_abc_1.abstractmethod

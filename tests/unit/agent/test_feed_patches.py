@@ -9,7 +9,7 @@ from charmwire.errors import Unavailable
 from charmwire.state import patches
 from charmwire.state.snapshot import Snapshot
 from charmwire.state.tables import key_of
-from charmwire.v1.records_pb2 import Presence
+from charmwire.v1.records_pb2 import Leadership, Presence
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.feed import AgentFeed, AgentSession
 
@@ -88,3 +88,11 @@ async def test_a_patch_for_another_version_ends_the_stream_and_changes_nothing(w
     with pytest.raises(Unavailable, match="cannot update Presence 0"):
         wire.deliver()
     assert stage.view.state.get(Presence, key_of(other)) == other
+
+
+@pytest.mark.parametrize(("change", "is_sent"), [({"hold_until": 9}, False), ({"unit": "db/1", "epoch": 2}, True)])
+async def test_a_leaders_hold_is_sent_to_nobody(wire, change, is_sent):
+    wire.feed._subscribe(wire.session, {"application:1"})
+    old = {"application_id": 1, "unit": "db/0", "epoch": 1}
+    wire.feed.notice([RecordChange("m", Leadership, "1", Leadership(**old), Leadership(**old | change))])
+    assert bool(wire.session.dirty) == is_sent

@@ -61,12 +61,14 @@ def set_leader_settings(txn: Txn, request: agent.SetLeaderSettingsRequest) -> Le
 
 def set_status(txn: Txn, request: agent.SetStatusRequest) -> Notes:
     unit, _ = fencing.act_in(txn, request.attempt)
-    steps.confirm(txn, agent.ConfirmStepRequest(attempt=request.attempt, start=request.start))
     if request.state not in CHARM_STATES:
         raise InvalidInput(f"invalid status {names.quote(request.state)}; use one of {', '.join(CHARM_STATES)}")
     if request.application:
         leadership.require(txn, unit, "set the application's status")
     owner = databags.owner_for(unit, request.application)
+    shown = txn.get(WorkloadStatus, owner.id) or WorkloadStatus()
+    if (shown.state, shown.message) != (request.state, request.message):  # Most hooks repeat it, and store nothing.
+        steps.confirm(txn, agent.ConfirmStepRequest(attempt=request.attempt, start=request.start))
     workload.set_status(txn, owner.name, owner.id, request.state, request.message, by_charm=True)
     return Notes()
 
