@@ -250,8 +250,13 @@ class Crossing:
         holder = self.consumed.get((model, alias), offered)
         return holder is not offered and self.is_live(holder)
 
-    def _has_twin(self, *about):
-        return any((each.consumer, each.application, each.offered, each.endpoint) == about for each in self.connections)
+    def _has_twin(self, model, application, offered, endpoint):
+        """Two endpoints are related once, through whichever offer."""
+        return any(
+            (each.consumer, each.application, each.offered.application, each.endpoint)
+            == (model, application, offered.application, endpoint)
+            for each in self.connections
+        )
 
     def _other(self, model):
         return next((each for each in self.world.living if each is not model), None)

@@ -8,14 +8,17 @@ import zipfile
 
 from tests.simulation.workloads import WorkloadProbe
 
-from charmwire.errors import CharmwireError
+from charmwire.errors import CharmwireError, NotFound, PermissionDenied
 from charmwire.state import queries
-from charmwire.v1.records_pb2 import TaskResult
+from charmwire.v1.records_pb2 import Relation, TaskResult, Unit
 from charmwire.v1.relation_data_pb2 import SetBagRequest
+from charmwire.v1.secret_calls_pb2 import ReadSecretRequest, StageSecretRequest
+from charmwire.v1.secrets_pb2 import SecretEdit
 from charmwire.v1.steps_pb2 import Outcome, Step
 from charmwire_agent.hooktools.context import HookContext
 from charmwire_agent.hooktools.leadership import Leadership
 from charmwire_agent.hooktools.relations import Relations
+from charmwire_agent.hooktools.secrets import Secrets
 from charmwire_agent.uniter.interface import StepResult
 
 KEYS = ("p", "q")
@@ -167,6 +170,8 @@ class Workspace:
                 run.members = relations.members(relations.own)
             if step.kind == Step.RELATION_CHANGED:
                 run.seen = await relations.read(relations.own, step.remote_unit or step.remote_application)
+                if uri := run.seen.get("secret"):
+                    await self._read_secret(context, relations.own, uri, run.seen["secret-of"])
             if weather.chance(0.25 * self.model.liveliness):
                 await self._write(context, relations, run)
         except CharmwireError:
@@ -196,6 +201,8 @@ class Workspace:
         await relations.write(request, None if everywhere else side)
         write.returned = loop.time()
         await relations.write(SetBagRequest(values={"twin-2": value}), side)
+        if side.remote.remote and rng.random() < 0.25:
+            await self._share_secret(context, relations, side)
         if rng.random() < 0.3:  # Like a workload that the hook has just started.
             self.world.outside.run(self.model.operator.write(self.unit, side.id, write.key))
         if rng.random() < 0.5 and await context.tool_state(Leadership).holds():
@@ -203,3 +210,31 @@ class Workspace:
             run.epoch = (await context.link.agent.HoldLeadership(context.attempt)).epoch
             if self.world.weather.chance(0.15):  # For longer than its leadership is held.
                 self.model.cut_agent(context.unit.machine, 40)
+
+    async def _share_secret(self, context, relations, side):
+        edit = SecretEdit(creation=SecretEdit.FOR_UNIT, access=[SecretEdit.Access(relation=side.id)])
+        uri = await context.tool_state(Secrets).stage(
+            StageSecretRequest(edit=edit, values={"owner": self.unit.encode()})
+        )
+        await relations.write(SetBagRequest(values={"secret": uri, "secret-of": self.unit}), side)
+
+    async def _read_secret(self, context, side, uri, owner):
+        """A secret that a bag names can be read, unless its owner or its relation has begun to go since."""
+        try:
+            values = await context.tool_state(Secrets).read(ReadSecretRequest(secret=uri))
+        except (NotFound, PermissionDenied) as error:
+            await self.world.observer.sync()
+            link = side.relation.link
+            ends = (self.model, side.id, self.unit), (self.world.model(link.model), link.relation, owner)
+            for model, number, name in ends:
+                relation, unit = model.state.get(Relation, number), model.state.get(Unit, name)
+                if (
+                    not (relation and unit)
+                    or queries.is_closed(relation)
+                    or queries.is_dying(unit)
+                    or model.resumptions[number]
+                ):
+                    return
+            self.world.fail(AssertionError(f"{self.unit} cannot read the secret that a bag names: {error}"))
+        else:
+            assert values == {"owner": owner.encode()}

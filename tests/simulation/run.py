@@ -58,7 +58,7 @@ async def _story(world, is_crowded=False):
             await world.add_model(name)
         # One run in sixteen has many units, which cost as much as several others.
         is_crowded |= rng.random() < 1 / 16
-        for act in [functools.partial(crowds.gather, world.models[0])] if is_crowded else _commands(world):
+        for act in (_crowd_commands if is_crowded else _commands)(world):
             if rng.random() < 0.25:
                 world.strike()
             await act()
@@ -70,6 +70,12 @@ async def _story(world, is_crowded=False):
 
 
 crowded_story = functools.partial(_story, is_crowded=True)
+
+
+def _crowd_commands(world):
+    crowded, other = world.models
+    yield lambda: _in_turn(functools.partial(crowds.gather, crowded), functools.partial(other.operator.deploy, "a", 0))
+    yield world.crossing.relate
 
 
 def _commands(world):
@@ -84,7 +90,7 @@ def _commands(world):
         yield functools.partial(one.operator.deploy, "b")
         # With no units, the other model adds little to the run's cost until one of the later commands gives it some.
         yield lambda: _in_turn(one.operator.relate, functools.partial(other.operator.deploy, "a", 0), crossing.relate)
-    for _ in range(rng.choice([0, 1, 1, 2, 2, 3, 4, 8])):
+    for _ in range(rng.choice([0, 0, 1, 1, 2, 2, 3, 8])):
         if len(world.living) == 2 and rng.random() < 0.04:
             yield functools.partial(_destroy_one, world, rng.choice(world.living))
         elif rng.random() < 0.35:

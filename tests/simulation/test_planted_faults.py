@@ -56,6 +56,13 @@ def without_one_key(state, route, wanted, outgoing=replication.outgoing):
     return update
 
 
+def secrets_late(state, route, wanted, outgoing=replication.outgoing):
+    update = outgoing(state, route, wanted)
+    if not wanted.everything:
+        update.ClearField("secrets")
+    return update
+
+
 def only_where_offered(txn, relation, *arguments, suspend=offers.set_suspension):
     if not relation.link.consuming:
         suspend(txn, relation, *arguments)
@@ -77,6 +84,7 @@ FAULTS = {
 ACROSS_MODELS = {
     "an application's bag crosses after its unit's": (replication, "outgoing", unit_bags_first, "half of a hook's"),
     "a key does not cross": (replication, "outgoing", without_one_key, "last saw|on its way"),
+    "a secret crosses after its bag": (replication, "outgoing", secrets_late, "cannot read the secret"),
     "settled ignores a change on its way": (crossing, "in_flight", lambda *_: (), "on its way|last saw"),
     "settled ignores the other model's hooks": (crossing, "upstream", lambda *_: (), "runs a hook"),
     "a stand-in outlives its relations": (relations, "_release_stand_in", lambda *_: None, "proxies|SAAS|never came"),
