@@ -176,6 +176,12 @@ async def test_a_hook_ends_as_it_would_cold(unit):
     assert (await unit.run()).report["parent"] == server
 
 
+async def test_a_hook_that_leaves_nothing_to_finalise_is_spared_the_teardown(unit):
+    act = "sys.setprofile(lambda _, event, called, exit=os._exit, say=os.write: called is exit and say(2, b'spared'))"
+    unit.write("src/charm.py", f"import os, sys, ops\nops.CharmMeta.from_yaml('name: x')\n{act}")
+    assert [(await unit.run()).seen[:3] for _ in range(2)] == [(0, "", "spared")] * 2
+
+
 BEFORE_THE_IMPORT = [
     "sys.path.insert(0, 'vendored')",
     "import yaml; os.environ['OTEL_PYTHON_TRACER_PROVIDER'] = 'missing'",

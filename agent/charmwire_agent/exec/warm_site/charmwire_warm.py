@@ -60,6 +60,7 @@ def start(setting: str) -> None:
         folders = [each for each in (*own, *sys.path, *_site_folders()) if not _is_standard_path(each)]
         files = _Snapshot(_loaded_files(charm), folders)
         sys.meta_path.insert(0, _HiddenLibraries(libraries))
+        atexit.register(id, _QuickExit())
         gc.freeze()  # Or each collection in a hook would copy the pages that it shares.
         gc.enable()
         _Server(control, startup, files).detach()
@@ -173,8 +174,6 @@ class _Preloader:
 
     def load(self) -> list[_Library]:
         gc.disable()
-        # The first to be registered runs last.
-        atexit.register(gc.unfreeze if atexit._ncallbacks() else _exit_quickly)
         printed, printing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         for stream in self._streams:
             os.dup2(printing, stream)
@@ -400,18 +399,21 @@ def _site_folders() -> list[str]:
 
 def _loaded_files(charm: str) -> list[str]:
     """The files that chose this interpreter and set it up, and the modules and shared libraries that it has loaded."""
-    with open("/proc/self/maps", "rb") as file:
-        mapped = {os.fsdecode(line[line.index(b"/") : -1]) for line in file if b"/" in line}
     modules = _files_of(sys.modules.values())
     return [
         # An upgrade of Python replaces its files, which shows in their folders.
-        *(os.path.dirname(each) if _is_standard_path(each) else each for each in (*mapped, *modules)),
+        *(os.path.dirname(each) if _is_standard_path(each) else each for each in (*map(os.fsdecode, _mapped_files()), *modules)),
         *(f"{folder}/{name}" for folder in _site_folders() for name in _listing(folder) or () if name.endswith(".pth")),
         *(f"{folder}/python3" for folder in os.get_exec_path()),
         sys.executable,
         f"{charm}/venv/bin/python",
         f"{charm}/venv/pyvenv.cfg",
     ]
+
+
+def _mapped_files() -> set[bytes]:
+    with open("/proc/self/maps", "rb") as file:
+        return {line[line.index(b"/") : -1] for line in file if b"/" in line}
 
 
 def _files_of(modules: Iterable[object]) -> list[str]:
@@ -442,22 +444,28 @@ def _process_state() -> Sequence[object]:
     return threads, descriptors, os.getcwd(), dict(os.environ), sys.path[:], sys.stdout, sys.stderr
 
 
-def _exit_quickly() -> None:
-    """The last exit function. It spares a hook the interpreter's teardown, if nothing could come of that.
+class _QuickExit:
+    """Spares a hook the interpreter's teardown, if nothing could come of that.
 
     The teardown writes to most of the pages that are shared with the warm process, and each would have to be copied.
+    Only `atexit` refers to this object, so it is deleted once every exit function has run.
     """
-    if sys._getframe().f_back:
-        return  # The charm has run the exit functions itself, and goes on.
-    try:
-        if _ran_to_its_end() and not _has_anything_to_finalise():
-            sys.stdout.flush()
-            sys.stderr.flush()
-            _ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), "fflush"), (0,))  # type: ignore[attr-defined,arg-type]
-            os._exit(0)
-    except (AttributeError, OSError, ValueError):
-        pass
-    gc.unfreeze()  # The preloaded modules may hold what is to be finalised.
+
+    def __init__(self) -> None:
+        self._mapped = _mapped_files()
+
+    def __del__(self) -> None:
+        try:
+            # If there is a caller, the charm has run or cleared the exit functions itself, and goes on.
+            if sys._getframe().f_back or _has_anything_to_finalise():
+                gc.unfreeze()  # The preloaded modules may hold what is to be finalised.
+            # Compiled code that the hook has loaded may have exit functions and buffers of its own.
+            elif _ran_to_its_end() and "ctypes" not in sys.modules and _mapped_files() == self._mapped:
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)
+        except (AttributeError, KeyError, OSError, ValueError):
+            gc.unfreeze()
 
 
 def _ran_to_its_end() -> bool:
@@ -477,14 +485,16 @@ def _has_anything_to_finalise() -> bool:
     if len(os.listdir("/proc/self/task")) > 1 or len(os.listdir("/proc/self/fd")) != 4:
         return True
     made = gc.get_objects()
-    finalised = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+    finalised = {kind for kind in set(map(type, made)) - {_QuickExit} if hasattr(kind, "__del__")}
     is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
     return is_redirected or any(type(each) in finalised and not _is_spent(each) for each in made)
 
 
 def _is_spent(thing: Any) -> bool:
-    """Whether it is a generator that has ended or a plain file that is closed, whose finalisers do nothing."""
+    """Whether it is an ended generator or subprocess, or a closed plain file, whose finalisers do nothing."""
     kind = type(thing)
+    if kind.__module__ == "subprocess":
+        return getattr(thing, "returncode", None) is not None
     if kind.__module__ == "_io":
         try:
             return bool(thing.closed)
