@@ -399,10 +399,10 @@ def _site_folders() -> list[str]:
 
 def _loaded_files(charm: str) -> list[str]:
     """The files that chose this interpreter and set it up, and the modules and shared libraries that it has loaded."""
-    modules = _files_of(sys.modules.values())
+    loaded = [*map(os.fsdecode, _mapped_files()), *_files_of(sys.modules.values())]
     return [
         # An upgrade of Python replaces its files, which shows in their folders.
-        *(os.path.dirname(each) if _is_standard_path(each) else each for each in (*map(os.fsdecode, _mapped_files()), *modules)),
+        *(os.path.dirname(each) if _is_standard_path(each) else each for each in loaded),
         *(f"{folder}/{name}" for folder in _site_folders() for name in _listing(folder) or () if name.endswith(".pth")),
         *(f"{folder}/python3" for folder in os.get_exec_path()),
         sys.executable,
