@@ -49,10 +49,10 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Bounds how long a batch keeps the event loop.
-_MAX_CHANGES = 200
+# A batch takes no more changes once it has this many, or this many writes, which bounds how long it keeps the loop.
+_BATCH = 200
 # The same while other models have had changes within so many seconds, and would wait for the batch and its effects.
-_FAIR_SHARE = 16
+_FAIR_SHARE = 32
 _RECENTLY = 10.0
 _MAX_CONFLICTS = 100
 _FIRST_BACKOFF = 0.002
@@ -178,6 +178,8 @@ class Committer:
         try:
             while lane.queue:
                 await self._commit_next(lane)
+                if lane.queue:  # Whatever came while the mirror took that batch goes before the next is made.
+                    await asyncio.sleep(0)
         except Unavailable as error:
             # Those in the queue too, or each batch of them would wait out a time-out of its own.
             lane.fail_all(str(error))
@@ -206,8 +208,8 @@ class Committer:
 
     def _next_batch(self, lane: _Lane) -> "_Batch":
         batch, queue, in_flight = self._writer.new_batch(), lane.queue, lane.in_flight
-        most = _FAIR_SHARE if self._clock() < self._contended_until else _MAX_CHANGES
-        while queue and len(in_flight) < most:
+        most = _FAIR_SHARE if self._clock() < self._contended_until else _BATCH
+        while queue and max(len(in_flight), batch.write_count) < most:
             request = queue[0]
             if not request.answered.cancelled():
                 if in_flight and (request.alone or in_flight[0].alone):
@@ -438,7 +440,7 @@ class _Batch:
         self._overlays: dict[str, Overlay] = {}
         # By record. Each list starts from what the mirror shows, so a later change's replaces an earlier one's.
         self._writes: dict[str, list[Put | Delete]] = {}
-        self._write_count = 0
+        self.write_count = 0
         self._weight = 0
         self._is_empty = True
         # Serialized records, by partition and then by their ledger's prefix.
@@ -481,7 +483,7 @@ class _Batch:
         weight += sum(each.ByteSize() + _RECEIPT_OVERHEAD for each in receipts.values())
         guard_count = len(self.reads.keys) + len(keys) + 2 * (len(self.reads.scans) + len(scans))
         guard_count += len(self.absent_receipts) + len(change.absent_receipts)
-        write_count = self._write_count + sum(len(new) - len(self._writes.get(key, ())) for key, new in writes.items())
+        write_count = self.write_count + sum(len(new) - len(self._writes.get(key, ())) for key, new in writes.items())
         write_count += len(receipts) + len({at for name, at, _ in values if at not in self._appended.get(name, ())})
         if not self._is_empty and (
             max(guard_count, write_count) > self._limits.operations or weight > self._limits.size
@@ -494,7 +496,7 @@ class _Batch:
         self.absent_receipts |= change.absent_receipts
         self.receipts |= receipts
         self._writes |= writes
-        self._write_count, self._weight = write_count, weight
+        self.write_count, self._weight = write_count, weight
         for name, prefix, value in values:
             self._appended.setdefault(name, {}).setdefault(prefix, []).append(value)
         if not failed:

@@ -1,10 +1,14 @@
 """Deleting old receipts. They are not mirrored, so a sweep reads them, each time that they have grown by half."""
 
+import array
 import asyncio
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, NoReturn
+import heapq
+import itertools
+import math
+from collections.abc import AsyncIterator, Callable
+from typing import NoReturn
 
 from charmwire.v1.events_pb2 import Receipt
 from charmwire_controller.db import staging
@@ -24,29 +28,38 @@ LARGE_REPLY_BYTES = 8 * MIB
 _PAGE = 500
 
 
-class Stored(NamedTuple):
-    """What the choice needs of a receipt."""
+class Census:
+    """What the choice needs to know of a partition's receipts: eight bytes for each, and which have large replies."""
 
-    time: float
-    id: str
-    source: int = 0
-    reply_size: int = 0
+    def __init__(self) -> None:
+        self._times = collections.defaultdict[int, "array.array[float]"](lambda: array.array("d"))
+        self._large: list[tuple[float, str, int]] = []
 
+    def add(self, receipt: Receipt) -> None:
+        self._times[receipt.source].append(receipt.time)
+        if len(receipt.reply) > SMALL_REPLY:
+            self._large.append((receipt.time, receipt.id, len(receipt.reply)))
 
-def expired(receipts: Iterable[Stored], now: float, listening_since: float) -> tuple[list[str], list[str]]:
-    """The ids of the receipts to delete, and of those whose replies are to be dropped."""
-    doomed, replies, size = [], [], 0
-    counts: collections.Counter[int] = collections.Counter()
-    for place, receipt in enumerate(sorted(receipts, reverse=True)):
-        counts[receipt.source] += 1
-        is_old = place >= ALWAYS_KEPT and now > max(receipt.time, listening_since) + LIFETIME
-        if is_old or counts[receipt.source] > MOST_OF_ONE_SOURCE:
-            doomed.append(receipt.id)
-        elif receipt.reply_size > SMALL_REPLY:
-            size += receipt.reply_size
-            if size > LARGE_REPLY_BYTES:
-                replies.append(receipt.id)
-    return doomed, replies
+    def __len__(self) -> int:
+        return sum(map(len, self._times.values()))
+
+    def cutoffs(self, now: float, listening_since: float) -> dict[int, float]:
+        """For each source that has receipts to delete, the time of the oldest that may stay."""
+        by_age = -math.inf
+        if now > listening_since + LIFETIME and len(self) > ALWAYS_KEPT:
+            by_age = min(now - LIFETIME, heapq.nlargest(ALWAYS_KEPT, itertools.chain(*self._times.values()))[-1])
+        found = {}
+        for source, times in self._times.items():
+            by_count = sorted(times)[-MOST_OF_ONE_SOURCE] if len(times) > MOST_OF_ONE_SOURCE else -math.inf
+            if min(times) < (cutoff := max(by_age, by_count)):
+                found[source] = cutoff
+        return found
+
+    def dropped_replies(self) -> list[str]:
+        """The ids of the receipts whose large replies there is no room for."""
+        newest_first = sorted(self._large, reverse=True)
+        totals = itertools.accumulate(size for _, _, size in newest_first)
+        return [key for (_, key, _), total in zip(newest_first, totals, strict=True) if total > LARGE_REPLY_BYTES]
 
 
 @dataclasses.dataclass
@@ -91,20 +104,25 @@ class ReceiptExpiry:
 
     async def _sweep(self, partition: str, now: float, listening_since: float) -> int:
         """Returns how many receipts are left."""
-        prefix, found = self._layout.receipt(partition, ""), []
-        async for page in self._store.range(prefix, _PAGE):
-            for entry in page.entries:
-                receipt = Receipt.FromString(entry.value)
-                found.append(Stored(receipt.time, entry.key.removeprefix(prefix), receipt.source, len(receipt.reply)))
-        doomed, replies = expired(found, now, listening_since)
-        with self._writer.reporting_failures():
-            await staging.write_in_pieces(
-                self._store, [self._reflector.format], [Delete(prefix + id_) for id_ in doomed]
-            )
-        for key in replies:
+        prefix, census = self._layout.receipt(partition, ""), Census()
+        async for page in self._pages(prefix):
+            for receipt in page:
+                census.add(receipt)
+        left = len(census)
+        if cutoffs := census.cutoffs(now, listening_since):
+            async for page in self._pages(prefix):
+                doomed = [Delete(prefix + each.id) for each in page if each.time < cutoffs.get(each.source, -math.inf)]
+                with self._writer.reporting_failures():
+                    await staging.write_in_pieces(self._store, [self._reflector.format], doomed)
+                left -= len(doomed)
+        for key in census.dropped_replies():
             if stored := (await self._store.get(prefix + key))[0]:
                 receipt = Receipt.FromString(stored.value)
                 receipt.ClearField("reply")
                 guards = [self._reflector.format, Unchanged(stored.key, stored.revision)]
                 await self._writer.transact(guards, [Put(stored.key, receipt.SerializeToString())])
-        return len(found) - len(doomed)
+        return left
+
+    async def _pages(self, prefix: str) -> AsyncIterator[list[Receipt]]:
+        async for page in self._store.range(prefix, _PAGE):
+            yield [Receipt.FromString(entry.value) for entry in page.entries]

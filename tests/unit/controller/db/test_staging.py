@@ -103,6 +103,53 @@ async def test_a_running_controller_finishes_what_another_began(stock, connect, 
     assert contents(frozen) == (5, {2})
 
 
+async def test_a_staged_change_holds_up_only_its_own_model(connect, start, prefix, monkeypatch):
+    monkeypatch.setattr(commit, "_GRACE", 600)
+    store = await connect(MemoryStore(Limits(operations=16, size=MIB)))
+    link = Link(store)
+    databases = first, second = await start(link), await start(store)
+    await first.change(advance(1), "m")
+    thaw, halfway = asyncio.Event(), asyncio.Event()
+
+    async def freeze(writes):
+        if writes and writes[0].key.startswith(Layout(prefix).partition("m")):
+            halfway.set()
+            await thaw.wait()
+
+    def count(txn):
+        return txn.put(Counter(name=str(len(txn.all(Counter)))))
+
+    link.after_transaction = freeze
+    large = asyncio.create_task(first.change(advance(40), "m"))
+    await halfway.wait()
+    behind = asyncio.create_task(second.change(advance(2), "elsewhere"))
+    for number, database in enumerate(databases):
+        assert await database.transact("small", count) == Counter(name=str(number))
+    for database in databases:
+        await database.sync(["small"])
+        assert (database.partition("small").count(Counter), contents(database)) == (2, (1, {1}))
+    thaw.set()
+    assert (await large, await behind) == (2, 3)
+
+
+async def test_a_change_that_reads_a_busy_model_is_not_starved(connect, start):
+    database = await start(await connect(MemoryStore()))
+
+    async def chatter():
+        while not copying.done():
+            await database.change(advance(1), "m")
+
+    def copy_counters(change):
+        return [change.partition("other").put(each) for each in change.partition("m").all(Counter)]
+
+    await database.change(advance(1), "m")
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(3):
+            tasks.create_task(chatter())
+        copying = tasks.create_task(database.change(copy_counters, "other"))
+    assert database.partition("other").all(Counter) == copying.result() != []
+
+
 async def test_a_sweep_in_mid_staging_only_makes_it_start_again(connect, start, prefix):
     link = Link(await connect(MemoryStore(Limits(operations=16, size=MIB))))
     database = await start(link)

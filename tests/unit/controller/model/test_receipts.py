@@ -16,7 +16,6 @@ from charmwire.v1.events_pb2 import JournalEntry, Receipt
 from charmwire.v1.records_pb2 import Counter
 from charmwire_controller import migration
 from charmwire_controller.db import expiry, receipts
-from charmwire_controller.db.expiry import Stored
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.txn import Change
 from charmwire_controller.store.base import STOCK_LIMITS, Entry, StoreFull
@@ -94,20 +93,27 @@ async def test_a_retry_applies_once_in_one_batch_on_another_controller_and_when_
     assert (second.partition(SHARED).get(Counter, "n").next, second.partition(SHARED).count(Receipt)) == (1, 0)
 
 
+def census(*stored):
+    found = expiry.Census()
+    for receipt in stored:
+        found.add(receipt)
+    return found
+
+
 def test_a_busy_caller_pushes_out_only_its_own_receipts(monkeypatch):
     monkeypatch.setattr(expiry, "MOST_OF_ONE_SOURCE", 2)
-    stored = [Stored(0, "quiet", source=1), *(Stored(n, f"busy{n}", source=2) for n in (1, 2, 3))]
-    assert expiry.expired(stored, 10, 0) == (["busy1"], [])
+    assert census(Receipt(source=1), *(Receipt(time=n, source=2) for n in (1, 2, 3))).cutoffs(10, 0) == {2: 2}
 
 
 def test_large_replies_push_out_no_receipt():
-    assert expiry.expired([Stored(n, str(n), reply_size=10**6) for n in range(9)], 10, 0) == ([], ["0"])
+    stored = census(*(Receipt(id=str(n), time=n, reply=bytes(10**6)) for n in range(9)))
+    assert (stored.cutoffs(10, 0), stored.dropped_replies()) == ({}, ["0"])
 
 
 def test_old_receipts_go_but_not_right_after_an_outage():
-    stored = [Stored(n / 1000, str(n)) for n in range(expiry.ALWAYS_KEPT + 1)]
-    assert expiry.expired(stored, 3600, listening_since=3590) == ([], [])
-    assert expiry.expired(stored, 3600, listening_since=0) == (["0"], [])
+    stored = census(*(Receipt(time=n / 1000) for n in range(expiry.ALWAYS_KEPT + 1)))
+    assert stored.cutoffs(3600, listening_since=3590) == {}
+    assert stored.cutoffs(3600, listening_since=0) == {0: 0.001}
 
 
 async def test_the_worker_deletes_what_is_in_excess(monkeypatch, start, stack, prefix):
