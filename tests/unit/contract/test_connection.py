@@ -33,12 +33,12 @@ class ScriptedCore:
         if self.failures:
             raise self.failures.pop(0)
 
-    async def unary(self, method, identity, request_id, request):
+    async def unary(self, method, identity, request_id, request, address):
         size = sum([len(each.data) async for each in request]) if method == "Archives.Upload" else 0
         self._begin(identity, request_id)
         return Archive(size=size)
 
-    async def stream(self, method, identity, request_id, request):
+    async def stream(self, method, identity, request_id, request, address):
         self._begin(identity, request_id)
         yield Chunk(data=b"x" * (5 << 20))
         if self.last_failure:
