@@ -140,9 +140,7 @@ def cycles(bench):
             site.deploy(f"keeper{number}", digest, units=0)  # Or the archives would be collected between cycles.
         readings, seconds = [], 0
         for count in (first, total // 2 - first, total - total // 2):
-            with concurrent.futures.ThreadPoolExecutor(lanes) as pool:
-                runs = [pool.submit(_cycle, site, digests, lane, count // lanes) for lane in range(lanes)]
-                seconds += timed(lambda runs=runs: [run.result() for run in runs])
+            seconds += sum(timed(_cycles_at_once, site, digests, lanes) for _ in range(count // lanes))
             readings.append(_gauges(site))
     for name, unit in readings[0]:
         early, half, late = (reading[name, unit] for reading in readings)
@@ -150,15 +148,15 @@ def cycles(bench):
         yield Row(f"{total:,} cycles: {name}", [late], unit, f"after {first}", [early], ratio_limit=1.1, note=note)
 
 
-def _cycle(site, digests, lane, count):
-    names = f"provider{lane}", f"consumer{lane}"
-    for _ in range(count):
+def _cycles_at_once(site, digests, lanes):
+    pairs = [(f"provider{lane}", f"consumer{lane}") for lane in range(lanes)]
+    for names in pairs:
         for name, digest, machine in zip(names, digests, site.machines, strict=True):
             site.deploy(name, digest, 1, [machine])
         site.relate(*names)
-        site.settle(*names)
-        site.remove(*names)
-        site.settle(*names)
+    site.settle()
+    site.remove(*(name for names in pairs for name in names))
+    site.settle()
 
 
 def _gauges(site):

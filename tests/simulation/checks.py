@@ -9,6 +9,7 @@ from tests.simulation.store import PREFIX
 
 from charmwire import names
 from charmwire.state import queries, tables
+from charmwire.v1.events_pb2 import JournalEntry
 from charmwire.v1.records_pb2 import (
     Application,
     Bag,
@@ -270,6 +271,14 @@ def starts_were_journaled(model):
     for (unit, attempt), run in model.runs.items():
         is_excused = run.step.kind == Step.TASK or model.operator.has_forced(model.units[unit])
         assert is_excused or (unit, attempt) in started, f"{unit} ran {run.step.hook}, and nothing says so"
+
+
+async def journal_reads_as_committed(model):
+    """However it has been sealed, and by whichever controllers."""
+    committed = [entry.id for entry in model.journal]
+    reader = await model.world.observer.history.open(model.uuid, JournalEntry)
+    read = [entry.id async for page in reader.pages() for entry in page]
+    assert read[: len(committed)] == committed and len(set(read)) == len(read), "the journal was reordered or cut"
 
 
 async def nothing_is_left(world):

@@ -141,6 +141,7 @@ async def _calm(world, models):
         checks.crosses_as_asked(model, replay)
         checks.consumers_saw_final_data(model, replay)
         assert not (wrong := list(checks.wrong_values(model))), wrong
+    await checks.journal_reads_as_committed(busiest)
 
 
 async def _settle(world, models, what):

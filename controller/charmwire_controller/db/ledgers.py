@@ -9,7 +9,7 @@ import dataclasses
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 from google.protobuf.message import Message
 
@@ -118,7 +118,8 @@ LEDGERS: dict[type[Message], Ledger[Any]] = {ledger.record: ledger for ledger in
 TABLES = {record.__name__: record for record in LEDGERS}
 
 
-class Keys(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Keys:
     """The keys of one ledger."""
 
     prefix: str

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import cast
 
 from google.protobuf.message import Message
 
@@ -97,8 +97,7 @@ class Txn(Overlay):
     def get(self, table: type[R], key: str | int) -> R | None:
         place = table, str(key)
         self.reads.add(place)
-        found: Any = self.changes.get(place, self)
-        return self.base.get(table, key) if found is self else found
+        return cast(R, self.changes[place]) if place in self.changes else self.base.get(table, key)
 
     def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
         self.scans.add((table, ""))

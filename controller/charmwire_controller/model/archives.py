@@ -56,7 +56,8 @@ def refer_to(txn: Txn, reference: CharmRef) -> None:
 
 def collect(txn: Txn, archive: Archive, timing: Timing) -> None:
     """Mark the archive for deletion if nothing uses it, and its reservation has passed or its model is dying."""
-    if any(txn.has(users, archive.digest) for users in (_APPLICATIONS_USING, _CHANGES_USING, _UNITS_USING)):
+    digest = archive.digest
+    if txn.has(_APPLICATIONS_USING, digest) or txn.has(_CHANGES_USING, digest) or txn.has(_UNITS_USING, digest):
         return
     if queries.is_dying(queries.model(txn)) or timing.has_passed(archive.reserved_until):
         with txn.edit(archive) as draft:

@@ -55,7 +55,7 @@ class RemoteProvider(Provider):
 
     async def _until(self, model: str, condition: Callable[[State], bool]) -> None:
         changed = asyncio.Event()
-        with self.context.database.subscribed(lambda _: changed.set()):
+        with self.context.database.subscribed(lambda _: changed.set(), partition=model):
             while not condition(self.context.database.partition(model)):
                 await wait_for_event(changed, None)
 

@@ -263,8 +263,8 @@ class Overlay(State):
             self._own.set(table, key, record)
 
     def get(self, table: type[R], key: str | int) -> R | None:
-        found: Any = self.changes.get((table, str(key)), self)
-        return self.base.get(table, key) if found is self else found
+        place = table, str(key)
+        return cast(R, self.changes[place]) if place in self.changes else self.base.get(table, key)
 
     def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
         below, own = self.base.rows(table), self._indexed(table)
