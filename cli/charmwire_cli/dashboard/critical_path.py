@@ -7,7 +7,13 @@ from charmwire_cli.dashboard.journal import Kind, Span
 
 # So long with nothing running, and nothing waited for, ends a period.
 _SILENCE = 2.0
-_SHARES = {Kind.HOOK: "hooks", Kind.TASK: "hooks", Kind.PAUSE: "paused", Kind.MACHINE: "machines"}
+_SHARES = {
+    Kind.HOOK: "hooks",
+    Kind.TASK: "hooks",
+    Kind.PAUSE: "paused",
+    Kind.MACHINE: "machines",
+    Kind.WORKLOAD: "workloads",
+}
 
 
 @dataclasses.dataclass
@@ -89,7 +95,7 @@ def critical_path(period: Period, spans: Mapping[str, Span], now: float) -> list
 
 def shares(path: list[Link]) -> dict[str, float]:
     """The path's seconds by what they went on. They add up to its period's length."""
-    total = dict.fromkeys(("hooks", "lock", "machines", "paused", "idle", "between"), 0.0)
+    total = dict.fromkeys(("hooks", "lock", "machines", "workloads", "paused", "idle", "between"), 0.0)
     for link, following in zip(path, [*path[1:], None], strict=True):
         is_in_the_way = following is not None and following.waited == "lock"
         total["lock" if is_in_the_way else _SHARES.get(link.span.kind, "between")] += link.seconds

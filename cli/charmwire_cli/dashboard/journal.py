@@ -17,6 +17,8 @@ MOST_SPANS = 20_000
 QUIET = 5.0
 # A machine whose next hook starts this soon never had its lock free.
 _HANDOVER = 0.25
+# A workload that speaks later than this after its unit's last hook was not just starting.
+_LONGEST_START = 900.0
 _MOST_EFFECTS = 50
 # The silent step in which a unit writes its addresses to a new relation.
 ENTERING = "enter-relations"
@@ -29,6 +31,8 @@ class Kind(enum.StrEnum):
     PAUSE = "pause"
     # A unit waits for its machine's agent to connect.
     MACHINE = "machine"
+    # A unit's hooks are done, and its workload has yet to say that it is ready.
+    WORKLOAD = "workload"
     # These two take no time: a write outside any hook, and an operator's command.
     WRITE = "write"
     COMMAND = "command"
@@ -102,6 +106,8 @@ class Journal:
         self._pauses: dict[str, Span] = {}
         self._last: dict[str, Span] = {}
         self._tasks: dict[int, Span] = {}
+        # The units whose workloads have written.
+        self._heard: set[str] = set()
         # By machine: when its agent connected, and who last had its lock, with since when that has been in use.
         self._connected: dict[str, float] = {}
         self._locks: dict[str, tuple[Span, float]] = {}
@@ -228,6 +234,10 @@ class Journal:
             event, hook, event.unit or (change.writer if names.is_unit(change.writer) else change.owner)
         )
         source.span.wrote = True
+        if change.out_of_band and change.writer == event.unit and event.unit not in self._heard:
+            self._heard.add(event.unit)
+            if not source.span.result:
+                self._wait_for_workload(source.span, "its first write")
         source.keys[event.relation, change.owner] = list(change.keys)
         _note(source.span, event)
         action = hook.label if hook else event.cause.action
@@ -261,8 +271,21 @@ class Journal:
         if span.kind == Kind.WRITE and span.result != "entered":
             span.label, span.cause = event_views.describe(event), ""
             span.result = "withdrawn" if conditions.is_withdrawn(event.tie_changed) else "published"
+            if span.result == "published":
+                self._wait_for_workload(span, event.tie_changed.condition)
         else:
             _note(span, event)
+
+    def _wait_for_workload(self, write: Span, awaited: str) -> None:
+        """Join a workload's word that it is ready to the unit's last hook, which is taken to have started it."""
+        hook = self._hooks.get(write.lane) or self._last.get(write.lane)
+        if write.after or hook is None or write.start - hook.until > _LONGEST_START:
+            return
+        write.after = hook.id
+        if hook.end is not None:
+            wait = Span(f"{write.id}.w", Kind.WORKLOAD, write.lane, "workload starts", hook.end, write.start)
+            wait.detail, wait.after, write.after = f"until {awaited}", hook.id, wait.id
+            self.spans[wait.id] = wait
 
     def _task(self, event: Event) -> None:
         number, state = event.task_changed.task, event.task_changed.state
@@ -295,6 +318,7 @@ class Journal:
             self._end_hook(event, "discarded")
             self._resume(event)
             self._last.pop(life.name, None)
+            self._heard.discard(life.name)
             for owners in self.authors.values():
                 owners.pop(life.name, None)
         elif life.entity == "relation":

@@ -157,3 +157,13 @@ def test_two_units_writes_in_one_entry_each_keep_their_lane(story):
     lost = story.entry(100, "controller", "", *events, out_of_band=True)
     story.during(100, "web/0", "db-relation-changed", {"hook_started": {"trigger": lost, "remote_unit": "db/1"}})
     assert story.journal.spans[story.span("db-relation-changed").trigger].lane == "db/1"
+
+
+@pytest.mark.parametrize("tie", [[], [{"tie_changed": {"keys": ["ready"], "state": Tie.HOLDING}}]], ids=["own", "tied"])
+def test_a_slow_workload_is_part_of_its_deploy(story, tie):
+    story.hook(100, 101, "db/0", "start", story.command(100))
+    ready = story.entry(141, "db/0", "relation-set", *tie, write("db/0", "ready", True), unit="db/0", out_of_band=True)
+    story.hook(141, 142, "web/0", "db-relation-changed", ready)
+    assert story.path()[1] == {"hooks": 2, "workloads": 40}
+    story.entry(200, "db/0", "relation-set", write("db/0", "load", True), unit="db/0", out_of_band=True)
+    assert [(each.start, each.end) for each in story.periods()] == [(100, 142), (200, 200)]

@@ -22,6 +22,7 @@ const SHARES = {
   hooks: "Hooks",
   lock: "Hooks queued on one machine",
   machines: "Starting machines",
+  workloads: "Starting workloads",
   paused: "Paused",
   idle: "Idle until the next cause",
   between: "Between hooks",

@@ -19,6 +19,7 @@ const KEY = [
   ["bar.is-hook.is-failed", "failed"],
   ["bar.is-pause", "paused"],
   ["bar.is-machine", "machine starts"],
+  ["bar.is-workload", "workload starts"],
   ["lock-wait", "lock wait"],
   ["moment.is-write", "write outside hooks"],
 ];

@@ -27,6 +27,8 @@ export function logTab(model, target) {
   const body = loaded(feed, () => {
     const all = [...feed.table("lines")];
     const found = all.filter(([, line]) => matches(typed("log"), line.source, line.module, line.message));
+    // Machines send their lines in batches, so those of several units come out of order.
+    found.sort(([, a], [, b]) => a.time - b.time);
     if (found.length) return logLines(found, !target.includes("/"));
     if (all.length) return empty("search", "No line matches", "Only the newest 1,000 lines are searched.");
     return empty("unknown", "Nothing has been logged", "Lines at this level or above appear here as they come.");
