@@ -121,7 +121,10 @@ def libraries(tmp_path_factory):
 
 
 @pytest.fixture
-async def make_unit(tmp_path, libraries):
+async def make_unit(tmp_path, libraries, monkeypatch):
+    # So that no hook starts cold only because the host is busy.
+    monkeypatch.setattr(warm, "PATIENCE", 60)
+    monkeypatch.setattr(warm, "IDLE_SECONDS", 600)
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
         yield lambda *script: stack.enter_context(
@@ -232,6 +235,7 @@ async def test_a_change_drops_the_warm_process(unit):
         lambda: unit.write("dispatch", OURS.replace("export", "true\nexport")),
     ]
     await unit.run()
+    os.link(unit.packages / "ops/version.py", unit.charm.parent / "a link is no change")
     for change in changes:
         before = await unit.run()
         change()
@@ -245,7 +249,6 @@ async def test_an_idle_unit_has_no_process_and_a_machine_only_so_many(make_unit,
     monkeypatch.setattr(warm, "MAX_PROCESSES", 1)
     one, other = make_unit(), make_unit()
     other.starts = one.starts
-    monkeypatch.setattr(warm, "IDLE_SECONDS", 600)
     server = await one.warmed()
     assert not workloads.Workloads(one.charm.parent).find()
     assert not any([(await other.run()).was_forked for _ in range(2)])
@@ -273,6 +276,7 @@ async def test_a_hook_runs_once_whenever_the_warm_process_fails(unit, monkeypatc
         return found[-1]
 
     monkeypatch.setattr(warm, "_status_from_kernel", noting)
+    monkeypatch.setattr(warm, "PATIENCE", 2)
     stop = StopRequest()
     run = await unit.run(f"{count}os.kill({server}, {number}); sys.exit(7)", stop=stop)
     if found == [None]:  # Before Linux 6.15, the status goes with whoever reaps the orphan.

@@ -369,7 +369,7 @@ def _signature(path: str) -> object:
         found = os.stat(path)
     except OSError:
         return None
-    return found.st_ino, found.st_size, found.st_ctime_ns
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode  # Not ctime, which a new hard link moves.
 
 
 def _listing(folder: str) -> set[str] | None:
