@@ -14,6 +14,10 @@ from tests.support.scenario import Scenario, stage
 from tests.support.waiting import TIMEOUT, eventually
 from yarl import URL
 
+from charmwire.errors import InvalidInput
+from charmwire.v1.reports_pb2 import EventsRequest, StatusRequest
+from charmwire.v1.reports_pb2_grpc import ReportsStub
+
 SECRET = "correct-horse-battery"
 
 
@@ -163,3 +167,10 @@ class TestTheServer(Scenario):
             for opened in pages[1:]:
                 (update,) = (await opened.receive_json())["updates"]
                 assert [gate["hook"] for gate in update["tables"]["gates"].values()] == ["stop"]
+
+    @pytest.mark.parametrize("interval", [-1, 11, float("nan")])
+    def test_the_controller_bounds_the_interval_of_a_stream(self, model, interval):
+        reports = model.stub(ReportsStub)
+        for method, request in ((reports.Events, EventsRequest), (reports.WatchStatusDeltas, StatusRequest)):
+            with pytest.raises(InvalidInput, match="give 0 to 10 seconds"):
+                next(method(request(model=model.name, interval=interval)))

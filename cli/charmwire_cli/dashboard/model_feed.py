@@ -14,6 +14,8 @@ from charmwire_cli.dashboard.feeds import Feed
 from charmwire_cli.dashboard.journal import ENTERING, Journal
 
 _MOST_ACTIVITY = 50
+# Between two messages of a stream. Each costs the controller time that a busy model's hooks could have had.
+_INTERVAL = 0.1
 _SHAPED = ("nodes", "relations")
 
 
@@ -39,7 +41,7 @@ class ModelFeed(Feed):
     async def fill(self) -> None:
         async with (
             asyncio.TaskGroup() as tasks,
-            stream(self._api.reports.WatchStatusDeltas, StatusRequest(model=self._name)) as deltas,
+            stream(self._api.reports.WatchStatusDeltas, StatusRequest(model=self._name, interval=_INTERVAL)) as deltas,
         ):
             reader = None
             async for delta in deltas:
@@ -132,7 +134,7 @@ class ModelFeed(Feed):
         while True:
             try:
                 for follow in (False, True):
-                    request = EventsRequest(model=self._uuid, cursor=self._cursor, follow=follow)
+                    request = EventsRequest(model=self._uuid, cursor=self._cursor, follow=follow, interval=_INTERVAL)
                     async with stream(self._api.reports.Events, request) as pages:
                         async for page in pages:
                             self._take(page.events, is_live=follow)

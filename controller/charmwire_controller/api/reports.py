@@ -24,6 +24,7 @@ from charmwire_controller.views.why import Why
 
 # Nobody reads faster than this.
 _REDRAW = 0.2
+_LONGEST_INTERVAL = 10
 # A wait's details are only for show, and take the processor from the very hooks that it waits for.
 _DETAILS_REST_FACTOR = 40
 
@@ -54,7 +55,7 @@ async def _watch_status(
 ) -> AsyncIterator[pb.ModelStatus]:
     await call.read()
     with projections.open(_uuid(call), request.patterns) as projection:
-        async with contextlib.aclosing(projection.wholes(_REDRAW / 2)) as statuses:
+        async with contextlib.aclosing(projection.wholes(max(_REDRAW / 2, _interval(request)))) as statuses:
             async for current in statuses:
                 call.current()
                 yield current
@@ -63,12 +64,14 @@ async def _watch_status(
 async def _watch_status_deltas(
     projections: Projections, call: ApiCall, request: pb.StatusRequest
 ) -> AsyncIterator[pb.StatusDelta]:
+    interval = _interval(request)
     await call.read()
     with projections.open(_uuid(call), request.patterns) as projection:
         async with contextlib.aclosing(projection.deltas()) as deltas:
             async for delta in deltas:
                 call.current()
                 yield delta
+                await asyncio.sleep(interval)
 
 
 async def _wait(call: ApiCall, request: pb.WaitRequest) -> AsyncIterator[pb.WaitProgress]:
@@ -128,6 +131,7 @@ async def _progress(
 
 
 async def _read_events(call: ApiCall, request: pb.EventsRequest) -> AsyncIterator[pb.EventPage]:
+    _interval(request)
     await call.read()
     async for page in streams.read_events(call.database, _uuid(call), request):
         yield page
@@ -181,6 +185,12 @@ async def _show_unit(call: ApiCall, request: UnitRequest) -> pb.UnitDetails:
 async def _show_relation(call: ApiCall, request: pb.ShowRelationRequest) -> pb.RelationDetails:
     state = await call.read()
     return bags.of_relation(state, bags.find(state, request.endpoints), call.database.now(), private=call.may_write)
+
+
+def _interval(request: pb.StatusRequest | pb.EventsRequest) -> float:
+    if not 0 <= request.interval <= _LONGEST_INTERVAL:
+        raise InvalidInput(f"invalid interval {request.interval:g}: give 0 to {_LONGEST_INTERVAL} seconds")
+    return request.interval
 
 
 def _uuid(call: ApiCall) -> str:

@@ -34,6 +34,8 @@ _RETRY_PAUSE = 1.0
 # A follower of a busy ledger rests this long for each record that it has had, so that it reads many at a time.
 _REST_A_RECORD = 0.001
 _LONGEST_REST = 0.1
+# A wake-up takes less than this.
+_GATHER = 0.02
 
 Extent = LedgerManifest.Extent
 
@@ -314,8 +316,13 @@ class History:
             start = end_of(self._layout.ledger(partition, table, found[-1]))
         return found
 
-    async def follow(self, partition: str, table: type[R], start: int, lane: str = "") -> AsyncGenerator[list[R], None]:
-        """Pages of the records from a position on, until the model has gone. A slow reader holds only one page."""
+    async def follow(
+        self, partition: str, table: type[R], start: int, lane: str = "", interval: float = 0
+    ) -> AsyncGenerator[list[R], None]:
+        """Pages of the records from a position on, until the model has gone. A slow reader holds only one page.
+
+        With an `interval`, the store is read at most that often, and not in the midst of the hook that a write wakes.
+        """
         prefix, changed = self._layout.ledger(partition, table, lane), asyncio.Event()
         followed = self._followed.setdefault(prefix, _Followed())
         followed.followers.add(changed)
@@ -331,7 +338,11 @@ class History:
                 if reader.end - start > 1:
                     await asyncio.sleep(min((reader.end - start) * _REST_A_RECORD, _LONGEST_REST))
                 start = max(start, reader.end)
+                if interval:
+                    await asyncio.sleep(interval)
                 await changed.wait()
+                if interval:
+                    await asyncio.sleep(_GATHER)
         finally:
             followed.followers.remove(changed)
             if not followed.followers:

@@ -31,7 +31,9 @@ async def read_events(database: Database, model: str, request: EventsRequest) ->
         start = await reader.after(resumed) - 1
     elif request.from_now and (newest := await reader.newest()):
         cursor, start = _end_of(newest), reader.end
-    following = database.history.follow(model, JournalEntry, reader.end) if request.follow else None
+    following = None
+    if request.follow:
+        following = database.history.follow(model, JournalEntry, reader.end, interval=request.interval)
     async with contextlib.aclosing(_pages(reader.pages(start), following)) as pages:
         async for page in pages:
             events = [event for entry in page for event in events_of(entry, seen if entry.id == resumed else 0)]

@@ -31,7 +31,10 @@ class StatusRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     PATTERNS_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    interval: _builtins.float
+    """For the two streams: the least time between messages, up to 10."""
     @_builtins.property
     def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs for applications, units or machines. Empty for everything."""
@@ -41,10 +44,11 @@ class StatusRequest(_message.Message):
         *,
         model: _builtins.str = ...,
         patterns: _abc.Iterable[_builtins.str] | None = ...,
+        interval: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "patterns", b"patterns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interval", b"interval", "model", b"model", "patterns", b"patterns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -941,6 +945,7 @@ class EventsRequest(_message.Message):
     CURSOR_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     FROM_NOW_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     cursor: _builtins.str
     """Start after this cursor, an event's or a page's. Empty for all that is kept."""
@@ -948,6 +953,8 @@ class EventsRequest(_message.Message):
     """Go on with new events. Otherwise the stream ends with those that were there at its start."""
     from_now: _builtins.bool
     """With no cursor, leave out what has happened already."""
+    interval: _builtins.float
+    """The least time between pages of new events, up to 10. With one, a page also waits until a wake-up is over."""
     def __init__(
         self,
         *,
@@ -955,10 +962,11 @@ class EventsRequest(_message.Message):
         cursor: _builtins.str = ...,
         follow: _builtins.bool = ...,
         from_now: _builtins.bool = ...,
+        interval: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "follow", b"follow", "from_now", b"from_now", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "follow", b"follow", "from_now", b"from_now", "interval", b"interval", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
