@@ -41,8 +41,9 @@ def fleet(bench):
         others[0].deploy(first := bench.size(1000)).settle()
         work, against = f"`ctl status --format json` of {large.units:,} units", f"of {first:,}"
         yield Row(work, large.statuses(), "s", against, others[0].statuses(), ratio_limit=12, simulated=True)
-        for site in [model.deploy() for model in others]:
-            site.settle()
+        for first in range(0, count, 2):  # More at once would only queue, until their reserved hooks lapsed.
+            for site in [model.deploy() for model in others[first : first + 2]]:
+                site.settle()
         whole = f"{large.units + rest:,} units in {count + 1} models"
         idle = _idle(others[0], large.units + rest, whole)
         yield _memory(controller, whole, 1000)

@@ -134,7 +134,7 @@ class Dispatcher:
         try:
             identity = self._caller(identity_id, audit)
         except (Unauthenticated, PermissionDenied):
-            await database.sync()  # Another controller may have stored or promoted it a moment ago.
+            await database.sync([SHARED])  # Another controller may have stored or promoted it a moment ago.
             identity = self._caller(identity_id, audit)
         if request_id and not (len(request_id) <= 64 and request_id.isascii() and request_id.isalnum()):
             raise InvalidInput(f"invalid request id {names.quote(request_id)}: use up to 64 letters and digits")

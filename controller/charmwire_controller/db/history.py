@@ -21,7 +21,7 @@ from charmwire_controller.db.commit import Writer
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.ledgers import LEDGERS, Keys, Ledger
 from charmwire_controller.db.mirror import Mirror, RecordChange, Reflector
-from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store, Unchanged, end_of
+from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store, StoreFull, Unchanged, end_of
 
 logger = logging.getLogger(__name__)
 
@@ -301,6 +301,8 @@ class History:
         self._added: dict[str, tuple[int, int, int]] = {}
         self._due: dict[str, None] = {}
         self._wanted = asyncio.Event()
+        # A seal also writes a segment, its index and the manifest, and drops up to two segments.
+        self._most_blocks = max(store.limits.operations - 8, 1)
         mirror.on_append = self._notice_append
         writer.on_block = self._count
 
@@ -380,8 +382,16 @@ class History:
     async def _seal(self, prefix: str) -> bool:
         """True if there is more to do. If a guard fails, another controller is doing it."""
         reader = await self._open(prefix)
-        guards, writes, more = await reader.next_seal(max(self._writer.limits.operations - 8, 1))
-        return bool(writes and await self._writer.transact([self._reflector.format, *guards], writes)) and more
+        guards, writes, more = await reader.next_seal(self._most_blocks)
+        try:
+            return bool(writes and await self._writer.transact([self._reflector.format, *guards], writes)) and more
+        except TooLarge as error:
+            if isinstance(error, StoreFull) or self._most_blocks == 1:
+                raise
+            self._most_blocks = max(
+                min(self._most_blocks, len(writes)) // 2, 1
+            )  # This etcd takes less than a stock one.
+            return True
 
     async def _open(self, prefix: str, revision: int = 0) -> Reader[Any]:
         partition, name, _ = self._layout.parse_ledger(prefix)

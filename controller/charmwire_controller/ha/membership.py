@@ -190,7 +190,7 @@ class Membership:
             return
         if not own.exists():
             await asyncio.to_thread(own.check_program)
-            await self._database.sync()
+            await self._database.sync([SHARED])
             if not any(member.joined for member in self._shared.all(ControllerMember)):
                 raise Refused("the first controller's member is not ready for others")
             # Our own earlier member goes too: without its data it could take back its votes.

@@ -203,7 +203,7 @@ class Provisioner:
 
     async def _start(self, provider: Provider, model: str, name: str) -> None:
         if members.other_runs(self._database.partition(SHARED), self._this):
-            await self._database.sync()  # If we were frozen, another may have removed the machine since.
+            await self._database.sync([model])  # If we were frozen, another may have removed the machine since.
         machine = self._database.partition(model).get(Machine, name)
         identity = (machine and machine.identity) or await self._database.transact(
             model, lambda txn: machines.enrol(txn, name)
