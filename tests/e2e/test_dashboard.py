@@ -240,6 +240,18 @@ class TestTheStory(Scenario):
         page.get_by_role("button", name="Wake").click()
         expect(page.locator(".log-line")).to_have_text([re.compile('ran "update-status" hook')])
 
+    def test_a_paused_unit_is_stepped_to_its_next_hook(self, released, page, model):
+        model.ctl("break", "widget", "update-status", "--once")
+        model.ctl("wake", "widget/0")
+        go(page, "units/widget/0")
+        pause = page.get_by_label("widget/0 is paused")
+        expect(pause).to_contain_text("before update-status")
+        model.ctl("config", "widget", "mood=stepping")
+        pause.get_by_role("button", name="Step").click()
+        expect(pause).to_contain_text("before config-changed")
+        pause.get_by_role("button", name="Continue").click()
+        expect(page.locator(".standing")).to_have_text("activestepping")
+
     def test_an_action_runs_from_its_form(self, released, page):
         go(page, "applications/widget/actions")
         page.get_by_label("number").fill("many")

@@ -23,7 +23,7 @@ def main():
         os.environ["CHARMWIRE_CACHE"] = str(scratch / "cache")
         controller = Controller(scratch / "home")
         stack.callback(controller.destroy)
-        showcase.trouble(*showcase.build(controller.bootstrap("--store", "embedded"), scratch / "charms"))
+        showcase.build(controller.bootstrap("--store", "embedded"), scratch / "charms")
         address = stack.enter_context(browser.dashboard(controller))
         chromium = stack.enter_context(browser.chromium())
         if not folder:

@@ -1,6 +1,7 @@
 """Models with something of everything: an error, peers, a subordinate, offers, a pause, a lost workload, long names."""
 
 import functools
+import socket
 
 from tests.support.charms import Charm
 from tests.support.waiting import eventually
@@ -55,11 +56,11 @@ def _active(message, seconds=0.1):
     return {"install": f"juju-log installing; sleep {seconds}", "start": f"status-set active '{message}'"}
 
 
-def _charms(folder):
+def _charms(folder, port):
     charm, db = functools.partial(Charm, folder), {"db": "postgresql"}
     publish = 'relation-set -r amqp --all vhost="$(config-get vhost)" heartbeat="$(config-get heartbeat)"'
     broker_options = {"vhost": {"type": "string", "default": "shop"}, "heartbeat": {"type": "int", "default": 60}}
-    ready = 'touch "$OUT/up"; relation-set -r auth --all --while "exec:test -e $OUT/up" ready=true'
+    ready = f"relation-set -r auth --all --while tcp:127.0.0.1:{port} ready=true"
     charms = [
         charm("haproxy", _active("3 backends"), requires={"website": "http"}),
         charm(
@@ -112,8 +113,14 @@ def _charms(folder):
 
 
 def build(controller, folder):
-    """The model "shop", settled and healthy, and the models around it. Returns it and its charms."""
-    charms = _charms(folder)
+    """The model "shop", first healthy and then in trouble, and the models around it."""
+    # It stands for identity's server.
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as workload:
+        shop = _deploy(controller, folder, _charms(folder, workload.getsockname()[1]))
+    _trouble(shop)
+
+
+def _deploy(controller, folder, charms):
     monitoring, shop, analytics = map(controller.add_model, ("monitoring", "shop", "analytics"))
     monitoring.ctl("deploy", charms["prometheus"])
     monitoring.ctl("offer", "prometheus:metrics")
@@ -135,16 +142,15 @@ def build(controller, folder):
     analytics.ctl("integrate", "reports", "shop.postgresql")
     analytics.wait()
     shop.wait()
-    return shop, charms
+    return shop
 
 
-def trouble(shop, charms):
-    """Fail a hook, pause another with its writes held, and stop a workload."""
+def _trouble(shop):
+    """Fail a hook, and pause another with its writes held."""
     shop.ctl("break", "rabbitmq", "config-changed", "--after")
     shop.ctl("break", "storefront", "upgrade-charm", "--once")
     shop.ctl("config", "rabbitmq", "vhost=shop-v2", "heartbeat=30")
     shop.ctl("config", WORKER, "queue=invoices")
-    (charms["identity"].out / "up").unlink()
 
     def has_it_all():
         units = [unit for each in shop.status().applications for unit in each.units]
