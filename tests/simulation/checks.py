@@ -70,9 +70,9 @@ class Replay:
             case "task_changed" if event.task_changed.state == Task.COMPLETED:
                 for run in self.model.runs.values():
                     run.committed |= run.step.task == event.task_changed.task and run.succeeded
-            case "life_changed" if event.unit and event.life_changed.life == "gone":
+            case "life_changed" if event.life_changed.entity == "unit" and event.life_changed.life == "gone":
                 del self.holders[event.application][event.unit]
-            case "life_changed" if event.unit:
+            case "life_changed" if event.life_changed.entity == "unit":
                 self.holders[event.application][event.unit] = self.model.units[event.unit].application_id
             case "leader_changed":
                 self.leaders[self.model.units[event.unit].application_id] = (event.unit, event.leader_changed.epoch)

@@ -212,10 +212,11 @@ class Workspace:
                 self.model.cut_agent(context.unit.machine, 40)
 
     async def _share_secret(self, context, relations, side):
-        edit = SecretEdit(creation=SecretEdit.FOR_UNIT, access=[SecretEdit.Access(relation=side.id)])
-        uri = await context.tool_state(Secrets).stage(
-            StageSecretRequest(edit=edit, values={"owner": self.unit.encode()})
+        stage = context.tool_state(Secrets).stage
+        uri = await stage(
+            StageSecretRequest(edit={"creation": SecretEdit.FOR_UNIT}, values={"owner": self.unit.encode()})
         )
+        await stage(StageSecretRequest(secret=uri, edit={"access": [{"relation": side.id}]}))
         await relations.write(SetBagRequest(values={"secret": uri, "secret-of": self.unit}), side)
 
     async def _read_secret(self, context, side, uri, owner):

@@ -50,12 +50,12 @@ def simulate(seed, story=None):
     return worlds[0].transcript
 
 
-async def _story(world, is_crowded=False):
+async def _story(world, is_crowded=False, liveliness=1):
     rng = world.rng
     with world.observer.subscribed(world.observe):
         await world.start()
         for name in ("east", "west"):
-            await world.add_model(name)
+            (await world.add_model(name)).liveliness = liveliness
         # One run in sixteen has many units, which cost as much as several others.
         is_crowded |= rng.random() < 1 / 16
         for act in (_crowd_commands if is_crowded else _commands)(world):
@@ -70,6 +70,8 @@ async def _story(world, is_crowded=False):
 
 
 crowded_story = functools.partial(_story, is_crowded=True)
+# Every hook of the storm writes.
+lively_story = functools.partial(_story, liveliness=4)
 
 
 def _crowd_commands(world):

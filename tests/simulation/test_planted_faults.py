@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from tests.simulation.run import Failed, crowded_story, simulate
+from tests.simulation.run import Failed, crowded_story, lively_story, simulate
 
 from charmwire.state import queries
 from charmwire.uniter import fairness
@@ -98,7 +98,7 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     monkeypatch.setattr(*planted)
     with pytest.raises(Failed) as caught:
         for seed in range(300):
-            simulate(seed)
+            simulate(seed, lively_story if replication in planted else None)
     print(f"\n{fault}: {caught.value}\n    {' '.join(repr(caught.value.__cause__).split())[:200]}")
     assert re.search(complaint, str(caught.value.__cause__))
 

@@ -188,7 +188,8 @@ def consume(session: Session, url: str, alias: str) -> None:
 @pass_session
 def remove_saas(session: Session, applications: tuple[str, ...], force: bool, dry_run: bool) -> None:
     """Remove consumed offers from this model, with their relations. The offers stay."""
-    notes, failures = [], []
+    notes: list[str] = []
+    failures = []
     for name in applications:
         try:
             request = RemoveRequest(model=session.model, names=[name], force=force, dry_run=dry_run)

@@ -66,7 +66,7 @@ def connections(offers: Iterable[OfferDetails], store: str) -> str:
         title = offer.name
         for endpoint in offer.endpoints:
             about = (endpoint.name, endpoint.interface, _role(endpoint))
-            connected = [
+            connected: list[Sequence[object]] = [
                 (each.user, each.relation, each.status.current, *about, ",".join(each.ingress_subnets))
                 for each in offer.connections
                 if each.endpoint == endpoint.name

@@ -55,9 +55,17 @@ def add(txn: Txn, request: RelationRequest, via: Sequence[str] = ()) -> AddRelat
     return AddRelationReply(relation=relation, notes=notes if relation.waiting else [])
 
 
-def endpoints_of(state: State, name: str) -> Charm | RemoteApplication:
+def endpoints_of(txn: Txn, name: str) -> Charm | RemoteApplication:
     """Whatever declares the endpoints of the application or the SAAS application of that name."""
-    return links.saas(state, name) or queries.charm(state, lookup.application(state, name).charm)
+    if (saas := links.saas(txn, name)) is None:
+        return queries.charm(txn, lookup.application(txn, name).charm)
+    # The stand-in may have yet to hear of an endpoint that has just been offered.
+    offer = offer_of(txn.change, saas)
+    return RemoteApplication(endpoints=offer.endpoints) if offer and _may_consume(txn, saas) else saas
+
+
+def _may_consume(txn: Txn, saas: RemoteApplication) -> bool:
+    return rights.may_consume(txn.shared, saas.user, saas.model, saas.offer_uuid)
 
 
 def offer_of(change: Change, saas: RemoteApplication) -> Offer | None:
@@ -81,15 +89,13 @@ def _connect(txn: Txn, pair: "Pair", saas: RemoteApplication, via: Sequence[str]
     offer = offer_of(txn.change, saas)
     if offer is None:
         raise Refused(f"{attempt}: the offer of {saas.name} has been removed", Reason.SAAS_IN_THE_WAY, saas=saas.name)
-    if not rights.may_consume(txn.shared, saas.user, saas.model, offer.uuid):
+    if not _may_consume(txn, saas):
         raise PermissionDenied(
             f"{attempt}: {saas.name} was consumed by {saas.user}, who no longer may",
             Reason.CANNOT_CONSUME,
             user=saas.user,
             url=saas.url,
         )
-    if theirs.endpoint not in offer.endpoints:
-        raise Refused(f"{attempt}: {saas.url} no longer offers {theirs.endpoint.name}")
     application = queries.need(offering, Application, f"{offer.application}/{offer.application_id}")
     declared = (*queries.charm(offering, application.charm).endpoints, JUJU_INFO)
     offered = Relation.End(

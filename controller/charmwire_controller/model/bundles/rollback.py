@@ -166,7 +166,9 @@ class _Goal:
                 self.revived_relations.discard(link.name)
                 self.dropped_relations.add(link.name)
             return
-        if list(map(self._id_of, _applications_of(link.name))) == list(link.application_ids):
+        if not all(map(self._is_offered, link.name.split())):
+            self.notes.append(f'relation "{link.name}" stays removed, as its endpoint is no longer offered')
+        elif list(map(self._id_of, _applications_of(link.name))) == list(link.application_ids):
             self.via[link.name] = link.via
             self.relations.setdefault(link.name, link.id)
             self.revived_relations.add(link.name)
@@ -179,6 +181,12 @@ class _Goal:
             return holder.application.id
         saas = self._saas(name)
         return saas.id if saas and relations.offer_of(self._state.change, saas) else None
+
+    def _is_offered(self, end: str) -> bool:
+        """False only for a SAAS application's endpoint that its offer has dropped."""
+        name, _, endpoint = end.partition(":")
+        offer = relations.offer_of(self._state.change, saas) if (saas := self._saas(name)) else None
+        return offer is None or any(each.name == endpoint for each in offer.endpoints)
 
     def _saas(self, name: str) -> RemoteApplication | None:
         return self.saas[name] if name in self.saas else export.living_saas(self._state).get(name)

@@ -230,3 +230,16 @@ def test_an_application_can_move_to_another_model_and_back(models):
     models.undo("shop")
     assert [each.link.consuming for each in models.relations("shop")] == [False]
     assert not models.exported("shop").saas
+
+
+def test_an_endpoint_can_be_related_before_the_stand_in_has_heard_that_it_is_offered(models):
+    models.offer(endpoints=["stats"])
+    models.apply("shop", applications=[WEB], saas=[{"name": "db", "url": "data.pg"}])
+    models.offer(endpoints=["sql"])
+    assert models.consume() == ["+ relation web:sql db:sql"]
+
+
+def test_a_relation_whose_endpoint_is_no_longer_offered_stays_removed(related):
+    related.apply("shop", applications=[WEB], prune=True)
+    related.offer(endpoints=["stats"])
+    assert related.undo("shop") == ["+ saas db here:admin/data.pg"]
