@@ -168,6 +168,14 @@ class TestTheServer(Scenario):
                 (update,) = (await opened.receive_json())["updates"]
                 assert [gate["hook"] for gate in update["tables"]["gates"].values()] == ["stop"]
 
+    def test_the_controller_starts_with_the_newest_entries_if_asked(self, deployed, model):
+        def events(**options):
+            pages = model.stub(ReportsStub).Events(EventsRequest(model=model.name, **options))
+            return [event for page in pages for event in page.events]
+
+        newest, everything = events(last=3), events()
+        assert newest[-1].HasField("paused") and newest == everything[-len(newest) :] != everything
+
     @pytest.mark.parametrize("interval", [-1, 11, float("nan")])
     def test_the_controller_bounds_the_interval_of_a_stream(self, model, interval):
         reports = model.stub(ReportsStub)

@@ -6,9 +6,9 @@ import signal
 
 from tests.support.waiting import TIMEOUT
 
-# Without these, Chromium calls its maker's servers.
+# Most keep Chromium from calling its maker's servers. The last keeps coloured fringes out of screenshots.
 _FLAGS = ("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking")
-_MORE_FLAGS = ("--disable-component-update", "--disable-sync", "--no-proxy-server")
+_MORE_FLAGS = ("--disable-component-update", "--disable-sync", "--no-proxy-server", "--disable-lcd-text")
 
 
 def executable():

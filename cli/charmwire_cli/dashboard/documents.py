@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from charmwire import conditions, names, values
+from charmwire import conditions, machine_kinds, names, values
 from charmwire.v1 import reports_pb2 as reports
 from charmwire.v1.access_pb2 import Access
 from charmwire.v1.charm_pb2 import Endpoint
@@ -14,7 +14,7 @@ from charmwire.v1.operator_pb2 import ModelHealth, ModelSummary
 from charmwire.v1.records_pb2 import Bag, Gate, LogLine, Relation, Task
 from charmwire_cli.dashboard import critical_path
 from charmwire_cli.dashboard.feeds import Row
-from charmwire_cli.dashboard.journal import ENTERING, Author, Kind, Span
+from charmwire_cli.dashboard.journal import ENTERING, Author, Kind, Span, own_keys
 from charmwire_cli.render import event_views, pause_views
 
 LONGEST_VALUE = 20_000
@@ -65,6 +65,10 @@ def remote_application(name: str, kind: str, origin: str, status: reports.Status
 def offer(status: reports.OfferStatus) -> Row:
     endpoints = [each.name for each in status.endpoints]
     return {"application": status.application, "url": status.url, "endpoints": endpoints, "connected": status.connected}
+
+
+def machine(status: reports.MachineStatus) -> Row:
+    return {"isForSuperusers": status.provider == machine_kinds.HOST or status.runs_controller}
 
 
 def unit(status: reports.UnitStatus) -> Row:
@@ -255,7 +259,7 @@ def news(events: Sequence[Event]) -> list[Event]:
         each
         for each in events
         if each.WhichOneof("kind") not in ("hook_started", "hook_finished", "leader_changed", "task_changed")
-        and each.cause.action != ENTERING
+        and (each.cause.action != ENTERING or own_keys(each))
         and each.life_changed.entity not in ("machine", "storage")
         and not (each.HasField("bag_changed") and each.cause.entry in tied)
     ]
@@ -268,6 +272,8 @@ def activity(event: Event) -> Row:
     elif event.HasField("tie_changed"):
         tone = "withdrawn" if conditions.is_withdrawn(event.tie_changed) else "write"
     text = event_views.describe(event)
+    if event.cause.action == ENTERING:
+        text = f"entered {event.bag_changed.endpoint}:{event.relation} with {names.listing(own_keys(event))}"
     return {"time": event.time, "subject": event_views.subject(event), "text": text[:400], "tone": tone}
 
 

@@ -22,6 +22,7 @@ _LONGEST_START = 900.0
 _MOST_EFFECTS = 50
 # The silent step in which a unit writes its addresses to a new relation.
 ENTERING = "enter-relations"
+_ADDRESSES = ("private-address", "ingress-address", "egress-subnets")
 
 
 class Kind(enum.StrEnum):
@@ -258,7 +259,7 @@ class Journal:
         is_entering = event.cause.action == ENTERING
         label = "entered the relation" if is_entering else event_views.describe(event)
         span = self._new(event, Kind.WRITE, label, unit)
-        span.end, span.result = span.start, "entered" * is_entering
+        span.end, span.result = span.start, "entered" if is_entering and not own_keys(event) else ""
         span.cause = "" if is_entering else f"{event.cause.actor} ran {event.cause.action}"
         if is_entering and (previous := self._last.get(unit)) and event.time - previous.until < QUIET:
             span.after = previous.id
@@ -326,6 +327,11 @@ class Journal:
         elif life.entity == "machine":
             self._connected.pop(life.name, None)
             self._locks.pop(life.name, None)
+
+
+def own_keys(event: Event) -> list[str]:
+    """The keys that an event has written, but for the addresses that every unit enters a relation with."""
+    return [key for key in event.bag_changed.keys if event.cause.action != ENTERING or key not in _ADDRESSES]
 
 
 def _trim(table: dict[Any, Any]) -> None:

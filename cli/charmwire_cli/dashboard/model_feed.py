@@ -1,8 +1,9 @@
 """One model's status and journal, from one stream each, however many pages show it."""
 
 import asyncio
+import collections
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from charmwire import conditions, names
 from charmwire.errors import CursorExpired, NotFound
@@ -11,8 +12,10 @@ from charmwire.v1.reports_pb2 import EventsRequest, StatusDelta, StatusRequest, 
 from charmwire_cli.dashboard import documents, layout
 from charmwire_cli.dashboard.api import Api, stream
 from charmwire_cli.dashboard.feeds import Feed
-from charmwire_cli.dashboard.journal import ENTERING, Journal
+from charmwire_cli.dashboard.journal import Journal, own_keys
 
+# Of the journal, when a model is first looked at. A deploy of 1,000 units fits.
+MOST_ENTRIES = 30_000
 _MOST_ACTIVITY = 50
 # Between two messages of a stream. Each costs the controller time that a busy model's hooks could have had.
 _INTERVAL = 0.1
@@ -20,7 +23,7 @@ _SHAPED = ("nodes", "relations")
 
 
 class ModelFeed(Feed):
-    """Its tables: nodes, units, relations and offers; cells and channels, which lay them out; activity and writes."""
+    """Its tables: nodes, units, machines, relations and offers; cells and channels, the layout; activity and writes."""
 
     def __init__(self, api: Api, name: str, layouts: dict[str, dict[str, layout.Cell]]) -> None:
         """`layouts` keeps each model's layout by its UUID, for when it is looked at again."""
@@ -29,6 +32,7 @@ class ModelFeed(Feed):
         self._uuid = self._cursor = ""
         self._shape: object = None
         self._clock_offset = 0.0
+        self._unlisted: collections.deque[Event] = collections.deque(maxlen=_MOST_ACTIVITY)
         self.journal = Journal()
         self.has_journal = False
         # Each is set whenever anything happens in the model.
@@ -76,6 +80,7 @@ class ModelFeed(Feed):
             "units": {each.name: documents.unit(each) for each in units},
             "relations": {str(each.id): documents.relation(each) for each in changed.relations},
             "offers": {each.name: documents.offer(each) for each in changed.offers},
+            "machines": {each.name: documents.machine(each) for each in changed.machines},
             "nodes": {each.name: documents.application(each) for each in changed.applications}
             | {
                 each.name: documents.remote_application(each.name, "saas", each.url, each.status, each.dying)
@@ -87,6 +92,7 @@ class ModelFeed(Feed):
             "units": delta.removed_units,
             "relations": [str(each.id) for each in removed.relations],
             "offers": [each.name for each in removed.offers],
+            "machines": [each.name for each in removed.machines],
             "nodes": [each.name for entries in (removed.applications, removed.saas) for each in entries],
         }
         for table, rows in found.items():
@@ -130,32 +136,40 @@ class ModelFeed(Feed):
         self.replace("channels", {key: {"row": layout.channel(cells, *pair)} for key, pair in edges.items()})
 
     async def _read_journal(self) -> None:
-        """What is kept, then what is new. After an outage it goes on from its cursor."""
+        """The newest of what is kept, then what is new. After an outage it goes on from its cursor."""
         while True:
             try:
-                for follow in (False, True):
-                    request = EventsRequest(model=self._uuid, cursor=self._cursor, follow=follow, interval=_INTERVAL)
-                    async with stream(self._api.reports.Events, request) as pages:
-                        async for page in pages:
-                            self._take(page.events, is_live=follow)
-                            self._cursor = page.cursor
-                    self.has_journal = True
-                    self.notify()
+                async for events in self._pages(follow=False):
+                    self._unlisted.extend(documents.news(events))
+                self.has_journal = True
+                self._list_activity()
+                async for events in self._pages(follow=True):
+                    self._unlisted.extend(documents.news(events))
+                    self._note_writes(events)
+                    self._list_activity()
                 return
             except CursorExpired:
                 self._forget_journal()
 
+    async def _pages(self, *, follow: bool) -> AsyncIterator[Sequence[Event]]:
+        request = EventsRequest(
+            model=self._uuid, cursor=self._cursor, follow=follow, last=MOST_ENTRIES, interval=_INTERVAL
+        )
+        async with stream(self._api.reports.Events, request) as pages:
+            async for page in pages:
+                self.journal.add(page.events)
+                self._cursor = page.cursor
+                yield page.events
+
     def _forget_journal(self) -> None:
         self.journal, self.has_journal, self._cursor = Journal(), False, ""
+        self._unlisted.clear()
         self.replace("activity", {})
 
-    def _take(self, events: Sequence[Event], *, is_live: bool) -> None:
-        self.journal.add(events)
-        for event in documents.news(events)[-_MOST_ACTIVITY:]:
-            self.append("activity", documents.activity(event), _MOST_ACTIVITY)
-        if is_live:
-            self._note_writes(events)
-            self.notify()
+    def _list_activity(self) -> None:
+        while self._unlisted:
+            self.append("activity", documents.activity(self._unlisted.popleft()), _MOST_ACTIVITY)
+        self.notify()
 
     def _note_writes(self, events: Sequence[Event]) -> None:
         """The latest write of each side of each relation, with a count that tells the page when there is another."""
@@ -165,12 +179,12 @@ class ModelFeed(Feed):
             if each.HasField("tie_changed") and conditions.is_withdrawn(each.tie_changed)
         }
         for event in events:
-            if event.HasField("bag_changed") and event.cause.action != ENTERING:
+            if keys := own_keys(event):
                 key = f"{event.relation}/{event.application}"
                 write = {
                     "relation": event.relation,
                     "application": event.application,
-                    "keys": names.listing(event.bag_changed.keys, 2)[:60],
+                    "keys": names.listing(keys, 2)[:60],
                     "isWithdrawal": event.cause.entry in withdrawals,
                     "count": self.rows("writes").get(key, {}).get("count", 0) + 1,
                 }

@@ -11,6 +11,7 @@ from charmwire import names
 from charmwire.charm import hooks
 from charmwire.errors import InvalidInput, NotFound
 from charmwire.v1 import reports_pb2 as reports
+from charmwire.v1.access_pb2 import Access
 from charmwire.v1.enrolment_pb2 import ListUsersRequest
 from charmwire.v1.operator_pb2 import ApplicationRequest, ListModelsRequest, ModelRequest, TasksRequest
 from charmwire_cli.dashboard import critical_path, documents, forms, layout
@@ -105,10 +106,14 @@ class Topics:
                 await asyncio.sleep(SETTLE)
 
     async def _models(self, feed: Feed) -> None:
-        users = (await call(self.api.users.List, ListUsersRequest())).users
-        user = next((each.name for each in users if each.is_caller), "")
-        feed.put("about", "session", {"user": user, "controller": self._controller})
+        next_look = 0.0
         async for _ in self._paced(asyncio.Event(), _POLL):
+            if time.monotonic() >= next_look:
+                users = (await call(self.api.users.List, ListUsersRequest(), _SILENT)).users
+                for user in (each for each in users if each.is_caller):
+                    about = {"user": user.name, "isSuperuser": user.access == Access.SUPERUSER}
+                    feed.put("about", "session", about | {"controller": self._controller})
+                next_look = time.monotonic() + 30 * _POLL
             listed = await call(self.api.models.List, ListModelsRequest(), _SILENT)
             feed.replace("models", {each.model.name: documents.model(each) for each in listed.models})
             feed.mark_current()

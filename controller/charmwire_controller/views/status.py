@@ -188,6 +188,7 @@ def of_machine(state: State, machine: Machine) -> MachineStatus:
         provider=machine.provider,
         traits=machine.traits,
         instance_id=machine.instance_id,
+        runs_controller=bool(machine.controller),
         dying=queries.is_dying(machine),
         waiting_for=conditions.machine_blocker(state, machine),
     )

@@ -31,6 +31,8 @@ async def read_events(database: Database, model: str, request: EventsRequest) ->
         start = await reader.after(resumed) - 1
     elif request.from_now and (newest := await reader.newest()):
         cursor, start = _end_of(newest), reader.end
+    elif request.last:
+        start = max(start, reader.end - request.last)
     following = None
     if request.follow:
         following = database.history.follow(model, JournalEntry, reader.end, interval=request.interval)

@@ -551,6 +551,7 @@ class MachineStatus(_message.Message):
     PROVIDER_FIELD_NUMBER: _builtins.int
     TRAITS_FIELD_NUMBER: _builtins.int
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    RUNS_CONTROLLER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     base: _builtins.str
@@ -559,6 +560,8 @@ class MachineStatus(_message.Message):
     kind: _records_pb2.Machine.Kind.ValueType
     provider: _builtins.str
     instance_id: _builtins.str
+    runs_controller: _builtins.bool
+    """It runs a controller. On such a machine, as on a `host` machine, only a superuser may run or change anything."""
     @_builtins.property
     def agent(self) -> Global___StatusValue: ...
     @_builtins.property
@@ -587,10 +590,11 @@ class MachineStatus(_message.Message):
         provider: _builtins.str = ...,
         traits: _records_pb2.MachineTraits | None = ...,
         instance_id: _builtins.str = ...,
+        runs_controller: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "facts", b"facts", "instance", b"instance", "traits", b"traits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "provider", b"provider", "traits", b"traits", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "base", b"base", "connected", b"connected", "constraints", b"constraints", "dying", b"dying", "facts", b"facts", "instance", b"instance", "instance_id", b"instance_id", "kind", b"kind", "name", b"name", "provider", b"provider", "runs_controller", b"runs_controller", "traits", b"traits", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -946,6 +950,7 @@ class EventsRequest(_message.Message):
     FOLLOW_FIELD_NUMBER: _builtins.int
     FROM_NOW_FIELD_NUMBER: _builtins.int
     INTERVAL_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     cursor: _builtins.str
     """Start after this cursor, an event's or a page's. Empty for all that is kept."""
@@ -955,6 +960,8 @@ class EventsRequest(_message.Message):
     """With no cursor, leave out what has happened already."""
     interval: _builtins.float
     """The least time between pages of new events, up to 10. With one, a page also waits until a wake-up is over."""
+    last: _builtins.int
+    """With no cursor, start with the newest so many journal entries, each of one change. 0 for all that are kept."""
     def __init__(
         self,
         *,
@@ -963,10 +970,11 @@ class EventsRequest(_message.Message):
         follow: _builtins.bool = ...,
         from_now: _builtins.bool = ...,
         interval: _builtins.float = ...,
+        last: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "follow", b"follow", "from_now", b"from_now", "interval", b"interval", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "follow", b"follow", "from_now", b"from_now", "interval", b"interval", "last", b"last", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

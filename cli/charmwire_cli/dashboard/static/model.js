@@ -20,6 +20,15 @@ export class LiveModel {
     setClockOffset(this.feed.table("about").get("model")?.clockOffset ?? 0);
   }
 
+  /**
+   * Whether the user may run a unit's actions or change its config, which on a controller's host takes a superuser.
+   * @param {Unit} unit
+   */
+  mayReach(unit) {
+    const isSuperuser = watch("models").table("about").get("session")?.isSuperuser;
+    return this.mayWrite && (isSuperuser || !this.feed.table("machines").get(unit.machine)?.isForSuperusers);
+  }
+
   applications() {
     return this.feed.rows("nodes").sort((a, b) => naturally(a.name, b.name));
   }

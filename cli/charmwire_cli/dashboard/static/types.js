@@ -57,11 +57,11 @@
 /**
  * Each topic's tables, with the type of their rows.
  * @typedef {object} Topics
- * @property {{models: Model, about: {user: string, controller: string}}} models
+ * @property {{models: Model, about: {user: string, isSuperuser: boolean, controller: string}}} models
  * @property {{about: Caption}} story
  * @property {{about: {state: string, message: string, clockOffset: number}, nodes: Application, units: Unit,
  *   relations: Relation, offers: Offer, cells: Cell, channels: {row: number}, writes: Write,
- *   activity: Activity}} model
+ *   activity: Activity, machines: {isForSuperusers: boolean}}} model
  * @property {{about: {parts: Explanation[], loops: string[][]}}} why
  * @property {{about: {summary: string, hooks: string[]}, options: Option, actions: Action}} charm
  * @property {{lines: LogLine}} log

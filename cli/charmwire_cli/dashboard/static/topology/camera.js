@@ -75,7 +75,8 @@ export class Camera {
   };
 
   #sizeKey() {
-    return `${this.size.width} ${this.size.height}`;
+    // Not the height, which a banner changes.
+    return String(this.size.width);
   }
 
   /** @param {Box} box */

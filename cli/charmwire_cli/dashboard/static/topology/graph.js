@@ -69,7 +69,12 @@ export function node(model, application, { x, y }, { isDimmed, onfocus }) {
     },
 
     h("p.node-name", null, stateIcon(state), h("strong", null, shortName(name)), offer && icon("offer")),
-    h("p.node-status", null, h("b", null, state), message && ` ${message}`),
+    h(
+      "p.node-status",
+      null,
+      h("b", null, state),
+      message.startsWith(`${state} `) ? message.slice(state.length) : message && ` ${message}`,
+    ),
     h(
       "p.node-units",
       null,

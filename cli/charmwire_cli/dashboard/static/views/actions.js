@@ -21,10 +21,11 @@ export function actionsTab(model, target) {
     const actions = feed.rows("actions").sort((a, b) => naturally(a.name, b.name));
     if (!actions.length) return h("div.card", null, empty("unknown", "No actions", "This charm declares none."));
     const all = model.unitsOf(applicationOf(target)).toSorted((a, b) => Number(b.leader) - Number(a.leader));
-    const units = all.map(({ name }) => name).filter((name) => !target.includes("/") || name === target);
-    const forms = actions.map((action) => actionForm(model, action, model.mayWrite ? units : [], actions.length <= 2));
+    const wanted = all.filter((unit) => (!target.includes("/") || unit.name === target) && model.mayReach(unit));
+    const units = wanted.map(({ name }) => name);
+    const forms = actions.map((action) => actionForm(model, action, units, actions.length <= 2));
     const list = card("Actions", null, forms);
-    return model.mayWrite ? h("div.columns.even", null, list, results(model, target)) : list;
+    return units.length ? h("div.columns.even", null, list, results(model, target)) : list;
   });
 }
 

@@ -33,12 +33,13 @@ export function configTab(model, application) {
     const all = feed.rows("options").sort((a, b) => naturally(a.name, b.name));
     if (!all.length) return h("div.card", null, empty("unknown", "No options", "This charm declares none."));
     const found = all.filter((option) => matches(typed(key), option.name, option.description));
-    const rows = found.map((option) => row(option, model.mayWrite ? draft : null));
+    const mayEdit = model.mayWrite && model.unitsOf(application).every((unit) => model.mayReach(unit));
+    const rows = found.map((option) => row(option, mayEdit ? draft : null));
     return form(
       "form.stack",
       preview,
       card(`Options of ${application}`, searchBox(key, "Filter options"), rows),
-      model.mayWrite && draft.edits.size > 0 && footer(model, application, draft),
+      mayEdit && draft.edits.size > 0 && footer(model, application, draft),
     );
   });
 }
