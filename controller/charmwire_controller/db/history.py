@@ -25,8 +25,10 @@ from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store
 
 logger = logging.getLogger(__name__)
 
-# A controller seals a ledger when it has added this many blocks to it, or a segment's worth of bytes.
+# A controller seals a ledger when it has added this many blocks to it, or more than it seals at once.
 OPEN_BLOCKS = 50
+# So many take a few milliseconds to index or to go through, which is as long as the event loop should be kept.
+_RECORDS_AT_ONCE = 250
 _OPEN_PAGE = 500
 _INDEXES_A_PAGE = 32
 _SEGMENTS_CACHED = 4
@@ -111,7 +113,7 @@ class Reader(Generic[R]):
         ledger, keys, manifest = self._ledger, self._keys, copy(self._manifest)
         taken, count, size = 0, 0, 0
         for block in self._blocks[:most_blocks]:
-            if taken and not ledgers.fits(count + block.count, size + block.size):
+            if taken and not _is_one_seal(count + block.count, size + block.size):
                 break
             taken, count, size = taken + 1, count + block.count, size + block.size
         if not (_is_worth_sealing(self._blocks) or ledgers.is_over_bound(ledger, manifest)):
@@ -220,8 +222,12 @@ def _grouped(blocks: Sequence[tuple[int, LedgerBlock]]) -> list[tuple[int, list[
     return groups
 
 
+def _is_one_seal(count: int, size: int) -> bool:
+    return count <= _RECORDS_AT_ONCE and ledgers.fits(count, size)
+
+
 def _is_worth_sealing(blocks: Sequence[LedgerBlock]) -> bool:
-    return len(blocks) >= OPEN_BLOCKS or not ledgers.fits(sum(b.count for b in blocks), sum(b.size for b in blocks))
+    return len(blocks) >= OPEN_BLOCKS or not _is_one_seal(sum(b.count for b in blocks), sum(b.size for b in blocks))
 
 
 def _fell_behind() -> CursorExpired:
@@ -275,8 +281,10 @@ class Tail(Generic[R]):
                 reader = await self._open(self._layout.ledger(partition, self._table), revision)
                 self.positions[partition] = max(self.positions.get(partition, 0), reader.start)
                 async for page in reader.pages(self.positions[partition]):
-                    self.positions[partition] += len(page)
-                    consume(page)
+                    for first in range(0, len(page), _RECORDS_AT_ONCE):
+                        consume(part := page[first : first + _RECORDS_AT_ONCE])
+                        self.positions[partition] += len(part)
+                        await asyncio.sleep(0)
                 if self._appended[partition] == revision:
                     del self._appended[partition]
             for partition in [name for name in self.positions if name not in self._appended and self._has_gone(name)]:
@@ -427,7 +435,7 @@ class History:
         # The first time, there is no telling what earlier runs have left unsealed.
         blocks, count, size = self._added.get(prefix, (OPEN_BLOCKS, 0, 0))
         blocks, count, size = self._added[prefix] = blocks + 1, count + block.count, size + block.size
-        if blocks >= OPEN_BLOCKS or not ledgers.fits(count, size):
+        if blocks >= OPEN_BLOCKS or not _is_one_seal(count, size):
             self._added[prefix] = 0, 0, 0
             self._due[prefix] = None
             self._wanted.set()

@@ -3,6 +3,7 @@
 A blocker is a text that can follow "waiting for".
 """
 
+import itertools
 from collections.abc import Iterable
 from typing import Literal, get_args
 
@@ -36,6 +37,12 @@ def units_with(state: State, field: Field) -> list[Unit]:
     """The units whose progress has that field, at no cost for the others."""
     units = (state.get(Unit, name) for name, _ in state.bucket(_PROGRESS_WITH, field))
     return sorted(filter(None, units), key=lambda unit: unit.id)
+
+
+def some_units_with(state: State, field: Field, most: int) -> list[Unit]:
+    """Any few of the units whose progress has that field, at no cost for the rest."""
+    rows = itertools.islice(state.bucket(_PROGRESS_WITH, field), most)
+    return [unit for name, _ in rows if (unit := state.get(Unit, name))]
 
 
 def has_unit_with(state: State, field: Field) -> bool:

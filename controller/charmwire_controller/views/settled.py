@@ -13,6 +13,8 @@ from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.model import links, reconcile, rollouts
 from charmwire_controller.views import conditions, crossing
 
+_GLANCE = 8
+
 
 def unsettled(
     state: State, shared: State, now: float, applications: Collection[str] = (), models: links.Models | None = None
@@ -53,6 +55,16 @@ def unsettled(
         yield from crossing.in_flight(state, models)
         if not applications:
             yield from _of_other_models(state, shared, now, models)
+
+
+def is_plainly_busy(state: State, now: float, applications: Collection[str] = ()) -> bool:
+    """True only if `unsettled` would list a running hook. It looks at a few, where that would list thousands first."""
+    for unit in conditions.some_units_with(state, "running", _GLANCE):
+        if not applications or names.application_of(unit.name) in applications:
+            activity = _of_unit(state, unit, now)
+            if activity and activity.kind != Activity.ERROR:
+                return True
+    return False
 
 
 def _of_other_models(state: State, shared: State, now: float, models: links.Models) -> Iterator[Activity]:

@@ -53,6 +53,8 @@ class Wait:
         """This stops at the first obstacle, so it is far cheaper than `progress`."""
         if self._failures():
             return WaitProgress.FAILED
+        if self._needs_settling and settled.is_plainly_busy(self.state, self.now, self.request.applications):
+            return WaitProgress.PENDING
         if self.request.gone or any(self._obstacles()) or not all(map(self._is_met, self.request.data)):
             return WaitProgress.PENDING
         return WaitProgress.DONE
@@ -74,6 +76,11 @@ class Wait:
             paused=paused,
         )
 
+    @property
+    def _needs_settling(self) -> bool:
+        """False for a wait that is only for data."""
+        return bool(self.request.applications or self.request.status or not self.request.data)
+
     def _named(self) -> set[str]:
         return {*self.request.applications, *(condition.application for condition in self.request.data)}
 
@@ -87,7 +94,7 @@ class Wait:
 
     def _obstacles(self) -> Iterator[Activity]:
         request = self.request
-        if request.data and not request.applications and not request.status:
+        if not self._needs_settling:
             return
         busy = set()
         for each in settled.unsettled(self.state, self.shared, self.now, set(request.applications), self.models):

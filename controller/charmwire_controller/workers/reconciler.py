@@ -52,6 +52,8 @@ def _completion(database: Database, model: str) -> Callable[[Txn], None] | None:
     """The work that records the model's running changes as done, if they are."""
     state = database.partition(model)
     running = history.running(state)
-    if not running or any(True for _ in settled.unsettled(state, database.partition(SHARED), database.now())):
+    if not running or settled.is_plainly_busy(state, database.now()):
+        return None
+    if any(True for _ in settled.unsettled(state, database.partition(SHARED), database.now())):
         return None
     return functools.partial(history.mark_done, numbers=running)
