@@ -22,8 +22,12 @@ def refresh(txn: Txn, request: RefreshRequest) -> RefreshReply:
     """Refresh an application, and list that as a change."""
     notes = carry_out(txn, request)
     notes += rollouts.follow(txn, request.batch, request.pause)
+    application = lookup.application(txn, request.application)
+    # Also for the charm that is wanted already: giving it again is how to stop waiting for batches.
+    if not request.batch and (request.charm or request.HasField("revision")):
+        rollouts.end(txn, application.id)
     history.record(txn, ModelChange.REFRESH, request.application)
-    return RefreshReply(application=lookup.application(txn, request.application), **note_fields(notes))
+    return RefreshReply(application=application, **note_fields(notes))
 
 
 def carry_out(txn: Txn, request: RefreshRequest) -> list[Note]:

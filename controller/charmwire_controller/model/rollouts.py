@@ -33,6 +33,8 @@ from charmwire_controller.model.timing import Timing
 # A unit that a chatty relation keeps busy is never idle. It counts as settled this many steps after the change.
 BUSY_STEPS = 20
 
+# The statuses of a workload that is out of service, and that comes back without an operator.
+_DOWN = ("maintenance", "waiting")
 _HOLDS_OF = tables.Index(ConfigHold, lambda hold: [hold.application_id])
 
 
@@ -168,14 +170,20 @@ def advance(txn: Txn, gate: Gate, timing: Timing) -> None:
     if not ready or (admitted and not timing.has_passed(draft.rollout.ready_since + rollout.pause)):
         return
     waiting = _behind(txn, application)
-    followers = [unit for unit in waiting if not queries.is_leader(txn, unit)]
-    if any(_is_taking_earlier_change(txn, unit) for unit in waiting):
+    batch = _next_batch(txn, waiting, rollout.batch)
+    if _in_the_way(txn, waiting, batch):
         return
-    if len(waiting) == len(followers) <= rollout.batch or not followers:
+    if len(batch) == len(waiting):
         end(txn, application.id)
         return
     with txn.edit(gate) as draft:
-        _admit(txn, draft.rollout, followers[: rollout.batch])
+        _admit(txn, draft.rollout, batch)
+
+
+def in_the_way(state: State, gate: Gate) -> list[Unit]:
+    """The units that wait for their turn, and that must be back in service before the next batch starts."""
+    waiting = _behind(state, queries.need(state, Application, f"{gate.target}/{gate.rollout.application_id}"))
+    return _in_the_way(state, waiting, _next_batch(state, waiting, gate.rollout.batch))
 
 
 def is_behind(state: State, unit: Unit) -> bool:
@@ -194,23 +202,50 @@ def _living(state: State, unit_names: Collection[str]) -> list[Unit]:
 
 
 def _behind(state: State, application: Application) -> list[Unit]:
-    """The units that wait for their turn. Those in error come first: the change may be their cure."""
+    """The units that wait for their turn. Those in error or down come first: the change may be their cure."""
     units = state.find(tables.UNITS_OF_APPLICATION, application.id)
     return sorted(
         (unit for unit in units if not queries.is_dying(unit) and is_behind(state, unit)),
-        key=lambda unit: (not queries.progress(state, unit).HasField("failure"), names.unit_number(unit.name)),
+        key=lambda unit: (
+            not queries.progress(state, unit).HasField("failure"),
+            _charms_status(state, unit) not in _DOWN,
+            names.unit_number(unit.name),
+        ),
     )
 
 
-def _is_taking_earlier_change(state: State, unit: Unit) -> bool:
-    """Whether a waiting unit may be restarting its workload, for a change that reached it before this rollout."""
-    progress, hold = queries.progress(state, unit), state.get(ConfigHold, unit.name)
-    # The limit keeps a steady stream of changes from stopping the rollout.
-    if hold is None or _steps_since(progress, hold.held_at) > BUSY_STEPS:
-        return False
+def _next_batch(state: State, waiting: list[Unit], size: int) -> list[Unit]:
+    """The leader goes last, and alone."""
+    return [unit for unit in waiting if not queries.is_leader(state, unit)][:size] or waiting
+
+
+def _in_the_way(state: State, waiting: list[Unit], batch: list[Unit]) -> list[Unit]:
+    """A batch that is out of service already takes nothing more down, and so does not wait for others that are."""
+    chosen = {unit.name for unit in batch}
+    is_serving = any(_is_serving(state, unit) for unit in batch)
+    return [
+        unit
+        for unit in waiting
+        if _goes_on_by_itself(state, unit)
+        and (
+            _is_taking_earlier_change(state, unit)
+            or (is_serving and unit.name not in chosen and _charms_status(state, unit) in _DOWN)
+        )
+    ]
+
+
+def _goes_on_by_itself(state: State, unit: Unit) -> bool:
+    progress = queries.progress(state, unit)
     if progress.HasField("failure") or progress.HasField("pause") or not progress.started:
         return False
-    if not (state.get(Presence, unit.machine) or Presence()).connected:
+    return (state.get(Presence, unit.machine) or Presence()).connected
+
+
+def _is_taking_earlier_change(state: State, unit: Unit) -> bool:
+    """Whether a waiting unit has a hook to finish for a change that reached it before this rollout."""
+    progress, hold = queries.progress(state, unit), state.get(ConfigHold, unit.name)
+    # The limit keeps a steady stream of changes from stopping the rollout.
+    if hold and _steps_since(progress, hold.held_at) > BUSY_STEPS:
         return False
     is_upgrading = progress.unfinished.kind == Step.UPGRADE_CHARM
     return is_upgrading or progress.config.digest != queries.config_of(state, unit).config_digest
@@ -222,12 +257,17 @@ def _steps_since(progress: Progress, version: int) -> int:
 
 
 def _is_healthy(txn: Txn, unit: Unit, application: Application) -> bool:
-    progress = queries.progress(txn, unit)
-    if progress.charm != application.charm or progress.HasField("failure"):
-        return False
-    status = txn.get(WorkloadStatus, unit.id)
-    # A charm that never sets a status cannot be waited for.
-    return not (status and status.set_by_charm and status.state != "active")
+    return queries.progress(txn, unit).charm == application.charm and _is_serving(txn, unit)
+
+
+def _is_serving(state: State, unit: Unit) -> bool:
+    return not queries.progress(state, unit).HasField("failure") and _charms_status(state, unit) == "active"
+
+
+def _charms_status(state: State, unit: Unit) -> str:
+    """A charm that never sets a status cannot be waited for, and so counts as active."""
+    status = state.get(WorkloadStatus, unit.id)
+    return status.state if status and status.set_by_charm else "active"
 
 
 def _is_settled(txn: Txn, unit: Unit, rollout: Rollout) -> bool:

@@ -75,10 +75,9 @@ class Why:
             no_units = Hint(text="it has no units", reason=Reason.NO_UNITS, facts={"application": application.name})
             _add_details(part, ["it has no units; relate it to a principal" if application.subordinate else no_units])
         for gate in self.state.find(tables.ROLLOUT_OF, application.id):
-            if batch := names.listing(gate.rollout.admitted):
-                part.details.append(f"a {rollouts.describe(gate)} goes on once {batch} is settled and active")
-            else:
-                part.details.append(f"a {rollouts.describe(gate)} begins once its units have taken the change before")
+            if awaited := [*gate.rollout.admitted, *(unit.name for unit in rollouts.in_the_way(self.state, gate))]:
+                listed = names.listing(awaited)
+                part.details.append(f"a {rollouts.describe(gate)} goes on once {listed} is settled and active")
         return part
 
     def _saas(self, saas: RemoteApplication) -> Explanation.Part:

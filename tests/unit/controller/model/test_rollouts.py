@@ -202,3 +202,50 @@ def test_a_batch_with_nothing_to_roll_out_says_so(db):
     with pytest.raises(InvalidInput, match="give a batch size"):
         configure(db, pause=5, level=1)
     assert is_over(db) and seen(db) == [None] * 4
+
+
+def set_status(bench, state, *names):
+    for name in names:
+        bench.state.put(WorkloadStatus(owner_id=bench.state.get(Unit, name).id, state=state, set_by_charm=True))
+    bench.reconcile()
+
+
+def roll_out(bench, kind, level):
+    if kind == "config":
+        configure(bench, batch=3, level=level)
+    else:
+        bench.do(refresh.refresh, api.RefreshRequest(application="db", charm=charm(bench), batch=3))
+        bench.reconcile()
+
+
+@pytest.mark.parametrize("second", ["config", "refresh"])
+@pytest.mark.parametrize("first", ["config", "refresh"])
+def test_no_replica_restarts_until_the_leader_is_back_from_the_change_before(db, first, second):
+    roll_out(db, first, 1)
+    db.settle("db/1", "db/2", "db/3")
+    running = db.begin("db/0")
+    roll_out(db, second, 2)
+    assert not due(db)
+    set_status(db, "maintenance", "db/0")
+    db.finish(running)
+    assert {*db.settle()} <= {"db/0"}
+    [gate] = db.state.all(Gate)
+    assert [unit.name for unit in rollouts.in_the_way(db.state, gate)] == ["db/0"]
+    set_status(db, "active", "db/0")
+    assert batches(db) == [["db/1", "db/2", "db/3"], ["db/0"]] and is_over(db)
+
+
+def test_units_that_are_down_go_first_and_do_not_wait_for_each_other(db):
+    set_status(db, "waiting", "db/0", "db/2", "db/3")
+    configure(db, batch=1, level=1)
+    for name in ("db/2", "db/3"):
+        assert batches(db) == [[name]]
+        set_status(db, "active", name)
+    assert not due(db)
+
+
+def test_the_same_revision_again_without_a_batch_finishes_a_refresh(db):
+    roll_out(db, "refresh", 0)
+    revision = queries.newest_application(db.state, "db").charm.revision
+    db.do(refresh.refresh, api.RefreshRequest(application="db", revision=revision))
+    assert is_over(db) and len(due(db)) == 4
