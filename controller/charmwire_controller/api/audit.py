@@ -12,10 +12,9 @@ from charmwire.v1.access_pb2 import Access
 from charmwire.v1.audit_pb2 import AuditEntry, AuditPage, AuditRequest
 from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.db import ledgers
+from charmwire_controller.model import audit_details
 
 _PAGE = 500
-# What an entry may still say when its request was about a model that the reader may not see.
-_ABOUT_NO_MODEL = ("user", "level")
 
 
 def routes() -> Routes:
@@ -78,14 +77,16 @@ def _page(call: ApiCall, entries: Sequence[AuditEntry]) -> AuditPage:
 
 
 def _without_hidden_models(call: ApiCall, entry: AuditEntry) -> AuditEntry:
-    if not (hidden := [model for model in entry.models if not call.level_on(model.uuid)]):
-        return entry
     shown = copy(entry)
-    for model in hidden:
-        shown.models.remove(model)
-    if not any(model.named for model in shown.models):
-        shown.ClearField("details")
-        shown.details.update({key: entry.details[key] for key in _ABOUT_NO_MODEL if key in entry.details})
+    for model in entry.models:
+        if not call.level_on(model.uuid):
+            shown.models.remove(model)
+            if model.named:
+                shown.ClearField("details")
+    readable = {word for model in shown.models for word in (model.name, model.uuid)}
+    for key in audit_details.ACROSS_MODELS:
+        if kept := [each for each in shown.details.pop(key, "").split(",") if audit_details.model_in(each) in readable]:
+            shown.details[key] = ",".join(kept)
     return shown
 
 

@@ -91,7 +91,7 @@ class AuditedCall:
             kind=self.kind,
             method=self.method,
             command=self._command(),
-            models=self._named_model(partition, self.model or self.caller.model),
+            models=_model_called(partition, self.model or self.caller.model, named=True),
             details=audit_details.of_request(self.request) if isinstance(self.request, Message) else None,
             result=result,
         )
@@ -108,11 +108,11 @@ class AuditedCall:
                 return _TERMINAL_COMMANDS.get(terminal.mode, self.action)
         return self.action or self.method
 
-    @staticmethod
-    def _named_model(partition: Callable[[str], State], name: str) -> Iterable[AuditEntry.Model]:
-        uuid = lookup.find_model(partition, name) if name else ""
-        model = partition(uuid).get(Model, "model") if uuid else None
-        return [AuditEntry.Model(uuid=uuid, name=model.name, named=True)] if model else []
+
+def _model_called(partition: Callable[[str], State], name: str, *, named: bool) -> Iterable[AuditEntry.Model]:
+    uuid = lookup.find_model(partition, name)
+    model = partition(uuid).get(Model, "model") if uuid else None
+    return [AuditEntry.Model(uuid=uuid, name=model.name, named=named)] if model else []
 
 
 @dataclasses.dataclass
@@ -151,6 +151,11 @@ class Auditor:
         if result is None:
             return
         entry = self._entry(call, result)
+        # A refused grant has changed no model, but the admins of those that it names are to see it.
+        for item in ",".join(entry.details.get(key, "") for key in audit_details.ACROSS_MODELS).split(","):
+            for model in _model_called(self._database.partition, audit_details.model_in(item), named=False):
+                if model not in entry.models:
+                    entry.models.append(model)
         entry.reason = error.reason
         if isinstance(error, InvalidInput):  # A value may be where a name should.
             entry.ClearField("details")

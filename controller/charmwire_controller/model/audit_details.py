@@ -1,6 +1,8 @@
 """What the audit trail says of a request: its names, numbers, flags and keys. Text is left out unless it is listed."""
 
 import heapq
+import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +21,8 @@ _NAMING = frozenset(
 # The messages whose own fields are worth telling.
 _PARTS = frozenset({"actor", "open", "bundle"})
 _NOISE = frozenset({"unit_id", "lifetime", "timeout", "cancel_on_disconnect"})
+# Those of `grant` and `revoke`, whose items may each be of another model.
+ACROSS_MODELS = ("models", "offers")
 _MOST_ITEMS = 20
 _LONGEST_ITEM = 100
 
@@ -39,6 +43,11 @@ def of_reply(reply: Message) -> dict[str, str]:
         case Plan():
             return {"change": str(reply.change)}
     return {}
+
+
+def model_in(item: str) -> str:
+    """The model's name or UUID in one item of the details that are `ACROSS_MODELS`."""
+    return re.split("[/:]", item)[-1].partition(".")[0]
 
 
 def _fields(message: Message) -> Iterator[tuple[str, str]]:
@@ -63,5 +72,7 @@ def _word(field: Any, item: Any) -> str:
 
 
 def _listed(words: Iterable[str], count: int) -> str:
-    shown = [names.printable(word[:_LONGEST_ITEM]) for word, _ in zip(words, range(_MOST_ITEMS), strict=False) if word]
+    """Each word ends at any "=": when a name is left out of a command, the first KEY=VALUE takes its place."""
+    cut = ("".join(word[:_LONGEST_ITEM].partition("=")[:2]) for word in itertools.islice(words, _MOST_ITEMS))
+    shown = [names.printable(word) for word in cut if word]
     return ",".join([*shown, f"+{count - _MOST_ITEMS}"] if shown and count > _MOST_ITEMS else shown)

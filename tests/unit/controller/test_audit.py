@@ -74,9 +74,11 @@ async def test_no_value_is_recorded_whatever_the_result(teams):
         ):
             await asyncio.gather(teams.call(who, method, model="red", **fields), return_exceptions=True)
         await asyncio.gather(set_bag(teams, who, "hush"), return_exceptions=True)
-    await refused(teams.call("admin", "Secrets.Add", model="red", name="key=hush", values={"key": b"x"}))
+        # A value is where a name has been left out.
+        await refused(teams.call(who, "Secrets.Add", model="red", name="key=hush", values={"key": b"x"}))
+        await refused(teams.call(who, "Secrets.Update", model="red", secret="key=hush", values={"key": b"x"}))
     entries = await trail(teams, model="red")
-    assert len(entries) == 2 + 2 * 8 + 1 and "hush" not in str(entries)
+    assert len(entries) == 2 + 2 * 10 and "hush" not in str(entries)
 
 
 @played
@@ -145,7 +147,13 @@ async def test_a_models_admin_reads_its_entries_and_learns_of_no_other_model(tea
     await teams.call("bob", "Machines.Add", model="blue")
     seen = await trail(teams, "ann")
     assert [each.command for each in seen] == ["add-model", "grant", "grant"] and "blue" not in str(seen)
-    assert seen[-1].details == {"user": "bob", "level": "write"}
+    assert seen[-1].details == {"user": "bob", "level": "write", "models": "red"}
+    # This changes red alone.
+    await teams.revoke("bob", "write", "red")
+    await teams.grant("bob", "write", "red", "admin/blue")
+    await refused(teams.grant("bob", "admin", "red", "blue", by="bob"))
+    seen = await trail(teams, "ann")
+    assert ("bob", "grant", "DENIED", "red") in told(seen) and "blue" not in str(seen)
     for error, who, model in (
         (NotFound, "ann", "blue"),
         (PermissionDenied, "bob", "red"),
