@@ -18,7 +18,7 @@ from charmwire.v1.records_pb2 import Identity
 from charmwire_controller import certificates
 from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import tickets, users
+from charmwire_controller.model import grants, tickets, users
 from charmwire_host import ca
 
 Request = TypeVar("Request")
@@ -32,7 +32,7 @@ def routes(authority: tls.Credentials, controller_name: str) -> Routes:
             functools.partial(_begin_replacement, authority, controller_name), "replace-key"
         ),
         "Enrolment.FinishReplacement": Handler(_finish_replacement, "replace-key"),
-        "Users.Add": Handler(functools.partial(_give_token, authority, users.add), "add-user"),
+        "Users.Add": Handler(functools.partial(_give_token, authority, grants.add_user), "add-user"),
         "Users.ResetKey": Handler(functools.partial(_give_token, authority, users.reset_key), "replace-key"),
     }
 

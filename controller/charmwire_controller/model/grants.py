@@ -7,9 +7,10 @@ from charmwire import names, offer_urls
 from charmwire.errors import InvalidInput, PermissionDenied, Reason, Refused
 from charmwire.state import queries
 from charmwire.v1.access_pb2 import Access
+from charmwire.v1.bundles_pb2 import ModelChange
 from charmwire.v1.common_pb2 import Notes
-from charmwire.v1.enrolment_pb2 import ChangeAccessRequest, RemoveUserRequest
-from charmwire.v1.records_pb2 import Identity
+from charmwire.v1.enrolment_pb2 import AddUserRequest, ChangeAccessRequest, RemoveUserRequest
+from charmwire.v1.records_pb2 import Identity, ModelName
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import links, lookup, rights, users
 from charmwire_controller.model.crossmodel import offers
@@ -65,9 +66,24 @@ def revoke(shared: Txn, request: ChangeAccessRequest) -> Notes:
     return Notes(notes=notes + offers.follow_access(shared))
 
 
+def add_user(shared: Txn, request: AddUserRequest) -> Identity:
+    """Returns their ticket. Adding again, as a reader, a superuser who awaits a new key takes rights away."""
+    ticket = users.add(shared, request)
+    offers.follow_access(shared)
+    return ticket
+
+
 def remove_user(shared: Txn, request: RemoveUserRequest) -> Notes:
     reply = users.remove(shared, request.name)
     reply.notes.extend(offers.follow_access(shared))
+    for named in shared.all(ModelName):
+        txn = shared.change.partition(named.uuid)
+        offers.disown(txn, request.name)
+        for change in txn.all(ModelChange):
+            if any(request.name in offer.acl for offer in change.undo.offers):
+                with txn.edit(change) as draft:  # Or a rollback would grant it to the name's next holder.
+                    for offer in draft.undo.offers:
+                        offer.acl.pop(request.name, None)
     return reply
 
 

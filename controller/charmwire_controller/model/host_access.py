@@ -12,7 +12,7 @@ from charmwire.errors import PermissionDenied, Reason
 from charmwire.state import secret_queries, tables
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.records_pb2 import Application, Machine, Model, Presence, Relation, Storage, Task, Unit
-from charmwire.v1.secrets_pb2 import SecretRevision
+from charmwire.v1.secrets_pb2 import SecretGrant, SecretRevision
 from charmwire.v1.terminals_pb2 import Terminal
 from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.db.txn import Change
@@ -51,9 +51,13 @@ def _attempts(state: State, old: Message | None, new: Message) -> Iterator[str]:
             for end in relation.ends:
                 if _reaches_host(state, end.application_id):
                     yield f"put a subordinate beside {end.application}, {_ON_HOST}"
-        case None, SecretRevision() as revision:
-            for grant in state.find(secret_queries.GRANTS_OF_SECRET, revision.secret):
-                if _reaches_host(state, grant.application_id):
+        case None, (SecretRevision() | SecretGrant()) as part:
+            grants = (
+                [part] if isinstance(part, SecretGrant) else state.find(secret_queries.GRANTS_OF_SECRET, part.secret)
+            )
+            for grant in grants:
+                # A grant over a relation is a charm's, which a user commits only by letting its hook go on.
+                if not grant.HasField("relation") and _reaches_host(state, grant.application_id):
                     yield f"change a secret of an application {_ON_HOST}"
         case (None | Application()) as earlier, Application() as application:
             if _wish(earlier or Application()) != _wish(application) and _reaches_host(state, application.id):

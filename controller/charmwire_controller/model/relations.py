@@ -1,6 +1,7 @@
 """A relation's life cycle: inferring its endpoints, adding it, starting it and deleting it once all have left."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from charmwire import machine_kinds, names
 from charmwire.errors import AlreadyExists, InvalidInput, PermissionDenied, Reason, Refused
@@ -8,6 +9,7 @@ from charmwire.state import queries, tables
 from charmwire.state.queries import JUJU_INFO
 from charmwire.state.snapshot import State
 from charmwire.v1.charm_pb2 import Charm, Endpoint
+from charmwire.v1.common_pb2 import Cause
 from charmwire.v1.operator_pb2 import AddRelationReply, RelationRequest
 from charmwire.v1.records_pb2 import Application, Machine, Offer, Relation, RelationLink, RemoteApplication, Removal
 from charmwire_controller.db.txn import Change, Txn
@@ -89,6 +91,8 @@ def _connect(txn: Txn, pair: "Pair", saas: RemoteApplication, via: Sequence[str]
     offer = offer_of(txn.change, saas)
     if offer is None:
         raise Refused(f"{attempt}: the offer of {saas.name} has been removed", Reason.SAAS_IN_THE_WAY, saas=saas.name)
+    if not rights.user_named(txn.shared, saas.user):
+        raise PermissionDenied(f"{attempt}: {saas.name} was consumed by {saas.user}; consume it again")
     if not _may_consume(txn, saas):
         raise PermissionDenied(
             f"{attempt}: {saas.name} was consumed by {saas.user}, who no longer may",
@@ -108,7 +112,11 @@ def _connect(txn: Txn, pair: "Pair", saas: RemoteApplication, via: Sequence[str]
     consumer = Relation.End(
         application_id=proxy.id, application=proxy.name, endpoint=as_remote(ours.endpoint), remote=True
     )
-    _end_abandoned(offering, offered)
+    # Every reader of the offering model sees its events, and only the offer's admins may know its users.
+    entry = txn.cause.entry
+    cause = Cause(actor=proxy.name, action=txn.cause.action, entry=entry, model=txn.name, remote_entry=entry)
+    with _caused_by(offering, cause):
+        _end_abandoned(offering, offered)
     others = _living(offering, application.id, offered.endpoint.name)
     if any((side.remote.application_id, side.remote.endpoint) == (proxy.id, consumer.endpoint) for side in others):
         raise AlreadyExists(f"{attempt}: relation already exists, through another SAAS application")
@@ -130,7 +138,21 @@ def _connect(txn: Txn, pair: "Pair", saas: RemoteApplication, via: Sequence[str]
         )
 
     ends = [offered if end.remote else consumer for end in pair]
-    return link(saas.model, _create(offering, ends, link(txn.name, counters.peek_number(txn, "relation"))).id)
+    with _caused_by(offering, cause):
+        return link(saas.model, _create(offering, ends, link(txn.name, counters.peek_number(txn, "relation"))).id)
+
+
+@contextlib.contextmanager
+def _caused_by(txn: Txn, cause: Cause) -> Iterator[None]:
+    """What the block writes and emits has this cause, in place of its change's."""
+    first, own = len(txn.events), txn.change.cause
+    txn.change.cause = cause
+    try:
+        yield
+    finally:
+        txn.change.cause = own
+    for event in txn.events[first:]:
+        event.cause.CopyFrom(cause)
 
 
 def _proxy(offering: Txn, model: str, application_id: int) -> RemoteApplication:

@@ -199,6 +199,7 @@ HOST_ROUTES = {
     "exec on machines": ("Tasks.Enqueue", {"all_machines": True, "command": "true"}),
     "a tie": tie("exec:true"),
     "a secret": ("Secrets.Update", {"secret": "token", "values": {"value": b"new"}}),
+    "a secret's grant": ("Secrets.Grant", {"secret": "token", "applications": ["later"]}),
     "a shell": ("Terminals.Open", {"mode": OpenTerminalRequest.MACHINE, "machine": "0"}),
     "a debugger": ("Terminals.Open", {"unit": "hosted/0"}),
     "default-machine": settings("default-machine", "host"),
@@ -343,3 +344,71 @@ async def test_what_each_level_may_do_with_an_offer(teams, granted, expected):
         await can(teams.grant("bob", "read", by="ann", offers=["admin/red.db"])),
     )
     assert "".join(letter if is_allowed else "-" for letter, is_allowed in zip("fcug", may, strict=True)) == expected
+
+
+async def offer_db(teams, by="admin"):
+    await teams.call(by, "Applications.Deploy", model="red", charm="plain")
+    await teams.call(by, "Offers.Add", model="red", application="plain", endpoints=["out"], name="db")
+
+
+async def relate_to_db(teams, who):
+    await teams.grant(who, "write", "blue")
+    await teams.grant(who, "consume", offers=["red.db"])
+    await teams.call(who, "Applications.Deploy", model="blue", application="web", charm="plain")
+    await teams.call(who, "Offers.Integrate", model="blue", endpoints=["web:in", "red.db"])
+
+
+@pytest.mark.parametrize("level", [("admin", "red"), ("superuser",)], ids=" ".join)
+@played
+async def test_whoever_made_an_offer_loses_it_with_its_model(teams, level):
+    await teams.grant("ann", *level)
+    await offer_db(teams, by="ann")
+    await teams.revoke("ann", *level)
+    with pytest.raises((PermissionDenied, NotFound)):
+        await teams.grant("bob", "consume", by="ann", offers=["red.db"])
+    await teams.grant("ann", "admin", offers=["red.db"])
+    await teams.grant("bob", "consume", by="ann", offers=["red.db"])
+
+
+@played
+async def test_a_rollback_gives_a_new_user_nothing_that_their_name_had(teams):
+    for level in ("consume", "read"):
+        method, fields = bundle(offers={"db": {"endpoints": ["out"], "acl": {"bob": level}}})
+        await teams.call("admin", method, model="red", **fields)
+    await teams.call("admin", "Users.Remove", name="bob")
+    await teams.add_user("bob")
+    await teams.call("admin", "Bundles.Rollback", model="red")
+    assert not (await teams.call("bob", "Offers.Find")).offers
+
+
+@played
+async def test_a_new_users_right_does_not_serve_what_their_name_consumed(teams):
+    await offer_db(teams)
+    await relate_to_db(teams, "bob")
+    await teams.grant("ann", "write", "blue")
+    await teams.call("admin", "Users.Remove", name="bob")
+    await teams.add_user("bob")
+    await teams.grant("bob", "consume", offers=["red.db"])
+    await teams.call("ann", "Applications.Deploy", model="blue", application="other", charm="plain")
+    with pytest.raises(PermissionDenied, match="consume it again"):
+        await teams.call("ann", "Relations.Add", model="blue", endpoints=["other:in", "db"])
+    with pytest.raises(Refused, match="cannot resume"):
+        await teams.call("admin", "Offers.Suspend", model="red", relations=[1])
+
+
+@played
+async def test_only_an_offers_admins_learn_who_consumes_it(teams):
+    await offer_db(teams)
+    await relate_to_db(teams, "bob")
+    await teams.grant("ann", "write", "red")
+    await teams.revoke("bob", "consume", offers=["red.db"])
+    await asyncio.sleep(1)
+    seen = str(
+        [
+            [page async for page in teams.stream("ann", "Reports.Events", model="red")],
+            await teams.call("ann", "Reports.GetStatus", model="red"),
+            await refusal(teams.call("ann", "Offers.Suspend", model="red", relations=[1])),
+        ]
+    )
+    assert "add-relation" in seen and "cannot resume" in seen and "bob" not in seen
+    assert (await refusal(teams.call("admin", "Offers.Suspend", model="red", relations=[1])))[3]["user"] == "bob"

@@ -26,6 +26,8 @@ from charmwire_controller.model import links, lookup, relations, removal, rights
 from charmwire_controller.model.secrets import records as secret_records
 
 MAX_MESSAGE = 1000
+# For all of a model's readers. Only an offer's admins may know its users.
+_NO_RIGHT = "its user may not consume the offer"
 
 
 def add(txn: Txn, request: OfferRequest) -> OfferReply:
@@ -138,15 +140,19 @@ def suspend(txn: Txn, request: SuspendRequest) -> Notes:
             message = names.printable(request.message) or relation.suspension.message
             set_suspension(txn, relation, message, txn.cause)
         elif relation.HasField("suspension") and not _is_authorized(txn, relation):
-            raise Refused(
-                f"cannot resume relation {number}: {_no_right(relation.link.user)}",
-                Reason.CANNOT_CONSUME,
-                user=relation.link.user,
-                url=links.url_of(txn, Offer(name=relation.link.offer)),
-            )
+            raise _cannot_resume(txn, relation)
         else:
             set_suspension(txn, relation, None, txn.cause)
     return Notes()
+
+
+def _cannot_resume(txn: Txn, relation: Relation) -> Refused:
+    link, attempt = relation.link, f"cannot resume relation {relation.id}"
+    is_admin = rights.on_offer(txn.shared, txn.change.user, txn.name, link.offer_uuid) >= Access.ADMIN
+    if not (is_admin and rights.user_named(txn.shared, link.user)):
+        return Refused(f"{attempt}: {_NO_RIGHT}; someone who may must consume it again")
+    url = links.url_of(txn, Offer(name=link.offer))
+    return Refused(f"{attempt}: {_no_right(link.user)}", Reason.CANNOT_CONSUME, user=link.user, url=url)
 
 
 def follow_access(shared: Txn) -> list[str]:
@@ -158,9 +164,11 @@ def follow_access(shared: Txn) -> list[str]:
     for _, named in sorted(shared.rows(ModelName), key=lambda row: row[0]):
         txn = shared.change.partition(named.uuid)
         for offer in sorted(txn.all(Offer), key=lambda each: each.name):
+            notes += _end_creators_grant(txn, offer)
             for relation in links.connections(txn, offer):
                 if not (queries.is_closed(relation) or _is_authorized(txn, relation)):
-                    set_suspension(txn, relation, reason := _no_right(relation.link.user), txn.cause)
+                    set_suspension(txn, relation, _NO_RIGHT, txn.cause)
+                    reason = _no_right(relation.link.user)
                     notes.append(f"relation {relation.id} to {links.url_of(txn, offer)} is suspended: {reason}")
         for saas in txn.all(RemoteApplication):
             if not saas.proxy and relations.offer_of(shared.change, saas):
@@ -171,6 +179,34 @@ def follow_access(shared: Txn) -> list[str]:
                             WorkloadStatus(state="error", message=_no_right(saas.user), since=txn.now)
                         )
     return notes
+
+
+def _end_creators_grant(txn: Txn, offer: Offer) -> list[str]:
+    """Nobody gave an offer's creator their grant on it, so it lasts only while they are the model's admin."""
+    shared, creator = txn.shared, offer.creator
+    is_superuser = rights.on_controller(rights.user_named(shared, creator)) == Access.SUPERUSER
+    # The grant and not the level, since revoking login keeps a user's grants.
+    if not creator or is_superuser or rights.granted(shared, creator, txn.name) >= Access.ADMIN:
+        return []
+    with txn.edit(offer) as draft:
+        draft.creator = ""
+    if rights.granted(shared, creator, txn.name, offer.uuid) < Access.ADMIN:
+        return []
+    rights.set_level(shared, creator, txn.name, offer.uuid, Access.NONE)
+    return [f"{creator} is no longer an admin of {links.url_of(txn, offer)}, which they made"]
+
+
+def disown(txn: Txn, user: str) -> None:
+    """Keep what a removed user has consumed from resting on the rights of their name's next holder."""
+    former = f"{user} (removed)"
+    for saas in txn.all(RemoteApplication):
+        if saas.user == user:
+            with txn.edit(saas) as draft:
+                draft.user = former
+    for relation in txn.all(Relation):
+        if relation.link.user == user:
+            with txn.edit(relation) as linked:
+                linked.link.user = former
 
 
 def set_suspension(txn: Txn, relation: Relation, message: str | None, cause: Cause) -> None:
