@@ -14,6 +14,8 @@ from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 PAGES = 10
 UNITS_EACH = 10
 ROUNDS = 3
+# A new window or tab goes on with work of its own for a while.
+_BROWSER_START = 2.0
 # The moment after the first frame in which the element has that text, by the computer's clock.
 _WATCH = """([selector, text]) => {
     window.painted = new Promise((resolve) => {
@@ -41,8 +43,8 @@ def _large_model(bench, chromium):
     count = bench.size(100, least=2)
     with bench.site(machines=bench.size(10)) as site:
         ends = {"provides": {"serves": PROVIDES["provides"]["link"]}, **REQUIRES}
-        options = "options: {note: {type: string, default: ''}}"
-        charm = bench.charm("app", {"hooks/config-changed": 'status-set active "$(config-get note)"'}, ends)
+        options = "options: {note: {type: string, default: active}}"
+        charm = bench.charm("app", {"hooks/config-changed": "status-set $(config-get note)"}, ends)
         (charm / "config.yaml").write_text(options)
         digest = site.upload(charm)
         for number in range(count):
@@ -57,11 +59,14 @@ def _large_model(bench, chromium):
             with browser.dashboard(site.model) as address, chromium.new_context() as context:
                 page = context.new_page()
                 page.add_init_script(f"({_WATCH})(['[data-name=app{count - 1}]', '{UNITS_EACH} units'])")
+                time.sleep(_BROWSER_START)
                 began = time.time()
                 page.goto(f"{address}#/models/{site.model.name}", wait_until="commit")
                 opens.append(page.evaluate("painted") - began)
         with browser.dashboard(site.model) as address, _pages(chromium, address, site, 1) as (page,):
-            changes = [_change(site, page, f"note {number}.") for number in range(bench.size(30, least=2))]
+            # The state changes too, since at this scale a message is too small to be drawn.
+            notes = (f"{('blocked', 'active')[n % 2]} note{n}." for n in range(bench.size(30, least=2)))
+            changes = [_change(site, page, note) for note in notes]
     size = f"{count} applications and {count * UNITS_EACH:,} units"
     yield Row(f"The dashboard opens the topology of {size}", opens, limit=2)
     yield Row("In that model, from a status being stored until it is on screen", changes, limit=0.2)
@@ -85,7 +90,7 @@ def _beside_pages(bench, chromium):
         for _ in range(bench.size(ROUNDS)):
             floor += pair.wake_ups(count)
             with browser.dashboard(site.model) as address, _pages(chromium, address, site, PAGES):
-                time.sleep(1)  # New tabs go on working for a moment after they are drawn.
+                time.sleep(_BROWSER_START)
                 samples += pair.wake_ups(count)
             time.sleep(0.5)
     work = f"Out-of-band write to hook, with {PAGES} pages showing that model"

@@ -43,21 +43,22 @@ class TestTheStory(Scenario):
         return make_home().bootstrap("--store", "embedded").model()
 
     @stage
-    def chromium(cls):
+    def context(cls):
+        """One profile, so that three dashboards on different ports share its cookies."""
         cls.complaints = []
-        with browser.chromium() as launched:
-            yield launched
+        with browser.chromium() as chromium:
+            yield chromium.new_context(viewport={"width": 1100, "height": 600})
 
     @stage
-    def page(cls, chromium, model):
-        with browser.dashboard(model) as cls.address, chromium.new_context() as context:
+    def page(cls, context, model):
+        with browser.dashboard(model) as address:
             page = browser.new_page(context, cls.complaints)
-            page.goto(cls.address)
+            page.goto(address)
             page.evaluate(WATCH_WRITES)
             yield page
 
     @pytest.fixture(autouse=True)
-    def _no_error_in_the_console(self, chromium):
+    def _no_error_in_the_console(self, context):
         yield
         complaints, self.complaints[:] = list(self.complaints), []
         assert not complaints
@@ -184,13 +185,12 @@ class TestTheStory(Scenario):
     def test_a_preview_changes_nothing(self, held):
         assert self.before_applying == MARKUP
 
-    def test_a_reader_sees_it_all_and_is_offered_no_change(self, held, chromium, model, tmp_path):
+    def test_a_reader_sees_it_all_and_is_offered_no_change(self, held, widget, context, model, tmp_path):
         reader = Ctl(tmp_path / "reader")
         token = model.ctl("add-user", "reader").stdout
         model.ctl("grant", "reader", "read", "default")
         reader.ctl("register", "-", input=token)
-        with browser.dashboard(reader) as address, chromium.new_context() as context:
-            page = browser.new_page(context, self.complaints)
+        with browser.dashboard(reader) as address, browser.new_page(context, self.complaints) as page:
             page.goto(address)
             for route, text in {
                 "debugger": "widget/0 is paused after",
@@ -202,6 +202,13 @@ class TestTheStory(Scenario):
                 expect(page.locator("main")).to_contain_text(text)
                 assert not page.locator("main :is(button, select, textarea, input:not([type=search]))").count(), route
             expect(page.get_by_text("read only", exact=True)).to_be_visible()
+            # With write access the forms come, but not for what runs on the controller's host.
+            model.ctl("deploy", widget, "hosted", "--to", "host")
+            model.ctl("grant", "reader", "write", "default")
+            expect(page.get_by_role("button", name="Run double")).to_be_visible()
+            go(page, "applications/hosted/config")
+            expect(page.locator("main")).to_contain_text("How it feels.")
+            assert not page.locator("main textarea").count()
 
     def test_held_hooks_are_rerun_and_approved_from_the_page(self, held, widget, page, model):
         go(page, "debugger")
@@ -273,14 +280,14 @@ class TestTheStory(Scenario):
         expect(page.get_by_role("alert")).to_have_count(0)
         assert page.evaluate("travelled"), "it has been reloaded"
 
-    def test_the_demo_tells_it_in_captions(self, chromium, tmp_path):
+    def test_the_demo_tells_it_in_captions(self, context, tmp_path):
         user = Ctl(tmp_path / "untouched")
         user.env |= {"TMPDIR": str(scratch := tmp_path / "demo"), "BROWSER": "true"}
         scratch.mkdir()
         with contextlib.ExitStack() as stack:
             demo = stack.enter_context(user.spawn("demo", "--dashboard"))
             stack.callback(demo.terminate)
-            page = browser.new_page(stack.enter_context(chromium.new_context()), self.complaints)
+            page = browser.new_page(context, self.complaints)
             page.goto(next(line for line in demo.stdout if line.startswith("http://")))
             signs = {3: "waiting for identity", 5: "Critical path", 6: "while tcp:8102", 8: "withdrawn", 9: "is paused"}
             for number in range(1, 11):

@@ -6,9 +6,9 @@ import signal
 
 from tests.support.waiting import TIMEOUT
 
-# Most keep Chromium from calling its maker's servers. The last keeps coloured fringes out of screenshots.
+# Without these, Chromium calls its maker's servers.
 _FLAGS = ("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking")
-_MORE_FLAGS = ("--disable-component-update", "--disable-sync", "--no-proxy-server", "--disable-lcd-text")
+_MORE_FLAGS = ("--disable-component-update", "--disable-sync", "--no-proxy-server")
 
 
 def executable():
