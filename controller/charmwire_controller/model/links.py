@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from charmwire import names
+from charmwire import names, offer_urls
 from charmwire.errors import AlreadyExists, InvalidInput, Reason
 from charmwire.offer_urls import OfferUrl
 from charmwire.state import queries, tables
@@ -86,6 +86,14 @@ def saas(state: State, name: str) -> RemoteApplication | None:
     if holders and all(each.id < holders[-1].id for each in state.find(tables.APPLICATIONS_NAMED, name)):
         return holders[-1]
     return None
+
+
+def has_url(stand_in: RemoteApplication, url: OfferUrl) -> bool:
+    """Whether it was consumed at that URL, on whichever controller. The URL may leave out the owner."""
+    if stand_in.proxy:
+        return False
+    stored = offer_urls.parse(stand_in.url)
+    return (url.model, url.offer) == (stored.model, stored.offer) and url.owner in ("", stored.owner)
 
 
 def proxy_name(model: str, application_id: int) -> str:

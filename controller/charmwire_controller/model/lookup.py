@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from charmwire import names
+from charmwire import names, offer_urls
 from charmwire.errors import InvalidInput, NotFound, Reason, Refused
 from charmwire.state import queries
 from charmwire.state.snapshot import State
@@ -15,6 +15,7 @@ from charmwire.v1.records_pb2 import (
     Model,
     ModelName,
     Relation,
+    RemoteApplication,
     Storage,
     Tombstone,
     Unit,
@@ -152,6 +153,23 @@ def means(endpoints: Sequence[str], relation_name: str) -> bool:
         all(spec[0] == end[0] and spec[1] in ("", end[1]) for spec, end in zip(specs, order, strict=True))
         for order in (ends, ends[::-1])
     )
+
+
+def without_url(state: State, text: str) -> str:
+    """Replace an offer's URL by the name that the model has consumed it under. Any other text stays as it is."""
+    if not offer_urls.is_url(text):
+        return text
+    url = offer_urls.parse(text)
+    holders = [each for each in state.all(RemoteApplication) if links.has_url(each, url)]
+    for each in holders:
+        url.require_controller(offer_urls.parse(each.url).controller)
+    # A name that something else has taken since no longer means the offer.
+    found = {each.name for each in holders if links.saas(state, each.name) == each}
+    if len(found) > 1:
+        raise InvalidInput(f"{names.quote(text)} is consumed as {names.listing(found)}; name one of those instead")
+    if not found:
+        raise NotFound(f"this model does not consume {names.quote(text)}; name one of its SAAS applications")
+    return found.pop() + (f":{url.endpoint}" if url.endpoint else "")
 
 
 def parse_spec(text: str) -> Spec:

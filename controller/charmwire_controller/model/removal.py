@@ -96,7 +96,7 @@ def remove_units(txn: Txn, request: RemoveRequest) -> Notes:
 
 @with_dry_run
 def remove_relation(txn: Txn, request: RelationRequest) -> Notes:
-    endpoints = list(request.endpoints)
+    endpoints = [lookup.without_url(txn, each) for each in request.endpoints]
     holders = lookup.relations(txn, endpoints)
     if not holders and not _relation_has_gone(txn, endpoints):
         lookup.relation(txn, endpoints)

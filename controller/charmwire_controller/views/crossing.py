@@ -33,17 +33,18 @@ def _has_new_status(offering: State, saas: RemoteApplication) -> bool:
 
 
 def upstream(
-    models: links.Models, model: str, relation: Relation, seen: set[tuple[str, int]]
+    models: links.Models, model: str, relation: Relation, seen: set[tuple[str, int, bool]]
 ) -> Iterator[tuple[str, str, list[int]]]:
     """The applications whose hooks can reach the model's relation, leaving out and adding to those `seen`.
 
     They are the far application and all that is related to it, and then the same for the offers that those consume.
-    An offer's other consumers are left out, or the teams that share a database would all wait for each other.
+    The consumers of their offers count only on a path that has gone from offer to consumer all the way, or the teams
+    that share a database would all wait for each other. `seen` has each model and id, and whether that was so.
     For each relation that is crossed, this yields the near model, the far one, and the ids that are found there.
     """
-    crossings = [(model, relation)]
+    crossings = [(model, relation, links.is_offered(relation))]
     while crossings:
-        near, crossed = crossings.pop()
+        near, crossed, to_consumers = crossings.pop()
         far, counterpart = crossed.link.model, links.counterpart(models, crossed)
         found, queue = [], []
         if counterpart and not crossed.HasField("suspension"):
@@ -51,13 +52,15 @@ def upstream(
             holders = models(far).find(tables.APPLICATIONS_NAMED, links.side(counterpart).local.application)
             queue += [each.id for each in holders]
         while queue:
-            if (far, application := queue.pop()) in seen:
+            if (far, application := queue.pop(), to_consumers) in seen:
                 continue
-            seen.add((far, application))
+            seen.add((far, application, to_consumers))
             found.append(application)
             for each in models(far).find(tables.RELATIONS_OF_APPLICATION, application):
-                if each.link.consuming:
-                    crossings.append((far, each))
-                elif not each.HasField("link"):
+                if not each.HasField("link"):
                     queue += [end.application_id for end in each.ends]
+                elif (each.link.model, each.link.relation) == (near, crossed.id):
+                    continue
+                elif each.link.consuming or to_consumers:
+                    crossings.append((far, each, to_consumers and not each.link.consuming))
         yield near, far, found

@@ -217,7 +217,7 @@ class Projection:
         elif relation := state.get(Relation, key):
             for end in relation.ends:
                 state.depend_on("application", end.application)
-            if status.shows_relation(relation, self._entries["applications"]):
+            if status.shows_relation(wanted, relation, self._entries["applications"]):
                 return status.of_relation(state, relation)
         return None
 

@@ -70,17 +70,19 @@ def is_plainly_busy(state: State, now: float, applications: Collection[str] = ()
 def _of_other_models(state: State, shared: State, now: float, models: links.Models) -> Iterator[Activity]:
     """One activity for each stand-in behind which there is work. It names nothing of the other model."""
     own = queries.model(state).uuid
-    seen = {(own, each.id) for each in state.all(Application)}
-    checked = {own}
+    seen = {(own, each.id, either) for each in state.all(Application) for either in (False, True)}
+    checked, routes = {own}, set[frozenset[str]]()
     for relation in sorted((each for each in state.all(Relation) if each.HasField("link")), key=lambda each: each.id):
         for near, far, applications in crossing.upstream(models, own, relation, seen):
-            there, is_new = models(far), far not in checked
+            there, route = models(far), frozenset((near, far))
+            is_new, is_new_route = far not in checked, route not in routes and own not in route
             checked.add(far)
+            routes.add(route)
             units = (unit for each in applications for unit in there.find(tables.UNITS_OF_APPLICATION, each))
             if (
                 any(_will_move(there, unit, now) for unit in units)
                 or (is_new and reconcile.has_work(there, shared, now))
-                or (own not in (near, far) and crossing.is_exchanging(models, near, far))
+                or (is_new_route and crossing.is_exchanging(models, near, far))
             ):
                 subject = links.side(relation).remote.application
                 yield Activity(kind=Activity.DUE, subject=subject, text="hooks are due in the other model")
@@ -93,6 +95,8 @@ def _will_move(state: State, unit: Unit, now: float) -> bool:
     if (presence and not presence.connected) or (not presence and machine and machine.problem):
         return False
     activity = _of_unit(state, unit, now)
+    if activity and activity.kind == Activity.HELD:  # For its volumes.
+        return not any(each.problem for each in state.find(tables.STORAGE_OF_UNIT, unit.name))
     return activity is not None and activity.kind in (Activity.RUNNING, Activity.DUE)
 
 

@@ -91,7 +91,7 @@ def _fill(status: ModelStatus, state: State, now: float, patterns: Sequence[str]
             status.machines.append(of_machine(state, machine))
         yield
     for relation in sorted(state.all(Relation), key=lambda each: each.id):
-        if shows_relation(relation, shown):
+        if shows_relation(wanted, relation, shown):
             status.relations.append(of_relation(state, relation))
         yield
     for storage in sorted(state.all(Storage), key=lambda each: names.natural(each.name)):
@@ -248,8 +248,10 @@ def shows_machine(wanted: StatusFilter, state: State, machine: Machine, now: flo
     return any(shows_unit(wanted, state, unit, now) for unit in state.find(tables.UNITS_ON_MACHINE, machine.name))
 
 
-def shows_relation(relation: Relation, applications: Container[str]) -> bool:
-    return not relation.removal.forced and any(end.application in applications for end in relation.ends)
+def shows_relation(wanted: StatusFilter, relation: Relation, applications: Container[str]) -> bool:
+    return not relation.removal.forced and any(
+        wanted.has_name(end.application) if end.remote else end.application in applications for end in relation.ends
+    )
 
 
 def shows_storage(wanted: StatusFilter, state: State, storage: Storage, now: float) -> bool:

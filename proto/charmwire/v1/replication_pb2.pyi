@@ -306,21 +306,27 @@ class SecretUse(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     LATEST_FIELD_NUMBER: _builtins.int
     TRACKED_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     latest: _builtins.int
     """The newest that the sender has been told of."""
     @_builtins.property
     def tracked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def spent(self) -> _containers.RepeatedCompositeFieldContainer[Global___SecretUpdate.Grant]:
+        """The grants to single units that the sender no longer has."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         latest: _builtins.int = ...,
         tracked: _abc.Iterable[_builtins.int] | None = ...,
+        spent: _abc.Iterable[Global___SecretUpdate.Grant] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "latest", b"latest", "tracked", b"tracked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "latest", b"latest", "spent", b"spent", "tracked", b"tracked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

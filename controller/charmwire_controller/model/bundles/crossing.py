@@ -9,7 +9,7 @@ from charmwire.v1.offers_pb2 import ConsumeRequest, OfferRequest
 from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.records_pb2 import Offer, RemoteApplication
 from charmwire_controller.db.txn import Txn
-from charmwire_controller.model import relations, rights, users
+from charmwire_controller.model import links, relations, rights, users
 from charmwire_controller.model.crossmodel import offers, saas
 
 NO_ACCESS = rights.name_of(Access.NONE)
@@ -55,9 +55,7 @@ def set_access(txn: Txn, offer: Offer, acl: Mapping[str, str]) -> list[str]:
 
 def stands_for(txn: Txn, holder: RemoteApplication, url: str) -> bool:
     """Whether the SAAS application is for the offer that now has the URL. Asking needs no right to the offer."""
-    wanted, stored = offer_urls.parse(url), offer_urls.parse(holder.url)
-    is_same = (wanted.model, wanted.offer) == (stored.model, stored.offer) and wanted.owner in ("", stored.owner)
-    return is_same and relations.offer_of(txn.change, holder) is not None
+    return links.has_url(holder, offer_urls.parse(url)) and relations.offer_of(txn.change, holder) is not None
 
 
 def consume(txn: Txn, name: str, url: str, controller: str) -> list[str]:

@@ -35,7 +35,7 @@ from charmwire_controller.model.secrets import copies
 Route = tuple[str, str]
 
 # Those whose changes can concern another model.
-TABLES = (Bag, Relation, Offer, RemoteApplication, Secret, SecretGrant, SecretHold, SecretReader, SecretRevision)
+TABLES = (Bag, Unit, Relation, Offer, RemoteApplication, Secret, SecretGrant, SecretHold, SecretReader, SecretRevision)
 
 _UNUSED_RANDOM = random.Random(0)
 
@@ -69,8 +69,14 @@ def concerns(
     """What must be sent because one record of a model has changed. `listeners` have stand-ins for that model."""
     match new or old:
         case Bag(remote=False) as bag:
-            if (relation := state.get(Relation, bag.relation)) and relation.HasField("link"):
+            relation = state.get(Relation, bag.relation)
+            # Resuming sends every bag, so until then a suspended consumer's writes cost the other model nothing.
+            if relation and relation.HasField("link") and not relation.HasField("suspension"):
                 yield (model, relation.link.model), Wanted(bags={(bag.relation, bag.owner)})
+        case Unit() as unit if new is None:
+            for grant in state.find(secret_queries.GRANTS_TO, unit.application_id):
+                if grant.target == unit.name:
+                    yield from _secret_concerns(model, state, grant.secret)
         case Relation() as relation if relation.HasField("link") and _standing(old) != _standing(new):
             link = relation.link
             yield (model, link.model), Wanted(relations={relation.id: link.relation})
@@ -84,6 +90,8 @@ def concerns(
             yield (saas.model, model), Wanted(offers={saas.offer})
         case SecretGrant() as grant if grant.model:
             yield (model, grant.model), Wanted(secrets={grant.secret})
+        case SecretGrant() as grant if new and _is_spent(state, grant):
+            yield from _secret_concerns(model, state, grant.secret)
         case SecretHold() as hold if old is None:
             yield (hold.model, model), Wanted(uses={hold.secret})
         case Secret() as secret:
@@ -101,6 +109,12 @@ def _secret_concerns(model: str, state: State, key: str) -> Iterator[tuple[Route
     else:
         for hold in state.find(secret_queries.HOLDS_OF_SECRET, key):
             yield (model, hold.model), Wanted(secrets={key})
+
+
+def _is_spent(state: State, grant: SecretGrant) -> bool:
+    """Whether another model has granted its secret to a unit of this one that has gone."""
+    is_to_own_unit = secret_queries.is_copy(grant.secret) and names.is_unit(grant.target)
+    return is_to_own_unit and state.get(Unit, grant.target) is None
 
 
 def _standing(relation: Message | None) -> object:
@@ -201,10 +215,7 @@ def _relation_update(state: State, relation: Relation, owners: list[str] | None)
 
 def _secret_update(state: State, receiver: str, secret_id: str) -> SecretUpdate:
     update = SecretUpdate(id=secret_id)
-    for _, grant in sorted(state.bucket(secret_queries.GRANTS_OF_SECRET, secret_id), key=lambda row: row[0]):
-        if grant.model == receiver:
-            relation = queries.need(state, Relation, grant.relation)
-            update.grants.add(relation=relation.link.relation, unit=_number(grant.target))
+    update.grants.extend(_sent_grant(state, grant) for grant in _grants(state, secret_id) if grant.model == receiver)
     if hold := state.get(SecretHold, f"{secret_id}/{receiver}"):
         secret = queries.need(state, Secret, secret_id)
         update.latest = secret.latest
@@ -220,7 +231,18 @@ def _use(state: State, receiver: str, secret_id: str) -> SecretUse | None:
         return None
     numbers = sorted(each.number for each in state.find(secret_queries.REVISIONS_OF_SECRET, key))
     tracked = [number for number in numbers if state.has(secret_queries.READERS_OF_REVISION, f"{key}/{number}")]
-    return SecretUse(id=secret_id, latest=copy.latest, tracked=tracked)
+    use = SecretUse(id=secret_id, latest=copy.latest, tracked=tracked)
+    use.spent.extend(_sent_grant(state, grant) for grant in _grants(state, key) if _is_spent(state, grant))
+    return use
+
+
+def _grants(state: State, key: str) -> list[SecretGrant]:
+    return sorted(state.find(secret_queries.GRANTS_OF_SECRET, key), key=tables.key_of)
+
+
+def _sent_grant(state: State, grant: SecretGrant) -> SecretUpdate.Grant:
+    relation = queries.need(state, Relation, grant.relation)
+    return SecretUpdate.Grant(relation=relation.link.relation, unit=_number(grant.target))
 
 
 def _number(owner: str) -> int | None:

@@ -110,7 +110,7 @@ def _alias_in_use(txn: Txn, url: OfferUrl, controller: str) -> str:
 def remove(txn: Txn, request: RemoveRequest) -> Notes:
     """It needs nothing from the offering model, which follows when it can."""
     reason, notes = removal.new_removal(txn, Removal.APPLICATION_REMOVED, request.force), []
-    for name in dict.fromkeys(request.names):
+    for name in dict.fromkeys([lookup.without_url(txn, each) for each in request.names]):
         holders = links.saas_holders(txn, names.check("application", name))
         if not holders and not tombstones.has_gone(txn, "saas", name):
             known = (each.name for each in txn.all(RemoteApplication) if not each.proxy)

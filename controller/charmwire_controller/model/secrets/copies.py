@@ -6,6 +6,7 @@ track it exactly as they do a secret of their own model.
 
 from collections.abc import Sequence
 
+from charmwire import names
 from charmwire.state import queries, secret_queries
 from charmwire.state.tables import key_of
 from charmwire.v1.common_pb2 import Cause
@@ -49,6 +50,10 @@ def _move_on(txn: Txn, copy: Secret, told: SecretUpdate, cause: Cause) -> None:
 
 def note_use(txn: Txn, model: str, use: SecretUse) -> None:
     """Narrow another model's hold on one of this model's secrets to what it says that it needs."""
+    if spent := {(each.relation, each.unit) for each in use.spent}:
+        grants = txn.find(secret_queries.GRANTS_OF_SECRET, use.id)
+        to_units = (each for each in grants if each.model == model and names.is_unit(each.target))
+        records.revoke(txn, [each for each in to_units if (each.relation, names.unit_number(each.target)) in spent])
     hold = txn.get(SecretHold, f"{use.id}/{model}")
     if hold and (hold.latest, list(hold.tracked)) != (use.latest, list(use.tracked)):
         with txn.edit(hold) as draft:

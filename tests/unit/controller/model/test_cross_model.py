@@ -15,7 +15,7 @@ from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.enrolment_pb2 import ChangeAccessRequest, RemoveUserRequest
 from charmwire.v1.offers_pb2 import FindOffersRequest
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RefreshRequest
-from charmwire.v1.records_pb2 import Bag, Identity, Offer, Relation, RemoteApplication, Removal, Unit
+from charmwire.v1.records_pb2 import Bag, Identity, Offer, Relation, RemoteApplication, Removal, Storage, Unit
 from charmwire.v1.secret_calls_pb2 import ListSecretsRequest, RevealSecretRequest
 from charmwire.v1.secrets_pb2 import Secret, SecretContent, SecretEdit, SecretGrant, SecretHold, SecretReader
 from charmwire.v1.steps_pb2 import BagWrite
@@ -25,7 +25,7 @@ from charmwire_controller.model import grants, refresh, rights, units, workload
 from charmwire_controller.model.crossmodel import replication
 from charmwire_controller.model.hooks import tools
 from charmwire_controller.model.secrets import commands
-from charmwire_controller.views import bags, offers
+from charmwire_controller.views import bags, offers, status
 from charmwire_controller.views.why import Why
 
 CROSSING = (Relation, Bag, RemoteApplication, SecretGrant, SecretHold)
@@ -183,6 +183,9 @@ def test_an_update_takes_in_changes_that_are_committed_with_it(joined):
 
 
 def test_a_restore_wakes_nobody_and_loses_nothing_that_was_on_its_way(joined):
+    uri = joined.prod.share("postgres/0", 1, "one")
+    joined.settle()
+    joined.shop.read_secret("storefront/0", uri)
     joined.shop.set("storefront/0", 0, name="orders")
     for model, amount in ((joined.prod, 1001), (joined.shop, 1000)):
         model.do(restore._bump_counters, restore.CounterBump(names=1000, versions=amount))
@@ -190,6 +193,9 @@ def test_a_restore_wakes_nobody_and_loses_nothing_that_was_on_its_way(joined):
         joined.controller.wanted[route] = replication.Wanted(everything=True)
     assert joined.settle() == {"prod/postgres/0": [f"sql-relation-changed {joined.proxy}/0"]}
     assert joined.prod.bag(1, f"{joined.proxy}/0") == {"name": "orders"}
+    joined.prod.edit_secret("postgres/0", uri, "two")
+    assert joined.settle()["shop/storefront/0"] == ["secret-changed"]
+    assert joined.shop.read_secret("storefront/0", uri, refresh=True) == "two"
 
 
 def test_goal_state_and_egress_subnets(world):
@@ -395,6 +401,61 @@ def test_a_wait_follows_what_is_consumed_but_not_other_consumers(joined):
     assert joined.shop.unsettled() == [("db", "hooks are due in the other model")]
 
 
+def test_an_offering_models_wait_follows_its_consumers_consumers(joined):
+    prod, shop, till = joined.prod, joined.shop, joined.controller.add_model("till")
+    shop.deploy("api", provides={"rest": "rest"}, requires={"data": "sql"})
+    shop.integrate("api", "db")
+    shop.offer("api", "rest")
+    till.deploy("pos", requires={"rest": "rest"})
+    till.integrate("pos", "shop.api")
+    joined.settle()
+    assert prod.unsettled() == []
+    till.set("pos/0", 0, table="sales")
+    assert [text for _, text in prod.unsettled()] == ["hooks are due in the other model"]
+    joined.settle()
+    till.do(units.add_requested, AddUnitsRequest(application="pos"))
+    assert prod.unsettled()
+
+
+def test_a_wait_covers_a_unit_whose_volume_is_being_attached(joined):
+    prod, shop = joined.prod, joined.shop
+    prod.state.put(Storage(name="data/0", unit="postgres/0", attaching=True))
+    assert shop.unsettled() == [("db", "hooks are due in the other model")]
+    prod.state.put(Storage(name="data/0", unit="postgres/0", attaching=True, problem="the pool is full"))
+    assert shop.unsettled() == []
+
+
+def test_a_suspended_consumers_writes_cost_the_offering_model_nothing(joined):
+    joined.prod.suspend(1)
+    joined.settle()
+    joined.shop.set("storefront/0", 0, name="orders")
+    assert not joined.controller.wanted
+    joined.prod.suspend(1, False)
+    joined.settle()
+    assert joined.prod.bag(1, f"{joined.proxy}/0") == {"name": "orders"}
+
+
+def test_what_is_added_by_a_url_can_be_removed_by_it(joined):
+    shop = joined.shop
+    for url, message in (("other.db", "does not consume"), ("far:prod.db", 'on controller "far"')):
+        with pytest.raises(errors.CharmwireError, match=message):
+            shop.remove("saas", url)
+    shop.consume("prod.db", "pg")
+    with pytest.raises(errors.InvalidInput, match="is consumed as db"):
+        shop.remove("relation", "storefront", "prod.db")
+    shop.remove("saas", "pg")
+    shop.remove("relation", "storefront", "admin/prod.db:sql")
+    assert queries.is_dying(shop.state.get(Relation, 0))
+    shop.remove("saas", "here:prod.db")
+    joined.settle()
+    assert not shop.state.all(RemoteApplication)
+
+
+def test_the_status_of_a_saas_application_alone_has_its_relations(joined):
+    shown = [status.of_model(joined.shop.state, 0, [pattern]).relations for pattern in ("db", "other", "error")]
+    assert list(map(len, shown)) == [1, 0, 0]
+
+
 def test_why_looks_across_only_for_those_who_may(joined):
     joined.prod.set("postgres/0", 1, ready="false")
     joined.settle()
@@ -563,8 +624,23 @@ def test_a_copy_is_only_for_those_whom_it_is_granted_to(joined):
     with pytest.raises(errors.NotFound, match="another model"):
         commands.reveal(shop.state, shop.sealer, RevealSecretRequest(secret=uri))
     assert not commands.listing(shop.state, ListSecretsRequest()).secrets
-    shop.remove("unit", "storefront/1")
+
+
+@pytest.mark.parametrize("when", ["before", "after", "while suspended"])
+def test_a_grant_to_one_unit_goes_with_that_unit(joined, when):
+    prod, shop = joined.prod, joined.shop
+    shop.do(units.add_requested, AddUnitsRequest(application="storefront"))
     joined.settle()
+    prod.share("postgres/0", 1, "one", to=f"{joined.proxy}/1")
+    prod.suspend(1, when == "while suspended")
+    if when != "before":
+        joined.settle()
+    shop.remove("unit", "storefront/1")
+    shop.settle()
+    joined.settle()
+    prod.suspend(1, False)
+    joined.settle()
+    assert prod.state.all(SecretGrant) == prod.state.all(SecretHold) == shop.state.all(SecretContent) == []
 
 
 def random_command(rng, controller, uris):
@@ -574,6 +650,7 @@ def random_command(rng, controller, uris):
     unit = rng.choice(sorted(each.name for each in model.state.all(Unit)) or ["app/0"])
     relation = rng.choice(sorted(each.id for each in model.state.all(Relation)) or [0])
     uri = rng.choice(uris or ["secret:" + "0" * 20])
+    remote_units = sorted(bag.owner for bag in model.state.all(Bag) if bag.present and bag.remote)
     if not model.state.get(Unit, unit):
         return model.deploy(name, provides={"out": "x"}, requires={"in": "x"})
     commands = [
@@ -583,6 +660,7 @@ def random_command(rng, controller, uris):
         (1, lambda: model.do(units.add_requested, AddUnitsRequest(application=name))),
         (4, lambda: model.set(unit, relation, rng.random() < 0.3, key=str(rng.randrange(3)))),
         (4, lambda: uris.append(model.share(unit, relation, "one"))),
+        (2, lambda: uris.append(model.share(unit, relation, "one", to=rng.choice(remote_units or [""])))),
         (4, lambda: model.edit_secret(unit, uri, str(rng.random()))),
         (6, lambda: model.read_secret(unit, uri, refresh=force)),
         (1, lambda: model.edit_secret(unit, uri, remove_revisions=[rng.randint(1, 3)])),
