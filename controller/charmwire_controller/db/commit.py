@@ -74,6 +74,7 @@ class _Request(Generic[T]):
     work: Callable[[Change], T]
     # Cancelled if the caller is.
     answered: asyncio.Future[None]
+    most_conflicts: int
     # Of the latest run.
     result: T = dataclasses.field(init=False)
     error: Exception | None = None
@@ -140,11 +141,11 @@ class Committer:
         self._latest_lane = SHARED
         self._contended_until = 0.0
 
-    async def change(self, work: Callable[[Change], T], lane: str) -> T:
+    async def change(self, work: Callable[[Change], T], lane: str, tries: int | None = None) -> T:
         await self._reflector.ready()
         if self._tasks is None:
             raise Unavailable("the controller is stopping")
-        request = _Request(work, asyncio.get_running_loop().create_future())
+        request = _Request(work, asyncio.get_running_loop().create_future(), tries or _MAX_CONFLICTS)
         if lane not in (self._latest_lane, SHARED):
             if self._latest_lane != SHARED:
                 self._contended_until = self._clock() + _RECENTLY
@@ -242,7 +243,7 @@ class Committer:
         for request in reversed(lane.take_in_flight()):
             request.conflicts += 1
             request.models = models
-            if request.conflicts < _MAX_CONFLICTS:
+            if request.conflicts < request.most_conflicts:
                 lane.queue.appendleft(request)
             else:
                 request.answer(Unavailable("other controllers keep changing the same records; try again"))

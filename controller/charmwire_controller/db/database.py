@@ -90,16 +90,17 @@ class Database:
         """Wait until no large change to the partition is half written, as far as the mirror knows."""
         await self._reflector.ready([partition])
 
-    async def change(self, work: Callable[[Change], T], lane: str = SHARED) -> T:
+    async def change(self, work: Callable[[Change], T], lane: str = SHARED, tries: int | None = None) -> T:
         """Commit all that `work` writes or none of it, and return its result once the mirror shows the writes.
 
         `work` may run several times, and must have no other effect. What it returns or raises counts only once its
         reads are known to be fresh. After Unavailable, or if the caller is cancelled, it may have been committed.
-        It queues behind the changes of `lane`, which should be the partition that it mostly writes.
+        It queues behind the changes of `lane`, which should be the partition that it mostly writes. Those that
+        share its batch share its conflicts too; with `tries`, it raises Unavailable after that many.
         """
-        return await self._committer.change(work, lane)
+        return await self._committer.change(work, lane, tries)
 
-    async def transact(self, partition: str, work: Callable[[Txn], T]) -> T:
+    async def transact(self, partition: str, work: Callable[[Txn], T], tries: int | None = None) -> T:
         """Commit a change that the controller makes by itself in one partition, with its journal entry."""
 
         def journaled(change: Change) -> T:
@@ -109,7 +110,7 @@ class Database:
             journal.record(txn, change.cause.entry)
             return result
 
-        return await self.change(journaled, partition)
+        return await self.change(journaled, partition, tries)
 
     def partition(self, name: str) -> Snapshot:
         """The partition's records in the mirror, which may be stale. It is one object for as long as it has any."""

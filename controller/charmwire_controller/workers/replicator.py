@@ -19,6 +19,9 @@ from charmwire_controller.views import conditions, offers
 from charmwire_controller.workers.model_loop import FAULT_PAUSE, Pass, try_in_model, watch_models
 
 _OUTAGE_PAUSE = 0.1
+# An update is in its receiver's queue, and a sender that is busy on another controller makes it conflict every time.
+# So it soon steps out, and lets the receiver's own changes through.
+_TRIES = 3
 
 
 class Replicator:
@@ -86,7 +89,7 @@ class Replicator:
         while self._wanted[route] != Wanted():
             taken, pause = Wanted(), _OUTAGE_PAUSE
             with contextlib.suppress(Unavailable):
-                if await try_in_model(receiver, functools.partial(self._database.transact, receiver, work)):
+                if await try_in_model(receiver, functools.partial(self._database.transact, receiver, work, _TRIES)):
                     continue
                 pause = FAULT_PAUSE
             self._wanted[route].add(taken)

@@ -1,5 +1,6 @@
 """Relations across models, from the commands to the hooks on both sides."""
 
+import asyncio
 import contextlib
 import itertools
 import random
@@ -7,6 +8,8 @@ import re
 import types
 
 import pytest
+from tests.support.etcd import until
+from tests.support.stores import Link, MemoryStore
 from tests.unit.controller.model.several_models import Controller
 
 from charmwire import errors, settings
@@ -15,7 +18,18 @@ from charmwire.v1.access_pb2 import Access, AccessGrant
 from charmwire.v1.enrolment_pb2 import ChangeAccessRequest, RemoveUserRequest
 from charmwire.v1.offers_pb2 import FindOffersRequest
 from charmwire.v1.operator_pb2 import AddUnitsRequest, RefreshRequest
-from charmwire.v1.records_pb2 import Bag, Identity, Offer, Relation, RemoteApplication, Removal, Storage, Unit
+from charmwire.v1.records_pb2 import (
+    Bag,
+    Counter,
+    Identity,
+    Model,
+    Offer,
+    Relation,
+    RemoteApplication,
+    Removal,
+    Storage,
+    Unit,
+)
 from charmwire.v1.secret_calls_pb2 import ListSecretsRequest, RevealSecretRequest
 from charmwire.v1.secrets_pb2 import Secret, SecretContent, SecretEdit, SecretGrant, SecretHold, SecretReader
 from charmwire.v1.steps_pb2 import BagWrite
@@ -27,6 +41,7 @@ from charmwire_controller.model.hooks import tools
 from charmwire_controller.model.secrets import commands
 from charmwire_controller.views import bags, offers, status
 from charmwire_controller.views.why import Why
+from charmwire_controller.workers.replicator import Replicator
 
 CROSSING = (Relation, Bag, RemoteApplication, SecretGrant, SecretHold)
 PROVIDES = {"sql": "sql", "admin": {"interface": "admin", "limit": 1}}
@@ -180,6 +195,37 @@ def test_an_update_takes_in_changes_that_are_committed_with_it(joined):
     change = Change(lambda name: hook if name == prod.uuid else joined.controller.partition(name), 0, random.Random(0))
     replication.deliver(txn := change.partition(shop.uuid), prod.uuid, joined.controller.wanted[prod.uuid, shop.uuid])
     assert [queries.bag(txn, 0, owner).values["twin"] for owner in ("db/0", "db")] == ["new", "new"]
+
+
+async def test_a_consumer_busy_on_another_controller_does_not_stall_the_offering_model(joined, connect, start):
+    prod, shop, store = joined.prod.uuid, joined.shop.uuid, await connect(MemoryStore())
+    here, there = await start(link := Link(store)), await start(store)
+    for model in (joined.prod, joined.shop):
+        records = [record for table in (Model, *CROSSING) for record in model.state.all(table)]
+        await there.transact(model.uuid, lambda txn, records=records: list(map(txn.put, records)))
+    transact, is_sending, attempts = link.transact, asyncio.Event(), []
+
+    def chatter(txn):
+        with txn.edit(Bag(relation=0, owner="storefront/0")) as bag:
+            bag.version += 1
+            bag.values["count"] = str(bag.version)
+
+    async def lose_the_race(guards, writes):
+        attempts.append(is_sending.set())
+        await there.transact(shop, chatter)
+        return await transact(guards, writes)
+
+    await there.transact(shop, chatter)
+    await here.sync()
+    link.transact = lose_the_race
+    async with asyncio.TaskGroup() as tasks:
+        replicator = tasks.create_task(Replicator(here).run())
+        await is_sending.wait()
+        await here.transact(prod, lambda txn: txn.put(Counter(name="own")))
+        assert len(attempts) < 10
+        link.transact = transact
+        await until(lambda: not replication.is_behind(here.partition, (shop, prod)))
+        replicator.cancel()
 
 
 def test_a_restore_wakes_nobody_and_loses_nothing_that_was_on_its_way(joined):
