@@ -1,6 +1,6 @@
 """Running one process group, so that an agent which dies leaves a record of it and strands none of its daemons.
 
-Each run has a slot of three files: NAME.run says which processes are its own, and NAME.out and NAME.err are the named
+Each run has a slot of three files: a *.run says which processes are its own, and a *.out and a *.err are the named
 pipes that it prints to. The process has them open for reading too, so no write can raise SIGPIPE, and because they have
 names, the next agent can find them. The next run takes over the slot, unless something still holds a pipe. That gets a
 `cat` to empty it, which outlives the agent and ends with the last writer.
@@ -9,6 +9,7 @@ names, the next agent can find them. The next run takes over the slot, unless so
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import os
 import shutil
@@ -130,25 +131,24 @@ class Spawner:
             if (slot := self._free.pop()).is_intact():
                 return slot
             slot.remove()
-        return _Slot(f"{self._directory}/{os.urandom(8).hex()}")
+        return _Slot(self._directory)
 
 
 class _Slot:
     """The three files of one run at a time."""
 
-    def __init__(self, stem: str) -> None:
-        self._paths = record, *pipes = [f"{stem}.{suffix}" for suffix in ("run", "out", "err")]
+    def __init__(self, directory: Path) -> None:
+        self._path = _new_path(directory, "run")
         self._recorded = 0
         with contextlib.ExitStack() as undo:
-            for path in self._paths:
-                undo.callback(_unlink, path)
-            self.pipes = [undo.enter_context(contextlib.closing(_Pipe(path))) for path in pipes]
-            self._record = os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            undo.callback(_unlink, self._path)
+            self.pipes = [undo.enter_context(contextlib.closing(_Pipe(directory, each))) for each in ("out", "err")]
+            self._record = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             undo.callback(os.close, self._record)
             self.remove = undo.pop_all().close
 
     def is_intact(self) -> bool:
-        return all(os.access(path, os.R_OK | os.W_OK) for path in self._paths)
+        return all(os.access(path, os.R_OK | os.W_OK) for path in (self._path, *(pipe.path for pipe in self.pipes)))
 
     def record(self, line: bytes) -> None:
         # This needs no fsync: what loses the write also ends the processes.
@@ -168,15 +168,20 @@ class _Slot:
 class _Pipe:
     """A named pipe that feeds a sink."""
 
-    def __init__(self, path: str) -> None:
-        os.mkfifo(path, 0o600)
-        self._path = path
-        self._ours = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    def __init__(self, directory: Path, suffix: str) -> None:
+        self._new_path = functools.partial(_new_path, directory, suffix)
+        self.path = self._new_path()
+        os.mkfifo(self.path, 0o600)
+        try:
+            self._ours = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            _unlink(self.path)
+            raise
         self._connection: tuple[int, Sink] | None = None
 
     def connect(self, sink: Sink) -> int:
         """Returns the process's end. We hold that too until `disconnect`, so only output wakes us."""
-        theirs = os.open(self._path, os.O_RDWR)
+        theirs = os.open(self.path, os.O_RDWR)
         self._connection = theirs, sink
         asyncio.get_running_loop().add_reader(self._ours, _read, self._ours, sink, _READ_SIZE)
         return theirs
@@ -188,11 +193,26 @@ class _Pipe:
         (theirs, sink), self._connection = self._connection, None
         asyncio.get_running_loop().remove_reader(self._ours)
         os.close(theirs)
+        # A daemon may have resolved /dev/stdout to this name, and must not reach a later run by opening it.
+        is_renamed = self._rename()
         # The first read is small because the usual answer is nothing, and Python allocates all that is asked for.
-        return not all(_read(self._ours, sink, size) for size in (_READ_SIZE, _PIPE_SIZE, _READ_SIZE))
+        return not all(_read(self._ours, sink, size) for size in (_READ_SIZE, _PIPE_SIZE, _READ_SIZE)) and is_renamed
+
+    def _rename(self) -> bool:
+        try:
+            os.rename(self.path, path := self._new_path())
+        except OSError:
+            return False
+        self.path = path
+        return True
 
     def close(self) -> None:
         close_and_drain(self._ours, lambda _: None)
+        _unlink(self.path)
+
+
+def _new_path(directory: Path, suffix: str) -> str:
+    return f"{directory}/{os.urandom(8).hex()}.{suffix}"
 
 
 async def _wait(child: Child, stop: asyncio.Event) -> int | None:

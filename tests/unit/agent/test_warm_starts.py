@@ -182,7 +182,8 @@ async def test_a_hook_ends_as_it_would_cold(unit):
 async def test_a_hook_that_leaves_nothing_to_finalise_is_spared_the_teardown(unit):
     act = "sys.setprofile(lambda _, event, called, exit=os._exit, say=os.write: called is exit and say(2, b'spared'))"
     unit.write("src/charm.py", f"import os, sys, ops\nops.CharmMeta.from_yaml('name: x')\n{act}")
-    assert [(await unit.run()).seen[:3] for _ in range(2)] == [(0, "", "spared")] * 2
+    said = "spared" if sys.version_info < (3, 14) else ""
+    assert [(await unit.run()).seen[:3] for _ in range(2)] == [(0, "", said)] * 2
 
 
 BEFORE_THE_IMPORT = [
@@ -192,6 +193,10 @@ BEFORE_THE_IMPORT = [
     "sys.path.insert(0, 'other'); import yaml, ops; print(ops._private.yaml.yaml is yaml)",
     "import importlib.util; print(importlib.util.find_spec('ops').origin, 'ops' in sys.modules)",
     "import opentelemetry.trace, ops.testing",
+    "import pkgutil; print(pkgutil.get_data('ops', 'version.py')[:9])",
+    "from importlib.util import *; s = find_spec('yaml'); m = module_from_spec(s); s.loader.exec_module(m); m.dump",
+    "from importlib.util import *; s = find_spec('ops'); s.loader = LazyLoader(s.loader); "
+    "m = sys.modules['ops'] = module_from_spec(s); s.loader.exec_module(m); m.main",
 ]
 
 
@@ -222,6 +227,51 @@ async def test_the_charms_own_code_and_a_library_that_minds_the_hook_are_never_p
     assert not any(run.was_forked for run in runs)
     assert runs[0].seen == runs[1].seen and runs[0].seen[0] == 0
     assert (unit.charm / "imports").read_text() == ("xx" if "imports" in UNSUITED[name] else "")
+
+
+async def test_a_python_that_a_script_starts_through_its_loader_works_warm_and_cold(make_unit):
+    """As an agent runtime's is, which a charm gets on a host that has no Python."""
+    unit = make_unit(FLAT)
+    loader = next(word for word in Path("/proc/self/maps").read_text().split() if "/ld-" in word)
+    unit.write("../bin/python3", f'#!/bin/sh\nPYTHONPATH=/first:$PYTHONPATH exec {loader} {PYTHON} "$@"\n')
+    unit.write("venv/ops_tracing.py", "print('noise')")
+    assert (await unit.both_ways()).seen[:3] == (0, "", "")
+    (unit.packages / "ops_tracing.py").unlink()
+    unit.starts.forget(unit.charm)
+    await unit.run()
+    assert (await unit.both_ways()).was_forked
+
+
+async def test_a_hook_sees_the_hosts_present_name(unit):
+    # Renaming the host would take root, so the name is of a file that a hook can write.
+    uname = "import os, platform; real = os.uname(); os.uname = lambda: (real[0], open('name').read(), *real[2:])"
+    unit.write("venv/ops_tracing.py", f"{uname}; platform._uname_cache = None; platform.system()")
+    unit.write("name", "old")
+    await unit.run("open('name', 'w').write('new')")
+    run = await unit.run("import ops, platform; print(platform.node())")
+    assert run.was_forked and run.seen[-1][0] == "new"
+
+
+async def test_a_fork_that_cannot_be_set_up_does_not_pass_for_the_hook(unit):
+    unit.write("venv/ops_tracing.py", "import time; time.tzset = lambda: time.sleep(0.05) or 1 / 0")
+    for _ in range(2):
+        run = await unit.run("print('ran')")
+        assert run.seen[0] == 0 and run.seen[-1][:1] == ["ran"]
+
+
+async def test_what_a_hook_leaves_running_cannot_print_to_a_later_one(unit):
+    async def run(command):
+        execution, program = Execution(capture=True), Program(["/bin/sh", "-c", command], unit.charm)
+        await execution.run(unit.spawner, program, unit.variables | {"JUJU_CONTEXT_ID": "1"}, StopRequest())
+        return execution.stdout.value()
+
+    os.mkfifo(unit.charm / "go")
+    os.mkfifo(unit.charm / "done")
+    await run("(cat go; echo late; echo >done) &")
+    assert await run("echo >go; cat done >/dev/null; echo own") == b"own\n"
+    # A server may resolve the name of its log when it is configured, and open that for each line.
+    await run("""name=$(readlink /proc/$$/fd/1); echo "$name" >log""")
+    assert await run('echo late >>"$(cat log)"; echo own') == b"own\n"
 
 
 async def test_a_change_drops_the_warm_process(unit):

@@ -27,7 +27,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Iterable, Sequence
+    from collections.abc import Callable, Container, Iterable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any, NoReturn
@@ -143,16 +143,9 @@ class _HiddenLibraries:
             self._reveal(due)
             return None
         real: Any = due[name].__spec__
-        spec: ModuleSpec = type(real)(name, self, origin=real.origin)
+        spec: ModuleSpec = type(real)(name, _Loader(due[name], lambda: self._reveal(due)), origin=real.origin)
         spec.submodule_search_locations, spec.has_location = real.submodule_search_locations, real.has_location
-        spec.loader_state = due
         return spec
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, placeholder: Any) -> None:
-        self._reveal(placeholder.__spec__.loader_state)  # The import then returns what has taken its place.
 
     def _reveal(self, due: dict[str, ModuleType]) -> None:
         sys.modules.update(due)
@@ -160,6 +153,24 @@ class _HiddenLibraries:
         if not self._libraries:
             # A new list, since an import may be going through the old one.
             sys.meta_path = [each for each in sys.meta_path if each is not self]
+
+
+class _Loader:
+    """Hands over a module that is loaded already. In all else it is that module's own loader."""
+
+    def __init__(self, module: ModuleType, reveal: Callable[[], None]) -> None:
+        self._module, self._reveal = module, reveal
+        self._spec: Any = module.__spec__
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._module
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__spec__, module.__loader__ = self._spec, self._spec.loader
+        self._reveal()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._spec.loader, name)
 
 
 class _Preloader:
@@ -232,10 +243,13 @@ class _Preloader:
 
     def _start_cold(self, reason: str) -> NoReturn:
         self._restore_streams()
+        # The command line is the running program's, which is the dynamic loader if a script started Python through it.
+        running = os.path.realpath("/proc/self/exe")
+        program = sys.executable if os.path.realpath(sys.executable) == running else running
         try:
             self._control.send(b"cold " + os.fsencode(reason))
         finally:
-            os.execve(sys.executable, self._startup.command, self._environment)
+            os.execve(program, self._startup.command, self._environment)
 
 
 class _Server:
@@ -270,7 +284,8 @@ class _Server:
                     return
         except BaseException:
             pass
-        os._exit(0)  # Whatever went wrong, only a hook that the agent has asked for may go on to run the charm.
+        # Whatever went wrong, only a hook that the agent has asked for may run the charm, or pass for a success.
+        os._exit(1)
 
     def _become_hook(self, server: int) -> bool:
         """Wait for a request. Returns whether to run the charm."""
@@ -281,20 +296,24 @@ class _Server:
             return False
         os.setsid()
         os.chdir(self._directory)
-        self._control.send(b"pid %d" % os.getpid())
         for variable in request.split(b"\0"):
             name, _, value = variable.partition(b"=")
             os.environb[name] = value
-        _restart_clocks()
+        _renew_standard_library()
         for stream, descriptor in enumerate(memoryview(ancillary[0][2]).cast("i"), 1):
             os.dup2(descriptor, stream)
             os.close(descriptor)
+        self._control.send(b"pid %d" % os.getpid())  # Last, since from now on an exit counts as the hook's.
         return self._control.recv(2) == b"go"
 
 
-def _restart_clocks() -> None:
+def _renew_standard_library() -> None:
     """Renew what the standard library notes at import and not after a fork. It does reseed `random` by itself."""
-    time.tzset()
+    if hasattr(time, "tzset"):  # Some builds lack it.
+        time.tzset()
+    platform: Any = sys.modules.get("platform")
+    if platform:
+        platform._uname_cache = None  # `uuid` fills it, and a hook may have renamed the host since.
     logging: Any = sys.modules.get("logging")
     if logging:
         logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()

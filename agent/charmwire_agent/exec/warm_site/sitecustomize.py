@@ -9,7 +9,8 @@ import sys
 
 _here = os.path.dirname(__file__)
 _setting = os.environ.pop("CHARMWIRE_WARM_START")
-os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].partition(os.pathsep)[2]
+# It need not be the first any more, since `python3` may be a script that adds folders of its own.
+os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(_here + os.pathsep, "", 1)
 sys.path.remove(_here)
 
 _warm = None
