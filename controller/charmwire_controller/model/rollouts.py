@@ -25,7 +25,7 @@ from charmwire.v1.records_pb2 import (
     Unit,
     WorkloadStatus,
 )
-from charmwire.v1.steps_pb2 import Progress, Step
+from charmwire.v1.steps_pb2 import Step
 from charmwire_controller.db.txn import Txn
 from charmwire_controller.model import counters
 from charmwire_controller.model.timing import Timing
@@ -101,7 +101,7 @@ def _start(txn: Txn, old: Application, new: Application, batch: int, pause: floa
             # Reading the base keeps every busy unit's progress out of the transaction's guards.
             if (progress := queries.progress(txn.base, unit)).installed:
                 with txn.edit(ConfigHold(unit=unit.name, application_id=new.id, former_config=number)) as hold:
-                    hold.held_at = progress.version
+                    hold.held_at = progress.steps_begun
     _drop_needless_holds(txn, new)
     has_new_charm = old.charm != new.charm or any(gate.hook == "upgrade-charm" for gate in earlier)
     gate = Gate(
@@ -147,7 +147,7 @@ def _admit(txn: Txn, rollout: Rollout, units: list[Unit]) -> None:
     for unit in units:
         if txn.get(ConfigHold, unit.name):
             txn.delete(ConfigHold, unit.name)
-            rollout.admitted_at[unit.name] = queries.progress(txn, unit).version
+            rollout.admitted_at[unit.name] = queries.progress(txn, unit).steps_begun
 
 
 def advance(txn: Txn, gate: Gate, timing: Timing) -> None:
@@ -245,15 +245,10 @@ def _is_taking_earlier_change(state: State, unit: Unit) -> bool:
     """Whether a waiting unit has a hook to finish for a change that reached it before this rollout."""
     progress, hold = queries.progress(state, unit), state.get(ConfigHold, unit.name)
     # The limit keeps a steady stream of changes from stopping the rollout.
-    if hold and _steps_since(progress, hold.held_at) > BUSY_STEPS:
+    if hold and progress.steps_begun - hold.held_at > BUSY_STEPS:
         return False
     is_upgrading = progress.unfinished.kind == Step.UPGRADE_CHARM
     return is_upgrading or progress.config.digest != queries.config_of(state, unit).config_digest
-
-
-def _steps_since(progress: Progress, version: int) -> int:
-    """At least how many steps the unit has taken. Its start, its confirmation and its end may each move the version."""
-    return (progress.version - version) // 3
 
 
 def _is_healthy(txn: Txn, unit: Unit, application: Application) -> bool:
@@ -275,7 +270,7 @@ def _is_settled(txn: Txn, unit: Unit, rollout: Rollout) -> bool:
     progress = view.progress
     steps = progress.steps_since_upgrade
     if unit.name in rollout.admitted_at:
-        steps = min(steps, _steps_since(progress, rollout.admitted_at[unit.name]))
+        steps = min(steps, progress.steps_begun - rollout.admitted_at[unit.name])
     # Each waiting source adds a step, so that all of them have had a turn since the change.
     has_kept_up = steps > BUSY_STEPS + len(progress.waiting)
     is_upgrading = view.is_owed_config or progress.unfinished.kind == Step.UPGRADE_CHARM

@@ -18,6 +18,7 @@ Changes = dict[tuple[type[Message], str], Message | None]
 
 def take_turn(progress: Progress, step: Step) -> None:
     """Move `step.waiting` into the progress. A step has had its turn once it starts, however it ends."""
+    progress.steps_begun += 1
     progress.steps_since_upgrade += 1
     progress.waiting[:] = step.waiting
     step.ClearField("waiting")

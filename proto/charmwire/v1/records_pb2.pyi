@@ -2279,7 +2279,7 @@ class Rollout(_message.Message):
 
     @_builtins.property
     def admitted_at(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """For each unit of the current batch that has new options to take: its Progress.version when it was admitted."""
+        """For each unit of the current batch that has new options to take: its Progress.steps_begun when it was admitted."""
 
     def __init__(
         self,
@@ -2377,7 +2377,7 @@ class ConfigHold(_message.Message):
     application_id: _builtins.int
     former_config: _builtins.int
     held_at: _builtins.int
-    """The unit's Progress.version when the latest rollout began."""
+    """The unit's Progress.steps_begun when the latest rollout began."""
     def __init__(
         self,
         *,

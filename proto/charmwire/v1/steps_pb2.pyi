@@ -267,6 +267,7 @@ class Progress(_message.Message):
     LAST_SECRET_FIELD_NUMBER: _builtins.int
     DEPOSED_EPOCH_FIELD_NUMBER: _builtins.int
     STEPS_SINCE_UPGRADE_FIELD_NUMBER: _builtins.int
+    STEPS_BEGUN_FIELD_NUMBER: _builtins.int
     LAST_REQUEST_FIELD_NUMBER: _builtins.int
     FILES_LOST_FIELD_NUMBER: _builtins.int
     unit: _builtins.str
@@ -311,6 +312,8 @@ class Progress(_message.Message):
     """The epoch in which the unit stopped leading, until leader-settings-changed has run."""
     steps_since_upgrade: _builtins.int
     """How many steps have begun since upgrade-charm succeeded."""
+    steps_begun: _builtins.int
+    """How many steps have begun in all. `version` does not tell, since reserving hooks moves it too."""
     last_request: _builtins.str
     """Names the latest BeginStep or FinishStep, as a Receipt's id does, so that a retry of it is recognised."""
     files_lost: _builtins.bool
@@ -369,12 +372,13 @@ class Progress(_message.Message):
         last_secret: _builtins.str = ...,
         deposed_epoch: _builtins.int = ...,
         steps_since_upgrade: _builtins.int = ...,
+        steps_begun: _builtins.int = ...,
         last_request: _builtins.str = ...,
         files_lost: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "charm", b"charm", "config", b"config", "failure", b"failure", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "running", b"running", "unfinished", b"unfinished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "address", b"address", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config", b"config", "config_digest", b"config_digest", "deposed_epoch", b"deposed_epoch", "failure", b"failure", "files_lost", b"files_lost", "installed", b"installed", "last_request", b"last_request", "last_secret", b"last_secret", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "prompt_retries", b"prompt_retries", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "steps_since_upgrade", b"steps_since_upgrade", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "upgraded_since_config", b"upgraded_since_config", "version", b"version", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version", "address", b"address", "attached_storage", b"attached_storage", "boot_id", b"boot_id", "charm", b"charm", "config", b"config", "config_digest", b"config_digest", "deposed_epoch", b"deposed_epoch", "failure", b"failure", "files_lost", b"files_lost", "installed", b"installed", "last_request", b"last_request", "last_secret", b"last_secret", "leader_epoch", b"leader_epoch", "leader_settings_version", b"leader_settings_version", "pause", b"pause", "prompt_retries", b"prompt_retries", "released", b"released", "removed", b"removed", "running", b"running", "since", b"since", "started", b"started", "status_checked", b"status_checked", "stepping", b"stepping", "stepping_from", b"stepping_from", "steps_begun", b"steps_begun", "steps_since_upgrade", b"steps_since_upgrade", "stopped", b"stopped", "unfinished", b"unfinished", "unit", b"unit", "upgraded_since_config", b"upgraded_since_config", "version", b"version", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__leader_settings_version: _TypeAlias = _typing.Literal["leader_settings_version"]  # noqa: Y015
     _WhichOneofArgType__leader_settings_version: _TypeAlias = _typing.Literal["_leader_settings_version", b"_leader_settings_version"]  # noqa: Y015

@@ -6,12 +6,15 @@ from charmwire import values
 from charmwire.errors import InvalidInput, Reason
 from charmwire.state import queries
 from charmwire.v1 import operator_pb2 as api
+from charmwire.v1.agent_pb2 import Attempt, BeginStepRequest, FinishStepRequest
 from charmwire.v1.bundles_pb2 import RollbackRequest
 from charmwire.v1.charm_pb2 import Option
 from charmwire.v1.records_pb2 import Archive, ConfigHold, FormerConfig, Gate, Unit, WorkloadStatus
 from charmwire.v1.secrets_pb2 import SecretGrant
+from charmwire.v1.steps_pb2 import Outcome
 from charmwire_controller.model import applications, refresh, removal, rollouts, units
 from charmwire_controller.model.bundles import rollback
+from charmwire_controller.model.hooks import steps
 from charmwire_controller.model.secrets import records as secrets
 
 
@@ -249,3 +252,19 @@ def test_the_same_revision_again_without_a_batch_finishes_a_refresh(db):
     revision = queries.newest_application(db.state, "db").charm.revision
     db.do(refresh.refresh, api.RefreshRequest(application="db", revision=revision))
     assert is_over(db) and len(due(db)) == 4
+
+
+def test_hooks_that_were_only_reserved_do_not_count_as_a_units_work(db):
+    for turn in range(2 * rollouts.BUSY_STEPS):  # So that its last upgrade is long past.
+        db.set("db/0", "ring", earlier=str(turn))
+        db.finish(db.begin("db/1"))
+    db.set("db/0", "ring", beat="1")
+    step, unit = db.next("db/1"), db.state.get(Unit, "db/1")
+    configure(db, batch=1, level=1)
+    for _ in range(2 * rollouts.BUSY_STEPS):
+        version = queries.progress(db.state, unit).version
+        request = BeginStepRequest(unit=unit.name, unit_id=unit.id, progress_version=version, step=step, reserve=True)
+        attempt = Attempt(unit=unit.name, unit_id=unit.id, attempt=db.do(steps.begin, request).attempt)
+        db.do(steps.finish, FinishStepRequest(attempt=attempt, outcome=Outcome(kind=Outcome.NOT_STARTED)))
+    db.reconcile()
+    assert seen(db) == [None, 1, None, None]
