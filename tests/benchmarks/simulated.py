@@ -57,7 +57,7 @@ class EmptyHost:
         self.logs.uniter(job.unit.name, "INFO", f'ran "{job.step.hook}" hook (via hook dispatching script: dispatch)')
         return StepResult(Outcome(kind=Outcome.SUCCEEDED))
 
-    async def save(self, finish):
+    async def save(self, finish, *, sync=False):
         pass
 
     def saved(self):

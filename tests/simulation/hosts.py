@@ -119,16 +119,19 @@ class Workspace:
     def __init__(self, disk, unit):
         self.disk, self.unit, self.model, self.world = disk, unit, disk.model, disk.model.world
         self.process, self.link = disk.process, disk.link
+        self.synced_attempt = 0
 
     def can_inspect(self, step):
         return True
 
     has_code = is_ready_for = can_inspect
 
-    async def save(self, finish):
+    async def save(self, finish, *, sync=False):
         await asyncio.sleep(0.001)
         self.process.require_alive()
         self.disk.outcomes[self.unit] = finish
+        if sync:
+            self.synced_attempt = finish.attempt.attempt
 
     def saved(self):
         return self.disk.outcomes.get(self.unit)
@@ -141,6 +144,8 @@ class Workspace:
         self.process.require_alive()
         assert self.disk.running is not self.process, f"{self.unit} ran a hook while another held the machine's lock"
         assert (self.unit, job.attempt) not in self.model.runs, f"{self.unit} ran attempt {job.attempt} twice"
+        if job.step.kind == Step.RELATION_JOINED and job.start is not None and job.start.earlier:
+            assert self.synced_attempt == job.attempt, f"a power cut would hide that {self.unit} was told of a member"
         run = self.model.runs[self.unit, job.attempt] = Run(self.unit, job.attempt, job.step, job.start is not None)
         context = HookContext(job, self.link, None)
         self.disk.running = self.process

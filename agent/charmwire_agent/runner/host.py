@@ -212,9 +212,9 @@ class UnitWorkspace:
             await self._daemons.end()
         return result
 
-    async def save(self, finish: FinishStepRequest) -> None:
+    async def save(self, finish: FinishStepRequest, *, sync: bool = False) -> None:
         try:
-            await self._outcome.save(finish)
+            await self._outcome.save(finish, sync=sync)
         except OSError as error:
             # The commit may well succeed. If we die first, the hook runs again.
             logger.error("cannot save the outcome of %s: %s", finish.attempt.unit, error)

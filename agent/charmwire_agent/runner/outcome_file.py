@@ -29,12 +29,11 @@ class OutcomeFile:
             with self._open() as descriptor:
                 _write(descriptor, _BLANK)
 
-    async def save(self, finish: FinishStepRequest) -> None:
-        """One with nothing to publish is not synced. It outlasts the agent; after a power cut its hook runs again."""
+    async def save(self, finish: FinishStepRequest, *, sync: bool = False) -> None:
         data = finish.SerializeToString()
         with self._open() as descriptor:
             _write(descriptor, _HEADER.pack(len(data), zlib.crc32(data)) + data)
-            if finish.outcome.writes.ByteSize() or finish.outcome.HasField("task"):
+            if sync:
                 await asyncio.to_thread(self._sync, descriptor)
 
     def _sync(self, descriptor: int) -> None:

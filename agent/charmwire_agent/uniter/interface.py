@@ -67,8 +67,8 @@ class Workspace(Protocol):
     async def run(self, job: Job) -> StepResult:
         """Bring the files to the step and run it. Whatever is wrong with the charm comes back as a failed outcome."""
 
-    async def save(self, finish: FinishStepRequest) -> None:
-        """Keep an outcome through a crash."""
+    async def save(self, finish: FinishStepRequest, *, sync: bool = False) -> None:
+        """Keep an outcome through a crash of the agent, and with `sync` through a power cut too."""
 
     def saved(self) -> FinishStepRequest | None: ...
 

@@ -12,7 +12,7 @@ import itertools
 import logging
 
 from charmwire import durations, settings, uniter
-from charmwire.errors import CharmwireError, InvalidInput, NotFound, Refused, TooLarge
+from charmwire.errors import CharmwireError, InvalidInput, NotFound, Reason, Refused, TooLarge
 from charmwire.state import queries
 from charmwire.state.snapshot import Overlay, State, copy
 from charmwire.uniter import reservations
@@ -59,6 +59,16 @@ def wanted_unit(state: State, name: str) -> Unit | None:
 
 def _has_writes(finish: FinishStepRequest) -> bool:
     return finish.outcome.writes.ByteSize() > 0
+
+
+def _has_result(finish: FinishStepRequest) -> bool:
+    return _has_writes(finish) or finish.outcome.HasField("task")
+
+
+def _is_to_blame(finish: FinishStepRequest, refusal: CharmwireError) -> bool:
+    """Whether the step has failed. A full store says nothing about one that asks it to keep nothing."""
+    is_full = refusal.reason in (Reason.STORE_FULL, Reason.STORE_FULL_UNMAINTAINED)
+    return finish.outcome.kind != Outcome.NOT_STARTED and (_has_result(finish) or not is_full)
 
 
 class UnitLoop:
@@ -201,16 +211,16 @@ class UnitLoop:
             await self._save_and_finish(*ended)
         else:
             self._must_ask = True
-            returned = Outcome(kind=Outcome.NOT_STARTED)
-            await self._finish(FinishStepRequest(attempt=self._attempt(reservation.attempt), outcome=returned))
+            outcome = Outcome(kind=Outcome.NOT_STARTED)
+            await self._save_and_finish(FinishStepRequest(attempt=self._attempt(reservation.attempt), outcome=outcome))
 
     async def _run_series(self, unit: Unit, progress: Progress, reservation: _Reservation, state: Overlay) -> _Ending:
         """Run the reserved hooks while they are quiet. Each reads the records as the earlier ones leave them."""
         start, series = ReservedStart(), runs(progress)
-        for run in series:
+        for run, following in itertools.zip_longest(series, series[1:]):
             start.time = self._view.now()
             finish, reboot = await self._run(Job(unit, run.step, run.attempt, state, StopRequest(), start))
-            if run is series[-1] or not (self._quiet_streak and self._is_undisturbed(unit, progress, reservation)):
+            if following is None or not (self._quiet_streak and self._is_undisturbed(unit, progress, reservation)):
                 break
             start.earlier.add(time=start.time, duration=finish.duration)
             scope = queries.need(state, Scope, f"{unit.name}/{run.step.relation}")
@@ -218,9 +228,12 @@ class UnitLoop:
                 state.set(table, key, record)
             # Should the agent die in the next hook, this tells its successor how far the series had come.
             outcome = Outcome(kind=Outcome.INTERRUPTED, reason=RESTARTED)
-            marker = FinishStepRequest(attempt=self._attempt(run.attempt + 1), outcome=outcome, start=start)
+            marker = FinishStepRequest(attempt=self._attempt(following.attempt), outcome=outcome, start=start)
             marker.start.time = self._view.now()
-            await self._workspace.save(marker)
+            # Other hooks are just due again. A member that left meanwhile would have joined, and never depart.
+            await self._workspace.save(marker, sync=following.step.kind == Step.RELATION_JOINED)
+            if not self._is_undisturbed(unit, progress, reservation):
+                break
         return finish, reboot
 
     def _is_undisturbed(self, unit: Unit, progress: Progress, reservation: _Reservation) -> bool:
@@ -255,23 +268,23 @@ class UnitLoop:
         """The answer does not matter: the hook's end says all this again."""
         self._agent.batcher.submit(ConfirmStepRequest(attempt=self._attempt(job.attempt), start=job.start), self._wake)
 
-    async def _save_and_finish(self, finish: FinishStepRequest, reboot: bool) -> None:
+    async def _save_and_finish(self, finish: FinishStepRequest, reboot: bool = False) -> None:
         if (unit := self._unit()) is None:
             return
         if reboot:
-            await self._workspace.save(finish)
+            await self._workspace.save(finish, sync=True)
             # The next agent commits it, once the controller knows of the new boot. Until then the unit counts as
             # running, so the model cannot look settled before `start` is replayed.
             self._agent.stop()
-        elif _has_writes(finish) or finish.outcome.HasField("task"):
+        elif _has_result(finish):
             # The copy on disk matters only while the commit is unacknowledged, so neither waits for the other.
-            saving = asyncio.create_task(self._workspace.save(finish))
+            saving = asyncio.create_task(self._workspace.save(finish, sync=True))
             try:
                 await self._finish(finish, unit)
             finally:
                 await saving
         else:
-            await self._workspace.save(finish)
+            await self._workspace.save(finish)  # After a power cut, the hook runs again.
             await self._finish(finish, unit)
 
     async def _execute(self, job: Job) -> StepResult:
@@ -319,6 +332,8 @@ class UnitLoop:
         try:
             reply = await self._send(self._with_next(finish, going_on) if going_on else finish)
         except (TooLarge, InvalidInput) as error:
+            if not _is_to_blame(finish, error):
+                raise
             self._agent.logs.uniter(self._name, "ERROR", str(error))
             failed = copy(finish)
             failed.outcome.CopyFrom(self._failed_commit(finish.outcome, str(error)))

@@ -148,7 +148,7 @@ async def test_a_torn_outcome_is_no_outcome(tmp_path):
     assert file.load() == finish
     os.truncate(tmp_path / "outcome", 11)
     assert file.load() is None
-    await file.save(finish)
+    await file.save(finish, sync=True)
     file.clear()
     assert file.load() is None and not any((tmp_path / "outcome").read_bytes())
 

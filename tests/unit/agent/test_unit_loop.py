@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from charmwire import uniter
-from charmwire.errors import Refused, TooLarge
+from charmwire.errors import Reason, Refused, TooLarge
 from charmwire.uniter import reservations
 from charmwire.v1.agent_pb2 import Attempt, FinishStepRequest, StepAnswers, StepReply
 from charmwire.v1.charm_pb2 import CharmRef
@@ -25,6 +25,7 @@ from charmwire.v1.records_pb2 import (
 )
 from charmwire.v1.steps_pb2 import Outcome, Pause, Progress, Run, Step, Writes
 from charmwire_agent.connection.logs import Logs
+from charmwire_agent.uniter import loop
 from charmwire_agent.uniter.interface import StepResult
 from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
@@ -76,7 +77,7 @@ class Machine:
             given.cancel()
             stopped.cancel()
 
-    async def save(self, finish):
+    async def save(self, finish, *, sync=False):
         self.on_disk = finish
 
     def saved(self):
@@ -104,10 +105,11 @@ class Asked:
         self.request, self._call = getattr(only, kind), call
 
     def answer(self, answer):
-        is_reply = isinstance(answer, StepReply)
-        self._call.answer(
-            StepAnswers(answers=[{"reply": answer} if is_reply else {"code": answer.code, "error": str(answer)}])
-        )
+        if isinstance(answer, StepReply):
+            fields = {"reply": answer}
+        else:
+            fields = {"code": answer.code, "error": str(answer), "reason": answer.reason}
+        self._call.answer(StepAnswers(answers=[fields]))
 
 
 async def asked(stage, kind):
@@ -239,6 +241,19 @@ async def test_a_commit_that_is_too_large_fails_the_hook(stage, machine):
     outcome = (await asked(stage, "finish")).request.outcome
     inputs = uniter.inputs_digest(stage.view.state, unit(0))
     assert outcome == Outcome(kind=Outcome.FAILED, reason="too big", inputs=inputs)
+
+
+@pytest.mark.parametrize("kind", [Outcome.SUCCEEDED, Outcome.NOT_STARTED])
+async def test_a_full_store_fails_no_hook_that_has_nothing_to_store(stage, machine, monkeypatch, kind):
+    monkeypatch.setattr(loop, "RETRY_PAUSE", 0)
+    if kind == Outcome.NOT_STARTED:
+        stage.show(await reserve_next(stage, machine), NEWS["a breakpoint"])
+    else:
+        machine.start()
+        await begin(stage, machine)
+        machine.results.put_nowait(StepResult(Outcome(kind=kind)))
+    (await asked(stage, "finish")).answer(TooLarge("it is full", Reason.STORE_FULL))
+    assert (await asked(stage, "finish")).request.outcome.kind == kind
 
 
 STOPS = {
