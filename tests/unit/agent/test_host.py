@@ -129,15 +129,19 @@ async def test_runs_share_their_files_but_not_with_a_daemon(tmp_path):
         await execution.run(spawner, Program.of_shell(command, tmp_path, os.defpath), variables, StopRequest())
         return execution.stdout.value().decode().split()
 
-    where = "readlink /proc/$$/fd/1"
+    running = tmp_path / "running"
     os.mkfifo(tmp_path / "go")
-    [first] = await output_of(where)
-    assert await output_of(f"{where}; (read _ <go; echo late; echo >go) &") == [first]
-    [second] = await output_of(f"echo >go; read _ <go; {where}")
+    [first] = await output_of("ls running/*.run")
+    assert await output_of("ls running/*.run; (read _ <go; echo late; echo >go) &") == [first]
+    [second] = await output_of("echo >go; read _ <go; ls running/*.run")
     assert second != first
-    os.unlink(second)
+    # A server may resolve the name of its log when it is configured, and open that for each line.
+    [log] = await output_of("readlink /proc/$$/fd/1")
+    assert await output_of(f"echo late >>{log}; echo own") == ["own"]
+    for pipe in running.glob("*.out"):
+        pipe.unlink()
     assert await output_of("echo again") == ["again"]
-    [record] = (tmp_path / "running").glob("*.run")
+    [record] = running.glob("*.run")
     assert not any(record.read_bytes())
     spawner.close()
 

@@ -259,21 +259,6 @@ async def test_a_fork_that_cannot_be_set_up_does_not_pass_for_the_hook(unit):
         assert run.seen[0] == 0 and run.seen[-1][:1] == ["ran"]
 
 
-async def test_what_a_hook_leaves_running_cannot_print_to_a_later_one(unit):
-    async def run(command):
-        execution, program = Execution(capture=True), Program(["/bin/sh", "-c", command], unit.charm)
-        await execution.run(unit.spawner, program, unit.variables | {"JUJU_CONTEXT_ID": "1"}, StopRequest())
-        return execution.stdout.value()
-
-    os.mkfifo(unit.charm / "go")
-    os.mkfifo(unit.charm / "done")
-    await run("(cat go; echo late; echo >done) &")
-    assert await run("echo >go; cat done >/dev/null; echo own") == b"own\n"
-    # A server may resolve the name of its log when it is configured, and open that for each line.
-    await run("""name=$(readlink /proc/$$/fd/1); echo "$name" >log""")
-    assert await run('echo late >>"$(cat log)"; echo own') == b"own\n"
-
-
 async def test_a_change_drops_the_warm_process(unit):
     version = (unit.packages / "ops/version.py").read_text()
     changes = [
