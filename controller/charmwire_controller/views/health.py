@@ -18,9 +18,9 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.model.tracking import Tracker
 from charmwire_controller.views import workload
 from charmwire_controller.views.pacing import Slices
-from charmwire_controller.views.tracking import Tracker
 
 _NAMED = 5
 _PAUSED = Index(Progress, lambda progress: [True] if progress.HasField("pause") else [])

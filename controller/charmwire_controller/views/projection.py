@@ -23,9 +23,9 @@ from charmwire.v1.records_pb2 import Application, Leadership, Machine, Model, Re
 from charmwire.v1.reports_pb2 import ApplicationStatus, ModelStatus, StatusDelta, UnitStatus
 from charmwire_controller.db.database import Database
 from charmwire_controller.db.mirror import RecordChange
+from charmwire_controller.model.tracking import Reading, Tracker
 from charmwire_controller.views import status, workload
 from charmwire_controller.views.pacing import REST_FACTOR, Pace, Slices
-from charmwire_controller.views.tracking import Reading, Tracker
 
 # A reader may be behind by as many entries as the status has, and so many more.
 SLACK = 200

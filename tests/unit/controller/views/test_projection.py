@@ -21,9 +21,9 @@ from charmwire.v1.steps_pb2 import Progress
 from charmwire.v1.ties_pb2 import Tie
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.model import models
+from charmwire_controller.model.tracking import Tracker
 from charmwire_controller.views import health, pacing, projection, status
 from charmwire_controller.views.projection import Projection, Projections
-from charmwire_controller.views.tracking import Tracker
 
 FILTERS = [(), ("error", "blocked", "down"), ("db/leader", "mon"), ("executing", "1")]
 

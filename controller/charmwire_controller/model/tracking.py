@@ -8,7 +8,7 @@ import contextlib
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -35,12 +35,10 @@ class Reading(State):
         return self._base.get(table, key)
 
     def rows(self, table: type[R]) -> Iterable[tuple[str, R]]:
-        self.reads[table, _EVERY] = None
-        return self._base.rows(table)
+        return self._noting(table, self._base.rows(table), (table, _EVERY))
 
     def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
-        self.reads[index, bucket] = None
-        return self._base.bucket(index, bucket)
+        return self._noting(index.table, self._base.bucket(index, bucket), (index, bucket))
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
         self.reads[UNIT_BAGS_OF_SIDE, f"{relation}/{remote_application}"] = None
@@ -50,6 +48,18 @@ class Reading(State):
     def depend_on(self, source: str, key: object) -> None:
         """Note the use of something that is no record. `Tracker.invalidate` is how it changes."""
         self.reads[source, key] = None
+
+    def _noting(
+        self, table: type[R], rows: Iterable[tuple[str, R]], whole: tuple[object, object]
+    ) -> Iterator[tuple[str, R]]:
+        """Whoever stops at the first row has only asked whether there is one, and depends on that row alone."""
+        remaining = iter(rows)
+        if first := next(remaining, None):
+            self.reads[table, first[0]] = None
+            yield first
+            self.reads.pop((table, first[0]), None)  # The whole covers it.
+        self.reads[whole] = None
+        yield from remaining
 
 
 class _Now(float):
@@ -134,11 +144,19 @@ class Tracker(Generic[C]):
         elif found is not None:
             self.stale.add(found)
 
+    def invalidate_timed(self) -> None:
+        """Mark the cells that time alone may change."""
+        self.stale.update(self._expiries)
+
     def advance(self, now: float) -> None:
         """Mark the cells whose time has come, or all of them if the clock was set back."""
         if now < self._latest:
             self.stale.update(self._reads)
         self._latest = now
+        self.expire(now)
+
+    def expire(self, now: float) -> None:
+        """Mark the cells whose time has come."""
         while self.next_expiry() <= now:
             _, cell = heapq.heappop(self._heap)
             del self._expiries[cell]
