@@ -29,6 +29,7 @@ from charmwire_controller.feed import AgentFeed, AgentSession
 from charmwire_controller.model import fencing, log_batches, machine_input, machines, tasks
 from charmwire_controller.model.hooks import tools
 from charmwire_controller.views import workload
+from charmwire_controller.views.pacing import Turnstile
 from charmwire_host.supervision import wait_for_event
 
 
@@ -42,7 +43,7 @@ def routes(this: ControllerRun, feed: AgentFeed, connections: Connections) -> Ro
         "Agent.GetGoalState": Read(tools.goal_state),
         "Agent.LogTask": Write(tools.log_task),
         **steps.routes(connections),
-        "Agent.Connect": Handler(functools.partial(_connect, this, feed, connections), "connect"),
+        "Agent.Connect": Handler(functools.partial(_connect, this, feed, connections, Turnstile()), "connect"),
         "Agent.GetStatus": Read(_get_status),
         "Agent.UpdateMachineTask": Handler(_update_machine_task, "exec"),
         "Agent.Log": Handler(_log),
@@ -58,7 +59,12 @@ async def _order_write(call: ApiCall, request: OrderWriteRequest) -> OrderWriteR
 
 
 async def _connect(
-    this: ControllerRun, feed: AgentFeed, connections: Connections, call: ApiCall, heartbeats: AsyncIterator[Heartbeat]
+    this: ControllerRun,
+    feed: AgentFeed,
+    connections: Connections,
+    turnstile: Turnstile,
+    call: ApiCall,
+    heartbeats: AsyncIterator[Heartbeat],
 ) -> AsyncIterator[Delta]:
     database = call.database
     heartbeats = aiter(heartbeats)
@@ -71,13 +77,17 @@ async def _connect(
         token, call.identity.model, call.identity.name, database.now(), reads_format_2=hello.reads_format_2
     )
     feed.open(session)
-    listener = asyncio.create_task(_listen(call, session, heartbeats), name=f"heartbeats of {session.machine}")
+    listener = asyncio.create_task(
+        _listen(call, session, turnstile, heartbeats), name=f"heartbeats of {session.machine}"
+    )
     try:
         await call.change(machines.agent_connected, session.machine, token, this, facts, once=False)
         complete = True
         while not session.ended:
             # The changes that steps make wait for their answer, so that one message carries both.
             if complete or session.owes_answer or session.steps is None or session.steps.done():
+                if session.dirty or session.resubscribe:
+                    await turnstile.enter(session.model)
                 for message in _next_messages(feed, call, session, complete):
                     message.now = database.now()
                     yield message
@@ -105,7 +115,9 @@ def _next_messages(feed: AgentFeed, call: ApiCall, session: AgentSession, comple
     return [message for message in messages if message.ByteSize()]
 
 
-async def _listen(call: ApiCall, session: AgentSession, heartbeats: AsyncIterator[Heartbeat]) -> None:
+async def _listen(
+    call: ApiCall, session: AgentSession, turnstile: Turnstile, heartbeats: AsyncIterator[Heartbeat]
+) -> None:
     try:
         async for heartbeat in heartbeats:
             session.last_heard = call.database.now()
@@ -113,7 +125,7 @@ async def _listen(call: ApiCall, session: AgentSession, heartbeats: AsyncIterato
                 session.owes_answer = True
                 session.wake.set()
             elif session.steps is None:
-                session.steps = asyncio.create_task(_take_steps(call, heartbeat.steps), name="steps")
+                session.steps = asyncio.create_task(_take_steps(call, turnstile, heartbeat.steps), name="steps")
                 session.steps.add_done_callback(lambda _: session.wake.set())
             else:
                 return  # It has not waited for the last answer.
@@ -121,7 +133,8 @@ async def _listen(call: ApiCall, session: AgentSession, heartbeats: AsyncIterato
         session.end()
 
 
-async def _take_steps(call: ApiCall, calls: StepCalls) -> StepAnswers:
+async def _take_steps(call: ApiCall, turnstile: Turnstile, calls: StepCalls) -> StepAnswers:
+    await turnstile.enter(call.identity.model)
     try:
         return cast(StepAnswers, await call.dispatch("Agent.TakeSteps", call.identity.id, "", calls))
     except CharmwireError:

@@ -17,7 +17,7 @@ from charmwire_controller.api.call import ApiCall, Handler, Routes
 from charmwire_controller.db.mirror import RecordChange
 from charmwire_controller.model import links, lookup
 from charmwire_controller.views import bags, redaction, streams, timeline
-from charmwire_controller.views.pacing import Pace
+from charmwire_controller.views.pacing import Pace, Slices
 from charmwire_controller.views.projection import Projections
 from charmwire_controller.views.waits import Wait
 from charmwire_controller.views.why import Why
@@ -27,6 +27,8 @@ _REDRAW = 0.2
 _LONGEST_INTERVAL = 10
 # A wait's details are only for show, and take the processor from the very hooks that it waits for.
 _DETAILS_REST_FACTOR = 40
+# Short, since another model's call may meet a slice in each of its turns of the event loop.
+_DETAILS_SLICE = 0.0005
 
 
 def routes(projections: Projections) -> Routes:
@@ -104,21 +106,39 @@ async def _progress(
     """Every change brings a quick look for the outcome. The details cost more, so they keep a slower pace."""
     quick, detailed = Pace(), Pace(_REDRAW, _DETAILS_REST_FACTOR)
     sent, is_first = pb.WaitProgress(), True
+
+    def present() -> Wait:
+        wait = Wait(call.current(), call.database.partition(tables.SHARED), call.database.now(), request, models)
+        wait.check()
+        return wait
+
+    def conclusion() -> pb.WaitProgress | None:
+        with quick.look():
+            standing = present()
+            outcome = standing.outcome()
+        if outcome == pb.WaitProgress.DONE:  # Finding that out again would mean looking at every unit.
+            return pb.WaitProgress(outcome=outcome, now=standing.now)
+        return None if outcome == pb.WaitProgress.PENDING else standing.progress()
+
     while True:
         changed.clear()
-        with quick.look():
-            shared = call.database.partition(tables.SHARED)
-            standing = Wait(call.current(), shared, call.database.now(), request, models)
-            standing.check()
-            outcome = standing.outcome()
-        if outcome != pb.WaitProgress.PENDING:
-            is_done = outcome == pb.WaitProgress.DONE  # Finding that out again would mean looking at every unit.
-            yield pb.WaitProgress(outcome=outcome, now=standing.now) if is_done else standing.progress()
+        if last := conclusion():
+            yield last
             return
         owes_details = detailed.remaining > 0
         if not owes_details:
-            with detailed.look():
-                progress = standing.progress()
+            slices, surveyed = Slices(_DETAILS_SLICE), {}
+            for unit, activity in present().survey():
+                surveyed[unit] = activity
+                await slices.pause()
+                if changed.is_set() and not quick.remaining and (last := conclusion()):
+                    yield last
+                    return
+            progress = present().progress(surveyed)
+            detailed.spent(slices.worked)
+            if progress.outcome != pb.WaitProgress.PENDING:
+                yield progress
+                return
             sent.now = progress.now
             if progress != sent or is_first:
                 sent.CopyFrom(progress)

@@ -54,6 +54,10 @@ _BATCH = 200
 # The same while other models have had changes within so many seconds, and would wait for the batch and its effects.
 _FAIR_SHARE = 32
 _RECENTLY = 10.0
+# For so long after a change reaches an idle lane, the next steps of its exchange are expected: a write's hook, say.
+_EXCHANGE = 0.015
+# Meanwhile a lane with a backlog follows each commit with a pause as long as the commit, up to this.
+_LONGEST_PAUSE = 0.01
 _MAX_CONFLICTS = 100
 _FIRST_BACKOFF = 0.002
 _MAX_BACKOFF = 0.1
@@ -107,6 +111,10 @@ class _Lane:
     """One partition's changes. One transaction of them is in flight at a time."""
 
     name: str
+    # When it last went from having no changes to having one.
+    began: float
+    # Its latest batch had no room for all that waited.
+    has_backlog: bool = False
     queue: collections.deque[_Request[Any]] = dataclasses.field(default_factory=collections.deque)
     in_flight: list[_Request[Any]] = dataclasses.field(default_factory=list)
 
@@ -140,6 +148,8 @@ class Committer:
         # The lane that had the latest change, and until when a lane other than that one counts as active.
         self._latest_lane = SHARED
         self._contended_until = 0.0
+        # When the youngest lane began.
+        self._latest_beginning = 0.0
 
     async def change(self, work: Callable[[Change], T], lane: str, tries: int | None = None) -> T:
         await self._reflector.ready()
@@ -151,7 +161,8 @@ class Committer:
                 self._contended_until = self._clock() + _RECENTLY
             self._latest_lane = lane
         if lane not in self._lanes:
-            self._lanes[lane] = _Lane(lane)
+            self._latest_beginning = asyncio.get_running_loop().time()
+            self._lanes[lane] = _Lane(lane, self._latest_beginning)
             self._tasks.create_task(self._drain(self._lanes[lane]), name="store commits", context=self._context.copy())
         self._lanes[lane].queue.append(request)
         await request.answered
@@ -176,11 +187,14 @@ class Committer:
         raise AssertionError("the committer runs until it is cancelled")
 
     async def _drain(self, lane: _Lane) -> None:
+        clock = asyncio.get_running_loop().time
         try:
             while lane.queue:
+                began = clock()
                 await self._commit_next(lane)
                 if lane.queue:  # Whatever came while the mirror took that batch goes before the next is made.
-                    await asyncio.sleep(0)
+                    gives_way = lane.has_backlog and self._latest_beginning > max(lane.began, clock() - _EXCHANGE)
+                    await asyncio.sleep(min(clock() - began, _LONGEST_PAUSE) if gives_way else 0)
         except Unavailable as error:
             # Those in the queue too, or each batch of them would wait out a time-out of its own.
             lane.fail_all(str(error))
@@ -222,6 +236,7 @@ class Committer:
                     break
                 in_flight.append(request)
             queue.popleft()
+        lane.has_backlog = bool(queue)
         return batch
 
     async def _isolate(self, lane: _Lane, error: TooLarge) -> None:

@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 OPEN_BLOCKS = 50
 # So many take a few milliseconds to index or to go through, which is as long as the event loop should be kept.
 _RECORDS_AT_ONCE = 250
+# How many a tail passes on in one turn of the event loop.
+_RECORDS_A_TURN = 25
 _OPEN_PAGE = 500
 _INDEXES_A_PAGE = 32
 _SEGMENTS_CACHED = 4
@@ -281,8 +283,8 @@ class Tail(Generic[R]):
                 reader = await self._open(self._layout.ledger(partition, self._table), revision)
                 self.positions[partition] = max(self.positions.get(partition, 0), reader.start)
                 async for page in reader.pages(self.positions[partition]):
-                    for first in range(0, len(page), _RECORDS_AT_ONCE):
-                        consume(part := page[first : first + _RECORDS_AT_ONCE])
+                    for first in range(0, len(page), _RECORDS_A_TURN):
+                        consume(part := page[first : first + _RECORDS_A_TURN])
                         self.positions[partition] += len(part)
                         await asyncio.sleep(0)
                 if self._appended[partition] == revision:

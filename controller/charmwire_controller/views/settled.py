@@ -1,6 +1,6 @@
 """Whether a model is settled, and if not, why not. The answer is exact for the one revision that it is given."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from charmwire import names
 from charmwire.conditions import describe
@@ -17,7 +17,12 @@ _GLANCE = 8
 
 
 def unsettled(
-    state: State, shared: State, now: float, applications: Collection[str] = (), models: links.Models | None = None
+    state: State,
+    shared: State,
+    now: float,
+    applications: Collection[str] = (),
+    models: links.Models | None = None,
+    surveyed: Mapping[int, Activity | None] | None = None,
 ) -> Iterator[Activity]:
     """Every reason why the model is not settled, at most one for a unit. The cheapest to find come first.
 
@@ -26,12 +31,18 @@ def unsettled(
 
     With `models`, so does a change that is on its way from another model or to one. For the whole model, so do the
     hooks that are due in the applications that `crossing.upstream` finds.
+
+    `surveyed` holds earlier answers of `of_unit`, by unit id. With it the result is quick, but no longer exact.
     """
+
+    def activity(unit: Unit) -> Activity | None:
+        return surveyed[unit.id] if surveyed and unit.id in surveyed else of_unit(state, unit, now)
+
     holders = [each for each in state.all(Application) if not applications or each.name in applications]
     holders.sort(key=lambda each: each.id)
     ids = {holder.id for holder in holders}
     busy = {unit.name: unit for unit in conditions.units_with(state, "running") if unit.application_id in ids}
-    yield from filter(None, (_of_unit(state, unit, now) for unit in busy.values()))
+    yield from filter(None, map(activity, busy.values()))
 
     units = [unit for holder in holders for unit in state.find(tables.UNITS_OF_APPLICATION, holder.id)]
     hosts = {unit.machine for unit in units}
@@ -45,7 +56,7 @@ def unsettled(
             yield from _held_up(relation, f"relation {relation.id}", conditions.relation_blocker(state, relation))
     yield from _rollouts(state, holders)
     yield from _of_storage(state, applications)
-    yield from filter(None, (_of_unit(state, unit, now) for unit in units if unit.name not in busy))
+    yield from filter(None, (activity(unit) for unit in units if unit.name not in busy))
 
     if not applications:
         yield from _of_model(state)
@@ -61,7 +72,7 @@ def is_plainly_busy(state: State, now: float, applications: Collection[str] = ()
     """True only if `unsettled` would list a running hook. It looks at a few, where that would list thousands first."""
     for unit in conditions.some_units_with(state, "running", _GLANCE):
         if not applications or names.application_of(unit.name) in applications:
-            activity = _of_unit(state, unit, now)
+            activity = of_unit(state, unit, now)
             if activity and activity.kind != Activity.ERROR:
                 return True
     return False
@@ -94,13 +105,14 @@ def _will_move(state: State, unit: Unit, now: float) -> bool:
     presence, machine = state.get(Presence, unit.machine), state.get(Machine, unit.machine)
     if (presence and not presence.connected) or (not presence and machine and machine.problem):
         return False
-    activity = _of_unit(state, unit, now)
+    activity = of_unit(state, unit, now)
     if activity and activity.kind == Activity.HELD:  # For its volumes.
         return not any(each.problem for each in state.find(tables.STORAGE_OF_UNIT, unit.name))
     return activity is not None and activity.kind in (Activity.RUNNING, Activity.DUE)
 
 
-def _of_unit(state: State, unit: Unit, now: float) -> Activity | None:
+def of_unit(state: State, unit: Unit, now: float) -> Activity | None:
+    """Why the unit is not settled. None if it is."""
     if activity := conditions.unit_activity(state, unit, now):
         return activity
     if queries.is_dying(unit):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from charmwire import names
 from charmwire.conditions import summary
@@ -59,11 +59,21 @@ class Wait:
             return WaitProgress.PENDING
         return WaitProgress.DONE
 
-    def progress(self) -> WaitProgress:
+    def survey(self) -> Iterator[tuple[int, Activity | None]]:
+        """Each unit's id and activity, which is most of the work of `progress`. Records may change between two."""
+        named = set(self.request.applications)
+        for listed in self.state.all(Unit) if self._needs_settling else ():
+            if (not named or _belongs(listed, named)) and (unit := self.state.get(Unit, listed.name)):
+                yield unit.id, settled.of_unit(self.state, unit, self.now)
+
+    def progress(self, surveyed: Mapping[int, Activity | None] | None = None) -> WaitProgress:
+        """The outcome is exact. With a `survey`, what is said of a pending wait's units is as old as that."""
         outcome = self.outcome()
         if outcome == WaitProgress.DONE:
             return WaitProgress(outcome=outcome, now=self.now)
-        found = self._failures() or list(self._obstacles())
+        found = self._failures() or list(self._obstacles(surveyed))
+        if surveyed and not found:
+            found = list(self._obstacles())
         paused = [unit.name for unit in conditions.units_with(self.state, "pause")]
         named = self._named()
         return WaitProgress(
@@ -92,12 +102,13 @@ class Wait:
         found = (conditions.unit_activity(self.state, u, self.now) for u in units if not named or _belongs(u, named))
         return list(filter(None, found))
 
-    def _obstacles(self) -> Iterator[Activity]:
+    def _obstacles(self, surveyed: Mapping[int, Activity | None] | None = None) -> Iterator[Activity]:
         request = self.request
         if not self._needs_settling:
             return
         busy = set()
-        for each in settled.unsettled(self.state, self.shared, self.now, set(request.applications), self.models):
+        named = set(request.applications)
+        for each in settled.unsettled(self.state, self.shared, self.now, named, self.models, surveyed):
             if not (request.status == "error" and each.kind == Activity.ERROR):
                 busy.add(each.subject)
                 yield each
