@@ -5,10 +5,12 @@ It answers each line of its input with the number of hooks that have run.
 """
 
 import asyncio
+import contextlib
 import logging
 import os
 import sys
 import threading
+from pathlib import Path
 
 from charmwire.client import private_files
 from charmwire.v1.records_pb2 import AgentFacts
@@ -22,6 +24,8 @@ from charmwire_agent.uniter.machine import MachineAgent
 from charmwire_agent.uniter.supervisor import Supervisor
 from charmwire_host import processes
 from charmwire_host.machine_dir import MachineDir
+
+NICE = 10
 
 
 class EmptyHost:
@@ -99,9 +103,19 @@ async def _main(machines):
 def _tell_counts(hosts):
     for _ in sys.stdin:
         print(sum(host.hooks for host in hosts), flush=True)
+    os._exit(0)  # The benchmark has gone, and a signal to its session does not reach ours.
+
+
+def _lower_priority():
+    """These agents stand for other hosts, which would take no processor time from the controller's."""
+    os.nice(NICE)
+    # With autogroups, Linux shares the processor among sessions first, and each daemon has a session of its own.
+    os.setsid()
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(NICE))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # Or each agent would tell of the controller's restart.
-    os.nice(10)  # They stand for other hosts, which would take no processor time from the controller's.
+    _lower_priority()
     asyncio.run(_main([MachineDir(path) for path in sys.argv[1:]]))
