@@ -1,6 +1,7 @@
 """The agent's process: starts its workers, and stops them in order."""
 
 import asyncio
+import codecs
 import contextlib
 import enum
 import functools
@@ -9,6 +10,7 @@ import os
 import platform
 import signal
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from charmwire import durations, names
@@ -52,6 +54,9 @@ def preload() -> None:
     durations.parse("5m")
     metadata.parse({"metadata.yaml": b"{name: a, summary: a, description: a, requires: {a: {interface: a}}}"})
     names.is_valid("unit", "a/0")
+    for pattern in ("*/", "*.part", "*.run"):
+        list(Path(os.devnull).glob(pattern))
+    codecs.lookup("cp437")  # Of the names in a zip.
     host_system.base()
     launchers.best_client()
 

@@ -1,5 +1,6 @@
 """`python -m charmwire_controller COMMAND DIR`, which `ctl` starts. Its last line says why it failed."""
 
+import importlib
 import logging
 import os
 import sys
@@ -32,6 +33,9 @@ def run(directory: ControllerDir) -> None:
         import asyncio
 
         from charmwire_controller.daemon import serving
+
+        if directory.config().store != "embedded":
+            importlib.import_module("charmwire_controller.store.etcd")
 
     trial.join()
     starting.result()

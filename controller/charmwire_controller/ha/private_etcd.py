@@ -1,6 +1,6 @@
 """The etcd member that a controller runs for itself: starting it, keeping it alive, and joining it to a cluster.
 
-It starts while the rest of the controller is being imported, so gRPC and asyncio are not imported up here.
+It starts while the rest of the controller is being imported, so no large library is imported up here.
 """
 
 import concurrent.futures
@@ -21,7 +21,7 @@ from charmwire.client import private_files, tls
 from charmwire.client.tls import STORE_NAME
 from charmwire.errors import CharmwireError, Refused, Unavailable
 from charmwire_controller.store.base import LARGE_LIMITS, MIB
-from charmwire_host import ca, etcd_versions, files, ports, processes
+from charmwire_host import etcd_versions, files, ports, processes
 from charmwire_host.home import USUAL_ETCD_QUOTA, ControllerConfig, ControllerDir
 
 logger = logging.getLogger(__name__)
@@ -335,6 +335,8 @@ def _open_up(directory: ControllerDir) -> None:
 
 def _reissue(directory: ControllerDir, hosts: list[str]) -> None:
     """Certify the store for these hosts, with the same key so that only one file changes."""
+    from charmwire_host import ca
+
     key = tls.load_key(tls.Credentials.load(directory.store_tls).key).public_key()
     certificate = ca.certify(tls.Credentials.load(directory.authority), "store", key, hosts)
     private_files.write_private(tls.Credentials.paths(directory.store_tls)[1], certificate)
