@@ -20,6 +20,7 @@ from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.lease import Lease
 from charmwire_controller.db.maintenance import Maintenance
 from charmwire_controller.db.mirror import Listener, Mirror, Reflector
+from charmwire_controller.db.sealing import Sealer
 from charmwire_controller.db.txn import Change, Txn
 from charmwire_controller.db.versions import Converter
 from charmwire_controller.store.base import Store
@@ -52,7 +53,8 @@ class Database:
         self._committer = Committer(reflector, self._writer, clock, self.random)
         self.lease = Lease(store, layout, self._writer)
         self.chunks = Chunks(store, mirror, reflector, self._writer)
-        self.history = History(store, mirror, reflector, self._writer)
+        self.history = History(store, mirror, reflector)
+        self._sealer = Sealer(self.history, mirror, reflector, self._writer)
         self.receipt_expiry = ReceiptExpiry(store, mirror, reflector, self._writer)
 
     async def run(self) -> NoReturn:
@@ -62,7 +64,7 @@ class Database:
                 tasks.create_task(self._committer.run(), name="store commits")
                 tasks.create_task(self._reflector.run(), name="store watch")
                 tasks.create_task(self._reflector.serve_syncs(), name="store reads")
-                tasks.create_task(self.history.run(), name="history")
+                tasks.create_task(self._sealer.run(), name="sealing")
                 tasks.create_task(self._writer.finish_abandoned(), name="staged changes")
                 tasks.create_task(self._maintenance.run(), name="store maintenance")
         except ExceptionGroup as group:

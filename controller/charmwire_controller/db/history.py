@@ -1,4 +1,4 @@
-"""Reading, following and sealing ledgers, whose format is in ledgers.py.
+"""Reading and following ledgers, whose format is in ledgers.py.
 
 The mirror only says that a ledger has been appended to. Records are read from the store when somebody asks, a segment
 at a time, and an index of each segment lets a reader skip those that have nothing for it.
@@ -7,34 +7,24 @@ at a time, and an index of each segment lets a reader skip those that have nothi
 import asyncio
 import contextlib
 import dataclasses
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, Generic, NoReturn
+from typing import Any, Generic
 
-from charmwire.errors import CursorExpired, TooLarge, Unavailable
-from charmwire.state.snapshot import copy
+from charmwire.errors import CursorExpired
 from charmwire.state.tables import SHARED, R
 from charmwire.v1.ledgers_pb2 import LedgerBlock, LedgerIndex, LedgerManifest, LedgerSegment
 from charmwire.v1.records_pb2 import Model
 from charmwire_controller.db import ledgers
-from charmwire_controller.db.commit import Writer
 from charmwire_controller.db.keys import Layout
 from charmwire_controller.db.ledgers import LEDGERS, Keys, Ledger
-from charmwire_controller.db.mirror import Mirror, RecordChange, Reflector
-from charmwire_controller.store.base import Compacted, Delete, Entry, Put, Store, StoreFull, Unchanged, end_of
+from charmwire_controller.db.mirror import Mirror, Reflector
+from charmwire_controller.store.base import Compacted, Entry, Store, Unchanged, end_of
 
-logger = logging.getLogger(__name__)
-
-# A controller seals a ledger when it has added this many blocks to it, or more than it seals at once.
-OPEN_BLOCKS = 50
-# So many take a few milliseconds to index or to go through, which is as long as the event loop should be kept.
-_RECORDS_AT_ONCE = 250
 # How many a tail passes on in one turn of the event loop.
 _RECORDS_A_TURN = 25
 _OPEN_PAGE = 500
 _INDEXES_A_PAGE = 32
 _SEGMENTS_CACHED = 4
-_RETRY_PAUSE = 1.0
 # A follower of a busy ledger rests this long for each record that it has had, so that it reads many at a time.
 _REST_A_RECORD = 0.001
 _LONGEST_REST = 0.1
@@ -49,18 +39,18 @@ class Reader(Generic[R]):
 
     def __init__(self, store: Store, ledger: Ledger[R], keys: Keys, entries: Sequence[Entry], revision: int) -> None:
         self._store = store
-        self._ledger = ledger
-        self._keys = keys
+        self.ledger = ledger
+        self.keys = keys
         self._revision = revision
         stored = next((each for each in entries if each.key == keys.manifest), Entry(keys.manifest, b"", 0))
-        self._manifest = LedgerManifest.FromString(stored.value)
-        self._as_read = Unchanged(stored.key, stored.revision)
-        self._open = ledgers.in_commit_order(each for each in entries if each is not stored)
-        self._blocks = [LedgerBlock.FromString(each.value) for each in self._open]
-        self._sealed_end = ledgers.end_of(self._manifest)
+        self.manifest = LedgerManifest.FromString(stored.value)
+        self.manifest_guard = Unchanged(stored.key, stored.revision)
+        self.open_entries = ledgers.in_commit_order(each for each in entries if each is not stored)
+        self.open_blocks = [LedgerBlock.FromString(each.value) for each in self.open_entries]
+        self._sealed_end = ledgers.end_of(self.manifest)
         # The position of the oldest record that is kept, and the one after the newest.
-        self.start = self._manifest.extents[0].start if self._manifest.extents else 0
-        self.end = self._sealed_end + sum(block.count for block in self._blocks)
+        self.start = self.manifest.extents[0].start if self.manifest.extents else 0
+        self.end = self._sealed_end + sum(block.count for block in self.open_blocks)
         # By the position at which a segment starts.
         self._indexes: dict[int, bytes] = {}
         self._by_id: dict[int, dict[str, tuple[int, R]]] = {}
@@ -68,7 +58,7 @@ class Reader(Generic[R]):
     @property
     def last_appended(self) -> int:
         """The revision of the newest block that is not sealed yet, or 0."""
-        return self._open[-1].revision if self._open else 0
+        return self.open_entries[-1].revision if self.open_entries else 0
 
     async def pages(
         self,
@@ -86,11 +76,11 @@ class Reader(Generic[R]):
             raise _fell_behind()
         first, subjects = start or 0, None if about is None else set(about)
         async for position, values in self._runs(first, subjects, since, newest_first):
-            records = [self._ledger.record.FromString(value) for value in values[max(first - position, 0) :]]
+            records = [self.ledger.record.FromString(value) for value in values[max(first - position, 0) :]]
             if since:
-                records = [each for each in records if self._ledger.time(each) >= since]
+                records = [each for each in records if self.ledger.time(each) >= since]
             if subjects is not None:
-                records = [each for each in records if not subjects.isdisjoint(self._ledger.subjects(each))]
+                records = [each for each in records if not subjects.isdisjoint(self.ledger.subjects(each))]
             if records:
                 yield records[::-1] if newest_first else records
 
@@ -110,36 +100,18 @@ class Reader(Generic[R]):
             "cannot resume: the cursor is older than the kept history, or is not from this model; read without it"
         )
 
-    async def next_seal(self, most_blocks: int) -> tuple[list[Unchanged], list[Put | Delete], bool]:
-        """The guards and writes that seal the oldest blocks and drop old segments, and whether more is to be done."""
-        ledger, keys, manifest = self._ledger, self._keys, copy(self._manifest)
-        taken, count, size = 0, 0, 0
-        for block in self._blocks[:most_blocks]:
-            if taken and not _is_one_seal(count + block.count, size + block.size):
-                break
-            taken, count, size = taken + 1, count + block.count, size + block.size
-        if not (_is_worth_sealing(self._blocks) or ledgers.is_over_bound(ledger, manifest)):
-            return [], [], False
-        writes: list[Put | Delete] = [Delete(each.key) for each in self._open[:taken]]
-        if taken:
-            last, newest = None, manifest.extents[-1] if manifest.extents else None
-            if newest and ledgers.fits(newest.count + count, newest.size + size):
-                segment, index = [await self._get(key(newest.start)) for key in (keys.segment, keys.index)]
-                last = (segment, index) if segment and index else None
-            writes += ledgers.seal(ledger, keys, manifest, ledgers.unpack(self._blocks[:taken]), last)
-        writes += ledgers.trim(ledger, keys, manifest)
-        writes.append(Put(keys.manifest, manifest.SerializeToString()))
-        # The block shows that the model has not been deleted, where there is no manifest yet to show it.
-        guards = [self._as_read, *(Unchanged(each.key, each.revision) for each in self._open[:1])]
-        return guards, writes, _is_worth_sealing(self._blocks[taken:]) or ledgers.is_over_bound(ledger, manifest)
+    async def stored_segment(self, start: int) -> tuple[bytes, bytes] | None:
+        """The values of a segment and of its index."""
+        segment, index = [await self._get(key(start)) for key in (self.keys.segment, self.keys.index)]
+        return (segment, index) if segment and index else None
 
     async def _runs(
         self, start: int, texts: set[str] | None, since: float, newest_first: bool
     ) -> AsyncIterator[tuple[int, list[bytes]]]:
         """Runs of consecutive records, each with the position of its first, less those known to be of no interest."""
-        extents = [each for each in self._manifest.extents if each.start + each.count > start and each.latest >= since]
+        extents = [each for each in self.manifest.extents if each.start + each.count > start and each.latest >= since]
         unsealed, position = [], self._sealed_end
-        for block in self._blocks:
+        for block in self.open_blocks:
             if position + block.count > start:
                 unsealed.append((position, block))
             position += block.count
@@ -163,7 +135,7 @@ class Reader(Generic[R]):
         for place, extent in enumerate(extents):
             if texts is not None and extent.start not in self._indexes:
                 starts = [each.start for each in extents[place : place + _INDEXES_A_PAGE]]
-                found = await self._read(self._keys.index(min(starts)), self._keys.index(max(starts) + 1))
+                found = await self._read(self.keys.index(min(starts)), self.keys.index(max(starts) + 1))
                 self._indexes.update((int(each.key.rpartition("/")[2]), each.value) for each in found)
             index = self._indexes.get(extent.start)
             if texts is None or index is None or not hashes.isdisjoint(LedgerIndex.FromString(index).hashes):
@@ -175,7 +147,7 @@ class Reader(Generic[R]):
 
         def look_in(start: int, values: Sequence[bytes] | None) -> None:
             if values is not None:
-                records = map(self._ledger.record.FromString, values)
+                records = map(self.ledger.record.FromString, values)
                 self._by_id[start] = {ledgers.id_of(each): (at, each) for at, each in enumerate(records, start)}
             known = self._by_id[start] = self._by_id.pop(start)
             found.update((key, known[key]) for key in ids & known.keys())
@@ -185,9 +157,9 @@ class Reader(Generic[R]):
         for start in list(self._by_id):
             look_in(start, None)
         if len(found) < len(ids) and self._sealed_end not in self._by_id:
-            look_in(self._sealed_end, ledgers.unpack(self._blocks))
+            look_in(self._sealed_end, ledgers.unpack(self.open_blocks))
         if len(found) < len(ids):
-            async for extent in self._candidates(self._manifest.extents[::-1], ids - found.keys()):
+            async for extent in self._candidates(self.manifest.extents[::-1], ids - found.keys()):
                 if extent.start not in self._by_id:
                     look_in(extent.start, await self._segment(extent) or [])
                 if len(found) == len(ids):
@@ -195,7 +167,7 @@ class Reader(Generic[R]):
         return found
 
     async def _segment(self, extent: Extent) -> list[bytes] | None:
-        value = await self._get(self._keys.segment(extent.start))
+        value = await self._get(self.keys.segment(extent.start))
         return None if value is None else ledgers.unpack(LedgerSegment.FromString(value).blocks)[: extent.count]
 
     async def _get(self, key: str) -> bytes | None:
@@ -222,14 +194,6 @@ def _grouped(blocks: Sequence[tuple[int, LedgerBlock]]) -> list[tuple[int, list[
             size = block.size
         groups[-1][1].append(block)
     return groups
-
-
-def _is_one_seal(count: int, size: int) -> bool:
-    return count <= _RECORDS_AT_ONCE and ledgers.fits(count, size)
-
-
-def _is_worth_sealing(blocks: Sequence[LedgerBlock]) -> bool:
-    return len(blocks) >= OPEN_BLOCKS or not _is_one_seal(sum(b.count for b in blocks), sum(b.size for b in blocks))
 
 
 def _fell_behind() -> CursorExpired:
@@ -296,29 +260,21 @@ class Tail(Generic[R]):
 
 
 class History:
-    """One controller's access to every ledger. `run` must be running."""
+    """One controller's access to every ledger."""
 
-    def __init__(self, store: Store, mirror: Mirror, reflector: Reflector, writer: Writer) -> None:
+    def __init__(self, store: Store, mirror: Mirror, reflector: Reflector) -> None:
         self._store = store
         self._layout = mirror.layout
         self._mirror = mirror
         self._reflector = reflector
-        self._writer = writer
         self._tails: list[Tail[Any]] = []
-        # These are all by a ledger's prefix.
+        # By a ledger's prefix.
         self._followed: dict[str, _Followed] = {}
-        # The blocks, records and bytes that this controller has added since it last sealed.
-        self._added: dict[str, tuple[int, int, int]] = {}
-        self._due: dict[str, None] = {}
-        self._wanted = asyncio.Event()
-        # A seal also writes a segment, its index and the manifest, and drops up to two segments.
-        self._most_blocks = max(store.limits.operations - 8, 1)
         mirror.on_append = self._notice_append
-        writer.on_block = self._count
 
     async def open(self, partition: str, table: type[R], lane: str = "") -> Reader[R]:
         """The ledger with every append that has been acknowledged."""
-        return await self._open(self._layout.ledger(partition, table, lane))
+        return await self.open_at(self._layout.ledger(partition, table, lane))
 
     async def lanes(self, partition: str, table: type[R]) -> list[str]:
         prefix = self._layout.lanes(partition, table)
@@ -339,22 +295,23 @@ class History:
         followed = self._followed.setdefault(prefix, _Followed())
         followed.followers.add(changed)
         try:
-            while True:
-                changed.clear()
-                is_last = self._has_gone(partition)
-                reader = await self._latest(prefix, followed)
-                async for page in reader.pages(start):
-                    yield page
-                if is_last:
-                    return
-                if reader.end - start > 1:
-                    await asyncio.sleep(min((reader.end - start) * _REST_A_RECORD, _LONGEST_REST))
-                start = max(start, reader.end)
-                if interval:
-                    await asyncio.sleep(interval)
-                await changed.wait()
-                if interval:
-                    await asyncio.sleep(_GATHER)
+            with self._mirror.subscribed(lambda _: changed.set(), [Model], partition):
+                while True:
+                    changed.clear()
+                    is_last = self._has_gone(partition)
+                    reader = await self._latest(prefix, followed)
+                    async for page in reader.pages(start):
+                        yield page
+                    if is_last:
+                        return
+                    if reader.end - start > 1:
+                        await asyncio.sleep(min((reader.end - start) * _REST_A_RECORD, _LONGEST_REST))
+                    start = max(start, reader.end)
+                    if interval:
+                        await asyncio.sleep(interval)
+                    await changed.wait()
+                    if interval:
+                        await asyncio.sleep(_GATHER)
         finally:
             followed.followers.remove(changed)
             if not followed.followers:
@@ -363,7 +320,7 @@ class History:
     @contextlib.asynccontextmanager
     async def tail(self, table: type[R]) -> AsyncIterator["Tail[R]"]:
         """For reading what any controller appends from now on, in every partition."""
-        tail = Tail(table, self._layout, self._open, self._has_gone)
+        tail = Tail(table, self._layout, self.open_at, self._has_gone)
         self._tails.append(tail)
         try:
             for partition in (SHARED, *self._mirror.models()):
@@ -372,38 +329,8 @@ class History:
         finally:
             self._tails.remove(tail)
 
-    async def run(self) -> NoReturn:
-        """Seal and trim the ledgers that this controller appends to. Any number of controllers may do so at once."""
-        with self._mirror.subscribed(self._notice_changes, [Model]):
-            while True:
-                await self._wanted.wait()
-                self._wanted.clear()
-                while self._due:
-                    prefix = next(iter(self._due))
-                    del self._due[prefix]
-                    try:
-                        if await self._seal(prefix):
-                            self._due[prefix] = None
-                    except (Unavailable, TooLarge) as error:
-                        logger.debug("cannot seal %s: %s", prefix, error)
-                        self._added.pop(prefix, None)  # So that the next append tries again.
-                        await asyncio.sleep(_RETRY_PAUSE)
-
-    async def _seal(self, prefix: str) -> bool:
-        """True if there is more to do. If a guard fails, another controller is doing it."""
-        reader = await self._open(prefix)
-        guards, writes, more = await reader.next_seal(self._most_blocks)
-        try:
-            return bool(writes and await self._writer.transact([self._reflector.format, *guards], writes)) and more
-        except TooLarge as error:
-            if isinstance(error, StoreFull) or self._most_blocks == 1:
-                raise
-            self._most_blocks = max(
-                min(self._most_blocks, len(writes)) // 2, 1
-            )  # This etcd takes less than a stock one.
-            return True
-
-    async def _open(self, prefix: str, revision: int = 0) -> Reader[Any]:
+    async def open_at(self, prefix: str, revision: int = 0) -> Reader[Any]:
+        """The ledger with that prefix, at a revision or, if that is 0 or forgotten, now."""
         partition, name, _ = self._layout.parse_ledger(prefix)
         keys, entries = Keys(prefix), list[Entry]()
         while True:
@@ -427,20 +354,11 @@ class History:
         async with followed.reading:
             version = followed.version
             if followed.reader is None or followed.reader[0] != version:
-                followed.reader = version, await self._open(prefix, followed.revision)
+                followed.reader = version, await self.open_at(prefix, followed.revision)
             return followed.reader[1]
 
     def _has_gone(self, partition: str) -> bool:
         return partition != SHARED and self._mirror.partition(partition).get(Model, "model") is None
-
-    def _count(self, prefix: str, block: LedgerBlock) -> None:
-        # The first time, there is no telling what earlier runs have left unsealed.
-        blocks, count, size = self._added.get(prefix, (OPEN_BLOCKS, 0, 0))
-        blocks, count, size = self._added[prefix] = blocks + 1, count + block.count, size + block.size
-        if blocks >= OPEN_BLOCKS or not _is_one_seal(count, size):
-            self._added[prefix] = 0, 0, 0
-            self._due[prefix] = None
-            self._wanted.set()
 
     def _notice_append(self, prefixes: Sequence[str] | None, revision: int) -> None:
         """None stands for any ledger, after a gap in the watch."""
@@ -454,12 +372,3 @@ class History:
             prefixes = [self._layout.ledger(name, table) for name in self._mirror.models() for table in LEDGERS]
         for tail in self._tails:
             tail.notice(prefixes, revision)
-
-    def _notice_changes(self, changes: Sequence[RecordChange]) -> None:
-        for change in changes:
-            if change.new is None:
-                gone = self._layout.history_of(change.partition)
-                self._added = {prefix: added for prefix, added in self._added.items() if not prefix.startswith(gone)}
-                for prefix, followed in self._followed.items():
-                    for follower in followed.followers if prefix.startswith(gone) else ():
-                        follower.set()

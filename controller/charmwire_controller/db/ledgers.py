@@ -2,7 +2,7 @@
 
 A transaction appends by putting a block under a fresh key, so appending conflicts with nothing, and the store's
 revisions order the blocks. Sealing later moves the oldest blocks into numbered, compressed and indexed segments, and
-drops the oldest segments. A record's position never changes. history.py does the reading and the sealing.
+drops the oldest segments. A record's position never changes. history.py reads, and sealing.py seals.
 """
 
 import dataclasses

@@ -12,7 +12,7 @@ from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import Counter, Model
 from charmwire.v1.reports_pb2 import HistoryRequest
 from charmwire_controller.backup import dump, load, restore
-from charmwire_controller.db import history, ledgers
+from charmwire_controller.db import ledgers, sealing
 from charmwire_controller.db.keys import FORMAT, Layout
 from charmwire_controller.store.base import MIB, STOCK_LIMITS, Limits
 from charmwire_controller.views import timeline
@@ -20,7 +20,7 @@ from charmwire_controller.views import timeline
 
 @pytest.fixture(autouse=True)
 def small_segments(monkeypatch):
-    monkeypatch.setattr(history, "OPEN_BLOCKS", 4)
+    monkeypatch.setattr(sealing, "OPEN_BLOCKS", 4)
     monkeypatch.setattr(ledgers, "SEGMENT_RECORDS", 10)
 
 
@@ -48,7 +48,7 @@ async def read(database, **asked):
 async def sealed(store, prefix):
     async def check():
         keys = await keys_under(store, Layout(prefix).history)
-        assert sum(map(ledgers.is_open_block, keys)) < history.OPEN_BLOCKS
+        assert sum(map(ledgers.is_open_block, keys)) < sealing.OPEN_BLOCKS
 
     await eventually(check, AssertionError)
 
@@ -134,3 +134,25 @@ async def test_a_restored_history_keeps_its_order(begin, start, prefix):
     await load.load(fresh := MemoryStore(), prefix, iter(parts), lambda _: restore.HomeContents(), 0)
     await append(restored := await start(fresh), 23)
     assert await read(restored) == list(range(24))
+
+
+async def test_a_backlog_is_read_once_to_be_sealed(begin, prefix, monkeypatch):
+    database = await begin(store := MemoryStore())
+    blocks, page = [], store.page
+
+    async def counting(*arguments):
+        found = await page(*arguments)
+        blocks.extend(each.key for each in found.entries if ledgers.is_open_block(each.key))
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "page", counting)
+        await append(database, *range(300))
+
+        async def is_sealed():
+            left = (await page(Layout(prefix).history, Layout(prefix).receipts, 500)).entries
+            assert sum(ledgers.is_open_block(each.key) for each in left) <= 1
+
+        await eventually(is_sealed, AssertionError)
+    assert len(blocks) <= 2 * len(set(blocks))
+    assert await read(database) == list(range(300))

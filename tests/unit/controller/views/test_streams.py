@@ -10,7 +10,7 @@ from charmwire.errors import CursorExpired, InvalidInput
 from charmwire.v1.events_pb2 import Event, JournalEntry
 from charmwire.v1.records_pb2 import LogBatch, LogLine, Model
 from charmwire.v1.reports_pb2 import EventsRequest, LogsRequest
-from charmwire_controller.db import history, ledgers
+from charmwire_controller.db import ledgers, sealing
 from charmwire_controller.db.database import Database
 from charmwire_controller.views import streams
 
@@ -48,7 +48,7 @@ async def put(database, *records):
 @pytest.fixture
 def tiny(monkeypatch):
     """A journal that is sealed at once, in segments of two entries, and keeps six."""
-    monkeypatch.setattr(history, "OPEN_BLOCKS", 1)
+    monkeypatch.setattr(sealing, "OPEN_BLOCKS", 1)
     monkeypatch.setattr(ledgers, "SEGMENT_RECORDS", 2)
     monkeypatch.setitem(ledgers.LEDGERS, JournalEntry, dataclasses.replace(ledgers.LEDGERS[JournalEntry], count=6))
 
