@@ -25,6 +25,22 @@ WATCH_WRITES = """() => {
 }"""
 
 
+# Moves the item that has the focus from the end of a list to its start, and back.
+REORDER = """async () => {
+    const {draw, h} = await import("/dom.js");
+    const list = document.body.appendChild(document.createElement("div"));
+    const show = (names) => draw(list, [...names].map((name) => h("button", {key: name}, name)));
+    show("abc");
+    list.lastChild.focus();
+    const seen = ["cab", "bdac"].map((names) => {
+        show(names);
+        return `${list.textContent} ${list.contains(document.activeElement)}`;
+    });
+    list.remove();
+    return seen;
+}"""
+
+
 def go(page, route):
     page.evaluate("(hash) => { location.hash = hash; }", f"#/models/default/{route}")
 
@@ -67,6 +83,9 @@ class TestTheStory(Scenario):
         page.get_by_role("link", name="default").click()
         expect(page.get_by_text("This model is empty")).to_be_visible()
         assert "token" not in page.url
+
+    def test_a_row_keeps_the_focus_when_its_list_is_sorted_again(self, page):
+        assert page.evaluate(REORDER) == ["cab true", "bdac true"]
 
     @stage
     def waiting(cls, page, model, tmp_path):
@@ -147,15 +166,18 @@ class TestTheStory(Scenario):
         """A unit that holds writes at a breakpoint, and whose hook fails while its option `mood` is "bad"."""
         changed = """
             [ "$(config-get mood)" != bad ] || [ -e "$OUT/cured" ] || { echo 'ValueError: <i>bad</i>' >&2; exit 1; }
+            echo "printed for writers"
             status-set active "$(config-get mood)"
             relation-set -r ring --all mood="$(config-get mood)" shape='{"sides": [12345678901234567890]}'
         """
+        double = 'action-set twice=$((2 * $(action-get number))) lines="$(action-get note | wc -l)"'
+        parameters = {"number": {"type": "integer"}, "note": {"type": "string"}}
         charm = make_charm(
             "widget",
-            {"config-changed": changed, "actions/double": "action-set twice=$((2 * $(action-get number)))"},
+            {"config-changed": changed, "actions/double": double},
             peers={"ring": "ring"},
             config={"mood": {"type": "string", "default": MARKUP, "description": "How it feels."}},
-            actions={"double": {"params": {"number": {"type": "integer"}}, "required": ["number"]}},
+            actions={"double": {"params": parameters, "required": ["number"]}},
         )
         model.ctl("model-config", "automatically-retry-hooks=false")
         model.ctl("deploy", charm, "--to", "0")
@@ -204,7 +226,12 @@ class TestTheStory(Scenario):
             expect(page.get_by_text("read only", exact=True)).to_be_visible()
             # With write access the forms come, but not for what runs on the controller's host.
             model.ctl("deploy", widget, "hosted", "--to", "host")
+            go(page, "units/widget/0/log")
+            expect(page.locator(".log")).to_contain_text('ran "config-changed" hook')
+            expect(page.locator(".log")).not_to_contain_text("printed for writers")
             model.ctl("grant", "reader", "write", "default")
+            expect(page.locator(".log")).to_contain_text("printed for writers")
+            go(page, "units/widget/0/actions")
             expect(page.get_by_role("button", name="Run double")).to_be_visible()
             go(page, "applications/hosted/config")
             expect(page.locator("main")).to_contain_text("How it feels.")
@@ -234,7 +261,15 @@ class TestTheStory(Scenario):
         model.wait(status="active")
 
     def test_a_failed_hook_shows_its_traceback_and_is_retried(self, released, widget, page, model):
+        go(page, "units/widget/0/config")
+        page.get_by_label("mood", exact=True).fill("half typed")
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator(".diff")).to_be_visible()
         model.ctl("config", "widget", "mood=bad")
+        # Somebody else's change outdates the preview, and leaves what was typed.
+        expect(page.locator(".diff")).to_have_count(0)
+        expect(page.get_by_label("mood", exact=True)).to_have_value("half typed")
+        page.get_by_role("button", name="Discard").click()
         go(page, "units/widget/0")
         expect(page.locator(".traceback")).to_have_text("ValueError: <i>bad</i>")
         (widget.out / "cured").touch()
@@ -265,8 +300,9 @@ class TestTheStory(Scenario):
         page.get_by_role("button", name="Run double").click()
         expect(page.locator(".notice")).to_contain_text("must be of type integer")
         page.get_by_label("number").fill("21")
+        page.get_by_label("note").fill("one\ntwo")
         page.get_by_role("button", name="Run double").click()
-        expect(page.locator(".task")).to_contain_text(re.compile('completed.*twice: "42"'))
+        expect(page.locator(".task")).to_contain_text(re.compile('completed.*lines: "2"twice: "42"'))
 
     def test_it_keeps_what_it_had_through_a_restart_and_catches_up(self, released, page, model):
         go(page, "topology")

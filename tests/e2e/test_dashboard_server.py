@@ -21,8 +21,8 @@ from charmwire.v1.reports_pb2_grpc import ReportsStub
 SECRET = "correct-horse-battery"
 
 
-async def get(url, **headers):
-    async with aiohttp.ClientSession() as session, session.get(url, headers=headers, allow_redirects=False) as reply:
+async def get(url, method="GET", **headers):
+    async with aiohttp.request(method, url, headers=headers, allow_redirects=False) as reply:
         await reply.read()
         return reply
 
@@ -65,15 +65,19 @@ class TestTheServer(Scenario):
         with browser.dashboard(user, "--port", "0") as address:
             yield URL(address)
 
-    @pytest.mark.parametrize("path", ["/", "/main.js", "/styles/theme.css", "/no-such-file"])
-    @pytest.mark.parametrize("query", [{}, {"token": "wrong"}, {"token": "é"}, {"token": ""}, {"launch": ""}])
-    async def test_nothing_is_served_without_the_token(self, url, path, query):
-        assert (await get(url.with_path(path).with_query(query))).status == 401
+    async def test_nothing_is_served_without_the_token(self, url):
+        for path in ("/", "/main.js", "/styles/theme.css", "/no-such-file", "/socket"):
+            target, origin = url.with_path(path), str(url.origin())
+            for query in ({}, {"token": "wrong"}, {"token": "é"}, {"token": ""}, {"launch": ""}):
+                assert (await get(target.with_query(query), Origin=origin)).status == 401, (path, query)
+            for method in ("HEAD", "POST", "PUT", "DELETE", "OPTIONS"):
+                assert (await get(target, method, Origin=origin)).status == 401, (path, method)
 
     async def test_the_token_sets_a_cookie_that_opens_the_files_and_nothing_more(self, url):
         (cookie,) = (await get(url)).cookies.values()
         assert (cookie["httponly"], cookie["samesite"]) == (True, "Strict") and str(url.port) in cookie.key
-        sent = {"Cookie": f"{cookie.key}={cookie.value}"}
+        others = "".join(f"charmwire-{port}={'x' * 32}; " for port in range(200))
+        sent = {"Cookie": f"{others}{cookie.key}={cookie.value}"}
         assert (await get(url.with_path("/main.js"), **sent)).content_type == "text/javascript"
         assert (await get(url.with_path("/../server.py", encoded=True), **sent)).status == 404
         # Browsers send the cookie to every port of this host, so it must not be enough for the data.
@@ -114,10 +118,14 @@ class TestTheServer(Scenario):
 
     @stage
     def deployed(cls, model, make_charm):
-        """A unit that has a secret in its config, has printed it for `ctl exec`, and holds a new one at a pause."""
-        hook = f'[ -z "$(config-get key)" ] || relation-set -r ring --all id="$(secret-add password={SECRET})"'
+        """A unit that has a secret in its config, and in a tie, has printed it, and holds a new one at a pause."""
+        hook = f"""
+            relation-set -r ring --all --while 'exec:true {SECRET}' ready=true
+            [ -z "$(config-get key)" ] || relation-set -r ring --all id="$(secret-add password={SECRET})"
+        """
+        hooks = {"config-changed": hook, "actions/seal": "true"}
         charm = make_charm(
-            "vault", {"config-changed": hook}, peers={"ring": "ring"}, config={"key": {"type": "secret"}}
+            "vault", hooks, peers={"ring": "ring"}, config={"key": {"type": "secret"}}, actions={"seal": {}}
         )
         model.ctl("deploy", charm)
         cls.uri = model.ctl("add-secret", "key", f"password={SECRET}").stdout.strip()
@@ -131,12 +139,14 @@ class TestTheServer(Scenario):
     async def test_no_topic_has_a_secrets_value(self, deployed, url, model):
         name = model.name
         topics = [["models"], ["model", name], ["why", name, "vault"], ["charm", name, "vault"], ["tasks", name]]
-        topics += [["log", name, "vault", "TRACE"], ["relation", name, "0"], ["gates", name], ["timeline", name, ""]]
+        topics += [["log", name, "vault", "TRACE", "write"], ["relation", name, "0"], ["gates", name]]
+        topics += [["timeline", name, ""]]
         async with page_socket(url) as opened:
             found = await snapshots(opened, *topics)
         assert all(update["isSnapshot"] for update in found.values()), found
         assert found["charm"]["tables"]["options"]["key"]["value"] == self.uri
         assert found["gates"]["tables"]["pauses"]["vault/0"]["changes"][0]["new"].startswith("secret:")
+        assert "(tied to exec)" in json.dumps(found["why"]) and '"condition": "exec"' in json.dumps(found["relation"])
         assert SECRET not in json.dumps(found)
 
     async def test_only_the_pause_that_was_seen_is_let_out(self, deployed, url, model):
@@ -182,3 +192,21 @@ class TestTheServer(Scenario):
         for method, request in ((reports.Events, EventsRequest), (reports.WatchStatusDeltas, StatusRequest)):
             with pytest.raises(InvalidInput, match="give 0 to 10 seconds"):
                 next(method(request(model=model.name, interval=interval)))
+
+    async def test_a_model_that_takes_a_destroyed_ones_name_shows_nothing_of_it(self, deployed, url, model):
+        async with page_socket(url) as opened:
+            assert "reply" in await control(opened, "run_action", model.name, unit="vault/0", action="seal", fields={})
+            tables = {}
+
+            async def follow_until(is_reached):
+                while not is_reached():
+                    for update in (await opened.receive_json())["updates"]:
+                        for name, rows in update["tables"].items():
+                            tables[name] = {key: row for key, row in (tables.get(name, {}) | rows).items() if row}
+
+            await opened.send_json({"watch": [["model", model.name], ["tasks", model.name]], "visible": True})
+            await follow_until(lambda: [each["state"] for each in tables.get("tasks", {}).values()] == ["completed"])
+            model.destroy()
+            model.uuid = model.controller.add_model(model.name).uuid
+            await follow_until(lambda: tables["about"]["model"]["uuid"] == model.uuid and not tables["tasks"])
+        assert not any(tables.get(name) for name in ("nodes", "units", "relations", "cells", "writes"))

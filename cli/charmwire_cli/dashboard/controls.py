@@ -104,11 +104,12 @@ async def run_action(topics: Topics, model: str, unit: str, action: str, fields:
     if action not in declared:
         raise NotFound(f"{unit} has no action {names.quote(action)}")
     parameters = forms.parameters(declared[action], fields)
-    request = operator.EnqueueRequest(model=model, units=[unit], action=action, parameters=parameters)
+    uuid = (await call(topics.api.models.Get, operator.ModelRequest(model=model), _TIMEOUT)).model.uuid
+    request = operator.EnqueueRequest(model=uuid, units=[unit], action=action, parameters=parameters)
     reply = await call(topics.api.tasks.Enqueue, request, _TIMEOUT)
     if not reply.tasks:
         raise Refused("; ".join(reply.refusals))
-    topics.tasks.setdefault(model, Feed()).append("tasks", documents.task(reply.tasks[0]), MOST_TASKS)
+    topics.tasks.setdefault(uuid, Feed()).append("tasks", documents.task(reply.tasks[0]), MOST_TASKS)
     return {"notes": []}
 
 

@@ -78,7 +78,7 @@ def parameters(action: Action, typed: Mapping[str, str]) -> Value:
             place = given
             for parent in parents:
                 place = place.setdefault(parent, {})
-            place[last] = _parse(name, _type_of(schema), text)
+            place[last] = _parse(name, schema, text)
     return values.encode(given)
 
 
@@ -104,8 +104,9 @@ def _choices(schema: Row) -> list[str]:
     return ["true", "false"] if _type_of(schema) == "boolean" else []
 
 
-def _parse(name: str, kind: str, text: str) -> object:
-    if kind == "string":
+def _parse(name: str, schema: Row, text: str) -> object:
+    # A choice such as "1" may be text, although its schema names no type.
+    if (kind := _type_of(schema)) == "string" or (isinstance(schema.get("enum"), list) and text in schema["enum"]):
         return text
     try:
         return json.loads(text)

@@ -64,11 +64,18 @@ class Span:
     lock_wait: float = 0.0
     effects: list[str] = dataclasses.field(default_factory=list)
     wrote: bool = False
+    # When the controller stored a hook's end, which for one of a batch is well after it.
+    committed: float = 0.0
 
     @property
     def until(self) -> float:
         """Its end, or its start while it has none."""
         return self.start if self.end is None else self.end
+
+    @property
+    def released(self) -> float:
+        """The latest moment at which it can have held up its unit or its machine."""
+        return max(self.until, self.committed)
 
 
 class Author(NamedTuple):
@@ -122,18 +129,28 @@ class Journal:
         for event in events:
             self._add(event)
             self.latest = event.cursor
-        _trim(self.spans)
         _trim(self._sources)
+        if _trim(self.spans):
+            self._trim_authors()
+
+    def _trim_authors(self) -> None:
+        """Events do not tell a deletion from a write, so a key is forgotten together with its span."""
+        for owners in self.authors.values():
+            for owner, known in list(owners.items()):
+                owners[owner] = {key: author for key, author in known.items() if author.span in self.spans}
+                if not owners[owner]:
+                    del owners[owner]
 
     def _add(self, event: Event) -> None:
         match event.WhichOneof("kind"):
             case "hook_started":
                 self._start_hook(event)
             case "hook_finished" if not event.hook_finished.skipped:
-                self._end_hook(event, "ok")
+                self._end_hook(event, "ok", duration=event.hook_finished.duration)
             case "hook_failed":
                 failure = event.hook_failed
-                self._end_hook(event, "interrupted" if failure.interrupted else "failed", failure.reason)
+                result = "interrupted" if failure.interrupted else "failed"
+                self._end_hook(event, result, failure.reason, failure.duration)
             case "paused":
                 self._pause(event)
             case "resumed":
@@ -178,12 +195,12 @@ class Journal:
         blocker = max(filter(None, waits), key=lambda each: each.until, default=None)
         holder, busy_since = self._locks.get(event.machine, (None, 0.0))
         is_timed = event.hook == "update-status" and not started.trigger.actor
-        is_queued = holder and holder.lane != hook.lane and hook.start - holder.until < _HANDOVER
+        is_queued = holder and holder.lane != hook.lane and hook.start - holder.released < _HANDOVER
         if holder and is_queued and holder.until > due and not is_timed:
             # Some causes, such as a wake-up, leave no event. All that is known then is that it followed the holder.
             is_known = source is not None or previous is None or due >= busy_since
             hook.after, hook.lock_wait = holder.id, max(due, busy_since) if is_known else holder.start
-        elif blocker and (previous is None or hook.start - due < QUIET) and not is_timed:
+        elif blocker and (previous is None or hook.start - max(due, blocker.released) < QUIET) and not is_timed:
             hook.after = blocker.id
         self._take_lock(event.machine, hook)
 
@@ -202,14 +219,15 @@ class Journal:
 
     def _take_lock(self, machine: str, span: Span) -> None:
         holder, since = self._locks.get(machine, (None, 0.0))
-        self._locks[machine] = span, since if holder and span.start - holder.until < _HANDOVER else span.start
+        self._locks[machine] = span, since if holder and span.start - holder.released < _HANDOVER else span.start
 
-    def _end_hook(self, event: Event, result: str, reason: str = "") -> None:
+    def _end_hook(self, event: Event, result: str, reason: str = "", duration: float = 0.0) -> None:
         if (hook := self._hooks.pop(event.unit, None)) is None:
             return
         hook.result, hook.detail = result, ": ".join(filter(None, (hook.detail, reason)))
         if hook.end is None:
-            hook.end, self._last[event.unit] = event.time, hook
+            hook.end = min(hook.start + duration, event.time) if duration else event.time
+            hook.committed, self._last[event.unit] = event.time, hook
 
     def _pause(self, event: Event) -> None:
         if event.unit in self._pauses:  # Another breakpoint has taken it over.
@@ -218,7 +236,7 @@ class Journal:
             hook.result, hook.end, self._last[event.unit] = "held", event.time, hook
         pause = self._pauses[event.unit] = self._new(event, Kind.PAUSE, event_views.describe(event))
         pause.cause = f"breakpoint {event.paused.gate}"
-        if (previous := self._last.get(event.unit)) and event.time - previous.until < QUIET:
+        if (previous := self._last.get(event.unit)) and event.time - previous.released < QUIET:
             pause.after = previous.id
 
     def _resume(self, event: Event) -> None:
@@ -261,7 +279,7 @@ class Journal:
         span = self._new(event, Kind.WRITE, label, unit)
         span.end, span.result = span.start, "entered" if is_entering and not own_keys(event) else ""
         span.cause = "" if is_entering else f"{event.cause.actor} ran {event.cause.action}"
-        if is_entering and (previous := self._last.get(unit)) and event.time - previous.until < QUIET:
+        if is_entering and (previous := self._last.get(unit)) and event.time - previous.released < QUIET:
             span.after = previous.id
         return span
 
@@ -318,6 +336,10 @@ class Journal:
         if life.entity == "unit":
             self._end_hook(event, "discarded")
             self._resume(event)
+            for number, task in list(self._tasks.items()):
+                if task.lane == life.name:
+                    task.end, task.result = event.time, "failed"
+                    del self._tasks[number]
             self._last.pop(life.name, None)
             self._heard.discard(life.name)
             for owners in self.authors.values():
@@ -334,11 +356,13 @@ def own_keys(event: Event) -> list[str]:
     return [key for key in event.bag_changed.keys if event.cause.action != ENTERING or key not in _ADDRESSES]
 
 
-def _trim(table: dict[Any, Any]) -> None:
-    """A tenth at a time, so that it is seldom done."""
-    if len(table) > MOST_SPANS:
-        for key in list(table)[: len(table) - MOST_SPANS * 9 // 10]:
-            del table[key]
+def _trim(table: dict[Any, Any]) -> bool:
+    """Drop the oldest, a tenth at a time so that it is seldom done, and say whether any were."""
+    if len(table) <= MOST_SPANS:
+        return False
+    for key in list(table)[: len(table) - MOST_SPANS * 9 // 10]:
+        del table[key]
+    return True
 
 
 def _note(span: Span, event: Event) -> None:

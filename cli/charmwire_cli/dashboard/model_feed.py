@@ -29,7 +29,9 @@ class ModelFeed(Feed):
         """`layouts` keeps each model's layout by its UUID, for when it is looked at again."""
         super().__init__()
         self._api, self._name, self._layouts = api, name, layouts
-        self._uuid = self._cursor = ""
+        # Empty until the model has been found. A name can pass to a new model.
+        self.uuid = ""
+        self._cursor = ""
         self._shape: object = None
         self._clock_offset = 0.0
         self._unlisted: collections.deque[Event] = collections.deque(maxlen=_MOST_ACTIVITY)
@@ -61,7 +63,7 @@ class ModelFeed(Feed):
             watcher.set()
 
     def rearrange(self) -> None:
-        self._layouts.pop(self._uuid, None)
+        self._layouts.pop(self.uuid, None)
         self._shape = None
         self._lay_out()
 
@@ -69,11 +71,11 @@ class ModelFeed(Feed):
         changed = delta.changed
         if delta.full:
             self._clock_offset = changed.now - time.time()
-            if changed.uuid != self._uuid:  # The name may have passed to a new model.
-                self._uuid, self._shape = changed.uuid, None
+            if changed.uuid != self.uuid:
+                self.uuid, self._shape = changed.uuid, None
                 self._forget_journal()
         if delta.full or changed.HasField("status"):
-            about = {"state": changed.status.current, "message": changed.status.message}
+            about = {"uuid": self.uuid, "state": changed.status.current, "message": changed.status.message}
             self.put("about", "model", about | {"clockOffset": round(self._clock_offset, 1)})
         units = [*delta.units, *(unit for each in changed.applications for unit in each.units)]
         found = {
@@ -131,7 +133,7 @@ class ModelFeed(Feed):
         if (nodes, edges) == self._shape:
             return
         self._shape = nodes, edges
-        cells = self._layouts[self._uuid] = layout.extend(self._layouts.get(self._uuid, {}), nodes, edges.values())
+        cells = self._layouts[self.uuid] = layout.extend(self._layouts.get(self.uuid, {}), nodes, edges.values())
         self.replace("cells", {name: cell._asdict() for name, cell in cells.items()})
         self.replace("channels", {key: {"row": layout.channel(cells, *pair)} for key, pair in edges.items()})
 
@@ -153,7 +155,7 @@ class ModelFeed(Feed):
 
     async def _pages(self, *, follow: bool) -> AsyncIterator[Sequence[Event]]:
         request = EventsRequest(
-            model=self._uuid, cursor=self._cursor, follow=follow, last=MOST_ENTRIES, interval=_INTERVAL
+            model=self.uuid, cursor=self._cursor, follow=follow, last=MOST_ENTRIES, interval=_INTERVAL
         )
         async with stream(self._api.reports.Events, request) as pages:
             async for page in pages:
@@ -165,6 +167,7 @@ class ModelFeed(Feed):
         self.journal, self.has_journal, self._cursor = Journal(), False, ""
         self._unlisted.clear()
         self.replace("activity", {})
+        self.replace("writes", {})
 
     def _list_activity(self) -> None:
         while self._unlisted:

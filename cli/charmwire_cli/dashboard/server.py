@@ -28,6 +28,8 @@ _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".
 _PATIENCE = 1.5
 _HEARTBEAT = 30.0
 _LARGEST_MESSAGE = 20 * 2**20
+# A browser sends us the cookies of every server that it has met on loopback, and those of earlier dashboards.
+_LARGEST_HEADER = 2**18
 
 
 class Dashboard:
@@ -71,7 +73,9 @@ class Dashboard:
         app.on_response_prepare.append(guard.add_headers)
         app.add_routes([web.get(guard.SOCKET_PATH, self._socket), web.get("/{path:.*}", self._file)])
         # No access log, which would hold the token.
-        runner = web.AppRunner(app, access_log=None, handle_signals=False, shutdown_timeout=1)
+        runner = web.AppRunner(
+            app, access_log=None, handle_signals=False, shutdown_timeout=1, max_field_size=_LARGEST_HEADER
+        )
         try:
             await runner.setup()
             await web.SockSite(runner, self._listener).start()

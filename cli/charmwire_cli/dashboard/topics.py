@@ -29,8 +29,9 @@ SETTLE = 0.02
 _POLL = 1.0
 # A controller that has hung, or whose network has gone, is away once it has not listed the models for this long.
 _SILENT = 4.0
-# A query rests for this many times as long as it took.
+# A query rests for this many times as long as it took, within a bound, since it may only have sat out a restart.
 _REST_FACTOR = 5
+_LONGEST_REST = 2.0
 _MOST_WOKEN = 30
 
 
@@ -44,7 +45,7 @@ class Topics:
         # The captions of `ctl demo`.
         self.story = Feed()
         self.story.mark_current()
-        # The tasks that were started from this dashboard, by model. Others' results may hold what is not for the page.
+        # The tasks that were started from here, by their model's UUID. Others' results may not be for the page.
         self.tasks: dict[str, Feed] = {}
         self._controller = controller
         self._layouts: dict[str, dict[str, layout.Cell]] = {}
@@ -99,7 +100,8 @@ class Topics:
             changed.clear()
             began = time.monotonic()
             yield
-            await asyncio.sleep(max(self.redraw_interval / 2, _REST_FACTOR * (time.monotonic() - began)))
+            rest = min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST)
+            await asyncio.sleep(max(self.redraw_interval / 2, rest))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(every):
                     await changed.wait()
@@ -113,14 +115,15 @@ class Topics:
                 for user in (each for each in users if each.is_caller):
                     about = {"user": user.name, "isSuperuser": user.access == Access.SUPERUSER}
                     feed.put("about", "session", about | {"controller": self._controller})
-                next_look = time.monotonic() + 30 * _POLL
+                next_look = time.monotonic() + 5 * _POLL
             listed = await call(self.api.models.List, ListModelsRequest(), _SILENT)
             feed.replace("models", {each.model.name: documents.model(each) for each in listed.models})
             feed.mark_current()
 
     async def _why(self, feed: Feed, model: str, target: str) -> None:
         async def query(_: ModelFeed) -> None:
-            found = await call(self.api.reports.Why, reports.WhyRequest(model=model, target=target))
+            request = reports.WhyRequest(model=model, target=target, redact_conditions=True)
+            found = await call(self.api.reports.Why, request)
             feed.put("about", "why", documents.explanation(found))
             feed.mark_current()
 
@@ -138,7 +141,8 @@ class Topics:
 
         await self._refresh(model, query, every=5 * _POLL)
 
-    async def _log(self, feed: Feed, model: str, target: str, level: str) -> None:
+    async def _log(self, feed: Feed, model: str, target: str, level: str, _access: str) -> None:
+        """A stream keeps the rights that it was opened with, so the page names another feed when those change."""
         request = reports.LogsRequest(model=model, include=[target], level=level, last=MOST_LOG_LINES, follow=True)
         await self._read_log(feed, request, lambda _: True)
 
@@ -154,13 +158,14 @@ class Topics:
                 feed.mark_current()
 
     async def _tasks(self, feed: Feed, model: str) -> None:
-        started = self.tasks.setdefault(model, Feed())
-
-        async def query(_: ModelFeed) -> None:
+        async def query(live: ModelFeed) -> None:
+            if not (uuid := live.uuid):
+                return
+            started = self.tasks.get(uuid, Feed())
             for key, task in list(started.rows("tasks").items()):
                 if task["state"] in ("pending", "running"):
                     try:
-                        (found,) = (await call(self.api.tasks.List, TasksRequest(model=model, ids=[task["id"]]))).tasks
+                        (found,) = (await call(self.api.tasks.List, TasksRequest(model=uuid, ids=[task["id"]]))).tasks
                         started.put("tasks", key, documents.task(found))
                     except NotFound:
                         started.put("tasks", key, None)
@@ -171,7 +176,7 @@ class Topics:
 
     async def _relation(self, feed: Feed, model: str, number: str) -> None:
         async def query(live: ModelFeed) -> None:
-            request = reports.ShowRelationRequest(model=model, endpoints=[number])
+            request = reports.ShowRelationRequest(model=model, endpoints=[number], redact_conditions=True)
             details = await call(self.api.reports.ShowRelation, request)
             authors, bags = live.journal.authors.get(details.status.id, {}), {}
             for index, side in enumerate(details.sides):
@@ -221,8 +226,8 @@ class Topics:
 
         await self._refresh(model, query)
 
-    async def _span(self, feed: Feed, model: str, key: str) -> None:
-        """One span's cause, effects and log."""
+    async def _span(self, feed: Feed, model: str, key: str, _access: str) -> None:
+        """One span's cause, effects and log. `_access` is as for a log."""
         async with asyncio.TaskGroup() as tasks:
             log: list[asyncio.Task[None]] = []
 
@@ -236,10 +241,14 @@ class Topics:
                 feed.mark_current()
                 if span.kind in (Kind.HOOK, Kind.TASK) and not log:
                     request = reports.LogsRequest(model=model, include=[span.lane], follow=True)
-                    reading = self._read_log(feed, request, lambda time: span.start <= time <= (span.end or time))
+                    reading = self._read_log(feed, request, lambda time: _is_during(span, time))
                     log.append(tasks.create_task(reading))
 
             await self._refresh(model, query, every=5 * _POLL)
+
+
+def _is_during(span: Span, moment: float) -> bool:
+    return span.start <= moment and (span.end is None or moment <= span.released)
 
 
 def _overlaps(span: Span, period: critical_path.Period) -> bool:

@@ -190,7 +190,7 @@ async def _why(call: ApiCall, request: pb.WhyRequest) -> pb.Explanation:
     state, now = call.current(), call.database.now()
     target = links.saas(state, request.target) or _target(state, request.target)
     shared, readable = call.database.partition(tables.SHARED), functools.partial(_readable, call)
-    parts = Why(state, shared, now, call.may_write, readable).parts(target)
+    parts = Why(state, shared, now, call.may_write and not request.redact_conditions, readable).parts(target)
     units = {part.subject for part in parts if names.is_unit(part.subject)}
     loops = await timeline.read_loops(journal, state, units, now, _other_journals(call))
     found = pb.Explanation(parts=parts, loops=loops)
@@ -204,7 +204,8 @@ async def _show_unit(call: ApiCall, request: UnitRequest) -> pb.UnitDetails:
 
 async def _show_relation(call: ApiCall, request: pb.ShowRelationRequest) -> pb.RelationDetails:
     state = await call.read()
-    return bags.of_relation(state, bags.find(state, request.endpoints), call.database.now(), private=call.may_write)
+    private = call.may_write and not request.redact_conditions
+    return bags.of_relation(state, bags.find(state, request.endpoints), call.database.now(), private=private)
 
 
 def _interval(request: pb.StatusRequest | pb.EventsRequest) -> float:

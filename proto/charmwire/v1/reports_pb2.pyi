@@ -1371,18 +1371,22 @@ class WhyRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
+    REDACT_CONDITIONS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     target: _builtins.str
     """A unit, an application or a machine."""
+    redact_conditions: _builtins.bool
+    """Leave out ties' commands and URLs' queries, which may hold secrets, as is done for users who may only read."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         target: _builtins.str = ...,
+        redact_conditions: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "redact_conditions", b"redact_conditions", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1480,7 +1484,10 @@ class ShowRelationRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
+    REDACT_CONDITIONS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    redact_conditions: _builtins.bool
+    """As in WhyRequest."""
     @_builtins.property
     def endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Two of "application[:endpoint]", one for a peer relation, or one relation id."""
@@ -1490,10 +1497,11 @@ class ShowRelationRequest(_message.Message):
         *,
         model: _builtins.str = ...,
         endpoints: _abc.Iterable[_builtins.str] | None = ...,
+        redact_conditions: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "model", b"model", "redact_conditions", b"redact_conditions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

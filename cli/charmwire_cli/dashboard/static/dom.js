@@ -75,7 +75,8 @@ function patchChildren(parent, before, after, afterwards) {
   for (const { node } of before) if (node && !kept.has(node)) parent.removeChild(node);
   let next = parent.firstChild;
   for (const node of nodes) {
-    if (node === next) next = next.nextSibling;
+    // A node that is moved loses the focus, so the others are moved around the one that has it.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
 }

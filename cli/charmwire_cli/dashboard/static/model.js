@@ -17,7 +17,11 @@ export class LiveModel {
     /** @type {Feed<Topics["model"]>} */
     this.feed = watch("model", name);
     this.mayWrite = watch("models").table("models").get(name)?.mayWrite ?? false;
-    setClockOffset(this.feed.table("about").get("model")?.clockOffset ?? 0);
+    // Part of the topic of a log, which has more lines for a user who may write.
+    this.access = this.mayWrite ? "write" : "read";
+    const about = this.feed.table("about").get("model");
+    this.uuid = about?.uuid ?? "";
+    setClockOffset(about?.clockOffset ?? 0);
   }
 
   /**

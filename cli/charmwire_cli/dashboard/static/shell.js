@@ -23,7 +23,7 @@ let lastCaption = 0;
 export function topBar(route, model) {
   const session = watch("models").table("about").get("session");
   const isReader = model && watch("models").table("models").has(model.name) && !model.mayWrite;
-  const isLive = !connection.isLost && !problems().some(({ kind }) => kind === "away");
+  const isLive = !(connection.isLost || watch("models").problem || problems().some(({ kind }) => kind === "away"));
   return h(
     "header.top",
     null,
@@ -55,7 +55,8 @@ function switcher({ model, view }) {
  * @param {LiveModel} model
  */
 function tabs({ view }, model) {
-  const paused = model.feed.rows("units").filter((unit) => unit.agent.state === "paused").length;
+  const isGone = model.feed.problem && model.feed.problem.kind !== "away";
+  const paused = isGone ? 0 : model.feed.rows("units").filter((unit) => unit.agent.state === "paused").length;
   const current = TABS.includes(view) ? view : "topology";
   const links = TABS.map((name, index) =>
     h(

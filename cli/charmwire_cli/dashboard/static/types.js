@@ -59,7 +59,8 @@
  * @typedef {object} Topics
  * @property {{models: Model, about: {user: string, isSuperuser: boolean, controller: string}}} models
  * @property {{about: Caption}} story
- * @property {{about: {state: string, message: string, clockOffset: number}, nodes: Application, units: Unit,
+ * @property {{about: {uuid: string, state: string, message: string, clockOffset: number},
+ *   nodes: Application, units: Unit,
  *   relations: Relation, offers: Offer, cells: Cell, channels: {row: number}, writes: Write,
  *   activity: Activity, machines: {isForSuperusers: boolean}}} model
  * @property {{about: {parts: Explanation[], loops: string[][]}}} why

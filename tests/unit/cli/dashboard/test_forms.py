@@ -34,6 +34,12 @@ def test_what_is_typed_gets_its_fields_type():
             forms.parameters(ACTION, wrong)
 
 
+@pytest.mark.parametrize(("chosen", "expected"), [("1", "1"), ("true", "true"), ("2", 2)])
+def test_a_choice_keeps_its_own_type(chosen, expected):
+    action = Action(schema=values.encode({"properties": {"level": {"enum": ["1", "true", 2]}}}))
+    assert values.decode(forms.parameters(action, {"level": chosen})) == {"level": expected}
+
+
 def test_a_preview_has_only_what_the_charm_would_see_change():
     options = {name: Option(type=Option.INT, default={"integer": 1}) for name in "abc"}
     reply = GetApplicationReply(charm={"options": options}, application={"config": {"a": {"integer": 5}}})

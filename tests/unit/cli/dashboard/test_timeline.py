@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from charmwire.v1.events_pb2 import Event
-from charmwire.v1.records_pb2 import Gate
+from charmwire.v1.records_pb2 import Gate, Task
 from charmwire.v1.ties_pb2 import Tie
 from charmwire_cli.dashboard import critical_path, journal
 
@@ -82,6 +82,32 @@ def test_units_of_one_machine_wait_for_its_lock(story):
     assert story.path() == (["deploy", "app/0 install", "app/1 install", "app/2 install"], {"lock": 20, "hooks": 10})
 
 
+def test_hooks_whose_ends_are_stored_together_keep_their_own_times(story):
+    deploy = story.command(100)
+    for number, end in enumerate(("hook_finished", "hook_failed", "hook_finished")):
+        started = {"time": 100 + number / 16, "hook_started": {"trigger": deploy}}
+        story.during(100.5, f"app/{number}", "install", started, {end: {"duration": 1 / 16}})
+    assert [(each.start, each.end) for each in story.periods()] == [(100, 100 + 3 / 16)]
+    assert story.path()[1] == {"lock": 2 / 16, "hooks": 1 / 16}
+    # The lock had long been free when this one fell due, although the ends had yet to be stored.
+    story.hook(100.55, 101, "app/3", "config-changed", story.command(100.4, "config"))
+    assert not story.span("config-changed").lock_wait
+
+
+def test_a_commit_that_waits_for_a_reboot_does_not_end_the_period(story):
+    story.during(100, "app/0", "install", {"hook_started": {"trigger": story.command(100)}})
+    story.during(161, "app/0", "install", {"hook_finished": {"duration": 1}})
+    story.hook(161, 162, "app/0", "start")
+    assert story.path() == (["deploy", "app/0 install", "app/0 start"], {"hooks": 2, "between": 60})
+
+
+def test_a_task_ends_with_its_unit(story):
+    story.entry(100, "admin", "run", {"task_changed": {"task": 1, "state": Task.RUNNING}}, unit="app/0")
+    gone = {"life_changed": {"entity": "unit", "name": "app/0", "life": "gone"}}
+    story.entry(101, "controller", "", gone, unit="app/0")
+    assert story.periods()[-1].end == 101 and not story.journal.is_running
+
+
 def test_a_hook_that_falls_due_as_the_lock_is_freed_has_not_waited(story):
     written = story.hook(100, 101, "app/0", "start", story.command(100), ["url"])
     story.hook(101.1, 102, "app/1", "ring-relation-changed", written)
@@ -148,8 +174,9 @@ def test_a_running_hook_reaches_to_now(story):
 def test_only_the_newest_spans_are_kept(story, monkeypatch):
     monkeypatch.setattr(journal, "MOST_SPANS", 10)
     for second in range(100):
-        story.hook(second, second + 1, "app/0", "config-changed")
+        story.hook(second, second + 1, "app/0", "config-changed", writes=[f"request-{second}"])
     assert len(story.journal.spans) <= 10 and story.periods()[-1].end == 100 and story.path()
+    assert len(keys := story.journal.authors[1]["app/0"]) <= 10 and "request-99" in keys
 
 
 def test_two_units_writes_in_one_entry_each_keep_their_lane(story):

@@ -107,7 +107,7 @@ function spanRow(model, at, span, time, note = "", fraction = 0) {
  * @param {string} id
  */
 export function spanPanel(model, at, id) {
-  const feed = watch("span", model.name, id);
+  const feed = watch("span", model.name, id, model.access);
   const span = feed.table("about").get("span");
   const close = h("a.button.square", { href: timelineAddress(model.name, at), "aria-label": "Close" }, icon("close"));
   const lines = [...feed.table("lines")];

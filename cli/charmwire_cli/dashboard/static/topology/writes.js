@@ -38,7 +38,9 @@ export function showWrites(layer, model, routes) {
   const known = seenOn.get(layer);
   const seen = known?.snapshot === snapshot ? known : { snapshot, writes: new Map() };
   seenOn.set(layer, seen);
-  for (const [key, write] of model.feed.table("writes")) {
+  const writes = model.feed.table("writes");
+  for (const key of seen.writes.keys()) if (!writes.has(key)) seen.writes.delete(key);
+  for (const [key, write] of writes) {
     const last = seen.writes.get(key);
     if (last?.count === write.count) continue;
     const arrived = seen === known ? performance.now() : Number.NEGATIVE_INFINITY;

@@ -6,7 +6,7 @@ import { watch } from "../feeds.js";
 import { applicationOf, naturally } from "../format.js";
 import { icon } from "../icons.js";
 import { stateBadge } from "../states.js";
-import { age, card, empty, jsonTree, loaded, tag } from "../widgets.js";
+import { age, binding, card, empty, jsonTree, loaded, tag } from "../widgets.js";
 
 /** @import {LiveModel} from "../model.js" */
 /** @import {Action, Field, Task} from "../types.js" */
@@ -23,7 +23,7 @@ export function actionsTab(model, target) {
     const all = model.unitsOf(applicationOf(target)).toSorted((a, b) => Number(b.leader) - Number(a.leader));
     const wanted = all.filter((unit) => (!target.includes("/") || unit.name === target) && model.mayReach(unit));
     const units = wanted.map(({ name }) => name);
-    const forms = actions.map((action) => actionForm(model, action, units, actions.length <= 2));
+    const forms = actions.map((action) => actionForm(model, target, action, units, actions.length <= 2));
     const list = card("Actions", null, forms);
     return units.length ? h("div.columns.even", null, list, results(model, target)) : list;
   });
@@ -31,20 +31,26 @@ export function actionsTab(model, target) {
 
 /**
  * @param {LiveModel} model
+ * @param {string} target
  * @param {Action} action
- * @param {string[]} units Those that it may be run on.
+ * @param {string[]} units Those that it may be run on, the leader first.
  * @param {boolean} isOpen
  */
-function actionForm(model, { name, description, fields }, units, isOpen) {
+function actionForm(model, target, { name, description, fields }, units, isOpen) {
   const run = (/** @type {Record<string, string>} */ values) => {
     const given = Object.fromEntries(fields.map((each, index) => [each.name, values[index]]));
     perform("run_action", model.name, { unit: values.unit, action: name, fields: given });
   };
-  const choices = units.map((unit) => h("option", { key: unit }, unit));
+  // A unit that was chosen stays so, even if it goes: the action must not run on another by surprise.
+  const key = `action ${model.uuid} ${name} ${target}`;
+  const chosen = binding(key, units[0]);
+  const choices = [...new Set([...units, chosen.value])]
+    .sort(naturally)
+    .map((unit) => h("option", { key: unit }, unit));
   const footer = h(
     "footer",
     null,
-    h("select", { name: "unit", "aria-label": `Unit for ${name}` }, choices),
+    h("select", { name: "unit", "aria-label": `Unit for ${name}`, ...chosen }, choices),
     h("button.button.primary", { type: "submit" }, icon("running"), `Run ${name}`),
   );
   return h(
@@ -69,9 +75,11 @@ function field({ name, type, description, default: fallback, required, choices }
   const props = { name: inputName, required: required && fallback === null, "aria-label": name };
   const example = type === "array" || type === "object" ? "JSON" : "";
   const first = h("option", { value: "" }, fallback === null ? "" : `${fallback} (default)`);
+  // An input would drop the line ends of what is pasted into it, such as a certificate's.
+  const box = type === "integer" || type === "number" ? "input.mono" : "textarea.mono";
   const input = choices.length
     ? h("select", props, first, choices.map(option))
-    : h("input.mono", { ...props, placeholder: fallback ?? example, spellcheck: "false" });
+    : h(box, { ...props, rows: 1, placeholder: fallback ?? example, spellcheck: "false" });
   return h(
     "label.field",
     { key: name },

@@ -9,7 +9,12 @@ import { card, code, diff, empty, loaded, searchBox, tag, typed } from "../widge
 
 /** @import {LiveModel} from "../model.js" */
 /** @import {Change, Option} from "../types.js" */
-/** @typedef {{edits: Map<string, string | null>, preview: Change[] | null}} Draft An edit to null is a reset. */
+/**
+ * @typedef {object} Draft
+ * @property {Map<string, string | null>} edits An edit to null is a reset.
+ * @property {Change[] | null} preview
+ * @property {string} basis The options that the preview starts from.
+ */
 
 /** @type {Map<string, Draft>} */
 const drafts = new Map();
@@ -20,11 +25,14 @@ const drafts = new Map();
  */
 export function configTab(model, application) {
   const feed = watch("charm", model.name, application);
-  const key = `config ${model.name} ${application}`;
-  const draft = drafts.get(key) ?? { edits: new Map(), preview: null };
+  const key = `config ${model.uuid} ${application}`;
+  const draft = drafts.get(key) ?? { edits: new Map(), preview: null, basis: "" };
   drafts.set(key, draft);
+  const basis = () => JSON.stringify([...draft.edits.keys()].map((name) => feed.table("options").get(name)));
+  if (draft.basis !== basis()) draft.preview = null;
   const preview = async () => {
     const edits = Object.fromEntries(draft.edits);
+    draft.basis = basis();
     const reply = await perform("preview_config", model.name, { application, edits });
     const isSame = JSON.stringify(edits) === JSON.stringify(Object.fromEntries(draft.edits));
     draft.preview = (isSame && reply?.changes) || null;

@@ -16,7 +16,7 @@ const LEVELS = ["TRACE", "DEBUG", "INFO", "WARNING", "ERROR"];
  */
 export function logTab(model, target) {
   const level = typed("log level", "DEBUG");
-  const feed = watch("log", model.name, target, level);
+  const feed = watch("log", model.name, target, level, model.access);
   const choices = LEVELS.map((each) => h("option", { value: each }, `${each.toLowerCase()} and above`));
   const tools = h(
     "div.tools",
