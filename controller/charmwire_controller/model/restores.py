@@ -165,7 +165,11 @@ def mark_files_lost(txn: Txn, unit: Unit) -> None:
     if not before.HasField("charm"):
         return
     tasks.end_all(txn, unit.name, f"the files of unit {unit.name} were lost")
-    txn.put(Progress(unit=unit.name, version=before.version + 1, since=txn.now, files_lost=True))
+    txn.put(
+        Progress(
+            unit=unit.name, version=before.version + 1, steps_begun=before.steps_begun, since=txn.now, files_lost=True
+        )
+    )
     for table in (Wake, OutOfBandWrites, Ports):
         txn.delete(table, unit.name)
     txn.delete(WorkloadStatus, unit.id)
