@@ -34,6 +34,7 @@ class Logs:
         self._dropped = 0
         self._waiting = asyncio.Event()
         self._sending = asyncio.Lock()
+        self._expects_commit = False
 
     def add(self, entity: str, level: str, module: str, message: str, time: float | None = None) -> None:
         if not self.wants(level, module):
@@ -67,8 +68,16 @@ class Logs:
         while True:
             await self._waiting.wait()
             await asyncio.sleep(LINGER)
-            self._waiting.clear()
-            await self.flush()
+            if not self._expects_commit:
+                self._waiting.clear()
+                await self.flush()
+
+    def expect_commit(self) -> None:
+        """Keep the lines for the `last_batch` that is to come.
+
+        A controller accepts the calls of all models in one queue, so a busy one should get no more than it must.
+        """
+        self._expects_commit = True
 
     async def flush(self) -> None:
         async with self._sending:
@@ -79,7 +88,7 @@ class Logs:
     async def last_batch(self) -> AsyncIterator[LogBatch | None]:
         """Send all but the last batch, which rides with a commit, so that a settled model's log is complete."""
         async with self._sending:
-            batches = self._take()
+            batches, self._expects_commit = self._take(), False
             for batch in batches[:-1]:
                 await self._send(batch)
         try:

@@ -62,6 +62,8 @@ class StepBatcher:
     def submit(self, request: Request, wake: asyncio.Event) -> asyncio.Future[StepReply | CharmwireError]:
         loop = asyncio.get_running_loop()
         self._waiting.append(pending := _Pending(request, wake, loop.create_future()))
+        if isinstance(request, FinishStepRequest):
+            self._logs.expect_commit()
         if wake is self._lock.holder or not self._lock.is_crowded:
             self._due.set()
         elif self._timer is None:

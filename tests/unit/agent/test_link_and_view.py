@@ -113,3 +113,17 @@ async def test_logs_are_bounded_while_disconnected_and_outlive_a_refused_commit(
     notice, *lines = (await stage.expect("Agent.Log")).request.lines
     assert notice.message.startswith(f"dropped {100 - len(lines)} log lines")
     assert len(lines) < 5 and lines[-1].message == "line 99 \\udcff"
+
+
+async def test_lines_wait_for_an_expected_commit_and_later_ones_do_not(stage, monkeypatch):
+    monkeypatch.setattr(logs_module, "LINGER", 0)
+    logs = Logs(stage.link, stage.view)
+    stage.start(logs.run())
+    logs.juju_log("db/0", "INFO", "first")
+    logs.expect_commit()
+    for _ in range(10):
+        await asyncio.sleep(0)
+    async with logs.last_batch() as batch:
+        assert [line.message for line in batch.lines] == ["first"]
+    logs.juju_log("db/0", "INFO", "second")
+    assert [line.message for line in (await stage.expect("Agent.Log")).request.lines] == ["second"]
