@@ -21,7 +21,7 @@ from charmwire.version import __version__
 from charmwire_controller import certificates, migration
 from charmwire_controller.api.dispatcher import Dispatcher
 from charmwire_controller.core import Core, Host
-from charmwire_controller.daemon import handlers, stores
+from charmwire_controller.daemon import garbage, handlers, stores
 from charmwire_controller.db.database import Database
 from charmwire_controller.providers import registry
 from charmwire_controller.workers import metrics
@@ -50,7 +50,8 @@ async def serve(directory: ControllerDir) -> None:
     running = asyncio.create_task(_run(directory), name="controller")
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, running.cancel)
-    await asyncio.wait([running])
+    with garbage.paced():
+        await asyncio.wait([running])
     if not running.cancelled():
         running.result()
     logger.info("stopped")

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import functools
+import gc
 import itertools
 import random
 
@@ -13,6 +14,7 @@ from tests.simulation.machinery import VirtualLoop
 from charmwire.v1.operator_pb2 import RemoveRequest
 from charmwire.v1.records_pb2 import Counter
 from charmwire.v1.reports_pb2 import WaitProgress, WaitRequest
+from charmwire_controller.daemon import garbage
 from charmwire_controller.db.database import Database
 from charmwire_controller.views.pacing import Slices, Turnstile
 
@@ -87,3 +89,18 @@ def test_a_wait_ends_as_soon_as_the_model_settles_in_the_midst_of_its_survey(mon
     outcome, seconds = Rig.run(story, 1)
     assert outcome == WaitProgress.DONE
     assert 1 <= seconds < 10
+
+
+def test_full_collections_are_put_off_in_proportion_to_their_cost_and_then_resume():
+    usual, now = gc.get_threshold(), 1.0
+    with garbage.paced(lambda: now, itertools.count().__next__):
+        gc.collect()
+        now += garbage.REST_FACTOR - 1
+        gc.collect(0)
+        assert gc.get_threshold()[:2] == usual[:2]
+        assert gc.get_threshold() != usual
+        now += 1
+        gc.collect(0)
+        assert gc.get_threshold() == usual
+        gc.collect()
+    assert gc.get_threshold() == usual
