@@ -21,6 +21,7 @@ GROUPS = {
     "warm": hooks.warm_starts,
     "status": hooks.status,
     "container": starts.container,
+    "confinement": starts.confinement,
     "ansible": starts.against_ansible,
     "fan-out": scale.fan_out,
     "peers": scale.peers,
@@ -31,7 +32,7 @@ GROUPS = {
 
 
 def parse():
-    listing = "\n".join(f"  {name:10} {group.__doc__}" for name, group in GROUPS.items())
+    listing = "\n".join(f"  {name:11} {group.__doc__}" for name, group in GROUPS.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measure charmwire on real etcd, beside each floor or peer. It needs Linux and quiet cores.",

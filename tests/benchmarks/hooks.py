@@ -150,7 +150,7 @@ def wake(bench):
         samples,
         against="etcd put-to-watch, two gRPC calls and one `sh` spawn",
         floor=list(map(sum, zip(puts, calls[::2], calls[1::2], spawns, strict=True))),
-        ratio_limit=3,
+        ratio_limit=1.5,
         p99_ratio_limit=10,
         limit=0.05,
         note=", ".join(f"{name} {1000 * median(each):.2f} ms" for name, each in parts.items()),

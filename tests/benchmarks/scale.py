@@ -75,7 +75,7 @@ def fan_out(bench):
                 [each.seconds for each in wakes],
                 against=f"spawning {size:,} scripts",
                 floor=[tally.floor(size) for _ in wakes],
-                ratio_limit=3,
+                ratio_limit=2.5,
                 note=wakes[1].for_each(size),
             )
             yield from _at_rest(site, size, empty)

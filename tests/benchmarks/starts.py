@@ -1,5 +1,6 @@
 """From nothing to running, through ctl as a user would."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import yaml
 from tests.benchmarks.bench import PROVIDES, REQUIRES, timed
-from tests.benchmarks.results import Row
+from tests.benchmarks.hooks import Pair
+from tests.benchmarks.results import Row, median
 
 from charmwire_host.nspawn import containers, images
 
@@ -49,6 +51,31 @@ def container(bench):
         samples, floor = zip(*((timed(add, "container"), timed(add)) for _ in range(bench.size(3))), strict=True)
     note = f"a home's first container also copies charmwire and Python for it, and took {first:.1f} s"
     yield Row(work.format("container"), samples, "s", "a local machine", floor, note=note)
+
+
+def confinement(bench):
+    """a confined machine's start and hook, beside an unconfined one's"""
+    starts, wake_ups = {"local": [], "host": []}, {"local": [], "host": []}
+    with contextlib.ExitStack() as stack:
+        sites = {kind: stack.enter_context(bench.site()) for kind in starts}
+
+        def add(site):
+            site.add_machines(1)
+            site.settle()
+
+        for kind, site in sites.items():
+            site.model.ctl("model-config", f"default-machine={kind}")
+            add(site)
+        for _ in range(bench.size(9)):
+            for kind, site in sites.items():
+                starts[kind].append(timed(add, site))
+        pairs = {kind: Pair(site, stack) for kind, site in sites.items()}
+        for _ in range(bench.size(10)):
+            for kind, pair in pairs.items():
+                wake_ups[kind] += pair.wake_ups(bench.size(10))
+    for work, samples, allowance in (("An agent's start", starts, 0.05), ("Out-of-band write to hook", wake_ups, None)):
+        limit = allowance and median(samples["host"]) + allowance
+        yield Row(f"{work} on a confined machine", samples["local"], "s", "a `host` one", samples["host"], limit=limit)
 
 
 def against_ansible(bench):

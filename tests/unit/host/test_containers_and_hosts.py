@@ -110,7 +110,7 @@ ARCHIVES = {
 @pytest.mark.parametrize("members", ARCHIVES.values(), ids=ARCHIVES)
 def test_a_machine_may_send_only_what_was_asked_for(members, tmp_path):
     class Machine:
-        def run(self, command, stdin, stdout, stderr):
+        def run(self, command, stdin, stdout, stderr, copy):
             with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
                 for name, kind in members:
                     (member := tarfile.TarInfo(name)).type = kind
