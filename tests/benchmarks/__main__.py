@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -56,6 +57,8 @@ def parse():
 
 def main():
     arguments, rows, failed = parse(), [], []
+    # A run in the background ignores it, and so would the dashboard, which is ended with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in [name for name in os.environ if name.startswith(("JUJU_", "CHARMWIRE_MODEL"))]:
         del os.environ[name]
     # /tmp may be in memory, where an fsync costs nothing.

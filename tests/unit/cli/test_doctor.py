@@ -111,7 +111,8 @@ def test_a_build_shares_no_source_file_and_needs_nothing_outside(tmp_path):
         "import importlib, pkgutil, sys\n"
         "for top in ('charmwire', 'charmwire_agent', 'charmwire_controller'):\n"
         "    for each in pkgutil.walk_packages(importlib.import_module(top).__path__, top + '.'):\n"
-        "        importlib.import_module(each.name)\n"
+        "        if not each.name.endswith('.sitecustomize'):  # That one is for a hook's Python to start with.\n"
+        "            importlib.import_module(each.name)\n"
         "print(*(getattr(module, '__file__', None) or sys.prefix for module in list(sys.modules.values())), sep='\\n')"
     )
     loaded = subprocess.run([build.interpreter, "-I", "-c", script], capture_output=True, text=True)
