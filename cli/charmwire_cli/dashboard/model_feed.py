@@ -11,7 +11,7 @@ from charmwire.v1.events_pb2 import Event
 from charmwire.v1.reports_pb2 import EventsRequest, StatusDelta, StatusRequest, StatusValue
 from charmwire_cli.dashboard import documents, layout
 from charmwire_cli.dashboard.api import Api, stream
-from charmwire_cli.dashboard.feeds import Feed
+from charmwire_cli.dashboard.feeds import Feed, Row
 from charmwire_cli.dashboard.journal import Journal, own_keys
 
 # Of the journal, when a model is first looked at. A deploy of 1,000 units fits.
@@ -20,6 +20,16 @@ _MOST_ACTIVITY = 50
 # Between two messages of a stream. Each costs the controller time that a busy model's hooks could have had.
 _INTERVAL = 0.1
 _SHAPED = ("nodes", "relations")
+
+
+def add_activity(feed: Feed, row: Row) -> None:
+    """A subject that repeats itself keeps one row, with a count, so that it does not push out all the others."""
+    earlier = (each for each in reversed(feed.rows("activity").items()) if each[1]["subject"] == row["subject"])
+    key, latest = next(earlier, ("", row))
+    is_repeat = bool(key) and latest["text"] == row["text"]
+    if is_repeat:
+        feed.put("activity", key, None)
+    feed.append("activity", row | {"times": latest["times"] + 1 if is_repeat else 1}, _MOST_ACTIVITY)
 
 
 class ModelFeed(Feed):
@@ -171,7 +181,7 @@ class ModelFeed(Feed):
 
     def _list_activity(self) -> None:
         while self._unlisted:
-            self.append("activity", documents.activity(self._unlisted.popleft()), _MOST_ACTIVITY)
+            add_activity(self, documents.activity(self._unlisted.popleft()))
         self.notify()
 
     def _note_writes(self, events: Sequence[Event]) -> None:

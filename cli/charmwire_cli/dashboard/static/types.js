@@ -19,7 +19,7 @@
  * @typedef {{application: string, url: string, endpoints: string[], connected: number}} Offer
  * @typedef {{column: number, row: number}} Cell
  * @typedef {{relation: number, application: string, keys: string, isWithdrawal: boolean, count: number}} Write
- * @typedef {{time: number, subject: string, text: string, tone: string}} Activity
+ * @typedef {{time: number, subject: string, text: string, tone: string, times: number}} Activity
  *
  * @typedef {{subject: string, summary: string, details: string[], stderr: string}} Explanation
  * @typedef {{name: string, type: string, description: string, default: string | null, value: string | null,

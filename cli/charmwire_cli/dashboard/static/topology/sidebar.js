@@ -56,7 +56,7 @@ function trouble(model, unit) {
  * @param {string} key
  * @param {Activity} event
  */
-function activity(model, key, { time, subject, text, tone }) {
+function activity(model, key, { time, subject, text, tone, times }) {
   const hasPage = model.feed.table("nodes").has(applicationOf(subject)) && !subject.startsWith("remote-");
   return h(
     hasPage ? "a.event" : "div.event",
@@ -64,6 +64,6 @@ function activity(model, key, { time, subject, text, tone }) {
     tone && tone !== "write" ? stateIcon(tone) : h("span.toned", { class: [tone ? "accent" : "unknown"] }, icon(tone)),
     h("strong", null, clipped(shortName(subject))),
     h("time", null, clock(time)),
-    h("p", null, shortName(text)),
+    h("p", null, shortName(text), times > 1 && `, ${times} times`),
   );
 }
