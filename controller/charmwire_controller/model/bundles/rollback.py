@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from charmwire import offer_urls
-from charmwire.errors import CharmwireError, Reason
+from charmwire.errors import AlreadyExists, CharmwireError, Reason
 from charmwire.state import field_paths, queries
 from charmwire.state.snapshot import State, copy
 from charmwire.v1.bundles_pb2 import Difference, ModelChange, Plan, RollbackRequest, Undo
@@ -235,7 +235,10 @@ def _carry_out(txn: Txn, goal: _Goal) -> list[str]:
         if wanted and name not in export.living_saas(txn):
             notes += crossing.consume(txn, name, wanted.url, offer_urls.parse(wanted.url).controller)
     for name in sorted(goal.revived_relations - export.living_relations(txn).keys()):
-        relations.add(txn, RelationRequest(endpoints=name.split()), goal.via[name])
+        try:
+            relations.add(txn, RelationRequest(endpoints=name.split()), goal.via[name])
+        except AlreadyExists:
+            notes.append(f'relation "{name}" stays removed, as its ends have since been related through another offer')
     return notes
 
 

@@ -173,6 +173,17 @@ def test_no_bundle_or_rollback_ends_a_consumers_relation(related):
         related.undo("data")
 
 
+def test_a_rollback_leaves_alone_ends_that_were_since_related_through_another_offer(models):
+    offered = {name: {"endpoints": ["sql"]} for name in ("pg", "other")}
+    models.apply("data", applications=[{"name": "db", "charm": "db", "offers": offered}])
+    models.consume()
+    models.apply("shop", applications=[WEB], prune=True)
+    models.do("shop", saas.integrate, IntegrateRequest(endpoints=["web", "data.other"]))
+    plan = models.do("shop", rollback.rollback, RollbackRequest())
+    assert [each.entity for each in plan.differences] == ["saas"]
+    assert "related through another offer" in plan.notes[0]
+
+
 def test_a_pruned_offer_comes_back_with_its_access(models):
     models.offer(acl={"ann": "consume"})
     assert models.offer(endpoints=[], prune=True) == ["- offer pg db:sql"]
