@@ -27,11 +27,15 @@ def unpack(archive_path: Path, destination: Path, previous: Path | None = None) 
         hooks = {archive.resolve(f"hooks/{name}") for name in metadata.hook_names(charm)}
         extract(archive, destination, executables=hooks)
         if REVISION not in archive.members:
-            remove(destination, [REVISION])
-            (destination / REVISION).write_text("0")
+            _write_afresh(destination / REVISION, "0")
         # Juju puts the charm's URL here, and charms compare it between hooks and units to notice a refresh.
-        remove(destination, [_URL])
-        (destination / _URL).write_text(f"local:{charm.name}-{_checksum(archive)}")
+        _write_afresh(destination / _URL, f"local:{charm.name}-{_checksum(archive)}")
+
+
+def _write_afresh(path: Path, text: str) -> None:
+    if os.path.lexists(path):
+        files.remove_tree(path)
+    path.write_text(text)
 
 
 def _checksum(archive: CharmZip) -> int:

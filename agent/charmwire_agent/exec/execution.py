@@ -4,6 +4,7 @@ import codecs
 import collections
 import dataclasses
 import errno
+import functools
 import os
 import shutil
 import signal
@@ -55,9 +56,9 @@ class Execution:
         self.pid: int | None = None
         limit = CAPTURED_BYTES if capture else 0
         self.stdout, self.stderr = Excerpt(limit), Excerpt(limit)
-        self._lines = (
-            [_LineSplitter(LogLimiter(log), "DEBUG"), _LineSplitter(LogLimiter(log), "WARNING")] if log else []
-        )
+        self._log = log
+        # By log level, for each stream that has printed something.
+        self._lines: dict[str, _LineSplitter] = {}
 
     async def run(
         self,
@@ -75,10 +76,13 @@ class Execution:
             self.pid = pid
             started(pid)
 
-        sinks = self._sink(self.stdout, 0), self._sink(self.stderr, 1)
+        sinks = (
+            functools.partial(self._feed, self.stdout, "DEBUG"),
+            functools.partial(self._feed, self.stderr, "WARNING"),
+        )
         try:
             status = await spawner.run(
-                program.command, program.directory, environment, sinks, stop.requested, note_pid, program.start
+                program.command, program.directory, environment, sinks, stop, note_pid, program.start
             )
         except StatusLost:
             stop.request("interrupted: the warm process that it was forked from died", interrupted=True)
@@ -92,7 +96,7 @@ class Execution:
         except ValueError:
             self.problem = "cannot start it: its command or its environment holds a NUL character"
             return
-        for lines in self._lines:
+        for _, lines in sorted(self._lines.items()):
             lines.close()
         if status is None:
             self.problem = stop.reason
@@ -117,13 +121,12 @@ class Execution:
             result.failed, result.message = True, result.message or self.problem
         return result
 
-    def _sink(self, excerpt: "Excerpt", index: int) -> Callable[[bytes], None]:
-        def feed(data: bytes) -> None:
-            excerpt.feed(data)
-            if self._lines:
-                self._lines[index].feed(data)
-
-        return feed
+    def _feed(self, excerpt: "Excerpt", level: str, data: bytes) -> None:
+        excerpt.feed(data)
+        if self._log:
+            if level not in self._lines:
+                self._lines[level] = _LineSplitter(LogLimiter(self._log), level)
+            self._lines[level].feed(data)
 
 
 def _explain_exit(status: int, program: Program) -> str:

@@ -18,11 +18,12 @@ import subprocess
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from charmwire.client import private_files
 from charmwire.errors import Refused
 from charmwire_agent.exec import groups
+from charmwire_agent.uniter.interface import StopRequest
 from charmwire_host import processes
 from charmwire_host.workloads import Workloads
 
@@ -90,7 +91,7 @@ class Spawner:
                 await groups.end(group, gently=False)
         for path in sorted(self._directory.iterdir()):
             if path.is_fifo():
-                close_and_drain(os.open(path, os.O_RDONLY | os.O_NONBLOCK), lambda _: None)
+                close_and_drain(os.open(path, os.O_RDONLY | os.O_NONBLOCK), _discard)
             path.unlink()
 
     def close(self) -> None:
@@ -103,7 +104,7 @@ class Spawner:
         directory: Path,
         environment: Mapping[str, str],
         sinks: tuple[Sink, Sink],
-        stop: asyncio.Event,
+        stop: StopRequest,
         started: Callable[[int], object],
         start: Starter = spawn,
     ) -> int | None:
@@ -114,7 +115,7 @@ class Spawner:
         slot = self._take_slot()
         try:
             slot.record(groups.before_start(environment))
-            stdout, stderr = (pipe.connect(sink) for pipe, sink in zip(slot.pipes, sinks, strict=True))
+            stdout, stderr = map(_Pipe.connect, slot.pipes, sinks)
             child = await start(Launch(command, directory, environment, stdout, stderr))
             with contextlib.suppress(OSError):  # The first line is enough to find it.
                 slot.record(groups.identity(child.pid))
@@ -166,37 +167,54 @@ class _Slot:
 
 
 class _Pipe:
-    """A named pipe that feeds a sink."""
+    """A named pipe that feeds one run's sink at a time.
+
+    We hold the process's end too, also between runs. So only output wakes us, and the event loop can go on watching.
+    """
 
     def __init__(self, directory: Path, suffix: str) -> None:
         self._new_path = functools.partial(_new_path, directory, suffix)
         self.path = self._new_path()
+        self._sink: Sink = _discard
+        self._loop = asyncio.get_running_loop()
         os.mkfifo(self.path, 0o600)
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(_unlink, self.path)
             self._ours = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            _unlink(self.path)
-            raise
-        self._connection: tuple[int, Sink] | None = None
+            undo.callback(os.close, self._ours)
+            self._theirs: int | None = os.open(self.path, os.O_RDWR)
+            undo.pop_all()
+        self._loop.add_reader(self._ours, lambda: _read(self._ours, self._sink, _READ_SIZE))
 
     def connect(self, sink: Sink) -> int:
-        """Returns the process's end. We hold that too until `disconnect`, so only output wakes us."""
-        theirs = os.open(self.path, os.O_RDWR)
-        self._connection = theirs, sink
-        asyncio.get_running_loop().add_reader(self._ours, _read, self._ours, sink, _READ_SIZE)
-        return theirs
+        """Returns the process's end."""
+        assert self._theirs is not None, "a pipe that cannot serve another run is closed"
+        self._sink = sink
+        return self._theirs
 
     def disconnect(self) -> bool:
-        """Give the sink what is left. Returns whether nothing can write any more."""
-        if not self._connection:
-            return False
-        (theirs, sink), self._connection = self._connection, None
-        asyncio.get_running_loop().remove_reader(self._ours)
-        os.close(theirs)
+        """Give the sink what is left. Returns whether the pipe can serve another run. If not, close it at once."""
+        sink, self._sink = self._sink, _discard
+        self._close_theirs()
         # A daemon may have resolved /dev/stdout to this name, and must not reach a later run by opening it.
         is_renamed = self._rename()
         # The first read is small because the usual answer is nothing, and Python allocates all that is asked for.
-        return not all(_read(self._ours, sink, size) for size in (_READ_SIZE, _PIPE_SIZE, _READ_SIZE)) and is_renamed
+        for size in (_READ_SIZE, _PIPE_SIZE, _READ_SIZE):
+            if not _read(self._ours, sink, size):
+                return is_renamed and self._reopen()
+        return False
+
+    def _reopen(self) -> bool:
+        try:
+            self._theirs = os.open(self.path, os.O_RDWR)
+        except OSError:
+            return False
+        return True
+
+    def _close_theirs(self) -> None:
+        theirs, self._theirs = self._theirs, None
+        if theirs is not None:
+            os.close(theirs)
 
     def _rename(self) -> bool:
         try:
@@ -207,20 +225,28 @@ class _Pipe:
         return True
 
     def close(self) -> None:
-        close_and_drain(self._ours, lambda _: None)
+        self._loop.remove_reader(self._ours)
+        self._close_theirs()
+        close_and_drain(self._ours, _discard)
         _unlink(self.path)
+
+
+def _discard(_: bytes) -> None:
+    """The sink for output that belongs to no run."""
 
 
 def _new_path(directory: Path, suffix: str) -> str:
     return f"{directory}/{os.urandom(8).hex()}.{suffix}"
 
 
-async def _wait(child: Child, stop: asyncio.Event) -> int | None:
+async def _wait(child: Child, stop: StopRequest) -> int | None:
     """Wait for the exit, not for the end of the output. A stop or a cancellation ends the whole group."""
-    exited, stopped = child.exited, False
-    asked: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+    exited, stopped, woken = child.exited, False, asyncio.Event()
+    exited.add_done_callback(lambda _: woken.set())
+    stop.listeners.append(woken.set)
     try:
-        await asyncio.wait([exited, asked], return_when=asyncio.FIRST_COMPLETED)
+        if not stop.requested.is_set():
+            await woken.wait()
         if stopped := not exited.done():
             await groups.end(child.pid, gently=True)
         status = await asyncio.shield(exited)
@@ -233,7 +259,7 @@ async def _wait(child: Child, stop: asyncio.Event) -> int | None:
             await groups.end(child.pid, gently=False)
             raise
     finally:
-        asked.cancel()
+        stop.listeners.remove(woken.set)
     return None if stopped else status
 
 

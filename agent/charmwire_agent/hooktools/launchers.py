@@ -21,7 +21,7 @@ OUT_OF_BAND = "out-of-band"
 COMPILED_CLIENT = Path(__file__).with_name("tool-client")
 PYTHON_CLIENT = (sys.executable, "-SI", str(Path(__file__).with_name("client.py")))
 
-_SCRIPT = ".launcher"
+_SCRIPT, _DRAFT, _SPARE = ".launcher", ".launcher.new", ".spare"
 _USAGE_EXIT_CODE = 64
 
 
@@ -50,7 +50,7 @@ def copy_client(client: Sequence[str], directory: Path) -> list[str]:
 def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> None:
     """Make each tool run the command, with the tool's name and arguments after it. No tool is missing meanwhile."""
     text = _direct(command) or os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "${{0##*/}}" "$@"\n')
-    script, fresh = directory / _SCRIPT, directory / f"{_SCRIPT}.new"
+    script, fresh = directory / _SCRIPT, directory / _DRAFT
     directory.mkdir(parents=True, exist_ok=True)
     present = set(os.listdir(directory))
     if present == {_SCRIPT, *tools} and script.read_bytes() == text:
@@ -59,13 +59,15 @@ def write(directory: Path, command: Sequence[str], tools: Collection[str]) -> No
         (directory / name).unlink()
     fresh.write_bytes(text)
     files.set_mode(fresh, 0o755)
-    for name in tools:
-        if name in present:
-            os.link(fresh, spare := directory / ".spare")
-            spare.replace(directory / name)
-        else:
+    folder = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)  # Or each link would walk two long paths.
+    try:
+        for name in tools:
             # Hard links take no room, and keep their names when a caller resolves its path.
-            os.link(fresh, os.path.join(directory, name))
+            os.link(_DRAFT, _SPARE if name in present else name, src_dir_fd=folder, dst_dir_fd=folder)
+            if name in present:
+                os.replace(_SPARE, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        os.close(folder)
     fresh.replace(script)
 
 

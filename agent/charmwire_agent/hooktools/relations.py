@@ -34,6 +34,13 @@ MODEL_GET = flags.Spec(
 )
 
 
+def own_side(hook: HookContext) -> Side | None:
+    """The relation that the hook or the command is about."""
+    if (relation := hook.relation) is None:
+        return None
+    return next((side for side in queries.sides(hook.state, hook.unit) if side.id == relation), None)
+
+
 class Relations(ToolState):
     """Relations as a hook sees them: the members that it has been told of, and the bags with its pending writes."""
 

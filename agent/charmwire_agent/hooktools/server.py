@@ -33,7 +33,7 @@ from charmwire_agent.connection.link import Link
 from charmwire_agent.hooktools import launchers, users
 from charmwire_agent.hooktools.context import HookContext, Origin, OutOfBand
 from charmwire_agent.hooktools.dispatch import TOOLS, dispatch, report
-from charmwire_agent.hooktools.relations import Relations
+from charmwire_agent.hooktools.relations import own_side
 from charmwire_host import files, public_tools
 from charmwire_host.hookargs import pairs
 
@@ -81,6 +81,7 @@ class ToolServer:
         self._hooks: dict[str, HookContext] = {}
         self._units: dict[Path, _UnitTools] = {}
         self._calls: set[asyncio.Task[None]] = set()
+        self._has_warned_of_root = False
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -107,7 +108,9 @@ class ToolServer:
             try:
                 tools.shared = public_tools.create(directory)
             except OSError as error:
-                logger.warning("cannot write %s, which workload users need: %s", public_tools.ROOT, error.strerror)
+                if not self._has_warned_of_root:  # It is the same for every unit.
+                    logger.warning("cannot write %s, which workload users need: %s", public_tools.ROOT, error.strerror)
+                self._has_warned_of_root = True
         if (user := users.stored(directory)) is not None:
             try:
                 await self.allow_user(directory, user)
@@ -152,14 +155,14 @@ class ToolServer:
     def register(self, hook: HookContext, directory: Path, search_path: str) -> dict[str, str]:
         """Take calls for the hook until it is closed. Returns the variables that its process needs."""
         # The id spells out the hook's relation, so that even a later agent knows the default of a process it left.
-        side = hook.tool_state(Relations).own
+        side = own_side(hook)
         origin = (side.id, side.endpoint, hook.remote_unit) if side else ("", "", "")
         context_id = ":".join(map(str, (hook.unit.name, hook.unit.id, hook.attempt.attempt, *origin)))
         self._hooks[context_id] = hook
         hook.on_close.append(functools.partial(self._hooks.pop, context_id, None))
         return {
-            "PATH": os.pathsep.join([str(directory / launchers.IN_HOOK), search_path]),
-            "CHARMWIRE_TOOLS": str(self._units[directory].shared / launchers.OUT_OF_BAND),
+            "PATH": f"{directory}/{launchers.IN_HOOK}{os.pathsep}{search_path}",
+            "CHARMWIRE_TOOLS": f"{self._units[directory].shared}/{launchers.OUT_OF_BAND}",
             "JUJU_CONTEXT_ID": context_id,
             "JUJU_AGENT_SOCKET_ADDRESS": str(self._socket_path),
             "JUJU_AGENT_SOCKET_NETWORK": "unix",

@@ -36,6 +36,8 @@ def prepare(machine: MachineDir) -> None:
 
 def as_in_juju(path: Path) -> Path:
     """A path in a unit's folder by way of /var/lib/juju/agents, if that leads there."""
+    if not os.access(AGENTS, os.F_OK):
+        return path
     unit, name = os.path.split(path)
     other = f"{AGENTS}/{os.path.basename(unit)}"
     return Path(other, name) if os.path.exists(other) and os.path.samefile(other, unit) else path

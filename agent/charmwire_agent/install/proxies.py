@@ -13,7 +13,6 @@ from charmwire import settings
 from charmwire.client import private_files
 from charmwire.errors import CharmwireError
 from charmwire.state.snapshot import State
-from charmwire.v1.common_pb2 import Value
 from charmwire.v1.records_pb2 import Model
 from charmwire_agent.connection import wakeups
 from charmwire_agent.connection.view import View
@@ -68,9 +67,9 @@ class MachineProxies:
         self._profile = etc / f"profile.d/{name}.sh"
         self._snap_notes = machine.path / "snap-proxies"
         self._lock = threading.Lock()
-        self._applied: dict[str, Value] | None = None
-        # The settings that the variables were last worked out from, and those variables.
-        self._variables: tuple[dict[str, Value], dict[str, str]] | None = None
+        self._applied: Model | None = None
+        # The record that the variables were last worked out from, and those variables.
+        self._variables: tuple[Model, dict[str, str]] | None = None
 
     async def follow(self, view: View) -> NoReturn:
         """Apply each change at once, for the workloads and timers that use apt between hooks."""
@@ -83,22 +82,24 @@ class MachineProxies:
 
     async def prepare(self) -> dict[str, str]:
         """Bring the machine up to date, and return the variables for a hook, a command or a shell."""
-        model = next(iter(self._state.all(Model)), Model())
+        model = self._state.get(Model, "model") or Model()
         if not self._is_current(model):
             try:
                 await asyncio.to_thread(self.apply, model)
             except (CharmwireError, OSError) as error:
                 logger.warning("cannot apply the model's proxy settings: %s", error)
-        if self._variables is None or self._variables[0] != dict(model.settings):
+        if self._variables is None or self._variables[0] is not model:
             needs_pointer = not self._is_owned and apt_configuration(model)
             pointer = {"APT_CONFIG": str(self._apt)} if needs_pointer else {}
-            self._variables = dict(model.settings), variables(model) | pointer
+            self._variables = model, variables(model) | pointer
         return dict(self._variables[1])
 
     def _is_current(self, model: Model) -> bool:
         """While a snap proxy is set it never is, since a hook may have just installed snapd."""
         wants_snapd = self._is_owned and any(settings.text(model, f"snap-{each}-proxy") for each in _SNAP_SCHEMES)
-        return self._applied == dict(model.settings) and not wants_snapd
+        if wants_snapd or (applied := self._applied) is None:
+            return False
+        return applied is model or dict(applied.settings) == dict(model.settings)
 
     def apply(self, model: Model) -> None:
         """Blocks. It writes only what has changed, and `Model()` undoes it all."""
@@ -108,7 +109,7 @@ class MachineProxies:
                 exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables(model).items())
                 _keep(self._profile, "".join(exports))
                 self._tell_snapd(model)
-            self._applied = dict(model.settings)
+            self._applied = model
 
     def _tell_snapd(self, model: Model) -> None:
         """Our notes say what we have set, so that a proxy which someone else gave snapd is left alone."""

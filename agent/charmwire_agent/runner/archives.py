@@ -110,6 +110,13 @@ class CharmDirectory:
     def holds(self, digest: str) -> bool:
         return self._digest == digest and os.path.isdir(self.path)
 
+    def first_of(self, *paths: str) -> str | None:
+        """The first of these that the charm has, if only as a link to nothing."""
+        for path in paths:
+            if os.path.lexists(f"{self.path}/{path}"):
+                return path
+        return None
+
     async def load(self) -> None:
         digest, _, boot_id = (self._marker.read_text() if self._marker.exists() else "").partition(" ")
         if digest and (boot_id == self._boot_id or await asyncio.to_thread(self._is_whole, digest)):

@@ -25,6 +25,7 @@ SYSTEM = {
     "APT_LISTCHANGES_FRONTEND": "none",
     "TERM": "tmux-256color",
 }
+_PROXY_SETTINGS = {f"JUJU_CHARM_{kind.upper()}_PROXY": f"juju-{kind}-proxy" for kind in ("http", "https", "ftp", "no")}
 
 
 def of_job(
@@ -51,8 +52,8 @@ def of_job(
         **_of_relation(step),
         **_of_secret(step),
     }
-    for kind in ("http", "https", "ftp", "no"):
-        variables[f"JUJU_CHARM_{kind.upper()}_PROXY"] = settings.text(model, f"juju-{kind}-proxy")
+    for variable, setting in _PROXY_SETTINGS.items():
+        variables[variable] = settings.text(model, setting)
     if path := dispatch_path(job):
         variables["JUJU_DISPATCH_PATH"] = path
     if path and step.kind == Step.TASK:

@@ -11,7 +11,6 @@ A command for the bare machine runs in commands/. Each unit has a directory in u
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
 import logging
 import os
@@ -189,12 +188,12 @@ class UnitWorkspace:
         await self._charm.load()
 
     def can_inspect(self, step: Step) -> bool:
-        return self._charm.holds(step.charm.digest) or step.charm.digest in self._host.archives
+        return step.charm.digest in self._host.archives or self._charm.holds(step.charm.digest)
 
     def has_code(self, step: Step) -> bool:
         # The directory counts even before an upgrade, since a charm may make hooks of its own.
         paths = ("dispatch", f"hooks/{step.hook}")
-        if any(os.path.lexists(f"{self._charm.path}/{path}") for path in paths):
+        if self._charm.first_of(*paths):
             return True
         digest = step.charm.digest
         return not self._charm.holds(digest) and self._host.archives.may_hold(digest, *paths)
@@ -284,9 +283,8 @@ class _StepRunner:
         if not self._dispatch_path:
             command = queries.need(self._job.state, Task, self._step.task).command
             return Program.of_shell(command, self._charm.path, self._host.search_path.default)
-        for script in ("dispatch", self._dispatch_path):
-            if os.path.lexists(f"{self._charm.path}/{script}"):
-                return Program.of_script(self._charm.path, script)
+        if script := self._charm.first_of("dispatch", self._dispatch_path):
+            return Program.of_script(self._charm.path, script)
         if self._is_task:
             raise NotFound(
                 f'action "{self._step.hook}" not implemented: the charm has no dispatch and no {self._dispatch_path}'
@@ -297,7 +295,7 @@ class _StepRunner:
         if not settings.enabled(queries.model(self._job.state), "warm-starts"):
             self._host.warm_starts.drop(self._charm.path)
         elif program.script == "dispatch":
-            return dataclasses.replace(program, start=self._host.warm_starts.start)
+            return Program(program.command, program.directory, program.script, self._host.warm_starts.start)
         return program
 
     async def _search_path(self) -> str:

@@ -4,6 +4,7 @@ import abc
 import asyncio
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from typing import Protocol
 
 from charmwire.state.snapshot import State
@@ -24,11 +25,15 @@ class StopRequest:
     interrupted: bool = False
     # The process is being debugged on a terminal, so hook-timeout does not apply.
     on_terminal: bool = False
+    # Called at the request. Waiting for `requested` beside something else would cost every hook a task.
+    listeners: list[Callable[[], object]] = dataclasses.field(default_factory=list)
 
     def request(self, reason: str, *, interrupted: bool = False) -> None:
         if not self.requested.is_set():
             self.reason, self.interrupted = reason, interrupted
             self.requested.set()
+            for listener in self.listeners:
+                listener()
 
 
 @dataclasses.dataclass(frozen=True)
