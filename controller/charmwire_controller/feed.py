@@ -130,6 +130,8 @@ class AgentFeed:
 
     def drain(self, session: AgentSession) -> list[Delta]:
         """The messages that bring the agent's view up to this moment."""
+        if not (session.dirty or session.resubscribe):  # As at most heartbeats.
+            return [Delta()]
         state = self._database.partition(session.model)
         if session.resubscribe:
             session.resubscribe = False

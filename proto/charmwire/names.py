@@ -1,6 +1,7 @@
 """Valid names of entities, how to quote them in messages, and suggestions for unknown ones."""
 
 import bisect
+import functools
 import heapq
 import re
 from collections.abc import Iterable
@@ -32,7 +33,12 @@ _RULES = {
 
 
 def is_valid(kind: str, name: str) -> bool:
-    return len(name) <= MAX_LENGTH and re.fullmatch(_RULES[kind][0], name) is not None
+    return len(name) <= MAX_LENGTH and _pattern(kind).fullmatch(name) is not None
+
+
+@functools.cache
+def _pattern(kind: str) -> re.Pattern[str]:
+    return re.compile(_RULES[kind][0])
 
 
 def check(kind: str, name: str) -> str:

@@ -21,7 +21,10 @@ _RECENT = 60.0
 
 
 def digests(reference: CharmRef) -> list[str]:
-    return [reference.digest, *reference.resources.values()] if reference.digest else []
+    if not reference.digest:
+        return []
+    # Every change of a unit's progress asks, and going through even an empty map is slow.
+    return [reference.digest, *reference.resources.values()] if reference.resources else [reference.digest]
 
 
 def remembered(change: ModelChange) -> list[str]:

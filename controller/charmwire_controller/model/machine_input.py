@@ -36,6 +36,8 @@ MAX_MESSAGE = 2**16
 
 # An address reaches other units' bags, and from there their shell commands.
 _ADDRESS = re.compile(r"(?:[A-Za-z0-9:][A-Za-z0-9._:%-]{0,254})?")
+_STEP_KINDS, _RETRIES = frozenset(Step.Kind.values()[1:]), frozenset(Step.Retry.values())
+_OUTCOME_KINDS = frozenset(Outcome.Kind.values())
 _HOOK = re.compile(r"[a-z0-9_-]{1,255}")
 _DIGEST = re.compile(r"(?:[0-9a-f]{64})?")
 # How far an agent's idea of our clock may run ahead.
@@ -72,7 +74,7 @@ def _is_interface_address(text: str) -> bool:
 
 def check_step(state: State, unit_name: str, step: Step) -> None:
     """Its form, and that its relation is the unit's. Whether it is due is for `begin` to say."""
-    if step.kind not in Step.Kind.values()[1:] or step.retry not in Step.Retry.values():
+    if step.kind not in _STEP_KINDS or step.retry not in _RETRIES:
         raise InvalidInput("invalid step: its kind is unknown")
     if not _HOOK.fullmatch(step.hook):
         raise InvalidInput(f"invalid step: {names.quote(step.hook)} is not the name of a hook")
@@ -98,7 +100,7 @@ def check_step(state: State, unit_name: str, step: Step) -> None:
 
 def outcome(given: Outcome) -> Outcome:
     """Its writes are checked when they are published, so that bad ones fail the hook."""
-    if given.kind not in Outcome.Kind.values():
+    if given.kind not in _OUTCOME_KINDS:
         raise InvalidInput("invalid outcome: its kind is unknown")
     kept = copy(given)
     kept.reason, kept.inputs = one_line(given.reason, MAX_REASON), given.inputs[:MAX_NAME]

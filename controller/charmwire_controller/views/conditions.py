@@ -30,7 +30,8 @@ from charmwire.v1.steps_pb2 import Pause, Progress, Step
 from charmwire_controller.views import workload
 
 Field = Literal["running", "pause", "failure"]
-_PROGRESS_WITH = Index(Progress, lambda progress: filter(progress.HasField, get_args(Field)))
+_FIELDS = get_args(Field)
+_PROGRESS_WITH = Index(Progress, lambda progress: filter(progress.HasField, _FIELDS))
 
 
 def units_with(state: State, field: Field) -> list[Unit]:

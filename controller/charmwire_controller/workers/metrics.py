@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import dataclasses
+import functools
 import hmac
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -51,6 +52,7 @@ _MODEL_GAUGES = {
 }
 
 
+@functools.lru_cache(maxsize=1024)
 def kind_of(hook: str) -> str:
     """Such as "relation-changed", without the endpoint's or the storage's name."""
     return hook if hook in _KINDS else next((kind for kind in _KINDS if hook.endswith(f"-{kind}")), "other")

@@ -161,12 +161,20 @@ class Snapshot(State):
         return not any(self._tables.values())
 
     def bucket(self, index: Index[R], bucket: object) -> Iterable[tuple[str, R]]:
-        indexes = self._indexes.setdefault(index.table, {})
-        if index not in indexes:
-            indexes[index] = {}
-            for key, record in self.rows(index.table):
-                _update_index(index, indexes[index], key, None, record)
-        return indexes[index].get(bucket, {}).items()
+        return self._buckets(index).get(bucket, {}).items()
+
+    def find(self, index: Index[R], bucket: object) -> list[R]:
+        rows = self._buckets(index).get(bucket)
+        return list(rows.values()) if rows else []
+
+    def _buckets(self, index: Index[R]) -> dict[object, dict[str, R]]:
+        try:
+            return self._indexes[index.table][index]
+        except KeyError:
+            buckets = self._indexes.setdefault(index.table, {})[index] = {}
+        for key, record in self.rows(index.table):
+            _update_index(index, buckets, key, None, record)
+        return buckets
 
     def backlog(self, unit: str, relation: int, remote_application: str) -> Backlog:
         backlog = self._backlogs.get(relation, {}).get(remote_application, {}).get(unit)

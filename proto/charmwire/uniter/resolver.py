@@ -1,5 +1,6 @@
 """The next step of a unit. Work is listed here in Juju's order, and `fairness` picks from the list."""
 
+import functools
 import hashlib
 from collections.abc import Iterator
 
@@ -20,7 +21,8 @@ def next_step(state: State, unit: Unit, now: float) -> Step | None:
     progress = view.progress
     if unit.removal.forced or view.application.waiting or progress.removed or progress.HasField("running"):
         return None
-    due = [each for each in _due(view, now) if each]
+    if not (due := list(filter(None, _due(view, now)))):
+        return None
     step = fairness.take_turn(progress.waiting, due, partial=queries.is_mid_step(progress))
     return step and with_details(view, step)
 
@@ -67,9 +69,11 @@ def _while_alive(view: UnitView, now: float) -> Iterator[Due | None]:
     yield _from(fairness.NEW_RELATIONS, relations.enter(view))
     yield _from("relation-created", relations.created(view), Priority.FOLLOW_UP)
     yield _from(fairness.LEADERSHIP, _leadership(view))
-    yield from (Due(step.hook, step) for step in secrets.due(view, now))
+    for step in secrets.due(view, now):
+        yield Due(step.hook, step)
     yield _from("tasks", _task(view))
-    yield from (Due(step.storage, step) for step in (*_storage_detaching(view), *_storage_attached(view)))
+    if progress.attached_storage or view.state.find(tables.STORAGE_OF_UNIT, view.unit.name):
+        yield from (Due(step.storage, step) for step in (*_storage_detaching(view), *_storage_attached(view)))
     if view.is_owed_config or progress.config != view.config:
         knows_role = progress.started or progress.leader_epoch or progress.HasField("leader_settings_version")
         yield Due("config", unit_step(Step.CONFIG_CHANGED), Priority.NORMAL if knows_role else Priority.BLOCKED)
@@ -169,9 +173,13 @@ def _update_status_time(view: UnitView) -> float:
 
 def _nearest_slot(view: UnitView, time: float, period: float) -> float:
     """A machine's units share their slots, so that their hooks share transactions. Each machine has its own."""
-    seed = f"{queries.model(view.state).uuid} {view.unit.machine}"
-    phase = int.from_bytes(hashlib.blake2b(seed.encode(), digest_size=4).digest()) / 2**32
+    phase = _phase(queries.model(view.state).uuid, view.unit.machine)
     return (round(time / period - phase) + phase) * period
+
+
+@functools.lru_cache(maxsize=1024)
+def _phase(model: str, machine: str) -> float:
+    return int.from_bytes(hashlib.blake2b(f"{model} {machine}".encode(), digest_size=4).digest()) / 2**32
 
 
 def with_details(view: UnitView, step: Step) -> Step:
