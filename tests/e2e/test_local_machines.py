@@ -66,7 +66,10 @@ def test_agents_that_start_together_are_each_a_daemon_of_their_own(model):
         directory = model.machine_dir(number)
         assert processes.holder(directory.lock) == os.getsid(pid) == pid
         assert (
-            Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0").endswith(f"charmwire_agent\0{directory.path.parent}")
+            Path(f"/proc/{pid}/cmdline")
+            .read_text()
+            .rstrip("\0")
+            .endswith(f"charmwire_agent\0{model.home.machines_root}")
         )
         assert Path(f"/proc/{pid}/fd/2").samefile(directory.output)
     [parent] = {parent_of(pid) for pid in pids}

@@ -1,6 +1,7 @@
 """Host machines: a directory, a loopback address and an unconfined agent process on the controller's own host."""
 
 import asyncio
+import contextlib
 import functools
 import ipaddress
 import itertools
@@ -52,11 +53,11 @@ class HostProvider(Provider):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._home = context.home
-        self._fork_server = fork_server.ForkServer(AGENT)
+        self._fork_server = fork_server.ForkServer(AGENT, self._home.machines_root)
         self._addresses = _pools[id(context)] = _pools.get(id(context)) or _AddressPool(context)
 
     async def start(self, spec: MachineSpec) -> None:
-        with self._fork_server.preparing():
+        with self._preparing(spec):
             directory = await asyncio.to_thread(self._prepare, spec)
         await self._fork_server.start(fork_server.Daemon(directory.path, directory.lock, directory.output))
 
@@ -79,6 +80,9 @@ class HostProvider(Provider):
         storage = self._home.storage(model)
         for path in (self._home.machines_root / model, *storage.glob("*/"), storage):
             files.remove_if_empty(path)
+
+    def _preparing(self, spec: MachineSpec) -> contextlib.AbstractContextManager[None]:
+        return self._fork_server.preparing(is_new=not self._home.machine(spec.model, spec.name).exists())
 
     def _prepare(self, spec: MachineSpec) -> MachineDir:
         directory = self._home.machine(spec.model, spec.name)

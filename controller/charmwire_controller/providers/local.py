@@ -43,7 +43,7 @@ class LocalProvider(HostProvider):
             "LANG": "C.UTF-8",
             "CHARMWIRE_HOME": str(self._home.path),
         }
-        self._fork_server = fork_server.ForkServer(AGENT, self._environment)
+        self._fork_server = fork_server.ForkServer(AGENT, self._home.machines_root, self._environment)
         # By model and machine: set when what that running machine is to see may have changed.
         self._stale: dict[tuple[str, str], asyncio.Event] = {}
         self._subscription = contextlib.ExitStack()
@@ -57,7 +57,7 @@ class LocalProvider(HostProvider):
         return (reason := sandbox.problem()) and f"this host cannot confine it: {reason}"
 
     async def start(self, spec: MachineSpec) -> None:
-        with self._fork_server.preparing():
+        with self._preparing(spec):
             directory = await asyncio.to_thread(self._prepare, spec)
             granted = self._granted(spec.model, spec.name)
             must_boot = await asyncio.to_thread(self._resume, directory, granted)
