@@ -217,5 +217,5 @@ def _reason(view: UnitView, step: Step) -> Removal.Reason.ValueType:
         return Removal.REASON_UNSPECIFIED
     relation = view.state.get(Relation, step.relation)
     if relation and queries.is_closed(relation):
-        return relation.removal.reason or Removal.RELATION_REMOVED
+        return relation.removal.reason if queries.is_dying(relation) else Removal.RELATION_SUSPENDED
     return Removal.UNIT_REMOVED

@@ -45,6 +45,8 @@ class Removal(_message.Message):
         RELATION_REMOVED: Removal._Reason.ValueType  # 2
         APPLICATION_REMOVED: Removal._Reason.ValueType  # 3
         MODEL_DESTROYED: Removal._Reason.ValueType  # 4
+        RELATION_SUSPENDED: Removal._Reason.ValueType  # 5
+        """Only the reason of a hook: the relation stays, and its units may enter it again."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
     REASON_UNSPECIFIED: Removal.Reason.ValueType  # 0
@@ -52,6 +54,8 @@ class Removal(_message.Message):
     RELATION_REMOVED: Removal.Reason.ValueType  # 2
     APPLICATION_REMOVED: Removal.Reason.ValueType  # 3
     MODEL_DESTROYED: Removal.Reason.ValueType  # 4
+    RELATION_SUSPENDED: Removal.Reason.ValueType  # 5
+    """Only the reason of a hook: the relation stays, and its units may enter it again."""
 
     REASON_FIELD_NUMBER: _builtins.int
     FORCED_FIELD_NUMBER: _builtins.int

@@ -360,6 +360,7 @@ def test_suspension_breaks_the_relation_and_resuming_joins_the_same_id(joined):
     assert shop.read_secret("storefront/0", uri) == "one"
     prod.suspend(1, message="unpaid")
     assert prod.status().relations[1].status == "suspending"
+    assert prod.next("postgres/0").reason == Removal.RELATION_SUSPENDED
     prod.set("postgres/0", 1, host="b")
     prod.edit_secret("postgres/0", uri, "two")
     ran = joined.settle()
