@@ -13,9 +13,11 @@ from charmwire.v1.operator_pb2_grpc import ApplicationsStub
 
 PAGES = 10
 UNITS_EACH = 10
-ROUNDS = 3
+ROUNDS = 5
 # A new window or tab goes on with work of its own for a while.
 _BROWSER_START = 2.0
+# Ten at once take longer.
+_PAGES_START = 7.0
 # The moment after the first frame in which the element has that text, by the computer's clock.
 _WATCH = """([selector, text]) => {
     window.painted = new Promise((resolve) => {
@@ -83,14 +85,14 @@ def _change(site, page, note):
 
 
 def _beside_pages(bench, chromium):
-    count, samples, floor = bench.size(300, least=3), [], []
+    count, samples, floor = bench.size(150, least=3), [], []
     with bench.site(machines=2) as site, contextlib.ExitStack() as stack:
         pair = Pair(site, stack)
         # In turns, so that whatever else the computer does falls on both alike.
         for _ in range(bench.size(ROUNDS)):
             floor += pair.wake_ups(count)
             with browser.dashboard(site.model) as address, _pages(chromium, address, site, PAGES):
-                time.sleep(_BROWSER_START)
+                time.sleep(_PAGES_START)
                 samples += pair.wake_ups(count)
             time.sleep(0.5)
     work = f"Out-of-band write to hook, with {PAGES} pages showing that model"
