@@ -292,7 +292,7 @@ def test_a_value_follows_a_systemd_service(network, make_charm):
         return {"ready", "never"} & model.json("relation-get", "-u", "app/0", "-", "app/0").keys()
 
     assert not published()
-    model.ctl("ssh", "0", "systemctl start work")
+    model.ctl("ssh", "0", "sudo systemctl start work")
     eventually(lambda: published() == {"ready"})
-    model.ctl("ssh", "0", "systemctl kill work")
+    model.ctl("ssh", "0", "sudo systemctl kill work")
     eventually(lambda: not published())
