@@ -173,7 +173,7 @@ async def test_a_change_costs_the_same_for_ten_watchers_and_any_number_of_units(
 
 
 async def test_a_long_update_lets_others_work_shows_one_moment_and_survives_being_cancelled(world, monkeypatch):
-    monkeypatch.setattr(pacing, "SLICE", 0)
+    monkeypatch.setattr(pacing.Slices.__init__, "__defaults__", (0,))
     kept = Projection(world.state, lambda: NOW)
     tell(world.state, kept.notice)
     for turns in range(1, 30):
